@@ -1,7 +1,7 @@
 """Is it faster, is it still right, and why?
 
 In a notebook, run ``%load_ext perfnb`` and put ``%%perfcheck`` on a cell. From Python, use
-:func:`check`, :func:`compare`, :func:`record` and :func:`load`.
+:func:`check`, :func:`compare`, :func:`tune`, :func:`bench`, :func:`record` and :func:`load`.
 """
 
 # Nothing is imported until it is used: `%load_ext perfnb` should be instant, and the tracer's
@@ -12,12 +12,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from perfnb.api.benching import bench, sweep
     from perfnb.api.functions import check, compare
     from perfnb.api.loading import load
     from perfnb.api.probing import probe
     from perfnb.api.recording import Recording, record
     from perfnb.api.report import Report
     from perfnb.api.rules import rule
+    from perfnb.api.tuning import tune
+    from perfnb.judge.assessment import assess_pairs
+    from perfnb.judge.identity import validate_identity
     from perfnb.model.errors import FormatError, PerfCheckFailed, PerfnbError, UsageError
     from perfnb.model.version import __version__
 
@@ -29,21 +33,30 @@ __all__ = [
     "Report",
     "UsageError",
     "__version__",
+    "assess_pairs",
+    "bench",
     "check",
     "compare",
     "load",
     "probe",
     "record",
     "rule",
+    "sweep",
+    "tune",
+    "validate_identity",
 ]
 
 _HOMES = {
+    "api.benching": ("bench", "sweep"),
     "api.functions": ("check", "compare"),
     "api.loading": ("load",),
     "api.probing": ("probe",),
     "api.recording": ("Recording", "record"),
     "api.report": ("Report",),
     "api.rules": ("rule",),
+    "api.tuning": ("tune",),
+    "judge.assessment": ("assess_pairs",),
+    "judge.identity": ("validate_identity",),
     "model.errors": ("FormatError", "PerfCheckFailed", "PerfnbError", "UsageError"),
     "model.version": ("__version__",),
 }

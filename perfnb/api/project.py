@@ -10,6 +10,8 @@ from pathlib import Path
 
 from msgspec import structs
 
+from perfnb.api.flamegraphs import store_flamegraphs
+from perfnb.api.history import remember
 from perfnb.api.report import Report
 from perfnb.api.rules import custom_findings
 from perfnb.formats.config.finding import config_for
@@ -69,7 +71,7 @@ class Project:
         limits, threshold = {}, self.config.time_threshold
         if plan.named and threshold is not None and not (self.updating or plan.options.update_golden):
             with suppress(FormatError):  # `report` says what is wrong with it
-                golden = self._golden(plan.name)
+                golden = self.golden_for(plan.name)
                 for variant in plan.variants if golden else ():
                     stored = golden and golden.variant_for(variant.name, only=variant is plan.variants[-1])
                     if stored and "time" in stored.metrics:
@@ -87,6 +89,8 @@ class Project:
         check = structs.replace(check, findings=(*extra, *check.findings))
         if measurement.named and not self.updating:
             check = structs.replace(check, findings=(*check.findings, *self._gate(check)))
+        check = store_flamegraphs(check, self.config)
+        remember(check, self)
         if self.channel:
             with open(self.channel, "a", encoding="utf-8") as file:
                 file.write(to_json(Evidence((check,))))
@@ -144,7 +148,7 @@ class Project:
             except PerfnbError as error:
                 return [Finding("golden", "unmeasured", printable(str(error)))]
         try:
-            golden = self._golden(check.name)
+            golden = self.golden_for(check.name)
         except FormatError as error:
             return [Finding("golden", "unmeasured", printable(f"the baseline cannot be used: {error}"))]
         if golden:
@@ -167,7 +171,8 @@ class Project:
             return [Finding("golden", "unmeasured", message)]
         return []
 
-    def _golden(self, name: str) -> Golden | None:
+    def golden_for(self, name: str) -> Golden | None:
+        """Raises ``FormatError`` for one that cannot be read."""
         path = self.path_of(name)
         if self._baseline(name):
             return read_baseline(path, name)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from copy import deepcopy
+from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from perfnb.formats import export
@@ -16,6 +17,8 @@ from perfnb.render.text import evidence_text, finding_text, harmless
 
 if TYPE_CHECKING:
     import pandas as pd
+    from ipywidgets import Widget
+    from matplotlib.figure import Figure
 
 
 class Report:
@@ -82,7 +85,59 @@ class Report:
     @property
     def best(self) -> dict[str, Any] | None:
         """After tuning, the chosen parameters. ``None`` for a check that tuned nothing."""
-        return None
+        tuned = [check.measurement.tuning for check in self.evidence.checks if check.measurement.tuning]
+        return dict(tuned[0].best) if len(tuned) == 1 and tuned[0].best is not None else None
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        """After tuning, a row for each configuration: its parameters, status, time, interval and reason."""
+        return self._frame("trials", "tuning_frames")
+
+    @property
+    def cases(self) -> pd.DataFrame:
+        """After :func:`perfnb.bench`, a row for each case."""
+        return self._frame("cases", "cases_frames")
+
+    @property
+    def sweep(self) -> pd.DataFrame:
+        """After :func:`perfnb.sweep`, a row for each size and variant."""
+        return self._frame("sweep", "cases_frames")
+
+    @property
+    def crossovers(self) -> pd.DataFrame:
+        """After :func:`perfnb.sweep`, the sizes at which one variant overtakes another."""
+        return self._frame("crossovers", "cases_frames")
+
+    @property
+    def runs(self) -> pd.DataFrame:
+        """The run records of a paired comparison, as :func:`perfnb.assess_pairs` reads them."""
+        return self._frame("runs", "revisions_frames")
+
+    @property
+    def identity(self) -> dict[str, Any] | None:
+        """After ``--against``, the manifest of what was compared. ``None`` for any other report."""
+        found = [check.measurement.revisions for check in self.evidence.checks if check.measurement.revisions]
+        return deepcopy(found[0].manifest) if len(found) == 1 else None
+
+    @property
+    def stacks(self) -> pd.DataFrame:
+        """The sampled call stacks behind the flamegraphs."""
+        return self._frame("stacks", "flame.frames")
+
+    def plot(self, kind: str | None = None, variant: str | None = None) -> Figure:
+        """A matplotlib figure that pyplot does not know of. Without ``kind``, an overview.
+
+        The kinds are "paired", "distribution", "order", "syscalls", "gpu", "budgets", "tuning" and "sweep".
+        """
+        from perfnb.render.charts.catalogue import plot
+
+        return plot(self.evidence, kind, variant)
+
+    def widget(self) -> Widget:
+        """The explorer: tabs that lead from the verdict down to each sample."""
+        from perfnb.api.exploring import explorer_for
+
+        return explorer_for(self.evidence)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write ``.json`` evidence, or an ``.html``, ``.md`` or ``.xml`` (JUnit) report, atomically."""
@@ -122,12 +177,7 @@ class Report:
             MIME_TYPE: for_notebook(self.evidence),
         }
 
-    def _frame(self, kind: str, **keywords: bool) -> pd.DataFrame:
-        frame: pd.DataFrame = getattr(_frames(), kind)(self.evidence.checks, **keywords)
+    def _frame(self, kind: str, home: str = "frames", **keywords: bool) -> pd.DataFrame:
+        module = import_module(f"perfnb.render.{home}")  # and with it pandas, which the card does not need
+        frame: pd.DataFrame = getattr(module, kind)(self.evidence.checks, **keywords)
         return frame
-
-
-def _frames() -> ModuleType:
-    from perfnb.render import frames  # and with it pandas, which the card does not need
-
-    return frames

@@ -29,6 +29,10 @@ class Keywords(TypedDict, total=False):
     no_compare: bool
     flush_l2: bool
     update_golden: bool
+    flamegraph: bool
+    native: bool
+    flops: float | str | None
+    bytes: float | str | None
 
 
 def make_options(keywords: Mapping[str, object]) -> Options:
@@ -53,6 +57,10 @@ def make_options(keywords: Mapping[str, object]) -> Options:
         no_compare=bool(given.get("no_compare")),
         flush_l2=bool(given.get("flush_l2")),
         update_golden=bool(given.get("update_golden")),
+        flamegraph=bool(given.get("flamegraph") or given.get("native")),
+        native=bool(given.get("native")),
+        flops=_amount("flops", given.get("flops"), "count"),
+        bytes_moved=_amount("bytes", given.get("bytes"), "bytes"),
     )
     if options.once and options.repeat:
         raise UsageError("--once and --repeat contradict each other; give one")

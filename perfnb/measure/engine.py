@@ -14,6 +14,7 @@ from perfnb.measure.first_runs import FirstRuns
 from perfnb.measure.interrupts import Shield
 from perfnb.measure.observe import Probe, observe, run_plainly
 from perfnb.measure.outputs.results import compare_results
+from perfnb.measure.partner import Partner
 from perfnb.measure.reruns import NO_ROOM, RerunAbandoned, Reruns
 from perfnb.measure.sampler import DEFAULT_SECONDS, STRETCH_SECONDS, stretch_rounds
 from perfnb.measure.state.walk import Walk
@@ -51,6 +52,7 @@ class Plan:
     show: Callable[[Any], None] = lambda value: None
     """Called with the last variant's value, as soon as its real run ends."""
     progress: Callable[[str], None] = lambda text: None
+    partner: Partner = field(default_factory=Partner)
 
     @property
     def awaits(self) -> bool:
@@ -112,8 +114,9 @@ class _Check:
         began = time.perf_counter()
         await self._first_runs()
         outputs = compare_results(runs, plan.options)
+        await plan.partner.first_runs_done(runs)
         ran_once, interrupt = self._reasons_to_run_once(), None
-        reruns = Reruns(runs, plan.progress, began, plan.time_limits)
+        reruns = Reruns(runs, plan.progress, began, plan.time_limits, plan.partner)
         try:
             if not ran_once:
                 try:

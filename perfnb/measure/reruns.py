@@ -17,6 +17,7 @@ from perfnb.collect.memory import AllocatedPeak, ResidentPeak
 from perfnb.measure.first_runs import FirstRuns, Ran
 from perfnb.measure.lock import timing_turn
 from perfnb.measure.observe import CodeRaised, Probe, observe, run_plainly
+from perfnb.measure.partner import Partner
 from perfnb.measure.sampler import Sampler, Timing
 from perfnb.measure.silence import Silence
 from perfnb.measure.state.footprint import busy_workers, descriptor_count
@@ -47,11 +48,16 @@ class RerunAbandoned(Exception):
 
 class Reruns:
     def __init__(
-        self, runs: FirstRuns, progress: Callable[[str], None], began: float, time_limits: Mapping[str, float]
+        self,
+        runs: FirstRuns,
+        progress: Callable[[str], None],
+        began: float,
+        time_limits: Mapping[str, float],
+        partner: Partner,
     ) -> None:
         self.second_samples: list[Sample] = []
         self.other_cores: float | None = None
-        self._time_limits = time_limits
+        self._time_limits, self._partner = time_limits, partner
         self.traces: dict[int, SyscallTrace] = {}
         self.memory: dict[int, Memory] = {}
         self.gpu: list[GpuTrace | str] = [
@@ -247,22 +253,27 @@ class Reruns:
         return peak, grown
 
     async def _sample(self) -> None:
-        waiting = partial(self._report, "waiting for another perfnb process to finish timing")
-        with timing_turn(waiting) as note, RunQueueClock() as queue, self._l2_flusher() as flush:
-            self.notes += [note] if note else []
-            paired = len(self._between) > 1
+        with RunQueueClock() as queue, self._l2_flusher() as flush:
+            paired = len(self._between) > 1 or not self._partner.samples_alone
             self._stopwatches = [
                 Stopwatch(
                     ran.workload.rerun, between, queue, Device(ran.seen.gpu.waiters, flush), paired=paired
                 )
                 for ran, between in zip(self._runs.variants, self._between, strict=True)
             ]
+            if self._partner.samples_alone:
+                await self._sample_alone()
+            await self._partner.sample(self._take, self._estimates)
+
+    async def _sample_alone(self) -> None:
+        waiting = partial(self._report, "waiting for another perfnb process to finish timing")
+        with timing_turn(waiting) as note:
+            self.notes += [note] if note else []
             await self._sampler.run(self._estimates, self._after_round)
             if self._is_slower_than_stored():
                 self._report("slower than its golden trace; measuring again")
-                self.other_cores = others_load(
-                    _PAUSE_SECONDS
-                )  # the pause also lets a passing disturbance pass
+                # The pause also lets a passing disturbance pass.
+                self.other_cores = others_load(_PAUSE_SECONDS)
                 second = Sampler(len(self._runs.variants), self._runs.options, self._take, time.perf_counter)
                 await second.run(self._estimates, self._after_round)
                 self.second_samples = second.samples

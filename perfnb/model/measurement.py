@@ -4,12 +4,16 @@ import hashlib
 from datetime import UTC, datetime
 from typing import Literal
 
+from perfnb.model.cases import CaseTable, Sweep
 from perfnb.model.gpu import GpuTrace
 from perfnb.model.machine import Machine
 from perfnb.model.options import Options
 from perfnb.model.record import Record, printable
+from perfnb.model.revisions import Revisions
 from perfnb.model.samples import Samples
+from perfnb.model.stacks import Profile
 from perfnb.model.syscalls import SyscallTrace
+from perfnb.model.tuning import Tuning
 
 OutputState = Literal["equal", "different", "unchecked"]
 
@@ -73,6 +77,8 @@ class Variant(Record, frozen=True):
     """``None`` for the baseline."""
     gpu: GpuTrace | None = None
     """From a warm rerun, or from the only run."""
+    profile: Profile | None = None
+    """Its sampled stacks, where a flamegraph was asked for."""
 
     @property
     def first_syscalls(self) -> SyscallTrace | None:
@@ -103,11 +109,15 @@ class Measurement(Record, frozen=True):
     """False where perfnb made the name up, as for a cell without one."""
     notebook: str | None = None
     """The notebook that the gate found it in, relative to the project."""
+    tuning: Tuning | None = None
+    cases: CaseTable | None = None
+    sweep: Sweep | None = None
+    revisions: Revisions | None = None
 
     @property
     def judged(self) -> tuple[Variant, ...]:
-        """The variants that budgets apply to: all but the baseline, or the only one."""
-        return self.variants[1:] or self.variants
+        """The variants that budgets apply to: all but the baseline, the only one, or every named case."""
+        return self.variants if self.cases else self.variants[1:] or self.variants
 
     def trace_of(self, variant: Variant) -> SyscallTrace | None:
         """The trace behind the plain metrics: a warm run's, or the only run's."""

@@ -49,6 +49,12 @@ class Options(Record, frozen=True):
     no_compare: bool = False
     flush_l2: bool = False
     update_golden: bool = False
+    flamegraph: bool = False
+    native: bool = False
+    """Whether the flamegraph shows the frames of compiled code."""
+    flops: float | None = None
+    bytes_moved: float | None = None
+    """The work of one run, as the user states it."""
 
     @property
     def time_budgets(self) -> tuple[Budget, ...]:

@@ -5,7 +5,14 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING, Any
 
-from IPython.core.magic import Magics, line_cell_magic, magics_class, needs_local_scope, no_var_expand
+from IPython.core.magic import (
+    Magics,
+    line_cell_magic,
+    line_magic,
+    magics_class,
+    needs_local_scope,
+    no_var_expand,
+)
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -88,6 +95,11 @@ class PerfMagics(Magics):
             --compare NAME    compare this variable and nothing else; repeatable
             --no-compare      do not compare results
             --update-golden   store this result as the check's golden trace
+            --flamegraph      sample the call stacks, in a pass of its own
+            --native          the same, with the frames of compiled code
+            --flops N         the floating-point operations of one run, to show GFLOP/s
+            --bytes SIZE      the bytes that one run moves, to show GB/s
+            --widget          open the explorer below the card
             --name NAME       the check's name, for %perfcheck
             --export FILE     save the report as .json, .html, .md or .xml; repeatable
             -o VAR            store the Report in a variable
@@ -95,6 +107,20 @@ class PerfMagics(Magics):
             --warn            show a failure without raising PerfCheckFailed
         """
         return self.runner.run(line, cell, local_ns)
+
+    @line_magic
+    def perfreport(self, line: str) -> None:
+        """Open the explorer over this kernel's checks.
+
+        Usage::
+
+            %perfreport [NAME]
+
+        It starts at the check called NAME, or at the latest.
+        """
+        from perfnb.notebook.exploring import open_explorer
+
+        open_explorer(self.shell, line)
 
     def route(self, lines: list[str]) -> list[str]:
         """An input transformer. A magic cannot await, so an awaiting check becomes a top-level ``await``."""
@@ -126,4 +152,5 @@ def uninstall(shell: InteractiveShell) -> None:
     if magics := manager.registry.pop(PerfMagics.__name__, None):
         shell.input_transformers_post.remove(magics.route)
         for table in manager.magics.values():
-            table.pop("perfcheck", None)
+            for name in ("perfcheck", "perfreport"):
+                table.pop(name, None)

@@ -11,7 +11,18 @@ from perfnb.formats.export import check_destination
 from perfnb.model.errors import UsageError, suggest
 from perfnb.model.options import Options
 
-_SWITCHES = ("--once", "--repeat", "--no-compare", "--flush-l2", "--update-golden", "--quiet", "--warn")
+_SWITCHES = (
+    "--once",
+    "--repeat",
+    "--no-compare",
+    "--flush-l2",
+    "--update-golden",
+    "--flamegraph",
+    "--native",
+    "--widget",
+    "--quiet",
+    "--warn",
+)
 _REPEATABLE = ("--budget", "--expect", "--compare", "--export", "--trace")
 _SINGLE = (
     "--vs",
@@ -21,6 +32,8 @@ _SINGLE = (
     "--copy-limit",
     "--rtol",
     "--atol",
+    "--flops",
+    "--bytes",
     "--name",
     "-o",
 )
@@ -45,6 +58,7 @@ class Flags(NamedTuple):
     quiet: bool
     warn: bool
     statement: str
+    widget: bool
 
 
 def parse_flags(line: str, *, has_statement: bool, expand: Callable[[str], str] = str) -> Flags:
@@ -61,7 +75,7 @@ def parse_flags(line: str, *, has_statement: bool, expand: Callable[[str], str] 
     exports = tuple(
         check_destination(Path(path).expanduser().absolute()) for path in given.pop("--export", ())
     )
-    quiet, warn = (given.pop(flag, None) is not None for flag in ("--quiet", "--warn"))
+    quiet, warn, widget = (given.pop(flag, None) is not None for flag in ("--quiet", "--warn", "--widget"))
     values: dict[str, Any] = {
         flag: True if flag in _SWITCHES else words for flag, words in given.items()
     } | single
@@ -69,7 +83,7 @@ def parse_flags(line: str, *, has_statement: bool, expand: Callable[[str], str] 
         "budgets" if flag == "--budget" else flag[2:].replace("-", "_"): v for flag, v in values.items()
     }
     name = check_name("check", names[0]) if names else None
-    return Flags(name, make_options(keywords), vs, variable, exports, quiet, warn, statement)
+    return Flags(name, make_options(keywords), vs, variable, exports, quiet, warn, statement, widget)
 
 
 def _split(

@@ -19,6 +19,7 @@ from perfnb.model.errors import PerfCheckFailed, PerfnbError, suggest
 from perfnb.notebook.cells import Cell, split_cell, to_python
 from perfnb.notebook.compiling import compile_part
 from perfnb.notebook.display import CheckDisplay
+from perfnb.notebook.exploring import show_explorer
 from perfnb.notebook.flags import Flags, parse_flags
 from perfnb.notebook.location import project_of
 from perfnb.notebook.tracebacks import show_plainly
@@ -165,6 +166,8 @@ class CellRunner:
     def _conclude(self, job: Job, finished: Finished) -> Any:
         flags, (report, outcome, error) = job.flags, finished
         job.display.finish(report)
+        if report is not None and flags.widget:
+            show_explorer(self._shell, report)
         if report is not None and flags.variable:
             self._shell.user_ns[flags.variable] = report
         if outcome is not None and flags.name:

@@ -12,11 +12,13 @@ from perfnb.model.probe import AdapterProbe
 Columns = dict[str, str]
 Rows = Callable[[Check], Iterable[tuple[Any, ...]]]
 
-_TEXT, _REAL, _WHOLE = "object", "float64", "int64"
+TEXT, REAL, WHOLE = "object", "float64", "int64"
 # Columns that may be missing are floats, with NaN: a mask made from pandas' NA cannot be used in `if`.
 
 
-def _frame(checks: Sequence[Check], rows: Rows, columns: Columns, index: str | None = None) -> pd.DataFrame:
+def make_frame(
+    checks: Sequence[Check], rows: Rows, columns: Columns, index: str | None = None
+) -> pd.DataFrame:
     data = [(check.name, *row) for check in checks for row in rows(check)]
     frame = pd.DataFrame(data, columns=["check", *columns], dtype=object).astype(columns)
     if len(checks) == 1:
@@ -37,7 +39,7 @@ def metrics(checks: Sequence[Check]) -> pd.DataFrame:
                 values = {name: 0.0 for name in names if name.startswith("syscalls.")} | values
             yield variant.name, *map(values.get, names)
 
-    return _frame(checks, rows, {"variant": _TEXT} | dict.fromkeys(names, _REAL), "variant")
+    return make_frame(checks, rows, {"variant": TEXT} | dict.fromkeys(names, REAL), "variant")
 
 
 def samples(checks: Sequence[Check]) -> pd.DataFrame:
@@ -48,30 +50,30 @@ def samples(checks: Sequence[Check]) -> pd.DataFrame:
             yield name, one.round, one.seconds, one.cpu_seconds, one.runs, delay
 
     columns = {
-        "variant": _TEXT,
-        "round": _WHOLE,
-        "seconds": _REAL,
-        "cpu": _REAL,
-        "runs": _WHOLE,
-        "delay": _REAL,
+        "variant": TEXT,
+        "round": WHOLE,
+        "seconds": REAL,
+        "cpu": REAL,
+        "runs": WHOLE,
+        "delay": REAL,
     }
-    return _frame(checks, rows, columns)
+    return make_frame(checks, rows, columns)
 
 
 def comparisons(checks: Sequence[Check]) -> pd.DataFrame:
-    columns = {"variant": _TEXT, "ratio": _REAL, "low": _REAL, "high": _REAL, "pairs": _WHOLE}
-    columns |= {"verdict": _TEXT, "outputs": _TEXT}
-    return _frame(checks, lambda check: _fields(check.comparisons, columns), columns, "variant")
+    columns = {"variant": TEXT, "ratio": REAL, "low": REAL, "high": REAL, "pairs": WHOLE}
+    columns |= {"verdict": TEXT, "outputs": TEXT}
+    return make_frame(checks, lambda check: _fields(check.comparisons, columns), columns, "variant")
 
 
 def syscalls(checks: Sequence[Check], *, first: bool = False) -> pd.DataFrame:
     columns = {
-        "line": _REAL,
-        "syscall": _TEXT,
-        "calls": _WHOLE,
-        "errors": _REAL,
-        "seconds": _REAL,
-        "bytes": _REAL,
+        "line": REAL,
+        "syscall": TEXT,
+        "calls": WHOLE,
+        "errors": REAL,
+        "seconds": REAL,
+        "bytes": REAL,
     }
 
     def rows(check: Check) -> Iterable[tuple[Any, ...]]:
@@ -79,26 +81,26 @@ def syscalls(checks: Sequence[Check], *, first: bool = False) -> pd.DataFrame:
             trace = variant.first_syscalls if first else check.measurement.trace_of(variant)
             yield from ((variant.name, *row) for row in _fields(trace.rows if trace else (), columns))
 
-    return _whole(_whole(_frame(checks, rows, {"variant": _TEXT} | columns)), "errors")
+    return _whole(_whole(make_frame(checks, rows, {"variant": TEXT} | columns)), "errors")
 
 
 def findings(checks: Sequence[Check]) -> pd.DataFrame:
-    columns = {"rule": _TEXT, "status": _TEXT, "variant": _TEXT, "observed": _REAL, "limit": _REAL}
-    columns |= {"line": _REAL, "message": _TEXT}
-    return _whole(_frame(checks, lambda check: _fields(check.findings, columns), columns))
+    columns = {"rule": TEXT, "status": TEXT, "variant": TEXT, "observed": REAL, "limit": REAL}
+    columns |= {"line": REAL, "message": TEXT}
+    return _whole(make_frame(checks, lambda check: _fields(check.findings, columns), columns))
 
 
 def gpu(checks: Sequence[Check]) -> pd.DataFrame:
     columns = {
-        "variant": _TEXT,
-        "kind": _TEXT,
-        "direction": _TEXT,
-        "bytes": _REAL,
-        "start": _REAL,
-        "end": _REAL,
+        "variant": TEXT,
+        "kind": TEXT,
+        "direction": TEXT,
+        "bytes": REAL,
+        "start": REAL,
+        "end": REAL,
     }
-    columns |= {"device": _REAL, "stream": _REAL, "memory": _TEXT, "name": _TEXT, "line": _REAL}
-    columns |= {"buffer": _TEXT, "offset": _REAL, "source": _TEXT}
+    columns |= {"device": REAL, "stream": REAL, "memory": TEXT, "name": TEXT, "line": REAL}
+    columns |= {"buffer": TEXT, "offset": REAL, "source": TEXT}
 
     def rows(check: Check) -> Iterable[tuple[Any, ...]]:
         for variant in check.measurement.variants:
@@ -106,7 +108,7 @@ def gpu(checks: Sequence[Check]) -> pd.DataFrame:
                 what = (variant.name, e.kind, e.direction, e.bytes, e.start_ns, e.end_ns)
                 yield *what, e.device, e.stream, e.memory, e.name, e.line, e.buffer, e.offset, e.source
 
-    frame = _frame(checks, rows, columns)
+    frame = make_frame(checks, rows, columns)
     frame[["start", "end"]] /= 1e9
     return _whole(frame)
 
@@ -137,4 +139,4 @@ def _fields(records: Iterable[object], columns: Columns) -> list[tuple[Any, ...]
 
 
 def _whole(frame: pd.DataFrame, column: str = "line") -> pd.DataFrame:
-    return frame.astype({column: _WHOLE}) if frame[column].notna().all() else frame
+    return frame.astype({column: WHOLE}) if frame[column].notna().all() else frame

@@ -209,11 +209,10 @@ def test_errors_name_the_file_the_key_and_the_remedy(tmp_path, text, message):
     assert message in str(caught.value)
 
 
-def test_notes_cover_other_tools_and_switches_that_do_nothing(tmp_path):
+def test_notes_cover_the_settings_of_other_tools(tmp_path):
     text = "[compression]\n[otlp]\n[ci]\nfail_fast = true\n[profiling]\nenable_flamegraphs = true\n"
-    others, flamegraphs = read(tmp_path, text).notes
+    (others,) = read(tmp_path, text).notes
     assert others.endswith("[compression], [otlp], ci.fail_fast.")
-    assert "enable_flamegraphs does nothing" in flamegraphs
 
 
 def test_renacers_golden_trace_list_gives_a_baseline_and_its_assertions(tmp_path):

@@ -67,7 +67,7 @@ def config_of(file: Path, values: Mapping[str, object], place: str) -> Config:
         report_suffixes=suffixes,
         report_dir=reporting.path("output_dir")
         or (str(file.parent / "perfnb-reports") if suffixes else None),
-        notes=tuple(_notes(top, profiled)),
+        notes=tuple(_notes(top)),
         assertions=(
             *map(entries.assertion_of, asserted),
             *(each for baseline in baselines for each in entries.required_spans(baseline)),
@@ -82,7 +82,7 @@ def config_of(file: Path, values: Mapping[str, object], place: str) -> Config:
     return config
 
 
-def _notes(top: Table, profiling: Profiling) -> Iterator[str]:
+def _notes(top: Table) -> Iterator[str]:
     file, unused = top.file, top.unused
     if not top.values and not top.place:  # it may have been truncated, and it hides any file above it
         yield f"{file.name} is empty, so it sets no limits."
@@ -92,10 +92,3 @@ def _notes(top: Table, profiling: Profiling) -> Iterator[str]:
         )
     if unused:
         yield f"{file.name} has settings for other tools, which perfnb passes over: {', '.join(unused)}."
-    if profiling.flamegraphs:
-        yield f"{file.name}: profiling.enable_flamegraphs does nothing, as perfnb draws no flamegraphs yet."
-    if profiling.compare_with_baseline:
-        yield (
-            f"{file.name}: profiling.compare_with_baseline does nothing, "
-            "as perfnb does not compare branches yet."
-        )

@@ -1,0 +1,49 @@
+"""The checks that this process has run, for the explorer."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING, NamedTuple
+
+from perfnb.formats.evidence import abridged
+from perfnb.model.check import Check
+
+if TYPE_CHECKING:
+    from perfnb.api.project import Project
+
+MOST_CHECKS, MOST_RUNS = 200, 30
+_WHOLE_CHECKS = 10  # the rest keep only their first GPU events, of which there may be millions
+
+
+class Run(NamedTuple):
+    """It holds records only, never the user's objects."""
+
+    check: Check
+    project: Project
+
+
+_runs: dict[str, deque[Run]] = {}
+
+
+def remember(check: Check, project: Project) -> None:
+    if check.measurement.machine is None:  # an imported trace
+        return
+    runs = _runs.pop(check.name, deque(maxlen=MOST_RUNS))
+    _runs[check.name] = runs
+    names = list(_runs)
+    for older in (runs, *(_runs[name] for name in names[-_WHOLE_CHECKS - 1 : -_WHOLE_CHECKS])):
+        if older:
+            older[-1] = older[-1]._replace(check=abridged(older[-1].check))
+    runs.append(Run(check, project))
+    for name in names[:-MOST_CHECKS]:
+        del _runs[name]
+
+
+def runs_of(name: str) -> list[Run]:
+    """Oldest first."""
+    return list(_runs.get(name, ()))
+
+
+def latest_runs() -> list[Run]:
+    """The last run of each check, oldest first."""
+    return [runs[-1] for runs in _runs.values()]
