@@ -148,7 +148,7 @@ class Report:
     def raise_for_status(self) -> None:
         """Raise :class:`PerfCheckFailed` if the status is ``fail``."""
         failures = [
-            f"{check.name}: {finding_text(finding, several=bool(check.comparisons))}"
+            f"{check.name}: {finding_text(finding, several=len(check.figures) > 1)}"
             for check in self.evidence.checks
             for finding in check.findings
             if finding.status == "fail"

@@ -29,7 +29,8 @@ def judge(measurement: Measurement, config: Config | None = None, extra: Iterabl
 
             gpu_figures, summaries[variant.name] = analyse(variant.gpu)
             figures[variant.name] |= gpu_figures
-    comparisons = tuple(compare_variant(measurement, index) for index in range(1, len(variants)))
+    compared = () if measurement.cases else range(1, len(variants))
+    comparisons = tuple(compare_variant(measurement, index) for index in compared)
     lost = lost_share(measurement)
     contended = lost if lost is not None and lost > options.margin else 0.0
     findings: list[Finding] = []

@@ -78,7 +78,8 @@ class Check(Record, frozen=True):
                 raise ValueError("a variant that ran has no time")
             if (variant.gpu is None) == (variant.name in self.gpu):
                 raise ValueError("a variant's GPU summary does not match its trace")
-        if [comparison.variant for comparison in self.comparisons] != names[1:]:
+        compared = [] if self.measurement.cases else names[1:]
+        if [comparison.variant for comparison in self.comparisons] != compared:
             raise ValueError("the comparisons do not match the variants")
         if not set(self.measurement.samples.variant) <= set(range(len(names))):
             raise ValueError("a sample belongs to no variant")
