@@ -1,18 +1,21 @@
 """Checking Python functions, with no IPython shell needed."""
 
 import asyncio
-from collections.abc import Callable, Mapping
-from typing import Any, Unpack
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, TypeVar, Unpack
 
 from perfnb.api.project import Project
 from perfnb.api.report import Report
-from perfnb.api.running import run_plan
+from perfnb.api.running import run_plan, without_own_frames
 from perfnb.config.options import Keywords, check_name, make_options
-from perfnb.measure.engine import Plan, finish_without_loop
+from perfnb.measure.engine import Plan, finish_without_loop, measure
+from perfnb.measure.observe import CodeRaised
 from perfnb.measure.workload import function_workload
 from perfnb.model.errors import UsageError
+from perfnb.model.measurement import Measurement
 
 Functions = Mapping[str, Callable[[], Any]]
+T = TypeVar("T")
 
 
 def check(fn: Callable[[], Any], name: str | None = None, **options: Unpack[Keywords]) -> Report:
@@ -55,14 +58,33 @@ def run_functions(
     if options.expect and len(workloads) < 2:
         raise UsageError("expect needs a baseline to compare with; use perfnb.compare")
     plan = project.shape(Plan(check_name("check", name), options, workloads, named=named))
+    report, _, error = drive(plan, lambda: run_plan(plan, project))
+    return deliver(report, error)
+
+
+def drive(plan: Plan, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Run the plan's coroutine to its end, in an event loop only if the user's code needs one."""
     if not plan.awaits:
-        report, _, error = finish_without_loop(run_plan(plan, project))
-    elif asyncio._get_running_loop() is None:
-        report, _, error = asyncio.run(run_plan(plan, project))
-    else:
-        raise UsageError(
-            "an async function cannot be checked inside a running event loop; use %perfcheck await f()"
-        )
+        return finish_without_loop(start())
+    if asyncio._get_running_loop() is None:
+        return asyncio.run(start())
+    raise UsageError(
+        "an async function cannot be checked inside a running event loop; use %perfcheck await f()"
+    )
+
+
+def measured(plan: Plan) -> tuple[Measurement | None, BaseException | None]:
+    """The measurement, not yet judged, and the exception or interrupt that the caller is to raise."""
+    try:
+        outcome = drive(plan, lambda: measure(plan))
+    except CodeRaised as raised:
+        return None, without_own_frames(raised.error)
+    except KeyboardInterrupt as interrupt:
+        return None, without_own_frames(interrupt)
+    return outcome.measurement, outcome.interrupt and without_own_frames(outcome.interrupt)
+
+
+def deliver(report: Report | None, error: BaseException | None) -> Report:
     if error is None:
         assert report is not None
         return report

@@ -7,7 +7,7 @@ from typing import TypedDict, cast
 
 from perfnb.config.budgets import parse_budget
 from perfnb.model.errors import UsageError, choose
-from perfnb.model.options import CLAIMS, TRACERS, Claim, Options
+from perfnb.model.options import CLAIMS, TRACERS, Claim, Options, Work
 from perfnb.model.units import Dimension, parse_fraction, parse_quantity
 
 
@@ -33,6 +33,7 @@ class Keywords(TypedDict, total=False):
     native: bool
     flops: float | str | None
     bytes: float | str | None
+    bytes_moved: float | str | None
 
 
 def make_options(keywords: Mapping[str, object]) -> Options:
@@ -40,6 +41,8 @@ def make_options(keywords: Mapping[str, object]) -> Options:
         choose("option", key, Keywords.__annotations__)
     given = {key: value for key, value in keywords.items() if value is not None}
     default = Options()
+    if "bytes" in given and "bytes_moved" in given:
+        raise UsageError("bytes and bytes_moved are two names for one thing; give one")
     claims = (choose("claim", word, CLAIMS) for word in _words("expect", given.get("expect", ())))
     options = Options(
         budgets=tuple(map(parse_budget, _strings("budgets", given.get("budgets", ())))),
@@ -60,7 +63,7 @@ def make_options(keywords: Mapping[str, object]) -> Options:
         flamegraph=bool(given.get("flamegraph") or given.get("native")),
         native=bool(given.get("native")),
         flops=_amount("flops", given.get("flops"), "count"),
-        bytes_moved=_amount("bytes", given.get("bytes"), "bytes"),
+        bytes_moved=_amount("bytes", given.get("bytes", given.get("bytes_moved")), "bytes"),
     )
     if options.once and options.repeat:
         raise UsageError("--once and --repeat contradict each other; give one")
@@ -77,6 +80,10 @@ def check_name(what: str, name: object) -> str:
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
         raise UsageError(f"the name of a {what} must be one line of text, not {name!r}")
     return name
+
+
+def make_work(flops: object, bytes_moved: object) -> Work:
+    return Work(_amount("flops", flops, "count"), _amount("bytes", bytes_moved, "bytes"))
 
 
 def _strings(key: str, value: object) -> tuple[str, ...]:

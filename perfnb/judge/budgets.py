@@ -4,15 +4,20 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
+from perfnb.judge.figures import divided
 from perfnb.model.check import Figure, Finding, Status
 from perfnb.model.gpu import SCALAR_BYTES, GpuEvent, GpuTrace
 from perfnb.model.measurement import Measurement, Variant
-from perfnb.model.metrics import collector_of, dimension_of, syscall_of
+from perfnb.model.metrics import RATE_METRICS, collector_of, dimension_of, syscall_of
 from perfnb.model.options import Budget
 from perfnb.model.syscalls import SyscallTrace
 from perfnb.model.units import counted, format_percent, format_quantity, format_seconds
 
 _NEWER_CALLS = {"open": "openat", "stat": "newfstatat", "lstat": "newfstatat", "fork": "clone"}
+_NO_WORK = {
+    "gflops": "it needs the operations of one run; give --flops",
+    "gb_per_s": "it needs the bytes that one run moves; give --bytes",
+}
 _GPU_SHARES: dict[str, Callable[[GpuEvent], float]] = {
     "gpu.h2d_bytes": lambda event: (event.direction == "h2d") * (event.bytes or 0),
     "gpu.d2h_bytes": lambda event: (event.direction == "d2h") * (event.bytes or 0),
@@ -27,7 +32,9 @@ _GPU_SHARES: dict[str, Callable[[GpuEvent], float]] = {
 
 def unmeasured_budget(budget: Budget, variant: Variant, causes: dict[str, str]) -> Finding:
     """``causes`` are by metric, or by collector."""
-    cause = causes.get(budget.metric) or causes.get(collector_of(budget.metric), "nothing recorded it")
+    cause = (_NO_WORK | causes).get(budget.metric) or causes.get(
+        collector_of(budget.metric), "nothing recorded it"
+    )
     message = f"{budget.metric} was not measured: {cause}"
     return Finding(f"budget {budget.text}", "unmeasured", message, variant.name, None, budget.limit)
 
@@ -38,7 +45,11 @@ def judge_budget(
     """``lost`` is the share of the typical sample that went to other processes, if it was contended."""
     rule, collector = f"budget {budget.text}", collector_of(budget.metric)
     trace = variant.first_syscalls if budget.metric.startswith("first.") else measurement.trace_of(variant)
-    low, high, doubt = _range(budget, figure, variant.gpu if collector == "gpu" else trace, lost)
+    if budget.metric in RATE_METRICS:
+        work = measurement.options.work_of(measurement.variants.index(variant)).billions[budget.metric]
+        low, high, doubt = _rate_range(work, figure, trace, lost)
+    else:
+        low, high, doubt = _range(budget.metric, figure, variant.gpu if collector == "gpu" else trace, lost)
     holds = budget.holds(low, high)
     status: Status = "pass" if holds else "fail"
     value, limit = (
@@ -59,12 +70,22 @@ def judge_budget(
     return Finding(rule, status, message, variant.name, float(figure.value), budget.limit, line)
 
 
+def _rate_range(
+    work: float, rate: Figure, trace: SyscallTrace | None, lost: float
+) -> tuple[float, float, str]:
+    """A rate is as uncertain as the time behind it."""
+    if not rate.value:
+        return 0.0, 0.0, ""
+    shortest, longest, doubt = _range("time", divided(work, rate), trace, lost)
+    return work / longest, work / shortest if shortest else math.inf, doubt
+
+
 def _range(
-    budget: Budget, figure: Figure, trace: SyscallTrace | GpuTrace | None, lost: float
+    metric: str, figure: Figure, trace: SyscallTrace | GpuTrace | None, lost: float
 ) -> tuple[float, float, str]:
     """Where the true value may lie, and why that is not one point."""
     if figure.basis == "lower bound":
-        if budget.metric == "memory":
+        if metric == "memory":
             return (
                 figure.value,
                 math.inf,
@@ -77,7 +98,7 @@ def _range(
         return max(0.0, figure.value - 2 * trace.overhead_seconds), figure.value, doubt
     low = figure.value if figure.low is None else figure.low
     high = figure.value if figure.high is None else figure.high
-    if lost and budget.metric == "time":
+    if lost and metric == "time":
         return low * (1 - lost), high, f"the typical sample lost {format_percent(lost)} waiting for a core"
     return low, high, f"the median's 99% interval is {format_seconds(low)} to {format_seconds(high)}"
 

@@ -22,6 +22,9 @@ def figures_of(measurement: Measurement, index: int) -> dict[str, Figure]:
         figures["cpu"] = _median([sample.cpu_seconds for sample in samples])
         if figures["cpu"].value == 0:  # a CPU clock that ticks more rarely than samples are taken
             figures["cpu"] = Figure(statistics.fmean(sample.cpu_seconds for sample in samples), "samples")
+    if "time" in figures and figures["time"].value > 0:
+        work = measurement.options.work_of(index).billions
+        figures |= {metric: divided(amount, figures["time"]) for metric, amount in work.items()}
     if variant.memory:
         figures["memory"] = Figure(
             variant.memory.bytes, "lower bound" if variant.memory.lower_bound else "count"
@@ -37,6 +40,12 @@ def figures_of(measurement: Measurement, index: int) -> dict[str, Figure]:
         if trace:
             figures |= _counts(family, trace, wanted)
     return figures
+
+
+def divided(amount: float, by: Figure) -> Figure:
+    """Work over a time is a rate, and work over that rate is the time again."""
+    low, high = (amount / end if end else None for end in (by.high, by.low))
+    return Figure(amount / by.value, by.basis, low, high)
 
 
 def lost_share(measurement: Measurement) -> float | None:

@@ -1,12 +1,105 @@
 """Named cases whose results differ by design, and sweeps over input size."""
 
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from perfnb.model.metrics import RATE_METRICS
 from perfnb.model.record import Record
+
+Cell = bool | int | float | str
+Size = int | float
+Positive = Annotated[float, Meta(gt=0)]
+
+CASE_COLUMNS = ("time", "low", "high", "calls_per_s", *RATE_METRICS, "cpu", "memory", "samples")
+"""Those of ``Report.cases`` that are perfnb's own."""
 
 
 class CaseTable(Record, frozen=True):
-    columns: dict[str, dict[str, float | str]]
-    """By case: the user's own columns."""
+    columns: dict[str, dict[str, Cell]]
+    """By case: the user's own columns. One that could not be worked out is absent."""
+    headings: tuple[str, ...] = ()
+    """The names of those columns, in order."""
+
+
+class Reading(Record, frozen=True, omit_defaults=True):
+    """One variant at one size. ``low`` and ``high`` are the median's 99% interval."""
+
+    variant: str
+    seconds: float
+    samples: int
+    """With none, ``seconds`` is the time of the only run."""
+    low: float | None = None
+    high: float | None = None
+    memory: float | None = None
+    rates: dict[str, float] = {}  # noqa: RUF012 (msgspec copies it)
+    outputs: Literal["equal", "different", "unchecked"] | None = None
+    """Against the baseline's, which itself has ``None``."""
+
+
+class Duel(Record, frozen=True):
+    """Two variants at one size. ``ratio`` is the time of ``variant`` over that of ``against``."""
+
+    variant: str
+    against: str
+    verdict: Literal["faster", "slower", "same", "inconclusive"]
+    ratio: Positive | None
+    low: Positive | None
+    high: Positive | None
+
+    @property
+    def winner(self) -> str | None:
+        return {"faster": self.variant, "slower": self.against}.get(self.verdict)
+
+
+class Step(Record, frozen=True, omit_defaults=True):
+    """What a sweep found at one size."""
+
+    size: Size
+    readings: tuple[Reading, ...]
+    duels: tuple[Duel, ...]
+    refined: bool = False
+    """Whether perfnb added this size, to narrow a crossover."""
+    ran_once: str | None = None
+    """Why there were no timed samples."""
+    lost_share: float | None = None
+
+    def duel(self, variant: str, against: str) -> Duel | None:
+        return next((each for each in self.duels if (each.variant, each.against) == (variant, against)), None)
+
+
+class Crossover(Record, frozen=True):
+    """``overtaken`` was decidedly faster at ``low``, and ``variant`` is at ``high``."""
+
+    variant: str
+    overtaken: str
+    size: float
+    """An estimate between the two, by interpolation."""
+    low: Size
+    high: Size
 
 
 class Sweep(Record, frozen=True):
-    sizes: tuple[float, ...]
+    """The measurement that holds it is that of its last step."""
+
+    sizes: tuple[Size, ...]
+    """Those that were asked for. A sweep that was cut short has no step for the last ones."""
+    steps: tuple[Step, ...]
+    """By rising size."""
+    crossovers: tuple[Crossover, ...] = ()
+    label: str = "size"
+
+    def __post_init__(self) -> None:
+        names = {tuple(reading.variant for reading in step.readings) for step in self.steps}
+        if len(names) != 1 or () in names:
+            raise ValueError("the sweep's steps do not hold the same variants")
+
+
+def wrong_variants(steps: tuple[Step, ...]) -> list[str]:
+    """Those whose results differed from the baseline's at any size."""
+    readings = (reading for step in steps for reading in step.readings)
+    return list(dict.fromkeys(reading.variant for reading in readings if reading.outputs == "different"))
+
+
+def size_text(size: float) -> str:
+    return f"{size:,.0f}" if size == int(size) else f"{size:,.6g}"

@@ -2,6 +2,8 @@
 
 from perfnb.model.units import Dimension
 
+_PLAIN: Dimension = "count"
+
 HOST_METRICS: dict[str, Dimension] = {
     "time": "seconds",
     "cpu": "seconds",
@@ -22,7 +24,9 @@ GPU_METRICS: dict[str, Dimension] = {
     "gpu.transfer_time": "seconds",
     "gpu.memory": "bytes",
 }
-METRICS = HOST_METRICS | GPU_METRICS
+RATE_METRICS = {"gflops": "GFLOP/s", "gb_per_s": "GB/s"}
+"""With their labels. Each is work that the user states, in billions, over ``time``."""
+METRICS = HOST_METRICS | GPU_METRICS | dict.fromkeys(RATE_METRICS, _PLAIN)
 
 
 def dimension_of(metric: str) -> Dimension:
@@ -38,4 +42,4 @@ def syscall_of(metric: str) -> str | None:
 def collector_of(metric: str) -> str:
     """Return "time", "memory", "syscalls" or "gpu": what must work for the metric to exist."""
     family = metric.removeprefix("first.").partition(".")[0]
-    return "time" if family == "cpu" else family
+    return "time" if family == "cpu" or family in RATE_METRICS else family

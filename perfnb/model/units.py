@@ -61,7 +61,9 @@ def _split(text: str) -> tuple[Decimal, str]:
 def format_quantity(value: float, dimension: Dimension) -> str:
     """Write three significant digits in a fitting unit; counts are exact."""
     if dimension == "count":
-        return f"{value:,.0f}" if value == int(value) else f"{value:,}"
+        if value == int(value):
+            return f"{value:,.0f}"
+        return f"{value:,}" if value == round(value, 3) else format_number(value)  # a typed limit, or a rate
     if dimension == "seconds":
         return _scaled(value, ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))) if value else "0 s"
     if value < 1000:

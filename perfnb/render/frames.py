@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from perfnb.model.check import Check
-from perfnb.model.metrics import GPU_METRICS, HOST_METRICS
+from perfnb.model.metrics import GPU_METRICS, HOST_METRICS, METRICS, RATE_METRICS
 from perfnb.model.probe import AdapterProbe
 
 Columns = dict[str, str]
@@ -29,7 +29,8 @@ def make_frame(
 def metrics(checks: Sequence[Check]) -> pd.DataFrame:
     seen = {metric for check in checks for figures in check.figures.values() for metric in figures}
     seen |= {budget.metric for check in checks for budget in check.measurement.options.budgets}
-    names = [*HOST_METRICS, *sorted(seen - HOST_METRICS.keys() - GPU_METRICS.keys()), *GPU_METRICS]
+    rates = [metric for metric in RATE_METRICS if metric in seen]
+    names = [*HOST_METRICS, *rates, *sorted(seen - METRICS.keys()), *GPU_METRICS]
 
     def rows(check: Check) -> Iterable[tuple[Any, ...]]:
         for variant in check.measurement.variants:
