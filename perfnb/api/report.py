@@ -172,7 +172,7 @@ class Report:
         from perfnb.render.html import cards
 
         return {
-            "text/plain": repr(self),
+            "text/plain": evidence_text(self.evidence, brief=True),
             "text/html": cards(self.evidence),
             MIME_TYPE: for_notebook(self.evidence),
         }

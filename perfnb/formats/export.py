@@ -5,10 +5,12 @@ from pathlib import Path
 
 from perfnb.formats.evidence import to_data, to_json
 from perfnb.formats.files import write_atomically
-from perfnb.model.check import Evidence, Status, failing_statuses
+from perfnb.model.check import Check, Evidence, Status, failing_statuses
 from perfnb.model.errors import UsageError
 
-_SUFFIXES = (".html", ".json", ".md", ".xml")
+SPEEDSCOPE = ".speedscope.json"
+
+_SUFFIXES = (".html", ".json", ".md", ".xml", ".svg", SPEEDSCOPE)
 
 
 def check_destination(path: Path) -> Path:
@@ -29,7 +31,7 @@ def save(evidence: Evidence, path: Path, failing: Set[Status] | None = None) -> 
     """``failing`` is for JUnit, whose counts must agree with the gate's exit status."""
     suffix = check_destination(path).suffix.lower()
     if suffix == ".html":
-        from perfnb.render.html import page
+        from perfnb.render.page import page
 
         text = page(evidence, to_data(evidence))
     elif suffix == ".md":
@@ -40,6 +42,27 @@ def save(evidence: Evidence, path: Path, failing: Set[Status] | None = None) -> 
         from perfnb.render.junit import junit
 
         text = junit(evidence, failing_statuses() if failing is None else failing)
+    elif suffix == ".svg":
+        from perfnb.render.flame.svg import flame_svg
+
+        text = flame_svg(_sampled(evidence, path))
+    elif path.name.lower().endswith(SPEEDSCOPE):
+        from perfnb.formats.speedscope import to_speedscope
+
+        text = to_speedscope(_sampled(evidence, path))
     else:
         text = to_json(evidence)
     write_atomically(path, text)
+
+
+def _sampled(evidence: Evidence, path: Path) -> list[Check]:
+    checks = [
+        check
+        for check in evidence.checks
+        if any(variant.profile and variant.profile.samples for variant in check.measurement.variants)
+    ]
+    if checks:
+        return checks
+    causes = (check.measurement.unmeasured.get("flamegraph") for check in evidence.checks)
+    cause = next(filter(None, causes), "ask for one with --flamegraph, or the config's enable_flamegraphs")
+    raise UsageError(f"cannot write {path}: there is no flamegraph; {cause}")

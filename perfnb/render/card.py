@@ -10,6 +10,8 @@ from perfnb.model.syscalls import SyscallTrace
 from perfnb.model.units import counted, format_bytes, format_percent, format_seconds
 from perfnb.render import wording
 from perfnb.render.gpu_card import GpuCard, build_gpu_card
+from perfnb.render.panel import Curves, HeatMap, Table
+from perfnb.render.panels import panel_of
 
 _MOST_SYSCALL_ROWS = 12
 
@@ -57,26 +59,42 @@ class Card(NamedTuple):
     calls: list[CallTable]
     gpu: GpuCard | None
     method: list[str]
+    unmeasured: list[str]
+    machine: str
+    tables: list[Table]
+    pictures: list[HeatMap | Curves]
+
+    @property
+    def small_print(self) -> list[str]:
+        return [*self.method, *self.unmeasured, *filter(None, [self.machine])]
 
 
 def build_card(check: Check) -> Card:
     ordered = sorted(check.findings, key=lambda finding: -STATUSES.index(finding.status))
-    gpu = build_gpu_card(check)
+    gpu, panel, machine = build_gpu_card(check), panel_of(check), check.measurement.machine
     return Card(
         name=check.name,
         status=check.status,
-        headline=wording.headline(check),
+        headline=panel.headline or wording.headline(check),
         problems=[finding for finding in ordered if finding.status != "pass"],
         passed=[finding for finding in ordered if finding.status == "pass"],
-        notes=[*_notes(check), *(gpu.notes if gpu else ())],
-        variants=list(_variant_rows(check)),
+        notes=[*panel.notes, *_notes(check), *(gpu.notes if gpu else ())],
+        variants=[] if panel.hides_variants else list(_variant_rows(check)),
         calls=[
             table
             for variant in check.measurement.variants
             for table in _call_tables(check.measurement, variant)
         ],
         gpu=gpu,
-        method=list(_method(check)),
+        method=[*panel.method, *_method(check)],
+        unmeasured=[
+            f"{'GPU' if collector == 'gpu' else collector.capitalize()} not measured: {cause}."
+            for collector, cause in check.measurement.unmeasured.items()
+            if collector != "baseline"
+        ],
+        machine=wording.machine_text(machine) if machine else "",
+        tables=list(panel.tables),
+        pictures=list(panel.pictures),
     )
 
 
@@ -137,6 +155,8 @@ def _notes(check: Check) -> Iterator[str]:
     live = measurement.machine and "syscalls" in measurement.options.trace
     if live and "syscalls" in measurement.unmeasured.keys() - said:
         yield f"Syscalls were not measured: {measurement.unmeasured['syscalls']}."
+    if cause := measurement.unmeasured.get("flamegraph"):
+        yield f"There is no flamegraph: {cause}."
     if check.lost_share is not None and check.lost_share > measurement.options.margin:
         yield (
             "The cores were busy: the typical sample lost "
@@ -206,8 +226,3 @@ def _method(check: Check) -> Iterator[str]:
     for variant in measurement.variants:
         if variant.outputs and variant.outputs.state == "equal":
             yield f"Compared for {variant.name}: {variant.outputs.detail}."
-    for collector, cause in measurement.unmeasured.items():
-        if collector != "baseline":
-            yield f"{'GPU' if collector == 'gpu' else collector.capitalize()} not measured: {cause}."
-    if measurement.machine:
-        yield wording.machine_text(measurement.machine)

@@ -8,7 +8,7 @@ from perfnb.model.check import STATUSES, Check, Evidence, Finding, Status
 from perfnb.model.units import counted
 from perfnb.render.card import CallRow, Card, build_card
 from perfnb.render.gpu_card import LINE_COLUMNS
-from perfnb.render.wording import code_text, summary
+from perfnb.render.wording import clipped, code_text, summary
 
 MOST_CHARACTERS = 60_000
 """GitHub refuses a comment of over 65,536; the rest is left for a workflow's own words."""
@@ -116,6 +116,10 @@ def _details(check: Check, card: Card) -> Iterator[str]:
         [(v.name, v.time, v.verdict, v.results, v.cpu, v.memory, v.syscalls, v.first) for v in card.variants],
     )
     yield _list([f"- {_finding(check, finding)}" for finding in card.passed])
+    for panel in card.tables:
+        yield _text(panel.title, _SENTENCE)
+        yield _table(panel.header, panel.rows)
+        yield _text(panel.remark, _SENTENCE)
     if card.gpu:
         yield _text(f"GPU: {card.gpu.devices}", _SENTENCE)
         yield _table(["variant", *card.gpu.header[1:]], card.gpu.rows)
@@ -127,7 +131,7 @@ def _details(check: Check, card: Card) -> Iterator[str]:
         yield _text(table.title, _SENTENCE)
         yield _table(CallRow._fields, table.rows)
         yield _text(table.remark, _SENTENCE)
-    yield _list([f"- {_text(note, _MESSAGE)}" for note in (*card.notes, *card.method)])
+    yield _list([f"- {_text(note, _MESSAGE)}" for note in (*card.notes, *card.small_print)])
 
 
 def _list(items: Sequence[str]) -> str:
@@ -164,4 +168,4 @@ def _inert(match: re.Match[str]) -> str:
 
 def _visible(text: str, most: int) -> str:
     line = _UNSEEN.sub(lambda match: ascii(match[0])[1:-1], " ".join(text.split()))
-    return line if len(line) <= most else line[: most - 1] + "…"
+    return clipped(line, most)

@@ -2,18 +2,21 @@
 
 import textwrap
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from perfnb.model.check import Check, Evidence, Finding
+from perfnb.render.abridging import abridged, short_table
 from perfnb.render.card import build_card
 from perfnb.render.gpu_card import LINE_COLUMNS
 from perfnb.render.wording import summary
 
 _WIDTH = 100
+_MOST_TABLE_ROWS = 30
 
 
-def evidence_text(evidence: Evidence) -> str:
-    parts = [check_text(check) for check in evidence.checks]
+def evidence_text(evidence: Evidence, *, brief: bool = False) -> str:
+    """``brief`` is for a notebook's output, which must stay small."""
+    parts = [check_text(check, brief=brief) for check in evidence.checks]
     if len(parts) != 1 or evidence.problems:
         parts.append(closing_text(evidence))
     return "\n\n".join(parts)
@@ -23,8 +26,12 @@ def closing_text(evidence: Evidence) -> str:
     return harmless("\n".join((*evidence.problems, f"{evidence.status.upper()}  {summary(evidence)}")))
 
 
-def check_text(check: Check) -> str:
+def check_text(check: Check, *, brief: bool = False) -> str:
     card = build_card(check)
+    if brief:
+        card = abridged(card)
+    else:
+        card = card._replace(tables=[short_table(table, _MOST_TABLE_ROWS) for table in card.tables])
     lines = [*_wrap(f"{card.status.upper()}  {card.name}: {card.headline}", "")]
     for finding in (*card.problems, *card.passed):
         lines += _wrap(f"{finding.status}: {finding_text(finding, several=bool(check.comparisons))}", "  ")
@@ -38,6 +45,10 @@ def check_text(check: Check) -> str:
             "",
             *_table([[cell for i, cell in enumerate(row) if i not in dropped] for row in rows], {0}),
         ]
+    for panel in card.tables:
+        if panel.rows and not panel.folded:
+            lines += ["", *_wrap(panel.title, "  "), *_table([panel.header, *panel.rows], panel.left)]
+            lines += _wrap(panel.remark, "  ")
     if card.gpu:
         lines += [
             "",
@@ -86,7 +97,7 @@ def _wrap(text: str, indent: str) -> list[str]:
     )
 
 
-def _table(rows: Sequence[Sequence[str]], left: set[int]) -> Iterator[str]:
+def _table(rows: Sequence[Sequence[str]], left: Collection[int]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (cell.ljust(widths[i]) if i in left else cell.rjust(widths[i]) for i, cell in enumerate(row))

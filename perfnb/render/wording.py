@@ -18,8 +18,11 @@ def figure_text(metric: str, figure: Figure | None) -> str:
 
 
 def code_text(source: Source | None, line: int | None) -> str:
-    code = ((source and source.line(line)) or "").strip()
-    return code if len(code) <= _MOST_CODE_CHARACTERS else code[: _MOST_CODE_CHARACTERS - 1] + "…"
+    return clipped(((source and source.line(line)) or "").strip(), _MOST_CODE_CHARACTERS)
+
+
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def interval_text(figure: Figure) -> str:

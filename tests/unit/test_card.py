@@ -83,6 +83,6 @@ def test_the_card_is_static_and_folds_its_detail(browser):
     assert not re.search(r"<(script|style|iframe|link|img)|https?:", html)
     page = browser.new_page(java_script_enabled=False)
     page.set_content(html)
-    assert not page.get_by_text("openat").first.is_visible()
+    assert not page.get_by_text("openat", exact=True).first.is_visible()
     page.get_by_text("Syscalls by line").click()
-    assert page.get_by_text("openat").first.is_visible()
+    assert page.get_by_text("openat", exact=True).first.is_visible()

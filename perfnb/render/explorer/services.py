@@ -1,0 +1,34 @@
+"""What the explorer needs from the layers above it, which judge and keep files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from perfnb.model.check import Check, Finding
+from perfnb.model.options import Budget
+
+
+class GoldenView(NamedTuple):
+    path: str
+    stored: dict[str, dict[str, float]]
+    current: dict[str, dict[str, float]]
+    """By variant, then by metric: what the file holds, and what accepting would put there."""
+    findings: Sequence[Finding]
+    obstacle: str | None
+    """Why it cannot be accepted."""
+
+
+class Services(Protocol):
+    """Each method may raise ``PerfnbError``, whose message the explorer shows."""
+
+    def what_if(self, check: Check, budgets: Sequence[Budget | str]) -> list[tuple[Budget, Finding]]: ...
+
+    def golden(self, check: Check) -> GoldenView: ...
+
+    def accept(self, check: Check) -> None: ...
+
+    def history(self, check: Check) -> list[Check]:
+        """This kernel's runs of the check, oldest first."""
+
+    def export(self, check: Check | None, path: Path) -> None:
+        """``None`` stands for all the checks."""

@@ -1,0 +1,94 @@
+"""The explorer itself: pickers, tabs that draw when opened, and the export control."""
+
+from collections.abc import Sequence
+
+import ipywidgets as widgets
+
+from perfnb.model.check import Check
+from perfnb.render.explorer.budgets import BudgetsTab
+from perfnb.render.explorer.exporting import Exporter
+from perfnb.render.explorer.golden import GoldenTab
+from perfnb.render.explorer.history import HistoryTab
+from perfnb.render.explorer.services import Services
+from perfnb.render.explorer.syscalls import SyscallsTab
+from perfnb.render.explorer.tab import Tab, labelled, row
+from perfnb.render.explorer.views import FlamegraphTab, GpuTab, SourceTab, SummaryTab, TimingTab
+from perfnb.render.templating import macro
+from perfnb.render.text import harmless
+from perfnb.render.wording import clipped
+
+TABS = (
+    SummaryTab,
+    SourceTab,
+    TimingTab,
+    SyscallsTab,
+    GpuTab,
+    BudgetsTab,
+    GoldenTab,
+    FlamegraphTab,
+    HistoryTab,
+)
+_CHANGING = (GoldenTab, HistoryTab)  # they show what files and later runs may have changed
+
+
+class Explorer(widgets.VBox):  # type: ignore[misc]
+    def __init__(self, checks: Sequence[Check], services: Services, start: int = 0) -> None:
+        self._checks, self._services = checks, services
+        self._opened: dict[int, Tab] = {}
+        self._drawn: set[int] = set()
+        self._switching = False
+        options = [(f"{_option(check.name)} ({check.status})", index) for index, check in enumerate(checks)]
+        self.check_picker = labelled(widgets.Dropdown, "check", "290px", options=options, index=start)
+        self.variant_picker = labelled(widgets.Dropdown, "variant", "230px")
+        self.tabs = widgets.Tab([widgets.VBox() for _ in TABS])
+        for index, kind in enumerate(TABS):
+            self.tabs.set_title(index, kind.title)
+        self.exporter = Exporter(services, several=len(checks) > 1)
+        style = widgets.HTML(str(macro("explorer.html", "style")), layout={"display": "none"})
+        children = [style, row(self.check_picker, self.variant_picker), self.tabs, self.exporter.box]
+        super().__init__(children, layout={"max_width": "940px"})
+        self.add_class("perfnb-explorer")
+        self.check_picker.observe(self._pick_check, "value")
+        self.variant_picker.observe(self._pick_variant, "value")
+        self.tabs.observe(self._draw, "selected_index")
+        self._pick_check()
+
+    def open(self, title: str) -> Tab:
+        """Go to a tab, as a click on it would."""
+        index = [kind.title for kind in TABS].index(title)
+        self.tabs.selected_index = index
+        return self._opened[index]
+
+    def __repr__(self) -> str:
+        return "perfnb's explorer, which needs a running kernel and a front end with ipywidgets"
+
+    def _pick_check(self, _change: object = None) -> None:
+        check = self._checks[self.check_picker.value]
+        variants = check.measurement.variants
+        self._switching = True
+        self.variant_picker.options = [(_option(each.name), index) for index, each in enumerate(variants)]
+        self.variant_picker.value = len(variants) - 1
+        self.variant_picker.disabled = len(variants) == 1
+        self._switching = False
+        self.exporter.show(check)
+        self._pick_variant()
+
+    def _pick_variant(self, _change: object = None) -> None:
+        if not self._switching:
+            self._drawn.clear()
+            self._draw()
+
+    def _draw(self, _change: object = None) -> None:
+        index = self.tabs.selected_index
+        if index is None or (index in self._drawn and TABS[index] not in _CHANGING):
+            return
+        if index not in self._opened:
+            tab = self._opened[index] = TABS[index](self._services)
+            self.tabs.children[index].children = [tab.bar, tab.body]
+        check = self._checks[self.check_picker.value]
+        self._opened[index].show(check, check.measurement.variants[self.variant_picker.value])
+        self._drawn.add(index)
+
+
+def _option(name: str) -> str:
+    return clipped(harmless(name), 60)
