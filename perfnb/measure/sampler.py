@@ -72,7 +72,7 @@ class Sampler:
         began = self.now()
         batches = await self._batch_sizes(estimates)
         order = list(range(self.variants))
-        per_doubling = max(_SAMPLES_PER_DOUBLING, _PRECISE_ROUNDS * self.variants)
+        per_doubling = max(_SAMPLES_PER_DOUBLING, stretch_rounds(1) * self.variants)  # for large tables
         while True:
             round_began = self.now()
             growth = 2 ** (len(self.samples) // per_doubling)
