@@ -8,19 +8,24 @@ import sys
 from types import FrameType
 from typing import Unpack
 
+from msgspec.structs import replace
+
+from perfnb.api.flamegraphs import KEPT_FOR_SYSCALLS
 from perfnb.api.project import Project
 from perfnb.api.report import Report
 from perfnb.collect.host import describe_machine
+from perfnb.collect.stacks.capture import Capture
 from perfnb.collect.syscalls.tracer import SyscallTracer
 from perfnb.config.options import Keywords, check_name, make_options
 from perfnb.measure.engine import missing_collectors
 from perfnb.measure.observe import Probe
+from perfnb.measure.sampling_stacks import SAMPLED_ONCE, WENT_TO_PY_SPY, Profiles, rival_for_only_run
 from perfnb.model.errors import PerfnbError, UsageError
 from perfnb.model.measurement import Measurement, Source, Variant, timestamp
 from perfnb.model.options import Options
 from perfnb.model.samples import Samples
 
-_KEYWORDS = ("budgets", "trace", "trace_limit", "once", "update_golden")
+_KEYWORDS = ("budgets", "trace", "trace_limit", "once", "update_golden", "flamegraph", "native")
 
 
 class Recording:
@@ -29,7 +34,8 @@ class Recording:
     def __init__(self, name: str | None, options: Options) -> None:
         self._name, self._named = "recording" if name is None else check_name("check", name), name is not None
         self._project = Project.around()
-        self._options = self._project.options_for(self._name, options, named=self._named)
+        configured = self._project.options_for(self._name, replace(options, once=True), named=self._named)
+        self._options = replace(configured, once=options.once)
         self._report: Report | None = None
         self._probe: Probe | None = None
 
@@ -44,17 +50,31 @@ class Recording:
             raise UsageError("this recording is already running")
         caller, options = sys._getframe(1), self._options
         self._report, self._source = None, _block_source(caller)
-        tracer = SyscallTracer(options.trace_limit) if "syscalls" in options.trace else None
-        probe = Probe(tracer, options.trace)
+        self._capture, tracer = self._sample(caller), None
         try:
+            if "syscalls" in options.trace and not self._capture:
+                tracer = SyscallTracer(options.trace_limit)
+            probe = Probe(tracer, options.trace)
             probe.prepare([caller.f_code])
             self._probe = probe
             probe.start()
         except BaseException:
             if tracer:
                 tracer.close()
+            if self._capture:
+                self._capture.close()
             raise
         return self
+
+    def _sample(self, caller: FrameType) -> Capture | None:
+        self._profiles = profiles = Profiles(self._options)
+        if not self._options.flamegraph:
+            profiles.cause = KEPT_FOR_SYSCALLS if self._project.config.profiling.flamegraphs else None
+            return None
+        profiles.cause = rival_for_only_run(self._options)
+        if profiles.cause:
+            return None
+        return profiles.start_in(caller.f_code, self._source)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         probe, self._probe = self._probe, None
@@ -62,28 +82,43 @@ class Recording:
         try:
             probe.stop()
             seen = probe.finish()
+            if self._capture and kind is None:
+                self._profiles.keep(0, self._name, self._capture, 1, seen.run.seconds)
         finally:
+            if self._capture:
+                self._capture.close()
             if probe.tracer:
                 probe.tracer.close()
         if kind is None:
             gpu = None if isinstance(seen.gpu.trace, str) else seen.gpu.trace
+            profile = self._profiles.found.get(0)
+            unmeasured = missing_collectors(self._options, probe.tracer, seen.gpu.trace)
+            if self._capture:
+                unmeasured.setdefault("syscalls", WENT_TO_PY_SPY)
+            if self._profiles.cause:
+                unmeasured["flamegraph"] = self._profiles.cause
             measurement = Measurement(
                 name=self._name,
                 created=timestamp(),
                 machine=describe_machine(),
                 options=self._options,
                 setup=None,
-                variants=(Variant(self._name, self._source, seen.run, None, seen.memory, None, gpu),),
+                variants=(
+                    Variant(self._name, self._source, seen.run, None, seen.memory, None, gpu, profile),
+                ),
                 samples=Samples(),
                 named=self._named,
                 ran_once=("a recording is one run",),
-                unmeasured=missing_collectors(self._options, probe.tracer, seen.gpu.trace),
+                unmeasured=unmeasured,
+                notes=(SAMPLED_ONCE,) if self._capture else (),
             )
             self._report = self._project.report(measurement)
 
 
 def record(name: str | None = None, **options: Unpack[Keywords]) -> Recording:
     """Trace a block of code as it runs, once. It takes ``budgets``, ``trace`` and ``update_golden``.
+
+    With ``flamegraph`` or ``native``, py-spy samples the block in place of the syscall tracer.
 
     >>> with perfnb.record("load", budgets=["syscalls.read<100"]) as recording:
     ...     data = load()

@@ -33,6 +33,16 @@ _POOL_MODULES = (
     "multiprocessing.queues",
     "wgpu.",
 )
+_PLUMBING_MODULES = ("multiprocessing", "queue", "selectors", "threading")
+
+
+def is_housekeeping_module(name: str) -> bool:
+    return name.startswith(_HOUSEKEEPING_MODULES)
+
+
+def is_plumbing_module(name: str) -> bool:
+    """Whether its code only starts threads, hands them work, or parks them."""
+    return name.startswith(_POOL_MODULES) or name.partition(".")[0] in _PLUMBING_MODULES
 
 
 def _comes_from(thread: threading.Thread, modules: tuple[str, ...]) -> bool:

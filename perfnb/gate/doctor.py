@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from perfnb.api.functions import run_functions
 from perfnb.api.probing import probe
 from perfnb.api.project import Project
+from perfnb.config.options import Keywords
 from perfnb.model.check import Check
-from perfnb.model.units import format_bytes, format_percent, format_seconds
+from perfnb.model.units import counted, format_bytes, format_percent, format_seconds
 from perfnb.render.devices import probe_lines
 from perfnb.render.wording import machine_text
 
@@ -20,6 +21,10 @@ def _known_work() -> None:
     for _ in range(_CALLS):
         os.getppid()
     b"x" * _BYTES
+
+
+def _known_stack() -> None:
+    time.sleep(0.25)
 
 
 def examine() -> Iterator[str]:
@@ -35,6 +40,7 @@ def examine() -> Iterator[str]:
         ),
         "syscalls": _syscalls(result),
         "memory": _memory(result),
+        "flamegraph": _flamegraph(),
         "contention": _contention(result),
         "notebooks": (
             True,
@@ -60,6 +66,18 @@ def _syscalls(result: Check) -> tuple[bool, str]:
     )
     cost = format_seconds(trace.overhead_seconds / max(1, trace.total))
     return seen == _CALLS, f"{trace.backend} saw {seen} of {_CALLS} known calls, {lines}, at {cost} a call"
+
+
+def _flamegraph() -> tuple[bool, str]:
+    """py-spy cannot share a run with the syscall tracer, so it gets a check of its own."""
+    keywords: Keywords = {"flamegraph": True, "once": True, "trace": "none"}
+    report = run_functions("doctor", {"doctor": _known_stack}, keywords, Project.none(), named=False)
+    measurement = report.evidence.checks[0].measurement
+    profile = measurement.variants[0].profile
+    if profile is None:
+        return False, measurement.unmeasured["flamegraph"]
+    seen = sum(line.running + line.waiting for line in profile.lines)
+    return seen > 0, f"py-spy found a known function in {seen} of {counted(profile.samples, 'sample')}"
 
 
 def _memory(result: Check) -> tuple[bool, str]:

@@ -17,6 +17,7 @@ from perfnb.measure.outputs.results import compare_results
 from perfnb.measure.partner import Partner
 from perfnb.measure.reruns import NO_ROOM, RerunAbandoned, Reruns
 from perfnb.measure.sampler import DEFAULT_SECONDS, STRETCH_SECONDS, stretch_rounds
+from perfnb.measure.sampling_stacks import SAMPLED_ONCE, WENT_TO_PY_SPY
 from perfnb.measure.state.walk import Walk
 from perfnb.measure.workload import Workload
 from perfnb.model.gpu import GpuTrace
@@ -88,8 +89,8 @@ async def measure(plan: Plan) -> Outcome:
         try:
             return await _Check(plan, runs).run()
         finally:
-            if tracer:
-                tracer.close()
+            if runs.tracer:
+                runs.tracer.close()
             runs.walk.close()
             vars(runs).clear()
 
@@ -115,7 +116,8 @@ class _Check:
         await self._first_runs()
         outputs = compare_results(runs, plan.options)
         await plan.partner.first_runs_done(runs)
-        ran_once, interrupt = self._reasons_to_run_once(), None
+        ran_once = self._reasons_to_run_once()
+        interrupt: BaseException | None = None
         reruns = Reruns(runs, plan.progress, began, plan.time_limits, plan.partner)
         try:
             if not ran_once:
@@ -126,6 +128,8 @@ class _Check:
                 except (KeyboardInterrupt, asyncio.CancelledError) as error:
                     interrupt = error
                     ran_once = [] if reruns.samples else ["it was interrupted before any rerun was timed"]
+            elif self._is_only_slow():
+                interrupt = await self._rerun_for_stacks(reruns)
             measurement = self._measurement(outputs, reruns, ran_once, interrupt is not None)
         finally:
             reruns.close()
@@ -177,6 +181,35 @@ class _Check:
             return [f"{took}, over the limit of {format_seconds(limit)}; a larger --max-time allows reruns"]
         return []
 
+    def _is_only_slow(self) -> bool:
+        """Whether a flamegraph is wanted of code that is too slow to time again, but safe to rerun."""
+        runs, options = self._runs, self._plan.options
+        if not options.flamegraph or options.once or options.max_seconds is not None:
+            return False
+        unsafe = runs.unsaved or (runs.doubts and not options.repeat)
+        return not unsafe and sum(ran.seen.untraced_seconds for ran in runs.variants) <= STRETCH_SECONDS
+
+    async def _rerun_for_stacks(self, reruns: Reruns) -> BaseException | None:
+        try:
+            await reruns.run(stacks_only=True)
+        except RerunAbandoned as reason:
+            self._runs.profiles.cause = printable(f"{reason}; --once gives the only run to py-spy")
+        except (KeyboardInterrupt, asyncio.CancelledError) as error:
+            return error
+        if self._runs.profiles.found:
+            reruns.notes.append("The flamegraph comes from a further run, which was silent and was undone.")
+        return None
+
+    def _no_flamegraph(self, interrupted: bool) -> str | None:
+        runs = self._runs
+        if not self._plan.options.flamegraph or len(runs.profiles.found) == len(runs.variants):
+            return None
+        if runs.profiles.cause or interrupted:
+            return runs.profiles.cause or "the check was interrupted before py-spy had finished"
+        traced = any(ran.seen.run.syscalls for ran in runs.variants)
+        got = "went to the syscall tracer, which py-spy cannot share" if traced else "was not sampled"
+        return f"there was no rerun to sample, and the real run {got}; --once gives that run to py-spy"
+
     def _measurement(
         self, outputs: list[Outputs], reruns: Reruns, ran_once: list[str], interrupted: bool
     ) -> Measurement:
@@ -185,7 +218,12 @@ class _Check:
         unmeasured = missing_collectors(plan.options, runs.tracer, gpus[-1])
         if self._no_baseline:
             unmeasured["baseline"] = printable(self._no_baseline)
+        if cause := self._no_flamegraph(interrupted):
+            unmeasured["flamegraph"] = cause
         notes = list(reruns.notes)
+        if runs.sampled:
+            unmeasured.setdefault("syscalls", WENT_TO_PY_SPY)
+            notes.append(SAMPLED_ONCE)
         if runs.saving_seconds > 1:
             notes.append(
                 f"Saving all that the code can reach took {format_seconds(runs.saving_seconds)}; "
@@ -213,6 +251,7 @@ class _Check:
                 ran.seen.memory if ran_once else reruns.memory.get(index, ran.seen.memory),
                 outputs[index - 1] if index else None,
                 gpu if isinstance(gpu := gpus[index], GpuTrace) else None,
+                runs.profiles.found.get(index),
             )
             for index, ran in enumerate(runs.variants)
         )

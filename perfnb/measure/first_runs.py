@@ -9,10 +9,14 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec.structs import replace
+
 from perfnb.collect.memory import available_bytes
+from perfnb.collect.stacks.capture import Capture
 from perfnb.collect.syscalls.tracer import SyscallTracer
 from perfnb.measure.interrupts import Shield
-from perfnb.measure.observe import CodeRaised, Observation, Probe, observe, run_plainly
+from perfnb.measure.observe import STEPS_CALLER, CodeRaised, Observation, Probe, observe, run_plainly
+from perfnb.measure.sampling_stacks import Profiles, rival_for_only_run, watched
 from perfnb.measure.silence import Silence
 from perfnb.measure.state import ambient
 from perfnb.measure.state.lifetimes import cleans_up, conflicts
@@ -58,6 +62,11 @@ class FirstRuns:
     """Why the state could not be saved at all. Nothing overrides this."""
     saving_seconds: float = 0.0
     _unseen_changes: dict[str, list[str]] = field(default_factory=dict)
+    sampled: bool = False
+    """Whether a real run went to py-spy, in place of the syscall tracer."""
+
+    def __post_init__(self) -> None:
+        self.profiles = Profiles(self.options)
 
     async def save_state(self, workloads: Sequence[Workload], prelude: Workload | None) -> None:
         skipped: set[int] = set()
@@ -103,9 +112,8 @@ class FirstRuns:
     ) -> None:
         """Run one variant. Only the last is given ``show``: it is visible, and it is not undone."""
         known, known_blockers = set(self.snapshot.obstacles), set(self.walk.blockers)
-        probe = Probe(self.tracer, self.options.trace)
         with nullcontext() if show else Silence():
-            value, seen = await observe(workload.first, workload.codes, probe, self.shield)
+            value, seen = await self._observe(workload)
         value = value if workload.has_value else None
         if not workload.scopes and inspect.iscoroutine(value):
             value.close()
@@ -142,6 +150,39 @@ class FirstRuns:
             stuck = [text for text in self.snapshot.obstacles if text not in known]
             irreversible += stuck
             self.doubts += stuck
+
+    async def _observe(self, workload: Workload) -> tuple[Any, Observation]:
+        capture = self._capture_if_only_run(workload)
+        try:
+            steps = watched(workload.first, capture) if capture else workload.first
+            probe = Probe(self.tracer, self.options.trace)
+            value, seen = await observe(steps, workload.codes, probe, self.shield)
+            if capture:
+                self.profiles.keep(len(self.variants), workload.name, capture, 1, seen.run.seconds)
+            return value, seen
+        finally:
+            if capture:
+                capture.close()
+
+    def _capture_if_only_run(self, workload: Workload) -> Capture | None:
+        """Without --once the syscall tracer keeps the run, wherever there is one: goldens rely on it."""
+        options, traces = self.options, self.tracer is not None and not self.tracer.obstacle
+        cannot_rerun = self.unsaved or (self.doubts and not options.repeat)
+        if not options.flamegraph or not (options.once or (cannot_rerun and not traces)):
+            return None
+        if self.profiles.cause and not self.sampled:
+            return None
+        if rival := rival_for_only_run(options if traces else replace(options, trace=())):
+            self.profiles.cause = rival
+            return None
+        if self.tracer and traces:
+            self.tracer.close()  # first, since closing withdraws the permission to trace
+            self.tracer = None
+        capture = self.profiles.start_on(workload, STEPS_CALLER)
+        self.sampled |= capture is not None
+        if traces and not self.sampled:
+            self.tracer = SyscallTracer(options.trace_limit)
+        return capture
 
     def _blame_late_state(self, changed: set[int]) -> None:
         """State that a variant first imported or cached was saved only as that variant left it."""

@@ -81,7 +81,7 @@ class Probe:
         if self._resident:
             self._resident.start()
         own = (Probe.start.__code__, Probe.stop.__code__)
-        if not (self.tracer and self.tracer.attach(codes, own, [_take_steps.__code__])):
+        if not (self.tracer and self.tracer.attach(codes, own, [STEPS_CALLER])):
             self._counters = CounterWatch()
             self._counters.start()
 
@@ -157,6 +157,9 @@ async def _take_steps(steps: Iterable[Step], probe: Probe) -> Any:
     finally:
         probe.stop()
     return value
+
+
+STEPS_CALLER = _take_steps.__code__
 
 
 def _span_ns(trace: GpuTrace) -> int:

@@ -1,4 +1,4 @@
-"""The invisible reruns: a warm trace, peak memory, then the timed samples."""
+"""The invisible reruns: a warm trace, peak memory, the timed samples, then the flamegraph's."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from perfnb.measure.lock import timing_turn
 from perfnb.measure.observe import CodeRaised, Probe, observe, run_plainly
 from perfnb.measure.partner import Partner
 from perfnb.measure.sampler import Sampler, Timing
+from perfnb.measure.sampling_stacks import sample_reruns
 from perfnb.measure.silence import Silence
 from perfnb.measure.state.footprint import busy_workers, descriptor_count
 from perfnb.measure.state.slots import Binding
@@ -78,7 +79,7 @@ class Reruns:
     def samples(self) -> list[Sample]:
         return self._sampler.samples
 
-    async def run(self) -> None:
+    async def run(self, *, stacks_only: bool = False) -> None:
         """Whatever happens, the notebook ends as the last variant's first run left it."""
         runs = self._runs
         self._began = time.perf_counter()
@@ -86,7 +87,12 @@ class Reruns:
         runs.shield.interrupted = False
         with self._silence:
             try:
-                await self._passes()
+                if not stacks_only:
+                    await self._passes()
+                if runs.options.flamegraph:
+                    if runs.tracer:
+                        runs.tracer.close()
+                    await sample_reruns(runs, self._reset, self._between, self._report)
             except BaseException as failure:
                 self._settle()
                 error = failure.error if isinstance(failure, CodeRaised) else failure

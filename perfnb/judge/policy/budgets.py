@@ -1,4 +1,4 @@
-"""The configured limits that must be known before anything is measured."""
+"""The configured limits and switches that must be known before anything is measured."""
 
 from msgspec.structs import replace
 
@@ -13,7 +13,9 @@ def with_config(options: Options, config: Config, name: str) -> Options:
         if not any(replace(each, text=budget.text) == budget for each in budgets):
             budgets.append(budget)
     budgets += (budget for budget in asserted_budgets(config, name) if budget not in options.budgets)
-    return replace(options, budgets=tuple(budgets))
+    # The config's switch never takes the only run from the syscall tracer, which goldens rely on.
+    switched_on = config.profiling.flamegraphs and not (options.once and "syscalls" in options.trace)
+    return replace(options, budgets=tuple(budgets), flamegraph=options.flamegraph or switched_on)
 
 
 def asserted_budgets(config: Config, name: str) -> list[Budget]:

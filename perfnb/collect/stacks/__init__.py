@@ -1,0 +1,1 @@
+"""Sampling call stacks with py-spy."""

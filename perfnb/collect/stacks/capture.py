@@ -1,0 +1,76 @@
+"""One spell of sampling, from py-spy's start to a ``Profile``."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+from perfnb.collect.contention import RunQueueClock
+from perfnb.collect.stacks.collapsed import parse_collapsed
+from perfnb.collect.stacks.pyspy import PySpy
+from perfnb.collect.stacks.selection import Scene, Selection, Target
+from perfnb.collect.stacks.suspensions import Suspensions
+from perfnb.collect.threads import housekeeping_ids, independent_threads, user_threads
+from perfnb.model.stacks import LineTime, Profile, Stack
+
+_MOST_BYTES = 200_000
+_STALLED = "py-spy was stopped early, because reading native frames kept the code paused"
+
+
+class Capture:
+    """Sampling begins when it is made. That, and ``finish``, raise ``SamplingFailed``."""
+
+    def __init__(self, target: Target, *, native: bool, busy: Collection[int | None] = ()) -> None:
+        """``busy`` holds the idents of pool threads that are still at some earlier job."""
+        self._target, self._native = target, native
+        self.suspensions = Suspensions()
+        self._housekeeping = housekeeping_ids()
+        others = {*independent_threads(), *(thread for thread in user_threads() if thread.ident in busy)}
+        self._bystanders = {thread.native_id for thread in others if thread.native_id}
+        self._spy = PySpy(native=native)
+        self.rate = self._spy.rate
+        self._began = _clocks()
+
+    def finish(self, runs: int, seconds: float) -> Profile:
+        wall, runnable = (now - then for now, then in zip(_clocks(), self._began, strict=True))
+        sampled = self._spy.finish()
+        scene = Scene(
+            threading.get_native_id(),
+            self._housekeeping | housekeeping_ids(),
+            self._bystanders,
+            max(0.0, min(1.0, 1 - runnable / wall)),
+            self.suspensions.seconds,
+            self._native,
+        )
+        everything, running = list(parse_collapsed(sampled.everything)), parse_collapsed(sampled.running)
+        stacks = list(Selection(self._target, scene).stacks(everything, running))
+        profile = Profile(
+            _line_times(stacks),
+            runs=runs,
+            seconds=seconds,
+            sampler_cores=round(sampled.cores, 3),
+            native=self._native,
+            gap=_STALLED if sampled.stalled else None,
+        )
+        return profile.holding(stacks).within(_MOST_BYTES)
+
+    def close(self) -> None:
+        self._spy.close()
+
+
+def _clocks() -> tuple[float, float]:
+    """The time, and how much of it this thread has spent running or ready to run."""
+    with RunQueueClock() as queue:
+        return time.perf_counter(), time.thread_time() + (queue.delay_ns() or 0) / 1e9
+
+
+def _line_times(stacks: Iterable[Stack]) -> tuple[LineTime, ...]:
+    running, waiting = Counter[int](), Counter[int]()
+    for path, ran, waited in stacks:
+        line = next((frame.line for frame in reversed(path) if frame.kind == "checked"), None)
+        if line and path[0].kind != "thread":
+            running[line] += ran
+            waiting[line] += waited
+    return tuple(LineTime(line, running[line], waiting[line]) for line in sorted(running))

@@ -1,0 +1,173 @@
+"""Finding py-spy, starting it on this process, and making sure that it goes."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import json
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from perfnb.collect.syscalls.diagnosis import explain_refusal, known_obstacle
+from perfnb.collect.syscalls.helper.protocol import PR_SET_PTRACER
+
+_PATIENCE_SECONDS = 40.0
+# What one look at every thread costs py-spy, and the share of its time that it may spend on looking.
+_FRAME_SECONDS, _THREAD_SECONDS, _UNWIND_SECONDS = 20e-6, 25e-6, 600e-6
+_EXPECTED_FRAMES, _DUTY = 10, 0.35
+_LEAST_RATE, _MOST_RATE = 2, 500
+
+
+class SamplingFailed(Exception):
+    """The message names the cause and the remedy."""
+
+
+class Sampled(NamedTuple):
+    everything: str
+    """Collapsed stacks of every thread, whatever it was doing."""
+    running: str
+    """From a second sampler, of the threads that were running. py-spy marks no sample as either."""
+    cores: float
+    stalled: bool
+    """Whether sampling was ended early, because it kept the code paused."""
+
+
+def find_py_spy() -> str | None:
+    """A kernel's environment is seldom on its PATH, so look beside the interpreter first."""
+    folders = (
+        os.path.dirname(sys.executable),
+        sysconfig.get_path("scripts"),
+        sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")),
+    )
+    return shutil.which("py-spy", path=os.pathsep.join(filter(None, folders))) or shutil.which("py-spy")
+
+
+def affordable_rate(*, native: bool) -> int:
+    """Samples a second. py-spy reads every frame of every thread each time, and never skips a turn."""
+    frames = _EXPECTED_FRAMES
+    for top in sys._current_frames().values():
+        frame: Any = top
+        while frame is not None:
+            frames, frame = frames + 1, frame.f_back
+    threads = len(os.listdir("/proc/self/task"))
+    cost = frames * _FRAME_SECONDS + threads * (_UNWIND_SECONDS if native else _THREAD_SECONDS)
+    return max(_LEAST_RATE, min(_MOST_RATE, round(_DUTY / cost)))
+
+
+class PySpy:
+    """It samples from its making until ``finish`` or ``close``. Raises ``SamplingFailed``."""
+
+    def __init__(self, *, native: bool) -> None:
+        program = _usable_program()
+        self.rate = affordable_rate(native=native)
+        self._owner, self._unread = os.getpid(), b""
+        common = [program, "record", "--pid", str(self._owner), "--rate", str(self.rate)]
+        common += ["--format", "raw", "--threads", "--full-filenames"]
+        commands = [
+            [*common, "--idle", "--native" if native else "--nonblocking"],
+            [*common, "--nonblocking"],
+        ]
+        try:
+            # A session of its own: an interrupt meant for the cell must not end py-spy.
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py"))],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise SamplingFailed(f"py-spy's supervisor could not start: {error}") from None
+        try:
+            _allow_tracer(self._process.pid)
+            request = {"pid": self._owner, "tid": threading.get_native_id(), "commands": commands}
+            self._ask(request, "could not attach")
+        except BaseException:
+            self.close()
+            raise
+
+    def finish(self) -> Sampled:
+        if os.getpid() != self._owner:
+            raise SamplingFailed("this process was forked while py-spy sampled its parent")
+        try:
+            reply = self._ask("stop", "stopped early")
+        finally:
+            self.close()
+        everything, running = reply["stacks"]
+        return Sampled(everything, running, reply["cores"], reply["stalled"])
+
+    def close(self) -> None:
+        """End the supervisor and its children. Linux then resumes any thread that they had paused."""
+        process = self._process
+        assert process.stdin and process.stdout
+        if os.getpid() != self._owner or process.stdin.closed:
+            return
+        try:
+            # Asked first, so that it reaps its children: a container's first process may never do so.
+            with suppress(OSError):
+                process.send_signal(signal.SIGINT)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(2)
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+            process.stdin.close()
+            process.stdout.close()
+            _allow_tracer(0)
+
+    def _ask(self, message: object, failing: str) -> Any:
+        assert self._process.stdin and self._process.stdout
+        with suppress(BrokenPipeError):  # it may have answered already
+            self._process.stdin.write(json.dumps(message).encode() + b"\n")
+        fd, waiter = self._process.stdout.fileno(), select.poll()
+        waiter.register(fd, select.POLLIN)
+        chunks, deadline = [self._unread], time.monotonic() + _PATIENCE_SECONDS
+        while b"\n" not in chunks[-1]:
+            if not waiter.poll(max(0.0, deadline - time.monotonic()) * 1000):
+                raise SamplingFailed(f"py-spy {failing}: its supervisor stopped answering")
+            chunks.append(os.read(fd, 2**20))
+            if not chunks[-1]:
+                raise SamplingFailed(f"py-spy {failing}: its supervisor was killed; run the cell again")
+        line, _, self._unread = b"".join(chunks).partition(b"\n")
+        reply = json.loads(line)
+        if "error" in reply:
+            raise SamplingFailed(f"py-spy {failing}: {_explained(reply['error'])}")
+        return reply
+
+
+def _usable_program() -> str:
+    if not sys.platform.startswith("linux"):
+        raise SamplingFailed("flamegraphs need Linux; run the notebook on Linux or in WSL 2")
+    if (obstacle := known_obstacle()) and obstacle.startswith("another tracer"):
+        raise SamplingFailed(obstacle)
+    program = find_py_spy()
+    if program is None:
+        raise SamplingFailed("py-spy is neither beside this Python nor on PATH; `pip install py-spy` adds it")
+    return program
+
+
+def _explained(error: str) -> str:
+    denials = ("permission denied", "not permitted", "eperm", f"signal {signal.SIGSYS:d}")
+    if any(words in error.lower() for words in denials):
+        return explain_refusal(errno.EPERM)  # py-spy's own advice is sudo, which seldom helps
+    if "version" in error.lower():
+        return f"{error}; `pip install --upgrade py-spy` may add this Python"
+    return f"{error}; run the cell again" if "killed" in error else error
+
+
+def _allow_tracer(pid: int) -> None:
+    # Without Yama the call fails, and is not needed.
+    ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(pid), 0, 0, 0)

@@ -1,0 +1,197 @@
+"""Keeping, of everything that py-spy saw, the checked code and the work that it gave to threads."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import dropwhile, groupby, takewhile
+from types import CodeType
+
+from perfnb.collect.stacks.collapsed import Place, RawStack
+from perfnb.collect.stacks.labels import Labels
+from perfnb.collect.stacks.waiting import is_blocked, only_waits, paused_shares, waiting_shares
+from perfnb.collect.threads import is_housekeeping_module, is_plumbing_module
+from perfnb.model.measurement import Source
+from perfnb.model.record import printable
+from perfnb.model.stacks import Frame, Stack
+
+Places = tuple[Place, ...]
+
+_GPU_WAITS = ("Device.wait", "GpuWatch.wait")
+_GPU = Frame("remark", "waiting for the GPU")
+_TASKS = Frame("remark", "other asyncio tasks")
+_COMPILED = Frame("remark", "compiled code")
+_THREAD_NUMBER = re.compile(r"[-_ ]?\d+(_\d+)?(?= \(|$)")
+_EVENT_LOOP = ("asyncio.base_events", "asyncio.events", "nest_asyncio")
+_DEEPEST = 200
+
+
+@dataclass(frozen=True)
+class Target:
+    """The code whose samples are wanted."""
+
+    caller: CodeType
+    """Only samples under this function count."""
+    file: str | None
+    source: Source | None
+    is_users_file: Callable[[str], bool]
+    is_cell: bool = False
+    is_block: bool = False
+    """The code is a block of ``caller`` itself, and not something that it calls."""
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What the process knew of itself while it was sampled."""
+
+    tid: int
+    housekeeping: Collection[int]
+    bystanders: Collection[int]
+    """Threads that were about their own business already. They count only while they run."""
+    waiting_share: float
+    suspended: Mapping[Places, float]
+    native: bool
+
+
+class Selection:
+    def __init__(self, target: Target, scene: Scene) -> None:
+        self._target, self._scene = target, scene
+        self._labels = Labels(target.file, target.source, target.is_users_file)
+        self._seen_running: set[tuple[str | None, Place | None]] = set()
+
+    def stacks(self, everything: Sequence[RawStack], running: Iterable[RawStack]) -> Iterator[Stack]:
+        idle, carried = 0, Counter[object]()
+        shares = self._shares(everything, running)
+        for raw in everything:
+            if raw.tid in self._scene.housekeeping or not raw.places:
+                continue
+            # Rounding each small stack alone would lose a line's minority state.
+            key = self._group(raw), self._leaf(raw)
+            owed = carried[key] + round(1000 * raw.samples * shares[key[0]].get(key[1], 0.0))
+            waiting = min(raw.samples, (owed + 500) // 1000)
+            carried[key] = owed - 1000 * waiting
+            if self._scene.native and is_blocked(
+                [p.function for p in raw.places if self._labels.is_native(p)]
+            ):
+                waiting = raw.samples
+            path = self._own(raw.places) if raw.tid == self._scene.tid else self._worker(raw)
+            if raw.tid in self._scene.bystanders:
+                if path and raw.samples > waiting and key in self._seen_running:
+                    yield path, raw.samples - waiting, 0
+            elif path:
+                yield path, raw.samples - waiting, waiting
+            elif path is None:
+                idle += raw.samples
+        yield from self._suspended(idle)
+
+    def _group(self, raw: RawStack) -> str | None:
+        """A pool's threads are one, and so are those that each run starts afresh."""
+        if raw.tid == self._scene.tid:
+            return None
+        return printable(_THREAD_NUMBER.sub("", raw.thread))[:80] or "Thread"
+
+    def _leaf(self, raw: RawStack) -> Place | None:
+        return next((place for place in reversed(raw.places) if not self._labels.is_native(place)), None)
+
+    def _shares(
+        self, everything: Iterable[RawStack], running: Iterable[RawStack]
+    ) -> dict[str | None, dict[Place | None, float]]:
+        counts: list[dict[str | None, Counter[Place | None]]] = [defaultdict(Counter), defaultdict(Counter)]
+        for count, stacks in zip(counts, (everything, running), strict=True):
+            for raw in stacks:
+                count[self._group(raw)][self._leaf(raw)] += raw.samples
+        self._seen_running = {(group, leaf) for group, leaves in counts[1].items() for leaf in leaves}
+        if self._scene.native:
+            return {group: paused_shares(leaves, counts[1][group]) for group, leaves in counts[0].items()}
+        return {
+            group: waiting_shares(
+                leaves,
+                counts[1][group],
+                self._scene.waiting_share if group is None else None,
+                {leaf for leaf in leaves if leaf and self._only_waits(leaf)},
+            )
+            for group, leaves in counts[0].items()
+        }
+
+    def _only_waits(self, place: Place) -> bool:
+        return only_waits(self._labels.module(place), place.function, self._labels.frame(place).source)
+
+    def _own(self, places: Places) -> tuple[Frame, ...] | None:
+        """Empty for perfnb's own work, and ``None`` for the event loop's while the code is suspended."""
+        target, caller = self._target, self._target.caller
+        found = [
+            index
+            for index, place in enumerate(places)
+            if place.file == caller.co_filename and place.function in (caller.co_name, caller.co_qualname)
+        ]
+        if target.is_block and target.source:
+            found = [index for index in found if target.source.line(places[index].line) is not None][:1]
+        if not found:
+            return (
+                () if any(map(self._is_perfnbs, places)) or not self._scene.suspended else self._task(places)
+            )
+        inside = places[found[-1] + 1 :]
+        ours = list(takewhile(self._is_perfnbs, (p for p in inside if not self._labels.is_native(p))))
+        if any(place.function in _GPU_WAITS for place in ours):
+            return (_GPU,)
+        if target.is_block:
+            entering = ours and ours[0].function.endswith(("__enter__", "__exit__"))
+            return () if entering else self._frames(places[found[-1] :])
+        if ours and not ours[0].function.endswith("__await__"):  # that one only notes suspensions
+            return ()
+        if target.file is None:
+            return self._frames(inside) or (_COMPILED,)
+        frames = self._frames(dropwhile(lambda p: self._labels.is_native(p) or self._is_perfnbs(p), inside))
+        # A stack that changed while py-spy read it may lack the cell's own frame.
+        return () if target.is_cell and frames and frames[0].kind != "checked" else frames
+
+    def _task(self, places: Places) -> tuple[Frame, ...] | None:
+        """What the innermost event loop is running, unless that is the kernel's own business."""
+        modules = [self._labels.module(place) for place in places]
+        last = max((i for i, name in enumerate(modules) if name in _EVENT_LOOP), default=None)
+        if last is None or modules[last] != "asyncio.events":
+            return None
+        work = list(dropwhile(self._labels.is_native, places[last + 1 :]))
+        module = self._labels.module(work[0]) if work else "tornado"
+        if is_housekeeping_module(module) or module.startswith("tornado"):
+            return None
+        return _TASKS, *self._frames(work)
+
+    def _worker(self, raw: RawStack) -> tuple[Frame, ...]:
+        """A thread that is in nothing but a pool's or a lock's own code is parked."""
+        labels = self._labels
+        work = list(
+            dropwhile(lambda p: labels.is_native(p) or is_plumbing_module(labels.module(p)), raw.places)
+        )
+        if not work or is_housekeeping_module(labels.module(work[0])):
+            return ()
+        return Frame("thread", self._group(raw) or ""), *self._frames(work)
+
+    def _suspended(self, samples: int) -> Iterator[Stack]:
+        """Share the event loop's samples among the awaits, by how long each was suspended."""
+        total, passed, given = sum(self._scene.suspended.values()), 0.0, 0
+        for places, seconds in self._scene.suspended.items() if total else ():
+            passed += seconds
+            count = round(samples * passed / total) - given
+            given += count
+            if count and (path := self._frames(places)):
+                yield path, 0, count
+
+    def _is_perfnbs(self, place: Place) -> bool:
+        return self._labels.module(place).startswith("perfnb.") and place.file != self._target.file
+
+    def _frames(self, places: Iterable[Place]) -> tuple[Frame, ...]:
+        """The cost of printing stays with the line that printed, and perfnb's wrappers are passed over."""
+        labels = self._labels
+        kept = (
+            labels.frame(place)
+            for place in takewhile(lambda place: not labels.module(place).startswith("ipykernel"), places)
+            if not self._is_perfnbs(place) and not labels.module(place).startswith("IPython")
+        )
+        # A function that calls itself, and a run of nameless addresses, are one frame.
+        frames = tuple(frame for frame, _ in groupby(kept))
+        if len(frames) > _DEEPEST:
+            return *frames[: _DEEPEST // 2], Frame("remark", "deeper calls"), *frames[1 - _DEEPEST // 2 :]
+        return frames
