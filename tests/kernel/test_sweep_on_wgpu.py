@@ -38,21 +38,17 @@ on_gpu(np.arange(2, dtype='u4'))
 """
 
 
-@pytest.fixture(scope="module")
-def own_kernel():
+@pytest.fixture
+def gpu_kernel(wgpu_adapter, tmp_path):
+    """Not the shared one, which must hold no device."""
     with Kernel() as kernel:
+        kernel.reset(tmp_path)
+        kernel.ok(RIVALS)
         yield kernel
 
 
-@pytest.fixture
-def kernel(own_kernel, tmp_path):
-    own_kernel.reset(tmp_path)
-    return own_kernel
-
-
-def test_the_size_at_which_a_shader_pays_for_its_transfers(wgpu_adapter, kernel, tmp_path):
-    kernel.ok(RIVALS)
-    kernel.ok("""
+def test_the_size_at_which_a_shader_pays_for_its_transfers(gpu_kernel, tmp_path):
+    gpu_kernel.ok("""
         perfnb.sweep(
             {'cpu': on_cpu, 'gpu': on_gpu}, [2, 30_000], lambda n: np.arange(n, dtype='u4'),
             budgets='gpu.launches==1', trace='syscalls,gpu', refine=1,
@@ -65,6 +61,19 @@ def test_the_size_at_which_a_shader_pays_for_its_transfers(wgpu_adapter, kernel,
     assert report.sweep.query("variant == 'gpu'").outputs.tolist() == ["equal"] * 3
     assert report.metrics.loc["gpu", ["gpu.h2d_bytes", "gpu.d2h_bytes"]].tolist() == [120_000] * 2
     assert report.findings.query("rule == 'budget gpu.launches==1'").status.tolist() == ["pass"]
+
+
+def test_an_interrupted_sweep_is_found_where_its_note_says(kernel):
+    reply = kernel.run("""
+        import perfnb, signal, sys
+        def square(n):
+            if n == 3: signal.raise_signal(signal.SIGINT)
+            return n * n
+        perfnb.sweep({'square': square}, [1, 2, 3, 4], margin='90%')
+        """)
+    assert "KeyboardInterrupt" in reply.traceback
+    assert kernel.value("sys.last_value.report.sweep['size'].tolist()") == [1, 2]
+    kernel.assert_nothing_left()
 
 
 def test_the_magic_takes_flops_and_bytes(kernel):
