@@ -197,7 +197,7 @@ class _Check:
         except (KeyboardInterrupt, asyncio.CancelledError) as error:
             return error
         if self._runs.profiles.found:
-            reruns.notes.append("The flamegraph comes from a further run, which was silent and was undone.")
+            reruns.notes.append("The flamegraph comes from running it again, in silence; that was undone.")
         return None
 
     def _no_flamegraph(self, interrupted: bool) -> str | None:

@@ -19,7 +19,7 @@ from perfnb.measure.lock import timing_turn
 from perfnb.measure.observe import CodeRaised, Probe, observe, run_plainly
 from perfnb.measure.partner import Partner
 from perfnb.measure.sampler import Sampler, Timing
-from perfnb.measure.sampling_stacks import sample_reruns
+from perfnb.measure.sampling_stacks import is_repeated, sample_reruns
 from perfnb.measure.silence import Silence
 from perfnb.measure.state.footprint import busy_workers, descriptor_count
 from perfnb.measure.state.slots import Binding
@@ -87,8 +87,7 @@ class Reruns:
         runs.shield.interrupted = False
         with self._silence:
             try:
-                if not stacks_only:
-                    await self._passes()
+                await (self._trace_quick_ones() if stacks_only else self._passes())
                 if runs.options.flamegraph:
                     if runs.tracer:
                         runs.tracer.close()
@@ -136,6 +135,12 @@ class Reruns:
             self.notes.append(
                 "Reruns are silent, so only the first run's figures include the cost of its output."
             )
+
+    async def _trace_quick_ones(self) -> None:
+        """Code that py-spy's pass may run many times is first watched for side effects."""
+        for index, ran in enumerate(self._runs.variants):
+            if is_repeated(self._estimates[index]):
+                await self._trace(index, ran)
 
     def _has_time_for(self, collector: str) -> bool:
         options = self._runs.options

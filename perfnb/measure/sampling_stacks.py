@@ -100,6 +100,11 @@ def watched(steps: Iterable[Step], capture: Capture) -> list[Step]:
     return [Step(partial(begin, step), True) if step.awaits else step for step in steps]
 
 
+def is_repeated(seconds: float) -> bool:
+    """Whether two runs of this length fit in the pass."""
+    return 2 * seconds < _EACH_SECONDS
+
+
 async def sample_reruns(
     runs: FirstRuns, reset: Callable[[int], None], between: Sequence[Writers], say: Callable[[str], None]
 ) -> None:

@@ -105,12 +105,10 @@ class Profile(Record, frozen=True):
 
     def within(self, most_bytes: int) -> Profile:
         """Fold the smallest calls into their callers until the JSON fits. No sample is lost."""
-        profile = self
-        while (size := len(msgspec.json.encode(profile))) > most_bytes:
-            smaller = profile._largest(int(len(profile.calls) * min(0.9, max(0.5, most_bytes / size))))
-            if len(smaller.calls) == len(profile.calls):
-                break
-            profile = smaller
+        profile, count = self, len(self.calls)
+        while count and (size := len(msgspec.json.encode(profile))) > most_bytes:
+            count = int(count * min(0.9, max(0.5, most_bytes / size)))
+            profile = self._largest(count)
         return profile
 
     def _largest(self, count: int) -> Profile:
@@ -130,7 +128,7 @@ class Profile(Record, frozen=True):
         smaller = self.holding(
             (path, call.running, call.waiting) for path, call in zip(paths, self.calls, strict=True)
         )
-        return replace(smaller, folded=self.folded + len(self.calls) - len(smaller.calls))
+        return replace(smaller, folded=self.folded + len(self.calls) - len(kept))
 
 
 _OTHER_LINES, _OTHER_THREADS = Frame("remark", "other lines"), Frame("thread", "other threads")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable
 
 from perfnb.collect.contention import RunQueueClock
-from perfnb.collect.stacks.collapsed import parse_collapsed
+from perfnb.collect.stacks.collapsed import Place, parse_collapsed
 from perfnb.collect.stacks.pyspy import PySpy
 from perfnb.collect.stacks.selection import Scene, Selection, Target
 from perfnb.collect.stacks.suspensions import Suspensions
@@ -26,6 +27,10 @@ class Capture:
         """``busy`` holds the idents of pool threads that are still at some earlier job."""
         self._target, self._native = target, native
         self.suspensions = Suspensions()
+        if target.is_block and target.source and target.caller.co_flags & inspect.CO_COROUTINE:
+            # A block's awaits cannot be watched, so they go to its first line.
+            opening = Place(target.caller.co_qualname, target.caller.co_filename, target.source.first_line)
+            self.suspensions.seconds[opening,] = 1.0
         self._housekeeping = housekeeping_ids()
         others = {*independent_threads(), *(thread for thread in user_threads() if thread.ident in busy)}
         self._bystanders = {thread.native_id for thread in others if thread.native_id}

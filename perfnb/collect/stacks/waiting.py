@@ -59,7 +59,8 @@ def waiting_shares(
     more_than_chance = left > noise
     for key in ranked:
         never_ran = missing[key] == everything[key] >= _LEAST_NEVER_RUNNING
-        if key not in waited and (more_than_chance or never_ran):
+        stands_out = scores[key] >= _SURE and left > noise / 2
+        if key not in waited and (more_than_chance or never_ran or stands_out):
             waited[key] = max(0.0, min(missing[key], left))
             left -= waited[key]
     return {key: count / everything[key] for key, count in waited.items()}

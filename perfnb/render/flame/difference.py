@@ -62,8 +62,8 @@ def difference_flame(check: Check, baseline: Variant, variant: Variant) -> Flame
         costs = (format_seconds(cost) if cost else "no sample" for cost in (before, after))
         return Box(
             name,
-            place,
-            figure if is_clear else "",
+            f"{figure}  {place}" if is_clear else place,
+            "",
             ", ".join(f"{cost} in {whose}" for cost, whose in zip(costs, names, strict=True)),
             max(n * unit for n, unit in zip(node.ending, units, strict=True))
             + sum(c.weight for c in children),

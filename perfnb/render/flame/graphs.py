@@ -11,7 +11,7 @@ from perfnb.render.flame.difference import difference_flame
 from perfnb.render.flame.profile import profile_flame
 
 _LEAST_BYTES = 6_000
-_FIGURE_SHARE, _LABEL_SHARE = 0.08, 0.004
+_FIGURE_SHARE, _LABEL_SHARE = 0.12, 0.004
 _ROW = "height:21px"
 _TEXT = "font-size:12px;line-height:21px;white-space:nowrap;text-align:left;text-indent:5px"
 _LEGEND = "margin-top:4px;font-size:12px"
@@ -88,7 +88,7 @@ def _html(flame: Flame, kept: set[int], search: str, *, scrolls: bool) -> str:
         # Rounded down, or the last of a row would wrap.
         yield f'<div style="float:left;width:{int(1e5 * box.weight / parent) / 1e3:g}%">'
         colour = box.waiting_colour if box.waiting == 1 else box.colour
-        faded = ";opacity:.3" if search and box is not flame.root and not box.matches(search) else ""
+        faded = ";opacity:.4" if search and box is not flame.root and not box.matches(search) else ""
         yield (
             f'<div title="{escape(box.tooltip)}" style="{_ROW};margin:0 1px 1px 0;overflow:hidden;'
             f'text-overflow:ellipsis;border-radius:2px;background-color:{colour}{faded}">'
@@ -101,7 +101,7 @@ def _html(flame: Flame, kept: set[int], search: str, *, scrolls: bool) -> str:
             )
         if not scrolls or box.weight >= _LABEL_SHARE * whole:
             figure = f"<b>{box.figure}</b> " if box.figure and box.weight >= _FIGURE_SHARE * whole else ""
-            yield f'{figure}{escape(box.name)} <span style="opacity:.72">{escape(box.place)}</span>'
+            yield f'{figure}{escape(box.name)} <span style="opacity:.8">{escape(box.place)}</span>'
         yield "</div>"
         for child in box.children:
             if id(child) in kept:

@@ -61,6 +61,7 @@ def profile_flame(check: Check, variant: Variant, profile: Profile) -> Flame:
             node.running += running
             node.waiting += waiting
     own, seconds = profile.own_samples, seconds_per_run(check, variant, profile)
+    whole = own or top.samples  # threads work side by side, so theirs may pass 100%
 
     def detail(node: _Node) -> str:
         each = f", about {format_seconds(seconds * node.samples / own)} a run" if own else ""
@@ -70,8 +71,8 @@ def profile_flame(check: Check, variant: Variant, profile: Profile) -> Flame:
         return [
             Box(
                 *frame_words(frame),
-                percent(node.samples / top.samples),
-                f"{percent(node.samples / top.samples)}, {detail(node)}",
+                percent(node.samples / whole),
+                f"{percent(node.samples / whole)} of the time; {detail(node)}",
                 node.samples,
                 boxes.NEUTRAL
                 if frame.kind == "thread"
@@ -83,7 +84,8 @@ def profile_flame(check: Check, variant: Variant, profile: Profile) -> Flame:
             for frame, node in sorted(parent.children.items(), key=lambda item: _order(*item))
         ]
 
-    states = f"{percent(top.running / top.samples)} running, {percent(top.waiting / top.samples)} waiting"
+    waited = sum(node.waiting for frame, node in top.children.items() if frame.kind != "thread" or not own)
+    states = f"{percent(1 - waited / whole)} running, {percent(waited / whole)} waiting"
     root = Box(
         one_line(variant.name),
         f"{format_seconds(seconds)} a run; {states}",

@@ -16,7 +16,7 @@
     const tools = add(graph, "div", "display:flex;flex-wrap:wrap;gap:4px 8px;align-items:center;margin:4px 0 6px;font-size:12px");
     graph.prepend(tools);
     const control = "font:inherit;color:inherit;background:none;border:1px solid rgba(128,128,128,.5);border-radius:4px;padding:2px 8px";
-    const search = add(tools, "input", `${control};width:170px`);
+    const search = add(tools, "input", `${control};width:200px`);
     search.type = "search";
     search.ariaLabel = "Search frames";
     search.placeholder = "Search, or click to zoom";
@@ -42,7 +42,7 @@
       for (const bar of bars) {
         const box = bar.parentElement;
         const faded = wanted && box !== root && !matches(box);
-        bar.style.opacity = faded ? ".3" : box !== focus && box.contains(focus) ? ".6" : "";
+        bar.style.opacity = faded ? ".4" : box !== focus && box.contains(focus) ? ".7" : "";
       }
       const share = (box) => callees(box).reduce(
         (sum, callee) => sum + parseFloat(widths.get(callee)) / 100 * (matches(callee) ? 1 : share(callee)), 0);
