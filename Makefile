@@ -29,8 +29,8 @@ goldens: $(VENV)/.has-core
 	$(BIN)/perfnb check notebooks/quickstart.ipynb --config golden_traces/perfnb.toml --update
 
 # Refresh the output that the notebooks are committed with.
-notebooks: $(VENV)/.has-core
-	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
+notebooks: $(VENV)/.has-lab
+	$(BIN)/python notebooks/refresh.py
 
 clean:
 	rm -rf $(VENV) reports build dist

@@ -18,12 +18,32 @@ def lacking(reason):
 
 
 @pytest.fixture(scope="session")
+def missing():
+    return lacking
+
+
+@pytest.fixture(scope="session")
 def program():
     def find(*names):
         found = next(filter(None, map(shutil.which, names)), None)
         return found or lacking(f"{names[0]} is not installed")
 
     return find
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    """For one module at a time, since Playwright holds the thread's event loop while it runs."""
+    from playwright.sync_api import sync_playwright
+
+    quiet = [
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--disable-quic",
+    ]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium", "chromium-browser"), args=quiet)
 
 
 @pytest.fixture(scope="session")

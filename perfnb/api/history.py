@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
-from perfnb.formats.evidence import abridged
+from perfnb.formats.notebook_copy import abridged
 from perfnb.model.check import Check
 
 if TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from copy import deepcopy
 from importlib import import_module
@@ -9,8 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from perfnb.formats import export
-from perfnb.formats.evidence import MIME_TYPE, for_notebook
+from perfnb.formats.evidence import MIME_TYPE
 from perfnb.formats.files import as_path
+from perfnb.formats.notebook_copy import for_notebook
+from perfnb.formats.tuning_evidence import with_fewer_trials
 from perfnb.model.check import Evidence, Status
 from perfnb.model.errors import PerfCheckFailed, suggest
 from perfnb.render.text import evidence_text, finding_text, harmless
@@ -19,6 +22,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from ipywidgets import Widget
     from matplotlib.figure import Figure
+
+_OUTPUT_BYTES, _LEAST_HTML_BYTES = 98_000, 30_000
 
 
 class Report:
@@ -29,9 +34,11 @@ class Report:
     start with a ``check`` column or index level, and ``report[name]`` picks one check.
     """
 
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, chosen: dict[str, Any] | None = None) -> None:
+        """``chosen`` holds a winner's values themselves, of which the records may keep only names."""
         self.evidence = evidence
         """The frozen records behind the frames."""
+        self._chosen = chosen
 
     @property
     def name(self) -> str:
@@ -45,7 +52,7 @@ class Report:
 
     @property
     def checks(self) -> list[Report]:
-        return [Report(Evidence((check,))) for check in self.evidence.checks]
+        return [Report(Evidence((check,)), self._chosen) for check in self.evidence.checks]
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -84,7 +91,12 @@ class Report:
 
     @property
     def best(self) -> dict[str, Any] | None:
-        """After tuning, the chosen parameters. ``None`` for a check that tuned nothing."""
+        """After tuning, the chosen parameters. ``None`` if nothing was tuned, or no winner was named.
+
+        In a report that was loaded from a file, a value that JSON cannot hold is given by its name.
+        """
+        if self._chosen is not None:
+            return dict(self._chosen)
         tuned = [check.measurement.tuning for check in self.evidence.checks if check.measurement.tuning]
         return dict(tuned[0].best) if len(tuned) == 1 and tuned[0].best is not None else None
 
@@ -171,11 +183,12 @@ class Report:
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, Any]:
         from perfnb.render.html import cards
 
-        return {
+        bundle = {
             "text/plain": evidence_text(self.evidence, brief=True),
-            "text/html": cards(self.evidence),
-            MIME_TYPE: for_notebook(self.evidence),
+            MIME_TYPE: for_notebook(with_fewer_trials(self.evidence)),
         }
+        room = max(_LEAST_HTML_BYTES, _OUTPUT_BYTES - len(json.dumps(bundle)))
+        return bundle | {"text/html": cards(self.evidence, room)}
 
     def _frame(self, kind: str, home: str = "frames", **keywords: bool) -> pd.DataFrame:
         module = import_module(f"perfnb.render.{home}")  # and with it pandas, which the card does not need

@@ -2,20 +2,16 @@
 
 import json
 import re
-from itertools import accumulate, takewhile
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
-from perfnb.model.check import Check, Evidence
+from perfnb.model.check import Evidence
 from perfnb.model.errors import FormatError
-from perfnb.model.measurement import Variant
 
 FORMAT = "perfnb-evidence-v1"
 MIME_TYPE = "application/vnd.perfnb.v1+json"
 
-_NOTEBOOK_EVENT_BYTES = 30_000
 _DECLARED = re.compile(r'"format"\s*:\s*"perfnb-evidence-')
 _EMBEDDED = re.compile(r'<script type="application/json" id="perfnb-evidence">(.*?)</script>', re.DOTALL)
 
@@ -28,32 +24,6 @@ def to_data(evidence: Evidence) -> dict[str, Any]:
         for check, fields in zip(evidence.checks, data["checks"], strict=True)
     ]
     return {"format": FORMAT, "status": evidence.status, **data}
-
-
-def for_notebook(evidence: Evidence) -> dict[str, Any]:
-    """As ``to_data``, but with only the first GPU events. The figures cover them all."""
-    room = _NOTEBOOK_EVENT_BYTES // max(1, sum(bool(check.gpu) for check in evidence.checks))
-    return to_data(replace(evidence, checks=tuple(abridged(check, room) for check in evidence.checks)))
-
-
-def abridged(check: Check, most_bytes: int = _NOTEBOOK_EVENT_BYTES) -> Check:
-    """The check with as many of its GPU events as fit in ``most_bytes`` of JSON."""
-
-    def shortened(variant: Variant) -> Variant:
-        if variant.gpu is None:
-            return variant
-        events = variant.gpu.events
-        sizes = accumulate(len(msgspec.json.encode(event)) for event in events)
-        kept = sum(1 for _ in takewhile(lambda size: size <= most_bytes / len(check.gpu), sizes))
-        return replace(
-            variant,
-            gpu=replace(variant.gpu, events=events[:kept], omitted=variant.gpu.omitted + len(events) - kept),
-        )
-
-    if not check.gpu:
-        return check
-    variants = tuple(map(shortened, check.measurement.variants))
-    return replace(check, measurement=replace(check.measurement, variants=variants))
 
 
 def from_data(data: object) -> Evidence:

@@ -29,14 +29,17 @@ def abridged(card: Card, room: int = FULL_ROOM) -> Card:
     def findings(items: Sequence[Finding], noun: str) -> list[Finding]:
         return [
             replace(each, message=clipped(each.message, _MOST_CHARACTERS))
-            for each in first(items, room, noun)
+            for each in first(items, max(room, 12), noun)
         ]
 
     def lines(items: Sequence[str], noun: str) -> list[str]:
-        return [clipped(text, _MOST_CHARACTERS) for text in first(items, room, noun)]
+        return [clipped(text, _MOST_CHARACTERS) for text in first(items, max(room, 8), noun)]
 
     gpu = card.gpu and card.gpu._replace(
         rows=first(card.gpu.rows, room, "GPU rows"), details=first(card.gpu.details, room // 4, "GPU details")
+    )
+    calls = first(
+        sorted(card.calls, key=lambda table: not table.first_run)[::-1], room // 4, "syscall tables"
     )
     short = card._replace(
         name=clipped(card.name, _MOST_CELL_CHARACTERS),
@@ -45,7 +48,7 @@ def abridged(card: Card, room: int = FULL_ROOM) -> Card:
         passed=findings(card.passed, "passes"),
         notes=lines(card.notes, "notes"),
         variants=first(card.variants, room, "variants"),
-        calls=first(card.calls, room // 4, "syscall tables"),
+        calls=[each for each in card.calls if any(each is kept for kept in calls)],
         gpu=gpu,
         method=lines(card.method, "lines on method"),
         tables=[short_table(table, room if table.folded else room // 2) for table in card.tables],

@@ -206,7 +206,7 @@ def _method(check: Check) -> Iterator[str]:
     samples = measurement.samples
     if samples.runs:
         rounds = counted(len(set(samples.round)), "round")
-        order = ", in a fresh random order each" if check.comparisons else ""
+        order = ", in a fresh random order each" if len(check.figures) > 1 else ""
         margin = format_percent(measurement.options.margin)
         yield (
             f"Timed untraced, on fresh inputs: {counted(sum(samples.runs), 'run')} "

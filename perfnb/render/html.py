@@ -1,6 +1,7 @@
 """The card, as script-free HTML for a notebook's output."""
 
 import base64
+import json
 from functools import cache
 
 from markupsafe import Markup
@@ -14,21 +15,18 @@ from perfnb.render.panel import Curves
 from perfnb.render.templating import inline_charts, macro
 from perfnb.render.wording import summary
 
-MOST_BYTES = 48_000
-"""With the plain text and the evidence beside it, an output stays under 100 kB."""
-
-_FLAME_BYTES = 150_000  # asked for, and so on top of that
+_FLAME_BYTES = 150_000  # asked for, and so on top of the card's own room
 _IMAGE_INK = "#7d858f"  # an image cannot take the page's colour, and this one shows on light and dark
 
 
-def cards(evidence: Evidence) -> str:
+def cards(evidence: Evidence, most_bytes: int) -> str:
     """Of many checks, the worst are shown while they fit."""
     if len(evidence.checks) == 1 and not evidence.problems:
-        return _card(evidence.checks[0])
+        return _card(evidence.checks[0], most_bytes)
     shown: dict[int, str] = {}
-    room = MOST_BYTES
+    room = most_bytes - 1000
     for index, check in sorted(enumerate(evidence.checks), key=lambda item: -STATUSES.index(item[1].status)):
-        card = _card(check)
+        card = _card(check, most_bytes)
         room -= _size(card)
         if room < 0 and shown:
             break
@@ -49,16 +47,18 @@ def inline_curves(card: Card) -> Markup:
     return inline_charts(map(picture_chart, curves))
 
 
-def _card(check: Check) -> str:
+def _card(check: Check, most_bytes: int) -> str:
     whole, flames = build_card(check), flame_graphs(check, most_bytes=_FLAME_BYTES)
-    most_bytes = MOST_BYTES + sum(_size(graph.html) for graph in flames)
+    most_bytes += sum(_size(graph.html) for graph in flames)
     image = cache(lambda index: _curve_image(whole.pictures[index]))
     for room in (FULL_ROOM, 16, 12, 8, 4, 2, 1):
         card = abridged(whole, room)
         images = Markup().join(image(whole.pictures.index(picture)) for picture in card.pictures)
         # The source is in the cell above: it is worth a second copy only with costs beside it.
         costly = [each for each in listings(check, room + 6) if any(line.has_cost for line in each.lines)]
-        html = str(macro("card.html", "in_notebook", check, card, images, costly[: room // 4], flames))
+        html = str(
+            macro("card.html", "in_notebook", check, card, images, costly[-max(1, room // 4) :], flames)
+        )
         if _size(html) <= most_bytes:
             break
     return html
@@ -77,4 +77,5 @@ def _curve_image(picture: object) -> Markup:
 
 
 def _size(html: str) -> int:
-    return len(html.encode("utf-8", "backslashreplace"))
+    """As a notebook stores it."""
+    return len(json.dumps(html))

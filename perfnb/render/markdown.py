@@ -93,7 +93,7 @@ def _label(check: Check) -> str:
 
 
 def _finding(check: Check, finding: Finding) -> str:
-    variant = f" ({_text(finding.variant, _NAME)})" if check.comparisons and finding.variant else ""
+    variant = f" ({_text(finding.variant, _NAME)})" if len(check.figures) > 1 and finding.variant else ""
     text = (
         f"{finding.status}: <b>{_text(finding.rule, _NAME)}</b>{variant}: {_text(finding.message, _MESSAGE)}"
     )

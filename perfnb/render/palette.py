@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Iterable
 
-# From Okabe and Ito's set.
-BLUE, ORANGE, GREEN, PINK, SKY, VERMILION = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"
+# Okabe and Ito's set, with the blue lightened for dark pages.
+BLUE, ORANGE, GREEN, PINK, SKY, VERMILION = "#1581c4", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"
 GREY = "#8b949e"
 _SERIES = (BLUE, ORANGE, GREEN, PINK, SKY, VERMILION)
 _MARKERS = "os^Dv<>"

@@ -34,7 +34,7 @@ def check_text(check: Check, *, brief: bool = False) -> str:
         card = card._replace(tables=[short_table(table, _MOST_TABLE_ROWS) for table in card.tables])
     lines = [*_wrap(f"{card.status.upper()}  {card.name}: {card.headline}", "")]
     for finding in (*card.problems, *card.passed):
-        lines += _wrap(f"{finding.status}: {finding_text(finding, several=bool(check.comparisons))}", "  ")
+        lines += _wrap(f"{finding.status}: {finding_text(finding, several=len(check.figures) > 1)}", "  ")
     rows = [("", "time", "verdict", "results", "cpu", "memory", "syscalls", "first run")]
     rows += [
         (v.name, v.time, v.verdict, v.results, v.cpu, v.memory, v.syscalls, v.first) for v in card.variants

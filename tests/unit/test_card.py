@@ -37,20 +37,6 @@ def test_plain_text_fits_a_terminal_and_hides_nothing_unmeasured():
     assert "ptrace is denied" in text
 
 
-@pytest.fixture(scope="module")
-def browser(program):
-    from playwright.sync_api import sync_playwright
-
-    quiet = [
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--disable-quic",
-    ]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium", "chromium-browser"), args=quiet)
-
-
 def luminance(colour):
     channels = (int(part) / 255 for part in re.findall(r"\d+", colour)[:3])
     linear = (c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels)

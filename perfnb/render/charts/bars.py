@@ -11,7 +11,7 @@ from perfnb.render.charts.axes import legend, name_rows, scale
 from perfnb.render.charts.canvas import INK, Chart
 from perfnb.render.palette import BLUE, ORANGE, VERMILION, series_colour
 
-_MOST_CALLS, _MOST_VARIANTS, _MOST_BUDGETS = 8, 4, 16
+_MOST_CALLS, _MOST_VARIANTS, _MOST_BUDGETS = 6, 4, 16
 _LONGEST_BAR = 2.0
 
 
@@ -53,7 +53,7 @@ def syscalls(check: Check, variant: str | None) -> Chart | str:
 
     caption = f"The commonest {len(names)} of {len(totals)} kinds." if len(totals) > len(names) else ""
     caption += f" The first {len(shown)} of {len(traces)} variants." if len(traces) > len(shown) else ""
-    return Chart("Syscalls", draw, 1.15 + len(names) * (0.08 + 0.13 * len(shown)), caption.strip())
+    return Chart("Syscalls", draw, 1.0 + len(names) * (0.06 + 0.12 * len(shown)), caption.strip())
 
 
 def budgets(check: Check, variant: str | None) -> Chart | str:

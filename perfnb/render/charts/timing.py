@@ -1,7 +1,7 @@
 """Charts of the timed samples. Each function gives a chart, or the reason that there is none."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import TypeVar
 
 import numpy as np
@@ -47,7 +47,9 @@ def paired(check: Check, variant: str | None) -> Chart | str:
             points = np.clip(_thinned(values, _MOST_POINTS // len(shown)), low, high)
             heights = [row - 0.1 + jitter.uniform(-0.17, 0.17) for _ in points]
             colour = series_colour(names.index(comparison.variant))
-            axes.plot(points, heights, "o", color=colour, alpha=0.55, markersize=3.5, markeredgewidth=0)
+            axes.plot(
+                points, heights, "o", color=colour, alpha=0.7, markersize=_dot(points), markeredgewidth=0
+            )
             if comparison.low and comparison.high:
                 axes.plot([comparison.low, comparison.high], [row + 0.24] * 2, "|-", color=INK, linewidth=1.4)
             axes.plot([comparison.ratio or 1], [row + 0.24], "D", color=INK, markersize=4)
@@ -83,7 +85,8 @@ def distribution(check: Check, variant: str | None) -> Chart | str:
         for axes, (index, name, times), body, median in zip(column, shown, bodies, medians, strict=True):
             low, high = common if shared else body
             low, high = low * 0.999, high * 1.001
-            edges = (np.geomspace if is_wide(low, high) else np.linspace)(low, high, 41)
+            bins = min(40, max(12, len(times) // 2))
+            edges = (np.geomspace if is_wide(low, high) else np.linspace)(low, high, bins + 1)
             counts, _ = np.histogram(np.clip(times, low, high), edges)
             axes.stairs(counts, edges, fill=True, color=series_colour(index), alpha=0.85)
             axes.axvline(median, color=INK, linewidth=1)
@@ -124,7 +127,7 @@ def order(check: Check, variant: str | None) -> Chart | str:
                 *zip(*_thinned(points, most), *slowest, strict=True),
                 series_marker(index),
                 color=series_colour(index),
-                markersize=3.5,
+                markersize=_dot(times),
                 markeredgewidth=0,
                 alpha=0.8,
             )
@@ -166,6 +169,10 @@ def _body(values: Sequence[float]) -> tuple[float, float]:
     first, third = np.log(np.quantile(values, [0.25, 0.75]))
     reach = max(4 * (third - first), 0.05)
     return max(min(values), float(np.exp(first - reach))), min(max(values), float(np.exp(third + reach)))
+
+
+def _dot(points: Sized) -> float:
+    return 5.0 if len(points) < 60 else 3.0
 
 
 def _thinned(values: Sequence[T], most: int) -> Sequence[T]:

@@ -34,8 +34,8 @@ class GoldenTab(Tab):
             parts.append(sentence(f"there is no golden trace yet; accepting writes {view.path}"))
         if view.obstacle:
             parts.append(sentence(f"this run cannot be accepted, because {view.obstacle}"))
-        parts += (part("finding", finding, len(view.current) > 1) for finding in view.findings)
         parts += (part("table", _difference(view, name)) for name in view.current)
+        parts += (part("finding", finding, len(view.current) > 1) for finding in view.findings)
         return joined(*parts)
 
     def _accept(self, _button: object) -> None:
@@ -63,12 +63,13 @@ def _difference(view: GoldenView, name: str) -> Table:
             "–" if each is None else format_quantity(each, dimension_of(metric)) for each in (before, after)
         ]
         rows.append((metric, *texts, _change(before, after)))
+    rows.sort(key=lambda row: not row[-1])
     title = f"{name} against {view.path}" if view.stored else name
     return Table(
         title,
         ("metric", "golden", "this run", "change"),
         rows,
-        remark="Counts gate a check. Times only warn, unless the config says otherwise.",
+        remark="Calls that depend on timing, such as sleeps, are left out.",
     )
 
 

@@ -50,6 +50,7 @@ class SyscallsTab(Tab):
         rows = sorted(filter(self._matches, trace.rows), key=self._rank)
         calls = sum(row.calls for row in rows if trace.counts(row.syscall))
         title = f"{'at least ' * bool(trace.gap)}{counted(trace.total, 'syscall')}"
+        rows.sort(key=lambda row: not trace.counts(row.syscall))
         cells = [
             (
                 str(row.line or "–"),

@@ -53,7 +53,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self.tabs.observe(self._draw, "selected_index")
         self._pick_check()
 
-    def open(self, title: str) -> Tab:
+    def go_to(self, title: str) -> Tab:
         """Go to a tab, as a click on it would."""
         index = [kind.title for kind in TABS].index(title)
         self.tabs.selected_index = index
