@@ -86,6 +86,7 @@ class Habits(Record, frozen=True):
 class SyscallTrace(Record, frozen=True):
     rows: tuple[SyscallRow, ...]
     backend: str
+    """The tool behind an imported trace. Live, it is "ptrace", or "perf" with the tracepoints open."""
     overhead_seconds: float
     """The estimated time that tracing added to the run."""
     gap: str | None = None
@@ -93,6 +94,10 @@ class SyscallTrace(Record, frozen=True):
     imported: bool = False
     habits: Habits | None = None
     """``None`` in an imported trace."""
+    streamed: int = 0
+    """How many of the calls were read from the tracepoints, with no stop."""
+    lost_events: int = 0
+    """Entries and exits that the tracepoints had no room for. They make a ``gap``."""
 
     def counts(self, syscall: str) -> bool:
         """Whether the call is in the total. An imported total stays as its tool gave it."""

@@ -10,6 +10,10 @@ from pathlib import Path
 from perfnb.model.syscall_names import ARCHITECTURES
 
 
+class TracerFailed(Exception):
+    """The message names the cause and the remedy."""
+
+
 def known_obstacle() -> str | None:
     """An obstacle that can be seen without trying."""
     if not sys.platform.startswith("linux"):
@@ -17,9 +21,9 @@ def known_obstacle() -> str | None:
         return f"syscall tracing needs Linux, and this is {system}; run the notebook on Linux or in WSL 2"
     if platform.machine() not in ARCHITECTURES or struct.calcsize("P") != 8:
         return f"syscall tracing needs a 64-bit Python on x86-64 or aarch64, not {platform.machine()}"
-    tracer = _status("TracerPid")
+    tracer = status_field("TracerPid")
     if tracer not in ("", "0"):
-        name = _read(f"/proc/{tracer}/comm") or "a debugger"
+        name = read_text(f"/proc/{tracer}/comm") or "a debugger"
         return (
             f"another tracer ({name}, pid {tracer}) holds this process, and Linux allows only one; "
             "detach it, or restart without it"
@@ -31,7 +35,7 @@ def explain_refusal(number: int | None) -> str:
     """The cause of a failed attach. ``number`` is its errno, or ``None`` if the call was fatal."""
     if obstacle := known_obstacle():
         return obstacle
-    scope = _read("/proc/sys/kernel/yama/ptrace_scope")
+    scope = read_text("/proc/sys/kernel/yama/ptrace_scope")
     if scope in ("2", "3"):
         restart = " and a restart" if scope == "3" else ""
         return (
@@ -40,7 +44,7 @@ def explain_refusal(number: int | None) -> str:
         )
     if number in (errno.EIO, errno.EINVAL):
         return "this kernel's ptrace lacks PTRACE_GET_SYSCALL_INFO; use Linux 5.3 or later, outside gVisor"
-    if _status("Seccomp") == "2":
+    if status_field("Seccomp") == "2":
         return (
             "ptrace is denied by a seccomp filter, which binds root too; start the container with "
             "`--cap-add SYS_PTRACE`, or with a seccomp profile that allows ptrace"
@@ -51,12 +55,12 @@ def explain_refusal(number: int | None) -> str:
     )
 
 
-def _status(field: str) -> str:
-    lines = (line.partition(":") for line in _read("/proc/thread-self/status").splitlines())
+def status_field(field: str) -> str:
+    lines = (line.partition(":") for line in read_text("/proc/thread-self/status").splitlines())
     return next((value.strip() for key, _, value in lines if key == field), "")
 
 
-def _read(path: str) -> str:
+def read_text(path: str | Path) -> str:
     try:
         return Path(path).read_text(errors="replace").strip()
     except OSError:

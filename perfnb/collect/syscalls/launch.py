@@ -13,9 +13,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from perfnb.collect.syscalls.diagnosis import known_obstacle
+from perfnb.collect.syscalls import backends
+from perfnb.collect.syscalls.diagnosis import TracerFailed, known_obstacle
 from perfnb.collect.syscalls.helper import protocol
-from perfnb.collect.syscalls.link import HelperLink, TracerFailed
+from perfnb.collect.syscalls.link import HelperLink
 from perfnb.collect.syscalls.results import KINDS, trace_from
 from perfnb.model.errors import PerfnbError
 from perfnb.model.syscall_names import syscall_table
@@ -53,11 +54,13 @@ class Launch:
         self._obstacle = None if limit is None else known_obstacle()
         self._link: HelperLink | None = None
         self._pid: int | None = None
+        self._perf: protocol.Perf | None = None
 
     def run(self, path: str, command: Sequence[str]) -> Ran:
         try:
             if self._limit is not None and not self._obstacle:
                 try:
+                    self._perf = backends.choose()
                     self._link = HelperLink()
                 except TracerFailed as error:
                     self._obstacle = str(error)
@@ -115,6 +118,7 @@ class Launch:
             "loop_fds": [],
             "cache_dirs": [],
             "kinds": KINDS,
+            "perf": self._perf,
         }
         try:
             self._link.send(request)

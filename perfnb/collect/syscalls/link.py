@@ -10,17 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from perfnb.collect.syscalls.diagnosis import explain_refusal
+from perfnb.collect.syscalls.backends import cannot_force
+from perfnb.collect.syscalls.diagnosis import TracerFailed, explain_refusal
 from perfnb.collect.syscalls.helper import protocol
 
-_PATIENCE_SECONDS = 20.0
+_PATIENCE_SECONDS, _SETTLE_SECONDS = 20.0, 1.0
 _PROGRAM = (
     "import sys; sys.path.append(sys.argv[1]); import perfnb.collect.syscalls.helper.main as m; m.main()"
 )
-
-
-class TracerFailed(Exception):
-    """The message names the cause and the remedy."""
 
 
 class HelperLink:
@@ -63,19 +60,30 @@ class HelperLink:
         if "errno" in reply:
             self.close()  # first, or the helper would be found as "another tracer"
             raise TracerFailed(explain_refusal(reply["errno"]))
+        if "unavailable" in reply:
+            raise TracerFailed(cannot_force(reply["unavailable"]))
         return reply
 
-    def close(self) -> None:
-        """End the helper. Linux then releases whatever it still traced."""
+    def close(self, *, settle: bool = False) -> None:
+        """End the helper. Linux then releases whatever it still traced.
+
+        Open tracepoints make every call a little slower. To ``settle`` is to wait until they no longer do.
+        """
         if os.getpid() != self._owner:  # a child that the cell forked
             return
         self._process.kill()
         self._process.wait()
-        for pipe in (self._process.stdin, self._process.stdout, self._process.stderr):
-            with suppress(OSError):
-                if pipe:
-                    pipe.close()
-        _allow_tracer(0)
+        try:
+            if settle and self._process.stderr:
+                waiter = select.poll()
+                waiter.register(self._process.stderr, select.POLLHUP)
+                waiter.poll(_SETTLE_SECONDS * 1000)
+        finally:
+            for pipe in (self._process.stdin, self._process.stdout, self._process.stderr):
+                with suppress(OSError):
+                    if pipe:
+                        pipe.close()
+            _allow_tracer(0)
 
     def _cause_of_death(self) -> str:
         complaint = b""

@@ -33,7 +33,15 @@ def trace_from(result: protocol.Result) -> SyscallTrace:
         for kind, entries in result["habits"].items()
     }
     habits = Habits(**repeats, cores=_cores(result["cores"]) if result["cores"] else None)
-    return SyscallTrace(rows, "ptrace", result["overhead_ns"] / 1e9, result["gap"], habits=habits)
+    return SyscallTrace(
+        rows,
+        result["backend"],
+        result["overhead_ns"] / 1e9,
+        result["gap"],
+        habits=habits,
+        streamed=result["streamed"],
+        lost_events=result["lost_events"],
+    )
 
 
 def _cores(seen: protocol.Cores) -> Cores:

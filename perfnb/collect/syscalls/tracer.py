@@ -11,10 +11,11 @@ from collections.abc import Iterable
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, NamedTuple
 
-from perfnb.collect.syscalls import frames, surroundings
-from perfnb.collect.syscalls.diagnosis import known_obstacle
+from perfnb.collect.syscalls import backends, frames, surroundings
+from perfnb.collect.syscalls.diagnosis import TracerFailed, known_obstacle
 from perfnb.collect.syscalls.helper import protocol
-from perfnb.collect.syscalls.link import HelperLink, TracerFailed
+from perfnb.collect.syscalls.invitations import Invitations
+from perfnb.collect.syscalls.link import HelperLink
 from perfnb.collect.syscalls.results import KINDS, trace_from
 from perfnb.collect.threads import housekeeping_ids
 from perfnb.collect.workers import worker_pids
@@ -46,24 +47,34 @@ class SyscallTracer:
         self._link: HelperLink | None = None
         self._attached = False
         self._affinity: set[int] = set()
+        self._invitations: Invitations | None = None
+        self._seen: set[int] = set()
+        self._is_rerun = False
         if self.obstacle:
             return
-        table = syscall_table(platform.machine())
-        self._getpid = next(number for number, name in table.items() if name == "getpid")
+        numbers = {name: number for number, name in syscall_table(platform.machine()).items()}
+        self._getpid = numbers["getpid"]
         self._syscall = ctypes.PyDLL(None).syscall  # keeps the GIL, so a marker wakes no other thread
         self._syscall.argtypes = [ctypes.c_long] * 4
         try:
+            self._perf = backends.choose()
             self._link = HelperLink()
         except TracerFailed as error:
             self.obstacle = str(error)
+            return
+        if self._perf:
+            syscall, getsid = self._syscall, numbers["getsid"]
+            self._invitations = Invitations(lambda message: syscall(getsid, protocol.MAGIC, message, 0))
 
     def attach(self, cell: Iterable[CodeType], own: Iterable[CodeType], callers: Iterable[CodeType]) -> bool:
         """Get ready to trace ``cell``. Calls under ``own`` are left out; stacks end at ``callers``."""
         if self._link is None:
             return False
-        self._affinity = os.sched_getaffinity(0)
+        self._affinity, cell = os.sched_getaffinity(0), list(cell)
+        self._is_rerun = not self._seen.isdisjoint(map(id, cell))
+        self._seen.update(map(id, cell))
         try:
-            self._link.send(self._request(cell, own, callers))
+            self._link.send(self._request(cell, list(own), list(callers)))
             self._link.receive()
         except TracerFailed as error:
             self._give_up(error)
@@ -82,6 +93,8 @@ class SyscallTracer:
             self._mark(protocol.ANCHOR, frames.frame_address(coroutine_frame))
 
     def end(self) -> None:
+        if self._invitations:
+            self._invitations.end_burst()
         self._mark(protocol.END)
 
     def collect(self) -> Traced | None:
@@ -95,6 +108,8 @@ class SyscallTracer:
             self._give_up(error)
             return None
         self._attached = False
+        if self._invitations:
+            self._invitations.close()
         effects = (
             f"{f'line {line}' if line else 'it'} {printable(what)}" for line, what in result["effects"]
         )
@@ -102,8 +117,10 @@ class SyscallTracer:
 
     def close(self) -> None:
         link, self._link = self._link, None
+        if self._invitations:
+            self._invitations.close()
         if link is not None:
-            link.close()
+            link.close(settle=self._is_rerun)  # code that is being rerun is timed next
         if self._attached and len(os.sched_getaffinity(0)) == 1:
             os.sched_setaffinity(0, self._affinity)  # the helper ended while it shared our core
         self._attached = False
@@ -116,11 +133,14 @@ class SyscallTracer:
         self.obstacle = str(error)
         self.close()
 
-    def _request(
-        self, cell: Iterable[CodeType], own: Iterable[CodeType], callers: Iterable[CodeType]
-    ) -> Request:
+    def _request(self, cell: list[CodeType], own: list[CodeType], callers: list[CodeType]) -> Request:
         layout = frames.find_layout()
         first_import = sys.modules["_frozen_importlib"]._find_and_load.__code__
+        console = surroundings.console_codes()
+        if self._perf and self._invitations and layout:
+            self._perf["log_address"] = self._invitations.listen(
+                cell, [*own, *callers, *console, first_import]
+            )
         return {
             "pid": os.getpid(),
             "tid": threading.get_native_id(),
@@ -133,11 +153,12 @@ class SyscallTracer:
                 *frames.line_spans(cell),
                 *(frames.whole_span(code, protocol.OWN_CODE) for code in own),
                 *(frames.whole_span(code, protocol.NO_LINE) for code in callers),
-                *(frames.whole_span(code, protocol.CONSOLE_CODE) for code in surroundings.console_codes()),
+                *(frames.whole_span(code, protocol.CONSOLE_CODE) for code in console),
                 frames.whole_span(first_import, protocol.IMPORT_CODE),
             ],
             "console_fds": surroundings.console_fds(),
             "loop_fds": surroundings.event_loop_fds(),
             "cache_dirs": surroundings.cache_dirs(),
             "kinds": KINDS,
+            "perf": self._perf,
         }

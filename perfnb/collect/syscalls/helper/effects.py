@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from perfnb.collect.syscalls.helper.tasks import Process, Task
+from perfnb.collect.syscalls.helper.tasks import AFTERWARDS, Process, Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ _PATH_CALLS: dict[str, tuple[str, int | None, int]] = {
     "symlinkat": ("created", 1, 2),
 }
 # call: argument with the descriptor
-_WRITES = {
+WRITES = {
     **dict.fromkeys(("write", "writev", "pwrite64", "pwritev", "pwritev2", "sendfile", "vmsplice"), 0),
     **dict.fromkeys(("sendto", "sendmsg", "sendmmsg", "shutdown", "ftruncate", "fallocate"), 0),
     **dict.fromkeys(("fchmod", "fchown", "fsetxattr", "fremovexattr"), 0),
@@ -51,6 +51,8 @@ _ALWAYS = {
     "setpriority": "changed a process's priority",
     "pidfd_send_signal": "sent a signal",
 }
+
+_NEED_MEMORY = frozenset((*_PATH_CALLS, "openat2", "connect", "bind", "sendmsg", "sendmmsg"))
 
 
 class EffectWatcher:
@@ -67,7 +69,7 @@ class EffectWatcher:
         """Where small writes are the kernel's way of working, not the code's."""
         self.inspectors: dict[str, Callable[[Task, Sequence[int]], str | None]] = {
             **dict.fromkeys(_PATH_CALLS, self._path_call),
-            **dict.fromkeys(_WRITES, self._write),
+            **dict.fromkeys(WRITES, self._write),
             **dict.fromkeys(_READS, self._read),
             **dict.fromkeys(_ALWAYS, lambda task, _: _ALWAYS[task.name]),
             **dict.fromkeys(("open", "openat", "openat2"), self._open),
@@ -78,6 +80,18 @@ class EffectWatcher:
             "kill": lambda _, args: "sent a signal" if c_int(args[1]) else None,
             "execve": lambda task, args: f"started the program {task.process.memory.text(args[0])}",
         }
+
+    def inspect_late(self, task: Task, args: Sequence[int]) -> str | None:
+        """For a call whose memory has moved on. What cannot be known counts as an effect."""
+        name = task.name
+        if name == "execve":
+            return f"started the program {_link(f'/proc/{task.tid}/exe')}".strip()
+        needs_memory = name in _NEED_MEMORY or (name == "sendto" and args[4])
+        if name in ("open", "openat"):
+            needs_memory = args[1 if name == "open" else 2] & (os.O_CREAT | os.O_TRUNC)
+        if needs_memory or (name in WRITES and not target_of(task, c_int(args[WRITES[name]]))):
+            return f"may have had a side effect: the target of its {name} was gone before it could be read"
+        return self.inspectors[name](task, args)
 
     def _is_users_file(self, path: str) -> bool:
         if path.startswith(("/dev/shm/", "/dev/mqueue/")):
@@ -99,11 +113,14 @@ class EffectWatcher:
             return None
         path = resolve_path(task, c_int(folder), name)
         # SQLite opens with O_CREAT even to read, which changes nothing where the file exists.
-        changes = flags & os.O_TRUNC or not os.path.exists(path)
-        return f"wrote {path}" if changes and self._is_users_file(path) else None
+        if not self._is_users_file(path):
+            return None
+        if flags & (os.O_TRUNC | os.O_EXCL) or not os.path.exists(path):
+            return f"wrote {path}"
+        return f"may have created {path}" if task.seen == AFTERWARDS and _is_empty(path) else None
 
     def _write(self, task: Task, args: Sequence[int]) -> str | None:
-        fd = c_int(args[_WRITES[task.name]])
+        fd = c_int(args[WRITES[task.name]])
         target = target_of(task, fd)
         if target in self._console:
             self.wrote_console = True
@@ -147,6 +164,8 @@ class EffectWatcher:
         fd = c_int(args[0 if task.name == "close" else 1])
         target = _inherited(task, fd)
         task.process.targets.pop(fd, None)
+        if task.recorded_targets:
+            task.recorded_targets.pop(fd, None)
         task.process.inherited.pop(fd, None)
         if target is None or target in self._console or target.startswith("anon_inode:"):
             return None
@@ -200,8 +219,16 @@ def resolve_path(task: Task, folder: int, pointer: int) -> str:
 def target_of(task: Task, fd: int) -> str:
     targets = task.process.targets
     if not targets.get(fd):
-        targets[fd] = _link(f"/proc/{task.tid}/fd/{fd}")
+        recorded = task.recorded_targets and task.recorded_targets.get(fd)
+        targets[fd] = recorded or _link(f"/proc/{task.tid}/fd/{fd}")
     return targets[fd]
+
+
+def _is_empty(path: str) -> bool:
+    try:
+        return not os.path.getsize(path)
+    except OSError:
+        return True
 
 
 def _link(path: str) -> str:

@@ -7,7 +7,7 @@ import os
 
 from perfnb.collect.syscalls.helper.effects import AT_FDCWD, c_int, resolve_path, target_of
 from perfnb.collect.syscalls.helper.protocol import NO_LINE
-from perfnb.collect.syscalls.helper.tasks import Task
+from perfnb.collect.syscalls.helper.tasks import TOO_LATE, Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from perfnb.collect.syscalls.helper.protocol import Kinds, Repeat
 
 _MOST_KEYS, _MOST_REPORTED, _LONGEST_SUBJECT = 4096, 5, 200
-_SHORTEST_RUN = 8  # reading many small files whole is not small I/O
-_SIZED_READS = ("read", "pread64", "recvfrom")  # their third argument is the size asked for
-_BLOCKED_NS = 1_000_000
+SHORTEST_RUN = 8  # reading many small files whole is not small I/O
+SIZED_READS = ("read", "pread64", "recvfrom")  # their third argument is the size asked for
+BLOCKED_NS = 1_000_000
 _ARENA_BYTES, _MAP_PRIVATE, _MAP_FIXED, _MAP_ANONYMOUS, _MAP_STACK = 2**20, 2, 0x10, 0x20, 0x20000
 _SYSTEM_FOLDERS = ("/proc/", "/sys/")
 # Another program's imports cannot be seen in its frames, so they are known by their paths.
@@ -70,7 +70,7 @@ class HabitWatcher:
         }
 
     def note_time(self, task: Task, spent_ns: int) -> None:
-        if spent_ns >= _BLOCKED_NS or task.name in self._kinds["sleeps"]:
+        if spent_ns >= BLOCKED_NS or task.name in self._kinds["sleeps"]:
             self._waits.add(task.line, task.name, 1, max(spent_ns, 0))
 
     def note_child(self, parent: Task, pid: int) -> None:
@@ -113,14 +113,14 @@ class HabitWatcher:
 
     def _transfer(self, task: Task, result: int) -> None:
         # A short answer to a large request is the other side's doing.
-        size = task.args[2] if task.name in _SIZED_READS else result
+        size = task.args[2] if task.name in SIZED_READS else result // task.calls
         if result <= 0 or size >= self._kinds["small_bytes"]:
             return
-        process, fd, count = task.process, c_int(task.args[0]), 1
-        seen = process.small_transfers[fd] = process.small_transfers.get(fd, 0) + 1
-        if seen <= _SHORTEST_RUN:
+        process, fd, count = task.process, c_int(task.args[0]), task.calls
+        seen = process.small_transfers[fd] = process.small_transfers.get(fd, 0) + count
+        if seen <= SHORTEST_RUN:
             result = process.unreported_bytes[fd] = result + (process.unreported_bytes[fd] if seen > 1 else 0)
-            if seen < _SHORTEST_RUN:
+            if seen < SHORTEST_RUN:
                 return
             count = seen
         target = target_of(task, fd)
@@ -136,6 +136,8 @@ class HabitWatcher:
 
     def _lookup(self, task: Task, result: int) -> None:
         if result != -errno.ENOENT and (result < 0 or task.name not in self._kinds["opens"]):
+            return
+        if task.seen == TOO_LATE:  # its path is gone
             return
         place = self._kinds["lookups"][task.name]
         path = resolve_path(task, c_int(task.args[0]) if place else AT_FDCWD, task.args[place])

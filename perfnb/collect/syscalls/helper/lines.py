@@ -12,13 +12,13 @@ from bisect import bisect_right
 from perfnb.collect.syscalls.helper.memory import Memory
 from perfnb.collect.syscalls.helper.protocol import CONSOLE_CODE, IMPORT_CODE, NO_LINE
 from perfnb.collect.syscalls.helper.tasks import Task
+from perfnb.collect.syscalls.helper.thread_states import ThreadStates
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perfnb.collect.syscalls.helper.protocol import Layout
 
 _MAX_FRAMES = 2000  # a running thread's chain can be read half-written, and loop
-_MAX_THREADS = 10_000
 
 
 class LineReader:
@@ -28,7 +28,7 @@ class LineReader:
         self._layout = layout
         self._spans = sorted(spans)
         self._starts = [span[0] for span in self._spans]
-        self._thread_state = thread_state
+        self._threads = ThreadStates(layout["native_id"], thread_state)
         gap = layout["instruction"] - layout["previous"] - 8
         fields = struct.Struct(f"{layout['previous']}xQ{gap}xQ")
         self._unpack, self._size = fields.unpack_from, fields.size
@@ -38,7 +38,7 @@ class LineReader:
         memory = task.process.memory
         if not task.thread_state and task.searches_left:
             task.searches_left -= 1
-            task.thread_state = self._find_thread_state(memory, task.tid)
+            task.thread_state = self._threads.find(memory, task)
         if not task.thread_state:
             return None, False
         holder, cframe = task.thread_state, self._layout["cframe"]
@@ -71,17 +71,3 @@ class LineReader:
 
     def suspended_line(self, memory: Memory, frame: int) -> int:
         return self.walk(memory, frame, 1)[0] or NO_LINE
-
-    def _find_thread_state(self, memory: Memory, tid: int) -> int:
-        """Search the interpreter's list of threads, which starts with its two link pointers."""
-        offset = self._layout["native_id"]
-        for link in (0, 8):
-            state = self._thread_state
-            for _ in range(_MAX_THREADS):
-                block = memory.read(state, offset + 8) if state else b""
-                if not block:
-                    break
-                if int.from_bytes(block[offset:], "little") == tid:
-                    return state
-                state = int.from_bytes(block[link : link + 8], "little")
-        return 0

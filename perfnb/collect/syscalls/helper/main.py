@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from perfnb.collect.syscalls.helper import protocol, ptrace
-from perfnb.collect.syscalls.helper.session import Session
+from perfnb.collect.syscalls.helper.session import Session, Unavailable
 
 
 def main() -> None:
@@ -16,5 +16,7 @@ def main() -> None:
             protocol.send(1, session.run())
     except (EOFError, BrokenPipeError):
         return
+    except Unavailable as error:
+        protocol.send(1, {"unavailable": str(error)})
     except OSError as error:
         protocol.send(1, {"errno": error.errno})

@@ -3,6 +3,7 @@
 Requests and replies are marshalled dicts on the helper's standard input and output; both ends run
 the same interpreter. While it traces, the helper waits for stops and not for its pipe, so the traced
 thread signals with markers: ``getpid`` calls whose unused argument registers carry a message.
+The line log's markers are ``getsid`` calls, because ``getpid`` does not stop a thread in a burst.
 """
 
 from __future__ import annotations
@@ -33,6 +34,15 @@ if TYPE_CHECKING:
         lookups: dict[str, int]
         sleeps: frozenset[str]
 
+    class Perf(TypedDict):
+        tracepoints: tuple[int, int]
+        """The ids of sys_enter and sys_exit."""
+        forced: bool
+        import_path: list[str]
+        """Where NumPy is."""
+        log_address: int
+        """Of the line log, or 0 if the cell's thread cannot keep one."""
+
     class Request(TypedDict):
         pid: int
         tid: int
@@ -46,6 +56,7 @@ if TYPE_CHECKING:
         loop_fds: list[int]
         cache_dirs: list[str]
         kinds: Kinds
+        perf: Perf | None
 
     Repeat = tuple[int, int, str, int]
     """The line, the count, the subject and the amount."""
@@ -68,10 +79,15 @@ if TYPE_CHECKING:
         wrote_console: bool
         gap: str | None
         overhead_ns: int
+        backend: str
+        streamed: int
+        lost_events: int
 
 
 MAGIC = 0x70657266_6E62  # "perfnb"
-CALIBRATE, BEGIN, ANCHOR, END, BEGIN_AT_EXEC = range(5)
+CALIBRATE, BEGIN, ANCHOR, END, BEGIN_AT_EXEC, LINES_ON, LINES_OFF = range(7)
+LOG_ENTRIES = 16384
+SIGURG = 23
 CALIBRATION_CALLS = 25
 PR_SET_PTRACER = 0x59616D61
 

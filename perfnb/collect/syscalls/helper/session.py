@@ -11,58 +11,81 @@ from perfnb.collect.syscalls.helper.core_sharing import REVEALING_CALLS, CoreSha
 from perfnb.collect.syscalls.helper.effects import NEW_PROCESS, open_descriptors
 from perfnb.collect.syscalls.helper.scheduling import resident_peak
 from perfnb.collect.syscalls.helper.tally import Tally
-from perfnb.collect.syscalls.helper.tasks import Process, Task
+from perfnb.collect.syscalls.helper.tasks import Process, Task, current_call
 from perfnb.model.syscall_names import syscall_table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from perfnb.collect.syscalls.helper.bursts import Bursts
+
 _SPAWNS = (ptrace.EVENT_FORK, ptrace.EVENT_VFORK, ptrace.EVENT_CLONE)
 _EXITS = ("exit", "exit_group")
+
+
+class Unavailable(Exception):
+    """Why the tracepoints, which the user insists on, cannot be opened."""
 
 
 class Session:
     def __init__(self, request: protocol.Request) -> None:
         machine = os.uname().machine
         self._request = request
-        self._names = syscall_table(machine)
+        self.names = syscall_table(machine)
         self._arch = ptrace.AUDIT_ARCH[machine]
         self._tasks: dict[int, Task] = {}
         self._processes: list[Process] = []
         self._unclaimed: set[int] = set()  # stopped newborns whose parent has yet to report them
         self._attaching: set[int] = set()
-        self._cores = CoreSharing(request["tid"])
-        self._calibrating = self._counting = self._over = False
+        self.cores = CoreSharing(request["tid"])
+        self._calibrating = self._counting = self._was_ended = self._over = False
         self._is_command = False
-        self._cell = Task(request["tid"], self._existing_process(request["pid"]))
-        self._cell.thread_state = request["thread_state"]
-        self._cell.process.has_cell_frames = True
-        self._tally = Tally(request, self._cell)
+        self.cell = Task(request["tid"], self._existing_process(request["pid"]))
+        self.cell.thread_state = request["thread_state"]
+        self.cell.process.has_cell_frames = True
+        self.tally = Tally(request, self.cell)
+        self._bursts: Bursts | None = None
+        if perf := request.get("perf"):
+            from perfnb.collect.syscalls.helper import bursts
+
+            self._bursts = bursts.Bursts(self, perf, request)
+            if perf["forced"] and isinstance(cause := self._bursts.open(), str):
+                raise Unavailable(cause)
+
+    @property
+    def is_counting(self) -> bool:
+        return self._counting and not self._was_ended and self.tally.gap is None
+
+    def name_of(self, number: int) -> str:
+        return self.names.get(number) or f"syscall_{number}"
 
     def attach(self) -> None:
         """Raises OSError where the cell's own thread cannot be traced."""
-        self._seize(self._cell)
-        self._seize_threads(self._cell.process)
+        self._seize(self.cell)
+        self._seize_threads(self.cell.process)
         for pid in self._request["worker_pids"]:
             if self._seize_threads(self._existing_process(pid)):
-                self._tally.watcher.pipes_lead_to_workers = True
+                self.tally.watcher.pipes_lead_to_workers = True
             else:
-                self._tally.watcher.missed_workers = True
+                self.tally.watcher.missed_workers = True
         while self._attaching:
             self._serve(*os.waitpid(-1, ptrace.WAIT_ALL))
 
     def run(self) -> protocol.Result:
-        while not self._over:
+        while not (self._over or self._was_ended or self.tally.gap):
             self._serve(*os.waitpid(-1, ptrace.WAIT_ALL))
-        self._tally.scheduling.stop()
-        if self._is_command and self._tasks and self._cell.tid not in self._tasks:
-            self._tally.gap = (
-                self._tally.gap or "processes that the command started were still running at its end"
+        if self._bursts:
+            self._was_ended = False  # what other threads did until now is part of the run
+            self._bursts.close()
+        self.tally.scheduling.stop()
+        if self._is_command and self._tasks and self.cell.tid not in self._tasks:
+            self.tally.gap = (
+                self.tally.gap or "processes that the command started were still running at its end"
             )
-        self._cores.part()
+        self.cores.part()
         self._detach()
-        return self._tally.result()
+        return self.tally.result("perf" if self._bursts and self._bursts.are_open else "ptrace")
 
     def _existing_process(self, pid: int) -> Process:
         process = Process(pid)
@@ -98,15 +121,17 @@ class Session:
         elif task is None:
             self._unclaimed.add(tid)
         elif signal == ptrace.SYSCALL_STOP:
-            self._syscall_stop(task, stopped_ns)
-            task.resumed_ns = perf_counter_ns()
-            if task is self._cell and task.line != protocol.OWN_CODE and self._counting and not self._over:
-                self._tally.overhead_ns += task.resumed_ns - stopped_ns + self._cores.stop_cost_ns
-            ptrace.call(ptrace.SYSCALL, tid, 0, 0)
+            self._resume(task, self._syscall_stop(task, stopped_ns), stopped_ns)
         else:
+            if self._bursts:
+                is_alarm = signal == protocol.SIGURG and not event and ptrace.signal_is_from_a_descriptor(tid)
+                reply = self._bursts.on_stop(task, event, is_alarm) if task.in_burst else 0
+                if is_alarm:
+                    self._resume(task, reply, stopped_ns)
+                    return
             if tid in self._attaching:
                 self._attaching.remove(tid)
-                task.interrupted_call = _current_call(tid)
+                task.interrupted_call = current_call(tid)
             if event in _SPAWNS:
                 self._spawned(task, ptrace.event_message(tid), event)
             elif event == ptrace.EVENT_EXEC:
@@ -114,42 +139,62 @@ class Session:
             suspended = event == ptrace.EVENT_STOP and signal != ptrace.SIGTRAP  # as by Ctrl-Z
             ptrace.call(ptrace.LISTEN if suspended else ptrace.SYSCALL, tid, 0, 0 if event else signal)
 
-    def _syscall_stop(self, task: Task, stopped_ns: int) -> None:
+    def _resume(self, task: Task, signal: int, stopped_ns: int) -> None:
+        task.resumed_ns = perf_counter_ns()
+        if task is self.cell and task.line != protocol.OWN_CODE and self._counting and not self._was_ended:
+            self.tally.overhead_ns += task.resumed_ns - stopped_ns + self.cores.stop_cost_ns
+        ptrace.call(ptrace.CONTINUE if task.in_burst else ptrace.SYSCALL, task.tid, 0, signal)
+
+    def _syscall_stop(self, task: Task, stopped_ns: int) -> int:
+        """Returns the signal to resume with."""
         try:
             ptrace.checked(ptrace.GET_SYSCALL_INFO, task.tid, ptrace.INFO_SIZE, ptrace.INFO_ADDRESS)
         except OSError as error:
             if error.errno == errno.ESRCH:  # killed while stopped
-                return
+                return 0
             raise
         op, arch, number, *args = ptrace.unpack_entry(ptrace.info)
         if op == ptrace.EXIT:
-            if self._calibrating and task is self._cell:
+            if self._calibrating and task is self.cell:
                 self._calibrating = False
-                self._cores.calibrate(stopped_ns - task.resumed_ns)
-            spent_ns = stopped_ns - task.resumed_ns - self._cores.stop_cost_ns
-            self._tally.leave(task, number, bool(args[0] & 0xFF), spent_ns)
-            if task is self._cell:
-                self._cores.on_exit()
-            return
-        name = (arch == self._arch and self._names.get(number)) or f"syscall_{number}"
+                self.cores.calibrate(stopped_ns - task.resumed_ns)
+            spent_ns = stopped_ns - task.resumed_ns - self.cores.stop_cost_ns
+            counted = task.row is not None
+            self.tally.leave(task, number, bool(args[0] & 0xFF), spent_ns)
+            if task is self.cell:
+                self.cores.on_exit()
+            return self._bursts.on_exit(task, number, counted) if self._bursts else 0
+        name = (arch == self._arch and self.names.get(number)) or f"syscall_{number}"
         restarted = task.interrupted_call >= 0 and (
             number == task.interrupted_call or name == "restart_syscall"
         )
         task.interrupted_call = -1
         if name == "execve" and self._is_command and not self._counting:
             self._begin()
-        if args[0] == protocol.MAGIC and name == "getpid":
-            if task.process is self._cell.process:
+        if task.in_handler:
+            task.in_handler = name != "rt_sigreturn"
+        elif not restarted:
+            task.pause_ns = stopped_ns - task.resumed_ns - self.cores.stop_cost_ns
+            self.entered(task, name, args)
+            if name in REVEALING_CALLS:
+                self.cores.part()
+            elif task is self.cell and task.row is not None:
+                self.cores.on_entry(stopped_ns - task.resumed_ns)
+        return 0
+
+    def entered(self, task: Task, name: str, args: Sequence[int]) -> None:
+        """A call, from a stop or from the tracepoints."""
+        if args[0] == protocol.MAGIC and name in ("getpid", "getsid"):
+            if name == "getsid":
+                task.offers_lines = args[1] == protocol.LINES_ON and not task.in_burst
+            elif task.process is self.cell.process:
                 self._marker(args)
-        elif self._counting and not restarted:
-            self._tally.enter(task, name, args)
-            self._over = self._tally.gap is not None
+        elif self._counting:
+            if self._bursts:
+                self._bursts.on_entry(task, name, args)
+            self.tally.enter(task, name, args)
             if name in _EXITS:
                 self._exiting(task, whole_process=name == "exit_group")
-            if name in REVEALING_CALLS:
-                self._cores.part()
-            elif task is self._cell and task.row is not None:
-                self._cores.on_entry(stopped_ns - task.resumed_ns)
 
     def _marker(self, args: Sequence[int]) -> None:
         if args[1] == protocol.CALIBRATE:
@@ -159,22 +204,22 @@ class Session:
         elif args[1] == protocol.BEGIN_AT_EXEC:
             self._is_command = True
         elif args[1] == protocol.ANCHOR:
-            self._tally.anchor = args[2]
+            self.tally.anchor = args[2]
         else:
-            self._over = True
+            self._was_ended = True
 
     def _begin(self) -> None:
-        self._cores.part()
-        self._tally.scheduling.start(self._tasks)
-        self._counting, self._cell.line = True, protocol.OWN_CODE
+        self.cores.part()
+        self.tally.scheduling.start(self._tasks)
+        self._counting, self.cell.line = True, protocol.OWN_CODE
 
     def _exiting(self, task: Task, whole_process: bool) -> None:
         """The last moment at which /proc still holds their figures."""
-        threads = [each for each in self._tasks.values() if each.process is task.process]
-        for each in threads if whole_process else (task,):
-            self._tally.scheduling.retire(each.tid)
+        for each in self._tasks.values() if whole_process else (task,):
+            if each.process is task.process:
+                self.tally.scheduling.retire(each.tid)
         if whole_process and self._is_command and (peak := resident_peak(task.tid)):
-            self._tally.resident_peaks.append(peak)
+            self.tally.resident_peaks.append(peak)
 
     def _spawned(self, parent: Task, tid: int, event: int) -> None:
         if event == ptrace.EVENT_CLONE and os.path.exists(f"/proc/{parent.process.pid}/task/{tid}"):
@@ -185,12 +230,12 @@ class Session:
             child.thread_state = parent.thread_state
             self._processes.append(child.process)
             if self._counting:
-                self._tally.note_effect(parent, NEW_PROCESS)
-                self._tally.habits.note_child(parent, tid)
+                self.tally.note_effect(parent, NEW_PROCESS)
+                self.tally.habits.note_child(parent, tid)
             child.process.is_program = parent.process.is_program
         if self._counting and not parent.importing:
-            self._tally.scheduling.admit(tid, max(parent.line, protocol.NO_LINE))
-        self._tasks[tid] = child
+            self.tally.scheduling.admit(tid, max(parent.line, protocol.NO_LINE))
+        self._tasks[tid], child.is_newborn = child, True
         if tid in self._unclaimed:
             self._unclaimed.remove(tid)
             ptrace.call(ptrace.SYSCALL, tid, 0, 0)
@@ -199,20 +244,25 @@ class Session:
         former = ptrace.event_message(task.tid)
         if former != task.tid:  # a thread that execs takes over its process's id
             self._tasks.pop(former, None)
+            if self._bursts:
+                self._bursts.forget(former)
+                self._bursts.forget(task.tid)
         task.process.has_cell_frames = False
         task.process.is_program = True
         task.process.targets.clear()
         task.process.drop_memory()
-        self._tally.habits.note_program(task.tid)
+        self.tally.habits.note_program(task.tid)
 
     def _ended(self, tid: int) -> None:
+        if self._bursts:
+            self._bursts.forget(tid)
         self._attaching.discard(tid)
         self._unclaimed.discard(tid)
-        self._tally.habits.note_end(tid)
+        self.tally.habits.note_end(tid)
         task = self._tasks.pop(tid, None)
         if task is not None and tid == task.process.pid:
             task.process.drop_memory()
-        self._over |= task is self._cell
+        self._over |= task is self.cell
 
     def _detach(self) -> None:
         for tid in self._unclaimed:
@@ -226,15 +276,9 @@ class Session:
                 if status & 0xFF == 0x7F:
                     signal = (status >> 8) & 0xFF
                     is_signal = status >> 16 == 0 and signal != ptrace.SYSCALL_STOP
+                    if self._bursts:
+                        self._bursts.on_detach(tid)
                     ptrace.call(ptrace.DETACH, tid, 0, signal if is_signal else 0)
         except ChildProcessError:
             for process in self._processes:
                 process.drop_memory()
-
-
-def _current_call(tid: int) -> int:
-    try:
-        with open(f"/proc/{tid}/syscall", "rb") as file:
-            return int(file.read().split()[0])
-    except (OSError, ValueError, IndexError):
-        return -1

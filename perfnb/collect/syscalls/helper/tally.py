@@ -14,7 +14,7 @@ from perfnb.collect.syscalls.helper.habits import HabitWatcher
 from perfnb.collect.syscalls.helper.lines import LineReader
 from perfnb.collect.syscalls.helper.protocol import NO_LINE, OWN_CODE
 from perfnb.collect.syscalls.helper.scheduling import Scheduling
-from perfnb.collect.syscalls.helper.tasks import Task
+from perfnb.collect.syscalls.helper.tasks import TOO_LATE, Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +28,9 @@ _TRANSFERS = frozenset(
 ) | frozenset(
     ("write", "writev", "pwrite64", "pwritev", "pwritev2", "sendto", "sendmsg", "sendfile", "splice")
 ) | {"copy_file_range"}  # fmt: skip
-_RESTARTS = range(-516, -511)  # ERESTARTSYS and its kin, which the program never sees
+RESTARTS = range(-516, -511)  # ERESTARTSYS and its kin, which the program never sees
+# Idle BLAS threads spin on sched_yield, so those calls use up the limit ten times slower.
+CHEAP_CALLS, FULL_COST = ("futex", "sched_yield"), 10
 _MOST_EFFECTS = 4
 _FLOOR_NS = 50  # about the price of entering the kernel; jitter in the stop cost can subtract more
 _CALLS, _ERRORS, _NANOSECONDS, _BYTES, _IMPORTING, _UNSTEADY = range(6)
@@ -44,37 +46,45 @@ class Tally:
         self.resident_peaks: list[int] = []
         self.anchor = 0
         """The frame of the cell's coroutine, which is on no stack while it awaits."""
-        self.overhead_ns = 0
+        self.overhead_ns = self.streamed = self.lost_events = 0
         self.gap: str | None = None
         self._cell = cell
         self._limit = request["limit"]
-        # Idle BLAS threads spin on sched_yield, so those calls use up the limit ten times slower.
-        self._allowance = 10 * self._limit
+        self.allowance = FULL_COST * self._limit
         self._rows: dict[tuple[int, str], list[int]] = {}
         self._effects: dict[str, int] = {}
         layout = request["layout"]
         self._reader = LineReader(layout, request["spans"], request["thread_state"]) if layout else None
 
     def enter(self, task: Task, name: str, args: Sequence[int]) -> None:
-        self._locate(task)
-        if task.line == OWN_CODE:
+        if task.seen != TOO_LATE:
+            self._locate(task)
+        if task.line != OWN_CODE:
+            self.count(task, name, args, 1)
+
+    def reach_limit(self) -> None:
+        self.gap = f"tracing stopped at its limit of {self._limit:,} calls; --trace-limit raises it"
+
+    def count(self, task: Task, name: str, args: Sequence[int], calls: int) -> None:
+        """Like calls on the task's line. ``leave`` then takes the sums of their results and times."""
+        cost = calls if name in CHEAP_CALLS else calls * FULL_COST
+        if self.allowance < cost:
+            self.reach_limit()
             return
-        cost = 1 if name in ("futex", "sched_yield") else 10
-        if self._allowance < cost:
-            self.gap = f"tracing stopped at its limit of {self._limit:,} calls; --trace-limit raises it"
-            return
-        self._allowance -= cost
-        task.name, task.args = name, args
+        self.allowance -= cost
+        task.name, task.args, task.calls = name, args, calls
         task.row = self._rows.get((task.line, name))
         if task.row is None:
             task.row = self._rows[task.line, name] = [0, 0, 0, 0, 0, 0]
-        task.row[_CALLS] += 1
-        task.row[_IMPORTING] += task.importing
+        task.row[_CALLS] += calls
+        task.row[_IMPORTING] += task.importing * calls
         if not task.importing:
             # How many pieces a stream arrives in is up to the scheduler.
             is_stream = name in _STREAM_READS and target_of(task, c_int(args[0])).startswith(_STREAMS)
-            task.row[_UNSTEADY] += task.printing or is_stream
+            task.row[_UNSTEADY] += (task.printing or is_stream) * calls
         inspect = self.watcher.inspectors.get(name)
+        if inspect and task.seen == TOO_LATE:
+            inspect = self.watcher.inspect_late
         task.effect = inspect(task, args) if inspect else None
         if task.effect == NETWORK:  # even a refused connection has reached out
             self.note_effect(task, NETWORK)
@@ -85,12 +95,12 @@ class Tally:
             return
         row[_NANOSECONDS] += spent_ns
         if not task.importing:
-            if task is self._cell:
+            if task is self._cell and task.calls == 1:
                 self.habits.note_time(task, spent_ns)
             if note := self.habits.noters.get(task.name):
                 note(task, result)
         if failed:
-            row[_ERRORS] += result not in _RESTARTS
+            row[_ERRORS] += (result not in RESTARTS) * task.calls
             return
         if task.name in _TRANSFERS:
             row[_BYTES] += result
@@ -101,11 +111,15 @@ class Tally:
         if not task.importing and len(self._effects) < _MOST_EFFECTS:
             self._effects.setdefault(effect, task.line)
 
-    def result(self) -> Result:
+    def result(self, backend: str) -> Result:
         if any(effect.startswith("started the program") for effect in self._effects):
             self._effects.pop(NEW_PROCESS, None)
         if UNTRACED_WORKERS in self._effects:
             self.gap = self.gap or "worker processes that were already running could not be traced"
+        if self.lost_events:
+            self.gap = self.gap or (
+                f"the tracepoints lost {self.lost_events:,} events; PERFNB_SYSCALLS=ptrace loses none"
+            )
         return {
             "rows": [
                 (
@@ -127,6 +141,9 @@ class Tally:
             "wrote_console": self.watcher.wrote_console,
             "gap": self.gap,
             "overhead_ns": self.overhead_ns,
+            "backend": backend,
+            "streamed": self.streamed,
+            "lost_events": self.lost_events,
         }
 
     def _locate(self, task: Task) -> None:

@@ -9,6 +9,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+AT_ENTRY, AFTERWARDS, TOO_LATE = range(3)
+"""When a call is looked at: before it runs, as it returns, or once the thread has moved on."""
+
 
 class Process:
     def __init__(self, pid: int, born_line: int | None = None, born_importing: bool = False) -> None:
@@ -47,6 +50,7 @@ class Task:
         self.tid = tid
         self.process = process
         self.born_importing = born_importing
+        self.is_newborn = False
         self.thread_state = 0
         self.searches_left = 16
         """A new Python thread shows its id after a few calls; a native one never does."""
@@ -59,4 +63,21 @@ class Task:
         self.printing = False
         self.row: list[int] | None = None
         self.effect: str | None = None
-        self.resumed_ns = 0
+        self.resumed_ns = self.pause_ns = 0
+        self.calls = 1
+        """How many like calls it stands for."""
+        self.seen = AT_ENTRY
+        self.recorded_targets: dict[int, str] | None = None
+        """Set while calls from a burst are looked at: what the descriptors pointed to as it began."""
+        self.streak = self.patience = 0
+        self.in_burst = self.is_invited = self.offers_lines = False
+        self.in_handler = False
+        """Whether it is in the C handler of perfnb's own signal."""
+
+
+def current_call(tid: int) -> int:
+    try:
+        with open(f"/proc/{tid}/syscall", "rb") as file:
+            return int(file.read().split()[0])
+    except (OSError, ValueError, IndexError):
+        return -1

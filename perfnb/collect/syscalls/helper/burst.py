@@ -1,0 +1,148 @@
+"""One burst: a thread runs on without stops, and its calls are read from the tracepoints."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from perfnb.collect.syscalls.helper import protocol
+from perfnb.collect.syscalls.helper.batches import MOST_ERRNO
+from perfnb.collect.syscalls.helper.decoding import decode, entries_since, lines_at
+from perfnb.collect.syscalls.helper.effects import open_descriptors
+from perfnb.collect.syscalls.helper.tasks import AFTERWARDS, AT_ENTRY, TOO_LATE, current_call
+
+if TYPE_CHECKING:
+    from perfnb.collect.syscalls.helper.batches import Batches
+    from perfnb.collect.syscalls.helper.costs import Costs
+    from perfnb.collect.syscalls.helper.decoding import Calls
+    from perfnb.collect.syscalls.helper.session import Session
+    from perfnb.collect.syscalls.helper.tasks import Task
+    from perfnb.collect.syscalls.helper.tracepoints import Stream
+
+_WINDOW_NS = 8_000_000
+_WORTHWHILE_CALLS = 64
+# With more of the cell's own work than this to each call, logging its lines costs more than stops do.
+_SPARSE_NS = 50_000
+_WORD = 2**64 - 1
+
+
+class Burst:
+    def __init__(
+        self, session: Session, task: Task, stream: Stream, batches: Batches, costs: Costs, log_address: int
+    ) -> None:
+        """Without a ``log_address``, all its calls belong to the line that the task is on now."""
+        self.task, self.log_address = task, log_address
+        self.calls = 0
+        self.last_result = 0
+        self.targets = open_descriptors(task.process.pid)
+        """Taken now, because a descriptor is gone by the time that its close is read."""
+        self._session, self._stream, self._batches, self._costs = session, stream, batches, costs
+        self._line = max(task.process.born_line or 0, protocol.NO_LINE) if log_address else task.line
+        self._began_cpu_ns = stream.cpu_ns()
+        self._window = self._began_cpu_ns, 0
+        self._logged_until_ns = 0
+        stream.switch(True)
+
+    def catch_up(self) -> bool:
+        """Take the calls so far, if all are plain. The thread may be running."""
+        calls = decode(self._stream.peek()).calls
+        plain = self._batches.plain(calls)
+        count = len(plain) if plain.all() else int(plain.argmin())
+        self._take_plain(calls.pick(slice(count)))
+        # The log's wish for more room ends no burst.
+        is_turn = count == len(plain) - 1 and self._marker(calls, count) == ("getsid", protocol.LINES_ON)
+        if count := count + is_turn:
+            self._stream.consume(int(calls.read_bytes[count - 1]), int(calls.read_records[count - 1]))
+        return count == len(plain)
+
+    def is_sparse(self) -> bool:
+        cpu_ns, (since_ns, calls_before) = self._stream.cpu_ns(), self._window
+        if not self.log_address or cpu_ns - since_ns < _WINDOW_NS:
+            return False
+        self._window = cpu_ns, self.calls
+        return cpu_ns - since_ns > (self.calls - calls_before) * _SPARSE_NS
+
+    def was_worthwhile(self) -> bool:
+        cpu_ns = self._stream.cpu_ns() - self._began_cpu_ns if self.log_address else 0
+        return self.calls >= _WORTHWHILE_CALLS and cpu_ns < self.calls * _SPARSE_NS
+
+    def finish(self, held: bool) -> None:
+        """Take all that is left. A thread that is ``held`` has a stop to resume from."""
+        self._stream.switch(False)
+        data = self._stream.peek()
+        calls, unfinished, records = decode(data)
+        self._stream.consume(len(data), records)
+        lost, start = self._stream.take_lost(), 0
+        plain = self._batches.plain(calls)
+        for index in np.flatnonzero(~plain).tolist():
+            self._take_plain(calls.pick(slice(start, index)))
+            is_last = held and index == len(plain) - 1 and not unfinished and not lost
+            self._take_other(calls, index, is_last and current_call(self.task.tid) == calls.number[index])
+            start = index + 1
+        self._take_plain(calls.pick(slice(start, None)))
+        if unfinished:
+            number, args = unfinished
+            name = self._session.name_of(number)
+            self.task.seen = AT_ENTRY if held and not name.startswith("execve") else TOO_LATE
+            self._session.entered(self.task, name, [arg & _WORD for arg in args])
+        elif len(plain):
+            self.last_result = int(calls.result[-1])
+        self.task.seen = AT_ENTRY
+        if lost and self._session.is_counting:
+            self._session.tally.lost_events += lost
+
+    def _marker(self, calls: Calls, index: int) -> tuple[str, int] | None:
+        first, message = calls.args[index, :2].tolist()
+        return (self._session.name_of(int(calls.number[index])), message) if first == protocol.MAGIC else None
+
+    def _log(self) -> bytes:
+        size = 16 * protocol.LOG_ENTRIES
+        return self.task.process.memory.read(self.log_address + 8, size) if self.log_address else b""
+
+    def _take_plain(self, calls: Calls) -> None:
+        task, tally = self.task, self._session.tally
+        if not len(calls.number) or not self._session.is_counting:
+            return
+        marks = np.flatnonzero(calls.args[:, 0] == protocol.MAGIC).tolist()
+        if index := next((i + 1 for i in marks if self._marker(calls, i)), 0):
+            self._take_plain(calls.pick(slice(index - 1)))
+            self._take_other(calls, index - 1, False)
+            self._take_plain(calls.pick(slice(index, None)))
+            return
+        allowed = self._batches.affordable(calls)
+        kept, log = calls.pick(slice(allowed)), self._log()
+        if allowed:
+            lines = lines_at(log, kept.began_ns, self._line)
+            spent_ns = kept.ended_ns - kept.began_ns - self._costs.inside_ns
+            task.seen, task.recorded_targets, task.printing = TOO_LATE, self.targets, False
+            for line, name, args, count, result, spent in self._batches.groups(task, kept, lines, spent_ns):
+                task.line = line
+                tally.count(task, name, args, count)
+                tally.leave(task, result, -MOST_ERRNO <= result < 0, spent)
+            task.seen, task.recorded_targets = AT_ENTRY, None
+        if allowed < len(calls.number):
+            tally.reach_limit()
+        self.calls += allowed
+        tally.streamed += allowed
+        if task is self._session.cell:
+            logged = (
+                entries_since(log, self._logged_until_ns) if self._logged_until_ns else allowed * bool(log)
+            )
+            tally.overhead_ns += allowed * self._costs.call_ns + logged * (self._costs.line_ns or 0)
+            self._logged_until_ns = int(calls.ended_ns[-1])
+
+    def _take_other(self, calls: Calls, index: int, is_fresh: bool) -> None:
+        """If it ``is_fresh``, the thread stopped as it left the call, so its paths and frames are intact."""
+        task, result = self.task, int(calls.result[index])
+        if not self._session.is_counting:
+            return
+        name = self._session.name_of(int(calls.number[index]))
+        args = [arg & _WORD for arg in calls.args[index].tolist()]
+        task.seen, task.recorded_targets = AFTERWARDS if is_fresh else TOO_LATE, self.targets
+        if not is_fresh:
+            task.line = int(lines_at(self._log(), calls.began_ns[index : index + 1], self._line)[0])
+        self._session.entered(task, name, args)
+        spent_ns = int(calls.ended_ns[index] - calls.began_ns[index]) - self._costs.inside_ns
+        self._session.tally.leave(task, result, -MOST_ERRNO <= result < 0, spent_ns)
+        task.seen, task.recorded_targets = AT_ENTRY, None

@@ -1,0 +1,111 @@
+"""The cell's own note of which line it was on, kept only while a burst of calls goes unstopped.
+
+A tracepoint cannot read Python's frames. So for the length of a burst, and only if no debugger is
+using it, the cell's thread has a trace function that notes when each line of the cell began. This
+runs in the traced process; the helper runs it too, to learn what it costs.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import weakref
+from time import monotonic_ns
+
+from perfnb.collect.syscalls.helper.protocol import LINES_OFF, LINES_ON, LOG_ENTRIES, NO_LINE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType
+
+
+class LineLog:
+    """In memory: the room that the helper has granted, then the times, then the lines."""
+
+    def __init__(self, mark: Callable[[int], object]) -> None:
+        self._mark = mark
+        self._memory = (ctypes.c_int64 * (1 + 2 * LOG_ENTRIES))()
+        self.address = ctypes.addressof(self._memory)
+        self.words = memoryview(self._memory).cast("B").cast("q")
+        self.cell_codes: set[int] = set()
+        self.other_codes: set[int] = set()
+        """By id: code whose calls are counted apart, which is left to ptrace."""
+        self._installed: weakref.ref[Callable[..., object]] | None = None
+        self._on_line: Callable[..., object] | None = None
+
+    def start(self, frame: FrameType | None) -> None:
+        if frame is None or frame.f_globals is globals():  # a signal has broken into the last burst's end
+            return
+        self.stop()
+        line = self._line(frame)
+        if not line or sys.gettrace() is not None or not self._ask():
+            return
+        on_call, self._on_line = self._trace_functions(line)
+        # Python drops a trace function without a word if it raises, or if the cell sets its own.
+        self._installed = weakref.ref(on_call, lambda _: self.stop())
+        while frame is not None:
+            if id(frame.f_code) in self.cell_codes:
+                frame.f_trace = self._on_line
+            frame = frame.f_back
+        sys.settrace(on_call)  # type: ignore[arg-type]
+
+    def stop(self) -> None:
+        installed, self._installed = self._installed, None
+        on_call = installed and installed()
+        del installed  # so that its callback is not called
+        if self.words[0]:
+            self.words[0] = 0
+            self._mark(LINES_OFF)
+        if on_call is not None and sys.gettrace() is on_call:
+            sys.settrace(None)
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and self._on_line is not None:
+            if frame.f_trace is self._on_line:
+                frame.f_trace = None
+            frame = frame.f_back
+        self._on_line = None
+
+    def _ask(self) -> bool:
+        """The helper reads what is logged, and grants room for more. Silence is a refusal."""
+        self.words[0] = 0
+        self._mark(LINES_ON)
+        return self.words[0] > 0
+
+    def _line(self, frame: FrameType | None) -> int:
+        while frame is not None and id(frame.f_code) not in self.other_codes:
+            if id(frame.f_code) in self.cell_codes:
+                return frame.f_lineno or NO_LINE
+            frame = frame.f_back
+        return NO_LINE
+
+    def _trace_functions(self, first_line: int) -> tuple[Callable[..., object], Callable[..., object]]:
+        """Closures, as they run for every line and attributes cost more."""
+        words, cell_codes, other_codes = self.words, self.cell_codes, self.other_codes
+        times, lines = words[1 : 1 + LOG_ENTRIES], words[1 + LOG_ENTRIES :]
+        lines[0], times[0] = first_line, monotonic_ns()
+        used = 1
+
+        def on_line(frame: FrameType, event: str, _: object) -> None:
+            nonlocal used
+            line = frame.f_lineno
+            if event == "return" and not (line := self._line(frame.f_back)):
+                return self.stop()
+            if used >= words[0]:
+                if not words[0] or not self._ask():
+                    return self.stop()
+                used = 0
+            lines[used] = line or NO_LINE
+            times[used] = monotonic_ns()
+            used += 1
+            return None
+
+        def on_call(frame: FrameType, event: str, _: object) -> None:
+            code = id(frame.f_code)
+            if code in other_codes or not words[0]:
+                self.stop()
+            elif code in cell_codes:
+                frame.f_trace = on_line
+                on_line(frame, event, None)
+
+        return on_call, on_line
