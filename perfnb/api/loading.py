@@ -11,6 +11,7 @@ from perfnb.config.options import make_options
 from perfnb.formats.evidence import from_text, is_evidence
 from perfnb.formats.files import as_path, read_text
 from perfnb.formats.golden import golden_in
+from perfnb.judge.claims import assessed
 from perfnb.judge.verdict import judge
 from perfnb.model.check import Check, Evidence, Figure
 from perfnb.model.errors import FormatError, UsageError
@@ -50,7 +51,8 @@ def read_any(file: Path) -> Evidence | Measurement:
     text = read_text(file)
     try:
         if is_evidence(text):
-            return from_text(text)
+            saved = from_text(text)  # which may be from before there were assessments
+            return replace(saved, checks=tuple(map(assessed, saved.checks)))
         if golden := golden_in(text):
             return Evidence(tuple(_stored(golden, key, variant) for key, variant in golden.variants.items()))
         cause = "an imported syscall trace does not hold it, and time spent in syscalls is no wall time"

@@ -49,6 +49,8 @@ class Project:
         """In a kernel that the gate started, the default is the gated notebook's project."""
         if folder is None and (request := gate_request()):
             notebook = Path(request.notebook)
+            if request.paired:
+                return cls(cls.none().config, notebook, updating=True, gated=True, channel=request.evidence)
             found = config_for(notebook.parent, Path(request.config) if request.config else None)
             return cls(found, notebook, request.update, gated=True, channel=request.evidence)
         try:
@@ -152,8 +154,7 @@ class Project:
         except FormatError as error:
             return [Finding("golden", "unmeasured", printable(f"the baseline cannot be used: {error}"))]
         if golden:
-            baseline = self._baseline(check.name)
-            return golden_findings(check, golden, self.config, baseline.deviation if baseline else None)
+            return golden_findings(check, golden, self.config, self.deviation_for(check.name))
         beside = golden_path(
             (self.notebook or Path(self.config.golden_dir)).parent / "golden_traces", check.name
         )
@@ -178,6 +179,10 @@ class Project:
             return read_baseline(path, name)
         golden = read_baseline(path, name) if os.path.lexists(path) else None
         return golden if golden and self._owns(golden) else None
+
+    def deviation_for(self, name: str) -> float | None:
+        baseline = self._baseline(name)
+        return baseline.deviation if baseline else None
 
     def _baseline(self, name: str) -> Baseline | None:
         return next((baseline for baseline in self.config.baselines if baseline.name == name), None)

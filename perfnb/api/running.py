@@ -1,5 +1,7 @@
 """From a plan to a report, and the user's exceptions back to the user."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from types import TracebackType
 from typing import NamedTuple
 
@@ -17,7 +19,16 @@ class Finished(NamedTuple):
     """To be raised by the caller: the user's exception, or an interrupt."""
 
 
+attendant: Callable[[Plan], AbstractContextManager[Plan]] = nullcontext
+"""Every plan runs inside it. In a kernel that is one side of a comparison, it lets the gate take part."""
+
+
 async def run_plan(plan: Plan, project: Project) -> Finished:
+    with attendant(plan) as attended:
+        return await _run(attended, project)
+
+
+async def _run(plan: Plan, project: Project) -> Finished:
     try:
         outcome = await measure(plan)
     except CodeRaised as raised:

@@ -15,6 +15,8 @@ class GateRequest(Record, frozen=True):
     update: bool = False
     evidence: str | None = None
     """A file to which the kernel adds a line of evidence for each check, whether or not it is shown."""
+    paired: bool = False
+    """Whether this is one side of a comparison, which must read and write nothing of the project's."""
 
     def as_environment(self) -> dict[str, str]:
         return {VARIABLE: msgspec.json.encode(self).decode()}

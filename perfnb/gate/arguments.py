@@ -3,9 +3,11 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
-from perfnb.model.errors import UsageError, suggest
+from perfnb.gate.against.wishes import LOOKS, Wishes
+from perfnb.model.errors import UsageError, choose, suggest
+from perfnb.model.options import CLAIMS, Claim
 from perfnb.model.units import parse_quantity
 from perfnb.model.version import __version__
 
@@ -16,7 +18,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "default": [],
         "type": Path,
         "metavar": "FILE",
-        "help": "write a report as .html, .json, .md or .xml (JUnit); repeatable",
+        "help": "write a report as .html, .json, .md or .xml (JUnit), or a flamegraph as .svg or "
+        ".speedscope.json; repeatable",
     },
     "--config": {"type": Path, "metavar": "FILE", "help": "use this configuration, and search for none"},
     "--update": {"action": "store_true", "help": "store the results as the golden traces"},
@@ -28,6 +31,27 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "metavar": "T",
         "help": "the limit for each cell, such as 90s (default: 30min; 0: none)",
     },
+    "--against": {
+        "metavar": "REF",
+        "help": "compare each named check with that git revision, in paired kernels",
+    },
+    "--against-python": {"metavar": "EXE", "help": "compare with the same source on that interpreter"},
+    "--no-against": {"action": "store_true", "help": "compare with nothing, whatever the config says"},
+    "--build": {
+        "metavar": "COMMAND",
+        "help": "a shell command that builds each side, in its copy of the tree",
+    },
+    "--pairs": {
+        "type": int,
+        "metavar": "N",
+        "help": "use exactly N process pairs (default: 3 to 10, as needed)",
+    },
+    "--expect": {
+        "action": "append",
+        "default": [],
+        "metavar": "[NAME=]CLAIM",
+        "help": "what the comparison must show: faster, not-slower or less-memory; repeatable",
+    },
     "--name": {"help": "the check's name, which selects its budgets and golden trace"},
     "--budget": {
         "action": "append",
@@ -38,10 +62,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--trace-limit": {"metavar": "N", "help": "stop tracing after N syscalls (default: 100000)"},
 }
 _JUDGING = ("-o --output", "--strict", "--allow-unmeasured")
+_COMPARING = ("--against", "--against-python", "--no-against", "--build", "--pairs", "--expect")
 _COMMANDS = {
     "check": (
         "run notebooks, or read traces, and judge their checks",
-        (*_JUDGING, "--config", "--update", "--kernel", "--timeout"),
+        (*_JUDGING, "--config", "--update", "--kernel", "--timeout", *_COMPARING),
     ),
     "run": (
         "run any program once under the tracer, and judge it",
@@ -87,6 +112,23 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
         known = [word for flag in (*_COMMANDS[options.command][1], "--gpu-selftest") for word in flag.split()]
         raise UsageError(f"unknown argument {unknown[0]!r}{suggest(unknown[0], known)}")
     return options
+
+
+def comparison_wishes(options: argparse.Namespace) -> Wishes:
+    if (options.against is not None) + (options.against_python is not None) + options.no_against > 1:
+        raise UsageError(
+            "give one of --against, --against-python and --no-against: a comparison changes one thing"
+        )
+    fewest = LOOKS[options.against_python is not None]
+    if options.pairs is not None and options.pairs < fewest:
+        raise UsageError(f"--pairs: this comparison needs at least {fewest} process pairs")
+    claims = tuple(
+        (name or None, cast(Claim, choose("claim", claim, CLAIMS)))
+        for name, _, claim in (text.rpartition("=") for text in options.expect)
+    )
+    return Wishes(
+        options.against, options.against_python, options.build, options.pairs, claims, options.no_against
+    )
 
 
 def timeout_seconds(text: str) -> float | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,7 +12,11 @@ from nbformat import NotebookNode
 from perfnb.api.loading import read_any, unrun
 from perfnb.api.project import Project
 from perfnb.formats.gate_request import GateRequest
-from perfnb.gate.notebooks import KernelSettings, read_notebook, run_notebook
+from perfnb.gate.against.comparisons import Comparisons, Rival
+from perfnb.gate.against.wishes import NoBaseline, Wishes
+from perfnb.gate.kernel import KernelSettings
+from perfnb.gate.notebooks import read_notebook, run_notebook
+from perfnb.gate.signals import terminable
 from perfnb.judge.goldens.gating import regression
 from perfnb.judge.verdict import judge
 from perfnb.model.check import Check, Evidence, Finding
@@ -27,6 +32,7 @@ class GateRun:
     kernel: KernelSettings = field(default_factory=KernelSettings)
     on_check: Callable[[Check], None] = lambda check: None
     say: Callable[[str], None] = lambda text: None
+    against: Wishes = field(default_factory=Wishes)
 
     def __post_init__(self) -> None:
         self.projects: dict[str, Project] = {}
@@ -37,9 +43,16 @@ class GateRun:
         self._stale: list[Path] = []
 
     def run(self, paths: Sequence[Path]) -> Evidence:
+        self._comparisons = Comparisons(self.against, self.kernel, self.say)
+        with terminable(), closing(self._comparisons):
+            return self._run(paths)
+
+    def _run(self, paths: Sequence[Path]) -> Evidence:
         files = list({file.resolve(): file for path in paths for file in _files(path)}.values())
         # Read everything first: a bad last file should not cost the run of the others.
         inputs = [(file, _read(file), self.project_at(file.resolve().parent)) for file in files]
+        rivals = {file: self._rival(file, project) for file, content, project in inputs if _is_notebook(file)}
+        self._check_wishes(rivals)
         finished: dict[Path, str] = {}  # the source of each notebook that ran to its end
         for file, content, project in inputs:
             if isinstance(content, Evidence):
@@ -58,9 +71,13 @@ class GateRun:
             elif isinstance(content, Measurement):
                 is_own_golden = project.path_of(content.name).resolve() == file.resolve()
                 self.add_measurement(project, structs.replace(content, named=not is_own_golden))
-            elif self._run_notebook(file, content, project):
+            elif self._run_notebook(file, content, project, rivals[file]):
                 finished[file.resolve()] = "\n".join(cell.source for cell in content.cells)
-        self._find_vanished(finished, [path.resolve() for path in paths if path.is_dir()])
+        folders = [path.resolve() for path in paths if path.is_dir()]
+        self._find_vanished(finished, folders)
+        for check in self._comparisons.vanished(folders):
+            self._add(check)
+        self._check_compared()
         return self.finish(", ".join(path.resolve().name for path in paths))
 
     def project_at(self, folder: Path) -> Project:
@@ -90,13 +107,70 @@ class GateRun:
             self._update_goldens()
         return Evidence(tuple(self._checks.values()), printable(title), tuple(map(printable, self._problems)))
 
-    def _run_notebook(self, file: Path, notebook: NotebookNode, project: Project) -> bool:
+    def _rival(self, file: Path, project: Project) -> Rival | Finding | None:
+        """The finding is a warning that the config's comparison cannot be made."""
+        wishes = self.against
+        configured = project.config.profiling.compare_with_baseline and not (wishes.never or self.update)
+        if not (wishes.is_explicit or configured):
+            return None
+        try:
+            return self._comparisons.rival_of(file.resolve(), project.config)
+        except NoBaseline as error:
+            if wishes.is_explicit or wishes.claims:
+                raise
+            return Finding("against", "warn", printable(f"compare_with_baseline was passed over: {error}"))
+
+    def _check_wishes(self, rivals: dict[Path, Rival | Finding | None]) -> None:
+        wishes = self.against
+        if wishes.is_explicit and not rivals:
+            raise UsageError("only a notebook can be run again for a comparison, and none was given")
+        if (wishes.build or wishes.pairs or wishes.claims) and not any(rivals.values()):
+            raise UsageError("--build, --pairs and --expect go with --against or --against-python")
+
+    def _check_compared(self) -> None:
+        names = {check.name for _, check in self._fresh}
+        if self._problems:
+            return
+        if (self.against.is_explicit or self.against.claims) and self._checks and not names:
+            self._problems.append("No check has a name, so nothing was compared. Write %%perfcheck NAME.")
+        for name in sorted({name for name, _ in self.against.claims if name} - names):
+            self._problems.append(
+                f"--expect names {name!r}, and no such check ran{suggest(name, names) or '.'}"
+            )
+
+    def _run_notebook(
+        self, file: Path, notebook: NotebookNode, project: Project, rival: Rival | Finding | None
+    ) -> bool:
         self.say(f"Running {file}")
+        settings, own = self.kernel, []
+        if isinstance(rival, Finding):
+            self.say(f"note: {rival.message}")
+        elif rival:
+            self._comparisons.announce(rival)
+            try:
+                settings = self._comparisons.prepare(rival, file.resolve())
+            except PerfnbError as error:
+                self._problems.append(f"{file.name}: {error}")
+                if rival.build:  # the notebook cannot run without it
+                    return False
+                rival = None
+
+        def add(check: Check) -> None:
+            own.append(check)
+            warned = isinstance(rival, Finding) and check.measurement.named
+            self._add(structs.replace(check, findings=(*check.findings, rival)) if warned else check, project)
+
         request = GateRequest(
             str(file.resolve()), str(self.config.resolve()) if self.config else None, self.update
         )
-        problem = run_notebook(notebook, request, self.kernel, lambda check: self._add(check, project))
+        problem = run_notebook(notebook, request, settings, add)
         self._problems += [f"{file.name}: {problem}"] if problem else []
+        if isinstance(rival, Rival) and problem is None:
+            try:
+                for check in self._comparisons.compare(rival, file.resolve(), notebook, project.config, own):
+                    self._add(check)
+            except PerfnbError as error:
+                self._problems.append(f"{file.name} was not fully compared: {error}")
         return problem is None
 
     def _add(self, check: Check, project: Project | None = None) -> None:
@@ -168,7 +242,11 @@ class GateRun:
 
 
 def _read(file: Path) -> NotebookNode | Evidence | Measurement:
-    return read_notebook(file) if file.suffix.lower() == ".ipynb" else read_any(file)
+    return read_notebook(file) if _is_notebook(file) else read_any(file)
+
+
+def _is_notebook(file: Path) -> bool:
+    return file.suffix.lower() == ".ipynb"
 
 
 def _files(path: Path) -> list[Path]:

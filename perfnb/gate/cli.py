@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from perfnb.gate.arguments import parse_arguments, timeout_seconds
+from perfnb.gate.arguments import comparison_wishes, parse_arguments, timeout_seconds
 from perfnb.model.errors import PerfnbError, UsageError
 
 if TYPE_CHECKING:
@@ -50,10 +50,11 @@ def _doctor(options: Namespace) -> int:
 
 
 def _check(options: Namespace) -> int:
-    from perfnb.gate.notebooks import KernelSettings
+    from perfnb.gate.kernel import KernelSettings
 
     gate = _gate(options, options.paths)
     gate.kernel = KernelSettings(options.kernel, timeout_seconds(options.timeout), _progress)
+    gate.against = comparison_wishes(options)
     return _conclude(gate.run(options.paths), options, gate.projects.values())
 
 

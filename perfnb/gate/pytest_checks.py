@@ -81,7 +81,7 @@ class NotebookFile(pytest.File):
 class NotebookItem(pytest.Item):
     def runtest(self) -> None:
         from perfnb.gate.check import GateRun
-        from perfnb.gate.notebooks import KernelSettings
+        from perfnb.gate.kernel import KernelSettings
 
         kernel = KernelSettings(timeout_seconds=timeout_seconds(self.config.getoption("perfnb_timeout")))
         gate = GateRun(update=self.config.getoption("perfnb_update"), kernel=kernel)

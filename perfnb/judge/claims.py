@@ -1,12 +1,26 @@
 """Deciding whether the evidence supports an ``--expect``."""
 
-from perfnb.model.check import Comparison, Figure, Finding, Status
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec.structs import replace
+
+from perfnb.judge.assessment import assess_pairs
+from perfnb.judge.figures import lost_share
+from perfnb.model.check import Check, Comparison, Figure, Finding, Status, worst
 from perfnb.model.measurement import Measurement
 from perfnb.model.options import Claim
+from perfnb.model.revisions import Assessment
+from perfnb.model.runs import run_records
 from perfnb.model.units import counted, format_bytes, format_number, format_percent
 from perfnb.stats.paired import fewest_pairs
 
 _MEMORY_NOISE_BYTES = 512  # a few frames and temporaries
+_KINDS: dict[Claim, Literal["primary", "control", "memory"]] = {
+    "faster": "primary",
+    "not-slower": "control",
+    "less-memory": "memory",
+}
 
 
 def judge_claim(
@@ -22,8 +36,14 @@ def judge_claim(
         old, new = (figures[name].get("memory") for name in (baseline, comparison.variant))
         status, message = _memory(measurement, old, new)
         observed = new.value / old.value if old and new and old.value else None
+        if status == "pass":  # memory that is bought with time is a trade, and no gain
+            timing, words = _time("not-slower", measurement, comparison, lost)
+            status = worst((status, timing))
+            message += "" if timing == "pass" else f", but it must also be no slower: {words}"
     else:
         status, message = _time(claim, measurement, comparison, lost)
+    if status == "pass" and lost_share(measurement) is None:
+        message += "; contention cannot be measured on this system"
     if comparison.outputs == "different":
         status, message = "fail", f"a wrong result supports no claim ({message})"
     elif comparison.outputs == "unchecked" and not options.no_compare and status in ("pass", "inconclusive"):
@@ -36,9 +56,40 @@ def judge_claim(
     return Finding(f"expect {claim}", status, message, comparison.variant, observed)
 
 
+def assessed(check: Check) -> Check:
+    """Add what the fixed thresholds make of each claim. Revisions without a claim are a control."""
+    refused = check.measurement.revisions and any(finding.rule == "identity" for finding in check.findings)
+    if check.assessments or refused or "baseline" in check.measurement.unmeasured:
+        return check
+    indices = range(1, len(check.comparisons) + 1)
+    return replace(check, assessments=tuple(a for i in indices for a in _assessments(check.measurement, i)))
+
+
+def _assessments(measurement: Measurement, index: int) -> Iterator[Assessment]:
+    revisions = measurement.revisions
+    claims = measurement.options.expect or (("not-slower",) if revisions else ())
+    runs = list(run_records(measurement, index)) if claims else []
+    runtime = bool(revisions and revisions.is_runtime)
+    for kind in dict.fromkeys(_KINDS[claim] for claim in claims):
+        answer = assess_pairs(
+            runs, len(runs) // 2, primary=kind == "primary", runtime=runtime, memory=kind == "memory"
+        )
+        yield Assessment(
+            measurement.variants[index].name,
+            "runtime" if runtime and kind == "control" else kind,
+            answer["accepted"],
+            tuple(answer["reasons"]),
+            answer.get("median_time_ratio"),
+            answer.get("time_ratio_limit"),
+        )
+
+
 def _time(claim: Claim, measurement: Measurement, comparison: Comparison, lost: float) -> tuple[Status, str]:
     ratio, low, high, margin = comparison.ratio, comparison.low, comparison.high, measurement.options.margin
+    pair, more = ("process pair", "--pairs") if measurement.revisions else ("pair", "--max-time")
     if ratio is None or low is None or high is None:
+        if measurement.revisions:
+            return "unmeasured", f"only {counted(comparison.pairs, pair)} timed it"
         if measurement.ran_once:
             return "unmeasured", f"there are no timed pairs, because {measurement.ran_once[0]}"
         needed = fewest_pairs(len(measurement.variants))
@@ -48,7 +99,7 @@ def _time(claim: Claim, measurement: Measurement, comparison: Comparison, lost: 
         )
     message = (
         f"it takes {format_number(ratio)}× the time of {measurement.variants[0].name} "
-        f"(99% interval {format_number(low)} to {format_number(high)}, {counted(comparison.pairs, 'pair')})"
+        f"(99% interval {format_number(low)} to {format_number(high)}, {counted(comparison.pairs, pair)})"
     )
     verdict = comparison.verdict
     if verdict == "slower":
@@ -56,7 +107,7 @@ def _time(claim: Claim, measurement: Measurement, comparison: Comparison, lost: 
     if claim == "faster" and verdict != "faster" and (verdict == "same" or low >= 1):
         return "fail", f"{message}, which is no gain beyond the margin of {format_percent(margin)}"
     if verdict == "inconclusive" and (claim == "faster" or high > 1 + margin):
-        return "inconclusive", f"{message}, which does not settle it; raise --max-time or --margin"
+        return "inconclusive", f"{message}, which does not settle it; raise {more} or --margin"
     if lost:
         busy = (
             f"the typical sample lost {format_percent(lost)} waiting for a core; repeat on a quieter machine"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from perfnb.judge.claims import judge_claim
+from perfnb.judge.claims import assessed, judge_claim
 from perfnb.judge.comparisons import compare_variant, judge_outputs, judge_totals
 from perfnb.judge.figures import figures_of, lost_share
 from perfnb.judge.policy.case import Case
@@ -29,6 +29,10 @@ def judge(measurement: Measurement, config: Config | None = None, extra: Iterabl
 
             gpu_figures, summaries[variant.name] = analyse(variant.gpu)
             figures[variant.name] |= gpu_figures
+    if measurement.revisions:
+        from perfnb.judge.revisions import judge_revisions
+
+        return judge_revisions(measurement, figures, summaries, config)
     compared = () if measurement.cases else range(1, len(variants))
     comparisons = tuple(compare_variant(measurement, index) for index in compared)
     lost = lost_share(measurement)
@@ -54,4 +58,4 @@ def judge(measurement: Measurement, config: Config | None = None, extra: Iterabl
         findings.append(
             Finding("interrupted", "inconclusive", "measuring was interrupted; this is what it had so far")
         )
-    return Check(measurement, figures, comparisons, tuple(findings), lost, summaries)
+    return assessed(Check(measurement, figures, comparisons, tuple(findings), lost, summaries))

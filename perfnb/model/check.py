@@ -8,6 +8,7 @@ from msgspec import Meta
 from perfnb.model.gpu import GpuSummary
 from perfnb.model.measurement import Measurement, OutputState
 from perfnb.model.record import Record
+from perfnb.model.revisions import Assessment
 
 Status = Literal["pass", "warn", "inconclusive", "unmeasured", "fail"]
 Verdict = Literal["faster", "slower", "same", "inconclusive"]
@@ -68,6 +69,8 @@ class Check(Record, frozen=True):
     """The share of the typical sample that went to other processes."""
     gpu: dict[str, GpuSummary] = {}  # noqa: RUF012 (msgspec copies it)
     """For each variant that has a GPU trace."""
+    assessments: tuple[Assessment, ...] = ()
+    """By fixed thresholds, for each claim and each comparison of revisions. They decide nothing."""
 
     def __post_init__(self) -> None:
         names = [variant.name for variant in self.measurement.variants]

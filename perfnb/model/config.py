@@ -70,6 +70,7 @@ class Profiling(Record, frozen=True):
     flamegraph_dir: str | None = None
     compare_with_baseline: bool = False
     baseline_branch: str | None = None
+    build_command: str | None = None
 
 
 class Baseline(Record, frozen=True):

@@ -18,7 +18,13 @@ _TABLES = {
     "anti_patterns": ("rules",),
     "ci": ("fail_on_budget_exceeded", "fail_on_regression", "fail_on_anti_patterns"),
     "reporting": ("formats", "output_dir"),
-    "profiling": ("enable_flamegraphs", "flamegraph_dir", "compare_with_baseline", "baseline_branch"),
+    "profiling": (
+        "enable_flamegraphs",
+        "flamegraph_dir",
+        "compare_with_baseline",
+        "baseline_branch",
+        "build_command",
+    ),
 }
 _LISTS = ("assertions", "assertion", "golden_trace")
 _ONLY_LIMITS = ("performance", "regression", "anti_patterns")
@@ -51,6 +57,7 @@ def config_of(file: Path, values: Mapping[str, object], place: str) -> Config:
         flamegraph_dir=profiling.path("flamegraph_dir"),
         compare_with_baseline=profiling.flag("compare_with_baseline", False),
         baseline_branch=profiling.text("baseline_branch"),
+        build_command=profiling.text("build_command"),
     )
     config = Config(
         root=str(file.parent),

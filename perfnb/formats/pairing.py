@@ -1,0 +1,101 @@
+"""What the gate and a paired kernel say to each other.
+
+At each named check the kernel says ``Arrived`` and waits. After ``Run`` it makes the first runs and says
+``Ran``. After ``Collect`` it writes its results, makes the traced reruns, and says ``Ready``, unless the
+check runs once. It answers each ``Take`` with ``Timed`` until it hears ``Proceed``. However the check
+ends, it says ``Finished``, and waits for ``Proceed`` again. At the notebook's end it says ``Loaded``.
+"""
+
+from __future__ import annotations
+
+from multiprocessing.connection import Connection
+from typing import Any
+
+import msgspec
+
+
+class Message(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+class Arrived(Message, frozen=True):
+    name: str
+
+
+class Run(Message, frozen=True):
+    once: bool
+    """Whether to make one untraced run, and no rerun."""
+
+
+class Proceed(Message, frozen=True):
+    """Go on without the gate."""
+
+
+class Ran(Message, frozen=True):
+    changed: dict[str, list[str]]
+    """For each of the check's own variants: the inputs that it changed in place."""
+    lost_share: float | None
+    """The share of the first runs that went to other processes."""
+
+
+class Collect(Message, frozen=True):
+    changed: list[str]
+    """What either side changed in place: to leave it unchanged is a result too."""
+    path: str
+
+
+class Ready(Message, frozen=True):
+    estimates: dict[str, float]
+
+
+class Take(Message, frozen=True):
+    variant: str
+    runs: int
+    warm_ups: int
+    core: int | None
+
+
+class Timed(Message, frozen=True):
+    wall_ns: int
+    cpu_ns: int
+    delay_ns: int | None
+    core: int | None
+
+
+class Finished(Message, frozen=True):
+    pass
+
+
+class Loaded(Message, frozen=True):
+    """Paths are bytes, since they may not be valid text."""
+
+    modules: list[bytes]
+    libraries: list[bytes]
+    """Every file that is mapped as code."""
+    executable: bytes
+    environments: list[bytes]
+    """Folders that belong to the interpreter or to perfnb, wherever they lie."""
+    installed: list[bytes]
+    """Modules of the repository's own packages that came from an installed copy."""
+
+
+_ANY: Any = Arrived | Run | Proceed | Ran | Collect | Ready | Take | Timed | Finished | Loaded
+
+
+class Link:
+    """One end of the socket between them. It raises ``EOFError`` or ``OSError`` once the other has gone."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self._connection: Connection[Any, Any] = Connection(descriptor)
+        self._decoder = msgspec.msgpack.Decoder(_ANY)
+
+    def send(self, message: Message) -> None:
+        self._connection.send_bytes(msgspec.msgpack.encode(message))
+
+    def receive(self) -> Message:
+        message: Message = self._decoder.decode(self._connection.recv_bytes())
+        return message
+
+    def close(self) -> None:
+        self._connection.close()

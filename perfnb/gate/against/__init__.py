@@ -1,0 +1,1 @@
+"""Comparing a notebook's checks with those of another revision, or on another interpreter."""

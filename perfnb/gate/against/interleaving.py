@@ -1,0 +1,78 @@
+"""Timing one variant in two kernels: short samples in rounds, in a fresh random order each round."""
+
+import math
+import random
+import statistics
+import time
+from collections.abc import Sequence
+
+from perfnb.formats import pairing
+from perfnb.gate.against.player import Player
+from perfnb.measure.sampler import DEFAULT_SECONDS
+from perfnb.model.options import Options
+from perfnb.model.samples import Sample
+from perfnb.stats.paired import PairedRatio
+
+_SAMPLE_SECONDS = 0.0005  # shorter than a time slice, so that most samples are never preempted
+_FEWEST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 5, 30, 300
+_STRETCH_SECONDS = 20.0
+
+
+class Abandoned(Exception):
+    """A kernel gave up its reruns, or died."""
+
+
+def interleave(players: Sequence[Player], variants: Sequence[str], options: Options) -> list[Sample]:
+    """Both players have said ``Ready``. A sample's ``variant`` is its side."""
+    began, chance = time.perf_counter(), random.Random()
+    costs = [_cost(player, variant) for player, variant in zip(players, variants, strict=True)]
+    if max(costs) < 3 * min(costs):  # the same batch, so that a sample's fixed cost cannot tilt the ratio
+        costs = [statistics.geometric_mean(costs)] * 2
+    batches = [max(1, round(_SAMPLE_SECONDS / cost)) for cost in costs]
+    samples: list[Sample] = []
+    ratio, order = PairedRatio(2), [0, 1]
+    while not _is_enough(ratio, time.perf_counter() - began, options):
+        chance.shuffle(order)
+        core, taken = None, {}
+        for side in order:
+            # A kernel wakes with cold caches. And cores differ in speed, so both samples use the same one.
+            warm_ups = math.ceil(batches[side] / 4) if costs[side] < _SAMPLE_SECONDS else 0
+            timed = _take(players[side], pairing.Take(variants[side], batches[side], warm_ups, core))
+            taken[side] = Sample(side, len(ratio), batches[side], timed.wall_ns, timed.cpu_ns, timed.delay_ns)
+            core = timed.core
+        samples += taken.values()
+        ratio.add(taken[0].seconds, taken[1].seconds)
+    return samples
+
+
+def _take(player: Player, order: pairing.Take) -> pairing.Timed:
+    timed = player.tell(order)
+    if not isinstance(timed, pairing.Timed):
+        raise Abandoned
+    return timed
+
+
+def _cost(player: Player, variant: str) -> float:
+    """Warm up, and return the seconds that a run takes, with the restoring of its inputs."""
+    cost = player.estimates[variant]
+    if cost < 100 * _SAMPLE_SECONDS:
+        cost, runs = math.inf, 1
+        for _ in range(6):
+            began = time.perf_counter()
+            _take(player, pairing.Take(variant, runs, 0, None))
+            cost = min(cost, (time.perf_counter() - began) / runs)
+            runs = max(1, min(30 * runs, round(4 * _SAMPLE_SECONDS / cost)))
+    return cost
+
+
+def _is_enough(ratio: PairedRatio, elapsed: float, options: Options) -> bool:
+    """Past the processes' own bias, more rounds buy nothing that another pair would not buy better."""
+    rounds, interval = len(ratio), ratio.interval
+    if not rounds:
+        return False
+    if rounds >= _MOST_ROUNDS or (
+        rounds >= _USUAL_ROUNDS and interval and interval[1] / interval[0] <= 1 + options.margin
+    ):
+        return True
+    usual = _STRETCH_SECONDS if rounds < _FEWEST_ROUNDS else DEFAULT_SECONDS
+    return elapsed + elapsed / rounds > (usual if options.max_seconds is None else options.max_seconds)

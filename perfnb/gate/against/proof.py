@@ -1,0 +1,80 @@
+"""Proving from the paths of what a kernel loaded that it ran its own revision."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from perfnb.formats.pairing import Loaded
+from perfnb.gate.against.files import sha256_of
+from perfnb.gate.against.side import Side
+from perfnb.gate.against.stage import Stage
+from perfnb.model.errors import PerfnbError
+from perfnb.model.record import printable
+
+_INSTALLED = ("site-packages", "dist-packages")
+
+
+class Used(NamedTuple):
+    """One kernel's code, with the hash of each file."""
+
+    own: dict[str, str]
+    """The modules and libraries from its copy of the repository."""
+    native: dict[str, str]
+    """The compiled code from elsewhere, as "package/file"."""
+    interpreter: str
+
+
+def prove(loaded: Loaded, side: Side, stage: Stage) -> Used:
+    """Raises ``PerfnbError`` if the side loaded code that is not its revision's."""
+    environments = [path for path in _real(loaded.environments) if not side.root.is_relative_to(path)]
+    libraries = _real(loaded.libraries)
+    own, native = {}, {}
+    for path in _real(loaded.installed)[:1]:
+        raise PerfnbError(
+            f"{side.name} imported {path}, an installed copy of this repository's code, which is neither "
+            "revision; install the package with pip install -e, or give --build"
+        )
+    for path in {*_real(loaded.modules), *libraries}:
+        is_installed = not set(_INSTALLED).isdisjoint(path.parts) or any(
+            map(path.is_relative_to, environments)
+        )
+        if path.is_relative_to(side.folder):
+            name = path.relative_to(side.folder).as_posix()
+            if name in side.sealed and (found := sha256_of(path)):  # and not written by the notebook
+                own[printable(name)] = found
+        elif path.is_relative_to(side.home):
+            continue
+        elif path.is_relative_to(side.home.parent):
+            raise PerfnbError(f"{side.name} loaded {path.name} from the other side's copy, so it is refused")
+        elif path.is_relative_to(side.root) and not is_installed:
+            if not side.is_working_tree or stage.command:
+                raise PerfnbError(
+                    f"{side.name} loaded {path.relative_to(side.root)} from your working tree, "
+                    "and not from its own copy, so the comparison is refused; "
+                    "load it by import, or by a path relative to the notebook"
+                )
+            if found := sha256_of(path):
+                own[printable(path.relative_to(side.root).as_posix())] = found
+        elif path in libraries and (is_installed or not _is_generated(path)) and (found := sha256_of(path)):
+            native[printable(_native_name(path))] = found
+    executable = _real([loaded.executable])[0]
+    return Used(own, native, sha256_of(executable) or "unreadable")
+
+
+def _real(paths: Iterable[bytes]) -> list[Path]:
+    return sorted({Path(os.path.realpath(os.fsdecode(path))) for path in paths})
+
+
+def _is_generated(path: Path) -> bool:
+    """What a JIT compiles follows from the source, and is no part of the runtime."""
+    return ".cache" in path.parts or path.is_relative_to(Path(tempfile.gettempdir()).resolve())
+
+
+def _native_name(path: Path) -> str:
+    for index, part in reversed(list(enumerate(path.parts[:-1]))):
+        if part in _INSTALLED:
+            return "/".join((path.parts[index + 1].partition(".")[0], *path.parts[index + 1 :]))
+    is_python = "lib-dynload" in path.parts or path.name.startswith(("python", "libpython"))
+    return f"{'python' if is_python else 'system'}/{path.name}"

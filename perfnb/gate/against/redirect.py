@@ -1,0 +1,154 @@
+"""Makes a Python process import a copy of the repository wherever it would import the repository itself.
+
+This file is copied beside a ``sitecustomize`` on each side's ``PYTHONPATH``, so it also reaches the programs
+that a notebook starts. It must import nothing but the standard library.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import spec_from_file_location
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+SOURCES_READ: set[str] = set()
+"""With the files that were loaded by their path, which ``sys.modules`` may never hold."""
+OWN: dict[str, str] = {}
+"""The repository's packages, however they were installed, and the folder of each one's project."""
+
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+def environments() -> list[str]:
+    return [os.path.realpath(prefix) for prefix in {sys.prefix, sys.base_prefix}]
+
+
+def is_installed_copy(name: str, file: str) -> bool:
+    top = name.partition(".")[0]
+    return top in OWN and not _INSTALLED.isdisjoint(file.split(os.sep))
+
+
+def _within(path: str, folder: str) -> bool:
+    return (path + os.sep).startswith(folder + os.sep)
+
+
+class Redirect:
+    """First on ``sys.meta_path``. It lets the other finders search, and moves what they find."""
+
+    def __init__(self, root: str, copy: str) -> None:
+        self._root, self._copy = root, copy
+        self._first_path = list(sys.path)
+        self._inner_environments = [each for each in environments() if each != root and _within(each, root)]
+
+    def moved(self, path: str) -> str | None:
+        """The same place in the copy, for one in the repository."""
+        real = os.path.realpath(path)
+        if not _within(real, self._root) or _within(real, self._copy):
+            return None
+        rest = real[len(self._root) :]
+        if not _INSTALLED.isdisjoint(rest.split(os.sep)):
+            return None
+        return None if any(_within(real, each) for each in self._inner_environments) else self._copy + rest
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: Any = None
+    ) -> ModuleSpec | None:
+        if name.partition(".")[0] == "perfnb":  # both sides need the gate's own, even in its repository
+            return None if path else PathFinder.find_spec(name, self._first_path)
+        finders = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        if spec is None:
+            return None if path else self._lost(name)
+        if spec.has_location and spec.origin:
+            if moved := self.moved(spec.origin):
+                return self._in_copy(name, path, moved, spec.submodule_search_locations is not None)
+            if is_installed_copy(name, spec.origin):
+                return self._search(name, path or self._homes(OWN.get(name, self._copy))) or spec
+        elif any(map(self.moved, places := list(spec.submodule_search_locations or ()))):  # a namespace
+            spec.submodule_search_locations = [self.moved(place) or place for place in places]
+        return spec
+
+    def _in_copy(
+        self, name: str, path: Sequence[str] | None, file: str, is_package: bool
+    ) -> ModuleSpec | None:
+        if os.path.isfile(file):
+            return spec_from_file_location(name, file)
+        # A module may have become a package since, or the project may have moved into src/.
+        parent = os.path.dirname(os.path.dirname(file) if is_package else file)
+        if spec := self._search(name, [parent, *(path or self._homes(self._copy))]):
+            return spec
+        # To return None would let the next finder hand over the working tree's.
+        raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+
+    def _lost(self, name: str) -> ModuleSpec | None:
+        """A .pth file may name a folder that this revision does not have yet."""
+        if any(_within(entry, self._copy) and os.path.basename(entry) == "src" for entry in sys.path):
+            return self._search(name, self._homes(self._copy))
+        return self._search(name, self._homes(OWN[name])) if name in OWN else None
+
+    def _homes(self, project: str) -> list[str]:
+        return [os.path.join(project, "src"), project, os.path.join(project, "python")]
+
+    def _search(self, name: str, folders: Sequence[str]) -> ModuleSpec | None:
+        places = [self.moved(folder) or folder for folder in folders]
+        spec = PathFinder.find_spec(name, [place for place in places if _within(place, self._copy)])
+        return spec if spec and spec.has_location else None
+
+    def find_own(self, project_name: str | None) -> None:
+        """``pip install .`` leaves a copy that is neither revision, and says where it came from."""
+        if project_name and self._search(project_name, self._homes(self._copy)):
+            OWN[project_name] = self._copy
+        for site in (
+            entry for entry in sys.path if os.path.basename(entry) in _INSTALLED and os.path.isdir(entry)
+        ):
+            for info in (
+                os.path.join(site, name) for name in os.listdir(site) if name.endswith(".dist-info")
+            ):
+                if project := self._source_of(info):
+                    OWN.update(dict.fromkeys(_top_levels(info), project))
+        OWN.pop("perfnb", None)
+
+    def _source_of(self, info: str) -> str | None:
+        try:
+            with open(os.path.join(info, "direct_url.json"), "rb") as file:
+                import json
+                from urllib.parse import unquote, urlsplit
+
+                origin = json.load(file)
+            return self.moved(unquote(urlsplit(origin["url"]).path)) if "dir_info" in origin else None
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+
+def _top_levels(info: str) -> set[str]:
+    try:
+        with open(os.path.join(info, "RECORD"), encoding="utf-8", errors="replace") as lines:
+            files = [line.partition(",")[0] for line in lines]
+    except OSError:
+        return set()
+    names = {file.partition("/")[0].partition(".")[0] for file in files if file.endswith((".py", ".so"))}
+    # An editable install's own loader is no part of the project.
+    return {name for name in names if name.isidentifier() and "editable" not in name}
+
+
+def install(root: str, copy: str, project_name: str | None) -> None:
+    redirect = Redirect(root, copy)
+    redirect.find_own(project_name)
+    sys.path[:] = [redirect.moved(entry) or entry if os.path.isabs(entry) else entry for entry in sys.path]
+    sys.meta_path.insert(0, redirect)
+    get_code = SourceFileLoader.get_code
+
+    def noted_get_code(self: Any, fullname: str) -> Any:
+        SOURCES_READ.add(os.path.abspath(self.path))
+        return get_code(self, fullname)
+
+    SourceFileLoader.get_code = noted_get_code  # type: ignore[method-assign]
+    here = os.path.dirname(__file__)
+    hidden = PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if entry != here])
+    if hidden and hidden.loader:  # the environment's own
+        hidden.loader.exec_module(sys.modules["sitecustomize"])

@@ -1,0 +1,37 @@
+"""What the user asked of a comparison."""
+
+from dataclasses import dataclass
+
+from perfnb.model.errors import PerfnbError
+from perfnb.model.options import Claim
+
+LOOKS = (3, 5, 10)
+"""The numbers of process pairs after which a settled comparison stops."""
+
+
+class NoBaseline(PerfnbError):
+    """There is no such revision here. Where only the config asked for one, the gate goes on without it."""
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """With neither ``revision`` nor ``python``, the config decides."""
+
+    revision: str | None = None
+    python: str | None = None
+    build: str | None = None
+    pairs: int | None = None
+    claims: tuple[tuple[str | None, Claim], ...] = ()
+    """Each with the name of its check, or ``None`` for all."""
+    never: bool = False
+
+    @property
+    def is_explicit(self) -> bool:
+        return self.revision is not None or self.python is not None
+
+    @property
+    def looks(self) -> tuple[int, ...]:
+        return (self.pairs,) if self.pairs else LOOKS[self.python is not None :]
+
+    def claims_for(self, name: str) -> tuple[Claim, ...]:
+        return tuple(dict.fromkeys(claim for check, claim in self.claims if check in (None, name)))
