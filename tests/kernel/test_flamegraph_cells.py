@@ -157,6 +157,11 @@ def test_frames_show_cell_line_and_source_and_goldens_outlive_the_kernel(kernel,
     assert "ipykernel" not in str(seen)
 
 
+def test_printing_stays_with_the_line_that_printed(kernel):
+    reply = kernel.ok("%%perfcheck --flamegraph --once\nfor _ in range(3000): print()")
+    assert [frame.kind for frame in profile_of(reply).frames] == ["checked"]
+
+
 def test_workers_are_in_and_idle_ones_out(kernel):
     kernel.ok(f"""{SPIN}
 from concurrent.futures import ThreadPoolExecutor
@@ -200,9 +205,11 @@ def test_an_await_is_waiting_on_its_own_line(kernel):
 
 
 def test_native_frames(kernel):
-    kernel.ok("v = np.random.default_rng(1).random(10**6)")
+    kernel.ok("v = np.random.default_rng(1).random(10**6)\ngate = threading.Event()")
+    kernel.ok("parked = threading.Thread(target=lambda: gate.wait())\nparked.start()")
     cell = "for _ in range(8): np.sort(v, kind='stable')\ntime.sleep(0.5)"
     reply = kernel.ok(f"%%perfcheck --native --once\n{cell}")
+    kernel.ok("gate.set(), parked.join()")
     profile = profile_of(reply)
     assert any(frame.kind == "native" and "multiarray" in frame.file for frame in profile.frames)
     assert all(path[0].kind == "checked" for path, _, _ in profile.stacks())

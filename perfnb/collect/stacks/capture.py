@@ -34,6 +34,7 @@ class Capture:
         self._housekeeping = housekeeping_ids()
         others = {*independent_threads(), *(thread for thread in user_threads() if thread.ident in busy)}
         self._bystanders = {thread.native_id for thread in others if thread.native_id}
+        self._names = _thread_names()
         self._spy = PySpy(native=native)
         self.rate = self._spy.rate
         self._began = _clocks()
@@ -45,6 +46,7 @@ class Capture:
             threading.get_native_id(),
             self._housekeeping | housekeeping_ids(),
             self._bystanders,
+            self._names | _thread_names(),
             max(0.0, min(1.0, 1 - runnable / wall)),
             self.suspensions.seconds,
             self._native,
@@ -63,6 +65,10 @@ class Capture:
 
     def close(self) -> None:
         self._spy.close()
+
+
+def _thread_names() -> dict[int | None, str]:
+    return {thread.native_id: thread.name for thread in threading.enumerate()}
 
 
 def _clocks() -> tuple[float, float]:

@@ -25,6 +25,7 @@ _TASKS = Frame("remark", "other asyncio tasks")
 _COMPILED = Frame("remark", "compiled code")
 _THREAD_NUMBER = re.compile(r"[-_ ]?\d+(_\d+)?(?= \(|$)")
 _EVENT_LOOP = ("asyncio.base_events", "asyncio.events", "nest_asyncio")
+_CONSOLE = ("ipykernel", "perfnb.collect.counters", "perfnb.measure.silence")
 _DEEPEST = 200
 
 
@@ -50,6 +51,8 @@ class Scene:
     housekeeping: Collection[int]
     bystanders: Collection[int]
     """Threads that were about their own business already. They count only while they run."""
+    names: Mapping[int | None, str]
+    """py-spy remembers names by an id that a later thread may reuse."""
     waiting_share: float
     suspended: Mapping[Places, float]
     native: bool
@@ -90,7 +93,8 @@ class Selection:
         """A pool's threads are one, and so are those that each run starts afresh."""
         if raw.tid == self._scene.tid:
             return None
-        return printable(_THREAD_NUMBER.sub("", raw.thread))[:80] or "Thread"
+        name = self._scene.names.get(raw.tid, raw.thread)
+        return printable(_THREAD_NUMBER.sub("", name))[:80] or "Thread"
 
     def _leaf(self, raw: RawStack) -> Place | None:
         return next((place for place in reversed(raw.places) if not self._labels.is_native(place)), None)
@@ -103,14 +107,17 @@ class Selection:
             for raw in stacks:
                 count[self._group(raw)][self._leaf(raw)] += raw.samples
         self._seen_running = {(group, leaf) for group, leaves in counts[1].items() for leaf in leaves}
+        known = {leaf for leaves in counts[0].values() for leaf in leaves if leaf and self._only_waits(leaf)}
         if self._scene.native:
-            return {group: paused_shares(leaves, counts[1][group]) for group, leaves in counts[0].items()}
+            return {
+                group: paused_shares(leaves, counts[1][group], known) for group, leaves in counts[0].items()
+            }
         return {
             group: waiting_shares(
                 leaves,
                 counts[1][group],
                 self._scene.waiting_share if group is None else None,
-                {leaf for leaf in leaves if leaf and self._only_waits(leaf)},
+                known,
             )
             for group, leaves in counts[0].items()
         }
@@ -161,13 +168,16 @@ class Selection:
 
     def _worker(self, raw: RawStack) -> tuple[Frame, ...]:
         """A thread that is in nothing but a pool's or a lock's own code is parked."""
-        labels = self._labels
-        work = list(
-            dropwhile(lambda p: labels.is_native(p) or is_plumbing_module(labels.module(p)), raw.places)
-        )
-        if not work or is_housekeeping_module(labels.module(work[0])):
+        work = list(dropwhile(self._is_plumbing, raw.places))
+        if not work or is_housekeeping_module(self._labels.module(work[0])):
             return ()
         return Frame("thread", self._group(raw) or ""), *self._frames(work)
+
+    def _is_plumbing(self, place: Place) -> bool:
+        module = self._labels.module(place)
+        # ipykernel 6.29 wraps the start of every thread.
+        is_wrapper = module.startswith("ipykernel") and place.function.endswith("run_closure")
+        return is_wrapper or self._labels.is_native(place) or is_plumbing_module(module)
 
     def _suspended(self, samples: int) -> Iterator[Stack]:
         """Share the event loop's samples among the awaits, by how long each was suspended."""
@@ -187,7 +197,7 @@ class Selection:
         labels = self._labels
         kept = (
             labels.frame(place)
-            for place in takewhile(lambda place: not labels.module(place).startswith("ipykernel"), places)
+            for place in takewhile(lambda place: not labels.module(place).startswith(_CONSOLE), places)
             if not self._is_perfnbs(place) and not labels.module(place).startswith("IPython")
         )
         # A function that calls itself, and a run of nameless addresses, are one frame.

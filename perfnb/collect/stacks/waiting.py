@@ -25,7 +25,8 @@ _WAITING_FUNCTIONS = {
 }
 _BLOCKING = re.compile(
     r"_*(clock_nanosleep|nanosleep|p?select|p?poll|epoll_p?wait|pthread_cond_\w*wait|sem_\w*wait|"
-    r"pthread_join|do_futex_wait|futex_\w*wait\w*|wait4|waitpid|waitid|pause|sigsuspend|accept4?)(64)?([@.].*)?"
+    r"pthread_join|PyThread_acquire_lock_timed|do_futex_wait|"
+    r"futex_\w*wait\w*|wait4|waitpid|waitid|pause|sigsuspend|accept4?)(64)?([@.].*)?"
 )
 
 
@@ -61,7 +62,9 @@ def waiting_shares(
         never_ran = missing[key] == everything[key] >= _LEAST_NEVER_RUNNING
         stands_out = scores[key] >= _SURE and left > noise / 2
         if key not in waited and (more_than_chance or never_ran or stands_out):
-            waited[key] = max(0.0, min(missing[key], left))
+            # Without a clock, what is left is itself noisier than this frame's own difference.
+            room = math.inf if stands_out and clock_share is None else max(0.0, left)
+            waited[key] = min(missing[key], room)
             left -= waited[key]
     return {key: count / everything[key] for key, count in waited.items()}
 
@@ -73,11 +76,17 @@ def only_waits(module: str, function: str, source: str) -> bool:
     return bool(_SLEEP.search(source))
 
 
-def paused_shares(everything: Mapping[K, int], running: Mapping[K, int]) -> dict[K, float]:
-    """With native frames, threads are paused for each sample, and so seem to wait for part of the time."""
-    return {key: 1.0 for key, count in everything.items() if count >= 8 and running.get(key, 0) < count / 8}
+def paused_shares(
+    everything: Mapping[K, int], running: Mapping[K, int], known: Collection[K]
+) -> dict[K, float]:
+    """Native frames need a pause for each sample, which halts running threads and wakes waiting ones."""
+    return {
+        key: 1.0
+        for key, count in everything.items()
+        if key in known or (count >= 8 and running.get(key, 0) < count / 8)
+    }
 
 
 def is_blocked(native_functions: Sequence[str]) -> bool:
     """Whether a stack ends in one of the C library's ways to wait."""
-    return any(map(_BLOCKING.fullmatch, native_functions[-3:]))
+    return any(map(_BLOCKING.fullmatch, native_functions[-4:]))
