@@ -46,7 +46,12 @@ def function_workload(name: str, function: Callable[[], Any]) -> Workload:
     if not callable(function):
         raise UsageError(f"{name!r} must be a function to call, not {type(function).__name__}; use a lambda")
     _check_takes_no_arguments(name, function)
-    inner = _underlying(function)
+    return call_workload(name, function)
+
+
+def call_workload(name: str, function: Callable[..., Any]) -> Workload:
+    """For a function whose arguments have been checked, or are yet to come."""
+    inner = underlying(function)
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise UsageError(f"{name!r} is a generator function, whose call does no work; use lambda: list(f())")
     step = Step(function, inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inner))
@@ -62,7 +67,7 @@ def source_of(code: CodeType) -> Source | None:
     return Source.of("".join(lines).rstrip("\n"), max(1, first))
 
 
-def _underlying(function: Any) -> Any:
+def underlying(function: Any) -> Any:
     while isinstance(function, partial):
         function = function.func
     if not inspect.isroutine(function) and not isinstance(function, type):

@@ -20,6 +20,13 @@ class FormatError(PerfnbError, ValueError):
     """A file that cannot be read as what it should be."""
 
 
+class TuningError(PerfnbError, RuntimeError):
+    """A search could not go on: every configuration failed, or the device is lost."""
+
+    report: object = None
+    """The ``Report`` of the trials so far."""
+
+
 class PerfCheckFailed(AssertionError):
     """A check failed. ``report`` holds the evidence."""
 

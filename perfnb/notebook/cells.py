@@ -13,6 +13,7 @@ from perfnb.model.errors import UsageError
 from perfnb.model.measurement import Source
 
 _MARKER = re.compile(r"#+\s*variant\s*:(.*)", re.IGNORECASE)
+_TIMED = re.compile(r"#+\s*(timed):?\s*", re.IGNORECASE)
 _NEAR_MARKER = re.compile(r"#+\s*(variant[\s=-]+\w+|(varient|varaint|varinat)\s*:.*)\s*", re.IGNORECASE)
 _SKIPPED_TOKENS = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.DEDENT, tokenize.ENDMARKER)
 
@@ -32,12 +33,12 @@ class Cell(NamedTuple):
     """Whether it ends in a semicolon, which hides the last value."""
 
 
-def to_python(shell: Any, line: str, body: str | None) -> tuple[str, str]:
+def to_python(shell: Any, line: str, body: str | None, magic: str = "perfcheck") -> tuple[str, str]:
     """The cell as typed, and as Python. ``body`` is ``None`` for a statement, which is all of ``line``."""
     transform = shell.input_transformer_manager.transform_cell
     if body is None:
         return line, transform(line)
-    typed = f"%%perfcheck {line}".rstrip()
+    typed = f"%%{magic} {line}".rstrip()
     body = re.sub(r"\r\n?", "\n", body)
     code = body.lstrip("\n")
     if code[:1] in (" ", "\t"):
@@ -47,14 +48,19 @@ def to_python(shell: Any, line: str, body: str | None) -> tuple[str, str]:
     return f"{typed}\n{body}", f"#{typed}\n" + "\n" * blanks + transform(code)
 
 
-def split_cell(shell: Any, typed: str, python: str, *, is_statement: bool) -> Cell:
-    """Raises SyntaxError as the plain cell would, and UsageError for markers that make no sense."""
+def split_cell(
+    shell: Any, typed: str, python: str, *, is_statement: bool, timed_marker: bool = False
+) -> Cell:
+    """Raises SyntaxError as the plain cell would, and UsageError for markers that make no sense.
+
+    With ``timed_marker``, `# timed` also ends the set-up.
+    """
     # IPython has counted this cell already in some versions, and not in others.
     number = getattr(shell.displayhook, "prompt_count", shell.execution_count)
     filename = shell.compile.cache(python, number)
     statements = shell.transform_ast(shell.compile.ast_parse(python, filename=filename)).body
     tokens = list(tokenize.generate_tokens(io.StringIO(python).readline))
-    markers = [] if is_statement else list(_markers(tokens, statements))
+    markers = [] if is_statement else list(_markers(tokens, statements, timed_marker))
     lines = typed.rstrip("\n").split("\n")
     starts = [(None, 1 if is_statement else 2), *markers]
     parts = []
@@ -76,10 +82,14 @@ def split_cell(shell: Any, typed: str, python: str, *, is_statement: bool) -> Ce
     return Cell(filename, parts[0] if parts[0].statements else None, parts[1:], silent)
 
 
-def _markers(tokens: list[tokenize.TokenInfo], statements: list[ast.stmt]) -> Iterator[tuple[str, int]]:
+def _markers(
+    tokens: list[tokenize.TokenInfo], statements: list[ast.stmt], timed_marker: bool
+) -> Iterator[tuple[str, int]]:
     seen: dict[str, int] = {}
     for token in tokens:
-        match = _MARKER.fullmatch(token.string) if token.type == tokenize.COMMENT else None
+        if token.type != tokenize.COMMENT:
+            continue
+        match = _MARKER.fullmatch(token.string) or (_TIMED.fullmatch(token.string) if timed_marker else None)
         if match is None:
             continue
         name, line = re.split(r"\s#", match[1])[0].strip(), token.start[0]

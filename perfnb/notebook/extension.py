@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import (
     Magics,
+    cell_magic,
     line_cell_magic,
     line_magic,
     magics_class,
@@ -19,7 +20,11 @@ if TYPE_CHECKING:
 
     from perfnb.notebook.runner import CellRunner
 
-_CALLS = ("get_ipython().run_cell_magic('perfcheck', ", "get_ipython().run_line_magic('perfcheck', ")
+_CALLS = (
+    "get_ipython().run_cell_magic('perfcheck', ",
+    "get_ipython().run_line_magic('perfcheck', ",
+    "get_ipython().run_cell_magic('perftune', ",
+)
 
 
 @magics_class
@@ -108,6 +113,69 @@ class PerfMagics(Magics):
         """
         return self.runner.run(line, cell, local_ns)
 
+    @no_var_expand  # its values are Python, braces included
+    @cell_magic
+    def perftune(self, line: str, cell: str) -> None:
+        """Find the parameters with which a cell is fastest and still right.
+
+        Usage::
+
+            %%perftune [NAME] PARAMETER=VALUES... [flags]
+
+        Each parameter is a variable of the notebook, and its values are any Python list or range.
+        Every configuration first runs on fresh inputs, and must give the results of the first. Those
+        that do are raced, and the leader is confirmed against the first on fresh pairs. The notebook is
+        left as one run of the winner would leave it.
+
+        Code above a ``# timed`` line is set-up. It runs for each configuration, outside the clock.
+
+        Examples::
+
+            %%perftune scale BLOCK=[1024, 4096, 16384] -o report
+            for i in range(0, len(x), BLOCK):
+                out[i : i + BLOCK] = np.sqrt(x[i : i + BLOCK]) * 3
+
+            %%perftune saxpy block=[64,128,256] unroll=[1,2,4] --where block * unroll <= 512
+            kernel = cp.RawKernel(source, "saxpy", options=(f"-DUNROLL={unroll}",))
+            kernel.compile()
+            # timed
+            kernel((n // (block * unroll),), (block,), (x, y))
+
+        Flags::
+
+            --where EXPR      try only the configurations for which it holds; repeatable
+            --reference X     the configuration that is right, as block=64,unroll=1,
+                              or a function that gives the right answer (default: the first)
+            --validate X      an expression that must hold after a run, or a function of its value
+            --rtol X          relative tolerance for results (default: by dtype)
+            --atol X          absolute tolerance for results
+            --compare NAME    compare this variable and nothing else; repeatable
+            --no-strict       name a winner even where the results cannot be checked
+            --no-compare      do not check results at all
+            --read-limit SIZE the most to read back from a GPU for one check (default: 1GiB)
+            --warmups N       untimed runs of each configuration (default: 3)
+            --samples N       the fewest samples of each contender (default: 10)
+            --max-time T      the time for the whole search (default: 5min)
+            --max-configs N   sample a space that has more (default: 4096)
+            --seed N          chooses that sample
+            --margin 2%       the smallest gain that matters
+            --fresh           search anew, whatever the cache holds
+            --no-cache        neither read nor write the cache
+            --executor X      a Dask client or concurrent.futures executor for the first rounds
+            --repeat          rerun even though the cell has side effects
+
+        These work as in %%perfcheck, on the winner: --budget, --trace, --trace-limit, --copy-limit,
+        --flush-l2, --flops, --bytes, --widget, --name, --export, -o, --quiet and --warn.
+        """
+        from perfnb.notebook.tuning_runner import run_tuning
+
+        run_tuning(self.shell, line, cell)
+
+    async def tune_awaiting(self, line: str, cell: str) -> None:
+        from perfnb.notebook.tuning_runner import run_awaiting
+
+        await run_awaiting(self.shell, line, cell)
+
     @line_magic
     def perfreport(self, line: str) -> None:
         """Open the explorer over this kernel's checks.
@@ -129,14 +197,15 @@ class PerfMagics(Magics):
     def _routed(self, line: str) -> str:
         try:
             call = ast.parse(line, mode="eval").body
-            _, flags, *body = (ast.literal_eval(argument) for argument in getattr(call, "args", ()))
+            magic, flags, *body = (ast.literal_eval(argument) for argument in getattr(call, "args", ()))
         except (SyntaxError, ValueError):
             return line
         if body == [""]:  # IPython would refuse an empty cell
-            return f"{_CALLS[0]}{flags!r}, '\\n')\n"
+            return f"get_ipython().run_cell_magic({magic!r}, {flags!r}, '\\n')\n"
         if self.runner.awaits(flags, *body):
-            runner = f"get_ipython().magics_manager.registry[{type(self).__name__!r}].runner"
-            return f"await {runner}.run_awaiting({flags!r}, {body[0] if body else None!r})\n"
+            magics = f"get_ipython().magics_manager.registry[{type(self).__name__!r}]"
+            method = "tune_awaiting" if magic == "perftune" else "runner.run_awaiting"
+            return f"await {magics}.{method}({flags!r}, {body[0] if body else None!r})\n"
         return line
 
 
@@ -152,5 +221,5 @@ def uninstall(shell: InteractiveShell) -> None:
     if magics := manager.registry.pop(PerfMagics.__name__, None):
         shell.input_transformers_post.remove(magics.route)
         for table in manager.magics.values():
-            for name in ("perfcheck", "perfreport"):
+            for name in ("perfcheck", "perftune", "perfreport"):
                 table.pop(name, None)

@@ -8,25 +8,17 @@ import sys
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from IPython.core.error import UsageError as ShellUsageError
-
 from perfnb.api.project import Project
-from perfnb.api.running import Finished, run_plan, without_own_frames
+from perfnb.api.running import Finished, run_plan
 from perfnb.measure.engine import Plan, finish_without_loop
 from perfnb.measure.state.bytecode import mentions
-from perfnb.model import errors
-from perfnb.model.errors import PerfCheckFailed, PerfnbError, suggest
+from perfnb.model.errors import suggest
 from perfnb.notebook.cells import Cell, split_cell, to_python
 from perfnb.notebook.compiling import compile_part
+from perfnb.notebook.conclusion import UsageError, conclude, planning
 from perfnb.notebook.display import CheckDisplay
-from perfnb.notebook.exploring import show_explorer
 from perfnb.notebook.flags import Flags, parse_flags
 from perfnb.notebook.location import project_of
-from perfnb.notebook.tracebacks import show_plainly
-
-
-class UsageError(errors.UsageError, ShellUsageError):
-    """Unlike IPython's own, which goes to stderr, it is saved as the cell's error. It is still one line."""
 
 
 class Earlier(NamedTuple):
@@ -82,16 +74,7 @@ class CellRunner:
         return bool(self._shell.autoawait and compiled.co_flags & inspect.CO_COROUTINE)
 
     def _prepare(self, line: str, body: str | None, local_ns: dict[str, Any] | None) -> Job:
-        try:
-            return self._plan(line, body, self._scope(local_ns))
-        except errors.UsageError as error:
-            problem: BaseException = UsageError(str(error))
-        except errors.FormatError as error:  # the project's config
-            problem = without_own_frames(error)
-        except SyntaxError as error:
-            problem = error.with_traceback(None)
-            show_plainly(self._shell, problem)
-        raise problem
+        return planning(self._shell, lambda: self._plan(line, body, self._scope(local_ns)))
 
     def _scope(self, local_ns: dict[str, Any] | None) -> dict[str, Any]:
         """Inside a function, a namespace of its own, in which comprehensions see the locals too."""
@@ -166,26 +149,12 @@ class CellRunner:
     def _conclude(self, job: Job, finished: Finished) -> Any:
         flags, (report, outcome, error) = job.flags, finished
         job.display.finish(report)
-        if report is not None and flags.widget:
-            show_explorer(self._shell, report)
-        if report is not None and flags.variable:
-            self._shell.user_ns[flags.variable] = report
         if outcome is not None and flags.name:
             awaits = any(part.rerun.awaits for part in (job.plan.setup, job.plan.variants[-1]) if part)
             self._earlier[flags.name] = Earlier(
                 job.cell, outcome.side_effect, outcome.setup_is_repeatable, awaits
             )
-        if error is None and report is not None:
-            try:
-                for path in flags.exports:
-                    report.save(path)
-                if not flags.warn:
-                    report.raise_for_status()
-            except (PerfnbError, PerfCheckFailed) as failure:
-                error = without_own_frames(failure)
-        if error is not None:
-            show_plainly(self._shell, error)
-            raise error
+        conclude(self._shell, flags, report, error)
         return job.returned[0] if job.returned else None
 
     def _expand(self, text: str) -> str:

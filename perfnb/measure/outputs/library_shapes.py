@@ -1,6 +1,7 @@
 """Freezing the arrays and tables of NumPy, pandas and their neighbours, by value and not by layout."""
 
 import sys
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from perfnb.measure.outputs.nodes import Grid, Items, Keyed, Unknown
@@ -8,9 +9,17 @@ from perfnb.measure.state.layout import ATOMS
 
 
 class Freezer(Protocol):
+    reading: Callable[[int], None]
+
     def freeze(self, value: Any) -> Any: ...
     def all(self, values: Any) -> list[Any]: ...
     def parts(self, kind: str, original: Any = None, /, **parts: Any) -> Keyed: ...
+
+
+def look_like_floats(words: Any) -> Any:
+    """A mask of the 32-bit words that, read as floats, lie from 1e-30 to 1e30 or are -0.0."""
+    exponent = (words >> 23) & 0xFF
+    return (exponent > 27) & (exponent < 227) | (words == 1 << 31)
 
 
 class LibraryShapes:
@@ -47,9 +56,13 @@ class LibraryShapes:
         if "numpy.ndarray" in keys or "numpy.generic" in keys:
             return self._grid(sys.modules["numpy"].array(value, subok=False))
         if "cupy.ndarray" in keys:
+            self._freezer.reading(value.nbytes)
             return self._grid(value.get())
         if "wgpu.GPUBuffer" in keys:
+            self._freezer.reading(value.size)
             return self._raw_buffer(value)
+        if "wgpu.GPUTexture" in keys:
+            return Unknown("wgpu texture")
         if not keys.isdisjoint(("polars.DataFrame", "pyarrow._Tabular")):
             names = list(value.columns if "polars.DataFrame" in keys else value.column_names)
             table = self._freezer.parts("DataFrame", shape=value.shape, columns=names)
@@ -62,6 +75,8 @@ class LibraryShapes:
         if "torch.Tensor" in keys:
             if value.is_leaf and value.grad is not None:
                 return self._freezer.parts("tensor with a gradient", data=value.detach(), grad=value.grad)
+            if value.device.type != "cpu":
+                self._freezer.reading(value.numel() * value.element_size())
             dense = value.detach().cpu().to_dense().resolve_conj().resolve_neg()
             if str(value.dtype) == "torch.bfloat16":
                 return Grid(dense.float().numpy(), "bfloat16")
@@ -95,8 +110,7 @@ class LibraryShapes:
         if not copier.can_copy(buffer):
             return Unknown("wgpu buffer without STORAGE or copy usage")
         words = numpy.frombuffer(copier.to_host(buffer), "u4")
-        exponent = (words >> 23) & 0xFF
-        is_float = (exponent > 27) & (exponent < 227) | (words == 1 << 31)  # 1e-30 to 1e30, and -0.0
+        is_float = look_like_floats(words)
         floats = numpy.where(is_float, words, numpy.uint32(0)).view("f4")
         return self._freezer.parts("wgpu buffer", size=buffer.size, f32=floats, u32=words * ~is_float)
 

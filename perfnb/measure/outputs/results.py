@@ -1,6 +1,6 @@
 """Choosing what counts as the variants' results, and comparing them with the baseline's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 from perfnb.measure.first_runs import FirstRuns, Ran
@@ -8,6 +8,7 @@ from perfnb.measure.outputs.equality import Comparer
 from perfnb.measure.outputs.numbers import Tolerance
 from perfnb.measure.outputs.shapes import freeze, is_result
 from perfnb.measure.state.slots import MISSING, Binding
+from perfnb.measure.state.snapshot import Snapshot
 from perfnb.measure.state.walk import Root
 from perfnb.model.measurement import Outputs
 from perfnb.model.options import Options
@@ -84,10 +85,15 @@ def _default_results(runs: FirstRuns, baseline: Ran, candidate: Ran) -> tuple[li
 
 
 def _changed_in_place(runs: FirstRuns, ran: Ran) -> list[Root]:
-    snapshot, roots = runs.snapshot, []
-    for index in sorted(ran.changed - ran.warmed):
+    return changed_roots(runs.snapshot, ran.changed - ran.warmed, ran.workload.names.bound)
+
+
+def changed_roots(snapshot: Snapshot, changed: Iterable[int], bound: Container[str]) -> list[Root]:
+    """The inputs behind the changed slots. The ``bound`` names are the code's own, and no inputs."""
+    roots = []
+    for index in sorted(changed):
         slot, root = snapshot.slot(index), snapshot.root(index)
-        own_name = isinstance(slot, Binding) and slot.name in ran.workload.names.bound
+        own_name = isinstance(slot, Binding) and slot.name in bound
         new_name = isinstance(slot, Binding) and not slot.is_stored and not slot.is_input
         if slot.is_data and root.public and not own_name and not new_name:
             roots.append(root)
@@ -107,7 +113,7 @@ def _collect(
     try:
         values = [(label, get()) for label, get in getters]
         return [
-            (label, freeze(value) if value is not MISSING and (named or _counts(value)) else MISSING)
+            (label, freeze(value) if value is not MISSING and (named or counts_as_result(value)) else MISSING)
             for label, value in values
         ]
     finally:
@@ -115,5 +121,5 @@ def _collect(
             runs.snapshot.move(ran.end, last)
 
 
-def _counts(value: object) -> bool:
+def counts_as_result(value: object) -> bool:
     return is_result(value) or (hasattr(value, "getvalue") and not getattr(value, "closed", True))

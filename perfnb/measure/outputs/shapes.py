@@ -6,7 +6,7 @@ import array
 import collections
 import inspect
 import io
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
@@ -15,18 +15,32 @@ from perfnb.measure.outputs.library_shapes import LibraryShapes
 from perfnb.measure.outputs.nodes import Cycle, Items, Keyed, Unknown
 from perfnb.measure.state.layout import ATOMS, class_keys, instance_dict, member_slots, native_base
 
+_CUPY_HANDLES = frozenset(
+    f"cupy.{name}"
+    for name in ("RawKernel", "RawModule", "ElementwiseKernel", "Function", "Device", "_BaseStream", "Event")
+)
+
 
 def is_result(value: object) -> bool:
-    """Files, modules, functions and classes are never results."""
-    return not (isinstance(value, io.IOBase | ModuleType | type) or inspect.isroutine(value))
+    """Files, modules, functions, classes and a GPU's kernels, pipelines and queues are never results."""
+    if isinstance(value, io.IOBase | ModuleType | type) or inspect.isroutine(value):
+        return False
+    if not str(type(value).__module__).startswith(("wgpu.", "cupy.")):
+        return True
+    keys = set(class_keys(type(value)))
+    if "wgpu.GPUObjectBase" in keys:
+        return not keys.isdisjoint(("wgpu.GPUBuffer", "wgpu.GPUTexture"))
+    return keys.isdisjoint(_CUPY_HANDLES)
 
 
-def freeze(value: Any) -> Any:
-    return _Freezer().freeze(value)
+def freeze(value: Any, reading: Callable[[int], None] = lambda size: None) -> Any:
+    """``reading`` is told the size of each array before it is read back from a device."""
+    return _Freezer(reading).freeze(value)
 
 
 class _Freezer:
-    def __init__(self) -> None:
+    def __init__(self, reading: Callable[[int], None]) -> None:
+        self.reading = reading
         self._path: dict[int, int] = {}
         self._done: dict[int, tuple[Any, Any]] = {}
 

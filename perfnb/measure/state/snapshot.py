@@ -31,6 +31,10 @@ class Snapshot:
     def root(self, index: int) -> Root:
         return self._walk.roots[index]
 
+    def saves(self, index: int) -> bool:
+        """Whether the slot can still be put back."""
+        return index in self._start
+
     def adopt_new_slots(self) -> None:
         """Take what the walk has found since as it is now, which is the nearest to a start that it has."""
         for index in range(self._known, len(self._walk.slots)):

@@ -6,7 +6,7 @@ import builtins
 import gc
 import sys
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container, Iterable
 from functools import partial
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -75,6 +75,21 @@ class Walk:
         self._closures: set[str] = set()
         self._root = Root("", lambda: None, public=False)
         self._current = 0
+        self._covered: Container[int] = ()
+        self._reveals: Callable[[Any], bool] = lambda value: True
+
+    def beyond(self, reveals: Callable[[Any], bool]) -> Walk:
+        """A walk that stops at whatever this one has reached. ``reveals`` picks among unnamed objects."""
+        walk = Walk()
+        walk._covered, walk._reveals = self._seen, reveals
+        walk.attributes |= self.attributes
+        return walk
+
+    def reached(self) -> Iterable[Any]:
+        return self._seen.values()
+
+    def binds(self, binding: Binding) -> bool:
+        return (id(binding.target), binding.name) in self._bindings
 
     def add_code(self, code: CodeType, scope: dict[str, Any], overwritten: Collection[str] = ()) -> None:
         """``overwritten`` names are assigned before they are read, so their old values do not matter."""
@@ -163,6 +178,8 @@ class Walk:
         return attribute in self.attributes
 
     def reveal(self, value: object, label: str) -> None:
+        if not self._reveals(value):
+            return
         scopes = {id(binding.target): binding.target for binding, _ in self._bindings.values()}
         names = (name for scope in scopes.values() for name, held in list(scope.items()) if held is value)
         self.add_object(value, next((name for name in names if not name.startswith("_")), label), public=True)
@@ -196,7 +213,7 @@ class Walk:
 
     def _visit(self, value: Any) -> None:
         self._current = id(value)
-        if self._current in self._seen:
+        if self._current in self._seen or self._current in self._covered:
             return
         self._seen[self._current] = value  # held, so that no id is reused
         self.too_large = len(self._seen) > MOST_OBJECTS

@@ -1,0 +1,84 @@
+"""How often the tuner picks the best of 64 configurations, and for how much of an exhaustive sweep's time.
+
+The routine is a tiled NumPy stencil. Its true times come from a long measurement of all 64 tile shapes,
+in shuffled rounds that are spread between the searches, so that both see the same machine. Run it while
+nothing else is using the machine. It exits 1 if the target is missed.
+"""
+
+import argparse
+import itertools
+import math
+import random
+import statistics
+import sys
+import time
+
+import numpy as np
+
+import perfnb
+
+SPACE = {"rows": [8, 12, 16, 24, 32, 64, 128, 256], "columns": [64, 96, 128, 192, 256, 384, 512, 1024]}
+SHAPES = list(itertools.product(*SPACE.values()))
+WARM_UPS, SAMPLES = 3, 10
+WITHIN, MOST_SHARE, LEAST_HITS = 1.03, 0.5, 0.95
+
+FIELD = np.random.default_rng(0).random((1026, 1026))
+FIELD.flags.writeable = False
+
+
+def smooth(rows: int, columns: int) -> float:
+    """The energy of a five-point stencil's residual, a tile at a time."""
+    size, total = len(FIELD) - 2, 0.0
+    for top in range(0, size, rows):
+        for left in range(0, size, columns):
+            tile = FIELD[top : top + rows + 2, left : left + columns + 2]
+            residual = (
+                tile[:-2, 1:-1] + tile[2:, 1:-1] + tile[1:-1, :-2] + tile[1:-1, 2:] - 4 * tile[1:-1, 1:-1]
+            )
+            total += float(np.sqrt(residual * residual + 1).sum())
+    return total
+
+
+def one_round() -> dict[tuple[int, int], float]:
+    times = {}
+    for shape in random.sample(SHAPES, len(SHAPES)):
+        began = time.perf_counter()
+        smooth(*shape)
+        times[shape] = time.perf_counter() - began
+    return times
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=20, help="searches to run")
+    parser.add_argument("--rounds", type=int, default=6, help="exhaustive rounds beside each search")
+    arguments = parser.parse_args()
+    one_round()
+    rounds, searches = [], []
+    for _ in range(arguments.trials):
+        began = time.perf_counter()
+        best = perfnb.tune(smooth, SPACE, cache=False, quiet=True).best
+        seconds = time.perf_counter() - began
+        beside = [one_round() for _ in range(arguments.rounds)]
+        rounds += beside
+        # One run fills a sample, for the tuner and for the exhaustive sweep alike.
+        exhaustive = (WARM_UPS + SAMPLES) * statistics.median(sum(times.values()) for times in beside)
+        searches.append((best and (best["rows"], best["columns"]), seconds, seconds / exhaustive))
+    truth = {shape: statistics.median(times[shape] for times in rounds) for shape in SHAPES}
+    fastest = min(truth.values())
+    near = sum(seconds <= WITHIN * fastest for seconds in truth.values())
+    print(
+        f"{len(rounds)} exhaustive rounds: the best takes {fastest * 1e3:.2f} ms and the worst "
+        f"{max(truth.values()) * 1e3:.2f} ms; {near} of {len(SHAPES)} are within 3% of the best"
+    )
+    hits = 0
+    for pick, seconds, share in searches:
+        excess = truth[pick] / fastest if pick else math.inf
+        hits += excess <= WITHIN and share <= MOST_SHARE
+        print(f"picked {pick}: {excess - 1:+.1%} in {seconds:.2f} s, {share:.0%} of the exhaustive time")
+    print(f"{hits} of {len(searches)} searches were within 3% of the best in at most half the time")
+    return int(hits < LEAST_HITS * len(searches))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,108 @@
+"""Tuning a Python function, with no IPython shell needed."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple, Unpack
+
+from perfnb.api.project import Project
+from perfnb.api.report import Report
+from perfnb.api.running import without_own_frames
+from perfnb.api.tuning_findings import tuning_findings
+from perfnb.api.tuning_options import TuneKeywords, make_job
+from perfnb.api.tuning_progress import ProgressBar
+from perfnb.config.options import check_name
+from perfnb.measure.engine import finish_without_loop
+from perfnb.measure.tuning import engine
+from perfnb.measure.tuning.job import Job
+from perfnb.measure.tuning.subjects import FunctionSubject, check_accepts, wanted
+from perfnb.measure.workload import underlying
+from perfnb.model.errors import TuningError, UsageError
+
+
+class Searched(NamedTuple):
+    report: Report | None
+    error: BaseException | None
+    """To be raised by the caller, once it has shown the report."""
+
+
+def tune(
+    fn: Callable[..., Any],
+    space: Mapping[str, Iterable[Any]],
+    name: str | None = None,
+    *,
+    setup: Callable[..., Any] | None = None,
+    quiet: bool = False,
+    **options: Unpack[TuneKeywords],
+) -> Report:
+    """Find the parameters with which ``fn(**params)`` is fastest and still right.
+
+    >>> perfnb.tune(blocked_sum, {"block": [64, 128, 256]}).best
+    {'block': 128}
+
+    Every configuration must return, and leave in its inputs, what the first one does, or what
+    ``reference`` or ``validate`` says. ``setup(**params)`` runs outside the clock, and what it returns
+    is ``fn``'s first argument. The program is left as one call with the winner would leave it. The other
+    keywords are the flags of ``%%perftune``; ``quiet`` hides the progress bar.
+
+    Raises :class:`TuningError` if every configuration fails. That, and an interrupt, carry a ``report``.
+    """
+    for what, function in (("fn", fn), ("setup", setup or fn)):
+        if not callable(function):
+            raise UsageError(f"{what} must be a function to call, not {type(function).__name__}")
+    if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+        raise UsageError("fn is a generator function, whose call does no work; make a list of it")
+    own_name = str(getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__)).strip("<>")
+    title = check_name("search", own_name if name is None else name)
+    scope = getattr(underlying(fn), "__globals__", {})
+    job = make_job(title, FunctionSubject(fn, setup), space, options, scope)
+    _check_parameters(fn, setup, job.configurations[0].params)
+    if job.awaits and asyncio._get_running_loop() is not None:
+        raise UsageError(
+            "an async function cannot be tuned inside a running event loop; await it in %%perftune"
+        )
+    ipython = sys.modules.get("IPython")
+    bar = ProgressBar(ipython and ipython.get_ipython(), title, quiet=quiet)
+    try:
+        work = run_job(replace(job, progress=bar.update), Project.around())
+        report, error = asyncio.run(work) if job.awaits else finish_without_loop(work)
+    finally:
+        bar.finish(None)
+    if error is not None:
+        raise error
+    assert report is not None
+    return report
+
+
+async def run_job(job: Job, project: Project) -> Searched:
+    job = replace(job, options=project.options_for(job.name, job.options, named=False))
+    try:
+        measurement, best, error = await engine.tune(job)
+    except (KeyboardInterrupt, TuningError, UsageError) as failure:
+        return Searched(None, without_own_frames(failure))
+    assert measurement.tuning
+    vouched = bool(job.vouched or job.oracle or job.validator)
+    findings = tuple(tuning_findings(measurement.tuning, error, vouched=vouched))
+    report = Report(project.report(measurement, findings).evidence, best)
+    if error is not None:
+        if error.__cause__ is not None:
+            without_own_frames(error.__cause__)
+        with suppress(AttributeError):
+            error.report = report  # type: ignore[attr-defined]
+    return Searched(report, error and without_own_frames(error))
+
+
+def _check_parameters(
+    fn: Callable[..., Any], setup: Callable[..., Any] | None, params: dict[str, Any]
+) -> None:
+    if setup is None:
+        check_accepts("fn", fn, **params)
+        return
+    check_accepts("setup", setup, **wanted(setup, params))
+    for unused in sorted(params.keys() - wanted(setup, params).keys() - wanted(fn, params).keys()):
+        raise UsageError(f"neither fn nor setup has a parameter {unused!r}")

@@ -1,0 +1,1 @@
+"""Searching a space of configurations for the fastest one that is right."""

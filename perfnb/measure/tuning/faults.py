@@ -1,0 +1,73 @@
+"""Telling a configuration's own failure from one that has ruined the device."""
+
+import re
+from contextlib import suppress
+
+from perfnb.collect.gpu.cuda.driver import CudaError, load_driver
+from perfnb.collect.gpu.webgpu import backend
+from perfnb.model.record import printable
+
+_MOST_CHARACTERS = 240
+# The errors after which, by CUDA's manual, "the process must be terminated and relaunched".
+_STICKY = re.compile(
+    r"illegal.?(address|instruction|memory access)|misaligned.?address|invalid.?address.?space"
+    r"|invalid.?(pc\b|program counter)|hardware.?stack.?error|launch.?(fail|time)|ecc.?uncorrectable"
+    r"|uncorrectable ecc|device-side assert|error_?assert\b",
+    re.IGNORECASE,
+)
+
+
+class Failed(Exception):
+    """A configuration raised. The search goes on."""
+
+    def __init__(self, reason: str, error: BaseException) -> None:
+        super().__init__(reason)
+        self.reason, self.error = reason, error
+
+
+class DeviceLost(Exception):
+    """A sticky CUDA error: every later call in this process fails."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+def shortened(text: str) -> str:
+    line = printable(" ".join(text.split()))
+    return line if len(line) <= _MOST_CHARACTERS else line[: _MOST_CHARACTERS - 1] + "…"
+
+
+def described(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except Exception:  # a foreign __str__
+        text = ""
+    return shortened(f"{type(error).__name__}: {text}" if text else type(error).__name__)
+
+
+def is_sticky(error: BaseException) -> bool:
+    """By its text, which is all that CuPy, PyTorch, Numba and the driver have in common."""
+    text = described(error)
+    return "cuda" in f"{type(error).__module__} {text}".lower() and bool(_STICKY.search(text))
+
+
+def drain_cuda() -> CudaError | None:
+    """Wait for every context, and return the error that earlier work left pending, if it is not sticky."""
+    driver = load_driver()
+    try:
+        if not isinstance(driver, str):
+            driver.wait(driver.contexts())
+    except CudaError as error:
+        if is_sticky(error):
+            raise DeviceLost(described(error)) from None
+        return error
+    return None
+
+
+def flush_devices() -> None:
+    """Earlier cells' work and errors must not be laid at the first configuration's door."""
+    drain_cuda()
+    for device in backend.live_devices() if backend.api() else ():
+        with suppress(Exception):
+            backend.wait_for(device)

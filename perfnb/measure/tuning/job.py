@@ -1,0 +1,60 @@
+"""What the user asked of a search."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from perfnb.measure.tuning.space import Configuration, Space
+from perfnb.measure.tuning.subjects import FunctionSubject, Subject
+from perfnb.measure.tuning.validation import Validator
+from perfnb.model.options import Options
+
+DEFAULT_SECONDS = 300.0
+
+
+class Settings(NamedTuple):
+    strict: bool = True
+    warmups: int = 3
+    samples: int = 10
+    max_configs: int = 4096
+    seed: int = 0
+    read_limit_bytes: float = 2**30
+    fresh: bool = False
+    cache: bool = True
+
+
+class Progress(NamedTuple):
+    text: str
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    subject: Subject
+    space: Space
+    options: Options
+    settings: Settings
+    configurations: list[Configuration]
+    """A reference that the user chose comes first, and then the rest in the order of the space."""
+    sampled: bool = False
+    vouched: bool = False
+    """Whether the user chose the first configuration as the reference."""
+    oracle: FunctionSubject | None = None
+    """A function that gives the right answer, and is never timed."""
+    validator: Validator | None = None
+    executor: Any = None
+    show: Callable[[Any], None] = lambda value: None
+    """Called with the value of the real run."""
+    progress: Callable[[Progress], None] = lambda progress: None
+
+    @property
+    def awaits(self) -> bool:
+        return self.subject.awaits or bool(self.oracle and self.oracle.awaits)
+
+    @property
+    def is_strict(self) -> bool:
+        return self.settings.strict and not self.options.no_compare

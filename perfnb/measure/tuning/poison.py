@@ -1,0 +1,265 @@
+"""Spoiling the output buffers that already hold the answer.
+
+A notebook has usually run its kernel before tuning it, so restoring an output buffer puts the right
+answer back into it, for a kernel that does nothing to inherit. Outputs are told from inputs by
+experiment, with marks too slight to harm an input. An output is then filled with wrong numbers,
+provided that a run which starts so still ends as it did.
+"""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from perfnb.measure.outputs.equality import Comparer
+from perfnb.measure.outputs.numbers import Tolerance
+from perfnb.measure.outputs.shapes import freeze
+from perfnb.measure.state.walk import Root
+from perfnb.measure.tuning.buffers import Buffer, Key, Numbers, buffers_of
+from perfnb.measure.tuning.faults import Failed
+from perfnb.measure.tuning.rig import Rig, Stage
+from perfnb.measure.tuning.uninitialised import dirty_memory
+
+_MARKS, _INTEGER_MARKS = 1024, 4
+_MOST_LOCK_RUNS = 16
+_LOOSE_RTOL = 0.02
+
+
+class _Marked(int):
+    """Equal to the number that it stands for, and gone once that place is written."""
+
+
+class Poison:
+    def __init__(self, rig: Rig, tolerance: Tolerance, read_limit_bytes: float) -> None:
+        self._rig, self._tolerance, self._limit = rig, tolerance, read_limit_bytes
+        self._starts: dict[Key, Numbers] = {}
+        self.unread: str | None = None
+        """A device buffer that was too large to look at."""
+
+    def __bool__(self) -> bool:
+        return bool(self._starts)
+
+    def has_buffers(self, stage: Stage) -> bool:
+        return bool(self._readable(stage))
+
+    def roots(self, stage: Stage) -> list[Root]:
+        return [buffer.root for buffer, _ in self._targets(stage, self._starts)]
+
+    def untouched(self, stage: Stage) -> list[Root]:
+        """After a run: the spoilt buffers that it never wrote to."""
+        targets = self._targets(stage, self._starts)
+        return [buffer.root for buffer, start in targets if buffer.access.get().tobytes() == start.tobytes()]
+
+    def applied(self, stage: Stage) -> AbstractContextManager[None]:
+        return self._applied(stage, self._starts)
+
+    async def scout(self, stage: Stage, *, trusted: bool) -> bool:
+        """Learn from one configuration, and say whether it writes to any buffer.
+
+        One that is not ``trusted`` may be wrong, so only a buffer that it leaves as it was counts.
+        """
+        if not self._readable(stage):
+            return False
+        value = _frozen(await self._rig.run(stage, dirty_memory), self._limit)
+        changed = {key for key, buffer in self._readable(stage).items() if buffer.changed}
+        rights = self._copies(stage, changed)
+        written = await self._written(stage, changed)
+        await self._rig.enter(stage)
+        starts, masks = self._copies(stage, changed | written), {}
+        for key, start in starts.items():
+            right = rights.setdefault(key, start)
+            if right.nbytes != start.nbytes:
+                continue
+            starts[key] = start = start.view(right.dtype) if right.dtype != start.dtype else start
+            same = self._close(start, right)
+            if same.all() and start.any():
+                masks[key] = same
+            elif (
+                trusted
+                and start.dtype.kind in "fc"
+                and 2 * (same & (start != 0)).sum() > np.count_nonzero(start)
+            ):
+                masks[key] = same & (start != 0)
+        for key, mask in masks.items():
+            if key not in self._starts:
+                await self._try_spoiling(stage, key, starts[key], rights[key], mask, value)
+        return bool(changed | written)
+
+    async def _try_spoiling(
+        self, stage: Stage, key: Key, start: Numbers, right: Numbers, mask: Numbers, value: Any
+    ) -> None:
+        for _ in ("everywhere", "where the run writes"):
+            spoilt = np.where(mask, self._wrong(start), start)
+            try:
+                now = await self._rig.run(stage, partial(self._applied, stage, {key: spoilt}), learn=False)
+            except Failed:
+                return
+            after = self._readable(stage)[key].access.get()
+            if after.nbytes != right.nbytes:
+                return
+            agrees = self._close(after.view(right.dtype), right)
+            if agrees.all():
+                if not Comparer(self._tolerance).difference(value, _frozen(now, self._limit), ""):
+                    self._starts[key] = spoilt
+                return
+            if not (mask := mask & agrees).any():
+                return
+
+    async def _written(self, stage: Stage, changed: set[Key]) -> set[Key]:
+        """Of the buffers that a run leaves as they were, those that it writes to."""
+        await self._rig.enter(stage)
+        kept = {key: buffer for key, buffer in self._readable(stage).items() if key not in changed}
+        safe = {key for key, b in kept.items() if type(b.target) is list or b.access.get().dtype.kind in "fc"}
+        lockable = [key for key, b in kept.items() if key not in safe and isinstance(b.target, np.ndarray)]
+        written = await self._overwritten(stage, safe)
+        risky = kept.keys() - safe - set(lockable)
+        refusal = await self._refusal(stage, lockable)
+        if refusal and refusal.endswith("is read-only") and "buffer source" not in refusal:
+            for key in lockable[:_MOST_LOCK_RUNS]:
+                written |= {key} if len(lockable) == 1 or await self._refusal(stage, [key]) else set()
+        elif refusal or not self._rig.runs.walk.attributes.isdisjoint(
+            ("ctypes", "from_buffer", "from_numpy")
+        ):
+            risky |= set(lockable)  # compiled code, which asks for write access or never asks
+        # Integers may be indexes, so they are changed only where nothing else shows what a run does.
+        return written or (set() if changed else await self._overwritten(stage, risky))
+
+    async def _overwritten(self, stage: Stage, keys: set[Key]) -> set[Key]:
+        tests: dict[Key, Callable[[], bool]] = {}
+        found: set[Key] = set()
+
+        @contextmanager
+        def marked() -> Iterator[None]:
+            generator, buffers = random.Random(0), self._readable(stage)
+            places = {key: _mark(buffers[key], generator) for key in sorted(keys)}
+            tests.update({key: _watch(buffers[key], where) for key, where in places.items()})  # views overlap
+            yield
+            found.update(key for key, test in tests.items() if test())
+
+        if keys:
+            with suppress(Failed):
+                await self._rig.run(stage, marked, learn=False)
+        return found
+
+    async def _refusal(self, stage: Stage, keys: list[Key]) -> str | None:
+        """The error of a run in which these NumPy arrays are read-only."""
+
+        @contextmanager
+        def locked() -> Iterator[None]:
+            buffers = self._readable(stage)
+            arrays = sorted((buffers[key].target for key in keys), key=lambda array: array.base is not None)
+            # A view of a foreign buffer may refuse to become writable again.
+            arrays = [array for array in arrays if _can_unlock(array)]
+            try:
+                for array in arrays:
+                    array.flags.writeable = False
+                yield
+            finally:
+                for array in arrays:
+                    array.flags.writeable = True
+
+        try:
+            if keys:
+                await self._rig.run(stage, locked, learn=False)
+        except Failed as failure:
+            return failure.reason
+        return None
+
+    @contextmanager
+    def _applied(self, stage: Stage, starts: dict[Key, Numbers]) -> Iterator[None]:
+        for buffer, start in self._targets(stage, starts):
+            buffer.access.put(start)
+        with dirty_memory():
+            yield
+
+    def _targets(self, stage: Stage, starts: dict[Key, Numbers]) -> list[tuple[Buffer, Numbers]]:
+        buffers = self._readable(stage) if starts else {}
+        found = [(key, buffers[key], start) for key, start in starts.items() if key in buffers]
+        # What a set-up makes may have another size in another configuration.
+        return [(b, start) for key, b, start in found if not key[0] or b.access.get().nbytes == start.nbytes]
+
+    def _readable(self, stage: Stage) -> dict[Key, Buffer]:
+        buffers = buffers_of(self._rig.snapshot, stage)
+        for key, buffer in list(buffers.items()):
+            if buffer.access.device_bytes > self._limit:
+                self.unread = self.unread or buffers[key].root.label
+                del buffers[key]
+        return buffers
+
+    def _copies(self, stage: Stage, keys: Iterable[Key]) -> dict[Key, Numbers]:
+        buffers = self._readable(stage)
+        return {key: buffers[key].access.get().copy() for key in keys if key in buffers}
+
+    def _close(self, one: Numbers, other: Numbers) -> Numbers:
+        rtol, atol = self._tolerance.rtol or 0.0, self._tolerance.atol or 0.0
+        if one.dtype.kind not in "fc" and not (rtol or atol):
+            return np.asarray(one == other)
+        with np.errstate(all="ignore"):
+            return np.asarray(np.isclose(one, other, max(rtol, _LOOSE_RTOL), atol, equal_nan=True))
+
+    def _wrong(self, right: Numbers) -> Numbers:
+        """Finite, so that code which clears its output by multiplying with zero still works."""
+        if right.dtype.kind not in "fc":
+            return np.asarray(~right if right.dtype.kind == "b" else right ^ right.dtype.type(0x55))
+        with np.errstate(all="ignore"):
+            wrong = -3 * np.abs(np.nan_to_num(right)) - 7 - 10 * (self._tolerance.atol or 0.0)
+            return np.asarray(np.nan_to_num(wrong.astype(right.dtype)))
+
+
+def _frozen(value: Any, limit: float) -> Any:
+    def reading(size: int) -> None:
+        if size > limit:
+            raise OverflowError
+
+    try:
+        return freeze(value, reading)
+    except Exception:  # the gate will say what is wrong with it
+        return None
+
+
+def _can_unlock(array: Any) -> bool:
+    try:
+        array.flags.writeable = True
+    except ValueError:
+        return False
+    return True
+
+
+def _mark(buffer: Buffer, generator: random.Random) -> Numbers:
+    """Change some numbers as little as can be, and return their places. Zeros are no answer to inherit."""
+    numbers = buffer.access.get()
+    is_float = numbers.dtype.kind in "fc"
+    is_list = type(buffer.target) is list
+    places = np.arange(0, numbers.size, numbers.size // _MARKS | 1)
+    places = places[numbers[places] != 0] if numbers[places].any() else np.flatnonzero(numbers)[:_MARKS]
+    if is_list and not is_float:
+        for place in places:
+            buffer.target[place] = _Marked(buffer.target[place])
+        return places
+    if not numbers.flags.writeable:
+        numbers = numbers.copy()
+    if is_float:
+        steps = np.array([generator.randint(1, 8) for _ in places], numbers.real.dtype)
+        with np.errstate(all="ignore"):
+            numbers[places] *= 1 + steps * np.finfo(numbers.dtype).eps
+    elif places.size:
+        places = np.array(generator.sample(places.tolist(), min(_INTEGER_MARKS, places.size)))
+        numbers[places] = False if numbers.dtype.kind == "b" else numbers[places] - np.sign(numbers[places])
+    buffer.access.put(numbers)
+    return places
+
+
+def _watch(buffer: Buffer, places: Numbers) -> Callable[[], bool]:
+    """A test of whether any of these places has been written since."""
+    if type(buffer.target) is list:
+        before = list(buffer.target)
+        return lambda: (
+            len(before) != len(buffer.target) or any(buffer.target[i] is not before[i] for i in places)
+        )
+    size, marks = buffer.access.get().size, buffer.access.get()[places].tobytes()
+    return lambda: (now := buffer.access.get()).size != size or now[places].tobytes() != marks

@@ -1,0 +1,63 @@
+"""The user's own test of a result."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from perfnb.measure.tuning.faults import described
+from perfnb.measure.workload import underlying
+from perfnb.model.errors import UsageError
+from perfnb.model.tuning import TrialStatus
+
+
+class Ruling(NamedTuple):
+    status: TrialStatus
+    reason: str = ""
+
+
+class Validator:
+    """``function()``, ``function(result)`` or ``function(result, expected)``, by what it takes."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function) or inspect.iscoroutinefunction(function):
+            raise UsageError(f"validate must be a plain function, not {type(function).__name__}")
+        self.function = function
+        self.arguments = _count_arguments(function)
+
+    def judge(self, result: Any, expected: Any) -> Ruling:
+        try:
+            answer = self.function(*(result, expected)[: self.arguments])
+            if answer is None:
+                silent = Ruling(
+                    "unchecked", "the validator returned None, and asserts nothing; return a bool"
+                )
+                return Ruling("ok") if self._asserts() else silent
+            accepted = answer.all() if hasattr(answer, "all") else answer
+            return Ruling("ok") if accepted else Ruling("wrong", "the validator refused its result")
+        except AssertionError as error:
+            return Ruling("wrong", f"the validator refused its result: {described(error)}")
+        except Exception as error:
+            return Ruling("error", f"the validator raised {described(error)}")
+
+    def _asserts(self) -> bool:
+        """Whether ``None`` is its way to say yes, and not a forgotten ``return``."""
+        code = getattr(underlying(self.function), "__code__", None)
+        return code is not None and (
+            any("assert" in name for name in (code.co_name, *code.co_names, *code.co_freevars))
+            or any(step.opname == "RAISE_VARARGS" for step in dis.get_instructions(code))
+        )
+
+
+def _count_arguments(function: Callable[..., Any]) -> int:
+    try:
+        places = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return 1
+    positional = [place for place in places if place.kind <= place.POSITIONAL_OR_KEYWORD]
+    needed = sum(place.default is place.empty for place in positional)
+    if needed > 2:
+        raise UsageError("validate takes (result), (result, expected) or no arguments")
+    return needed or int(any(place.kind is place.VAR_POSITIONAL for place in places))
