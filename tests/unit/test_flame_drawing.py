@@ -20,6 +20,7 @@ from perfnb.model.errors import FormatError, UsageError
 from perfnb.model.stacks import Frame, Profile
 from perfnb.render.flame import boxes
 from perfnb.render.flame.graphs import flame_graphs, flames
+from perfnb.render.flame.profile import sampling_lines
 
 NASTY = "</script><b>x&\"'\x01"
 
@@ -85,6 +86,7 @@ def test_shares_samples_and_overhead_are_stated():
         "400 samples of 5 runs. Overhead: py-spy used 50% of a core, "
         "and a sampled run took 1.10× the timed median."
     )
+    assert sampling_lines(CHECK)[0] == f"Flamegraph of old: {graph.remark}"
 
 
 def test_the_difference_is_in_time_and_keeps_what_vanished():

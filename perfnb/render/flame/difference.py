@@ -49,7 +49,7 @@ def difference_flame(check: Check, baseline: Variant, variant: Variant) -> Flame
 
     def box(name: str, place: str, node: _Node) -> Box:
         children = [box(*frame_words(frame), child) for frame, child in node.children.items()]
-        children.sort(key=lambda child: (child.place == "worker threads", -child.weight))
+        children.sort(key=lambda child: (child.place.endswith(boxes.WORKERS), -child.weight))
         before, after = (
             totals if node is top else (n * unit for n, unit in zip(node.within, units, strict=True))
         )

@@ -51,6 +51,15 @@ def sampling_text(check: Check, variant: Variant, profile: Profile) -> str:
     return one_line(text)
 
 
+def sampling_lines(check: Check) -> list[str]:
+    """For outputs that hold no picture: a sentence for each variant that was sampled."""
+    return [
+        f"Flamegraph of {one_line(variant.name)}: {sampling_text(check, variant, variant.profile)}"
+        for variant in check.measurement.variants
+        if variant.profile
+    ]
+
+
 def profile_flame(check: Check, variant: Variant, profile: Profile) -> Flame:
     top = _Node()
     for path, running, waiting in profile.stacks():
