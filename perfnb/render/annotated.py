@@ -79,7 +79,9 @@ def listing_of(check: Check, variant: Variant) -> Listing | None:
     remarks = []
     if samples:
         remarks.append(f"Time is the share of {counted(samples, 'sampled stack')}; grey is waiting.")
-    elif variant.first:
+    elif variant.first and (
+        check.measurement.options.flamegraph or variant is check.measurement.variants[-1]
+    ):
         cause = check.measurement.unmeasured.get("flamegraph")
         remarks.append(
             f"Time by line was not measured: {cause}."
@@ -119,6 +121,8 @@ def _calls_text(calls: Counter[str]) -> str:
         return ""
     name, count = calls.most_common(1)[0]
     rest = calls.total() - count
+    if count <= rest:
+        return f"{calls.total():,} calls"
     return f"{count:,} {name}" + (f" + {rest:,} more" if rest else "")
 
 

@@ -46,6 +46,8 @@ def syscalls(check: Check, variant: str | None) -> Chart | str:
             texts = [f"{'≥ ' * bool(trace.gap)}{calls[name]:,}" for name in names]
             axes.bar_label(handles[-1], texts, padding=3, fontsize=7.5)
         name_rows(axes, names)
+        spare = max(0, 3 - len(names)) / 2  # or a lone bar would fill the chart
+        axes.set_ylim(len(names) - 0.5 + spare, -0.5 - spare)
         most = max(max(calls.values(), default=0) for calls in counts)
         axes.set_xlim(0, most * 1.2)
         scale(axes.xaxis, "calls in one run", "count", 0, max(most, 5), ticks=4)
@@ -53,7 +55,7 @@ def syscalls(check: Check, variant: str | None) -> Chart | str:
 
     caption = f"The commonest {len(names)} of {len(totals)} kinds." if len(totals) > len(names) else ""
     caption += f" The first {len(shown)} of {len(traces)} variants." if len(traces) > len(shown) else ""
-    return Chart("Syscalls", draw, 1.0 + len(names) * (0.06 + 0.12 * len(shown)), caption.strip())
+    return Chart("Syscalls", draw, 1.0 + max(3, len(names)) * (0.06 + 0.12 * len(shown)), caption.strip())
 
 
 def budgets(check: Check, variant: str | None) -> Chart | str:
