@@ -1,7 +1,9 @@
 """The ratio of two programs' times, where each process has a bias of its own.
 
 More samples cannot average that bias away, so each pair of processes counts as one observation. There
-are too few for a sign test, and so this is Student's interval for the mean of their log ratios.
+are too few for a sign test, and so this is Student's interval for the mean of their log ratios. From
+ten pairs on, a tenth is trimmed from each end (Tukey and McLaughlin's interval), so that one freak process
+cannot keep the question open.
 """
 
 import math
@@ -10,6 +12,8 @@ from collections.abc import Sequence
 
 from perfnb.stats.median import ALPHA
 from perfnb.stats.paired import PairedRatio
+
+_WIDEST = 100.0  # as a log: wide enough to say nothing, and still a finite number
 
 
 class ProcessRatio(PairedRatio):
@@ -26,14 +30,21 @@ class ProcessRatio(PairedRatio):
 
     @property
     def ratio(self) -> float | None:
-        return math.exp(statistics.fmean(self._observed)) if self._observed else None
+        return math.exp(statistics.fmean(self._kept)) if self._observed else None
+
+    @property
+    def _kept(self) -> list[float]:
+        cut = len(self) // 10
+        return sorted(self._observed)[cut : len(self) - cut]
 
     @property
     def interval(self) -> tuple[float, float] | None:
         if self.ratio is None or len(self) < 3:
             return None
-        error = statistics.stdev(self._observed) / math.sqrt(len(self))
-        reach = math.exp(student_quantile(self._alpha, len(self) - 1) * error)
+        kept = self._kept
+        clamped = [min(max(value, kept[0]), kept[-1]) for value in self._observed]
+        error = statistics.stdev(clamped) * math.sqrt(len(self)) / len(kept)
+        reach = math.exp(min(_WIDEST, student_quantile(self._alpha, len(kept) - 1) * error))
         return self.ratio / reach, self.ratio * reach
 
 

@@ -24,11 +24,11 @@ class Abandoned(Exception):
 
 def interleave(players: Sequence[Player], variants: Sequence[str], options: Options) -> list[Sample]:
     """Both players have said ``Ready``. A sample's ``variant`` is its side."""
-    began, chance = time.perf_counter(), random.Random()
     costs = [_cost(player, variant) for player, variant in zip(players, variants, strict=True)]
     if max(costs) < 3 * min(costs):  # the same batch, so that a sample's fixed cost cannot tilt the ratio
         costs = [statistics.geometric_mean(costs)] * 2
     batches = [max(1, round(_SAMPLE_SECONDS / cost)) for cost in costs]
+    began, chance = time.perf_counter(), random.Random()
     samples: list[Sample] = []
     ratio, order = PairedRatio(2), [0, 1]
     while not _is_enough(ratio, time.perf_counter() - began, options):

@@ -116,7 +116,11 @@ class Stage:
         return listing
 
     def _share(self, listing: dict[str, Stamp]) -> None:
-        data = {name: stamp for name, stamp in listing.items() if name not in self._sources}
+        # An empty folder in place of a new package would be imported as a namespace.
+        code = self._sources | {
+            str(each) for name in filter(is_source, self._sources) for each in Path(name).parents
+        }
+        data = {name: stamp for name, stamp in listing.items() if name not in code}
         # The sides' own products come from their own sources.
         built = {name for name, stamp in data.items() if is_built(self.root / name, stamp)}
         room, self._linked = COPY_BYTES, set()
@@ -148,6 +152,7 @@ class Stage:
         source, target = self.root / name, side.folder / name
         if target.is_dir() and not target.is_symlink():
             return
+        target.parent.mkdir(parents=True, exist_ok=True)
         if stamp.is_link:
             side.aim(name, os.readlink(source))
         elif stamp.is_environment or name in self._linked:

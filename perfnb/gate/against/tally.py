@@ -91,11 +91,7 @@ class Tally:
             samples += (sample._replace(round=first + sample.round) for sample in pair.samples)
             processes = map(identities.process, (0, 1), pair.used, pair.peaks)
             pairs.append(ProcessPair(len(pair.samples) // 2, *processes))
-        once = tuple(
-            f"in {side.name}, {reason}" if self.traced[0].ran_once != self.traced[1].ran_once else reason
-            for side, measured in zip(stage.sides, self.traced, strict=True)
-            for reason in measured.ran_once
-        )
+        once = self._reasons_to_run_once()
         workload = f"{self.title}, in {self.notebook}" if self.notebook else self.title
         revisions = Revisions(
             identities.manifest(workload, self.traced, once=bool(once)),
@@ -113,7 +109,7 @@ class Tally:
             setup=self.traced[1].setup,
             variants=self._sides(bool(once)),
             samples=Samples.of(samples),
-            ran_once=tuple(dict.fromkeys(once)),
+            ran_once=once,
             unmeasured={key: missing[key] for key in ("syscalls", "memory", "gpu") if key in missing}
             | ({"time": self.untimed} if self.untimed else {}),
             notes=(*self.notes, *self._remarks(revisions)),
@@ -122,6 +118,15 @@ class Tally:
             revisions=revisions,
         )
         return judge(measurement, config)
+
+    def _reasons_to_run_once(self) -> tuple[str, ...]:
+        old, new = (
+            tuple(reason.replace(f"{side.folder}/", "") for reason in measured.ran_once)
+            for side, measured in zip(self.terms.stage.sides, self.traced, strict=True)
+        )
+        if old and new:
+            return new
+        return tuple(f"in {self.terms.stage.sides[not old].name}, {reason}" for reason in old or new)
 
     def _variants(self, measured: Both) -> list[Variant]:
         return [
