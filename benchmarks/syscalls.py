@@ -64,6 +64,7 @@ else:
 """
 MOUNTED = ["unshare", "--mount", "sh", "-c", 'mount -t tracefs nodev /sys/kernel/tracing && exec "$@"', "sh"]
 TARGETS = {"ptrace": ("-T", 0.8), "perf": ("-c", 0.15)}
+PINNED = " on one core"  # strace at its best: waking another core can cost more than all the rest
 MOST_GROWTH = 12.5  # for ten times the work, with a quarter for noise
 
 
@@ -82,7 +83,8 @@ class Runner:
 
     def run(self, tool: str, loop: tuple[str, str], n: int) -> dict:
         """``tool`` is "plain", a back end, or strace's flag."""
-        prefix = ["strace", "-f", tool, "-o", os.devnull] if tool.startswith("-") else []
+        prefix = ["strace", "-f", tool[:2], "-o", os.devnull] if tool.startswith("-") else []
+        prefix = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *prefix] if PINNED in tool else prefix
         prefix = self.privileged if tool == "perf" else prefix
         arguments = json.dumps([n, self.data, *loop, tool in TARGETS])
         # "auto" is what users get: it opens the tracepoints in mid-run, so that cost is in the figure.
@@ -92,8 +94,9 @@ class Runner:
 
 
 def costs(runner: Runner, backends: list[str], trials: int, calls: int) -> bool:
-    sizes = {"plain": 10 * calls, "-T": calls // 2, "-c": calls // 2, "ptrace": calls, "perf": 10 * calls}
-    tools = ["plain", *backends, *(TARGETS[backend][0] for backend in backends)]
+    peers = [TARGETS[backend][0] + where for backend in backends for where in ("", PINNED)]
+    tools = ["plain", *backends, *peers]
+    sizes = dict.fromkeys(peers, calls // 5) | {"plain": 10 * calls, "ptrace": calls, "perf": 10 * calls}
     holds = True
     for title, loop in LOOPS.items():
         seen: dict[str, list[float]] = {tool: [] for tool in tools}
@@ -116,6 +119,10 @@ def costs(runner: Runner, backends: list[str], trials: int, calls: int) -> bool:
                 f"  {backend:<6} adds {ours} over {sizes[backend]:,} calls; strace -f {flag} adds {theirs}: "
                 f"{ratio:.2f}× (target {target}×{'' if ratio <= target else ', MISSED'})"
             )
+            best = median(added[flag + PINNED])
+            print(
+                f"         held to one core, strace adds {best:.1f} µs: {median(added[backend]) / best:.2f}×"
+            )
     return holds
 
 
@@ -134,7 +141,7 @@ def growth(runner: Runner, backend: str, title: str, loop: tuple[str, str], n: i
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=5)
+    parser.add_argument("--trials", type=int, default=3)
     parser.add_argument(
         "--calls", type=int, default=100_000, help="under ptrace; perf gets ten times as many"
     )

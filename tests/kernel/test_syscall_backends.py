@@ -349,6 +349,13 @@ def test_computing_after_a_burst_is_not_logged(kernel):
     assert (trace_of(reply).streamed > 0, kernel.value("free")) == (True, True)
 
 
+def test_a_functions_variables_go_when_it_returns(kernel):
+    kernel.ok("import gc\nclass Held:\n    def __del__(self): os.getuid()\ngc.disable()")
+    reply = kernel.ok(f"%%perfcheck --once\ndef work():\n    held = Held()\n    {BURST}\nwork()\npass")
+    kernel.ok("gc.enable()")
+    assert (calls(reply, "getuid"), trace_of(reply).streamed > 0) == ({5: 1}, True)
+
+
 ENDLESS = """
 %%perfcheck --trace-limit 1e9 --budget syscalls<5
 n = 0

@@ -211,3 +211,21 @@ def test_the_kernel_outlives_its_helper(kernel, tmp_path):
     assert (kernel.value("done"), (tmp_path / "started").read_text()) == (True, "x")
     assert kernel.process.cpu_affinity() == cores
     kernel.assert_nothing_left()
+
+
+def test_many_threads_keep_their_own_lines(kernel):
+    """Several threads start them at once, and some end while others start."""
+    report = kernel.ok("""
+        %%perfcheck --once
+        def brief(): os.getuid()
+        def lasting(): gate.wait(); os.getgid()
+        def start(targets):
+            threads = [threading.Thread(target=target) for target in targets]
+            for t in threads: t.start()
+            return threads
+        gate, started = threading.Event(), []
+        for t in start([lambda: started.extend(start([brief, lasting] * 25))] * 4): t.join()
+        gate.set()
+        for t in started: t.join()
+        """).report
+    assert (calls(report, "getuid"), calls(report, "getgid")) == ({2: 100}, {3: 100})

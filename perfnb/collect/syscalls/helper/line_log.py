@@ -59,7 +59,8 @@ class LineLog:
             self._mark(LINES_OFF)
         if on_call is not None and sys.gettrace() is on_call:
             sys.settrace(None)
-        frame: FrameType | None = sys._getframe()
+        # Not this frame: holding it would be a cycle, which keeps the cell's variables alive.
+        frame: FrameType | None = sys._getframe(1)
         while frame is not None and self._on_line is not None:
             if frame.f_trace is self._on_line:
                 frame.f_trace = None

@@ -21,7 +21,10 @@ class Memory:
             return b""
 
     def word(self, address: int) -> int:
-        return int.from_bytes(self.read(address, 8), "little")
+        try:  # not through `read`, as this is done twice for every call
+            return int.from_bytes(os.pread(self._fd, 8, address), "little")
+        except (OSError, OverflowError):
+            return 0
 
     def text(self, address: int) -> str:
         return os.fsdecode(self.read(address, 4096).partition(b"\0")[0])

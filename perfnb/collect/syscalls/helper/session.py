@@ -143,12 +143,13 @@ class Session:
         task.resumed_ns = perf_counter_ns()
         if task is self.cell and task.line != protocol.OWN_CODE and self._counting and not self._was_ended:
             self.tally.overhead_ns += task.resumed_ns - stopped_ns + self.cores.stop_cost_ns
-        ptrace.call(ptrace.CONTINUE if task.in_burst else ptrace.SYSCALL, task.tid, 0, signal)
+        ptrace.quick_call(ptrace.CONTINUE if task.in_burst else ptrace.SYSCALL, task.tid, 0, signal)
 
     def _syscall_stop(self, task: Task, stopped_ns: int) -> int:
         """Returns the signal to resume with."""
         try:
-            ptrace.checked(ptrace.GET_SYSCALL_INFO, task.tid, ptrace.INFO_SIZE, ptrace.INFO_ADDRESS)
+            if ptrace.quick_call(ptrace.GET_SYSCALL_INFO, task.tid, ptrace.INFO_SIZE, ptrace.info) < 0:
+                ptrace.checked(ptrace.GET_SYSCALL_INFO, task.tid, ptrace.INFO_SIZE, ptrace.INFO_ADDRESS)
         except OSError as error:
             if error.errno == errno.ESRCH:  # killed while stopped
                 return 0
