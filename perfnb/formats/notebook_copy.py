@@ -13,7 +13,7 @@ from perfnb.model.measurement import Variant
 from perfnb.model.samples import Samples
 from perfnb.model.syscalls import SyscallRow, SyscallTrace
 
-_MOST_BYTES, _EVENT_BYTES = 60_000, 30_000
+_MOST_BYTES, _EVENT_BYTES, _STACK_BYTES = 60_000, 30_000, 30_000
 _LEAST_ROUNDS, _LEAST_ROWS, _MOST_ROWS = 12, 4, 160
 
 
@@ -21,6 +21,7 @@ def for_notebook(evidence: Evidence) -> dict[str, Any]:
     room = _EVENT_BYTES // max(1, sum(bool(check.gpu) for check in evidence.checks))
     checks = tuple(abridged(check, room) for check in evidence.checks)
     if _size(checks) > _MOST_BYTES:
+        checks = tuple(_fewer_stacks(check, _STACK_BYTES // len(checks)) for check in checks)
         traces = 2 * sum(len(check.measurement.variants) for check in checks)
         checks = tuple(_fewer_lines(check, max(_LEAST_ROWS, _MOST_ROWS // traces)) for check in checks)
     if (excess := _size(checks) - _MOST_BYTES) > 0:
@@ -46,6 +47,14 @@ def abridged(check: Check, most_bytes: int = _EVENT_BYTES) -> Check:
     if not check.gpu:
         return check
     variants = tuple(map(shortened, check.measurement.variants))
+    return replace(check, measurement=replace(check.measurement, variants=variants))
+
+
+def _fewer_stacks(check: Check, most_bytes: int) -> Check:
+    """The smallest frames go into their callers."""
+    variants = check.measurement.variants
+    room = most_bytes // max(1, sum(each.profile is not None for each in variants))
+    variants = tuple(replace(each, profile=each.profile and each.profile.within(room)) for each in variants)
     return replace(check, measurement=replace(check.measurement, variants=variants))
 
 

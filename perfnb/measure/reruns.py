@@ -14,6 +14,7 @@ from perfnb.collect.contention import RunQueueClock, others_load
 from perfnb.collect.gpu.cuda.driver import CudaError
 from perfnb.collect.gpu.cuda.waiting import L2Flusher, device_waiter
 from perfnb.collect.memory import AllocatedPeak, ResidentPeak
+from perfnb.collect.stacks.stillness import can_share_core
 from perfnb.measure.first_runs import FirstRuns, Ran
 from perfnb.measure.lock import timing_turn
 from perfnb.measure.observe import CodeRaised, Probe, observe, run_plainly
@@ -91,7 +92,7 @@ class Reruns:
                 if runs.options.flamegraph:
                     if runs.tracer:
                         runs.tracer.close()
-                    await sample_reruns(runs, self._reset, self._between, self._report)
+                    await sample_reruns(runs, self._reset, self._between, self._report, self._shares_core)
             except BaseException as failure:
                 self._settle()
                 error = failure.error if isinstance(failure, CodeRaised) else failure
@@ -141,6 +142,11 @@ class Reruns:
         for index, ran in enumerate(self._runs.variants):
             if is_repeated(self._estimates[index]):
                 await self._trace(index, ran)
+
+    def _shares_core(self, index: int) -> bool:
+        return can_share_core(
+            [each for each in self.samples if each.variant == index], self.traces.get(index)
+        )
 
     def _has_time_for(self, collector: str) -> bool:
         options = self._runs.options

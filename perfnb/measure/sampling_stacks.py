@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import repeat
 from types import CodeType
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from perfnb.collect.stacks.capture import Capture
 from perfnb.collect.stacks.pyspy import SamplingFailed
 from perfnb.collect.stacks.selection import Target
+from perfnb.collect.stacks.stillness import one_core
 from perfnb.measure.observe import CodeRaised
 from perfnb.measure.state.footprint import busy_workers
 from perfnb.measure.state.origin import is_users_namespace
@@ -106,25 +108,30 @@ def is_repeated(seconds: float) -> bool:
 
 
 async def sample_reruns(
-    runs: FirstRuns, reset: Callable[[int], None], between: Sequence[Writers], say: Callable[[str], None]
+    runs: FirstRuns,
+    reset: Callable[[int], None],
+    between: Sequence[Writers],
+    say: Callable[[str], None],
+    shares_core: Callable[[int], bool],
 ) -> None:
     """``reset`` puts a variant's starting state back, and ``between`` what one run of it changes."""
     profiles, chosen = runs.profiles, runs.variants[:_MOST_VARIANTS]
     allowed = min(_EACH_SECONDS, min(_ALL_SECONDS, runs.options.max_seconds or _ALL_SECONDS) / len(chosen))
     for index, ran in enumerate(chosen):
         say(f"sampling the stacks of {ran.workload.name}")
-        capture = profiles.start_on(ran.workload, _counted.__code__)
-        if capture is None:
-            return
-        try:
+        with ExitStack() as stack:
+            if shares_core(index) and not (runs.options.native or ran.workload.rerun.awaits):
+                stack.enter_context(one_core())
+            capture = profiles.start_on(ran.workload, _counted.__code__)
+            if capture is None:
+                return
+            stack.callback(capture.close)
             (step,) = watched([ran.workload.rerun], capture)
             device, wanted = Device(ran.seen.gpu.waiters), _ENOUGH_SAMPLES / capture.rate
             count, seconds = await runs.shield.exposed(
                 partial(_repeat, step, device, partial(reset, index), not between[index], wanted, allowed)
             )
             profiles.keep(index, ran.workload.name, capture, count, seconds)
-        finally:
-            capture.close()
     if len(chosen) < len(runs.variants):
         profiles.cause = f"only the first {_MOST_VARIANTS} of {len(runs.variants)} variants were sampled"
 

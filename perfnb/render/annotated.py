@@ -78,7 +78,7 @@ def listing_of(check: Check, variant: Variant) -> Listing | None:
     shown = {line.number for line in lines}
     remarks = []
     if samples:
-        remarks.append(f"Time is the share of {counted(samples, 'sampled stack')}; grey is waiting.")
+        remarks.append(f"Time is the share of {counted(samples, 'sampled stack')}; blue is waiting.")
     elif variant.first and (
         check.measurement.options.flamegraph or variant is check.measurement.variants[-1]
     ):

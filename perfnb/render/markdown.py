@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from perfnb.model.check import STATUSES, Check, Evidence, Finding, Status
 from perfnb.model.units import counted
 from perfnb.render.card import CallRow, Card, build_card
+from perfnb.render.flame.profile import sampling_lines
 from perfnb.render.gpu_card import LINE_COLUMNS
 from perfnb.render.wording import clipped, code_text, summary
 
@@ -131,7 +132,9 @@ def _details(check: Check, card: Card) -> Iterator[str]:
         yield _text(table.title, _SENTENCE)
         yield _table(CallRow._fields, table.rows)
         yield _text(table.remark, _SENTENCE)
-    yield _list([f"- {_text(note, _MESSAGE)}" for note in (*card.notes, *card.small_print)])
+    yield _list(
+        [f"- {_text(note, _MESSAGE)}" for note in (*card.notes, *sampling_lines(check), *card.small_print)]
+    )
 
 
 def _list(items: Sequence[str]) -> str:

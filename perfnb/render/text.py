@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from perfnb.model.check import Check, Evidence, Finding
 from perfnb.render.abridging import abridged, short_table
 from perfnb.render.card import build_card
+from perfnb.render.flame.profile import sampling_lines
 from perfnb.render.gpu_card import LINE_COLUMNS
 from perfnb.render.wording import summary
 
@@ -67,7 +68,7 @@ def check_text(check: Check, *, brief: bool = False) -> str:
             header = ("line", "syscall", "calls", "errors", "time", "bytes", "")
             lines += ["", f"  {table.title}", *_table([header, *table.rows], {1, 6})]
             lines += _wrap(table.remark, "  ")
-    for index, note in enumerate(card.notes):
+    for index, note in enumerate([*card.notes, *sampling_lines(check)]):
         lines += [""] * (index == 0) + _wrap(note, "  ")
     return harmless("\n".join(lines))
 

@@ -1,0 +1,36 @@
+"""Keeping code still while py-spy reads its stack, without pausing it through ptrace.
+
+From another core, py-spy reads a callee and then a caller that has since moved on: with calls of
+some microseconds, a third of the samples landed under the wrong line. On the code's own core, the
+code cannot move while py-spy runs.
+"""
+
+import os
+import statistics
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from perfnb.collect.syscalls.helper.core_sharing import REVEALING_CALLS
+from perfnb.model.samples import Sample
+from perfnb.model.syscalls import SyscallTrace
+
+
+def can_share_core(samples: Sequence[Sample], trace: SyscallTrace | None) -> bool:
+    """Only one thread that never waits is slowed evenly, and the code must not see or pass on its affinity."""
+    if not samples or trace is None or trace.gap or REVEALING_CALLS & trace.by_name().keys():
+        return False
+    busy = statistics.median(each.cpu_ns / max(1, each.wall_ns - (each.delay_ns or 0)) for each in samples)
+    return 0.9 < busy < 1.1
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    """This thread stays on its core, and so do the processes that it starts."""
+    allowed = os.sched_getaffinity(0)
+    try:
+        with suppress(OSError), open("/proc/thread-self/stat", "rb") as file:
+            os.sched_setaffinity(0, {int(file.read().rpartition(b")")[2].split()[36])})
+        yield
+    finally:
+        with suppress(OSError):
+            os.sched_setaffinity(0, allowed)
