@@ -6,6 +6,7 @@ nothing else is using the machine. It exits 1 if the target is missed.
 """
 
 import argparse
+import ctypes
 import itertools
 import math
 import random
@@ -19,6 +20,7 @@ import perfnb
 
 SPACE = {"rows": [8, 12, 16, 24, 32, 64, 128, 256], "columns": [64, 96, 128, 192, 256, 384, 512, 1024]}
 SHAPES = list(itertools.product(*SPACE.values()))
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 WARM_UPS, SAMPLES = 3, 10
 WITHIN, MOST_SHARE, LEAST_HITS = 1.03, 0.5, 0.95
 
@@ -39,6 +41,13 @@ def smooth(rows: int, columns: int) -> float:
     return total
 
 
+def steady_the_allocator() -> None:
+    """Whether glibc returns a temporary's pages depends on the heap's history, so no time would be true."""
+    if sys.platform == "linux":
+        for setting in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(setting, 2**25)
+
+
 def one_round() -> dict[tuple[int, int], float]:
     times = {}
     for shape in random.sample(SHAPES, len(SHAPES)):
@@ -53,6 +62,7 @@ def main() -> int:
     parser.add_argument("--trials", type=int, default=20, help="searches to run")
     parser.add_argument("--rounds", type=int, default=6, help="exhaustive rounds beside each search")
     arguments = parser.parse_args()
+    steady_the_allocator()
     one_round()
     rounds, searches = [], []
     for _ in range(arguments.trials):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from perfnb.model.check import Check, Evidence
 
-_NOTEBOOK_TRIAL_BYTES = 20_000
+_NOTEBOOK_TRIAL_BYTES = 12_000
 
 
 def with_fewer_trials(evidence: Evidence) -> Evidence:

@@ -2,12 +2,16 @@
 
 import ast
 import inspect
+from collections.abc import Iterable
 from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
 
 from perfnb.measure.names import analyse
+from perfnb.measure.state.bytecode import mentions
 from perfnb.measure.workload import Step, Workload
+from perfnb.model.errors import UsageError, suggest
+from perfnb.model.options import Options
 from perfnb.notebook.cells import Part
 
 
@@ -47,6 +51,16 @@ def compile_part(
         scopes=scopes,
         names=analyse(statements),
     )
+
+
+def check_compared_names(
+    options: Options, parts: Iterable[Workload | None], local_ns: dict[str, Any]
+) -> None:
+    codes = [code for part in parts if part for code in part.codes]
+    known = {*local_ns, *(name for code in codes for name in mentions(code).stores)}
+    for name in options.compare:
+        if name not in known:
+            raise UsageError(f"--compare {name}: the cell sets no such variable{suggest(name, known)}")
 
 
 def _module(statements: list[ast.stmt]) -> ast.Module:

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 from perfnb.api.project import Project
 from perfnb.api.running import Finished, run_plan
 from perfnb.measure.engine import Plan, finish_without_loop
-from perfnb.measure.state.bytecode import mentions
 from perfnb.model.errors import suggest
 from perfnb.notebook.cells import Cell, split_cell, to_python
-from perfnb.notebook.compiling import compile_part
+from perfnb.notebook.compiling import check_compared_names, compile_part
 from perfnb.notebook.conclusion import UsageError, conclude, planning
 from perfnb.notebook.display import CheckDisplay
 from perfnb.notebook.flags import Flags, parse_flags
@@ -118,7 +117,7 @@ class CellRunner:
             progress=display.progress,
         )
         plan = plan if flags.vs is None else self._with_baseline(plan, flags.vs, local_ns)
-        _check_compared_names(plan, local_ns)
+        check_compared_names(plan.options, (plan.setup, plan.earlier, *plan.variants), local_ns)
         project = project_of(shell)
         return Job(flags, cell, project.shape(plan), project, display, returned)
 
@@ -159,11 +158,3 @@ class CellRunner:
 
     def _expand(self, text: str) -> str:
         return str(self._shell.var_expand(text))
-
-
-def _check_compared_names(plan: Plan, local_ns: dict[str, Any]) -> None:
-    parts = [part for part in (plan.setup, plan.earlier, *plan.variants) if part]
-    known = {*local_ns, *(name for part in parts for code in part.codes for name in mentions(code).stores)}
-    for name in plan.options.compare:
-        if name not in known:
-            raise UsageError(f"--compare {name}: the cell sets no such variable{suggest(name, known)}")

@@ -20,7 +20,7 @@ from perfnb.measure.tuning.temporaries import temporaries
 from perfnb.model import errors
 from perfnb.model.errors import suggest
 from perfnb.notebook.cells import split_cell, to_python
-from perfnb.notebook.compiling import compile_part
+from perfnb.notebook.compiling import check_compared_names, compile_part
 from perfnb.notebook.conclusion import UsageError, conclude, planning
 from perfnb.notebook.flags import Flags
 from perfnb.notebook.location import project_of
@@ -70,6 +70,7 @@ def _plan(shell: Any, line: str, body: str) -> _Tuning:
     )
     job = make_job(name, subject, axes, keywords, scope, flags.options)
     _check_parameters_are_used(subject, job)
+    check_compared_names(job.options, (subject.setup, subject.timed), scope)
     bar = ProgressBar(shell, name, quiet=flags.quiet)
 
     def show(value: Any) -> None:

@@ -102,7 +102,8 @@ def _method(tuning: Tuning) -> list[str]:
         if tuning.checked_by and not tuning.doubt
         else "The configurations were timed without a check of their results.",
         f"The search took {format_seconds(tuning.seconds)}, in shuffled rounds that drop clear losers early. "
-        "Those have few samples, so their times are rough.",
+        "Those have few samples, so their times are rough. Each time is set against the others of its "
+        "rounds, and given on the winner's scale.",
     ]
     if challenge := tuning.challenge:
         method.append(

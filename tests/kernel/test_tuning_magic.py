@@ -45,7 +45,7 @@ def test_only_the_winners_run_shows_and_the_progress_bar_is_replaced(kernel):
     assert len(reply.of_type("display_data")) == 1 and "<progress" not in reply.card["text/html"]
     assert any("<progress" in old["text/html"] and "leads" in old["text/plain"] for old in reply.updates)
     assert not reply.of_type("comm_open")
-    assert "time<20ms" in list(reply.report.findings["rule"])
+    assert "budget time<20ms" in list(reply.report.findings["rule"])
 
 
 def test_sizes_tiles_and_parameters_are_no_results(kernel):
@@ -99,7 +99,7 @@ def test_if_all_fail_the_cell_fails_and_the_notebook_is_as_it_was(kernel):
 
 def test_an_interrupt_keeps_the_leader(kernel, tmp_path):
     kernel.ok("acc = np.ones(8)")
-    request = kernel.send("%%perftune n=range(4000)\nacc *= 3\ntime.sleep(0.001)")
+    request = kernel.send("%%perftune n=range(4000)\nacc *= 3\ntime.sleep(0.001 + n / 1e9)")
     wait_until(lambda: any('"seconds"' in path.read_text() for path in tmp_path.glob("cache/*/[!.]*.json")))
     kernel.process.send_signal(signal.SIGINT)
     reply = kernel.wait(request)

@@ -46,11 +46,12 @@ def kernel(gpu_kernel, tmp_path):
 
 
 def test_a_workgroup_size_is_tuned_in_place(kernel):
-    """100 leaves a tail undone, and no device has 99999. The slow loop is the device's work, not the host's."""
-    kernel.ok("y = upload(data); SLOW = 'var s = 0.0; for (var k = 0; k < 3000; k++) { s = sin(s + x[i]); }'")
+    """100 leaves a tail undone, and no device has 99999. Only a wait for the device shows the slow loop."""
+    kernel.ok("y = upload(data); SLOW = 'var s = 0.0; for (var k = 0; k < 600; k++) { s = sin(s + x[i]); }'")
     cell = """
-        %%perftune size=[64, 100, 99999] slow=[True, False]
-        pipeline, group = build(size, (SLOW if slow else 'let s = 0.0;') + 'y[i] += x[i] + step(2.0, s);', x, y)
+        %%perftune size=[64, 100, 99999] slow=[True, False] --samples 3
+        body = (SLOW if slow else 'let s = 0.0;') + 'y[i] += x[i] + step(2.0, s);'
+        pipeline, group = build(size, body, x, y)
         # timed
         launch(pipeline, group, N // size)
         """
@@ -86,9 +87,10 @@ def test_a_shader_that_does_nothing_inherits_no_answer(kernel, order, kind):
 def test_a_function_whose_set_up_makes_the_output_and_the_cap_on_reading_back(kernel):
     kernel.ok("""
         def prepare(size):
-            return build(size, 'y[i] = 2.0 * x[i];', x, upload(np.zeros(N, 'f4')))
+            out = upload(np.zeros(N, 'f4'))
+            return *build(size, 'y[i] = 2.0 * x[i];', x, out), out
         def run(made, size):
-            launch(*made, N // size)
+            launch(*made[:2], N // size)
         space = {'size': [64, 128, 100]}
         """)
     assert kernel.value("list(perfnb.tune(run, space, setup=prepare, quiet=True).trials.status)") == [
@@ -103,8 +105,6 @@ def test_a_function_whose_set_up_makes_the_output_and_the_cap_on_reading_back(ke
 
 
 def test_a_texture_cannot_be_restored_so_no_winner_is_named(kernel):
-    kernel.ok(
-        "t = device.create_texture(size=(4, 4, 1), format='r32float', usage=wgpu.TextureUsage.STORAGE_BINDING)"
-    )
+    kernel.ok("t = device.create_texture(size=(4, 4, 1), format='r32float', usage='STORAGE_BINDING')")
     report = kernel.ok("%%perftune n=[1, 2]\nwidth = t.width + 0 * n\nwidth").report
     assert report.best is None and "would inherit" in report.findings["message"][0]

@@ -18,6 +18,8 @@ def kernel(n):
     if away and n == 5 and not (ONCE and os.path.exists(FLAG)):
         open(FLAG, "w").close()
         os.kill(os.getpid(), signal.SIGKILL)
+    if ONCE and not away and not hasattr(time, "waited"):  # a traced run, in which Dask's hearts beat
+        setattr(time, "waited", time.sleep(0.6))
     time.sleep((0.0002 if n == 3 else 0.002) * (10 if away else 1))  # the workers are slower machines
     return n == 4
 
@@ -54,8 +56,14 @@ def test_a_dask_sweep_outlives_a_killed_worker(tmp_path):
         if __name__ == "__main__":
             from distributed import Client, LocalCluster
 
-            local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
-            with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
+            cluster = LocalCluster(
+                n_workers=2,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            )
+            with cluster, Client(cluster) as client:
                 sweep(client)
         """,
     )

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from perfnb.collect.contention import RunQueueClock
 from perfnb.collect.gpu.watch import NO_LIBRARY
 from perfnb.collect.host import describe_machine
-from perfnb.collect.syscalls.tracer import SyscallTracer
 from perfnb.measure.engine import missing_collectors
 from perfnb.measure.interrupts import Shield
 from perfnb.measure.observe import CodeRaised, Observation, Probe, observe
@@ -22,6 +21,7 @@ from perfnb.measure.tuning.race import Entrant
 from perfnb.measure.tuning.rig import INTERRUPTS, Rig, Stage
 from perfnb.measure.tuning.search import Search
 from perfnb.measure.tuning.space import Configuration
+from perfnb.measure.tuning.tracing import SearchTracer
 from perfnb.model.errors import TuningError
 from perfnb.model.gpu import GpuTrace
 from perfnb.model.measurement import Measurement, Outputs, Variant, timestamp
@@ -43,7 +43,7 @@ class Tuned(NamedTuple):
 
 async def tune(job: Job) -> Tuned:
     with Shield() as shield, RunQueueClock() as queue:
-        tracer = SyscallTracer(job.options.trace_limit) if "syscalls" in job.options.trace else None
+        tracer = SearchTracer(job.options.trace_limit) if "syscalls" in job.options.trace else None
         rig = Rig(job, tracer, shield, queue)
         search = Search(job, rig)
         try:
@@ -83,7 +83,7 @@ class _Ending:
         search, rig = self._search, self._rig
         try:
             await search.run()
-            await self._trace_reference()
+            await self._trace_warm_runs()
         except Refused as refusal:
             self._refusal = refusal.with_traceback(None)
         except TuningError as error:
@@ -117,11 +117,11 @@ class _Ending:
         else:
             search.ledger.save(complete=not self._error and search.confirmed and not search.ledger.untried())
 
-    async def _trace_reference(self) -> None:
-        """So that the card shows its calls and transfers beside the winner's."""
-        baseline, rig = self._search.field.baseline, self._rig
-        if baseline and self._search.winner is not baseline:
-            stage, probe = baseline.item, Probe(rig.runs.tracer, self._job.options.trace)
+    async def _trace_warm_runs(self) -> None:
+        """The real run follows a set-up of its own, and so may be a cold one."""
+        rig, search = self._rig, self._search
+        for entrant in filter(None, dict.fromkeys((search.field.baseline, search.winner))):
+            stage, probe = entrant.item, Probe(rig.runs.tracer, self._job.options.trace)
             with Silence(rerun=True), suppress(Failed):
                 await rig.enter(stage)
                 try:
@@ -132,7 +132,7 @@ class _Ending:
                         raise raised.error from None
 
     async def _leave(self) -> None:
-        """The one run that counts: visible, traced, and not undone."""
+        """The one run that counts: it is visible, and is not undone."""
         search, rig, winner = self._search, self._rig, self._search.winner
         if self._refusal and self._refusal.stage:
             self._job.show(self._refusal.value)
@@ -171,8 +171,10 @@ class _Ending:
         steps = subject.setup_steps(params)
         made = (await observe(steps, (), Probe(None), shield))[0] if steps else None
         timed = subject.prepared(params, made).timed
-        probe = Probe(self._rig.runs.tracer, self._job.options.trace)
-        value, self._warm[configuration.position] = await observe(timed.first, timed.codes, probe, shield)
+        is_traced = configuration.position in self._warm
+        probe = Probe(None) if is_traced else Probe(self._rig.runs.tracer, self._job.options.trace)
+        value, seen = await observe(timed.first, timed.codes, probe, shield)
+        self._warm.setdefault(configuration.position, seen)
         self._job.show(value if timed.has_value else None)
 
     def _tuned(self) -> Tuned:

@@ -20,7 +20,7 @@ from perfnb.measure.tuning.rig import Rig, SideEffect, Stage
 from perfnb.measure.tuning.space import Configuration
 from perfnb.model.errors import TuningError
 
-_HEAT, _SMALL_HEAT, _HEAT_SECONDS = 64, 8, 2.0
+_HEAT, _SMALL_HEAT, _HEAT_SECONDS = 64, 8, 5.0
 _MOST_STAGE_BYTES = 2**30
 _MOST_SIDE_EFFECTS = 3
 _BUFFER = re.compile(
@@ -51,6 +51,7 @@ class Field:
         """Why configurations were left untried."""
         self.has_run = False
         self._stages: dict[int, Stage] = {}
+        self._levels: dict[int, float] = {}
         self._side_effects = 0
 
     def check_state(self) -> None:
@@ -192,7 +193,20 @@ class Field:
 
     def record_entrants(self) -> None:
         for entrant in self.race.entrants:
-            self._ledger.record_times(entrant.item.configuration, entrant)
+            self._record_times(entrant)
+
+    def undo_drift(self, winner: Entrant[Stage]) -> None:
+        """Put the times of earlier rounds on the winner's scale. Or a loser might look the faster."""
+        seconds = self._ledger.trials[winner.item.configuration.position].seconds
+        if seconds and winner.own:
+            scale = seconds / self.race.level(winner)
+            for position, level in self._levels.items():
+                self._ledger.rescale(position, level * scale)
+
+    def _record_times(self, entrant: Entrant[Stage], why: str = "") -> None:
+        self._ledger.record_times(entrant.item.configuration, entrant, why)
+        if entrant.own:
+            self._levels[entrant.item.configuration.position] = self.race.level(entrant)
 
     def all_failed(self) -> TuningError:
         error = TuningError(f"no configuration ran and was right; the last was {self._ledger.last_cause}")
@@ -258,7 +272,7 @@ class Field:
             self._rig.release(stage)
 
     def _dropped(self, entrant: Entrant[Stage], why: str) -> None:
-        self._ledger.record_times(entrant.item.configuration, entrant, why)
+        self._record_times(entrant, why)
         if entrant is not self.baseline:
             self._release(entrant.item.configuration)
 

@@ -109,7 +109,6 @@ class Gate:
         if value is None or not validator.arguments:
             await self._rig.enter(stage)
             with self.poison.applied(stage):
-                stage.used = True
                 if validator.judge(None, self._value).status == "ok":
                     self.doubt = self.doubt or "the validator also accepts a run that does nothing"
 
@@ -150,7 +149,9 @@ class Gate:
             results[_VALUE] = results[outputs[0]] if len(outputs) == 1 else results[_VALUE]
         comparer = Comparer(self._tolerance)
         if found := self._difference(comparer, expected, self._frozen(results, expected)):
-            return Ruling("wrong", shortened(found))
+            skipped = self.poison.skipped(stage)
+            cause = f"it never writes some of `{skipped}`, which was spoilt beforehand: " if skipped else ""
+            return Ruling("wrong", shortened(cause + found))
         if idle := sorted(self._already_right.difference(self._touched(stage))):
             return Ruling("unchecked", f"it left `{idle[0]}` as it was, and that held the answer already")
         others = [name for name in changed if name not in expected]

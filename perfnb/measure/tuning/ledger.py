@@ -71,6 +71,12 @@ class Ledger:
     def amend(self, configuration: Configuration, **fields: Any) -> None:
         self.trials[configuration.position] = replace(self.trials[configuration.position], **fields)
 
+    def rescale(self, position: int, seconds: float) -> None:
+        trial = self.trials[position]
+        if trial.seconds:
+            low, high = (bound and bound * seconds / trial.seconds for bound in (trial.low, trial.high))
+            self.trials[position] = replace(trial, seconds=seconds, low=low, high=high)
+
     def count(self, status: TrialStatus) -> int:
         return sum(trial.status == status for trial in self.trials.values())
 

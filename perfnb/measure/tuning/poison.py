@@ -38,6 +38,7 @@ class Poison:
     def __init__(self, rig: Rig, tolerance: Tolerance, read_limit_bytes: float) -> None:
         self._rig, self._tolerance, self._limit = rig, tolerance, read_limit_bytes
         self._starts: dict[Key, Numbers] = {}
+        self._masks: dict[Key, Numbers] = {}
         self.unread: str | None = None
         """A device buffer that was too large to look at."""
 
@@ -54,6 +55,15 @@ class Poison:
         """After a run: the spoilt buffers that it never wrote to."""
         targets = self._targets(stage, self._starts)
         return [buffer.root for buffer, start in targets if buffer.access.get().tobytes() == start.tobytes()]
+
+    def skipped(self, stage: Stage) -> str | None:
+        """After a run: a buffer in which some spoilt number is left, as it would not be by the reference."""
+        for key, buffer in self._readable(stage).items() if self._starts else ():
+            if key in self._starts and (now := buffer.access.get()).nbytes == self._starts[key].nbytes:
+                spoilt = self._starts[key]
+                if (self._masks[key] & (now.view(spoilt.dtype) == spoilt)).any():
+                    return buffer.root.label
+        return None
 
     def applied(self, stage: Stage) -> AbstractContextManager[None]:
         return self._applied(stage, self._starts)
@@ -105,7 +115,7 @@ class Poison:
             agrees = self._close(after.view(right.dtype), right)
             if agrees.all():
                 if not Comparer(self._tolerance).difference(value, _frozen(now, self._limit), ""):
-                    self._starts[key] = spoilt
+                    self._starts[key], self._masks[key] = spoilt, mask
                 return
             if not (mask := mask & agrees).any():
                 return

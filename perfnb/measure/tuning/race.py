@@ -7,12 +7,12 @@ claim, that the winner beats the reference, comes from fresh pairs and a confide
 
 from __future__ import annotations
 
+import itertools
 import math
 import random
 import statistics
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Generic, TypeVar
 
 from perfnb.measure.sampler import Timing
@@ -27,10 +27,11 @@ MOST_FINALISTS = 16
 _SAMPLE_SECONDS = 0.0005
 _MOST_FAILURES = 5  # in a row
 _FIRST_SLACK = 0.10
-_HEAT_ROUNDS = 5
+_KEPT_SHARE = 0.55
 _SPARE_SECONDS, _SPARE_ROUNDS = 0.15, 40  # of cheap code, more rounds are nearly free
 _PLAY_OFF = 3
-_CONFIRM_SECONDS, _MOST_PAIRS = 2.0, 400
+_MOST_LEVEL_ROUNDS = 40
+_CONFIRM_SECONDS, _MOST_PAIRS = 2.0, 200
 
 
 @dataclass(eq=False)
@@ -73,6 +74,14 @@ class Race(Generic[T]):
     def __post_init__(self) -> None:
         self._random = random.Random(self.seed)
         self._round = self._first_round = 0
+        self._paces: dict[int, float] = {}
+        """By round: how slow the machine was, going by the entrants that had run before."""
+
+    def level(self, entrant: Entrant[T]) -> float:
+        """Its time with the machine's drift taken out, so that it compares with one from another heat."""
+        rounds = [number for number in entrant.own if number in self._paces][-_MOST_LEVEL_ROUNDS:]
+        times = [entrant.own[number] / self._paces[number] for number in rounds] or list(entrant.own.values())
+        return statistics.median(times) if len(times) > 2 else min(times)
 
     def ranked(self) -> list[Entrant[T]]:
         """Those that have a time, the fastest first. Each sample counts against its own round."""
@@ -81,7 +90,7 @@ class Race(Generic[T]):
         whole = set.intersection(*(set(entrant.own) for entrant in current)) if current else set()
         whole = {number for number in whole if number >= self._first_round}
         if len(current) < len(timed) or len(whole) < 3:
-            return sorted(timed, key=lambda entrant: min(entrant.own.values()))
+            return sorted(timed, key=self.level)
         typical = {number: statistics.median(entrant.own[number] for entrant in timed) for number in whole}
         return sorted(timed, key=lambda e: statistics.median(e.own[n] / typical[n] for n in whole))
 
@@ -92,14 +101,16 @@ class Race(Generic[T]):
         self.entrants += newcomers
         self._first_round = self._round  # the machine's speed drifts, so older samples no longer count
         least = max(2, self.settings.warmups - 1)
-        for count in range(1, least + _HEAT_ROUNDS):
+        allowed = len(self.entrants)
+        for count in itertools.count(1):
             await self._one_round()
             if count >= least or self.now() > deadline:
                 self._drop_losers()
-                if len(self.entrants) <= room or self.now() > deadline:
-                    break
-        for entrant in self.ranked()[room:]:
-            self._drop(entrant, f"not among the fastest {room} of its heat")
+                # Noise makes few losers clear, and must not make the search as long as an exhaustive one.
+                allowed = room if self.now() > deadline else max(room, math.ceil(allowed * _KEPT_SHARE))
+                self._keep(allowed)
+                if len(self.entrants) <= room or allowed == room:
+                    return
 
     async def final(self, deadline: float) -> list[Entrant[T]]:
         """Give the contenders their samples, and return them, the fastest first."""
@@ -109,7 +120,10 @@ class Race(Generic[T]):
                 break
             await self._one_round()
             self._drop_losers()
-            if not self.entrants or min(len(entrant.times) for entrant in self.entrants) < wanted:
+            fewest = min((len(entrant.times) for entrant in self.entrants), default=0)
+            if wanted / 2 <= fewest < wanted and self.now() - began > _SPARE_SECONDS:
+                self._keep(MOST_FINALISTS // 2)
+            if fewest < wanted:
                 continue
             leader, *rest = self.ranked()
             if all(self.against(leader, entrant).verdict(self.margin) == "same" for entrant in rest):
@@ -205,6 +219,8 @@ class Race(Generic[T]):
                 entrant.own[number] = sample.seconds * max(0.01, 1 - (sample.lost_share or 0))
             else:
                 self._drop(entrant, "")
+        known = [each.own[number] / self.level(each) for each in self.entrants if len(each.own) > 1]
+        self._paces[number] = statistics.median(known) if known else self._paces.get(number - 1, 1.0)
 
     def _drop_losers(self) -> None:
         recent = {
@@ -214,7 +230,9 @@ class Race(Generic[T]):
         count = min(map(len, recent.values()), default=0)
         if count < 2 or len(recent) < 2:
             return
-        steps = sorted(abs(math.log(new / old)) for times in recent.values() for old, new in pairwise(times))
+        steps = sorted(
+            abs(math.log(new / old)) for times in recent.values() for old, new in itertools.pairwise(times)
+        )
         noise = steps[len(steps) * 3 // 4]
         leader = min(recent, key=lambda entrant: statistics.median(recent[entrant]))
         typical = statistics.median(recent[leader])
@@ -227,6 +245,10 @@ class Race(Generic[T]):
                 self._drop(
                     entrant, "slower" if len(entrant.times) >= self.settings.samples else "dropped early"
                 )
+
+    def _keep(self, count: int) -> None:
+        for entrant in self.ranked()[count:]:
+            self._drop(entrant, "dropped early")
 
     def _drop(self, entrant: Entrant[T], why: str) -> None:
         if entrant is not self.pacer or entrant.is_broken:

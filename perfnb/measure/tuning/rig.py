@@ -136,7 +136,8 @@ class Rig:
             await self._set_up(stage)
         self._leave_own()
         self.snapshot.restore(stage.armed)
-        self.last = stage
+        self.last, stage.used = stage, True
+        self._timed.add(stage)
 
     async def run(
         self,
@@ -149,8 +150,7 @@ class Rig:
         if stage.effect:
             raise SideEffect(stage.effect)
         await self.enter(stage)
-        stage.used, known = True, {*self.snapshot.obstacles}
-        self._timed.add(stage)
+        known = set(self.snapshot.obstacles)
         with around():
             value, error, seen = await self._attempt(stage.timed.first, stage.timed, stage.seen)
         if seen:

@@ -77,8 +77,15 @@ class Search:
                     configuration, entrant, self.ledger.trials[configuration.position].reason
                 )
         if field.baseline:
-            self.ledger.amend(field.baseline.item.configuration, reference=True)
+            configuration = field.baseline.item.configuration
+            is_clean = self.ledger.trials[configuration.position].status == "ok" and not field.baseline.failed
+            self.ledger.amend(configuration, reference=True, **({"reason": ""} if is_clean else {}))
         if winner := self.winner:
+            field.undo_drift(winner)
+            seconds = self.ledger.trials[winner.item.configuration.position].seconds
+            if seconds and field.baseline and self.challenger and self.challenge:  # the fresh pairs know best
+                other, power = (field.baseline, -1) if winner is self.challenger else (self.challenger, 1)
+                self.ledger.rescale(other.item.configuration.position, seconds * self.challenge.ratio**power)
             for entrant in filter(self._is_sound, self._finalists):
                 ahead = (
                     entrant is self.challenger and winner is field.baseline
