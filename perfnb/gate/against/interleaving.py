@@ -74,5 +74,7 @@ def _is_enough(ratio: PairedRatio, elapsed: float, options: Options) -> bool:
         rounds >= _USUAL_ROUNDS and interval and interval[1] / interval[0] <= 1 + options.margin
     ):
         return True
-    usual = _STRETCH_SECONDS if rounds < _FEWEST_ROUNDS else DEFAULT_SECONDS
-    return elapsed + elapsed / rounds > (usual if options.max_seconds is None else options.max_seconds)
+    cap = options.max_seconds
+    if rounds < _FEWEST_ROUNDS:  # one stall must not leave a pair with a single, spoilt round
+        cap = _STRETCH_SECONDS if cap is None else max(cap, DEFAULT_SECONDS)
+    return elapsed + elapsed / rounds > (DEFAULT_SECONDS if cap is None else cap)

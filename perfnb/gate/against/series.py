@@ -90,10 +90,10 @@ class Series:
             measurement.options, budgets=(), expect=self.wishes.claims_for(check.name), flamegraph=False
         )
         target = _Target(check, replace(options, update_golden=False))
-        if measurement.tuning or measurement.sweep:
+        if measurement.sweep:
             self._close(
                 target,
-                "not compared: each search measures other things; check its winner in a cell of its own",
+                "not compared: a sweep chooses its own sizes; check one size in a cell of its own",
             )
         return target
 
@@ -176,8 +176,8 @@ class Series:
         old, new = ([variant.name for variant in each.variants] for each in measured)
         self._open(target, match_variants(old, new), measured, used)
         for tally in target.tallies.values():
-            tally.untimed = "a recording is one traced run, which the gate cannot take part in; use a check"
-            tally.agreement.refuse("a recording has no results")
+            tally.untimed = "a recording or a table of cases cannot be interleaved; use a check for that"
+            tally.agreement.refuse("a recording or a table of cases has no results")
             tally.verdict = tally.judged()
         target.is_closed = True
 
