@@ -166,6 +166,7 @@ DATABASE = (
     "import sqlite3; db = sqlite3.connect('d'); db.execute('create table if not exists t (x)'); db.close()"
 )
 THREAD_CALLS = ("exit", "gettid", "rseq", "rt_sigprocmask", "set_robust_list")  # on whichever line is current
+THEN_EXEC = f"import os\n{BURST}\nos.execv('/bin/true', ['true'])"
 # name: (before, cell, part of the reason to run once, calls that depend on timing)
 CELLS = {
     "lines": ("def elsewhere(): os.getppid()", LINES, None, ()),
@@ -198,9 +199,21 @@ CELLS = {
     "printing": ("", f"{BURST}\nprint('x', end='')\n{BURST}", None, ("getpid", "poll", "write", "read")),
     "a program": (
         "",
-        f"{BURST}\nos.system('dd if=/dev/zero of=out bs=1 count=5000 status=none')\npass",
+        f"{BURST}\nos.system('dd if=/dev/zero of=out bs=1 count=1000 status=none')\npass",
         "started the program",
         ("rt_sigreturn", "wait4"),
+    ),
+    "subprocess": (
+        "import subprocess",
+        f"{BURST}\nsubprocess.run(['true'])\npass",
+        "started the program",
+        (),
+    ),
+    "a program that runs another": (
+        "",
+        f"os.spawnl(os.P_WAIT, sys.executable, sys.executable, '-S', '-c', {THEN_EXEC!r})",
+        "line 2 started the program /bin/true",
+        THREAD_CALLS,
     ),
     "a fork": ("", FORK, "started a process", THREAD_CALLS),
     "threads": ("", THREADS, None, (*THREAD_CALLS, "openat", "read", "close")),
@@ -430,7 +443,7 @@ def test_many_checks_leave_nothing(kernel):
 
 
 def test_a_command(mounted, tmp_path):
-    command = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1", "count=5000", "status=none"]
+    command = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1", "count=1000", "status=none"]
     variants = []
     for backend in ("ptrace", "perf"):
         run = [*mounted, sys.executable, "-m", "perfnb", "run", "-o", "out.json", "--", *command]
@@ -439,7 +452,7 @@ def test_a_command(mounted, tmp_path):
         variants.append(perfnb.load(tmp_path / "out.json").evidence.checks[0].measurement.variants[0])
     stopped, streamed = (variant.first_syscalls for variant in variants)
     assert steady(streamed) == steady(stopped)
-    assert (streamed.backend, streamed.streamed > 9000) == ("perf", True)
+    assert (streamed.backend, streamed.streamed > 1800) == ("perf", True)
     assert not variants[1].memory.lower_bound
 
 
@@ -451,6 +464,17 @@ measurement = recording.report.evidence.checks[0].measurement
 trace = measurement.variants[0].first_syscalls
 print(measurement.unmeasured.get("syscalls") or (trace.backend, trace.by_name()["getppid"]))
 """
+
+
+@pytest.mark.parametrize(("capability", "backend"), [(",+perfmon", "perf"), ("", "ptrace")])
+def test_a_user_who_is_not_root(mounted, program, capability, backend):
+    if not capability and int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) < 2:
+        pytest.skip("here everyone may use the tracepoints")
+    caps = [f"--{kind}-caps=+dac_override{capability}" for kind in ("inh", "ambient")]
+    user = [program("setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups", *caps]
+    env = os.environ | {"PERFNB_SYSCALLS": "auto"}
+    said = subprocess.check_output([*mounted, *user, sys.executable, "-B", "-c", RECORD], env=env, text=True)
+    assert said == f"({backend!r}, 9000)\n"
 
 
 @pytest.mark.parametrize("backend", ["auto", "perf"])

@@ -52,16 +52,18 @@ class Bursts:
         self._cut_short: dict[int, Burst] = {}
         self._batches: Batches | None = None
         self._quick_calls = 0
-        self._signal_is_ours = True
+        self._signal_is_ours = bool(perf["log_address"])
 
-    def on_entry(self, task: Task, name: str, args: Sequence[int]) -> None:
-        if name == "rt_sigaction" and c_int(args[0]) == SIGURG and args[1] and task.process.has_cell_frames:
-            self._signal_is_ours = False
+    def on_entry(self, task: Task, name: str, args: Sequence[int]) -> bool:
+        """Returns whether the call counts."""
+        if name == "rt_sigaction" and args[1] and self._signal_is_ours and task.process.has_cell_frames:
+            return self._sets_handler(task, c_int(args[0]), args[1])
         if name in _CLOSES and self._running:
             for burst in self._running.values():
                 if burst.task.process is task.process and burst.task is not task:
                     burst.catch_up()
                     burst.targets.pop(c_int(args[_CLOSES[name]]), None)
+        return True
 
     def on_exit(self, task: Task, result: int, counted: bool) -> int:
         """At a stop that leaves a call. Returns the signal to resume with."""
@@ -69,7 +71,7 @@ class Bursts:
             if task.is_invited:
                 self._start(task, self._perf["log_address"])
             task.offers_lines = task.is_invited = False
-        if not counted or task.name in CHEAP_CALLS:
+        if not counted or task.name in CHEAP_CALLS or task.name == "rt_sigreturn":
             return 0
         logs_lines = task.process.has_cell_frames
         if (
@@ -137,11 +139,24 @@ class Bursts:
     def are_open(self) -> bool:
         return not (self._opened is None or isinstance(self._opened, str))
 
+    def _sets_handler(self, task: Task, number: int, action: int) -> bool:
+        """False for a call that only our own handler has caused."""
+        if task.process is self._session.cell.process:
+            self._signal_is_ours = number != SIGURG
+            return True
+        task.handlers_set += 1
+        # In a new process, subprocess resets the handlers that it finds, and glibc all signals in turn.
+        is_choosy = number == SIGURG and task.handlers_set < SIGURG // 2
+        return not is_choosy or task.process.memory.word(action) != signal.SIG_DFL
+
     def _knows_lines(self, task: Task) -> bool:
-        """Only a main thread takes signals in Python. All that a program does belongs to one line."""
+        """All that a program does belongs to one line.
+
+        Python gives signals to its main thread alone, and a fork's log would vanish if it ran a program.
+        """
         process = task.process
         if process.has_cell_frames:
-            return task.tid == process.pid and bool(self._perf["log_address"]) and self._signal_is_ours
+            return task is self._session.cell and self._signal_is_ours
         return process.is_program and (process.born_line is not None or self._request["layout"] is None)
 
     def open(self) -> Costs | str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import struct
 
+from perfnb.collect.syscalls.helper.memory import Memory
 from perfnb.collect.syscalls.helper.tasks import AFTERWARDS, Process, Task
 
 TYPE_CHECKING = False
@@ -16,7 +18,7 @@ NETWORK = "used the network"
 NEW_PROCESS = "started a process"
 UNTRACED_WORKERS = "sent work to processes that could not be traced"
 
-AT_FDCWD = -100
+AT_FDCWD, _AT_EXECFN = -100, 31
 _AF_UNIX, _AF_NETLINK = 1, 16
 _PROT_WRITE, _MAP_SHARED, _MAP_ANONYMOUS = 2, 1, 0x20
 _LOCAL_LOOKUPS = ("nscd", "/userdb/", "/sss/", "nvidia", "cuda-uvm")
@@ -85,7 +87,7 @@ class EffectWatcher:
         """For a call whose memory has moved on. What cannot be known counts as an effect."""
         name = task.name
         if name == "execve":
-            return f"started the program {_link(f'/proc/{task.tid}/exe')}".strip()
+            return f"started the program {_program(task.tid)}".strip()
         needs_memory = name in _NEED_MEMORY or (name == "sendto" and args[4])
         if name in ("open", "openat"):
             needs_memory = args[1 if name == "open" else 2] & (os.O_CREAT | os.O_TRUNC)
@@ -222,6 +224,18 @@ def target_of(task: Task, fd: int) -> str:
         recorded = task.recorded_targets and task.recorded_targets.get(fd)
         targets[fd] = recorded or _link(f"/proc/{task.tid}/fd/{fd}")
     return targets[fd]
+
+
+def _program(pid: int) -> str:
+    """The path that it was started by, which Linux leaves in the new program's memory."""
+    memory = Memory(pid)
+    try:
+        with open(f"/proc/{pid}/auxv", "rb") as file:
+            return memory.text(dict(struct.iter_unpack("QQ", file.read()))[_AT_EXECFN])
+    except (OSError, KeyError, struct.error):
+        return ""
+    finally:
+        memory.close()
 
 
 def _is_empty(path: str) -> bool:

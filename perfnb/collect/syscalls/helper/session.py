@@ -191,8 +191,8 @@ class Session:
             elif task.process is self.cell.process:
                 self._marker(args)
         elif self._counting:
-            if self._bursts:
-                self._bursts.on_entry(task, name, args)
+            if self._bursts and not self._bursts.on_entry(task, name, args):
+                return
             self.tally.enter(task, name, args)
             if name in _EXITS:
                 self._exiting(task, whole_process=name == "exit_group")

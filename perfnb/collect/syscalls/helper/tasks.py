@@ -69,7 +69,7 @@ class Task:
         self.seen = AT_ENTRY
         self.recorded_targets: dict[int, str] | None = None
         """Set while calls from a burst are looked at: what the descriptors pointed to as it began."""
-        self.streak = self.patience = 0
+        self.streak = self.patience = self.handlers_set = 0
         self.in_burst = self.is_invited = self.offers_lines = False
         self.in_handler = False
         """Whether it is in the C handler of perfnb's own signal."""
