@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import nbformat
-from verdicts import loaded_machine
+from harness import loaded_machine
 
 import perfnb
 

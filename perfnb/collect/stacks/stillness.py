@@ -16,7 +16,7 @@ from perfnb.model.syscalls import SyscallTrace
 
 
 def can_share_core(samples: Sequence[Sample], trace: SyscallTrace | None) -> bool:
-    """Only one thread that never waits is slowed evenly, and the code must not see or pass on its affinity."""
+    """Only one thread that never waits is slowed evenly. It must not see its affinity, or pass it on."""
     if not samples or trace is None or trace.gap or REVEALING_CALLS & trace.by_name().keys():
         return False
     busy = statistics.median(each.cpu_ns / max(1, each.wall_ns - (each.delay_ns or 0)) for each in samples)

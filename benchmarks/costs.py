@@ -1,0 +1,140 @@
+"""Whether the reported time is true, and what perfnb costs a kernel. It wants a quiet machine.
+
+A machine's speed drifts, so every figure is the median of ratios between neighbouring measurements.
+"""
+
+import argparse
+import statistics
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from harness import Targets, checked, fresh_kernel, run, value
+
+PYTHON_LOOP = "total = 0\nfor i in repeat(3, {}):\n    total = (total + i) % 251"
+NUMPY_WORK = "for _ in repeat(0, {}):\n    peak = np.sort(np.sin(data)).max()"
+BARE = """
+samples = []
+for _ in range({samples}):
+    began = perf_counter()
+    for _ in repeat(None, {runs}):
+{body}
+    samples.append((perf_counter() - began) / {runs})
+"""
+IMPORTS = "import statistics, numpy as np; from time import perf_counter; data = np.random.random(200_000)"
+
+
+def bare_seconds(client: Any, cell: str, runs: int, samples: int) -> float:
+    """The cell's statements in a plain loop, at the notebook's top level."""
+    body = "\n".join(" " * 8 + line for line in cell.splitlines())
+    run(client, BARE.format(samples=samples, runs=runs, body=body))
+    return float(value(client, "statistics.median(samples)"))
+
+
+def sized(client: Any, template: str, probe: int, seconds: float) -> str:
+    return template.format(
+        max(1, round(probe * seconds / bare_seconds(client, template.format(probe), 1, 9)))
+    )
+
+
+def in_pairs(pairs: int, ours: Callable[[], float], theirs: Callable[[], float]) -> list[tuple[float, float]]:
+    return [(ours(), theirs()) if turn % 2 else (theirs(), ours())[::-1] for turn in range(pairs)]
+
+
+def median_ratio(pairs: list[tuple[float, float]]) -> float:
+    return statistics.median(ours / theirs for ours, theirs in pairs)
+
+
+def accuracy(targets: Targets, client: Any, seconds: float, pairs: int) -> None:
+    cell = sized(client, PYTHON_LOOP, 20_000, seconds)
+    runs = max(1, round(0.001 / seconds))
+    samples = max(3, round(0.1 / seconds / runs))
+
+    def reported() -> float:
+        (figures,) = checked(client, f"%%perfcheck\n{cell}")[1]["figures"].values()
+        return float(figures["time"]["value"])
+
+    found = in_pairs(pairs, reported, lambda: bare_seconds(client, cell, runs, samples))
+    ratio, gap = median_ratio(found), statistics.median(ours - theirs for ours, theirs in found)
+    holds = abs(ratio - 1) <= 0.03 or abs(gap) <= 100e-9
+    targets.show(
+        f"a cell of {seconds * 1e6:,.0f} µs: within 3% or 100 ns of a bare loop",
+        holds,
+        f"{ratio:.3f}×, {gap * 1e9:+,.0f} ns",
+    )
+
+
+def run_once(targets: Targets, client: Any, name: str, cell: str, most: float, pairs: int) -> None:
+    """From sending the cell to its reply, card included."""
+    found = in_pairs(pairs, lambda: run(client, f"%%perfcheck\n{cell}")[0], lambda: run(client, cell)[0])
+    ratio, plain = median_ratio(found), statistics.median(theirs for _, theirs in found)
+    each = ", ".join(f"{ours / theirs:.3f}" for ours, theirs in found)
+    targets.show(
+        f"{name} of 5 s, run once: at most {most}× the plain cell",
+        ratio <= most,
+        f"{ratio:.3f}× of {plain:.1f} s ({each})",
+    )
+
+
+def loading(targets: Targets, pairs: int) -> None:
+    def first(cell: str) -> float:
+        with fresh_kernel(extension=False) as client:
+            return run(client, cell)[0]
+
+    found = in_pairs(pairs, lambda: first("%load_ext perfnb"), lambda: first("import pandas"))
+    ratio, ours = median_ratio(found), statistics.median(ours for ours, _ in found)
+    targets.show(
+        "%load_ext perfnb: at most 0.25× importing pandas",
+        ratio <= 0.25,
+        f"{ratio:.3f}×, {ours * 1e3:.0f} ms",
+    )
+
+
+def afterwards(targets: Targets, kernels: int) -> None:
+    """A kernel that has run checks, in turns with a twin that has not, and against their ratio before."""
+    cells = {
+        "a Python loop": PYTHON_LOOP.format(20_000),
+        "allocation": "rows = [str(i) for i in range(5000)]",
+        "syscalls": "for _ in repeat(0, 2000):\n    os.getppid()",
+    }
+    ratios: dict[str, list[float]] = {name: [] for name in cells}
+    for _ in range(kernels):
+        with fresh_kernel() as used, fresh_kernel(extension=False) as twin:
+            for client in (used, twin):
+                run(client, f"import os; {IMPORTS}")
+            before = {name: _against_twin(used, twin, cell) for name, cell in cells.items()}
+            for cell in cells.values():
+                run(used, f"%%perfcheck --flamegraph\n{cell}")
+            for name, cell in cells.items():
+                ratios[name].append(_against_twin(used, twin, cell) / before[name])
+    for name, found in ratios.items():
+        ratio = statistics.median(found)
+        detail = f"{ratio:.3f}× ({min(found):.3f} to {max(found):.3f})"
+        targets.show(f"{name} after a check: no change, to within 2%", abs(ratio - 1) <= 0.02, detail)
+
+
+def _against_twin(used: Any, twin: Any, cell: str) -> float:
+    return median_ratio(
+        in_pairs(16, lambda: bare_seconds(used, cell, 1, 5), lambda: bare_seconds(twin, cell, 1, 5))
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--pairs", type=int, default=5, help="for the 5 s cells; quick ones get three times as many"
+    )
+    pairs, targets = parser.parse_args().pairs, Targets()
+    with fresh_kernel() as client:
+        run(client, IMPORTS)
+        for seconds in (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1):
+            accuracy(targets, client, seconds, 3 * pairs)
+        run_once(targets, client, "NumPy work", sized(client, NUMPY_WORK, 10, 5), 1.03, pairs)
+        run_once(targets, client, "a Python loop", sized(client, PYTHON_LOOP, 500_000, 5), 1.1, pairs)
+    loading(targets, pairs)
+    afterwards(targets, pairs)
+    return targets.exit_status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

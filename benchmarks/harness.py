@@ -1,0 +1,78 @@
+"""What the benchmarks share: a loaded machine, real kernels, and a list of targets."""
+
+import ast
+import contextlib
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from jupyter_client.manager import start_new_kernel
+
+# Bursts of memory traffic and short naps, so that the load comes and goes as a real one does.
+LOAD = """
+import random, time
+block = bytearray(32_000_000)
+while True:
+    until = time.perf_counter() + random.uniform(0.005, 0.3)
+    while time.perf_counter() < until:
+        bytes(block), sum(range(50_000))
+    time.sleep(random.uniform(0, 0.03))
+"""
+
+
+@contextlib.contextmanager
+def loaded_machine(processes: int) -> Iterator[None]:
+    running = [subprocess.Popen([sys.executable, "-c", LOAD]) for _ in range(processes)]
+    try:
+        yield
+    finally:
+        for process in running:
+            process.kill()
+            process.wait()
+
+
+@contextlib.contextmanager
+def fresh_kernel(*, extension: bool = True) -> Iterator[Any]:
+    manager, client = start_new_kernel(stderr=subprocess.DEVNULL)
+    try:
+        run(client, "%load_ext perfnb\n" * extension + "from itertools import repeat")
+        yield client
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+
+
+def run(client: Any, code: str) -> tuple[float, list[dict[str, Any]]]:
+    """The seconds from sending a cell to its reply, and its messages."""
+    messages: list[dict[str, Any]] = []
+    began = time.perf_counter()
+    reply = client.execute_interactive(code, output_hook=messages.append, timeout=600)["content"]
+    if reply["status"] != "ok":
+        raise RuntimeError(reply["evalue"])
+    return time.perf_counter() - began, messages
+
+
+def value(client: Any, expression: str) -> Any:
+    messages = run(client, f"print(repr(({expression})))")[1]
+    return ast.literal_eval(
+        "".join(each["content"]["text"] for each in messages if each["msg_type"] == "stream")
+    )
+
+
+def checked(client: Any, cell: str) -> tuple[float, dict[str, Any]]:
+    """The seconds that a %%perfcheck cell took, and its evidence."""
+    seconds, messages = run(client, cell)
+    bundles = (message["content"].get("data", {}) for message in messages)
+    evidence = next(filter(None, (data.get("application/vnd.perfnb.v1+json") for data in bundles)))
+    return seconds, evidence["checks"][0]
+
+
+class Targets:
+    def __init__(self) -> None:
+        self.exit_status = 0
+
+    def show(self, target: str, holds: bool, detail: str) -> None:
+        self.exit_status |= not holds
+        print(f"{'met' if holds else 'MISSED':<7}{target}\n       {detail}", flush=True)
