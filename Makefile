@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint lab bench goldens notebooks clean
+.PHONY: demo test lint lab bench reach goldens notebooks clean
 
 demo: $(VENV)/.has-core
 	$(BIN)/perfnb check notebooks/quickstart.ipynb -o reports/quickstart.json -o reports/quickstart.html $(FLAGS)
@@ -20,10 +20,16 @@ lint: $(VENV)/.has-lint
 lab: $(VENV)/.has-lab
 	$(BIN)/jupyter lab $(FLAGS) notebooks/quickstart.ipynb
 
-bench: $(VENV)/.has-core
-	$(BIN)/python benchmarks/verdicts.py
-	$(BIN)/python benchmarks/gate.py
-	$(BIN)/python benchmarks/gpu_events.py
+# Every script runs, even after one has missed a target.
+BENCHMARKS ?= verdicts costs syscalls tuning gate against scale gpu_events docstrings
+bench: $(VENV)/.has-bench
+	@status=0; for name in $(BENCHMARKS); do \
+	  echo "== $$name"; $(BIN)/python benchmarks/$$name.py $(FLAGS) || status=1; \
+	done; exit $$status
+
+reach:
+	.ci/reach 3.13 $(FLAGS)
+	.ci/reach lowest $(FLAGS)
 
 goldens: $(VENV)/.has-core
 	$(BIN)/perfnb check notebooks/quickstart.ipynb --config golden_traces/perfnb.toml --update

@@ -152,7 +152,11 @@ class Report:
         return explorer_for(self.evidence)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write ``.json`` evidence, or an ``.html``, ``.md`` or ``.xml`` (JUnit) report, atomically."""
+        """Write the format that the name asks for, atomically.
+
+        ``.json`` is the evidence; ``.html``, ``.md`` and ``.xml`` (JUnit) are reports; ``.svg`` and
+        ``.speedscope.json`` hold the flamegraphs.
+        """
         destination = as_path(path)
         export.save(self.evidence, destination)
         return destination

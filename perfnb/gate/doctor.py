@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from perfnb.api.functions import run_functions
 from perfnb.api.probing import probe
 from perfnb.api.project import Project
+from perfnb.collect.syscalls.backends import perf_obstacle
 from perfnb.config.options import Keywords
 from perfnb.model.check import Check
 from perfnb.model.units import counted, format_bytes, format_percent, format_seconds
@@ -50,6 +51,8 @@ def examine() -> Iterator[str]:
         ),
     }.items():
         yield f"{topic:<11} {'ok' if works else 'not measured'}: {detail}"
+    if _syscalls(result)[0] and (obstacle := perf_obstacle()):
+        yield f"tracepoints not used: {obstacle}; ptrace takes every call, at a higher cost"
     for index, line in enumerate(probe_lines(probe().result)):
         yield f"{'gpu' * (index == 0):<11} {line}"
     yield from (f"note        {note}" for note in (*result.measurement.ran_once, *result.measurement.notes))

@@ -48,7 +48,7 @@ def _check_case(check: Check, failing: Set[Status]) -> Element:
 
 
 def _outcome(tag: str, check: Check, findings: Sequence[Finding]) -> Element:
-    several = bool(check.comparisons)
+    several = len(check.figures) > 1
     lines = []
     for finding in findings:
         lines.append(f"{finding.status}: {finding_text(finding, several=several)}")
