@@ -224,5 +224,5 @@ def _method(check: Check) -> Iterator[str]:
         if any(variant.first_syscalls for variant in measurement.variants):
             yield "The first run's time includes the tracer's cost."
     for variant in measurement.variants:
-        if variant.outputs and variant.outputs.state == "equal":
+        if variant.outputs and variant.outputs.state == "equal" and not measurement.tuning:
             yield f"Compared for {variant.name}: {variant.outputs.detail}."
