@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import threading
@@ -9,6 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from types import FunctionType
 
 from msgspec import structs
 
@@ -21,7 +23,7 @@ from perfnb.measure.engine import Plan
 from perfnb.measure.first_runs import FirstRuns
 from perfnb.measure.outputs.handover import changed_inputs, write_results
 from perfnb.measure.partner import Partner
-from perfnb.measure.sampler import Take
+from perfnb.measure.sampler import DEFAULT_SECONDS, Take
 from perfnb.measure.state.origin import PACKAGE_DIR
 from perfnb.model.record import printable
 
@@ -41,7 +43,7 @@ def leave() -> None:
     environments = (*redirect.environments(), PACKAGE_DIR)
     running.attendant.link.send(
         pairing.Loaded(
-            modules=list(map(os.fsencode, {*modules.values(), *redirect.SOURCES_READ})),
+            modules=list(map(os.fsencode, {*modules.values(), *redirect.SOURCES_READ, *_function_files()})),
             libraries=list(map(os.fsencode, native_files())),
             executable=os.fsencode(sys.executable),
             environments=list(map(os.fsencode, environments)),
@@ -50,6 +52,12 @@ def leave() -> None:
             ],
         )
     )
+
+
+def _function_files() -> set[str]:
+    """``%run``, ``runpy`` and ``exec`` leave functions, and no module."""
+    files = {each.__code__.co_filename for each in gc.get_objects() if type(each) is FunctionType}
+    return {file for file in files if os.path.isabs(file) and os.path.isfile(file)}
 
 
 class _Side:
@@ -78,6 +86,9 @@ class _Side:
                 return
             if order.once:
                 plan = replace(plan, options=structs.replace(plan.options, trace=(), max_seconds=_NO_TIME))
+            elif order.reran and not self.keeps_reports and (plan.options.max_seconds or 0) < DEFAULT_SECONDS:
+                # The gate holds the samples to the cap. Here a stall would only cost the counts.
+                plan = replace(plan, options=structs.replace(plan.options, max_seconds=None))
             try:
                 with RunQueueClock() as queue:
                     yield replace(plan, partner=_Watched(self, plan, queue))
@@ -114,7 +125,12 @@ class _Watched(_Unwatched):
         changed = {name: changed_inputs(runs, runs.variants[index]) for name, index in self._indices.items()}
         order = self._side.ask(pairing.Ran(changed, lost))
         if isinstance(order, pairing.Collect):
-            write_results(runs, order.changed, self._side.folder, order.path)
+            own = runs.options
+            runs.options = structs.replace(own, compare=order.compare, no_compare=order.no_compare)
+            try:
+                write_results(runs, order.changed, self._side.folder, order.path)
+            finally:
+                runs.options = own
 
     async def sample(self, take: Take, estimates: Sequence[float]) -> None:
         order = self._side.ask(

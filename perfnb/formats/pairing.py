@@ -25,6 +25,8 @@ class Arrived(Message, frozen=True):
 class Run(Message, frozen=True):
     once: bool
     """Whether to make one untraced run, and no rerun."""
+    reran: bool
+    """Whether the usual run had time for reruns."""
 
 
 class Proceed(Message, frozen=True):
@@ -42,6 +44,9 @@ class Collect(Message, frozen=True):
     changed: list[str]
     """What either side changed in place: to leave it unchanged is a result too."""
     path: str
+    compare: tuple[str, ...]
+    no_compare: bool
+    """Today's cell says what the results are, for the baseline too."""
 
 
 class Ready(Message, frozen=True):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from contextlib import closing
+from difflib import SequenceMatcher
 from pathlib import Path
 
 import nbformat
@@ -48,16 +49,25 @@ def cells_of(notebook: nbformat.NotebookNode, without: nbformat.NotebookNode | N
     """The cells that the gate runs. What is tagged to be skipped in ``without`` is skipped here too."""
     # A tag that was added today is missing from the baseline, whose cell is no safer to run.
     skipped = [cell for cell in (without.cells if without else ()) if _is_skipped(cell)]
-    sources, ids = (
-        {cell.source.strip() for cell in skipped},
-        {cell.metadata.saved_id for cell in skipped} - {None},
-    )
+    running = {cell.source.strip() for cell in cells_of(without)} if without else set()
     return [
         Cell(cell.source, f"cell {number} of {len(notebook.cells)}", "raises-exception" in cell.metadata.tags)
         for number, cell in enumerate(notebook.cells, start=1)
         if cell.cell_type == "code" and cell.source.strip() and not _is_skipped(cell)
-        if cell.source.strip() not in sources and cell.metadata.saved_id not in ids
+        if not any(_is_same_cell(cell, other, running) for other in skipped)
     ]
+
+
+def _is_same_cell(old: nbformat.NotebookNode, new: nbformat.NotebookNode, running: set[str]) -> bool:
+    """``running`` holds the sources that today's notebook runs."""
+    label, source = new.metadata.saved_id, old.source.strip()
+    same_label = label is not None and label == old.metadata.saved_id
+    if same_label and not label.isdigit():
+        return True
+    if source == new.source.strip():
+        return same_label or source not in running
+    # nbstripout numbers the cells afresh, so such an id may be no more than a position.
+    return same_label and source not in running and SequenceMatcher(None, source, new.source).ratio() > 0.5
 
 
 def _is_skipped(cell: nbformat.NotebookNode) -> bool:

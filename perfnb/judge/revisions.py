@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from perfnb.judge.claims import assessed, judge_claim
-from perfnb.judge.comparisons import judge_outputs
+from perfnb.judge.comparisons import judge_outputs, judge_totals
 from perfnb.judge.figures import lost_share
 from perfnb.judge.goldens.counts import DEFAULT_DEVIATION, judge_counts
 from perfnb.judge.goldens.gating import regression
@@ -52,6 +52,7 @@ def judge_revisions(
         *judge_outputs(measurement, 1),
         *_unchecked(measurement),
         *(regression(finding, config) for finding in regressions),
+        *_rare_slow_runs(measurement, comparison, regressions[0]),
         *(judge_claim(claim, measurement, comparison, figures, contended) for claim in options.expect),
     )
     return assessed(replace(check, findings=findings))
@@ -88,6 +89,19 @@ def _time(measurement: Measurement, revisions: Revisions, comparison: Comparison
         f"{counted(comparison.pairs, 'process pair')}), {outcome}"
     )
     return Finding(TIME_RULE, status, message, comparison.variant, ratio, limit)
+
+
+def _rare_slow_runs(measurement: Measurement, comparison: Comparison, time: Finding) -> Iterator[Finding]:
+    """Each pair's ratio is a median, which a slow call now and then does not move."""
+    if time.status != "pass" or measurement.ran_once:
+        return
+    for finding in judge_totals(measurement, 1, replace(comparison, verdict="same")):
+        if (total := finding.observed or 0) > (time.limit or 1):
+            message = (
+                f"the typical run is within the threshold, but in total it takes {format_number(total)}× the "
+                f"time of {measurement.variants[0].name}: a few runs are very slow. See report.samples"
+            )
+            yield replace(finding, message=message)
 
 
 def is_settled(check: Check) -> bool:

@@ -41,6 +41,9 @@ def chatty():
 def tidy(values):
     {tidy}
 
+def unique(words):
+    return list(set(words))[:{turns}]
+
 def log():
     with open("log.txt", "a") as file:
         file.write("{word}\\n")
@@ -50,7 +53,7 @@ def log():
 BEFORE = {"turns": 1, "power": 2, "calls": 1, "tidy": "values.sort()", "word": "old"}
 AFTER = {"turns": 30, "power": 1, "calls": 50, "tidy": "sorted(values)", "word": "new"}
 QUICK = "--max-time 0.15s"
-IMPORTS = "import os, library\nnumbers = [3, 1, 2]"
+IMPORTS = "import os, library\nnumbers, words = [3, 1, 2], list(map(str, range(99)))"
 SHARED = [
     f"%%perfcheck same {QUICK}\n# variant: loop\nlibrary.same()\n# variant: formula\n499 * 250",
     f"%%perfcheck slow {QUICK}\nlibrary.slow()",
@@ -58,15 +61,26 @@ SHARED = [
     f"%%perfcheck chatty {QUICK}\nlibrary.chatty()",
     f"%%perfcheck tidy {QUICK}\nlibrary.tidy(numbers)",
     f"%%perfcheck noise {QUICK}\nos.urandom(16)",
+    f"%%perfcheck unique {QUICK}\nlibrary.unique(words)",
+    "open(os.environ['PROJECT'] + '/data/runs.txt', 'a').write('x')",
     "%%perfcheck log\nlibrary.log()",
     "assert open('../data/input.csv').read() == '1,2'",
 ]
+CHOSEN = f"%%perfcheck chosen {QUICK} {{}}\nout = library.wrong()\nlen(out)"
 DANGER = "open(os.environ['WITNESS'], 'w').close()"
 
 
 @pytest.fixture(scope="module", autouse=True)
 def needs_git(program):
     program("git")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def with_bytecode():
+    """As users have it. It could carry one side's code to the other, and dozens of kernels start sooner."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        yield
 
 
 @pytest.fixture
@@ -86,7 +100,7 @@ def change(tmp_path_factory, tracing):
         home / "project",
         {
             "src/library.py": LIBRARY.format(**BEFORE),
-            "nb/work.ipynb": [IMPORTS, "%%perfcheck gone\n1", *SHARED, DANGER],
+            "nb/work.ipynb": [IMPORTS, "%%perfcheck gone\n1", *SHARED, CHOSEN.format(""), DANGER],
             "nb/deleted.ipynb": ["%%perfcheck old\n1"],
             ".gitignore": "data/\n__pycache__/\n",
         },
@@ -95,7 +109,13 @@ def change(tmp_path_factory, tracing):
         root,
         {
             "src/library.py": LIBRARY.format(**AFTER),
-            "nb/work.ipynb": [IMPORTS, *SHARED, f"%%perfcheck added {QUICK}\n1", (DANGER, "perfnb-skip")],
+            "nb/work.ipynb": [
+                IMPORTS,
+                *SHARED,
+                CHOSEN.format("--compare out"),
+                f"%%perfcheck added {QUICK}\n1",
+                (DANGER, "perfnb-skip"),
+            ],
             "nb/deleted.ipynb": None,
             "nb/log.txt": "first\n",
             "data/input.csv": "1,2",
@@ -114,6 +134,7 @@ def change(tmp_path_factory, tracing):
     ):
         patch.chdir(root)
         patch.setenv("PYTHONPATH", str(root / "src"))
+        patch.setenv("PROJECT", str(root))
         patch.setenv("WITNESS", str(home / "witness"))
         patch.setattr(tempfile, "tempdir", tmp)
         outputs = [
@@ -143,8 +164,8 @@ def test_a_slower_library_fails_with_the_same_syscalls(change):
 
 
 def test_samples_are_interleaved_in_random_order(change):
-    samples = change.report["same [formula] vs main"].samples
-    orders = {tuple(taken) for _, taken in samples.groupby("round")["variant"]}
+    samples = change.report.samples.query("check.str.endswith('vs main')")
+    orders = {tuple(taken) for _, taken in samples.groupby(["check", "round"])["variant"]}
     assert orders == {("main", "working tree"), ("working tree", "main")}
 
 
@@ -156,7 +177,13 @@ def test_unchanged_code_does_not_fail(change):
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("wrong", "out['squares'][2] is 2, not 4"), ("tidy", "numbers[0] is 3, not 1")]
+    ("name", "words"),
+    [
+        ("wrong", "out['squares'][2] is 2, not 4"),
+        ("tidy", "numbers[0] is 3, not 1"),
+        ("unique", "30"),  # its order depends on the hash seed
+        ("chosen", "out['squares'][2]"),  # only today's cell says --compare out
+    ],
 )
 def test_a_wrong_result_fails(change, name, words):
     row = finding(change.report[f"{name} vs main"], "outputs")
@@ -194,7 +221,8 @@ def test_nothing_changes_beyond_what_a_plain_run_writes(change):
     after = fingerprint(change.root)
     assert {
         name for name in after.keys() | change.before.keys() if after.get(name) != change.before.get(name)
-    } == {"nb/log.txt"}
+    } == {"nb/log.txt", "data/runs.txt"}
+    assert (change.root / "data/runs.txt").read_text() == "x"
     assert (change.root / "nb/log.txt").read_text() == "first\nnew\n"
     assert not change.left
     assert not (change.home / "witness").exists()  # the tag is only on today's cell
@@ -283,16 +311,13 @@ def test_another_environment_is_the_runtime(tmp_path, monkeypatch, capsys):
 
 
 def test_a_baseline_that_loads_the_working_tree_is_refused(tmp_path, monkeypatch, capsys):
-    load = (
-        "from importlib import util\n"
-        f"spec = util.spec_from_file_location('m', {str(tmp_path / 'library.py')!r})\n"
-        "spec.loader.exec_module(util.module_from_spec(spec))"
-    )
+    load = f"%run {tmp_path / 'library.py'}\nopen({str(tmp_path / 'log')!r}, 'a').write('x')"
     monkeypatch.chdir(
-        repository(tmp_path, {"library.py": "", "n.ipynb": [load, f"%%perfcheck w {QUICK}\n1"]})
+        repository(tmp_path, {"library.py": "def f(): pass", "n.ipynb": [load, f"%%perfcheck w {QUICK}\n1"]})
     )
     assert main(["check", "n.ipynb", "--against", "HEAD", "-o", "r.json"]) == 2
-    assert "HEAD loaded library.py from your working tree" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "HEAD loaded library.py from your working tree" in said and "log changed in your own tree" in said
     assert [check.name for check in perfnb.load("r.json").checks] == ["w"]
 
 
@@ -358,6 +383,12 @@ def test_a_failed_build_is_shown(tmp_path, monkeypatch, scratch, capsys):
         ("project", ["--against", "main", "--pairs", "2"], "at least 3"),
         ("project", ["--against-python", sys.executable, "--pairs", "4"], "at least 5"),
         ("project", ["--against", "main", "--expect", "w=fastr"], "did you mean 'faster'?"),
+        (
+            "project",
+            ["--against", "main", "--build", "python -m pip -q install -e ."],
+            "your own environment",
+        ),
+        ("project", ["--against", "main", "--build", "make && maturin develop"], "(maturin develop)"),
         ("project", ["--build", "make"], "go with --against"),
         ("project", ["--against-python", "no-such-python"], "there is no program"),
         ("project", ["--against-python", "false"], "is no working Python"),

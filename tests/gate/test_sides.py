@@ -3,15 +3,22 @@
 import json
 import os
 import subprocess
+import sys
 import venv
 
+import nbformat
 import pytest
 from git_builder import fingerprint, git, repository, write
 
+from perfnb.formats.pairing import Loaded
 from perfnb.gate.against import stage as staging
+from perfnb.gate.against.building import build, refuse_installing
 from perfnb.gate.against.git import Repository
+from perfnb.gate.against.proof import prove, prove_built
 from perfnb.gate.against.side import Side
 from perfnb.gate.against.stage import Stage
+from perfnb.gate.notebooks import cells_of, read_notebook
+from perfnb.model.errors import PerfnbError
 
 FINDER = """import sys
 from importlib.util import spec_from_file_location
@@ -31,13 +38,13 @@ def needs_git(program, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
 
 
-def staged(root, revision="main"):
+def staged(root, revision="main", command=None):
     home = root.parent / "stage"
     sides = (
         Side("baseline", revision, root, home / "a", None, False),
         Side("candidate", "now", root, home / "b"),
     )
-    stage = Stage(*sides, Repository(root), None)
+    stage = Stage(*sides, Repository(root), command)
     stage.set_up(Repository(root).resolve(revision)[1])
     stage.build()
     return stage
@@ -175,3 +182,123 @@ def test_a_branch_that_only_the_remote_has(tmp_path):
         "origin/stable",
         git(root, "rev-parse", "HEAD"),
     )
+
+
+def test_a_large_file_that_only_the_baseline_writes_is_safe(tmp_path, monkeypatch):
+    monkeypatch.setattr(staging, "COPY_BYTES", 10)
+    root = repository(tmp_path / "project", {"a.py": ""})
+    write(root, dict.fromkeys(("replaced", "extended", "read"), "x" * 99))
+    before, stage = fingerprint(root), staged(root)
+    code = (
+        f"import os; os.chdir({str(stage.baseline.folder)!r}); "
+        "open('replaced', 'w').write('y'); open('extended', 'ab').write(b'y'); "
+        "print([len(open(name).read()) for name in ('replaced', 'extended', 'read')], os.path.islink('read'))"
+    )
+    assert answer(sys.executable, stage.baseline, code) == "[1, 100, 99] True"
+    stage.reset()
+    assert fingerprint(root) == before and (stage.baseline.folder / "extended").read_text() == "x" * 99
+
+
+def test_data_far_outside_the_repository_is_found(tmp_path):
+    root = repository(tmp_path / "work/team/project", {"a.py": ""})
+    write(tmp_path, {"data/far.csv": "3"})
+    assert (staged(root).baseline.folder / "../../../data/far.csv").read_text() == "3"
+
+
+def test_programs_and_variables_that_name_the_repository_get_the_copy(tmp_path, monkeypatch):
+    root = repository(tmp_path / "project", {"bin/tool": "#!/bin/sh\necho old", "script.py": "print('old')"})
+    (root / "bin/tool").chmod(0o755)
+    git(root, "commit", "-qam", "make it a program")
+    write(root, {"bin/tool": "#!/bin/sh\necho new", "script.py": "print('new')", "env/pyvenv.cfg": ""})
+    monkeypatch.setenv("PATH", f"{root}/bin:{root}/env/bin:{os.environ['PATH']}")
+    stage = staged(root)
+    assert stage.baseline.environment()["PATH"].split(":")[1] == f"{root}/env/bin"
+    for command in (["tool"], [sys.executable, "-u", str(root / "script.py"), "-c"]):
+        code = f"import subprocess; subprocess.run({command})"
+        assert [answer(sys.executable, side, code) for side in stage.sides] == ["old", "new"]
+
+
+def test_a_module_that_is_loaded_by_its_path_is_seen(tmp_path):
+    root = repository(tmp_path / "project", {"a.py": ""})
+    code = (
+        "import perfnb_redirect; from importlib import util; "
+        f"spec = util.spec_from_file_location('m', {str(root / 'a.py')!r}); "
+        "spec.loader.exec_module(util.module_from_spec(spec)); print(*perfnb_redirect.SOURCES_READ)"
+    )
+    assert str(root / "a.py") in answer(sys.executable, staged(root).baseline, code)
+
+
+def loaded(modules=(), libraries=()):
+    return Loaded(list(map(bytes, modules)), list(map(bytes, libraries)), os.fsencode(sys.executable), [], [])
+
+
+@pytest.mark.parametrize(("changed", "is_refused"), [("pkgs/a/src/lib/core.py", True), ("other.py", False)])
+def test_a_wheel_of_the_changed_package_is_refused(tmp_path, changed, is_refused):
+    files = {"pkgs/a/setup.py": "", "pkgs/a/src/lib/__init__.py": "version = 1", "pkgs/a/src/lib/core.py": ""}
+    root = repository(tmp_path / "project", files)
+    write(root, {changed: "new"})
+    write(tmp_path, {"site-packages/lib/__init__.py": "version = 1"})
+    stage, said = staged(root), loaded([tmp_path / "site-packages/lib/__init__.py"])
+    if is_refused:
+        with pytest.raises(PerfnbError, match=r"main imported .*an installed copy"):
+            prove(said, stage.baseline, stage)
+    else:
+        assert prove(said, stage.baseline, stage).own == {}
+
+
+def test_a_baseline_that_went_without_the_extension_is_refused(tmp_path):
+    root = repository(tmp_path / "project", {".gitignore": "*.so"})
+    write(root, {"fast.so": "compiled"})
+    stage = staged(root)
+    used = prove(loaded(libraries=[stage.candidate.folder / "fast.so"]), stage.candidate, stage)
+    with pytest.raises(PerfnbError, match=r"loaded fast\.so.*give --build"):
+        prove_built(loaded(), used, stage)
+    prove_built(loaded(libraries=[stage.baseline.folder / "made_by_the_notebook.so"]), used, stage)
+
+
+def test_a_build_that_installs_its_copy_is_reported(tmp_path):
+    refuse_installing("pip install --no-deps --target built . && make install")
+    side = staged(repository(tmp_path / "project", {"a.py": ""})).baseline
+    side.python = str(tmp_path / "env/bin/python")
+    (packages := tmp_path / "env/lib/python3/site-packages").mkdir(parents=True)
+    with pytest.raises(PerfnbError, match=r"lib\.pth.*Install your package again"):
+        build(f"pwd > {packages}/lib.pth", side)
+
+
+def test_with_a_build_a_notebook_s_output_reaches_the_next(tmp_path):
+    root = repository(tmp_path / "project", {"a.py": "a"})
+    stage = staged(root, command="true")
+    write(stage.candidate.folder, {"out/table.csv": "1", "out/jit.so": "", "a.py": "changed"})
+    stage.keep_outputs()
+    stage.unlink_written()
+    assert not (stage.candidate.folder / "out").exists()
+    stage.refresh()
+    for side in stage.sides:
+        assert os.listdir(side.folder / "out") == ["table.csv"] and (side.folder / "a.py").read_text() == "a"
+    assert not (root / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "runs"),
+    [
+        # nbstripout's ids are positions: the skipped cell was inserted before a check that has changed.
+        ({"0": "%%perfcheck a\nf(1)"}, {"0": "!upload()", "1": "%%perfcheck a\nf(2)"}, 1),
+        ({"0": "upload(1)"}, {"0": "!upload(2)"}, 0),
+        ({"ab": "upload(1)"}, {"ab": "!send_everything()"}, 0),
+        ({"ab": "upload(1)"}, {"cd": "!upload(1)"}, 0),
+        ({"ab": "step()", "cd": "step()"}, {"ab": "step()", "cd": "!step()"}, 1),
+    ],
+)
+def test_which_of_the_baseline_s_cells_today_s_tag_skips(tmp_path, old, new, runs):
+    def saved(cells):
+        """A leading ! stands for the tag."""
+        made = [
+            nbformat.v4.new_code_cell(
+                text.lstrip("!"), id=key, metadata={"tags": ["perfnb-skip"] * (text[0] == "!")}
+            )
+            for key, text in cells.items()
+        ]
+        nbformat.write(nbformat.v4.new_notebook(cells=made), tmp_path / "n.ipynb")
+        return read_notebook(tmp_path / "n.ipynb")
+
+    assert len(cells_of(saved(old), without=saved(new))) == runs

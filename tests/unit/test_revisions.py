@@ -27,6 +27,7 @@ from perfnb.model.check import Evidence
 from perfnb.model.config import Config
 from perfnb.model.options import Options
 from perfnb.model.revisions import ARM_FIELDS, SHARED_FIELDS, Process, ProcessPair, Revisions
+from perfnb.model.samples import Samples
 from perfnb.render.revisions_panel import revisions_panel
 from perfnb.stats.processes import ProcessRatio, student_quantile
 
@@ -92,6 +93,18 @@ def test_the_verdict(ratios, keywords, status, settled):
     check = compared(ratios, **keywords)
     assert (check.status, is_settled(check), check.comparisons[0].pairs) == (status, settled, len(ratios))
     assert check.figures["now"]["time"].low is None
+
+
+def test_rare_slow_runs_are_pointed_out():
+    measurement = compared([1.0, 1.001, 0.999]).measurement
+    slowed = (
+        one._replace(wall_ns=one.wall_ns * 20) if one.variant and one.round % 10 == 0 else one
+        for one in measurement.samples.rows()
+    )
+    check = judge(replace(measurement, samples=Samples.of(slowed)))
+    (finding,) = (each for each in check.findings if each.status != "pass")
+    assert (finding.rule, finding.status) == ("rare_slow_runs", "warn")
+    assert finding.observed == pytest.approx(2.77, abs=0.01)
 
 
 def test_a_comparison_that_changed_two_things_is_refused():

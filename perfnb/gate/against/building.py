@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import signal
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from perfnb.gate.against.side import Side
 from perfnb.gate.signals import uninterrupted
-from perfnb.model.errors import PerfnbError
+from perfnb.model.errors import PerfnbError, UsageError
 from perfnb.model.record import printable
 
 # The environment often holds secrets, so nothing outside this list goes into a report.
 _VARIABLES = ("CC", "CFLAGS", "CMAKE_ARGS", "CPPFLAGS", "CXX", "CXXFLAGS", "LDFLAGS", "RUSTFLAGS")
 _LAST_LINES = 12
+_INSTALLS = re.compile(
+    r"\b(pip[\d.]*\s+(-\S+\s+)*install|setup\.py\s+(develop|install)|maturin\s+develop|poetry\s+install)\b"
+    r"(?![^;&|]*\s(-t|--target|--prefix|--root)\b)"
+)
+_ORIGINS = ("*.pth", "*.egg-link", "__editable__*.py", "*.dist-info/direct_url.json")
+_IN_PLACE = "build in place, as python setup.py build_ext --inplace does"
 
 
 class Toolchain(NamedTuple):
@@ -40,6 +48,26 @@ def _version(compiler: str) -> str | None:
         lines = done.stdout.decode(errors="replace").splitlines()
         return next((line for line in lines if any(map(str.isdigit, line)) and "Copyright" not in line), None)
     return None
+
+
+def refuse_installing(command: str | None) -> None:
+    if found := _INSTALLS.search(command or ""):
+        raise UsageError(
+            f"the build command would install a temporary copy into your own environment ({found[1]}), "
+            f"which the two sides share; {_IN_PLACE}"
+        )
+
+
+def _refuse_installed(python: str, side: Side) -> None:
+    """What a Makefile does cannot be known beforehand."""
+    for packages in Path(python).parent.parent.glob("lib/python*/site-packages"):
+        for file in (file for pattern in _ORIGINS for file in packages.glob(pattern)):
+            with suppress(OSError):
+                if os.fsencode(side.home) in file.read_bytes():
+                    raise PerfnbError(
+                        f"the build for {side.name} installed its temporary copy into your environment "
+                        f"({file}). Install your package again, and {_IN_PLACE}"
+                    )
 
 
 def build(command: str, side: Side) -> None:
@@ -65,6 +93,7 @@ def build(command: str, side: Side) -> None:
             with uninterrupted():
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
+    _refuse_installed(python, side)
     if status:
         last = log.read_text(errors="replace").strip().splitlines()[-_LAST_LINES:]
         raise PerfnbError("\n  ".join((f"the build for {side.name} exited with status {status}", *last)))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from nbformat import NotebookNode
 
+from perfnb.gate.against.building import refuse_installing
 from perfnb.gate.against.files import remove
 from perfnb.gate.against.git import Repository
 from perfnb.gate.against.interpreters import usable_python
@@ -51,6 +52,7 @@ class Comparisons:
         wishes, build = self._wishes, self._wishes.build or config.profiling.build_command
         if os.name != "posix":
             raise NoBaseline("comparing revisions or interpreters needs Linux or macOS")
+        refuse_installing(build)
         if wishes.python is None:
             repository = Repository.around(notebook.parent)
             wanted = config.profiling.baseline_branch if wishes.revision is None else wishes.revision
@@ -91,6 +93,8 @@ class Comparisons:
         stage = self._stage(rival)
         name = file.relative_to(rival.root).as_posix()
         with _files_named():
+            if rival.build:
+                stage.keep_outputs()
             stage.unlink_written()
             is_borrowed = rival.commit is not None and not stage.has_at_baseline(name)
             if is_borrowed:
@@ -113,6 +117,7 @@ class Comparisons:
                     or scores[0] == scores[1]
                 ):
                     return
+            self._say(f"Comparing {name} with {rival.name}\n")
             terms = Terms(stage, config, self._wishes.looks)
             yield from Series(file, scores, is_borrowed, terms, self._wishes, self._kernel, self._say).run(
                 own

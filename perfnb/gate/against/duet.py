@@ -29,6 +29,7 @@ class Order(NamedTuple):
 
     options: Options
     once: bool
+    reran: bool
     settled: Collection[Match]
 
 
@@ -55,11 +56,13 @@ def play(
     scores: Sequence[Sequence[Cell]],
     orders: Mapping[Key, Order],
     usual: KernelSettings,
+    hash_seed: int,
 ) -> Duet:
     """``scores`` holds each side's cells. The kernels have ended when this returns."""
     chance = random.Random()
-    # The same seed within a pair, so that the order of a set is no difference. Another in the next.
-    hashing = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED") or str(chance.randrange(1, 2**32))}
+    # The same seed within a pair, so that the order of a set is no difference.
+    given = os.environ.get("PYTHONHASHSEED", "")
+    hashing = {"PYTHONHASHSEED": given if given.isdigit() else str(hash_seed)}
     settings = (side.settings(usual, notebook) for side in stage.sides)
     old, new = players = tuple(
         Player(side, notebook, each._replace(environment={**(each.environment or {}), **hashing}))
@@ -94,7 +97,7 @@ def _meet(
         waiting = "waiting for another perfnb process to finish timing"
         note = stack.enter_context(timing_turn(lambda: progress(waiting))) if order.once else None
         for side in turns:
-            players[side].tell(pairing.Run(order.once))
+            players[side].tell(pairing.Run(order.once, order.reran))
     old, new = (player.said for player in players)
     meeting = None
     if isinstance(old, pairing.Ran) and isinstance(new, pairing.Ran):
@@ -108,7 +111,8 @@ def _meet(
         meeting = Meeting(matches, (alone[0], alone[1]), files, (old.lost_share, new.lost_share))
         changed = sorted({name for ran in (old, new) for names in ran.changed.values() for name in names})
         for side in turns:
-            players[side].tell(pairing.Collect(changed, files[side]))
+            collect = pairing.Collect(changed, files[side], order.options.compare, order.options.no_compare)
+            players[side].tell(collect)
         if all(isinstance(player.said, pairing.Ready) for player in players):
             with suppress(Abandoned), timing_turn(lambda: progress(waiting)) as note:
                 meeting.samples = {

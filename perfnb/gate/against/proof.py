@@ -1,8 +1,10 @@
 """Proving from the paths of what a kernel loaded that it ran its own revision."""
 
 import os
+import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,12 +33,13 @@ def prove(loaded: Loaded, side: Side, stage: Stage) -> Used:
     environments = [path for path in _real(loaded.environments) if not side.root.is_relative_to(path)]
     libraries = _real(loaded.libraries)
     own, native = {}, {}
-    for path in _real(loaded.installed)[:1]:
+    modules = _real(loaded.modules)
+    for path in [*_real(loaded.installed), *_unannounced_copies(modules, stage)][:1]:
         raise PerfnbError(
-            f"{side.name} imported {path}, an installed copy of this repository's code, which is neither "
-            "revision; install the package with pip install -e, or give --build"
+            f"{side.name} imported {path}, an installed copy of this repository's code, and not its own "
+            "revision; install the package with pip install -e, and give --build if it has code to compile"
         )
-    for path in {*_real(loaded.modules), *libraries}:
+    for path in sorted({*modules, *libraries}):
         is_installed = not set(_INSTALLED).isdisjoint(path.parts) or any(
             map(path.is_relative_to, environments)
         )
@@ -61,6 +64,45 @@ def prove(loaded: Loaded, side: Side, stage: Stage) -> Used:
             native[printable(_native_name(path))] = found
     executable = _real([loaded.executable])[0]
     return Used(own, native, sha256_of(executable) or "unreadable")
+
+
+def prove_built(baseline: Loaded, candidate: Used, stage: Stage) -> None:
+    """A baseline that lacks an extension may fall back on slower code, and so hide a regression."""
+    old = stage.baseline
+    if stage.command or old.is_working_tree:
+        return
+    if any(
+        path.is_relative_to(old.folder) and path.relative_to(old.folder).as_posix() not in old.sealed
+        for path in _real(baseline.libraries)
+    ):
+        return  # the notebook compiles for itself
+    for name in sorted(name for name in candidate.own if stage.is_shared(name) and name not in old.sealed):
+        raise PerfnbError(
+            f"the working tree loaded {name}, which is compiled and untracked, so {old.name} ran without "
+            "it and the comparison is refused; give --build the command that makes it"
+        )
+
+
+def _unannounced_copies(modules: Iterable[Path], stage: Stage) -> Iterator[Path]:
+    """A wheel does not say where it came from. It shows as a changed package's very file, installed."""
+    if stage.baseline.is_working_tree:
+        return
+    projects = {""} | {
+        name.removesuffix(mark)
+        for name in stage.candidate.sealed
+        for mark in ("pyproject.toml", "setup.py")
+        if name.endswith("/" + mark)
+    }
+    homes = [project + inner for project in projects for inner in ("", "src/", "python/", "lib/")]
+    for path in modules:
+        inner = re.split("/(?:site|dist)-packages/", path.as_posix())[1:]
+        if not inner or (package := inner[-1].partition("/")[0]) == "perfnb":
+            continue
+        for home, side in product(homes, stage.sides):
+            stamp = side.sealed.get(home + inner[-1])
+            is_twin = stamp and stamp.size and sha256_of(side.folder / home / inner[-1]) == sha256_of(path)
+            if is_twin and stage.has_changed(home + package):
+                yield path
 
 
 def _real(paths: Iterable[bytes]) -> list[Path]:

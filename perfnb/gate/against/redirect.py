@@ -21,6 +21,8 @@ SOURCES_READ: set[str] = set()
 OWN: dict[str, str] = {}
 """The repository's packages, however they were installed, and the folder of each one's project."""
 
+GUARD_MARK = "guard-links"
+
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
@@ -99,6 +101,27 @@ class Redirect:
         spec = PathFinder.find_spec(name, [place for place in places if _within(place, self._copy)])
         return spec if spec and spec.has_location else None
 
+    def move_script(self) -> None:
+        """``python /the/repository/tool.py`` starts again, with the copy's tool."""
+        words, arguments = getattr(sys, "orig_argv", None), getattr(sys, "argv", None)
+        if not (words and arguments and os.path.isfile(arguments[0])):
+            return
+        if (script := self.moved(arguments[0])) and _within(os.path.realpath(script), self._copy):
+            os.execv(sys.executable, [*words[: -len(arguments)], script, *arguments[1:]])
+
+    def before_write(self, event: str, details: tuple[Any, ...]) -> None:
+        """An audit hook. A link to the user's large file becomes a file of the copy's own."""
+        if event != "open" or not details[2] & (os.O_WRONLY | os.O_RDWR) or isinstance(details[0], int):
+            return
+        real = os.path.realpath(os.fsdecode(details[0]))
+        link = self.moved(real)
+        if link and os.path.islink(link) and os.readlink(link) == real and os.path.isfile(real):
+            import shutil
+
+            os.unlink(link)
+            if not details[2] & os.O_TRUNC or not details[2] & os.O_CREAT:
+                shutil.copy2(real, link)
+
     def find_own(self, project_name: str | None) -> None:
         """``pip install .`` leaves a copy that is neither revision, and says where it came from."""
         if project_name and self._search(project_name, self._homes(self._copy)):
@@ -138,6 +161,7 @@ def _top_levels(info: str) -> set[str]:
 
 def install(root: str, copy: str, project_name: str | None) -> None:
     redirect = Redirect(root, copy)
+    redirect.move_script()
     redirect.find_own(project_name)
     sys.path[:] = [redirect.moved(entry) or entry if os.path.isabs(entry) else entry for entry in sys.path]
     sys.meta_path.insert(0, redirect)
@@ -149,6 +173,8 @@ def install(root: str, copy: str, project_name: str | None) -> None:
 
     SourceFileLoader.get_code = noted_get_code  # type: ignore[method-assign]
     here = os.path.dirname(__file__)
+    if os.path.exists(os.path.join(here, GUARD_MARK)):  # only then, since a hook slows every audited call
+        sys.addaudithook(redirect.before_write)
     hidden = PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if entry != here])
     if hidden and hidden.loader:  # the environment's own
         hidden.loader.exec_module(sys.modules["sitecustomize"])

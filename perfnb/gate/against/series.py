@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from perfnb.api.loading import unrun
 from perfnb.gate.against.duet import Duet, Match, Meeting, Order, match_variants, play
 from perfnb.gate.against.player import Key, Player, by_key
-from perfnb.gate.against.proof import Used, prove
+from perfnb.gate.against.proof import Used, prove, prove_built
 from perfnb.gate.against.tally import Both, Tally, Terms
 from perfnb.gate.against.wishes import Wishes
 from perfnb.gate.kernel import Cell, KernelSettings
@@ -43,7 +44,14 @@ class _Target:
 
     @property
     def order(self) -> Order:
-        return Order(self.options, self.once, {match for match, each in self.tallies.items() if each.verdict})
+        settled = {match for match, each in self.tallies.items() if each.verdict}
+        return Order(self.options, self.once, not self.own.measurement.ran_once, settled)
+
+    @property
+    def is_disputed(self) -> bool:
+        return any(
+            not each.verdict and each.agreement.outputs.state == "different" for each in self.tallies.values()
+        )
 
 
 @dataclass
@@ -64,11 +72,15 @@ class Series:
         self._place = printable(Path(os.path.relpath(self.notebook, self.terms.config.root)).as_posix())
         targets = {key: self._target(check) for key, check in known.items()}
         removed: list[Key] | None = None
-        trouble, number = None, 0
+        trouble, number, seed = None, 0, 0
         try:
             while removed is None or any(target.is_open for target in targets.values()):
                 number += 1
-                duet = self._play(number, {key: each.order for key, each in targets.items() if each.is_open})
+                # Under another hash seed, a wrong list(set(...)) would pass for one that varies by itself.
+                if not any(each.is_disputed for each in targets.values()):
+                    seed = random.Random().randrange(1, 2**32)
+                orders = {key: each.order for key, each in targets.items() if each.is_open}
+                duet = self._play(number, orders, seed)
                 if removed is None:
                     removed = [key for key in by_key(duet.players[0].kernel.checks) if key not in known]
                 self._absorb(duet, {key: each for key, each in targets.items() if each.is_open})
@@ -97,21 +109,29 @@ class Series:
             )
         return target
 
-    def _play(self, number: int, orders: dict[Key, Order]) -> Duet:
+    def _play(self, number: int, orders: dict[Key, Order], seed: int) -> Duet:
         stage, usual = self.terms.stage, self.kernel
         stage.reset()
         settings = usual._replace(progress=lambda text: usual.progress(f"process pair {number}: {text}"))
-        duet = play(stage, self.notebook, self.scores, orders, settings)
+        before = stage.listing() if number == 1 else None
+        duet = play(stage, self.notebook, self.scores, orders, settings, seed)
         for name in stage.written_through_links()[:1]:
             raise PerfnbError(
                 f"{name} changed during the comparison, which was stopped. It is too large to copy, so the "
                 "sides use your own file; tag the cell that writes it perfnb-skip"
+            )
+        if before and (changed := sorted({name for name, _ in before.items() ^ stage.listing().items()})):
+            self.say(
+                f"note: {', '.join(changed[:3])} changed in your own tree meanwhile. If the notebook writes "
+                "it by an absolute path, every run does; use a relative path, or tag the cell perfnb-skip."
             )
         return duet
 
     def _absorb(self, duet: Duet, targets: dict[Key, _Target]) -> None:
         old, new = duet.players
         used = self._used(old), self._used(new)
+        assert old.loaded is not None
+        prove_built(old.loaded, used[1], self.terms.stage)
         before, after = (by_key(player.kernel.checks) for player in duet.players)
         if old.kernel.problem and not targets and not self.is_borrowed:
             self.say(f"note: removed checks may be missing from the list: {self._stopped(old)}")

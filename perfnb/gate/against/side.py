@@ -9,10 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from perfnb.gate.against import redirect
 from perfnb.gate.against.files import Stamp, duplicate, remove, walk
 from perfnb.gate.against.git import plain_environment
 from perfnb.gate.kernel import KernelSettings
 from perfnb.model.revisions import Arm
+
+_UNMOVED = ("PERFNB_", "GIT_", "TMP", "TEMP")
 
 
 @dataclass
@@ -33,22 +36,27 @@ class Side:
 
     @property
     def folder(self) -> Path:
-        return self.home / "tree" / self.root.name
+        return self.home / "tree" / self.root.relative_to(self.root.anchor)
 
     def prepare(self, project_name: str | None) -> None:
         """Make the empty copy among links to the repository's neighbours, so that ``../data`` is found."""
         self.folder.mkdir(parents=True)
-        with suppress(OSError):
-            for neighbour in self.root.parent.iterdir():
-                if neighbour not in (self.root, self.home.parent):
-                    (self.folder.parent / neighbour.name).symlink_to(neighbour)
+        for real, mirror in zip(self.root.parents, self.folder.parents, strict=False):
+            with suppress(OSError):
+                for neighbour in real.iterdir():
+                    if neighbour != self.home.parent and not self.root.is_relative_to(neighbour):
+                        (mirror / neighbour.name).symlink_to(neighbour)
         (self.home / "seed").mkdir()
         (hook := self.home / "hook").mkdir()
-        shutil.copyfile(Path(__file__).with_name("redirect.py"), hook / "perfnb_redirect.py")
+        shutil.copyfile(redirect.__file__, hook / "perfnb_redirect.py")
         arguments = ascii((str(self.root), str(self.folder), project_name))
         (hook / "sitecustomize.py").write_text(
             f"import perfnb_redirect\n\nperfnb_redirect.install{arguments}\n"
         )
+
+    def guard_links(self) -> None:
+        """Some data is too large to copy, so its processes must look before they write."""
+        (self.home / "hook" / redirect.GUARD_MARK).touch()
 
     def aim(self, name: str, target: str) -> None:
         """Make a link as the user's tree has it, but never one that leads back into that tree."""
@@ -77,7 +85,25 @@ class Side:
 
     def environment(self) -> dict[str, str]:
         path = filter(None, (str(self.home / "hook"), os.environ.get("PYTHONPATH")))
-        return plain_environment() | {"PYTHONPATH": os.pathsep.join(path), "PERFNB_SIDE": self.arm}
+        moved = {
+            name: value
+            if name.startswith(_UNMOVED)
+            else os.pathsep.join(map(self._moved, value.split(os.pathsep)))
+            for name, value in plain_environment().items()
+        }
+        return moved | {"PYTHONPATH": os.pathsep.join(path), "PERFNB_SIDE": self.arm}
+
+    def _moved(self, text: str) -> str:
+        """A variable that names a place in the repository, as PROJECT_ROOT or PATH may, names the copy's."""
+        if not os.path.isabs(text) or Path(os.path.expanduser("~")).is_relative_to(self.root):
+            return text
+        place = Path(os.path.realpath(text))
+        if not place.is_relative_to(self.root):
+            return text
+        for folder in (place, *place.parents):
+            if folder.is_relative_to(self.root) and (stamp := Stamp.of(folder)) and stamp.is_environment:
+                return text
+        return str(self.folder / place.relative_to(self.root)) + os.sep * text.endswith(os.sep)
 
     def settings(self, usual: KernelSettings, notebook: Path) -> KernelSettings:
         folder = self.folder / notebook.parent.relative_to(self.root)

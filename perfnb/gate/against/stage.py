@@ -29,15 +29,16 @@ class Stage:
         self.root, self.command = candidate.root, command
         self.toolchain = Toolchain.of(command)
         self._repository = repository
-        self._own: dict[str, set[str]] = {}
-        """By arm: the names that belong to its revision, which no untracked file replaces."""
+        self._own: dict[str, dict[str, str | None]] = {}
+        """By arm: the hash of each file of its revision, which no untracked file replaces."""
         self._sources: set[str] = set()
         self._shared: dict[str, Stamp] = {}
         self._linked: set[str] = set()
+        self._outputs = candidate.home / "outputs"
 
     def set_up(self, commit: str | None) -> None:
         """``commit`` is the baseline's. Without one, both sides are the working tree."""
-        repository, listing = self._repository, self._listing()
+        repository, listing = self._repository, self.listing()
         tracked, head = (repository.tracked(), repository.commit("HEAD")) if repository else (set(), None)
         # New source is part of the change, whether or not it has been added yet.
         added = set(filter(is_source, repository.not_ignored() if repository else listing))
@@ -56,8 +57,8 @@ class Stage:
             elif repository and commit:
                 repository.export(commit, side.folder, side.home / "index")
             files = {name: stamp for name, stamp in walk(side.folder) if not stamp.is_folder}
-            side.tree_sha256 = digest({name: sha256_of(side.folder / name) for name in files})
-            self._own[side.arm] = set(files)
+            self._own[side.arm] = {name: sha256_of(side.folder / name) for name in files}
+            side.tree_sha256 = digest(self._own[side.arm])
             for name in (name for name, stamp in files.items() if stamp.is_link):
                 side.aim(name, os.readlink(side.folder / name))
         self._share(listing)
@@ -71,13 +72,25 @@ class Stage:
     def refresh(self) -> None:
         """Take over the untracked data as it is now, since an earlier notebook may have written some."""
         self.reset()
-        self._share(self._listing())
+        self._share(self.listing())
         for side in self.sides:
+            for name, stamp in walk(self._outputs):
+                if self._takes(side, name):
+                    duplicate(self._outputs / name, side.folder / name, stamp)
             side.seal()
 
     def reset(self) -> None:
         for side in self.sides:
             side.reset()
+
+    def keep_outputs(self) -> None:
+        """After a usual run in the built copy: the next notebook may read what this one wrote."""
+        side = self.candidate
+        self._outputs.mkdir(exist_ok=True)
+        for name, stamp in walk(side.folder):
+            if side.sealed.get(name) != stamp and not is_built(side.folder / name, stamp):
+                (self._outputs / name).parent.mkdir(parents=True, exist_ok=True)
+                duplicate(side.folder / name, self._outputs / name, stamp)
 
     def unlink_written(self) -> None:
         """The usual run has shown which large files the notebook writes. The sides get copies of those."""
@@ -96,6 +109,11 @@ class Stage:
     def has_at_baseline(self, name: str) -> bool:
         return name in self._own["baseline"]
 
+    def has_changed(self, name: str) -> bool:
+        """Whether the revisions differ in that file, or in one below that folder."""
+        old, new = (self._own[side.arm].items() for side in self.sides)
+        return any(f"{each}/".startswith(f"{name}/") for each, _ in old ^ new)
+
     def is_shared(self, name: str) -> bool:
         return name in self._shared and not self.has_at_baseline(name)
 
@@ -106,7 +124,7 @@ class Stage:
             return "no untracked files"
         return f"{counted(len(files), 'untracked file')}; names, sizes and times {digest(files)}"
 
-    def _listing(self) -> dict[str, Stamp]:
+    def listing(self) -> dict[str, Stamp]:
         listing = dict(islice(walk(self.root, without=self.candidate.home.parent), MOST_FILES + 1))
         if len(listing) > MOST_FILES:
             raise PerfnbError(
@@ -129,6 +147,8 @@ class Stage:
             if room < 0 and not (is_source(name) or data[name].is_link):
                 self._linked.add(name)
         for side in self.sides:
+            if self._linked:
+                side.guard_links()
             is_home = side.is_working_tree and not self.command
             for name in sorted(self._shared.keys() - data.keys(), reverse=True):
                 if self._takes(side, name) and not self._shared[name].is_folder:

@@ -161,10 +161,15 @@ class Tally:
             remarks.append(f"The check's own code has changed since {stage.baseline.name}.")
         if revisions.is_runtime:
             return remarks
-        if not any(revisions.modules.values()):
+        old, new = (revisions.manifest[side.arm] for side in stage.sides)
+        if old["source_tree_sha256"] == new["source_tree_sha256"]:
+            remarks.append(f"The working tree has no change from {stage.baseline.name}.")
+        elif not any(revisions.modules.values()):
             remarks.append(
                 "Neither side imported anything from the repository, so only the notebook was compared."
             )
+        elif old["binary_sha256"] == new["binary_sha256"]:
+            remarks.append("None of the repository's modules that the notebook imported has changed.")
         if shared := [name for name in revisions.modules["baseline"] if stage.is_shared(name)]:
             remarks.append(
                 f"Git ignores {', '.join(shared[:3])}, so {stage.baseline.name} started from today's."
