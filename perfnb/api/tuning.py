@@ -86,8 +86,7 @@ async def run_job(job: Job, project: Project) -> Searched:
     except (KeyboardInterrupt, TuningError, UsageError) as failure:
         return Searched(None, without_own_frames(failure))
     assert measurement.tuning
-    vouched = bool(job.vouched or job.oracle or job.validator)
-    findings = tuple(tuning_findings(measurement.tuning, error, vouched=vouched))
+    findings = tuple(tuning_findings(measurement.tuning, error, vouched=not job.trusts_first))
     report = Report(project.report(measurement, findings).evidence, best)
     if error is not None:
         if error.__cause__ is not None:

@@ -25,8 +25,15 @@ def tuning_findings(tuning: Tuning, error: BaseException | None, *, vouched: boo
     elif tuning.confirmed:
         yield Finding("tuning", "pass", f"{name} was {tuning.checked_by}")
     if not tuning.confirmed:
-        message = f"{name} leads, but was not confirmed against the reference; raise --max-time or --margin"
-        yield Finding("tuning", "inconclusive", message)
+        leader = tuning.challenge.name if tuning.challenge else name
+        against = "" if winner.reference and not tuning.challenge else " against the reference"
+        interrupted = error is not None and not isinstance(error, Exception)
+        cure = (
+            "run it again to go on"
+            if interrupted
+            else "run it again on a quieter machine, or raise --max-time"
+        )
+        yield Finding("tuning", "inconclusive", f"{leader} leads, but was not confirmed{against}; {cure}")
     if untried := next((trial for trial in tuning.trials if not trial.tried), None):
         cause = untried.reason.removeprefix(f"{NOT_TRIED}: ")
         yield Finding(

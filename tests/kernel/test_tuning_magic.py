@@ -63,6 +63,14 @@ def test_sizes_tiles_and_parameters_are_no_results(kernel):
     )
 
 
+def test_a_setting_beside_the_result_is_no_check(kernel):
+    kernel.ok("u = np.arange(100.0)")
+    cell = "%%perftune steps=[4000, 1]\ndt = 0.1\nfor _ in range(steps):\n  new = u * dt + 1\n  u = new"
+    assert statuses(kernel.ok(cell)) == ["ok", "wrong"]
+    report = kernel.ok("%%perftune k=[100, 1]\nn = len(u)\n_sorted = np.sort(u[: min(n, k)])").report
+    assert report.best is None and "nothing to compare" in report.findings["message"][0]
+
+
 def test_running_the_cell_again_hands_no_answer_on(kernel):
     kernel.ok("x = np.arange(1.0, 999); out = np.zeros_like(x)\ndef double():\n  if not skip: out[:] = 2 * x")
     for _ in range(2):

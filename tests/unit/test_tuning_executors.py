@@ -86,6 +86,37 @@ def test_a_configuration_that_kills_its_worker_costs_only_its_own_trial(tmp_path
     assert "worker was lost" in trials[5]["reason"]
 
 
+def test_a_sticky_error_on_a_worker_stops_the_search(tmp_path):
+    script = tmp_path / "sticky.py"
+    script.write_text(
+        textwrap.dedent("""
+        import perfnb
+        from concurrent.futures import ProcessPoolExecutor
+
+        def kernel(n):
+            if n == 2:
+                raise RuntimeError("cudaErrorIllegalAddress: an illegal memory access was encountered")
+            return 1
+
+        if __name__ == "__main__":
+            with ProcessPoolExecutor(1) as pool:
+                try:
+                    perfnb.tune(kernel, {"n": range(4)}, executor=pool, samples=3, trace="none")
+                except perfnb.TuningError as error:
+                    print(error, *error.report.trials["status"])
+                resumed = perfnb.tune(kernel, {"n": range(4)}, executor=pool, samples=3, trace="none")
+                print(*resumed.trials["status"])
+        """)
+    )
+    environment = os.environ | {"PERFNB_CACHE_DIR": str(tmp_path)}
+    child = subprocess.run(
+        [sys.executable, script], capture_output=True, text=True, timeout=240, env=environment
+    )
+    stopped, resumed = child.stdout.splitlines()
+    assert "in n=2" in stopped and stopped.endswith("restart the workers ok ok error unchecked")
+    assert resumed == "ok ok error ok"
+
+
 def test_threads_would_share_the_inputs_so_the_trials_run_here():
     with ThreadPoolExecutor(2) as pool:
         report = perfnb.tune(lambda n: 1, {"n": [1, 2]}, executor=pool, cache=False, trace="none")

@@ -2,32 +2,23 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from perfnb.collect.contention import RunQueueClock
-from perfnb.collect.gpu.watch import NO_LIBRARY
-from perfnb.collect.host import describe_machine
-from perfnb.measure.engine import missing_collectors
 from perfnb.measure.interrupts import Shield
 from perfnb.measure.observe import CodeRaised, Observation, Probe, observe
 from perfnb.measure.silence import Silence
 from perfnb.measure.tuning.faults import DeviceLost, Failed, flush_devices
 from perfnb.measure.tuning.field import Refused
 from perfnb.measure.tuning.job import Job
-from perfnb.measure.tuning.race import Entrant
-from perfnb.measure.tuning.rig import INTERRUPTS, Rig, Stage
+from perfnb.measure.tuning.rig import INTERRUPTS, Rig
 from perfnb.measure.tuning.search import Search
 from perfnb.measure.tuning.space import Configuration
+from perfnb.measure.tuning.summary import Ending, Summary
 from perfnb.measure.tuning.tracing import SearchTracer
 from perfnb.model.errors import TuningError
-from perfnb.model.gpu import GpuTrace
-from perfnb.model.measurement import Measurement, Outputs, Variant, timestamp
-from perfnb.model.record import printable
-from perfnb.model.samples import Sample, Samples
-from perfnb.model.tuning import Tuning
+from perfnb.model.measurement import Measurement
 
 _RESTART = "A CUDA error of this kind ruins the device for the whole process, so restart the kernel"
 _ATTEMPTS = 3
@@ -52,7 +43,7 @@ async def tune(job: Job) -> Tuned:
             except DeviceLost as lost:
                 raise TuningError(f"earlier work failed with {lost.reason}. {_RESTART}") from None
             await rig.save_state()
-            return await _Ending(job, rig, search).run()
+            return await _Conclusion(job, rig, search).run()
         finally:
             if tracer:
                 tracer.close()
@@ -64,12 +55,13 @@ async def tune(job: Job) -> Tuned:
                 search.field.gate,
                 search.field.race,
                 search.field,
+                search.crown,
                 search,
             ):
                 vars(part).clear()  # their cycles would keep the user's objects alive
 
 
-class _Ending:
+class _Conclusion:
     """The search, and every way in which it can end."""
 
     def __init__(self, job: Job, rig: Rig, search: Search) -> None:
@@ -91,17 +83,17 @@ class _Ending:
         except DeviceLost as lost:
             culprit = f" in {rig.last.configuration.name}" if rig.last else ""
             self._error = TuningError(f"the search stopped at {lost.reason}{culprit}. {_RESTART}")
-            search.winner = None
-            search.record()
+            search.crown.winner = None
+            search.crown.record()
             if rig.last:  # so that the search, resumed after the restart, goes round it
                 search.ledger.record(rig.last.configuration, "error", lost.reason)
-            search.ledger.save()
+            search.cache.save()
             rig.salvage()
             return self._tuned()
         except INTERRUPTS as interrupt:
             self._error, rig.shield.interrupted = interrupt, False
             rig.snapshot.repair({})
-            search.settle_for_leader()
+            search.crown.settle_for_leader()
         except BaseException:
             rig.rest()
             raise
@@ -111,16 +103,18 @@ class _Ending:
 
     def _store(self) -> None:
         search = self._search
-        search.record()
-        if self._refusal or isinstance(self._error, TuningError):
-            search.ledger.forget()  # its cause will be mended, perhaps where the key cannot see
+        search.crown.record()
+        if self._refusal or type(self._error) is TuningError:
+            search.cache.forget()  # its cause will be mended, perhaps where the key cannot see
         else:
-            search.ledger.save(complete=not self._error and search.confirmed and not search.ledger.untried())
+            search.cache.save(
+                complete=not self._error and search.crown.confirmed and not search.ledger.untried()
+            )
 
     async def _trace_warm_runs(self) -> None:
         """The real run follows a set-up of its own, and so may be a cold one."""
         rig, search = self._rig, self._search
-        for entrant in filter(None, dict.fromkeys((search.field.baseline, search.winner))):
+        for entrant in filter(None, dict.fromkeys((search.field.baseline, search.crown.winner))):
             stage, probe = entrant.item, Probe(rig.runs.tracer, self._job.options.trace)
             with Silence(rerun=True), suppress(Failed):
                 await rig.enter(stage)
@@ -133,7 +127,7 @@ class _Ending:
 
     async def _leave(self) -> None:
         """The one run that counts: it is visible, and is not undone."""
-        search, rig, winner = self._search, self._rig, self._search.winner
+        search, rig, winner = self._search, self._rig, self._search.crown.winner
         if self._refusal and self._refusal.stage:
             self._job.show(self._refusal.value)
             return
@@ -178,88 +172,7 @@ class _Ending:
         self._job.show(value if timed.has_value else None)
 
     def _tuned(self) -> Tuned:
-        job, search, ledger = self._job, self._search, self._search.ledger
-        winner, refusal = search.winner, self._refusal
-        interrupted = isinstance(self._error, INTERRUPTS)
-        if refusal:
-            for configuration in job.configurations:
-                trial = ledger.trials.get(configuration.position)
-                if trial is None or trial.status != "error":
-                    ledger.record(configuration, "unchecked", refusal.reason)
-        stopped = (
-            "the search was interrupted" if interrupted else search.field.stopped or "the search stopped"
-        )
-        trials, counts = ledger.all_trials(stopped)
-        chosen = winner.item.configuration if winner else None
-        tuning = Tuning(
-            best=dict(zip(chosen.params, chosen.labels, strict=True)) if chosen else None,
-            parameters=tuple(job.space.axes),
-            trials=trials,
-            counts=counts,
-            size=float(min(job.space.size, 10**300)),
-            sampled=job.sampled,
-            challenge=search.challenge,
-            confirmed=search.confirmed,
-            checked_by=search.field.gate.method,
-            doubt=(doubt := refusal.reason if refusal else search.field.gate.doubt) and printable(doubt),
-            seconds=time.perf_counter() - search.began,
-        )
-        variants, samples = self._variants(tuning)
-        last = self._warm.get(chosen.position if chosen else self._fallback().position)
-        notes = [*ledger.notes]
-        if self._rig.setup_effect:
-            notes.append(
-                f"The set-up ran for each configuration, and has a side effect: {self._rig.setup_effect}."
-            )
-        tracer = self._rig.runs.tracer
-        if not refusal and (tracer is None or tracer.obstacle):
-            notes.append("Without a syscall trace, side effects were only partly checked.")
-        measurement = Measurement(
-            name=job.name,
-            created=timestamp(),
-            machine=describe_machine(),
-            options=job.options,
-            setup=job.subject.setup.source if job.subject.setup else None,
-            variants=variants,
-            samples=Samples.of(samples),
-            ran_once=("no configuration was chosen",) if winner is None else (),
-            unmeasured=missing_collectors(job.options, tracer, last.gpu.trace if last else NO_LIBRARY),
-            notes=tuple(map(printable, notes)),
-            interrupted=interrupted,
-            named=False,  # the winner, and with it every count, may change from run to run: no golden trace
-            tuning=tuning,
-        )
-        return Tuned(measurement, dict(chosen.params) if chosen else None, self._error)
-
-    def _variants(self, tuning: Tuning) -> tuple[tuple[Variant, ...], Sequence[Sample]]:
-        """The reference and the winner, or the one that is both."""
-        search = self._search
-        winner, baseline = search.winner, search.field.baseline
-        if winner is None:
-            stage = self._refusal and self._refusal.stage
-            configuration = stage.configuration if stage else self._fallback()
-            seen = stage.seen if stage else self._warm.get(configuration.position)
-            gpu = seen.gpu.trace if seen and isinstance(seen.gpu.trace, GpuTrace) else None
-            source = self._job.subject.timed.source
-            return (
-                Variant(configuration.name, source, seen and seen.run, None, seen and seen.memory, None, gpu),
-            ), ()
-        if baseline is None or winner is not search.challenger:
-            return (self._variant(winner, None),), [
-                sample for sample in search.samples if sample.variant == 0
-            ]
-        outputs = Outputs("unchecked", tuning.doubt) if tuning.doubt else Outputs("equal", tuning.checked_by)
-        return (self._variant(baseline, None), self._variant(winner, outputs)), search.samples
-
-    def _variant(self, entrant: Entrant[Stage], outputs: Outputs | None) -> Variant:
-        stage = entrant.item
-        warm = self._warm.get(stage.configuration.position)
-        return Variant(
-            stage.configuration.name,
-            self._job.subject.timed.source,
-            stage.seen and stage.seen.run,
-            warm and warm.run.syscalls,
-            warm and warm.memory,
-            outputs,
-            warm.gpu.trace if warm and isinstance(warm.gpu.trace, GpuTrace) else None,
-        )
+        ending = Ending(self._error, self._refusal, self._warm, self._fallback())
+        winner = self._search.crown.winner
+        best = dict(winner.item.configuration.params) if winner else None
+        return Tuned(Summary(self._job, self._rig, self._search, ending).measurement(), best, self._error)

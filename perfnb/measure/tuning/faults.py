@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from perfnb.collect.gpu.cuda.driver import CudaError, load_driver
 from perfnb.collect.gpu.webgpu import backend
+from perfnb.model.errors import TuningError
 from perfnb.model.record import printable
 
 _MOST_CHARACTERS = 240
@@ -31,6 +32,11 @@ class DeviceLost(Exception):
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
         self.reason = reason
+        self.position: int | None = None
+
+
+class WorkerRuined(TuningError):
+    """The same on a worker. What was found until then stays in the cache."""
 
 
 def shortened(text: str) -> str:
@@ -47,9 +53,23 @@ def described(error: BaseException) -> str:
 
 
 def is_sticky(error: BaseException) -> bool:
-    """By its text, which is all that CuPy, PyTorch, Numba and the driver have in common."""
+    """A compiler's complaint can read like one, so the driver has the last word."""
+    return _reads_sticky(error) and not _device_answers()
+
+
+def _reads_sticky(error: BaseException) -> bool:
+    """Its text is all that CuPy, PyTorch, Numba and the driver have in common."""
     text = described(error)
     return "cuda" in f"{type(error).__module__} {text}".lower() and bool(_STICKY.search(text))
+
+
+def _device_answers() -> bool:
+    driver = load_driver()
+    with suppress(CudaError):
+        if not isinstance(driver, str) and (contexts := driver.contexts()):
+            driver.wait(contexts)
+            return True
+    return False
 
 
 def drain_cuda() -> CudaError | None:
@@ -59,7 +79,7 @@ def drain_cuda() -> CudaError | None:
         if not isinstance(driver, str):
             driver.wait(driver.contexts())
     except CudaError as error:
-        if is_sticky(error):
+        if _reads_sticky(error):
             raise DeviceLost(described(error)) from None
         return error
     return None

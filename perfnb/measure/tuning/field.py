@@ -223,7 +223,7 @@ class Field:
         return self._stages[configuration.position]
 
     async def _scout(self, first: Configuration, others: Sequence[Configuration]) -> None:
-        """The first may be the one that does nothing, and then only another shows where the output goes."""
+        """The first may be the one that skips work, and then only another shows where the output goes."""
         poison = self.gate.poison
         for configuration in (first, *(each for each in others if each is not first)):
             self._report("looking for the output buffers")
@@ -235,6 +235,8 @@ class Field:
             except DeviceLost as lost:
                 self._ledger.record(configuration, "error", lost.reason)
                 raise
+            if poison.is_partial and not self._job.vouched:
+                continue
             if poison or not poison.has_buffers(stage) or (writes and configuration is first):
                 return
 

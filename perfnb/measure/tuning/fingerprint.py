@@ -5,11 +5,19 @@ from __future__ import annotations
 import hashlib
 import re
 import sys
+from array import array
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from datetime import date, timedelta
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from perfnb.collect.gpu.cuda.driver import CudaError, load_driver
 from perfnb.collect.gpu.webgpu import backend
@@ -23,6 +31,14 @@ from perfnb.measure.workload import underlying
 from perfnb.model.version import __version__
 
 _PLAIN = (str, bytes, int, float, complex, bool, type(None))
+_SETTINGS = (range, slice, Enum, PurePath, np.dtype, Decimal, Fraction, date, timedelta)
+_SIZED = (set, frozenset, bytearray, deque, array)
+_LAYOUT = ("shape", "dtype", "dtypes", "strides")
+_COMPILERS = ("cupy", "numba", "triton")
+_KERNEL_SOURCE = (
+    *("name", "code", "options", "backend", "file_path", "preamble", "in_params", "out_params"),
+    *("operation", "map_expr", "reduce_expr", "post_map_expr", "identity", "_func", "func", "py_func", "src"),
+)
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]+")
 _MOST_ITEMS = 64
 """A longer container is data, of which only the length and the type count."""
@@ -37,7 +53,10 @@ def search_key(job: Job, walk: Walk, *, on_gpu: bool) -> str:
         sorted({_function(each) for each in walk.reached() if _is_users_function(each)}),
         isinstance(validator, FunctionType) and _function(validator, closure=True),
         [
-            (name, values if isinstance(values, range) else list(map(_value, values)))
+            (
+                name,
+                values if isinstance(values, range) else [(label_of(each), _value(each)) for each in values],
+            )
             for name, values in job.space.axes.items()
         ],
         [each.position for each in job.configurations],
@@ -73,7 +92,7 @@ def _function(function: FunctionType, *, closure: bool = False) -> str:
     for cell in (function.__closure__ or ()) if closure else ():
         with suppress(ValueError):  # an empty cell
             held.append(cell.cell_contents)
-    return _code(function.__code__) + _value(held)
+    return function.__qualname__ + _code(function.__code__) + _value(held)
 
 
 def _inputs(walk: Walk, job: Job) -> Iterator[str]:
@@ -95,21 +114,26 @@ def _value(value: Any, depth: int = 3, *, by_value: bool = True) -> str:
         return _constant(value) if by_value or kind is str else kind.__name__
     if isinstance(value, dict | list | tuple):
         if len(value) > _MOST_ITEMS or not depth:
-            return f"{kind.__name__}[{len(value)}]"
+            first = next(iter(value), None)
+            return f"{kind.__name__}[{len(value)} of {_value(first, 0, by_value=False) if depth else ''}]"
         items = (part for pair in dict.items(value) for part in pair) if isinstance(value, dict) else value
         return f"{kind.__name__}[{','.join(_value(item, depth - 1, by_value=by_value) for item in items)}]"
     if isinstance(value, type | FunctionType | ModuleType):
         return str(label_of(value))
+    if isinstance(value, _SETTINGS):
+        return ascii(value)
+    if isinstance(value, _SIZED):
+        return f"{kind.__name__}[{len(value)}]"
     traits = []
     if str(kind.__module__).startswith("wgpu"):
         traits = [getattr(value, name, None) for name in ("size", "usage", "format")]
     elif not is_users_class(kind):
-        for name in ("shape", "dtype", "dtypes", "strides", "code", "options"):  # the last two are CuPy's
+        is_kernel = str(kind.__module__).startswith(_COMPILERS)
+        for name in (*_LAYOUT, *(_KERNEL_SOURCE if is_kernel else ())):
             with suppress(Exception):  # a foreign property
-                traits.append(getattr(value, name))
-        traits += (
-            [value] if kind is range or (kind.__module__ == "numpy" and not hasattr(value, "__len__")) else []
-        )
+                trait = getattr(value, name)
+                traits.append(_function(trait) if isinstance(trait, FunctionType) else trait)
+        traits += [value] if kind.__module__ == "numpy" and not hasattr(value, "__len__") else []
     return f"{kind.__qualname__}({','.join(_ADDRESS.sub('', str(trait)) for trait in traits)})"
 
 

@@ -56,5 +56,10 @@ class Job:
         return self.subject.awaits or bool(self.oracle and self.oracle.awaits)
 
     @property
+    def trusts_first(self) -> bool:
+        """Whether right means only agreeing with whichever configuration happens to come first."""
+        return not (self.vouched or self.oracle or (self.validator and self.validator.arguments < 2))
+
+    @property
     def is_strict(self) -> bool:
         return self.settings.strict and not self.options.no_compare

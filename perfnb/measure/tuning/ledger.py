@@ -1,40 +1,33 @@
-"""The trials so far, and their copy in the cache."""
+"""The trials so far."""
 
 from __future__ import annotations
 
-import time
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from perfnb.formats.tuning_cache import Entry, cache_folder, read_entry, remove_entry, write_entry
 from perfnb.measure.tuning.job import Job
 from perfnb.measure.tuning.race import Entrant
 from perfnb.measure.tuning.space import Configuration
-from perfnb.model.errors import FormatError, PerfnbError
 from perfnb.model.record import printable
 from perfnb.model.tuning import NOT_TRIED, Trial, TrialStatus
 from perfnb.stats.median import MedianSequence
 
 LOST = "its worker was lost"
 
-_SAVE_EVERY_SECONDS = 1.0
-_SAVE_SHARE = 20  # the search runs this many times as long as the last save took, before the next
 _WITHIN_REACH = 1.5
 
 
 class Ledger:
     def __init__(self, job: Job) -> None:
-        self._job = job
         self._known = {each.position: each for each in job.configurations}
         self.trials: dict[int, Trial] = {}
         self.notes: list[str] = []
         self.last_cause = ""
         self.last_error: BaseException | None = None
-        self._path: Path | None = None
-        self._next_save = time.monotonic() + _SAVE_EVERY_SECONDS
+        self._borrowed: dict[int, tuple[int, float]] = {}
+        """Trials timed elsewhere or earlier: one that is timed here too, and the ratio to it."""
 
     def record(
         self,
@@ -44,6 +37,7 @@ class Ledger:
         error: BaseException | None = None,
     ) -> None:
         self.trials[configuration.position] = Trial(configuration.labels, status, printable(reason))
+        self._borrowed.pop(configuration.position, None)
         if status in ("wrong", "error"):
             self.last_cause, self.last_error = f"{configuration.name}: {reason}", error
 
@@ -77,6 +71,27 @@ class Ledger:
             low, high = (bound and bound * seconds / trial.seconds for bound in (trial.low, trial.high))
             self.trials[position] = replace(trial, seconds=seconds, low=low, high=high)
 
+    def borrow(self, position: int, trial: Trial, anchor: int, anchor_seconds: float | None) -> None:
+        """Take in a trial that was timed when, or where, the ``anchor`` took ``anchor_seconds``."""
+        self.trials[position] = trial
+        if trial.seconds and anchor_seconds:
+            self._borrowed[position] = anchor, trial.seconds / anchor_seconds
+            self._align(position)
+
+    def align(self) -> None:
+        """Put borrowed times on today's scale. Or a loser of a quieter day might look the faster."""
+        for position in self._borrowed:
+            self._align(position)
+
+    def _align(self, position: int) -> None:
+        anchor, ratio = self._borrowed[position]
+        if anchor not in self._borrowed and (own := self.trials.get(anchor)) and own.seconds:
+            self.rescale(position, ratio * own.seconds)
+
+    def start_over(self, trials: dict[int, Trial]) -> None:
+        self.trials = trials
+        self._borrowed.clear()
+
     def count(self, status: TrialStatus) -> int:
         return sum(trial.status == status for trial in self.trials.values())
 
@@ -104,53 +119,3 @@ class Ledger:
         )
         counts = Counter(trial.status if trial.tried else NOT_TRIED for trial in trials)
         return trials, dict(counts + Counter(tied=sum(trial.tied for trial in trials)))
-
-    # The cache.
-
-    def open_cache(self, key: str) -> Entry | None:
-        self._path = cache_folder() / f"{key}.json"
-        try:
-            entry = None if self._job.settings.fresh else read_entry(self._path)
-            known = {str(position): each.labels for position, each in self._known.items()}
-            if entry and any(known.get(position) != trial.values for position, trial in entry.trials.items()):
-                raise FormatError("its trials are not of this space")
-            if entry and entry.complete and sum(trial.best for trial in entry.trials.values()) != 1:
-                raise FormatError("it names no winner")
-        except FormatError as error:
-            self.notes.append(printable(f"A damaged cache entry was dropped ({error})."))
-            remove_entry(self._path)
-            return None
-        return entry
-
-    def adopt(self, entry: Entry) -> int:
-        """Take over the trials that need not be made again, and return how many they are."""
-        kept = {
-            int(position): replace(trial, best=False, reference=False, tied=trial.tied and entry.complete)
-            for position, trial in entry.trials.items()
-            if trial.seconds or (trial.status in ("wrong", "error") and not trial.reason.startswith(LOST))
-        }
-        self.trials = kept | self.trials
-        return len(kept)
-
-    def is_save_due(self) -> bool:
-        return self._path is not None and time.monotonic() >= self._next_save
-
-    def save(self, *, complete: bool = False) -> None:
-        if self._path is None:
-            return
-        began = time.monotonic()
-        complete &= not any(trial.reason.startswith(LOST) for trial in self.trials.values())
-        trials = {str(position): trial for position, trial in self.trials.items()}
-        try:
-            write_entry(self._path, Entry(self._path.stem, complete, trials))
-        except PerfnbError as error:
-            cause = str(error).rpartition(": ")[2]
-            self.notes.append(f"The search was not cached ({cause}); PERFNB_CACHE_DIR sets the folder.")
-            self._path = None
-        now = time.monotonic()
-        self._next_save = now + max(_SAVE_EVERY_SECONDS, _SAVE_SHARE * (now - began))
-
-    def forget(self) -> None:
-        if self._path:
-            remove_entry(self._path)
-        self._path = None

@@ -12,7 +12,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from perfnb.measure.tuning.buffers import Buffer, Key, Numbers, buffers_of
 from perfnb.measure.tuning.faults import Failed
 from perfnb.measure.tuning.rig import Rig, Stage
 from perfnb.measure.tuning.uninitialised import dirty_memory
+from perfnb.model.units import counted
 
 _MARKS, _INTEGER_MARKS = 1024, 4
 _MOST_LOCK_RUNS = 16
@@ -32,6 +33,12 @@ _LOOSE_RTOL = 0.02
 
 class _Marked(int):
     """Equal to the number that it stands for, and gone once that place is written."""
+
+
+class Written(NamedTuple):
+    places: Numbers
+    """True where the run changed the buffer."""
+    numbers: Numbers
 
 
 class Poison:
@@ -44,6 +51,11 @@ class Poison:
 
     def __bool__(self) -> bool:
         return bool(self._starts)
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether some of an output is left as it was: a border, or else a tail that was wrongly skipped."""
+        return not all(mask.all() for mask in self._masks.values())
 
     def has_buffers(self, stage: Stage) -> bool:
         return bool(self._readable(stage))
@@ -64,6 +76,33 @@ class Poison:
                 if (self._masks[key] & (now.view(spoilt.dtype) == spoilt)).any():
                     return buffer.root.label
         return None
+
+    async def writes(self, stage: Stage) -> dict[Key, Written]:
+        """Just after a checked run: what it did to each buffer. The run is undone."""
+        keys = [key for key, b in self._readable(stage).items() if b.changed or key in self._starts]
+        after = self._copies(stage, keys)
+        await self._rig.enter(stage)
+        with self.applied(stage):
+            before = self._copies(stage, keys)
+        return {
+            key: Written(_differs(before[key], now), now)
+            for key, now in after.items()
+            if key in before and before[key].nbytes == now.nbytes
+        }
+
+    def goes_further(self, one: dict[Key, Written], other: dict[Key, Written]) -> str | None:
+        """Whether ``one`` wrote all that ``other`` did, and then more of the same buffer."""
+        extra = 0
+        for key, (places, numbers) in other.items():
+            if key not in one or one[key].places.shape != places.shape:
+                return None
+            theirs = one[key].numbers
+            if theirs.itemsize != numbers.itemsize:
+                return None
+            if not self._close(theirs.view(numbers.dtype)[places], numbers[places]).all():
+                return None
+            extra += int(np.count_nonzero(one[key].places & ~places))
+        return counted(extra, "more number") if extra else None
 
     def applied(self, stage: Stage) -> AbstractContextManager[None]:
         return self._applied(stage, self._starts)
@@ -96,9 +135,13 @@ class Poison:
             ):
                 masks[key] = same & (start != 0)
         for key, mask in masks.items():
-            if key not in self._starts:
+            if key not in self._starts or self._is_wider(key, mask):
                 await self._try_spoiling(stage, key, starts[key], rights[key], mask, value)
         return bool(changed | written)
+
+    def _is_wider(self, key: Key, mask: Numbers) -> bool:
+        known = self._masks[key]
+        return bool(mask.shape == known.shape and (mask >= known).all() and (mask > known).any())
 
     async def _try_spoiling(
         self, stage: Stage, key: Key, start: Numbers, right: Numbers, mask: Numbers, value: Any
@@ -114,7 +157,8 @@ class Poison:
                 return
             agrees = self._close(after.view(right.dtype), right)
             if agrees.all():
-                if not Comparer(self._tolerance).difference(value, _frozen(now, self._limit), ""):
+                is_new = key not in self._starts or self._is_wider(key, mask)
+                if is_new and not Comparer(self._tolerance).difference(value, _frozen(now, self._limit), ""):
                     self._starts[key], self._masks[key] = spoilt, mask
                 return
             if not (mask := mask & agrees).any():
@@ -230,6 +274,12 @@ def _frozen(value: Any, limit: float) -> Any:
         return freeze(value, reading)
     except Exception:  # the gate will say what is wrong with it
         return None
+
+
+def _differs(before: Numbers, now: Numbers) -> Numbers:
+    """Bit by bit, since NaN differs from itself."""
+    one, other = (numbers.view("u1").reshape(now.size, -1) for numbers in (before, now))
+    return np.asarray((one != other).any(axis=1))
 
 
 def _can_unlock(array: Any) -> bool:

@@ -11,10 +11,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from perfnb.measure.tuning.faults import described
+from perfnb.measure.tuning.faults import WorkerRuined, described
 from perfnb.measure.tuning.ledger import LOST, Ledger
 from perfnb.measure.tuning.space import Configuration
-from perfnb.measure.tuning.worker import screen
+from perfnb.measure.tuning.worker import Ruined, screen
 from perfnb.model.tuning import Trial
 
 Batch = Sequence[Configuration]
@@ -27,8 +27,8 @@ _MOST_REPLACEMENTS = 50
 class Dispatcher:
     """A task that is lost is split up and sent again, so that only the culprit is recorded as an error."""
 
-    def __init__(self, executor: Any, parcel: bytes, ledger: Ledger, reference_seconds: float) -> None:
-        self._ledger, self._scale = ledger, reference_seconds
+    def __init__(self, executor: Any, parcel: bytes, ledger: Ledger, reference: Configuration) -> None:
+        self._ledger, self._anchor = ledger, reference.position
         self._parcel: Any = parcel
         self._window: int = getattr(executor, "_max_workers", None) or _UNKNOWN_WORKERS
         if hasattr(executor, "get_executor"):  # Dask
@@ -37,7 +37,7 @@ class Dispatcher:
             self._parcel = executor.submit(bytes, parcel, pure=False)
             executor = executor.get_executor(pure=False)
         self._executor = executor
-        self._running: dict[Future[dict[int, Trial]], tuple[Batch, bool]] = {}
+        self._running: dict[Future[dict[int, Trial] | Ruined], tuple[Batch, bool]] = {}
         self._suspects: deque[Configuration] = deque()
         self._undo = ExitStack()
         self._replacements = 0
@@ -99,7 +99,7 @@ class Dispatcher:
         self._undo.callback(self._executor.shutdown, wait=False, cancel_futures=True)
         return True
 
-    def _collect(self, future: Future[dict[int, Trial]], batch: Batch, alone: bool) -> None:
+    def _collect(self, future: Future[dict[int, Trial] | Ruined], batch: Batch, alone: bool) -> None:
         try:
             trials = future.result()
         except Exception as error:
@@ -108,11 +108,17 @@ class Dispatcher:
             else:
                 self._ledger.record(batch[0], "error", f"{LOST}: {described(error)}")
             return
+        if isinstance(trials, Ruined):
+            culprit = next((each for each in batch if each.position == trials.position), None)
+            if culprit:
+                self._ledger.record(culprit, "error", trials.reason)
+            raise WorkerRuined(
+                f"the search stopped at {trials.reason}{f' in {culprit.name}' if culprit else ''}. A CUDA "
+                "error of this kind ruins the device for the whole process, so restart the workers"
+            )
         for configuration in batch:
             trial = trials[configuration.position]
             self._ledger.record(configuration, trial.status, trial.reason)
-            times = {
-                name: (ratio := getattr(trial, name)) and ratio * self._scale
-                for name in ("seconds", "low", "high")
-            }
-            self._ledger.trials[configuration.position] = replace(trial, values=configuration.labels, **times)
+            self._ledger.borrow(
+                configuration.position, replace(trial, values=configuration.labels), self._anchor, 1.0
+            )

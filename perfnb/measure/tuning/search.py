@@ -14,25 +14,22 @@ from perfnb.collect.gpu.cuda.driver import CudaError
 from perfnb.collect.gpu.cuda.waiting import L2Flusher, device_waiter
 from perfnb.formats.tuning_cache import Entry
 from perfnb.measure.silence import Silence
+from perfnb.measure.tuning.cache import Cache
+from perfnb.measure.tuning.crown import Crown
 from perfnb.measure.tuning.dissent import outvoted
-from perfnb.measure.tuning.faults import Failed
 from perfnb.measure.tuning.field import Field, Refused
 from perfnb.measure.tuning.fingerprint import search_key
 from perfnb.measure.tuning.job import DEFAULT_SECONDS, Job, Progress
 from perfnb.measure.tuning.ledger import Ledger
 from perfnb.measure.tuning.race import MOST_FINALISTS, Entrant
-from perfnb.measure.tuning.rig import Rig, SideEffect, Stage
+from perfnb.measure.tuning.rig import Rig, Stage
 from perfnb.measure.tuning.space import Configuration
-from perfnb.model.samples import Sample
-from perfnb.model.tuning import Challenge
 from perfnb.model.units import counted, format_seconds
-from perfnb.stats.paired import PairedRatio, fewest_pairs
 
 _SCOUTS = 6
 _SHUFFLED_FROM = 17
 _HEATS_SHARE, _FINAL_SHARE = 0.6, 0.8  # of the time allowed, by which each must end
 _PROGRESS_AFTER_SECONDS, _PROGRESS_EVERY_SECONDS = 0.5, 0.25
-_PLAIN_GAIN_MARGINS = 5
 
 
 class Search:
@@ -43,13 +40,8 @@ class Search:
         self.began = time.perf_counter()
         self.ledger = Ledger(job)
         self.field = Field(job, rig, self.ledger, self._report)
-        self.winner: Entrant[Stage] | None = None
-        self.challenger: Entrant[Stage] | None = None
-        self.challenge: Challenge | None = None
-        self.confirmed = False
-        self.samples: list[Sample] = []
-        """Fresh ones: of the reference as variant 0, and of its challenger as variant 1."""
-        self._finalists: list[Entrant[Stage]] = []
+        self.cache = Cache(job, self.ledger)
+        self.crown = Crown(job, self.field, self.ledger)
         self._silence: Silence | None = None
         self._next_progress = self.began + _PROGRESS_AFTER_SECONDS
 
@@ -61,42 +53,6 @@ class Search:
             stack.callback(setattr, self, "_silence", None)
             await self._search(stack)
 
-    def settle_for_leader(self) -> None:
-        """After an interrupt."""
-        leaders = [each for each in self._finalists or self.field.race.ranked() if self._is_sound(each)]
-        self.winner = self.winner or next(iter(leaders), None)
-
-    def record(self) -> None:
-        """Bring the ledger up to date with the race."""
-        field, race = self.field, self.field.race
-        field.record_entrants()
-        for entrant in (field.baseline, self.challenger):
-            if entrant and entrant not in race.entrants:
-                configuration = entrant.item.configuration
-                self.ledger.record_times(
-                    configuration, entrant, self.ledger.trials[configuration.position].reason
-                )
-        if field.baseline:
-            configuration = field.baseline.item.configuration
-            is_clean = self.ledger.trials[configuration.position].status == "ok" and not field.baseline.failed
-            self.ledger.amend(configuration, reference=True, **({"reason": ""} if is_clean else {}))
-        if winner := self.winner:
-            field.undo_drift(winner)
-            seconds = self.ledger.trials[winner.item.configuration.position].seconds
-            if seconds and field.baseline and self.challenger and self.challenge:  # the fresh pairs know best
-                other, power = (field.baseline, -1) if winner is self.challenger else (self.challenger, 1)
-                self.ledger.rescale(other.item.configuration.position, seconds * self.challenge.ratio**power)
-            for entrant in filter(self._is_sound, self._finalists):
-                ahead = (
-                    entrant is self.challenger and winner is field.baseline
-                )  # within the margin, or it had won
-                self.ledger.amend(entrant.item.configuration, tied=ahead or race.is_tied(winner, entrant))
-            self.ledger.amend(winner.item.configuration, best=True, tied=False)
-            if self.challenger is winner and field.baseline:
-                self.ledger.amend(field.baseline.item.configuration, tied=False)
-            if not self.ledger.trials[winner.item.configuration.position].failed and not field.gate.doubt:
-                self.ledger.amend(winner.item.configuration, reason="")
-
     async def _search(self, stack: ExitStack) -> None:
         job, field, ledger = self._job, self.field, self.ledger
         candidates = deque(job.configurations)
@@ -104,7 +60,7 @@ class Search:
         entry = None
         if job.settings.cache:
             on_gpu = bool(first.seen and first.seen.gpu.waiters)
-            entry = ledger.open_cache(search_key(job, self._rig.runs.walk, on_gpu=on_gpu))
+            entry = self.cache.open(search_key(job, self._rig.runs.walk, on_gpu=on_gpu))
         baseline = await field.establish(candidates, self._scouts(list(candidates), entry))
         if baseline.item.configuration is not job.configurations[0]:
             ledger.notes.append(
@@ -114,18 +70,18 @@ class Search:
         if entry and entry.complete:
             if await self._reuse(entry, baseline):
                 return
-        elif entry and (count := ledger.adopt(entry)):
+        elif entry and (count := self.cache.adopt(entry, baseline.item.configuration.position)):
             ledger.notes.append(
                 f"Resumed from the cache, which held {counted(count, 'trial')}; --fresh starts over."
             )
         await self._heats(baseline)
-        if not (job.vouched or job.oracle or job.validator):
+        if job.trusts_first:
             self._report("checking the reference")
             if reason := await outvoted(baseline.item, self._rig, field.gate, ledger):
                 raise Refused(reason)
         async with field.turn():
-            self._finalists = await field.race.final(self._deadline(_FINAL_SHARE))
-            await self._crown(baseline, self._finalists)
+            self.crown.finalists = await field.race.final(self._deadline(_FINAL_SHARE))
+            await self.crown.award(baseline, self.crown.finalists, self._deadline(1.0))
 
     def _scouts(self, candidates: Sequence[Configuration], entry: Entry | None) -> list[Configuration]:
         if entry and entry.complete:
@@ -148,15 +104,17 @@ class Search:
             for each in self._job.configurations
             if (t := entry.trials.get(str(each.position))) and t.best
         )
-        ledger.adopt(entry)
+        self.cache.adopt(entry, best.position)
         leader = baseline if best is baseline.item.configuration else await field.admit(best)
         if leader:
             async with field.turn():
                 for entrant in dict.fromkeys((baseline, leader)):
                     for _ in range(self._job.settings.warmups - 1):
                         await field.race.sample(entrant)
-                await self._crown(baseline, [leader])
-        if leader and (self.winner is leader or (self.challenge and self.challenge.ratio < 1)):
+                await self.crown.award(baseline, [leader], self._deadline(1.0))
+        challenge = self.crown.challenge
+        if leader and (self.crown.winner is leader or (challenge and challenge.ratio < 1)):
+            self.cache.keep(entry)
             ledger.notes.append(
                 "From the cache: the winner was checked and timed again; --fresh searches anew."
             )
@@ -165,9 +123,8 @@ class Search:
         ledger.notes.append(
             f"The cached winner, {best.name}, no longer holds ({cause}), so the search was run anew."
         )
-        ledger.trials = own
-        self.winner = self.challenger = self.challenge = None
-        self.samples, self.confirmed = [], False
+        ledger.start_over(own)
+        self.crown = Crown(self._job, field, ledger)
         return False
 
     async def _heats(self, baseline: Entrant[Stage]) -> None:
@@ -197,9 +154,10 @@ class Search:
 
         if not baseline.own:
             raise self.field.all_failed()
+        self.field.record_entrants()  # the workers' ratios are scaled by the reference's time here
 
         async def dispatch() -> str | None:
-            dispatcher = Dispatcher(self._job.executor, parcel, self.ledger, min(baseline.own.values()))
+            dispatcher = Dispatcher(self._job.executor, parcel, self.ledger, baseline.item.configuration)
             return dispatcher.run(untried, deadline, self._report)
 
         self._rig.rest()
@@ -212,74 +170,6 @@ class Search:
             "Workers timed each configuration beside the reference, and those times are scaled to this "
             "machine's. The finalists were checked and timed here."
         )
-
-    async def _crown(self, baseline: Entrant[Stage], ranked: Sequence[Entrant[Stage]]) -> None:
-        race, deadline = self.field.race, self._deadline(1.0)
-        for leader in ranked:
-            if not await self._is_still_right(leader):
-                continue
-            self.samples, self.challenger, self.challenge = [], None, None
-            if leader is baseline or not self._is_sound(baseline):
-                self.winner = leader
-                break
-            self.challenger = leader
-            ratio = await race.confirm(baseline, leader, self.samples, deadline)
-            if not leader.is_broken:
-                self._decide(baseline, leader, ratio)
-                return
-        else:
-            self.samples, self.challenger = [], None
-            if not self._is_sound(baseline):
-                self.record()
-                raise self.field.all_failed()
-            self.winner = baseline
-        winner, wanted = self.winner, max(fewest_pairs(2), self._job.settings.samples)
-        while len(self.samples) < wanted and not winner.is_broken and time.perf_counter() < deadline:
-            self.samples += filter(None, [await race.sample(winner, 0, len(self.samples))])
-        if winner.is_broken:
-            self.winner = None
-            self.record()
-            raise self.field.all_failed()
-        self.confirmed = winner is baseline and len(self.samples) >= wanted
-
-    def _decide(self, baseline: Entrant[Stage], leader: Entrant[Stage], ratio: PairedRatio) -> None:
-        margin, verdict = self._job.options.margin, ratio.verdict(self._job.options.margin)
-        if ratio.ratio:
-            low, high = ratio.interval or (None, None)
-            self.challenge = Challenge(leader.item.configuration.name, ratio.ratio, low, high, len(ratio))
-        seen = (
-            ratio.ratio
-            or (leader.own and baseline.own and min(leader.own.values()) / min(baseline.own.values()))
-            or 1.0
-        )
-        # Without a verdict, only a gain that noise could hardly explain unseats the reference.
-        wins = seen * (1 + margin * (1 if verdict == "faster" else _PLAIN_GAIN_MARGINS)) < 1
-        self.winner = leader if wins or baseline.is_broken else baseline
-        self.confirmed = verdict == "faster" or (not wins and ratio.interval is not None)
-
-    async def _is_still_right(self, entrant: Entrant[Stage]) -> bool:
-        """A kernel with a data race may pass once and fail later."""
-        configuration = entrant.item.configuration
-        for _ in range(3):  # one that fails now and then has had those samples dropped, and may still win
-            try:
-                ruling = await self.field.gate.check(entrant.item)
-            except Failed as failure:
-                entrant.failed, entrant.failure = entrant.failed + 1, failure
-                continue
-            except SideEffect as effect:
-                self.ledger.record(configuration, "error", str(effect))
-                return False
-            if ruling.status in ("wrong", "error") or (ruling.status == "unchecked" and self._job.is_strict):
-                self.ledger.record(configuration, "wrong", f"it passed at first, and then {ruling.reason}")
-                return False
-            return True
-        assert entrant.failure
-        self.ledger.record(configuration, "error", entrant.failure.reason, entrant.failure.error)
-        return False
-
-    def _is_sound(self, entrant: Entrant[Stage]) -> bool:
-        status = self.ledger.trials[entrant.item.configuration.position].status
-        return status in ("ok", "unchecked") and not entrant.is_broken
 
     def _flush_l2(self, stack: ExitStack) -> None:
         if not self._job.options.flush_l2:
@@ -298,12 +188,13 @@ class Search:
         return self.began + share * (DEFAULT_SECONDS if allowed is None else allowed)
 
     def _report(self, doing: str) -> None:
-        if self.ledger.is_save_due():
+        if self.cache.is_save_due():
             self.field.record_entrants()
-            self.ledger.save()
+            self.cache.save()
         if time.perf_counter() < self._next_progress:
             return
-        doing = f"confirming {self.challenger.item.configuration.name}" if self.challenger else doing
+        if challenger := self.crown.challenger:
+            doing = f"confirming {challenger.item.configuration.name}"
         leaders = [(min(each.own.values()), each.item.configuration) for each in self.field.race.ranked()[:1]]
         if self._job.executor:
             leaders += (

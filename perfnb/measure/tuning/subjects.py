@@ -30,6 +30,8 @@ class Temporaries(NamedTuple):
     """Worked out from the parameters by plain arithmetic, such as a grid's size."""
     looped: frozenset[str] = frozenset()
     """Assigned and used within one turn of a loop, such as a tile."""
+    constants: frozenset[str] = frozenset()
+    """Settings for the lines that follow, such as a step's length. That they agree shows nothing."""
 
 
 class FunctionSubject:

@@ -1,39 +1,94 @@
 """Which of a cell's names are only steps on the way, read from its syntax."""
 
 import ast
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from perfnb.measure.tuning.subjects import Temporaries
 
 _SIZE_CALLS = frozenset(("ceil", "divmod", "floor", "int", "len", "max", "min", "range", "round", "slice"))
 _SIZE_ATTRIBUTES = frozenset(("shape", "size", "itemsize", "nbytes", "ndim"))
 _ARITHMETIC = (ast.BinOp, ast.UnaryOp, ast.Tuple, ast.IfExp, ast.Compare, ast.BoolOp)
+_BLOCKS = (ast.stmt, ast.ExceptHandler, ast.match_case)
+_SHOWING = frozenset(("print", "display"))
+
+
+class _Flow(NamedTuple):
+    """One statement. What it reads includes the conditions under which it runs."""
+
+    reads: frozenset[str]
+    writes: frozenset[str]
 
 
 def temporaries(statements: Sequence[ast.stmt], parameters: Collection[str]) -> Temporaries:
-    """A name that nothing reads again is never one: it is what the cell is for."""
+    """A name from which nothing else is worked out is never one: it is what the cell is for."""
     values: dict[str, list[ast.expr | None]] = {}
     for node in _nodes(statements):
         if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.NamedExpr):
             for name in _names(getattr(node, "targets", None) or [node.target], ast.Store):  # type: ignore[union-attr]
                 values.setdefault(name, []).append(node.value if isinstance(node, ast.Assign) else None)
-    read, sizes = set(_names(statements, ast.Load)), set(parameters)
+    flows, sizes = list(_flows(statements, frozenset())), set(parameters)
     for name, assigned in values.items():
-        is_size = (v and _is_arithmetic(v) and not sizes.isdisjoint(_names([v], ast.Load)) for v in assigned)
-        if name in read and all(is_size):
+        if all(v and _is_arithmetic(v) and not sizes.isdisjoint(_names([v], ast.Load)) for v in assigned):
             sizes.add(name)
+    looped = _looped(statements, values, flows)
+    steps = _feeding(sizes | looped, flows)
+    constants = _constants(statements, parameters) & set(_names(statements, ast.Load))
+    return Temporaries(frozenset(sizes & steps), frozenset(looped & steps), frozenset(constants))
+
+
+def _looped(
+    statements: Sequence[ast.stmt], values: Mapping[str, list[ast.expr | None]], flows: Sequence[_Flow]
+) -> set[str]:
+    """One that is read before it is set, as ``u`` in ``new = step(u); u = new``, carries a result on."""
     loops = [node for node in _nodes(statements) if isinstance(node, ast.For | ast.AsyncFor | ast.While)]
     inside = {id(node) for loop in loops for node in _nodes(loop.body)}
     outside = {
         node.id for node in _nodes(statements) if isinstance(node, ast.Name) and id(node) not in inside
     }
-    looped = {
-        name
-        for name, assigned in values.items()
-        # `total = total + x` carries a result from turn to turn.
-        if all(value and name not in _names([value], ast.Load) for value in assigned)
-    }
-    return Temporaries(frozenset(sizes), frozenset(looped & read - outside))
+    written, carried = set[str](), set[str]()
+    for flow in flows:
+        carried |= flow.reads - written
+        written |= flow.writes
+    return {name for name, assigned in values.items() if all(assigned)} - outside - carried
+
+
+def _feeding(candidates: set[str], flows: Sequence[_Flow]) -> set[str]:
+    """Those that go, through one another, into some other name."""
+    found: set[str] = set()
+    while True:
+        feeding = (flow.reads for flow in flows if flow.writes - candidates or flow.writes & found)
+        if (more := candidates & set().union(*feeding)) == found:
+            return found
+        found = more
+
+
+def _constants(statements: Sequence[ast.stmt], parameters: Collection[str]) -> set[str]:
+    """Set once, outside any loop or branch, from no parameter and nothing that the cell works out."""
+    stores, found = Counter([*parameters, *_names(statements, ast.Store)]), set[str]()
+    for node in statements:
+        if isinstance(node, ast.Assign) and _is_arithmetic(node.value):
+            sources = {name for name in _names([node.value], ast.Load) if name in stores}
+            if sources <= found:
+                found |= {name for name in _names(node.targets, ast.Store) if stores[name] == 1}
+    return found
+
+
+def _flows(nodes: Iterable[ast.AST], conditions: frozenset[str]) -> Iterator[_Flow]:
+    for node in nodes:
+        children = list(ast.iter_child_nodes(node))
+        own = [child for child in children if not isinstance(child, _BLOCKS)]
+        reads = conditions.union(_names(own, ast.Load))
+        writes = _names(own, ast.Store)
+        for part in _nodes(own):
+            if isinstance(part, ast.Subscript | ast.Attribute) and isinstance(part.ctx, ast.Store):
+                writes += _names([part], ast.Load)[:1]
+        # A call for its effect may change whatever it names.
+        if isinstance(node, ast.Expr) and _SHOWING.isdisjoint(names := _names(own, ast.Load)):
+            writes += names
+        yield _Flow(reads, frozenset(writes))
+        yield from _flows((child for child in children if isinstance(child, _BLOCKS)), reads)
 
 
 def _nodes(trees: Iterable[ast.AST]) -> Iterator[ast.AST]:

@@ -7,16 +7,35 @@ output. A kernel that writes nothing to such an array would pass every check.
 import ctypes
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 from perfnb.collect.console import Method, shadow
 
 _MAKERS = ("empty", "empty_like")
 _M_PERTURB = -6
 _NUMBER = 107  # it fits every type, and is an unlikely answer
+
+
+class _Stream(NamedTuple):
+    is_capturing: bool
+    wait: Callable[[], object]
+
+
+class _BeforeNumba:
+    """Numba, if first imported beside a stand-in, would never know the real ``numpy.empty``."""
+
+    def __init__(self, stand_ins: ExitStack) -> None:
+        self._stand_ins = stand_ins
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "numba":
+            self._stand_ins.close()
+
+    def remove(self) -> None:
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
 
 
 @contextmanager
@@ -35,11 +54,14 @@ def dirty_memory() -> Iterator[None]:
         return make
 
     with ExitStack() as undo:
+        numpys = undo.enter_context(ExitStack())
+        sys.meta_path.insert(0, watch := _BeforeNumba(numpys))
+        undo.callback(watch.remove)
         for library in ("numpy", "cupy", "torch"):
             # Numba knows NumPy's functions by identity, and could not compile a stand-in.
             if library in sys.modules and not (library == "numpy" and "numba" in sys.modules):
                 for name in _MAKERS:
-                    shadow(undo, sys.modules[library], name, filling)
+                    shadow(numpys if library == "numpy" else undo, sys.modules[library], name, filling)
         _perturb(undo)
         try:
             yield
@@ -62,7 +84,23 @@ def _libc() -> ctypes.CDLL:
 
 def _fill(array: Any) -> None:
     with suppress(Exception):  # a type that holds no numbers
+        stream = _stream_of(array)
+        if stream and stream.is_capturing:
+            return  # the fill would become part of a CUDA graph, and be timed with it
         if hasattr(array, "fill_"):
             array.data.fill_(_NUMBER)
         elif array.dtype.kind in "biufc":
             array.fill(_NUMBER)
+        if stream:
+            stream.wait()  # or it might land on top of what a kernel on another stream has written
+
+
+def _stream_of(array: Any) -> _Stream | None:
+    """The one on which a fill of this array would be queued."""
+    if getattr(array, "is_cuda", False):
+        cuda = sys.modules["torch"].cuda
+        return _Stream(cuda.is_current_stream_capturing(), cuda.current_stream(array.device).synchronize)
+    if type(array).__module__ == "cupy":
+        stream = sys.modules["cupy"].cuda.get_current_stream()
+        return _Stream(stream.is_capturing(), stream.synchronize)
+    return None

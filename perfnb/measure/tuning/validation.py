@@ -35,7 +35,8 @@ class Validator:
                     "unchecked", "the validator returned None, and asserts nothing; return a bool"
                 )
                 return Ruling("ok") if self._asserts() else silent
-            accepted = answer.all() if hasattr(answer, "all") else answer
+            if (accepted := _truth(answer)) is None:
+                return Ruling("unchecked", f"the validator returned {_kind(answer)}; return a bool")
             return Ruling("ok") if accepted else Ruling("wrong", "the validator refused its result")
         except AssertionError as error:
             return Ruling("wrong", f"the validator refused its result: {described(error)}")
@@ -49,6 +50,23 @@ class Validator:
             any("assert" in name for name in (code.co_name, *code.co_names, *code.co_freevars))
             or any(step.opname == "RAISE_VARARGS" for step in dis.get_instructions(code))
         )
+
+
+def _truth(answer: Any) -> bool | None:
+    """Only bools count. An error's size, or ``(False, "why")``, is true just when the result is wrong."""
+    if isinstance(answer, bool):
+        return answer
+    if isinstance(answer, list | tuple):
+        parts = list(map(_truth, answer))
+        return all(parts) if parts and None not in parts else None
+    answer = answer.to_numpy() if hasattr(answer, "to_numpy") else answer
+    is_bools = "bool" in str(getattr(answer, "dtype", "")) and 0 not in answer.shape
+    return bool(answer.all()) if is_bools else None
+
+
+def _kind(answer: Any) -> str:
+    shape = tuple(getattr(answer, "shape", ()))
+    return f"an object of type {type(answer).__name__}" + f" and shape {shape}" * bool(shape)
 
 
 def _count_arguments(function: Callable[..., Any]) -> int:

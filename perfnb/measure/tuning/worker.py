@@ -8,9 +8,11 @@ import pickle
 import threading
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -31,6 +33,14 @@ from perfnb.model.tuning import Trial
 _one_at_a_time = threading.Lock()  # a worker's threads share its memory and its cores
 
 
+class Ruined(NamedTuple):
+    """A sticky CUDA error. This worker would fail every task that it was given from now on."""
+
+    reason: str
+    position: int | None
+    """Of the configuration that ran last."""
+
+
 def pack(job: Job, reference: Configuration) -> bytes:
     """All that a worker needs. cloudpickle, which Dask brings, can also send lambdas and cells."""
     dumps = import_module("cloudpickle" if find_spec("cloudpickle") else "pickle").dumps
@@ -47,7 +57,7 @@ def pack(job: Job, reference: Configuration) -> bytes:
     return parcel
 
 
-def screen(parcel: bytes, positions: Sequence[int]) -> dict[int, Trial]:
+def screen(parcel: bytes, positions: Sequence[int]) -> dict[int, Trial] | Ruined:
     """The trials' times are ratios to the reference's, so they hold on a machine of any speed."""
     with _one_at_a_time:
         try:
@@ -62,7 +72,9 @@ def screen(parcel: bytes, positions: Sequence[int]) -> dict[int, Trial]:
                 if subject.awaits or (oracle and oracle.awaits)
                 else finish_without_loop(work)
             )
-        except (Refused, DeviceLost) as stop:
+        except DeviceLost as lost:
+            return Ruined(lost.reason, lost.position)
+        except Refused as stop:
             reason = f"{LOST}: {stop.reason}"
         except Exception as error:
             reason = f"{LOST}: {described(error)}"
@@ -86,9 +98,13 @@ async def _screen(job: Job) -> dict[int, Trial]:
                 await field.race.heat([pacer, *entrants], math.inf)
                 await field.race.final(math.inf)
             field.record_entrants()
+        except DeviceLost as lost:
+            lost.position = rig.last.configuration.position if rig.last else None
+            raise
         finally:
-            field.release_all()
-            rig.rest()
+            with suppress(Exception):  # a lost device must not hide its own report
+                field.release_all()
+                rig.rest()
             rig.runs.walk.close()
     for entrant in entrants:
         configuration, ratio = entrant.item.configuration, field.race.against(pacer, entrant)
