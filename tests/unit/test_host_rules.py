@@ -92,6 +92,11 @@ def test_what_only_looks_like_a_bad_habit():
     assert live(row("mmap", 900), mappings=(Repeat(4, 900, "mmap", 10**9),)) == []
 
 
+def test_seeks_between_real_work_are_no_loop():
+    assert live(row("lseek", 2500), cpu=0.3) == []
+    assert [each.rule for each in live(row("lseek", 2500), cpu=0.005)] == ["tight_syscall_loop"]
+
+
 def test_a_configured_mmap_count_is_applied_as_written():
     rows = row("mmap", 30, importing=30), row("mmap", 21, line=5)
     assert [(f.observed, f.line) for f in live(*rows, thresholds={"memory_thrashing": 50})] == [(51, 4)]

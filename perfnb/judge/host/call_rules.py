@@ -12,6 +12,8 @@ MOST_MAPPINGS = 200
 MOST_REPEATS = 2_000
 TIGHT_SECONDS = 250e-6
 """With more CPU time than this for each call, the calls are not what the run is slow for."""
+TIGHT_SEEK_SECONDS = 25e-6
+"""Libraries ask for a file's position between pieces of real work: matplotlib does for every glyph."""
 
 _MEMORY_CALLS = frozenset(("mmap", "munmap", "mremap", "madvise", "mprotect", "brk"))
 # These have rules of their own, or come once with each file or block that the code really needs.
@@ -125,4 +127,5 @@ def _is_idle(row: SyscallRow) -> bool:
 def _is_tight(scene: Scene, row: SyscallRow) -> bool:
     cpu = scene.figures.get("cpu")
     seconds = cpu.value if cpu else row.seconds  # an imported trace knows at most the time in the calls
-    return seconds is None or seconds <= TIGHT_SECONDS * own_calls(row)
+    each = TIGHT_SEEK_SECONDS if row.syscall == "lseek" else TIGHT_SECONDS
+    return seconds is None or seconds <= each * own_calls(row)

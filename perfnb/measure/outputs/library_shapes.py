@@ -55,6 +55,14 @@ class LibraryShapes:
             )
         if "numpy.ndarray" in keys or "numpy.generic" in keys:
             return self._grid(sys.modules["numpy"].array(value, subok=False))
+        if "numpy.busdaycalendar" in keys:
+            return self._freezer.parts("busdaycalendar", weekmask=value.weekmask, holidays=value.holidays)
+        if "matplotlib.Artist" in keys and getattr(value, "figure", None) is not None:
+            return Unknown("matplotlib figure")
+        if "matplotlib.AffineBase" in keys:
+            return self._freezer.parts("affine transform", matrix=value.get_matrix())
+        if "matplotlib.BboxBase" in keys:
+            return self._freezer.parts("Bbox", points=value.get_points())
         if "cupy.ndarray" in keys:
             self._freezer.reading(value.nbytes)
             return self._grid(value.get())
@@ -130,11 +138,16 @@ class LibraryShapes:
         numpy, dtype = sys.modules["numpy"], column.dtype
         if isinstance(dtype, numpy.dtype) and dtype.kind != "O":
             return self._grid(numpy.array(column))
-        missing = numpy.asarray(column.isna())
+        if hasattr(dtype, "subtype") and hasattr(dtype, "fill_value"):  # sparse
+            return self._grid(numpy.array(column)) if dtype.kind in "iubfc" else self._objects(column)
         if dtype.kind == "f":
             return self._grid(column.to_numpy(dtype=f"f{dtype.itemsize}", na_value=numpy.nan, copy=True))
-        if dtype.kind in "iub" and not missing.any():
+        if dtype.kind in "iub" and not column.isna().any():
             return self._grid(numpy.array(column.to_numpy(dtype=getattr(dtype, "numpy_dtype", None))))
+        return self._objects(column)
+
+    def _objects(self, column: Any) -> Any:
+        numpy = sys.modules["numpy"]
         values = numpy.array(column.astype(object), dtype=object)
-        values[missing] = numpy.nan
+        values[numpy.asarray(column.isna())] = numpy.nan
         return self._grid(values)

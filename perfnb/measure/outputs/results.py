@@ -7,6 +7,7 @@ from perfnb.measure.first_runs import FirstRuns, Ran
 from perfnb.measure.outputs.equality import Comparer
 from perfnb.measure.outputs.numbers import Tolerance
 from perfnb.measure.outputs.shapes import freeze, is_result
+from perfnb.measure.state.layout import class_keys
 from perfnb.measure.state.slots import MISSING, Binding
 from perfnb.measure.state.snapshot import Snapshot
 from perfnb.measure.state.walk import Root
@@ -16,6 +17,9 @@ from perfnb.model.record import printable
 
 _VALUE = "result"
 _UNSET = "<not set>"
+_RANDOM_SOURCES = frozenset(
+    ("numpy.BitGenerator", "numpy.Generator", "numpy.RandomState", "random.Random", "torch.Generator")
+)
 
 
 def compare_results(runs: FirstRuns, options: Options) -> list[Outputs]:
@@ -122,4 +126,6 @@ def _collect(
 
 
 def counts_as_result(value: object) -> bool:
+    if not _RANDOM_SOURCES.isdisjoint(class_keys(type(value))):
+        return False  # what was drawn is the result, not how far the generator has moved
     return is_result(value) or (hasattr(value, "getvalue") and not getattr(value, "closed", True))

@@ -6,6 +6,7 @@ import array
 import collections
 import inspect
 import io
+import weakref
 from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from types import ModuleType
@@ -13,6 +14,7 @@ from typing import Any
 
 from perfnb.measure.outputs.library_shapes import LibraryShapes
 from perfnb.measure.outputs.nodes import Cycle, Items, Keyed, Unknown
+from perfnb.measure.state.bookkeeping import bookkeeping_fields
 from perfnb.measure.state.layout import ATOMS, class_keys, instance_dict, member_slots, native_base
 
 _CUPY_HANDLES = frozenset(
@@ -24,6 +26,8 @@ _CUPY_HANDLES = frozenset(
 def is_result(value: object) -> bool:
     """Files, modules, functions, classes and a GPU's kernels, pipelines and queues are never results."""
     if isinstance(value, io.IOBase | ModuleType | type) or inspect.isroutine(value):
+        return False
+    if (type(value).__module__, type(value).__name__) == ("numpy", "ufunc"):
         return False
     if not str(type(value).__module__).startswith(("wgpu.", "cupy.")):
         return True
@@ -75,6 +79,8 @@ class _Freezer:
             return Keyed("dict", parts, ordered=isinstance(value, collections.OrderedDict))
         if isinstance(value, Set):
             return frozenset(value)
+        if isinstance(value, weakref.ref):  # its own == would go by the target's identity
+            return self.parts("weak reference", target=value())
         if isinstance(value, bytearray | memoryview):
             return bytes(value)
         if isinstance(value, array.array | collections.abc.ValuesView):
@@ -97,8 +103,12 @@ class _Freezer:
         for descriptor in member_slots(cls):
             with suppress(AttributeError):
                 fields[descriptor.__name__] = descriptor.__get__(value)
+        ignored = bookkeeping_fields(cls) | {"_cache"}
+        if "sklearn.BaseSearchCV" in keys and "cv_results_" in fields:
+            scores = fields["cv_results_"].items()
+            fields["cv_results_"] = {name: each for name, each in scores if not name.endswith("_time")}
         for name in list(fields):
-            if name == "_cache" or type(getattr(cls, name, None)).__name__ == "cached_property":
+            if name in ignored or type(getattr(cls, name, None)).__name__ == "cached_property":
                 del fields[name]
         return self.parts(cls.__name__, value, **{str(name): item for name, item in fields.items()})
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from perfnb.measure.state import matplotlib_rules
 from perfnb.measure.state.slots import Items, Value
 from perfnb.measure.state.walk import SETTINGS, Walk
 
@@ -27,6 +28,9 @@ def add_random_state(walk: Walk) -> None:
 def add_settings(walk: Walk) -> None:
     walk.add_object(os.environ, SETTINGS)
     walk.add_object(getattr(sys.modules.get("pandas._config.config"), "_global_config", None), SETTINGS)
+    walk.add_slot(matplotlib_rules.OpenFigures(), "pyplot's figures")
+    if isinstance(plotting := getattr(sys.modules.get("matplotlib"), "rcParams", None), dict):
+        walk.add_slot(matplotlib_rules.Settings(plotting), SETTINGS)
     for settings in (sys.path, warnings.filters):
         walk.add_slot(Items(settings, list), SETTINGS)
     for name, get, put in _SETTINGS:

@@ -1,6 +1,7 @@
 """How to save the types of NumPy, pandas and their neighbours. Rules are keyed by ``package.Class``."""
 
 import pickle
+import sys
 from typing import Any
 
 from perfnb.measure.state.layout import instance_dict
@@ -49,6 +50,10 @@ def _random_state(get: Any, put: Any) -> Rule:
         visit.follow([getattr(value, "_seed_seq", None)], private=True)
 
     return rule
+
+
+def _set_spawned(seeds: Any, count: int) -> None:
+    sys.modules["numpy.random"].SeedSequence.__init__(seeds, **seeds.state | {"n_children_spawned": count})
 
 
 def _torch_generator(value: Any, visit: Visitor) -> None:
@@ -142,13 +147,6 @@ class _PolarsTable(Slot):
         setattr(self.target, handle, getattr(state.clone(), handle))
 
 
-def _artist(value: Any, visit: Visitor) -> None:
-    if getattr(value, "figure", None) is not None:
-        visit.block("a pyplot figure")
-    else:
-        attributes(value, visit)
-
-
 RULES: dict[str, Rule] = {
     "numpy.ndarray": _array,
     "numpy.void": through("base"),
@@ -160,7 +158,10 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(
         ("numpy.generic", "numpy.dtype", "numpy.ufunc", "numpy._ArrayFunctionDispatcher"), shared
     ),
-    "numpy.MaskedConstant": shared,
+    "numpy.SeedSequence": lambda value, visit: visit.save(
+        Value(value, lambda seeds: seeds.n_children_spawned, _set_spawned, is_data=False)
+    ),
+    **dict.fromkeys(("numpy.MaskedConstant", "numpy.busdaycalendar"), shared),
     "pandas.MultiIndex": _multi_index,
     "pandas.NDArrayBacked": _backed_array,
     "pandas.Block": _native_fields(("values", "_mgr_locs"), ("refs",)),
@@ -183,7 +184,6 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(
         ("sklearn.BinaryTree64", "sklearn.BinaryTree32", "builtins.SuperLU", "scipy.SuperLU"), shared
     ),
-    "matplotlib.Artist": _artist,
     "IPython.InteractiveShell": blocked("the IPython shell (a magic or a ! command)"),
     "IPython.DisplayHandle": blocked("a live display"),
     "ipywidgets.Widget": blocked("a widget"),

@@ -4,13 +4,13 @@ import hashlib
 import pickle
 from typing import Any
 
-from perfnb.measure.state import cupy_arrays, library_rules, stdlib_rules
+from perfnb.measure.state import cupy_arrays, library_rules, matplotlib_rules, stdlib_rules
 from perfnb.measure.state.layout import class_keys, native_base
 from perfnb.measure.state.origin import is_native_class, is_users_class
 from perfnb.measure.state.slots import Watched
 from perfnb.measure.state.visitor import Rule, Visitor, blocked, shared
 
-_RULES = stdlib_rules.RULES | library_rules.RULES | cupy_arrays.RULES
+_RULES = stdlib_rules.RULES | library_rules.RULES | matplotlib_rules.RULES | cupy_arrays.RULES
 
 
 def rule_for(cls: type) -> Rule:
