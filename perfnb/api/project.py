@@ -16,7 +16,7 @@ from perfnb.api.report import Report
 from perfnb.api.rules import custom_findings
 from perfnb.formats.config.finding import config_for
 from perfnb.formats.evidence import to_json
-from perfnb.formats.files import read_text
+from perfnb.formats.files import append_whole, read_text
 from perfnb.formats.gate_request import gate_request
 from perfnb.formats.golden import golden_in, golden_path, read_baseline, write_golden
 from perfnb.judge.goldens.gating import golden_findings
@@ -94,8 +94,7 @@ class Project:
         check = store_flamegraphs(check, self.config)
         remember(check, self)
         if self.channel:
-            with open(self.channel, "a", encoding="utf-8") as file:
-                file.write(to_json(Evidence((check,))))
+            append_whole(Path(self.channel), to_json(Evidence((check,))))
         return Report(Evidence((check,)))
 
     def store(self, check: Check) -> Path:

@@ -1,5 +1,6 @@
 """From a plan to a report, and the user's exceptions back to the user."""
 
+import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from types import TracebackType
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from perfnb.api.project import Project
 from perfnb.api.report import Report
 from perfnb.measure.engine import Outcome, Plan, measure
+from perfnb.measure.interrupts import Shield
 from perfnb.measure.observe import CodeRaised
 from perfnb.measure.state.origin import PACKAGE_DIR
 
@@ -29,14 +31,17 @@ async def run_plan(plan: Plan, project: Project) -> Finished:
 
 
 async def _run(plan: Plan, project: Project) -> Finished:
+    pid, report, outcome = os.getpid(), None, None
     try:
-        outcome = await measure(plan)
+        with Shield(gives_way=True):  # a late interrupt must not cost what has been measured
+            outcome = await measure(plan)
+            # A child that the code forked leaves the golden traces, and the gate, to its parent.
+            report = (project if os.getpid() == pid else Project.none()).report(outcome.measurement)
     except CodeRaised as raised:
         return Finished(None, None, without_own_frames(raised.error))
     except KeyboardInterrupt as interrupt:
-        return Finished(None, None, without_own_frames(interrupt))
-    error = outcome.interrupt and without_own_frames(outcome.interrupt)
-    return Finished(project.report(outcome.measurement), outcome, error)
+        return Finished(report, outcome, without_own_frames(interrupt))
+    return Finished(report, outcome, outcome.interrupt and without_own_frames(outcome.interrupt))
 
 
 def without_own_frames(error: BaseException) -> BaseException:

@@ -1,5 +1,6 @@
 """The methods through which Python code reaches the user's screen, and a way to stand in for them."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -17,6 +18,43 @@ def console_outlets() -> Iterator[tuple[object, str]]:
     shell = ipython and ipython.get_ipython()
     if shell:
         yield from ((shell.display_pub, method) for method in ("publish", "clear_output"))
+
+
+def console_state() -> dict[str, tuple[object, ...]]:
+    """For each standard stream, something that differs once code has closed or replaced it."""
+    streams = {"input": "stdin", "output": "stdout", "error": "stderr"}
+    return {
+        f"standard {word}": (_file_at(fd), _Stream(getattr(sys, name)), _Stream(getattr(sys, f"__{name}__")))
+        for fd, (word, name) in enumerate(streams.items())
+    }
+
+
+class _Stream:
+    """Equal by identity, since a stream may be any object."""
+
+    def __init__(self, stream: object) -> None:
+        self._stream, self._closed = stream, True
+        with suppress(Exception):  # a detached one raises
+            self._closed = getattr(stream, "closed", False) is True
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Stream) and other._stream is self._stream and other._closed == self._closed
+
+
+def is_standard(fd: int) -> bool:
+    """Once a standard descriptor is closed, its number goes to some file. Python opens none inheritable."""
+    try:
+        return os.get_inheritable(fd)
+    except OSError:
+        return False
+
+
+def _file_at(fd: int) -> tuple[int, int] | None:
+    with suppress(OSError):
+        if is_standard(fd):
+            status = os.fstat(fd)
+            return status.st_dev, status.st_ino
+    return None
 
 
 def shadow(undo: ExitStack, owner: object, name: str, wrap: Callable[[Method], Method]) -> None:

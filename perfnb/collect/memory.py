@@ -55,9 +55,12 @@ class AllocatedPeak:
 
     def stop(self) -> int:
         peak = tracemalloc.get_traced_memory()[1]
+        self.close()
+        return max(0, peak - self._start)
+
+    def close(self) -> None:
         if not self._was_tracing:
             tracemalloc.stop()
-        return max(0, peak - self._start)
 
 
 def available_bytes() -> int:

@@ -67,3 +67,18 @@ def write_atomically(path: Path, text: str) -> None:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def append_whole(path: Path, text: str) -> None:
+    """For a file with one writer. A full disk leaves it as it was, and not with half a record."""
+    try:
+        with path.open("ab", buffering=0) as file:
+            size, rest = file.tell(), memoryview(text.encode("utf-8", "backslashreplace"))
+            try:
+                while rest:
+                    rest = rest[file.write(rest) :]
+            finally:
+                if rest:
+                    file.truncate(size)
+    except OSError as error:
+        raise PerfnbError(f"cannot write {path}: {error.strerror or error}") from None

@@ -33,6 +33,7 @@ _PARTLY_CHECKED = (
     "Without a syscall trace, side effects were only partly checked: "
     "by the process's I/O counters, and by what the code mentions."
 )
+_NOTHING_TIMED = "it was interrupted before any rerun was timed"
 
 
 @dataclass(frozen=True)
@@ -114,10 +115,9 @@ class _Check:
         setup_is_repeatable = await self._set_up()
         began = time.perf_counter()
         await self._first_runs()
-        outputs = compare_results(runs, plan.options)
+        outputs, interrupt = await self._compare()
         await plan.partner.first_runs_done(runs)
-        ran_once = self._reasons_to_run_once()
-        interrupt: BaseException | None = None
+        ran_once = self._reasons_to_run_once() or [_NOTHING_TIMED] * (interrupt is not None)
         reruns = Reruns(runs, plan.progress, began, plan.time_limits, plan.partner)
         try:
             if not ran_once:
@@ -127,8 +127,8 @@ class _Check:
                     ran_once = [f"{reason}; --once avoids the attempt"]
                 except (KeyboardInterrupt, asyncio.CancelledError) as error:
                     interrupt = error
-                    ran_once = [] if reruns.samples else ["it was interrupted before any rerun was timed"]
-            elif self._is_only_slow():
+                    ran_once = [] if reruns.samples else [_NOTHING_TIMED]
+            elif not interrupt and self._is_only_slow():
                 interrupt = await self._rerun_for_stacks(reruns)
             measurement = self._measurement(outputs, reruns, ran_once, interrupt is not None)
         finally:
@@ -164,8 +164,28 @@ class _Check:
         for workload in plan.variants:
             await runs.run(workload, plan.show if workload is plan.variants[-1] else None)
 
+    async def _compare(self) -> tuple[list[Outputs], BaseException | None]:
+        """It runs the user's own ``==``, which may take any time, so an interrupt ends it."""
+        runs, options = self._runs, self._plan.options
+        candidates = len(runs.variants) - 1
+        if not candidates:
+            return [], None
+        if runs.unkept and not options.no_compare and not runs.variants[0].irreversible:
+            return [Outputs("unchecked", printable(runs.unkept))] * candidates, None
+
+        async def compare() -> list[Outputs]:
+            return compare_results(runs, options)
+
+        try:
+            return await runs.shield.exposed(compare), None
+        except KeyboardInterrupt as interrupt:
+            runs.snapshot.restore(runs.variants[-1].end)
+            return [Outputs("unchecked", "the comparison was interrupted")] * candidates, interrupt
+
     def _reasons_to_run_once(self) -> list[str]:
         runs, options = self._runs, self._plan.options
+        if runs.is_forked:
+            return ["this is the process that it forked"]
         if options.once:
             return ["--once was given"]
         if runs.unsaved:
@@ -186,7 +206,7 @@ class _Check:
         runs, options = self._runs, self._plan.options
         if not options.flamegraph or options.once or options.max_seconds is not None:
             return False
-        unsafe = runs.unsaved or (runs.doubts and not options.repeat)
+        unsafe = runs.is_forked or runs.unsaved or (runs.doubts and not options.repeat)
         return not unsafe and sum(ran.seen.untraced_seconds for ran in runs.variants) <= STRETCH_SECONDS
 
     async def _rerun_for_stacks(self, reruns: Reruns) -> BaseException | None:

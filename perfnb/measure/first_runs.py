@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import inspect
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from perfnb.collect.memory import available_bytes
 from perfnb.collect.stacks.capture import Capture
 from perfnb.collect.syscalls.tracer import SyscallTracer
+from perfnb.measure.copy_budget import CopyBudget
 from perfnb.measure.interrupts import Shield
 from perfnb.measure.observe import STEPS_CALLER, CodeRaised, Observation, Probe, observe, run_plainly
 from perfnb.measure.sampling_stacks import Profiles, rival_for_only_run, watched
@@ -21,16 +23,13 @@ from perfnb.measure.silence import Silence
 from perfnb.measure.state import ambient
 from perfnb.measure.state.lifetimes import cleans_up, conflicts
 from perfnb.measure.state.sharing import shared_slots
-from perfnb.measure.state.slots import Binding
+from perfnb.measure.state.slots import Binding, Slot
 from perfnb.measure.state.snapshot import Checkpoint, Snapshot
 from perfnb.measure.state.suspects import opens_raw_descriptors, suspects
 from perfnb.measure.state.walk import MOST_OBJECTS, Walk
 from perfnb.measure.workload import Workload
 from perfnb.model.errors import UsageError, suggest
 from perfnb.model.options import Options
-from perfnb.model.units import format_bytes
-
-_MOST_COPY_BYTES = 4 * 2**30
 
 
 @dataclass
@@ -60,6 +59,8 @@ class FirstRuns:
     """Reasons not to rerun, which --repeat overrides."""
     unsaved: str | None = None
     """Why the state could not be saved at all. Nothing overrides this."""
+    unkept: str | None = None
+    """Why what the variants left was not kept. Their results cannot then be compared."""
     saving_seconds: float = 0.0
     _unseen_changes: dict[str, list[str]] = field(default_factory=dict)
     sampled: bool = False
@@ -67,6 +68,18 @@ class FirstRuns:
 
     def __post_init__(self) -> None:
         self.profiles = Profiles(self.options)
+        self._pid = os.getpid()
+        self._copies = CopyBudget(self.options.copy_limit_bytes)
+
+    @property
+    def is_forked(self) -> bool:
+        """Whether this is a child that the code forked, and that has come back into perfnb."""
+        return os.getpid() != self._pid
+
+    def end_stray_child(self) -> None:
+        """After a run that is undone, a child would go on as a second copy of the whole program."""
+        if self.is_forked:
+            os._exit(0)
 
     async def save_state(self, workloads: Sequence[Workload], prelude: Workload | None) -> None:
         skipped: set[int] = set()
@@ -74,7 +87,7 @@ class FirstRuns:
         self.unsaved = _lifetime_conflict(workloads)
         if self.unsaved is None and (len(workloads) > 1 or not self.options.once):
             self._walk_all(workloads, prelude)
-            self.unsaved = self._too_much()
+            self.unsaved = self._too_much(self.walk.slots)
             skipped = self._leave_shared_alone(workloads[0])
             self._check_compared_names(workloads)
             self._let_go_of_old_outputs(workloads)
@@ -113,7 +126,11 @@ class FirstRuns:
         """Run one variant. Only the last is given ``show``: it is visible, and it is not undone."""
         known, known_blockers = set(self.snapshot.obstacles), set(self.walk.blockers)
         with nullcontext() if show else Silence():
-            value, seen = await self._observe(workload)
+            try:
+                value, seen = await self._observe(workload)
+            finally:
+                if not show:
+                    self.end_stray_child()
         value = value if workload.has_value else None
         if not workload.scopes and inspect.iscoroutine(value):
             value.close()
@@ -121,16 +138,20 @@ class FirstRuns:
                 f"{workload.name!r} returned a coroutine that it never awaited; pass an async def"
             )
         if show:
-            show(value)
+            await self.shield.exposed(partial(_shown, show, value))
         if seen.imported:
             self.snapshot.adopt_settings()
-        end = self.snapshot.checkpoint()
-        changed = set(self.snapshot.differences(start) if start else end)
+        end = self._checkpoint()
+        changed = set(self.snapshot.differences(start or {}) if start or self.unkept else end)
         self._blame_late_state(changed)
         saved = len(self.snapshot)
-        if self.unsaved is None:
+        if self.unsaved is None and not (show and self.unkept):
             self.walk.run()  # modules that it imported, and values that it cached
-            self.snapshot.adopt_new_slots()
+            self.unsaved = self._too_much(self.walk.slots[saved:])
+            if self.unsaved:
+                self._unseen_changes.setdefault(workload.name, []).append(self.unsaved)
+            else:
+                self.snapshot.adopt_new_slots()
         self.unsaved = self.unsaved or self.snapshot.uncopied
         effects = [*seen.effects, *self._suspected(seen)]
         effects += (text for text in self.snapshot.obstacles if text not in known)
@@ -146,10 +167,17 @@ class FirstRuns:
         )
         if not show:
             known = set(self.snapshot.obstacles)
-            self.snapshot.move(end, {})
+            if self.unkept:
+                self.snapshot.restore({})
+            else:
+                self.snapshot.move(end, {})
             stuck = [text for text in self.snapshot.obstacles if text not in known]
             irreversible += stuck
             self.doubts += stuck
+        elif self.unkept or self.snapshot.uncopied:
+            self.unkept = self.unkept or self.snapshot.uncopied
+            self.unsaved = self.unsaved or self.unkept
+            self._keep_nothing()
 
     async def _observe(self, workload: Workload) -> tuple[Any, Observation]:
         capture = self._capture_if_only_run(workload)
@@ -232,25 +260,47 @@ class FirstRuns:
             self._unseen_changes[baseline.name].append(self.doubts[-1])
         return shared
 
-    def _too_much(self) -> str | None:
+    def _too_much(self, slots: Sequence[Slot]) -> str | None:
         if self.walk.too_large:
             return f"it can reach more than {MOST_OBJECTS:,} objects, too many to save"
-        needed = sum(slot.nbytes for slot in self.walk.slots)
-        limit = self.options.copy_limit_bytes
-        if limit is None and needed > 2**24:
-            limit = min(_MOST_COPY_BYTES, available_bytes() / 4)
-        if limit is None or needed <= limit:
-            return None
-        return (
-            f"saving its inputs would take {format_bytes(needed)}, over the limit of {format_bytes(limit)} "
-            "(raise --copy-limit, or make the arrays read-only)"
-        )
+        needed = sum(slot.nbytes for slot in slots)
+        if excess := self._copies.excess(needed):
+            return f"saving its inputs {excess} (raise --copy-limit, or make the arrays read-only)"
+        self._copies.spent += needed
+        return None
+
+    def _checkpoint(self) -> Checkpoint:
+        """What a run changed is copied again, as it left it. That counts against the limit too."""
+        snapshot, copies = self.snapshot, self._copies
+
+        def size(indexes: Iterable[int]) -> int:
+            return sum(snapshot.slot(index).nbytes for index in indexes)
+
+        if not self.unkept and copies.excess(size(filter(snapshot.saves, range(len(snapshot))))):
+            excess = copies.excess(size(snapshot.differences({})))
+            self.unkept = excess and f"saving its inputs and its changes {excess} (raise --copy-limit)"
+        if self.unkept:
+            return {}
+        end = snapshot.checkpoint()
+        copies.spent += size(end)
+        return end
+
+    def _keep_nothing(self) -> None:
+        """With no copy of the last variant's state to come back to, nothing may leave that state."""
+        self.snapshot = Snapshot(self.walk, set(range(len(self.walk.slots))))
+        for ran in self.variants:
+            ran.end.clear()
 
     def _suspected(self, seen: Observation) -> list[str]:
         found = [] if seen.run.syscalls else suspects(self.walk, writes_were_seen=seen.saw_writes)
         if seen.opened_descriptors and opens_raw_descriptors(self.walk):
             found.append("it left a file descriptor open")
         return found
+
+
+async def _shown(show: Callable[[Any], None], value: Any) -> None:
+    """The value's own ``repr`` may take any time, so this must be open to interrupts."""
+    show(value)
 
 
 def _lifetime_conflict(workloads: Sequence[Workload]) -> str | None:

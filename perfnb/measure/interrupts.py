@@ -1,54 +1,105 @@
-"""Holding back Ctrl-C while the user's state is half restored."""
+"""Holding back Ctrl-C while the user's state is half restored, or a report is half delivered."""
+
+from __future__ import annotations
 
 import signal
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType, TracebackType
 from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
+_LOOP_TURNS = 10  # ipykernel takes four to turn a signal into a cancellation
+
 
 class Shield:
-    """Inside it an interrupt waits, except within ``exposed``, and is delivered at the next chance."""
+    """Inside it an interrupt waits, except within ``exposed``, and is delivered at the next chance.
 
-    def __init__(self) -> None:
+    Shields nest. The innermost decides, and on leaving it hands a waiting interrupt to the next.
+    """
+
+    def __init__(self, *, gives_way: bool = False) -> None:
+        """One that ``gives_way`` lets a second interrupt through, in case what it guards is stuck."""
         self.interrupted = False
         """Whether an interrupt was delivered, even if the user's code then swallowed it."""
+        self._gives_way = gives_way
         self._open = self._pending = False
         self._previous: Any = None
+        self._outer: Shield | None = None
 
     def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread() and callable(
-            signal.getsignal(signal.SIGINT)
-        ):
-            self._previous = signal.signal(signal.SIGINT, self._handle)
+        if _on_main_thread() and callable(previous := signal.getsignal(signal.SIGINT)):
+            self._previous, self._outer = previous, _innermost()
+            signal.signal(signal.SIGINT, self._handle)
+            if self._outer and self._outer._pending:
+                self._pending, self._outer._pending = True, False
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        # The cell may have installed a handler of its own, which then stays.
-        if self._previous is not None and signal.getsignal(signal.SIGINT) == self._handle:
-            signal.signal(signal.SIGINT, self._previous)
-        self._open = True
-        if error is None:
-            self._deliver()
+        try:
+            # The cell may have installed a handler of its own, which then stays.
+            if self._previous is not None and signal.getsignal(signal.SIGINT) == self._handle:
+                signal.signal(signal.SIGINT, self._previous)
+        finally:
+            self._open = True  # the cell may also have kept this one, to put it back later
+        if error is None and self._pending:
+            self._pending, self.interrupted = False, True
+            self._previous(signal.SIGINT, None)
 
     async def exposed(self, work: Callable[[], Awaitable[T]]) -> T:
         try:
             self._open = True
-            self._deliver()
+            if self._pending:
+                self._deliver(signal.SIGINT, None)
             return await work()
         finally:
             self._open = False  # a bare store: Python runs no signal handler between the raise and here
 
-    def _deliver(self) -> None:
-        if self._pending:
-            self._handle(signal.SIGINT, None)
+    async def heard(self) -> None:
+        """Under an event loop an interrupt becomes a cancellation, which is lost unless the loop turns."""
+        if self.interrupted:
+            import asyncio
+
+            for _ in range(_LOOP_TURNS):
+                await asyncio.sleep(0)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        self._pending = not self._open
-        if self._open:
-            self.interrupted = True
+        if self._open or (self._gives_way and self._pending):
+            self._deliver(number, frame)
+        else:
+            self._pending = True
+
+    def _deliver(self, number: int, frame: FrameType | None) -> None:
+        self._pending, self.interrupted = False, True
+        if self._outer:
+            self._outer._deliver(number, frame)
+        else:
             self._previous(number, frame)
+
+
+@contextmanager
+def blocking() -> Iterator[Callable[[], None]]:
+    """For a wait that keeps the event loop from turning. Yields a call that raises if it should end."""
+    shield = _innermost()
+    with Shield() as own:
+
+        def check() -> None:
+            if own._pending or (shield and shield.interrupted):
+                raise KeyboardInterrupt
+
+        if shield is None:  # whoever owns the signal decides what it means
+            own._open = True
+        yield check
+
+
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _innermost() -> Shield | None:
+    owner = getattr(signal.getsignal(signal.SIGINT), "__self__", None)
+    return owner if isinstance(owner, Shield) and _on_main_thread() else None

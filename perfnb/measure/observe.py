@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from perfnb.collect.console import console_state
 from perfnb.collect.counters import CounterWatch
 from perfnb.collect.gpu.watch import GpuSeen, GpuWatch
 from perfnb.collect.memory import ResidentPeak
@@ -74,6 +75,7 @@ class Probe:
 
     def prepare(self, codes: Collection[CodeType]) -> None:
         self._pid = os.getpid()
+        self._console = console_state()
         self._footprint = Footprint()
         self._children_seconds = _children_seconds()
         self._gpu = GpuWatch(codes, trace=self._traces_gpu)
@@ -110,6 +112,8 @@ class Probe:
             effects.append("it forked")
         elif not self._counters:
             effects.append("the tracer failed in mid-run, so its side effects are unknown")
+        changed = (name for name, state in console_state().items() if state != self._console[name])
+        effects += (f"it closed or replaced {name}" for name in changed)
         cpu, wall = (max(0.0, end - begin) for begin, end in zip(self._started, self._stopped, strict=True))
         trace = traced and replace(traced.trace, overhead_seconds=min(traced.trace.overhead_seconds, wall))
         if not isinstance(gpu.trace, str):  # a collector is on for longer than the run

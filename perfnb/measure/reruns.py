@@ -16,6 +16,7 @@ from perfnb.collect.gpu.cuda.waiting import L2Flusher, device_waiter
 from perfnb.collect.memory import AllocatedPeak, ResidentPeak
 from perfnb.collect.stacks.stillness import can_share_core
 from perfnb.measure.first_runs import FirstRuns, Ran
+from perfnb.measure.interrupts import Shield
 from perfnb.measure.lock import timing_turn
 from perfnb.measure.observe import CodeRaised, Probe, observe, run_plainly
 from perfnb.measure.partner import Partner
@@ -85,7 +86,7 @@ class Reruns:
         runs = self._runs
         self._began = time.perf_counter()
         self._busy = busy_workers()
-        runs.shield.interrupted = False
+        runs.shield.interrupted = False  # the real run may have swallowed one
         with self._silence:
             try:
                 await (self._trace_quick_ones() if stacks_only else self._passes())
@@ -94,6 +95,7 @@ class Reruns:
                         runs.tracer.close()
                     await sample_reruns(runs, self._reset, self._between, self._report, self._shares_core)
             except BaseException as failure:
+                runs.end_stray_child()
                 self._settle()
                 error = failure.error if isinstance(failure, CodeRaised) else failure
                 if isinstance(error, KeyboardInterrupt | asyncio.CancelledError | RerunAbandoned):
@@ -103,6 +105,7 @@ class Reruns:
                 )
                 raise RerunAbandoned(f"{what} {type(error).__name__} ({error})") from None
             finally:
+                runs.end_stray_child()
                 known = set(runs.snapshot.obstacles)
                 runs.snapshot.restore(runs.variants[-1].end)
                 if not runs.options.repeat:
@@ -131,7 +134,7 @@ class Reruns:
                 self._report(f"measuring the memory of {ran.workload.name}")
                 self.memory[index] = await self._peak_memory(index)
         self._sampler.spent = time.perf_counter() - self._began
-        await runs.shield.exposed(self._sample)
+        await self._sample()
         if self._silence.dropped:
             self.notes.append(
                 "Reruns are silent, so only the first run's figures include the cost of its output."
@@ -173,6 +176,7 @@ class Reruns:
         ]
 
     def _reset(self, index: int) -> None:
+        self._runs.end_stray_child()
         if self._runs.shield.interrupted and not self._runs.variants[index].workload.rerun.awaits:
             raise KeyboardInterrupt  # the user's code caught it
         for write in self._before[index]:
@@ -266,6 +270,8 @@ class Reruns:
         try:
             await self._runs.shield.exposed(metered)
         finally:
+            if allocations:
+                allocations.close()  # an interrupt may have cut `stop` short
             grown = resident.stop()
         return peak, grown
 
@@ -280,20 +286,23 @@ class Reruns:
             ]
             if self._partner.samples_alone:
                 await self._sample_alone()
-            await self._partner.sample(self._take, self._estimates)
+            await self._runs.shield.exposed(partial(self._partner.sample, self._take, self._estimates))
 
     async def _sample_alone(self) -> None:
         waiting = partial(self._report, "waiting for another perfnb process to finish timing")
         with timing_turn(waiting) as note:
             self.notes += [note] if note else []
-            await self._sampler.run(self._estimates, self._after_round)
-            if self._is_slower_than_stored():
-                self._report("slower than its golden trace; measuring again")
-                # The pause also lets a passing disturbance pass.
-                self.other_cores = others_load(_PAUSE_SECONDS)
-                second = Sampler(len(self._runs.variants), self._runs.options, self._take, time.perf_counter)
-                await second.run(self._estimates, self._after_round)
-                self.second_samples = second.samples
+            await self._runs.shield.exposed(self._take_rounds)
+
+    async def _take_rounds(self) -> None:
+        await self._sampler.run(self._estimates, self._after_round)
+        if self._is_slower_than_stored():
+            self._report("slower than its golden trace; measuring again")
+            # The pause also lets a passing disturbance pass.
+            self.other_cores = others_load(_PAUSE_SECONDS)
+            second = Sampler(len(self._runs.variants), self._runs.options, self._take, time.perf_counter)
+            await second.run(self._estimates, self._after_round)
+            self.second_samples = second.samples
 
     def _is_slower_than_stored(self) -> bool:
         return any(
@@ -322,7 +331,9 @@ class Reruns:
 
     async def _take(self, index: int, count: int) -> Timing:
         self._reset(index)
-        return await self._stopwatches[index].take(count)
+        timing = await self._stopwatches[index].take(count)
+        self._runs.end_stray_child()
+        return timing
 
     async def _after_round(self) -> None:
         if time.perf_counter() >= self._next_progress:
@@ -337,7 +348,7 @@ class Reruns:
 
     def _report(self, text: str) -> None:
         if time.perf_counter() >= self._next_progress:
-            with self._silence.lifted():
+            with Shield(), self._silence.lifted():  # half muted, the console would stay so
                 self._progress(text)
             self._next_progress = time.perf_counter() + _PROGRESS_EVERY_SECONDS
 

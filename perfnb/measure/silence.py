@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from perfnb.collect.console import Method, console_outlets, shadow
+from perfnb.collect.console import Method, console_outlets, is_standard, shadow
 from perfnb.collect.threads import bystander_idents, independent_threads
 from perfnb.measure.state.footprint import user_tasks
 
@@ -77,7 +77,7 @@ class Silence:
 
     def _mute_descriptors(self) -> None:
         _flush_buffers()
-        for fd in (1, 2):
+        for fd in filter(is_standard, (1, 2)):
             with suppress(OSError), open(os.devnull, "wb") as sink:
                 saved = os.dup(fd)
                 self._undo.callback(os.close, saved)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import (
@@ -30,14 +31,25 @@ _CALLS = (
 @magics_class
 class PerfMagics(Magics):
     _runner: CellRunner | None = None
+    _stopped = False
+    """Whether an interrupt came while the cell was being transformed."""
 
     @property
     def runner(self) -> CellRunner:
-        from perfnb.notebook.runner import CellRunner
-
         if self._runner is None:
-            self._runner = CellRunner(self.shell)
+            self._runner = self._load("runner").CellRunner(self.shell)
         return self._runner
+
+    def _load(self, name: str) -> Any:
+        from perfnb.measure.interrupts import Shield
+
+        with Shield():  # NumPy, once its import is cut short, can never be imported again
+            return importlib.import_module(f"perfnb.notebook.{name}")
+
+    def _stop_if_interrupted(self) -> None:
+        if self._stopped:
+            self._stopped = False
+            raise KeyboardInterrupt
 
     @no_var_expand  # only the flags are expanded: braces in a statement are Python's
     @needs_local_scope
@@ -111,6 +123,7 @@ class PerfMagics(Magics):
             --quiet           show no card
             --warn            show a failure without raising PerfCheckFailed
         """
+        self._stop_if_interrupted()
         return self.runner.run(line, cell, local_ns)
 
     @no_var_expand  # its values are Python, braces included
@@ -167,14 +180,11 @@ class PerfMagics(Magics):
         These work as in %%perfcheck, on the winner: --budget, --trace, --trace-limit, --copy-limit,
         --flush-l2, --flops, --bytes, --widget, --name, --export, -o, --quiet and --warn.
         """
-        from perfnb.notebook.tuning_runner import run_tuning
-
-        run_tuning(self.shell, line, cell)
+        self._stop_if_interrupted()
+        self._load("tuning_runner").run_tuning(self.shell, line, cell)
 
     async def tune_awaiting(self, line: str, cell: str) -> None:
-        from perfnb.notebook.tuning_runner import run_awaiting
-
-        await run_awaiting(self.shell, line, cell)
+        await self._load("tuning_runner").run_awaiting(self.shell, line, cell)
 
     @line_magic
     def perfreport(self, line: str) -> None:
@@ -192,7 +202,11 @@ class PerfMagics(Magics):
 
     def route(self, lines: list[str]) -> list[str]:
         """An input transformer. A magic cannot await, so an awaiting check becomes a top-level ``await``."""
-        return [self._routed(line) if line.startswith(_CALLS) else line for line in lines]
+        try:
+            return [self._routed(line) if line.startswith(_CALLS) else line for line in lines]
+        except KeyboardInterrupt:  # from a transformer it would escape ipykernel, which then never replies
+            self._stopped = True
+            return lines
 
     def _routed(self, line: str) -> str:
         try:
@@ -202,7 +216,7 @@ class PerfMagics(Magics):
             return line
         if body == [""]:  # IPython would refuse an empty cell
             return f"get_ipython().run_cell_magic({magic!r}, {flags!r}, '\\n')\n"
-        if self.runner.awaits(flags, *body):
+        if not self._stopped and self.runner.awaits(flags, *body):
             magics = f"get_ipython().magics_manager.registry[{type(self).__name__!r}]"
             method = "tune_awaiting" if magic == "perftune" else "runner.run_awaiting"
             return f"await {magics}.{method}({flags!r}, {body[0] if body else None!r})\n"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import os
 import sys
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from perfnb.measure.engine import Plan, finish_without_loop
 from perfnb.model.errors import suggest
 from perfnb.notebook.cells import Cell, split_cell, to_python
 from perfnb.notebook.compiling import check_compared_names, compile_part
-from perfnb.notebook.conclusion import UsageError, conclude, planning
+from perfnb.notebook.conclusion import UsageError, conclude, hear_interrupt, planning, seeing_through
 from perfnb.notebook.display import CheckDisplay
 from perfnb.notebook.flags import Flags, parse_flags
 from perfnb.notebook.location import project_of
@@ -37,6 +38,7 @@ class Job(NamedTuple):
     display: CheckDisplay
     returned: list[Any]
     """The statement's value, for the line magic to return."""
+    pid: int
 
 
 class CellRunner:
@@ -48,11 +50,15 @@ class CellRunner:
         job = self._prepare(line, body, local_ns)
         if job.plan.awaits:
             raise UsageError("a check can await only at the top level of a cell, outside any other magic")
-        return self._conclude(job, finish_without_loop(run_plan(job.plan, job.project)))
+        with seeing_through(self._shell):
+            return self._conclude(job, finish_without_loop(run_plan(job.plan, job.project)))
 
     async def run_awaiting(self, line: str, body: str | None) -> Any:
         job = self._prepare(line, body, None)
-        return self._conclude(job, await run_plan(job.plan, job.project))
+        with seeing_through(self._shell) as shield:
+            value = self._conclude(job, await run_plan(job.plan, job.project))
+        await hear_interrupt(self._shell, shield)
+        return value
 
     def awaits(self, line: str, body: str | None = None) -> bool:
         """Whether the check will need the event loop. Mistakes are left for ``run`` to report."""
@@ -119,7 +125,7 @@ class CellRunner:
         plan = plan if flags.vs is None else self._with_baseline(plan, flags.vs, local_ns)
         check_compared_names(plan.options, (plan.setup, plan.earlier, *plan.variants), local_ns)
         project = project_of(shell)
-        return Job(flags, cell, project.shape(plan), project, display, returned)
+        return Job(flags, cell, project.shape(plan), project, display, returned, os.getpid())
 
     def _with_baseline(self, plan: Plan, name: str, local_ns: dict[str, Any]) -> Plan:
         if name not in self._earlier:
@@ -147,7 +153,10 @@ class CellRunner:
 
     def _conclude(self, job: Job, finished: Finished) -> Any:
         flags, (report, outcome, error) = job.flags, finished
-        job.display.finish(report)
+        if os.getpid() == job.pid:
+            job.display.finish(report)
+        else:  # a child that the cell forked: the card and the exports are its parent's
+            report = None
         if outcome is not None and flags.name:
             awaits = any(part.rerun.awaits for part in (job.plan.setup, job.plan.variants[-1]) if part)
             self._earlier[flags.name] = Earlier(

@@ -26,3 +26,8 @@ def show_plainly(shell: Any, error: BaseException) -> None:
 
     shell.showtraceback = showtraceback
     shell.events.register("post_execute", put_back)  # in case something catches the error first
+
+
+def is_shown_plainly(shell: Any) -> bool:
+    """Whether ``show_plainly`` has an error in hand."""
+    return getattr(shell.showtraceback, "__module__", None) == __name__

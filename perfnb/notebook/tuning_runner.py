@@ -21,7 +21,7 @@ from perfnb.model import errors
 from perfnb.model.errors import suggest
 from perfnb.notebook.cells import split_cell, to_python
 from perfnb.notebook.compiling import check_compared_names, compile_part
-from perfnb.notebook.conclusion import UsageError, conclude, planning
+from perfnb.notebook.conclusion import UsageError, conclude, hear_interrupt, planning, seeing_through
 from perfnb.notebook.flags import Flags
 from perfnb.notebook.location import project_of
 from perfnb.notebook.tuning_flags import parse_tune_flags
@@ -40,12 +40,15 @@ def run_tuning(shell: Any, line: str, body: str) -> None:
     tuning = _prepare(shell, line, body)
     if tuning.job.awaits:
         raise UsageError("a search can await only at the top level of a cell, outside any other magic")
-    _conclude(shell, tuning, finish_without_loop(run_job(tuning.job, tuning.project)))
+    with seeing_through(shell):
+        _conclude(shell, tuning, finish_without_loop(run_job(tuning.job, tuning.project)))
 
 
 async def run_awaiting(shell: Any, line: str, body: str) -> None:
     tuning = _prepare(shell, line, body)
-    _conclude(shell, tuning, await run_job(tuning.job, tuning.project))
+    with seeing_through(shell) as shield:
+        _conclude(shell, tuning, await run_job(tuning.job, tuning.project))
+    await hear_interrupt(shell, shield)
 
 
 def _prepare(shell: Any, line: str, body: str) -> _Tuning:

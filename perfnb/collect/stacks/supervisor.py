@@ -110,6 +110,8 @@ def _sample(request: dict[str, Any], spies: list[Spy]) -> None:
 
 def main() -> None:
     spies: list[Spy] = []
+    # A limit on the size of files holds for those in memory too.
+    resource.setrlimit(resource.RLIMIT_FSIZE, (resource.getrlimit(resource.RLIMIT_FSIZE)[1],) * 2)
     try:
         if line := sys.stdin.readline():
             _sample(json.loads(line), spies)
