@@ -42,6 +42,8 @@ def _headline(tuning: Tuning, margin: float) -> str:
         sentence = f"Keep {name} for now: {challenge.name} leads, but is not confirmed"
     elif winner is reference and challenge:
         sentence = f"Keep {name}: none was shown to be over {format_percent(margin)} faster, among {field}"
+    elif winner is reference and tuning.confirmed and tuning.counts.get("tied"):
+        sentence = f"Keep {name}: none was shown to be faster, among {field}"
     elif winner is reference:
         sentence = f"Keep {name}: it {'is the fastest of' if tuning.confirmed else 'leads among'} {field}"
     elif reference and challenge and challenge.low and challenge.high and tuning.confirmed:

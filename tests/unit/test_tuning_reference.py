@@ -52,6 +52,62 @@ def test_a_tail_that_holds_the_answer_is_not_inherited_by_the_first(options):
     assert list(report.trials["status"]) == ["wrong", "ok", "wrong"] and np.array_equal(out, 2 * X)
 
 
+def test_a_second_output_that_holds_the_answer_is_not_inherited_by_the_first():
+    doubles, triples = 2 * X, 3 * X
+
+    def kernel(both):
+        doubles[:] = 2 * X
+        if both:
+            triples[:] = 3 * X
+
+    assert list(tune(kernel, {"both": [False, True]}).trials["status"]) == ["wrong", "ok"]
+    assert list(tune(kernel, {"both": [False, True]}, compare="doubles").trials["status"]) == ["ok", "ok"]
+
+
+def test_records_that_hold_the_answer_are_not_inherited():
+    table = np.zeros(len(X), [("a", "f8"), ("b", "i2")])
+    table["a"] = X
+
+    def kernel(works):
+        if works:
+            table["a"] = X
+        return table["a"].sum()
+
+    assert list(tune(kernel, {"works": [True, False]}).trials["status"]) == ["ok", "wrong"]
+
+
+@pytest.mark.parametrize("order", [(True, False), (False, True)])
+@pytest.mark.parametrize("options", [{}, {"reference": X.sum}, {"validate": lambda total: total == X.sum()}])
+def test_a_name_that_holds_the_answer_is_not_inherited(order, options):
+    scope = {"X": X, "time": time, "y": X.copy()}
+    exec("def f(works):\n global y\n if works: y = time.sleep(0.002) or X.copy()\n return y.sum()", scope)
+    report = tune(scope["f"], {"works": order}, **options)
+    assert (report.best, report.status == "inconclusive") == ({"works": True}, False)
+    assert np.array_equal(scope["y"], X)
+    assert "it never sets `y`" in report.trials.set_index("works").loc[False, "reason"]
+
+
+def test_an_input_that_one_configuration_copies_is_no_leftover():
+    scope = {"y": X}
+    exec("def f(copies):\n global y\n if copies: y = y.copy()\n return y.sum()", scope)
+    report = tune(scope["f"], {"copies": [False, True]}, validate=lambda total: total == X.sum())
+    assert list(report.trials["status"]) == ["ok", "ok"]
+
+
+def test_those_knocked_out_by_a_leader_that_turns_wrong_race_again():
+    def kernel(mode):
+        time.sleep({"slow": 0.02, "quick": 0.002, "racy": 0}[mode])
+        if mode == "racy":  # the tuner cannot see this mark, and so does not restore it
+            return vars(time).setdefault("_test_first", stamp := object()) is stamp
+        return True
+
+    try:
+        report = tune(kernel, {"mode": ["slow", "quick", "racy"]})
+    finally:
+        vars(time).pop("_test_first", None)
+    assert report.best == {"mode": "quick"} and "passed at first" in report.trials["reason"][2]
+
+
 def test_a_border_that_no_configuration_writes_is_no_fault():
     out = 2 * X
     assert list(tune(doubling_into(out), {"block": [1000, 2000]}).trials["status"]) == ["ok", "ok"]
@@ -83,6 +139,15 @@ def test_a_majority_that_does_no_work_does_not_and_is_not_called_slower():
 )
 def test_a_validator_answers_in_bools(answer, status):
     assert Validator(lambda: answer).judge(None, None).status == status
+
+
+def check_positive(number):
+    assert number > 0
+
+
+def test_an_expression_may_call_a_function_that_asserts():
+    rulings = [Validator(lambda number: check_positive(number)).judge(number, None) for number in (1, 0)]
+    assert [ruling.status for ruling in rulings] == ["ok", "wrong"]
 
 
 def test_a_validator_that_returns_the_error_crowns_nobody():

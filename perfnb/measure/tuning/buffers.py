@@ -87,7 +87,9 @@ def _access(target: Any) -> Access | None:
 
 def _on_host(target: Any) -> Access | None:
     def view() -> Numbers:  # made anew each time: a view that lived on would keep a bytearray from resizing
-        return np.asarray(target if isinstance(target, np.ndarray) else memoryview(target))
+        items = np.asarray(target if isinstance(target, np.ndarray) else memoryview(target))
+        is_bytes = items.dtype.kind in "VSmM" and items.flags.c_contiguous and not items.dtype.hasobject
+        return items.reshape(-1).view("u1") if is_bytes else items
 
     if getattr(target, "typecode", "") in ("u", "w"):
         return None

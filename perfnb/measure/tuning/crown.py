@@ -37,16 +37,26 @@ class Crown:
         self.samples: list[Sample] = []
         """Fresh ones: of the reference as variant 0, and of its challenger as variant 1."""
         self.finalists: list[Entrant[Stage]] = []
+        self._rechecked: Entrant[Stage] | None = None
+
+    async def strike_wrong_leaders(self) -> bool:
+        """Check finalists again until one is still right, and say whether any was not."""
+        struck = False
+        while self.finalists and not await self._is_still_right(self.finalists[0]):
+            self._field.strike(self.finalists.pop(0))
+            struck = True
+        self._rechecked = next(iter(self.finalists), None)
+        return struck
 
     async def award(
         self, baseline: Entrant[Stage], ranked: Sequence[Entrant[Stage]], deadline: float
     ) -> None:
         race = self._field.race
         for leader in ranked:
-            if not await self._is_still_right(leader):
+            if leader is not self._rechecked and not await self._is_still_right(leader):
                 continue
             self.samples, self.challenger, self.challenge = [], None, None
-            if leader is baseline or not self._is_sound(baseline):
+            if leader is baseline or not self.is_sound(baseline):
                 self.winner = leader
                 break
             self.challenger = leader
@@ -56,7 +66,7 @@ class Crown:
                 return
         else:
             self.samples, self.challenger = [], None
-            if not self._is_sound(baseline):
+            if not (self.is_sound(baseline) and await self._is_still_right(baseline)):
                 self.record()
                 raise self._field.all_failed()
             self.winner = baseline
@@ -104,13 +114,13 @@ class Crown:
         self._ledger.record(configuration, "error", entrant.failure.reason, entrant.failure.error)
         return False
 
-    def _is_sound(self, entrant: Entrant[Stage]) -> bool:
+    def is_sound(self, entrant: Entrant[Stage]) -> bool:
         status = self._ledger.trials[entrant.item.configuration.position].status
         return status in ("ok", "unchecked") and not entrant.is_broken
 
     def settle_for_leader(self) -> None:
         """After an interrupt."""
-        leaders = [each for each in self.finalists or self._field.race.ranked() if self._is_sound(each)]
+        leaders = [each for each in self.finalists or self._field.race.ranked() if self.is_sound(each)]
         self.winner = self.winner or next(iter(leaders), None)
 
     def record(self) -> None:
@@ -135,7 +145,7 @@ class Crown:
             if seconds and field.baseline and self.challenger and self.challenge:  # the fresh pairs know best
                 other, power = (field.baseline, -1) if winner is self.challenger else (self.challenger, 1)
                 self._ledger.rescale(other.item.configuration.position, seconds * self.challenge.ratio**power)
-            for entrant in filter(self._is_sound, self.finalists):
+            for entrant in filter(self.is_sound, self.finalists):
                 is_tied = race.is_tied(winner, entrant)
                 if entrant is self.challenger and self.challenge:  # not shown to be slower on fresh pairs
                     is_tied = (self.challenge.low or 0) <= 1 + self._job.options.margin / 2

@@ -191,6 +191,12 @@ class Field:
                 self._ledger.notes.append(note)
             yield
 
+    def strike(self, entrant: Entrant[Stage]) -> None:
+        """Take one out of the race whose trial has been recorded as a failure."""
+        self.race.entrants.remove(entrant)
+        if entrant is not self.baseline:
+            self._release(entrant.item.configuration)
+
     def record_entrants(self) -> None:
         for entrant in self.race.entrants:
             self._record_times(entrant)
@@ -235,8 +241,8 @@ class Field:
             except DeviceLost as lost:
                 self._ledger.record(configuration, "error", lost.reason)
                 raise
-            if poison.is_partial and not self._job.vouched:
-                continue
+            if poison and not self._job.vouched:
+                continue  # it may have skipped a tail, or a second output
             if poison or not poison.has_buffers(stage) or (writes and configuration is first):
                 return
 

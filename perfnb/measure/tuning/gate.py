@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -12,8 +13,9 @@ from perfnb.measure.outputs.numbers import Tolerance
 from perfnb.measure.outputs.results import counts_as_result
 from perfnb.measure.outputs.shapes import freeze
 from perfnb.measure.state.slots import MISSING
-from perfnb.measure.tuning.faults import DeviceLost, described, is_sticky, shortened
+from perfnb.measure.tuning.faults import DeviceLost, Failed, described, is_sticky, shortened
 from perfnb.measure.tuning.job import Job
+from perfnb.measure.tuning.leftovers import Leftovers
 from perfnb.measure.tuning.poison import Poison
 from perfnb.measure.tuning.results import VALUE, Results
 from perfnb.measure.tuning.rig import Rig, SideEffect, Stage
@@ -46,6 +48,7 @@ class Gate:
         self._tolerance = Tolerance(job.options.rtol, job.options.atol)
         self.poison = Poison(rig, self._tolerance, job.settings.read_limit_bytes)
         self._results = Results(job, rig, self.poison)
+        self._leftovers = Leftovers(rig)
         self.doubt: str | None = None
         """Why a result that agrees is not known to be right."""
         self.compares = not job.options.no_compare
@@ -68,10 +71,8 @@ class Gate:
             self.doubt = "--no-compare was given"
             return None
         value = await self._run(stage)
-        if stage.subject is job.subject and (idle := self.poison.untouched(stage)):
-            return f"it never writes to `{idle[0].label}`, which held the answer already"
-        if stage.subject is job.subject and (skipped := self.poison.skipped(stage)):
-            return f"it never writes some of `{skipped}`, which held the answer already"
+        if stage.subject is job.subject and (idle := self._idleness(stage)):
+            return idle
         try:
             await (self._learn_validator if job.validator else self._learn_results)(stage, value)
         except _Unreadable as error:
@@ -80,7 +81,24 @@ class Gate:
 
     async def check(self, stage: Stage) -> Ruling:
         """Raises ``Failed`` and ``SideEffect``."""
-        value = await self._run(stage)
+        ruling, leftovers = await self._check(stage), self._leftovers
+        for name in leftovers.suspects(stage) if ruling.status == "ok" else ():
+            leftovers.hidden.append(name)
+            try:
+                is_output = (await self._check(stage)).status == "ok"
+            except Failed:
+                is_output = False
+            if not is_output:
+                leftovers.hidden.pop()
+        return ruling
+
+    async def _check(self, stage: Stage) -> Ruling:
+        try:
+            value = await self._run(stage)
+        except Failed as failure:
+            if name := self._leftovers.missed(failure):
+                return Ruling("wrong", f"it never sets `{name}`, which held the answer from an earlier run")
+            raise
         if not self.compares:
             return Ruling("unchecked", self.doubt or "")
         try:
@@ -105,10 +123,27 @@ class Gate:
         return not self._difference(Comparer(self._tolerance), one, other)
 
     async def _run(self, stage: Stage) -> Any:
-        value = await self._rig.run(stage, partial(self.poison.applied, stage))
+        value = await self._rig.run(stage, partial(self._spoilt, stage))
         if stage.effect:
             raise SideEffect(stage.effect)
         return value
+
+    @contextmanager
+    def _spoilt(self, stage: Stage) -> Iterator[None]:
+        with self.poison.applied(stage), self._leftovers.unset():
+            yield
+
+    def _idleness(self, stage: Stage) -> str | None:
+        """A buffer that the user's own test passes over may be scratch space, which not all need."""
+        job = self._job
+        if job.validator and job.validator.arguments < 2:
+            return None
+        found = [("to", root.label) for root in self.poison.untouched(stage)]
+        found += [("some of", label) for label in filter(None, [self.poison.skipped(stage)])]
+        for extent, label in found:
+            if not job.options.compare or label in job.options.compare:
+                return f"it never writes {extent} `{label}`, which held the answer already"
+        return None
 
     async def _learn_validator(self, stage: Stage, value: Any) -> None:
         validator = self._job.validator

@@ -52,11 +52,6 @@ class Poison:
     def __bool__(self) -> bool:
         return bool(self._starts)
 
-    @property
-    def is_partial(self) -> bool:
-        """Whether some of an output is left as it was: a border, or else a tail that was wrongly skipped."""
-        return not all(mask.all() for mask in self._masks.values())
-
     def has_buffers(self, stage: Stage) -> bool:
         return bool(self._readable(stage))
 

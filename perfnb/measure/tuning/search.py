@@ -26,7 +26,7 @@ from perfnb.measure.tuning.rig import Rig, Stage
 from perfnb.measure.tuning.space import Configuration
 from perfnb.model.units import counted, format_seconds
 
-_SCOUTS = 6
+_SCOUTS, _MOST_FINALS = 6, 3
 _SHUFFLED_FROM = 17
 _HEATS_SHARE, _FINAL_SHARE = 0.6, 0.8  # of the time allowed, by which each must end
 _PROGRESS_AFTER_SECONDS, _PROGRESS_EVERY_SECONDS = 0.5, 0.25
@@ -63,9 +63,7 @@ class Search:
             entry = self.cache.open(search_key(job, self._rig.runs.walk, on_gpu=on_gpu))
         baseline = await field.establish(candidates, self._scouts(list(candidates), entry))
         if baseline.item.configuration is not job.configurations[0]:
-            ledger.notes.append(
-                f"{job.configurations[0].name} failed; the reference is {baseline.item.configuration.name}."
-            )
+            self._note_new_reference(job.configurations[0], baseline)
         self._flush_l2(stack)
         if entry and entry.complete:
             if await self._reuse(entry, baseline):
@@ -79,9 +77,32 @@ class Search:
             self._report("checking the reference")
             if reason := await outvoted(baseline.item, self._rig, field.gate, ledger):
                 raise Refused(reason)
-        async with field.turn():
-            self.crown.finalists = await field.race.final(self._deadline(_FINAL_SHARE))
-            await self.crown.award(baseline, self.crown.finalists, self._deadline(1.0))
+        await self._final(baseline)
+
+    async def _final(self, baseline: Entrant[Stage]) -> None:
+        """A leader that turns out wrong may have knocked out the true winner, so those get another heat."""
+        field, crown, deadline = self.field, self.crown, self._deadline(_FINAL_SHARE)
+        for finals_left in reversed(range(_MOST_FINALS)):
+            async with field.turn():
+                crown.finalists = await field.race.final(deadline)
+                struck = await crown.strike_wrong_leaders()
+                if not (struck and finals_left):
+                    await crown.award(baseline, crown.finalists, self._deadline(1.0))
+                    crown.confirmed &= not struck
+                    return
+            field.record_entrants()
+            racing = {each.item.configuration.position for each in (baseline, *field.race.entrants)}
+            again = [each for each in self.ledger.fastest(MOST_FINALISTS // 2) if each.position not in racing]
+            await field.sweep(
+                again, deadline, first=crown.is_sound(baseline) and baseline not in field.race.entrants
+            )
+            if not (crown.is_sound(baseline) or self._job.vouched) and field.race.entrants:
+                heir = min(field.race.entrants, key=lambda each: each.item.configuration.position)
+                self._note_new_reference(baseline.item.configuration, heir)
+                field.baseline = baseline = heir
+
+    def _note_new_reference(self, old: Configuration, new: Entrant[Stage]) -> None:
+        self.ledger.notes.append(f"{old.name} failed; the reference is {new.item.configuration.name}.")
 
     def _scouts(self, candidates: Sequence[Configuration], entry: Entry | None) -> list[Configuration]:
         if entry and entry.complete:

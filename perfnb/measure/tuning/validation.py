@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import inspect
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from perfnb.measure.tuning.faults import described
@@ -34,7 +35,7 @@ class Validator:
                 silent = Ruling(
                     "unchecked", "the validator returned None, and asserts nothing; return a bool"
                 )
-                return Ruling("ok") if self._asserts() else silent
+                return Ruling("ok") if _asserts(self.function) else silent
             if (accepted := _truth(answer)) is None:
                 return Ruling("unchecked", f"the validator returned {_kind(answer)}; return a bool")
             return Ruling("ok") if accepted else Ruling("wrong", "the validator refused its result")
@@ -43,13 +44,21 @@ class Validator:
         except Exception as error:
             return Ruling("error", f"the validator raised {described(error)}")
 
-    def _asserts(self) -> bool:
-        """Whether ``None`` is its way to say yes, and not a forgotten ``return``."""
-        code = getattr(underlying(self.function), "__code__", None)
-        return code is not None and (
-            any("assert" in name for name in (code.co_name, *code.co_names, *code.co_freevars))
-            or any(step.opname == "RAISE_VARARGS" for step in dis.get_instructions(code))
+
+def _asserts(function: Callable[..., Any]) -> bool:
+    """Whether ``None`` is its way to say yes, and not a forgotten ``return``."""
+    plain = underlying(function)
+    if (code := getattr(plain, "__code__", None)) is None:
+        return False
+    if any("assert" in name for name in (code.co_name, *code.co_names, *code.co_freevars)):
+        return True
+    if code.co_name == "<lambda>":  # it returns what it calls, as in --validate check(out)
+        called = (plain.__globals__.get(name) for name in code.co_names[:1])
+        return any(
+            isinstance(each, FunctionType) and each.__name__ != "<lambda>" and _asserts(each)
+            for each in called
         )
+    return any(step.opname == "RAISE_VARARGS" for step in dis.get_instructions(code))
 
 
 def _truth(answer: Any) -> bool | None:
