@@ -25,9 +25,7 @@ def test_a_figure_from_the_set_up_stays_open(kernel):
 
 
 def test_generators_and_ufuncs_are_not_results(kernel):
-    variant = (
-        "rng = np.random.default_rng(); f = np.frompyfunc(abs, 1, 1); total = f(rng.permutation(4)).sum()"
-    )
+    variant = "rng = np.random.default_rng(); f = np.frompyfunc(abs, 1, 1); n = f(rng.permutation(4)).sum()"
     reply = kernel.ok(f"%%perfcheck --once --trace none\n# variant: a\n{variant}\n# variant: b\n{variant}")
     outputs = reply.measurement.variants[1].outputs
-    assert (outputs.state, outputs.detail) == ("equal", "`total`")
+    assert (outputs.state, outputs.detail) == ("equal", "`n`")

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 from matplotlib.transforms import Affine2D, Bbox, TransformedBbox
 from matplotlib.tri import Triangulation
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 
@@ -108,6 +109,7 @@ MAKERS = {
     "sparse text": lambda n: pd.arrays.SparseArray([None, str(n)]),
     "weak link": Node,
     "search": search,
+    "vectorizer": lambda n: CountVectorizer(stop_words=["of"]).fit([f"tier{n} of seats"]),
 }
 
 

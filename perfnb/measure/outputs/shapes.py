@@ -12,9 +12,9 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
+from perfnb.measure.outputs.bookkeeping import bookkeeping_fields
 from perfnb.measure.outputs.library_shapes import LibraryShapes
 from perfnb.measure.outputs.nodes import Cycle, Items, Keyed, Unknown
-from perfnb.measure.state.bookkeeping import bookkeeping_fields
 from perfnb.measure.state.layout import ATOMS, class_keys, instance_dict, member_slots, native_base
 
 _CUPY_HANDLES = frozenset(

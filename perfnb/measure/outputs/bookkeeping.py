@@ -15,6 +15,7 @@ _FIELDS = {
     "matplotlib.Triangulation": ("_cpp_triangulation", "_edges", "_neighbors", "_trifinder"),
     "pandas.StylerRenderer": ("uuid",),
     "sklearn.BaseSearchCV": ("refit_time_",),
+    "sklearn._VectorizerMixin": ("_stop_words_id",),
 }
 
 
