@@ -141,5 +141,9 @@ class _Watched(_Unwatched):
                 move_to(order.core)
             if order.warm_ups:
                 await take(self._indices[order.variant], order.warm_ups)
+            began = self._own_ns()
             timing = await take(self._indices[order.variant], order.runs)
-            order = self._side.ask(pairing.Timed(*timing, current_core()))
+            order = self._side.ask(pairing.Timed(*timing, current_core(), max(1, self._own_ns() - began)))
+
+    def _own_ns(self) -> int:
+        return time.perf_counter_ns() - (self._queue.delay_ns() or 0)

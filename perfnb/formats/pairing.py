@@ -65,6 +65,8 @@ class Timed(Message, frozen=True):
     cpu_ns: int
     delay_ns: int | None
     core: int | None
+    spent_ns: int
+    """All that the sample cost the kernel, with the restoring of inputs, and without waiting for a core."""
 
 
 class Finished(Message, frozen=True):

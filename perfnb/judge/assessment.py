@@ -70,12 +70,16 @@ def records_of(runs: Any) -> list[RunRecord]:
     return records
 
 
+def is_arm(value: object) -> bool:
+    return isinstance(value, str) and value in ARMS
+
+
 def _miscounts(records: list[RunRecord], pairs: int, runtime: bool) -> Iterator[str]:
     fewest = FEWEST_RUNTIME_PAIRS if runtime else FEWEST_PAIRS
     if pairs < fewest:
         yield f"{'a runtime comparison' if runtime else 'it'} needs at least {fewest} pairs, and has {pairs}"
     belongs = [
-        _is_whole(run.get("pair")) and 0 <= run["pair"] < pairs and run.get("arm") in ARMS for run in records
+        _is_whole(run.get("pair")) and 0 <= run["pair"] < pairs and is_arm(run.get("arm")) for run in records
     ]
     seen = Counter((run["pair"], run["arm"]) for run, good in zip(records, belongs, strict=True) if good)
     if strangers := [_label(run) for run, good in zip(records, belongs, strict=True) if not good]:
@@ -92,8 +96,8 @@ def _flaws(records: list[RunRecord], memory: bool) -> Iterator[str]:
     tests = {
         "milliseconds": (_is_positive, "is not a finite positive time"),
         "exit_code": (lambda code: _is_number(code) and code == 0, "is not 0"),
-        "quality_passed": (_is_true, "is not true"),
-        "uncontended": (_is_true, "is not true"),
+        "quality_passed": (is_true, "is not true"),
+        "uncontended": (is_true, "is not true"),
     }
     if memory:
         tests["peak_bytes"] = (_is_positive, "is missing or not positive")
@@ -132,6 +136,6 @@ def _is_positive(value: Any) -> bool:
         return False
 
 
-def _is_true(value: Any) -> bool:
+def is_true(value: Any) -> bool:
     """Python's or NumPy's own truth. 1 and "yes" are not evidence."""
     return type(value).__name__ in ("bool", "bool_") and bool(value)

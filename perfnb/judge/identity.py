@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from perfnb.judge.assessment import ARMS, RunRecord, records_of
+from perfnb.judge.assessment import ARMS, RunRecord, is_arm, is_true, records_of
 from perfnb.model.errors import UsageError
 from perfnb.model.revisions import ARM_FIELDS, SHARED_FIELDS
 
@@ -34,11 +34,11 @@ def validate_identity(manifest: Mapping[str, Any], runs: Iterable[RunRecord]) ->
         raise UsageError(f"comparison_kind must be 'application' or 'runtime', not {kind!r}")
     arms = {arm: _identity(manifest, arm) for arm in ARMS}
     for index, run in enumerate(records_of(runs)):
-        arm = run.get("arm")
-        if arm not in ARMS:
+        arm: Any = run.get("arm")
+        if not is_arm(arm):
             raise UsageError(f"the arm of runs[{index}] must be 'baseline' or 'candidate', not {arm!r}")
         for measured, declared in _MEASURED_AS.items():
-            if run.get(measured) != arms[arm][declared]:
+            if not is_true(run.get(measured) == arms[arm][declared]):  # pandas.NA has no truth
                 where = _keys_apart(run.get(measured), arms[arm][declared])
                 raise UsageError(f"the {measured} of runs[{index}] is not {arm}.{declared}{where}")
     for field in (*_ALWAYS_KEPT, *_KEPT[kind]):

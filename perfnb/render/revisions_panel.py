@@ -57,7 +57,7 @@ def _pairs(check: Check) -> Table:
         times = (format_seconds(statistics.median(one.seconds for one in side)) for side in sides)
         lost = max((share for side in sides if (share := typical_loss(side)) is not None), default=None)
         waited = wording.NOT_MEASURED if lost is None else format_percent(round(lost, 4))
-        rows.append((str(number), *times, f"{paired_ratio(rounds):.3f}", f"{len(rounds):,}", waited))
+        rows.append((str(number), *times, _ratio(paired_ratio(rounds)), f"{len(rounds):,}", waited))
     names = (variant.name for variant in check.measurement.variants)
     return Table(
         "Process pairs",
@@ -66,6 +66,10 @@ def _pairs(check: Check) -> Table:
         left=(),
         remark="A pair's ratio is the median over its rounds, which may not be the ratio of the two medians.",
     )
+
+
+def _ratio(ratio: float) -> str:
+    return f"{ratio:.3f}" if ratio >= 0.1 else format_number(ratio)
 
 
 def _counts(check: Check) -> Table:
@@ -96,7 +100,7 @@ def _assessments(check: Check, *, folded: bool) -> Table:
             each.variant,
             verdicts.get(each.variant, ""),
             each.kind,
-            "" if each.median_ratio is None else f"{each.median_ratio:.3f}",
+            "" if each.median_ratio is None else _ratio(each.median_ratio),
             "" if each.limit is None else f"{each.limit:g}",
             "accepted"
             if each.accepted

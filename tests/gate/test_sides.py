@@ -257,7 +257,7 @@ def test_a_baseline_that_went_without_the_extension_is_refused(tmp_path):
 
 
 def test_a_build_that_installs_its_copy_is_reported(tmp_path):
-    refuse_installing("pip install --no-deps --target built . && make install")
+    refuse_installing("pip install cython && pip install --no-deps --target built . && make install")
     side = staged(repository(tmp_path / "project", {"a.py": ""})).baseline
     side.python = str(tmp_path / "env/bin/python")
     (packages := tmp_path / "env/lib/python3/site-packages").mkdir(parents=True)

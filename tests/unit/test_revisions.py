@@ -8,7 +8,9 @@ import math
 import pickle
 import pickletools
 import random
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +20,8 @@ from msgspec.structs import replace
 from scipy import stats
 
 import perfnb
+from perfnb.formats.pairing import Timed
+from perfnb.gate.against.interleaving import interleave
 from perfnb.judge.revisions import is_settled
 from perfnb.judge.verdict import judge
 from perfnb.measure.outputs.handover import Results, compare_labels
@@ -105,6 +109,29 @@ def test_rare_slow_runs_are_pointed_out():
     (finding,) = (each for each in check.findings if each.status != "pass")
     assert (finding.rule, finding.status) == ("rare_slow_runs", "warn")
     assert finding.observed == pytest.approx(2.77, abs=0.01)
+
+
+def test_slow_messages_do_not_shrink_the_samples():
+    def player(run_ns):
+        def tell(order):
+            time.sleep(0.003)  # as when each message waits for a core
+            cold_ns = 20_000 + order.runs * run_ns
+            return Timed(cold_ns, cold_ns, 0, None, cold_ns)
+
+        return SimpleNamespace(estimates={"v": 0.06}, tell=tell)  # the estimate met a stall too
+
+    samples = interleave([player(1000), player(1200)], ("v", "v"), Options(max_seconds=0.01))
+    old, new = (next(one.seconds for one in samples if one.variant == side) for side in (0, 1))
+    assert new / old == pytest.approx(1.2, abs=0.01)
+
+
+@pytest.mark.parametrize("field", ["arm", "binary_sha256", "runtime_sha256"])
+def test_a_gap_in_a_frame_is_named(field):
+    first, *rest = perfnb.Report(Evidence((compared([1.0] * 3),))).runs.to_dict("records")
+    runs = [first | {field: pd.NA}, *rest]
+    with pytest.raises(ValueError, match=field):
+        perfnb.validate_identity(MANIFEST, runs)
+    assert perfnb.assess_pairs(runs, 3)["accepted"] == (field != "arm")
 
 
 def test_a_comparison_that_changed_two_things_is_refused():

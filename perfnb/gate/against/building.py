@@ -21,7 +21,8 @@ from perfnb.model.record import printable
 _VARIABLES = ("CC", "CFLAGS", "CMAKE_ARGS", "CPPFLAGS", "CXX", "CXXFLAGS", "LDFLAGS", "RUSTFLAGS")
 _LAST_LINES = 12
 _INSTALLS = re.compile(
-    r"\b(pip[\d.]*\s+(-\S+\s+)*install|setup\.py\s+(develop|install)|maturin\s+develop|poetry\s+install)\b"
+    r"\b(pip[\d.]*\s+(-\S+\s+)*install(?=[^;&|]*(\s['\"]?\.|\s-e\b|\s--editable\b|\.whl\b))"
+    r"|setup\.py\s+(develop|install)|maturin\s+develop|poetry\s+install)\b"
     r"(?![^;&|]*\s(-t|--target|--prefix|--root)\b)"
 )
 _ORIGINS = ("*.pth", "*.egg-link", "__editable__*.py", "*.dist-info/direct_url.json")

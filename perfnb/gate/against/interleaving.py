@@ -16,6 +16,7 @@ from perfnb.stats.paired import PairedRatio
 _SAMPLE_SECONDS = 0.0005  # shorter than a time slice, so that most samples are never preempted
 _FEWEST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 5, 30, 300
 _STRETCH_SECONDS = 20.0
+_NEVER_BATCHED_SECONDS = 0.5  # no stall makes quick code look so slow
 
 
 class Abandoned(Exception):
@@ -53,14 +54,19 @@ def _take(player: Player, order: pairing.Take) -> pairing.Timed:
 
 
 def _cost(player: Player, variant: str) -> float:
-    """Warm up, and return the seconds that a run takes, with the restoring of its inputs."""
+    """Warm up, and return the seconds that a run takes, with the restoring of its inputs.
+
+    The kernel's clock says it. On a busy machine the gate's own would show milliseconds for any run, and
+    samples of one cold run each would hide a change in quick code.
+    """
     cost = player.estimates[variant]
-    if cost < 100 * _SAMPLE_SECONDS:
+    if cost < _NEVER_BATCHED_SECONDS:
         cost, runs = math.inf, 1
         for _ in range(6):
-            began = time.perf_counter()
-            _take(player, pairing.Take(variant, runs, 0, None))
-            cost = min(cost, (time.perf_counter() - began) / runs)
+            timed = _take(player, pairing.Take(variant, runs, 0, None))
+            cost = min(cost, max(timed.spent_ns, timed.wall_ns - (timed.delay_ns or 0)) / runs / 1e9)
+            if cost > 100 * _SAMPLE_SECONDS:
+                break
             runs = max(1, min(30 * runs, round(4 * _SAMPLE_SECONDS / cost)))
     return cost
 
