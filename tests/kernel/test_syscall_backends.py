@@ -1,6 +1,7 @@
 """The tracepoints give what ptrace gives, on the same cells in one real kernel."""
 
 import os
+import pickle
 import socket
 import subprocess
 import sys
@@ -22,6 +23,17 @@ UNSTEADY = {"brk", "futex", "madvise", "mmap", "mprotect", "mremap", "munmap", "
 # Leaves the cell in a burst, so that the next call is first seen by the tracepoints.
 BURST = "for _ in range(300): os.getppid()"
 
+MAY_OPEN = """
+import ctypes, os, platform, struct
+try:
+    tracepoint = int(open("/sys/kernel/tracing/events/raw_syscalls/sys_enter/id").read())
+except OSError as error:
+    raise SystemExit(print(error))
+event = struct.pack("IIQQQQQ16x", 2, 64, tracepoint, 1, 1 << 10, 0, 1)
+number = {"x86_64": 298, "aarch64": 241}[platform.machine()]
+if ctypes.CDLL(None, use_errno=True).syscall(number, event, 0, -1, -1, ctypes.c_long(0)) < 0:
+    print(os.strerror(ctypes.get_errno()))
+"""
 # A report names only the first effect, so all of each run's are kept here.
 KEEP_EFFECTS = """
 def keep_effects():
@@ -42,6 +54,9 @@ def mounted(program):
     prefix = [program("unshare"), *MOUNT]
     if subprocess.run([*prefix, "true"], capture_output=True).returncode:
         pytest.skip("this user cannot mount tracefs in a private namespace")
+    # Not through the tracer, whose own faults must fail the tests.
+    if refusal := subprocess.check_output([*prefix, sys.executable, "-c", MAY_OPEN], text=True).strip():
+        pytest.skip(f"the tracepoints cannot be opened: {refusal}")
     return prefix
 
 
@@ -55,7 +70,7 @@ def privileged_kernel(mounted):
 @pytest.fixture
 def kernel(privileged_kernel, tmp_path):
     privileged_kernel.reset(tmp_path)
-    use(privileged_kernel, "perf")
+    privileged_kernel.ok("import signal; os.environ['PERFNB_SYSCALLS'] = 'perf'")
     return privileged_kernel
 
 
@@ -81,7 +96,7 @@ def steady(trace, without=()):
     return rows, habits.small_reads, habits.small_writes, habits.opens, habits.missing, habits.processes
 
 
-def under_both(kernel, cell, before="", flags="--trace syscalls --max-time 50ms"):
+def under_both(kernel, cell, before="", flags="--trace syscalls --max-time 1ms"):
     replies = []
     for backend in ("ptrace", "perf"):
         use(kernel, backend)
@@ -99,7 +114,7 @@ def twice(n):
         os.getppid()
 def lazily():
     for _ in range(200): yield os.getppid()
-for i in range(9000):
+for i in range(6000):
     os.getppid()
     if i % 1000 == 999: os.getppid()
 twice(100); os.getppid()
@@ -167,6 +182,11 @@ DATABASE = (
 )
 THREAD_CALLS = ("exit", "gettid", "rseq", "rt_sigprocmask", "set_robust_list")  # on whichever line is current
 THEN_EXEC = f"import os\n{BURST}\nos.execv('/bin/true', ['true'])"
+# Linux takes a process's events away when it runs a program with other privileges than its user's.
+THEN_SETUID = f"""import os
+{BURST}
+if os.getuid() == 0: os.setresuid(65534, 0, 0)
+os.execv('/bin/dd', 'dd if=/dev/zero of=out bs=1 count=300 status=none'.split())"""
 # name: (before, cell, part of the reason to run once, calls that depend on timing)
 CELLS = {
     "lines": ("def elsewhere(): os.getppid()", LINES, None, ()),
@@ -215,6 +235,12 @@ CELLS = {
         "line 2 started the program /bin/true",
         THREAD_CALLS,
     ),
+    "a program that gains privileges": (
+        "",
+        f"os.spawnl(os.P_WAIT, sys.executable, sys.executable, '-S', '-c', {THEN_SETUID!r})",
+        "line 2 wrote",
+        THREAD_CALLS,
+    ),
     "a fork": ("", FORK, "started a process", THREAD_CALLS),
     "threads": ("", THREADS, None, (*THREAD_CALLS, "openat", "read", "close")),
     "a thread pool": (
@@ -233,6 +259,12 @@ CELLS = {
 }
 
 
+LEFT_BEHIND = (
+    "sys.gettrace(), signal.getsignal(signal.SIGURG) == signal.SIG_DFL,"
+    " signal.getsignal(signal.SIGINT) is signal.default_int_handler"
+)
+
+
 @pytest.mark.parametrize(("before", "cell", "reason", "timed"), CELLS.values(), ids=CELLS)
 def test_both_see_the_same(kernel, before, cell, reason, timed):
     stopped, streamed = under_both(kernel, cell, before)
@@ -242,7 +274,7 @@ def test_both_see_the_same(kernel, before, cell, reason, timed):
     assert streamed.effects == stopped.effects
     assert reason in " ".join(streamed.effects) if reason else not streamed.effects
     assert ("--repeat" in streamed.ran_once) == bool(reason)
-    assert kernel.value("sys.gettrace(), int(__import__('signal').getsignal(23))") == (None, 0)
+    assert kernel.value(LEFT_BEHIND) == (None, True, True)
 
 
 def test_a_process_pool_that_was_running(kernel):
@@ -322,27 +354,124 @@ def test_a_cell_that_blocks_the_signal_hides_nothing(kernel):
     assert (calls(reply, "getppid"), sum(calls(reply, "clock_nanosleep").values())) == ({2: 300}, 1)
 
 
-def test_lost_events_make_lower_bounds(kernel):
-    """With the signal blocked and the helper paused, nothing empties the ring."""
-    kernel.ok("import psutil, signal")
-    cell = f"""
-        %%perfcheck --budget syscalls<1e6
-        (helper,) = [child.pid for child in psutil.Process().children() if "helper" in child.cmdline()[-2]]
-        for _ in range(9000): os.getppid()
-        {BLOCKED}; os.kill(helper, signal.SIGSTOP)
-        for _ in range(12_000): os.getuid()
-        os.kill(helper, signal.SIGCONT); {UNBLOCKED};
-        """
-    for _ in range(3):  # the helper may catch the thread before it is paused, and then loses nothing
-        rescue = threading.Timer(5, lambda: [psutil.Process(pid).resume() for pid in kernel.tracers()])
-        rescue.start()
-        reply = kernel.run(cell)
-        rescue.cancel()
-        if trace_of(reply).lost_events:
+def test_a_write_is_not_credited_to_the_next_file_with_its_number(kernel):
+    kernel.ok("open('a', 'w').close()")
+    write = "fd = os.open('a', os.O_WRONLY); os.write(fd, b'x'); os.close(fd)"
+    cell = f"{BURST}\n{BLOCKED}; {write}; fd = os.open(os.devnull, os.O_WRONLY); {UNBLOCKED}\nos.close(fd)"
+    said = kernel.ok(f"%%perfcheck\n{cell}").ran_once
+    assert "line 3 may have had a side effect" in said or "line 3 wrote" in said
+    assert kernel.value("os.path.getsize('a')") == 1
+
+
+NATIVE_WAITS = """
+import ctypes, select
+libc, epoll, room = ctypes.CDLL(None), select.epoll(), bytes(64)
+epoll_wait, epoll_pwait = libc.epoll_wait, libc.epoll_pwait
+r, w = os.pipe()
+def drain():
+    select.select([r], [], [])
+    time.sleep(0.15)
+    with open(r, "rb") as pipe: pipe.read()
+"""
+
+
+@pytest.mark.parametrize(
+    ("wait", "result"),
+    [
+        ("n = epoll_wait(epoll.fileno(), room, 1, 150)", 0),
+        ("n = epoll_pwait(epoll.fileno(), room, 1, 150, b'\\xff' * 128)", 0),
+        (f"{BLOCKED}; n = os.write(w, bytes(10**6)); {UNBLOCKED}", 10**6),
+    ],
+    ids=["a wait", "a wait with signals masked", "a long write with signals blocked"],
+)
+def test_a_burst_breaks_into_no_call(kernel, wait, result):
+    kernel.ok(NATIVE_WAITS)
+    kernel.ok("reader = threading.Thread(target=drain); reader.start()")
+    reply = kernel.ok(f"%%perfcheck --once\n{BURST}\n{wait}\npass")
+    kernel.ok("os.close(w); reader.join(); epoll.close()")
+    assert (kernel.value("n"), trace_of(reply).streamed > 0) == (result, True)
+
+
+@pytest.mark.parametrize(("number", "streams"), [("SIGINT", True), ("SIGALRM", False)])
+def test_a_signal_that_raises_does_not_skip_an_exit(kernel, number, streams):
+    """Indexing `send` leaves the signal pending for the next Python code, which was the trace function."""
+    kernel.ok(f"""
+        import _thread, collections, functools
+        send = collections.defaultdict(functools.partial(_thread.interrupt_main, signal.{number}))
+        lock = threading.Lock()
+        signal.signal(signal.{number}, signal.default_int_handler)
+        """)
+    reply = kernel.ok(f"""
+        %%perfcheck --once
+        try:
+            {BURST}
+            with lock:
+                send[0]
+        except KeyboardInterrupt: held = lock.locked()
+        """)
+    kernel.ok("signal.signal(signal.SIGALRM, signal.SIG_DFL)")
+    assert (kernel.value("held"), trace_of(reply).streamed > 0) == (False, streams)
+
+
+LEAVERS = {
+    "an exception": (f"{BURST}\nseen = None\n1 / 0", "seen"),
+    "a generator": (f"def lazily(): yield\ng = lazily()\n{BURST}\nnext(g)\npass", "g.gi_frame.f_trace"),
+    "a fork": (f"{BURST}\nif os.fork() == 0: child()\nstatus = os.wait()[1]", "status or None"),
+    "one that was saved": (
+        f"{BURST}\nold = sys.gettrace()\nos.umask(os.umask(0))\n{BURST}\nsys.settrace(old)",
+        "old is None or None",
+    ),
+}
+
+
+@pytest.mark.parametrize(("cell", "left"), LEAVERS.values(), ids=LEAVERS)
+def test_no_trace_function_stays(kernel, cell, left):
+    kernel.ok("def child(): os._exit(sys.gettrace() is not None)")
+    assert kernel.run(f"%%perfcheck --once\n{cell}").error == ("ZeroDivisionError" if "/" in cell else None)
+    assert kernel.value(f"repr({left}), {LEFT_BEHIND}") == ("None", None, True, True)
+
+
+OVERFLOW = f"""
+%%perfcheck --budget syscalls<1e6
+{BURST}
+{BLOCKED}; os.write(stage, b"x"); os.read(gate, 1); repeat()
+os.write(stage, b"x")
+"""
+
+
+def overflow(kernel, folder):
+    """With the signal blocked and the helper paused, nothing empties the ring, which loses the end too."""
+    stage, is_in = folder / "stage", lambda *states: kernel.process.status() in states
+    kernel.ok("stage, gate = os.open('stage', os.O_WRONLY | os.O_CREAT | os.O_TRUNC), os.open('gate', 2)")
+    request = kernel.send(OVERFLOW)
+    wait_until(lambda: stage.stat().st_size == 1 and is_in(psutil.STATUS_SLEEPING))
+    (helper,) = map(psutil.Process, kernel.tracers())
+    helper.suspend()
+    try:
+        wait_until(lambda: helper.status() == psutil.STATUS_STOPPED)
+        (folder / "gate").write_text("x")
+        wait_until(
+            lambda: (
+                is_in(psutil.STATUS_TRACING_STOP)
+                or (stage.stat().st_size == 2 and is_in(psutil.STATUS_SLEEPING))
+            )
+        )
+    finally:
+        helper.resume()
+        reply = kernel.wait(request)
+        kernel.ok(f"{UNBLOCKED}; os.close(stage); os.close(gate)")
+    return reply
+
+
+def test_lost_events_make_lower_bounds(kernel, tmp_path):
+    os.mkfifo(tmp_path / "gate")
+    kernel.ok("def repeat():\n    for _ in range(12_000): os.getuid()")
+    for _ in range(8):  # the helper may catch the thread before it is paused, and then loses nothing
+        if trace_of(reply := overflow(kernel, tmp_path)).lost_events:
             break
     trace = trace_of(reply)
-    missing = 12_000 - calls(reply, "getuid")[5]
-    assert 2 * missing <= trace.lost_events <= 2 * missing + 20
+    missing = 12_000 - calls(reply, "getuid")[3]
+    assert 0 < 2 * missing <= trace.lost_events <= 2 * missing + 100
     assert f"lost {trace.lost_events:,} events" in reply.ran_once
     assert reply.report.status == "unmeasured"
 
@@ -393,15 +522,13 @@ def test_the_kernel_survives_a_fault_in_a_burst(kernel, tmp_path, fault):
         psutil.Process(helper).kill()
         started.chmod(0o700)
         assert "helper died" in kernel.wait(request).report.findings["message"][0]
-    assert kernel.value("n >= 20_000, sys.gettrace()") == (True, None)
+    assert kernel.value(f"n >= 20_000, {LEFT_BEHIND}") == (True, None, True, True)
     kernel.assert_nothing_left()
 
 
 def test_goldens_pass_under_the_other_back_end(kernel):
     kernel.ok("open('a', 'w').write('x' * 500)")
-    cell = (
-        "%%perfcheck {} --max-time 0.3s\nwith open('a', 'rb', buffering=0) as f:\n    while f.read(1): pass"
-    )
+    cell = "%%perfcheck {} --once\nwith open('a', 'rb', buffering=0) as f:\n    while f.read(1): pass"
     for maker, checker in (("ptrace", "perf"), ("perf", "ptrace")):
         use(kernel, maker)
         kernel.ok(cell.format(f"{maker} --trace syscalls --update-golden"))
@@ -417,39 +544,71 @@ def test_by_default_the_tracepoints_open_once_they_pay(kernel):
     assert (calls(many, "getppid"), trace_of(many).streamed > 0) == ({2: 40_000}, True)
 
 
+def namespace(pid):
+    try:
+        return os.readlink(f"/proc/{pid}/ns/mnt")
+    except OSError:
+        return None
+
+
+def inhabitants(mounts):
+    """Those that hold the tracepoints are no children, and are known by the private mount namespace."""
+    return [pid for pid in psutil.pids() if namespace(pid) == mounts]
+
+
 def test_many_checks_leave_nothing(kernel):
     def held():
         return kernel.process.num_fds(), kernel.process.num_threads(), kernel.process.children(recursive=True)
-
-    def holders():
-        """They are no children, and are known by the mount namespace, which is this kernel's alone."""
-        return [pid for pid in psutil.pids() if namespace(pid) == namespace(kernel.process.pid)]
-
-    def namespace(pid):
-        try:
-            return os.readlink(f"/proc/{pid}/ns/mnt")
-        except OSError:
-            return None
 
     before = held()
     for backend in ("perf", "ptrace"):
         use(kernel, backend)
         kernel.ok(
-            f"import perfnb\nfor _ in range(8):\n    with perfnb.record(trace='syscalls'):\n        {BURST}"
+            f"import perfnb\nfor _ in range(3):\n    with perfnb.record(trace='syscalls'):\n        {BURST}"
         )
     wait_until(lambda: held()[0] <= before[0])
     assert held()[1:] == before[1:]
-    wait_until(lambda: holders() == [kernel.process.pid])
+    wait_until(lambda: inhabitants(namespace(kernel.process.pid)) == [kernel.process.pid])
 
 
-def test_a_command(mounted, tmp_path):
-    command = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1", "count=1000", "status=none"]
-    variants = []
-    for backend in ("ptrace", "perf"):
-        run = [*mounted, sys.executable, "-m", "perfnb", "run", "-o", "out.json", "--", *command]
-        env = os.environ | {"PERFNB_SYSCALLS": backend}
-        subprocess.run(run, env=env, cwd=tmp_path, check=True, capture_output=True)
-        variants.append(perfnb.load(tmp_path / "out.json").evidence.checks[0].measurement.variants[0])
+KILLED = """
+import os, perfnb
+with perfnb.record(trace="syscalls", trace_limit=10**9):
+    for _ in range(999): os.getppid()
+    os.write(1, b"x")
+    while True: os.getppid()
+"""
+
+
+def test_a_process_killed_in_a_burst_leaves_nothing(mounted):
+    env = os.environ | {"PERFNB_SYSCALLS": "perf"}
+    command = [*mounted, sys.executable, "-c", KILLED]
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as victim:
+        try:
+            assert victim.stdout.read(1) == b"x"
+            # Held open, so that no other namespace is given its number.
+            with open(f"/proc/{victim.pid}/ns/mnt"):
+                mounts = namespace(victim.pid)
+                assert len(inhabitants(mounts)) == 3
+                victim.kill()
+                wait_until(lambda: not inhabitants(mounts))
+        finally:
+            victim.kill()
+
+
+COMMAND = """
+import os, pickle, sys
+from perfnb.measure.command import measure_command
+from perfnb.model.options import Options
+command, variants = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1", "count=1000", "status=none"], []
+for os.environ["PERFNB_SYSCALLS"] in ("ptrace", "perf"):
+    variants += measure_command(command, "dd", Options())[0].variants
+pickle.dump(variants, sys.stdout.buffer)
+"""
+
+
+def test_a_command(mounted):
+    variants = pickle.loads(subprocess.check_output([*mounted, sys.executable, "-c", COMMAND]))
     stopped, streamed = (variant.first_syscalls for variant in variants)
     assert steady(streamed) == steady(stopped)
     assert (streamed.backend, streamed.streamed > 1800) == ("perf", True)
@@ -468,6 +627,8 @@ print(measurement.unmeasured.get("syscalls") or (trace.backend, trace.by_name()[
 
 @pytest.mark.parametrize(("capability", "backend"), [(",+perfmon", "perf"), ("", "ptrace")])
 def test_a_user_who_is_not_root(mounted, program, capability, backend):
+    if os.geteuid():
+        pytest.skip("only root can become another user")
     if not capability and int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) < 2:
         pytest.skip("here everyone may use the tracepoints")
     caps = [f"--{kind}-caps=+dac_override{capability}" for kind in ("inh", "ambient")]

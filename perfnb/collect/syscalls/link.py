@@ -6,6 +6,8 @@ import select
 import signal
 import subprocess
 import sys
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ from perfnb.collect.syscalls.backends import cannot_force
 from perfnb.collect.syscalls.diagnosis import TracerFailed, explain_refusal
 from perfnb.collect.syscalls.helper import protocol
 
-_PATIENCE_SECONDS, _SETTLE_SECONDS = 20.0, 1.0
+_PATIENCE_SECONDS, _SETTLE_SECONDS, _REMINDER_SECONDS = 20.0, 1.0, 0.2
 _PROGRAM = (
     "import sys; sys.path.append(sys.argv[1]); import perfnb.collect.syscalls.helper.main as m; m.main()"
 )
@@ -47,13 +49,16 @@ class HelperLink:
         with suppress(BrokenPipeError):  # `receive` finds out why
             protocol.send(self._process.stdin.fileno(), request)
 
-    def receive(self) -> Any:
+    def receive(self, remind: Callable[[], None] = lambda: None) -> Any:
         try:
             assert self._process.stdout
             fd, waiter = self._process.stdout.fileno(), select.poll()
             waiter.register(fd, select.POLLIN)
-            if not waiter.poll(_PATIENCE_SECONDS * 1000):
-                raise TracerFailed("the tracer's helper stopped answering; run the cell again")
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            while not waiter.poll(_REMINDER_SECONDS * 1000):
+                if time.monotonic() > deadline:
+                    raise TracerFailed("the tracer's helper stopped answering; run the cell again")
+                remind()
             reply = protocol.receive(fd)
         except (EOFError, OSError):
             raise TracerFailed(self._cause_of_death()) from None

@@ -40,6 +40,9 @@ class SyscallTracer:
     It never raises. Once it cannot work, ``obstacle`` says why and it does nothing more.
     """
 
+    uses_tracepoints = True
+    """Once open they slow every call until ``close``, so a tracer that spans timed runs does without."""
+
     def __init__(self, limit: int) -> None:
         self.obstacle = known_obstacle()
         self._limit = limit
@@ -57,7 +60,7 @@ class SyscallTracer:
         self._syscall = ctypes.PyDLL(None).syscall  # keeps the GIL, so a marker wakes no other thread
         self._syscall.argtypes = [ctypes.c_long] * 4
         try:
-            self._perf = backends.choose()
+            self._perf = backends.choose() if self.uses_tracepoints else None
             self._link = HelperLink()
         except TracerFailed as error:
             self.obstacle = str(error)
@@ -103,7 +106,7 @@ class SyscallTracer:
             return None
         self.end()  # again, in case an interrupt kept the caller from it
         try:
-            result: Result = self._link.receive()
+            result: Result = self._link.receive(remind=self.end)  # a full ring loses a marker
         except TracerFailed as error:
             self._give_up(error)
             return None
@@ -115,12 +118,13 @@ class SyscallTracer:
         )
         return Traced(trace_from(result), tuple(effects), result["wrote_console"])
 
-    def close(self) -> None:
+    def close(self, *, before_timing: bool = False) -> None:
+        """``before_timing``, it waits until calls have their usual speed."""
         link, self._link = self._link, None
         if self._invitations:
             self._invitations.close()
         if link is not None:
-            link.close(settle=self._is_rerun)  # code that is being rerun is timed next
+            link.close(settle=before_timing or self._is_rerun)  # code that is being rerun is timed next
         if self._attached and len(os.sched_getaffinity(0)) == 1:
             os.sched_setaffinity(0, self._affinity)  # the helper ended while it shared our core
         self._attached = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from perfnb.collect.syscalls.helper import protocol
 from perfnb.collect.syscalls.helper.batches import MOST_ERRNO
 from perfnb.collect.syscalls.helper.decoding import decode, entries_since, lines_at
-from perfnb.collect.syscalls.helper.effects import open_descriptors
+from perfnb.collect.syscalls.helper.effects import CLOSES, GONE, c_int, open_descriptors
 from perfnb.collect.syscalls.helper.tasks import AFTERWARDS, AT_ENTRY, TOO_LATE, current_call
 
 if TYPE_CHECKING:
@@ -58,10 +59,12 @@ class Burst:
 
     def is_sparse(self) -> bool:
         cpu_ns, (since_ns, calls_before) = self._stream.cpu_ns(), self._window
-        if not self.log_address or cpu_ns - since_ns < _WINDOW_NS:
+        if cpu_ns - since_ns < _WINDOW_NS:
             return False
         self._window = cpu_ns, self.calls
-        return cpu_ns - since_ns > (self.calls - calls_before) * _SPARSE_NS
+        # A program logs nothing, but the clock's alarms are of no use once it only computes.
+        most_apart_ns = _SPARSE_NS if self.log_address else _WINDOW_NS
+        return cpu_ns - since_ns > (self.calls - calls_before) * most_apart_ns
 
     def was_worthwhile(self) -> bool:
         cpu_ns = self._stream.cpu_ns() - self._began_cpu_ns if self.log_address else 0
@@ -75,11 +78,18 @@ class Burst:
         self._stream.consume(len(data), records)
         lost, start = self._stream.take_lost(), 0
         plain = self._batches.plain(calls)
-        for index in np.flatnonzero(~plain).tolist():
+        others = {index: self._closed_by(calls, index) for index in np.flatnonzero(~plain).tolist()}
+        # Until a descriptor's last close has been taken, what its number points to now is something else.
+        closes = Counter(fd for fd in others.values() if fd is not None)
+        self.targets = dict.fromkeys(closes, GONE) | self.targets
+        for index, closed in others.items():
             self._take_plain(calls.pick(slice(start, index)))
             is_last = held and index == len(plain) - 1 and not unfinished and not lost
             self._take_other(calls, index, is_last and current_call(self.task.tid) == calls.number[index])
             start = index + 1
+            if closed is not None:
+                closes[closed] -= 1
+                self.targets[closed] = GONE if closes[closed] else ""
         self._take_plain(calls.pick(slice(start, None)))
         if unfinished:
             number, args = unfinished
@@ -91,6 +101,10 @@ class Burst:
         self.task.seen = AT_ENTRY
         if lost and self._session.is_counting:
             self._session.tally.lost_events += lost
+
+    def _closed_by(self, calls: Calls, index: int) -> int | None:
+        place = CLOSES.get(self._session.name_of(int(calls.number[index])))
+        return None if place is None else c_int(int(calls.args[index, place]))
 
     def _marker(self, calls: Calls, index: int) -> tuple[str, int] | None:
         first, message = calls.args[index, :2].tolist()

@@ -13,7 +13,7 @@ import sys
 from time import perf_counter_ns
 
 from perfnb.collect.syscalls.helper import protocol, ptrace
-from perfnb.collect.syscalls.helper.effects import c_int
+from perfnb.collect.syscalls.helper.effects import CLOSES, c_int
 from perfnb.collect.syscalls.helper.plain_calls import is_plain, stop_condition
 from perfnb.collect.syscalls.helper.protocol import SIGURG
 from perfnb.collect.syscalls.helper.tally import CHEAP_CALLS, RESTARTS
@@ -37,7 +37,8 @@ _CALLS_BEFORE_OPENING = 4096
 _QUICK_NS = 500_000  # generous, as it includes waiting for a core
 _MOST_STREAMS = 256
 _WATCH_SECONDS = 0.02
-_CLOSES = {"close": 0, "dup2": 1, "dup3": 1}
+# Linux resumes these unseen after a stop. Other calls that wait may fail with EINTR, or come up short.
+_RESUMED = ("poll", "ppoll", "select", "pselect6", "futex", "nanosleep", "clock_nanosleep", "wait4", "waitid")
 
 
 class Bursts:
@@ -58,11 +59,11 @@ class Bursts:
         """Returns whether the call counts."""
         if name == "rt_sigaction" and args[1] and self._signal_is_ours and task.process.has_cell_frames:
             return self._sets_handler(task, c_int(args[0]), args[1])
-        if name in _CLOSES and self._running:
+        if name in CLOSES and self._running:
             for burst in self._running.values():
                 if burst.task.process is task.process and burst.task is not task:
                     burst.catch_up()
-                    burst.targets.pop(c_int(args[_CLOSES[name]]), None)
+                    burst.targets.pop(c_int(args[CLOSES[name]]), None)
         return True
 
     def on_exit(self, task: Task, result: int, counted: bool) -> int:
@@ -114,7 +115,7 @@ class Bursts:
             self._grant(burst, 0)
         if event == ptrace.EVENT_STOP and burst.last_result in RESTARTS:
             task.interrupted_call = current_call(task.tid)
-        if all_plain and burst.log_address and self._session.is_counting:
+        if all_plain and burst.log_address and self._signal_is_ours and self._session.is_counting:
             # A loop in a library gives the trace function no turn in which to remove itself.
             task.in_handler = True
             return SIGURG
@@ -228,7 +229,9 @@ class Bursts:
     def _watch(self) -> None:
         """A thread that blocks the signal would never stop by itself."""
         for tid in list(self._running):
-            if _signal_state(tid)[0]:
+            if not _signal_state(tid)[0]:
+                continue
+            if (call := current_call(tid)) < 0 or self._session.name_of(call) in _RESUMED:
                 ptrace.call(ptrace.INTERRUPT, tid, 0, 0)
 
 

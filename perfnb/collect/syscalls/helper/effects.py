@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 NETWORK = "used the network"
 NEW_PROCESS = "started a process"
 UNTRACED_WORKERS = "sent work to processes that could not be traced"
+GONE = "?"
+"""The target of a descriptor that was closed before it could be read."""
+CLOSES = {"close": 0, "dup2": 1, "dup3": 1}
+"""The argument with the descriptor that goes."""
 
 AT_FDCWD, _AT_EXECFN = -100, 31
 _AF_UNIX, _AF_NETLINK = 1, 16
@@ -76,7 +80,7 @@ class EffectWatcher:
             **dict.fromkeys(_ALWAYS, lambda task, _: _ALWAYS[task.name]),
             **dict.fromkeys(("open", "openat", "openat2"), self._open),
             **dict.fromkeys(("connect", "bind"), self._connect),
-            **dict.fromkeys(("close", "dup2", "dup3"), self._close),
+            **dict.fromkeys(CLOSES, self._close),
             "lseek": lambda task, args: None if args[1] == 0 and args[2] == 1 else self._read(task, args),
             "mmap": self._map,
             "kill": lambda _, args: "sent a signal" if c_int(args[1]) else None,
@@ -91,7 +95,8 @@ class EffectWatcher:
         needs_memory = name in _NEED_MEMORY or (name == "sendto" and args[4])
         if name in ("open", "openat"):
             needs_memory = args[1 if name == "open" else 2] & (os.O_CREAT | os.O_TRUNC)
-        if needs_memory or (name in WRITES and not target_of(task, c_int(args[WRITES[name]]))):
+        place = 4 if name == "mmap" and _maps_for_writing(args) else WRITES.get(name)
+        if needs_memory or (place is not None and target_of(task, c_int(args[place])) in ("", GONE)):
             return f"may have had a side effect: the target of its {name} was gone before it could be read"
         return self.inspectors[name](task, args)
 
@@ -163,18 +168,16 @@ class EffectWatcher:
         return _addressed(task, args[1])
 
     def _close(self, task: Task, args: Sequence[int]) -> str | None:
-        fd = c_int(args[0 if task.name == "close" else 1])
+        fd = c_int(args[CLOSES[task.name]])
         target = _inherited(task, fd)
         task.process.targets.pop(fd, None)
-        if task.recorded_targets:
-            task.recorded_targets.pop(fd, None)
         task.process.inherited.pop(fd, None)
         if target is None or target in self._console or target.startswith("anon_inode:"):
             return None
         return f"closed {target}, which was already open"
 
     def _map(self, task: Task, args: Sequence[int]) -> str | None:
-        if args[2] & _PROT_WRITE and args[3] & _MAP_SHARED and not args[3] & _MAP_ANONYMOUS:
+        if _maps_for_writing(args):
             target = target_of(task, c_int(args[4]))
             if self._is_users_file(target):
                 return f"mapped {target} for writing"
@@ -187,6 +190,10 @@ def open_descriptors(pid: int) -> dict[int, str]:
     except OSError:
         return {}
     return {fd: target for fd, target in links.items() if target}
+
+
+def _maps_for_writing(args: Sequence[int]) -> bool:
+    return bool(args[2] & _PROT_WRITE and args[3] & _MAP_SHARED and not args[3] & _MAP_ANONYMOUS)
 
 
 def _inherited(task: Task, fd: int) -> str | None:

@@ -8,6 +8,7 @@ runs in the traced process; the helper runs it too, to learn what it costs.
 from __future__ import annotations
 
 import ctypes
+import mmap
 import sys
 import weakref
 from time import monotonic_ns
@@ -19,15 +20,30 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from types import FrameType
 
+_MADV_WIPEONFORK = 18
+_DEEPEST_CALLS = 6  # from a trace function to a marker, and on into a signal's handler
+
+
+def is_logging(frame: FrameType | None) -> bool:
+    """Whether a signal that came in this frame has broken into the log's own code."""
+    for _ in range(_DEEPEST_CALLS):
+        if frame is None:
+            break
+        if frame.f_globals is globals():
+            return True
+        frame = frame.f_back
+    return False
+
 
 class LineLog:
     """In memory: the room that the helper has granted, then the times, then the lines."""
 
     def __init__(self, mark: Callable[[int], object]) -> None:
         self._mark = mark
-        self._memory = (ctypes.c_int64 * (1 + 2 * LOG_ENTRIES))()
-        self.address = ctypes.addressof(self._memory)
-        self.words = memoryview(self._memory).cast("B").cast("q")
+        memory = mmap.mmap(-1, 8 * (1 + 2 * LOG_ENTRIES), mmap.MAP_PRIVATE)
+        memory.madvise(_MADV_WIPEONFORK)  # a child has no room, and so drops the trace function
+        self.address = ctypes.addressof(ctypes.c_int64.from_buffer(memory))
+        self.words = memoryview(memory).cast("q")
         self.cell_codes: set[int] = set()
         self.other_codes: set[int] = set()
         """By id: code whose calls are counted apart, which is left to ptrace."""
@@ -35,8 +51,6 @@ class LineLog:
         self._on_line: Callable[..., object] | None = None
 
     def start(self, frame: FrameType | None) -> None:
-        if frame is None or frame.f_globals is globals():  # a signal has broken into the last burst's end
-            return
         self.stop()
         line = self._line(frame)
         if not line or sys.gettrace() is not None or not self._ask():
@@ -51,13 +65,12 @@ class LineLog:
         sys.settrace(on_call)  # type: ignore[arg-type]
 
     def stop(self) -> None:
-        installed, self._installed = self._installed, None
-        on_call = installed and installed()
-        del installed  # so that its callback is not called
+        self._installed = None  # so that its callback is not called
         if self.words[0]:
             self.words[0] = 0
             self._mark(LINES_OFF)
-        if on_call is not None and sys.gettrace() is on_call:
+        # That of any burst: code which saved one may have put it back since.
+        if getattr(sys.gettrace(), "__globals__", None) is globals():
             sys.settrace(None)
         # Not this frame: holding it would be a cycle, which keeps the cell's variables alive.
         frame: FrameType | None = sys._getframe(1)
@@ -90,8 +103,10 @@ class LineLog:
         def on_line(frame: FrameType, event: str, _: object) -> None:
             nonlocal used
             line = frame.f_lineno
-            if event == "return" and not (line := self._line(frame.f_back)):
-                return self.stop()
+            if event == "return":
+                frame.f_trace = None  # a generator's frame lives on
+                if not (line := self._line(frame.f_back)):
+                    return self.stop()
             if used >= words[0]:
                 if not words[0] or not self._ask():
                     return self.stop()

@@ -245,9 +245,9 @@ class Session:
         former = ptrace.event_message(task.tid)
         if former != task.tid:  # a thread that execs takes over its process's id
             self._tasks.pop(former, None)
-            if self._bursts:
-                self._bursts.forget(former)
-                self._bursts.forget(task.tid)
+        if self._bursts:  # Linux takes the events away from a program that has other privileges
+            self._bursts.forget(former)
+            self._bursts.forget(task.tid)
         task.process.has_cell_frames = False
         task.process.is_program = True
         task.process.targets.clear()
