@@ -2,7 +2,8 @@
 
 The routine is a tiled NumPy stencil. Its true times come from a long measurement of all 64 tile shapes,
 in shuffled rounds that are spread between the searches, so that both see the same machine. Run it while
-nothing else is using the machine. It exits 1 if the target is missed.
+nothing else is using the machine. It exits 1 if the target is missed, or if the two halves of the long
+measurement disagree on the best by more than the 3% that a pick is held to.
 """
 
 import argparse
@@ -57,11 +58,32 @@ def one_round() -> dict[tuple[int, int], float]:
     return times
 
 
+def medians(rounds: list[dict[tuple[int, int], float]]) -> dict[tuple[int, int], float]:
+    """Each time counts against its own round, so that a slow spell favours no shape."""
+    paces = [statistics.geometric_mean(times.values()) for times in rounds]
+    typical = statistics.median(paces)
+    return {
+        shape: typical
+        * statistics.median(times[shape] / pace for times, pace in zip(rounds, paces, strict=True))
+        for shape in SHAPES
+    }
+
+
+def own_error(rounds: list[dict[tuple[int, int], float]]) -> float:
+    """How far the best of one half of the rounds is from the best, according to the other half."""
+    halves = medians(rounds[::2]), medians(rounds[1::2])
+    return max(
+        other[min(one, key=one.__getitem__)] / min(other.values()) for one, other in (halves, halves[::-1])
+    )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=20, help="searches to run")
     parser.add_argument("--rounds", type=int, default=6, help="exhaustive rounds beside each search")
     arguments = parser.parse_args()
+    if arguments.trials < 1 or arguments.rounds < 2:
+        parser.error("it takes at least 1 trial and 2 rounds")
     steady_the_allocator()
     one_round()
     rounds, searches = [], []
@@ -74,20 +96,22 @@ def main() -> int:
         # One run fills a sample, for the tuner and for the exhaustive sweep alike.
         exhaustive = (WARM_UPS + SAMPLES) * statistics.median(sum(times.values()) for times in beside)
         searches.append((best and (best["rows"], best["columns"]), seconds, seconds / exhaustive))
-    truth = {shape: statistics.median(times[shape] for times in rounds) for shape in SHAPES}
+    truth = medians(rounds)
     fastest = min(truth.values())
     near = sum(seconds <= WITHIN * fastest for seconds in truth.values())
     print(
         f"{len(rounds)} exhaustive rounds: the best takes {fastest * 1e3:.2f} ms and the worst "
         f"{max(truth.values()) * 1e3:.2f} ms; {near} of {len(SHAPES)} are within 3% of the best"
     )
+    error = own_error(rounds)
+    print(f"judged by its other half, each half of that measurement picks within {error - 1:.1%} of the best")
     hits = 0
     for pick, seconds, share in searches:
         excess = truth[pick] / fastest if pick else math.inf
         hits += excess <= WITHIN and share <= MOST_SHARE
         print(f"picked {pick}: {excess - 1:+.1%} in {seconds:.2f} s, {share:.0%} of the exhaustive time")
     print(f"{hits} of {len(searches)} searches were within 3% of the best in at most half the time")
-    return int(hits < LEAST_HITS * len(searches))
+    return int(hits < LEAST_HITS * len(searches) or error > WITHIN)
 
 
 if __name__ == "__main__":

@@ -81,7 +81,7 @@ def test_a_shader_that_does_nothing_inherits_no_answer(kernel, order, kind):
     assert dict(zip(report.trials["body"].astype(bool), report.trials["status"], strict=True)) == {
         True: "ok",
         False: "wrong",
-    }
+    }, list(report.findings["message"])
 
 
 def test_a_function_whose_set_up_makes_the_output_and_the_cap_on_reading_back(kernel):

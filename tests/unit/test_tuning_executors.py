@@ -102,7 +102,7 @@ def test_a_sticky_error_on_a_worker_stops_the_search(tmp_path):
             with ProcessPoolExecutor(1) as pool:
                 try:
                     perfnb.tune(kernel, {"n": range(4)}, executor=pool, samples=3, trace="none")
-                except perfnb.TuningError as error:
+                except perfnb.PerfnbError as error:
                     print(error, *error.report.trials["status"])
                 resumed = perfnb.tune(kernel, {"n": range(4)}, executor=pool, samples=3, trace="none")
                 print(*resumed.trials["status"])

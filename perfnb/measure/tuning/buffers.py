@@ -17,7 +17,7 @@ from perfnb.measure.state.layout import class_keys
 from perfnb.measure.state.slots import Watched
 from perfnb.measure.state.snapshot import Snapshot
 from perfnb.measure.state.walk import Root
-from perfnb.measure.tuning.rig import Stage
+from perfnb.measure.tuning.stage import Stage
 
 Numbers = NDArray[Any]
 Key = tuple[str, int]

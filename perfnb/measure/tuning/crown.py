@@ -5,12 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
-from perfnb.measure.tuning.faults import Failed
+from perfnb.measure.tuning.faults import Failed, SideEffect
 from perfnb.measure.tuning.field import Field
 from perfnb.measure.tuning.job import Job
 from perfnb.measure.tuning.ledger import Ledger
 from perfnb.measure.tuning.race import Entrant
-from perfnb.measure.tuning.rig import SideEffect, Stage
+from perfnb.measure.tuning.stage import Stage
 from perfnb.model.samples import Sample
 from perfnb.model.tuning import Challenge
 from perfnb.stats.paired import PairedRatio, fewest_pairs

@@ -4,19 +4,31 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from typing import NamedTuple
 
-from perfnb.measure.tuning.faults import Failed
+from perfnb.measure.tuning.faults import Failed, SideEffect
 from perfnb.measure.tuning.gate import Answer, Gate
 from perfnb.measure.tuning.ledger import Ledger
-from perfnb.measure.tuning.rig import Rig, SideEffect, Stage
-from perfnb.measure.tuning.space import Configuration
+from perfnb.measure.tuning.rig import Rig
+from perfnb.measure.tuning.stage import Stage
 from perfnb.model.units import counted
 
 _MOST_ASKED, _MOST_ANSWERS = 12, 4
 _SLOWER = ((1.25, 200e-6), (3.0, 20e-6))  # a factor and a gap in seconds, which noise could hardly explain
 
-_Party = list[tuple[float, Configuration]]
-"""Configurations that give one answer, with their seconds."""
+_PAIRS, _LONG_SECONDS = 5, 0.25
+
+
+class _Vote(NamedTuple):
+    """A configuration, and how its time stands to the reference's."""
+
+    name: str
+    is_slower: bool
+    is_faster: bool
+
+
+_Party = list[_Vote]
+"""Those that give one answer."""
 
 
 async def outvoted(reference: Stage, rig: Rig, gate: Gate, ledger: Ledger) -> str | None:
@@ -29,7 +41,7 @@ async def outvoted(reference: Stage, rig: Rig, gate: Gate, ledger: Ledger) -> st
         return None
     try:
         await gate.answer(reference)
-        written, own = await gate.poison.writes(reference), await _quickest(rig, reference)
+        written = await gate.poison.writes(reference)
     except (Failed, SideEffect):
         return None
     has_quorum = len(wrong) >= right
@@ -40,19 +52,20 @@ async def outvoted(reference: Stage, rig: Rig, gate: Gate, ledger: Ledger) -> st
             stage = await rig.stage(configuration)
             try:
                 answer = await gate.answer(stage)
-                if more := gate.poison.goes_further(await gate.poison.writes(stage), written):
+                theirs = await gate.poison.writes(stage)
+                if more := gate.poison.goes_further(theirs, written):
                     return _reason(reference, f"{configuration.name} writes all that it does, and {more}")
-                if answer and has_quorum:
-                    _join(parties, answer, gate).append((await _quickest(rig, stage), configuration))
+                skips = (written and not theirs) or gate.poison.goes_further(written, theirs)
+                if answer and has_quorum and not skips:
+                    _join(parties, answer, gate).append(await _vote(rig, reference, stage))
             finally:
                 rig.release(stage)
     for members in (members for _, members in parties if members):
-        votes, times = len(members) * len(wrong) // len(asked), [seconds for seconds, _ in members]
-        name = members[0][1].name
-        if votes >= right and _is_slower(min(times), own):
+        votes, name = len(members) * len(wrong) // len(asked), members[0].name
+        if votes >= right and all(each.is_slower for each in members):
             others = counted(votes, "slower configuration")
             return _reason(reference, f"{others}, such as {name}, gave another answer")
-        if votes > right and len(members) > 1 and not _is_slower(own, max(times)):
+        if votes > right and len(members) > 1 and not all(each.is_faster for each in members):
             return _reason(reference, f"{votes:,} against {right:,}, such as {name}, agree on another answer")
     return None
 
@@ -78,6 +91,13 @@ def _reason(reference: Stage, evidence: str) -> str:
     )
 
 
-async def _quickest(rig: Rig, stage: Stage) -> float:
-    timings = [await rig.take(stage, 1) for _ in range(3)]
-    return min(timing.wall_ns - (timing.delay_ns or 0) for timing in timings) / 1e9
+async def _vote(rig: Rig, reference: Stage, stage: Stage) -> _Vote:
+    """The two take turns, so that a busy spell does not pass for a difference."""
+    least = [math.inf, math.inf]
+    for _ in range(_PAIRS):
+        for index, each in enumerate((reference, stage)):
+            timing = await rig.take(each, 1)
+            least[index] = min(least[index], (timing.wall_ns - (timing.delay_ns or 0)) / 1e9)
+        if min(least) > _LONG_SECONDS:
+            break
+    return _Vote(stage.configuration.name, _is_slower(least[1], least[0]), _is_slower(*least))

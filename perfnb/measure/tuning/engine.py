@@ -9,10 +9,10 @@ from perfnb.collect.contention import RunQueueClock
 from perfnb.measure.interrupts import Shield
 from perfnb.measure.observe import CodeRaised, Observation, Probe, observe
 from perfnb.measure.silence import Silence
-from perfnb.measure.tuning.faults import DeviceLost, Failed, flush_devices
+from perfnb.measure.tuning.faults import INTERRUPTS, DeviceLost, Failed, flush_devices
 from perfnb.measure.tuning.field import Refused
 from perfnb.measure.tuning.job import Job
-from perfnb.measure.tuning.rig import INTERRUPTS, Rig
+from perfnb.measure.tuning.rig import Rig
 from perfnb.measure.tuning.search import Search
 from perfnb.measure.tuning.space import Configuration
 from perfnb.measure.tuning.summary import Ending, Summary

@@ -1,5 +1,6 @@
 """Telling a configuration's own failure from one that has ruined the device."""
 
+import asyncio
 import re
 from contextlib import suppress
 
@@ -7,6 +8,8 @@ from perfnb.collect.gpu.cuda.driver import CudaError, load_driver
 from perfnb.collect.gpu.webgpu import backend
 from perfnb.model.errors import TuningError
 from perfnb.model.record import printable
+
+INTERRUPTS = (KeyboardInterrupt, asyncio.CancelledError)
 
 _MOST_CHARACTERS = 240
 # The errors after which, by CUDA's manual, "the process must be terminated and relaunched".
@@ -24,6 +27,10 @@ class Failed(Exception):
     def __init__(self, reason: str, error: BaseException) -> None:
         super().__init__(reason)
         self.reason, self.error = reason, error
+
+
+class SideEffect(Exception):
+    """A run did something that cannot be undone, so it is not to be run again."""
 
 
 class DeviceLost(Exception):

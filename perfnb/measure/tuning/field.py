@@ -11,13 +11,14 @@ from contextlib import ExitStack, asynccontextmanager
 
 from perfnb.collect.memory import available_bytes
 from perfnb.measure.lock import timing_turn
-from perfnb.measure.tuning.faults import DeviceLost, Failed
+from perfnb.measure.tuning.faults import DeviceLost, Failed, SideEffect
 from perfnb.measure.tuning.gate import Gate
 from perfnb.measure.tuning.job import Job
 from perfnb.measure.tuning.ledger import Ledger
 from perfnb.measure.tuning.race import MOST_FINALISTS, Entrant, Race
-from perfnb.measure.tuning.rig import Rig, SideEffect, Stage
+from perfnb.measure.tuning.rig import Rig
 from perfnb.measure.tuning.space import Configuration
+from perfnb.measure.tuning.stage import Stage
 from perfnb.model.errors import TuningError
 
 _HEAT, _SMALL_HEAT, _HEAT_SECONDS = 64, 8, 5.0

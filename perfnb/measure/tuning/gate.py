@@ -13,12 +13,13 @@ from perfnb.measure.outputs.numbers import Tolerance
 from perfnb.measure.outputs.results import counts_as_result
 from perfnb.measure.outputs.shapes import freeze
 from perfnb.measure.state.slots import MISSING
-from perfnb.measure.tuning.faults import DeviceLost, Failed, described, is_sticky, shortened
+from perfnb.measure.tuning.faults import DeviceLost, Failed, SideEffect, described, is_sticky, shortened
 from perfnb.measure.tuning.job import Job
 from perfnb.measure.tuning.leftovers import Leftovers
 from perfnb.measure.tuning.poison import Poison
 from perfnb.measure.tuning.results import VALUE, Results
-from perfnb.measure.tuning.rig import Rig, SideEffect, Stage
+from perfnb.measure.tuning.rig import Rig
+from perfnb.measure.tuning.stage import Stage
 from perfnb.measure.tuning.validation import Ruling
 from perfnb.model.errors import UsageError, suggest
 from perfnb.model.units import format_bytes

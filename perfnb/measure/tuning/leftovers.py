@@ -11,7 +11,8 @@ from contextlib import contextmanager
 
 from perfnb.measure.state.slots import MISSING, Binding
 from perfnb.measure.tuning.faults import Failed
-from perfnb.measure.tuning.rig import Rig, Stage
+from perfnb.measure.tuning.rig import Rig
+from perfnb.measure.tuning.stage import Stage
 
 _MOST_TRIED = 8
 

@@ -1,16 +1,14 @@
 """Spoiling the output buffers that already hold the answer.
 
 A notebook has usually run its kernel before tuning it, so restoring an output buffer puts the right
-answer back into it, for a kernel that does nothing to inherit. Outputs are told from inputs by
-experiment, with marks too slight to harm an input. An output is then filled with wrong numbers,
-provided that a run which starts so still ends as it did.
+answer back into it, for a kernel that does nothing to inherit. Such an output is filled with wrong
+numbers, provided that a run which starts so still ends as it did.
 """
 
 from __future__ import annotations
 
-import random
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,17 +20,13 @@ from perfnb.measure.outputs.shapes import freeze
 from perfnb.measure.state.walk import Root
 from perfnb.measure.tuning.buffers import Buffer, Key, Numbers, buffers_of
 from perfnb.measure.tuning.faults import Failed
-from perfnb.measure.tuning.rig import Rig, Stage
+from perfnb.measure.tuning.marks import Marker
+from perfnb.measure.tuning.rig import Rig
+from perfnb.measure.tuning.stage import Stage
 from perfnb.measure.tuning.uninitialised import dirty_memory
 from perfnb.model.units import counted
 
-_MARKS, _INTEGER_MARKS = 1024, 4
-_MOST_LOCK_RUNS = 16
 _LOOSE_RTOL = 0.02
-
-
-class _Marked(int):
-    """Equal to the number that it stands for, and gone once that place is written."""
 
 
 class Written(NamedTuple):
@@ -112,7 +106,7 @@ class Poison:
         value = _frozen(await self._rig.run(stage, dirty_memory), self._limit)
         changed = {key for key, buffer in self._readable(stage).items() if buffer.changed}
         rights = self._copies(stage, changed)
-        written = await self._written(stage, changed)
+        written = await Marker(self._rig, self._readable).written(stage, changed)
         await self._rig.enter(stage)
         starts, masks = self._copies(stage, changed | written), {}
         for key, start in starts.items():
@@ -158,66 +152,6 @@ class Poison:
                 return
             if not (mask := mask & agrees).any():
                 return
-
-    async def _written(self, stage: Stage, changed: set[Key]) -> set[Key]:
-        """Of the buffers that a run leaves as they were, those that it writes to."""
-        await self._rig.enter(stage)
-        kept = {key: buffer for key, buffer in self._readable(stage).items() if key not in changed}
-        safe = {key for key, b in kept.items() if type(b.target) is list or b.access.get().dtype.kind in "fc"}
-        lockable = [key for key, b in kept.items() if key not in safe and isinstance(b.target, np.ndarray)]
-        written = await self._overwritten(stage, safe)
-        risky = kept.keys() - safe - set(lockable)
-        refusal = await self._refusal(stage, lockable)
-        if refusal and refusal.endswith("is read-only") and "buffer source" not in refusal:
-            for key in lockable[:_MOST_LOCK_RUNS]:
-                written |= {key} if len(lockable) == 1 or await self._refusal(stage, [key]) else set()
-        elif refusal or not self._rig.runs.walk.attributes.isdisjoint(
-            ("ctypes", "from_buffer", "from_numpy")
-        ):
-            risky |= set(lockable)  # compiled code, which asks for write access or never asks
-        # Integers may be indexes, so they are changed only where nothing else shows what a run does.
-        return written or (set() if changed else await self._overwritten(stage, risky))
-
-    async def _overwritten(self, stage: Stage, keys: set[Key]) -> set[Key]:
-        tests: dict[Key, Callable[[], bool]] = {}
-        found: set[Key] = set()
-
-        @contextmanager
-        def marked() -> Iterator[None]:
-            generator, buffers = random.Random(0), self._readable(stage)
-            places = {key: _mark(buffers[key], generator) for key in sorted(keys)}
-            tests.update({key: _watch(buffers[key], where) for key, where in places.items()})  # views overlap
-            yield
-            found.update(key for key, test in tests.items() if test())
-
-        if keys:
-            with suppress(Failed):
-                await self._rig.run(stage, marked, learn=False)
-        return found
-
-    async def _refusal(self, stage: Stage, keys: list[Key]) -> str | None:
-        """The error of a run in which these NumPy arrays are read-only."""
-
-        @contextmanager
-        def locked() -> Iterator[None]:
-            buffers = self._readable(stage)
-            arrays = sorted((buffers[key].target for key in keys), key=lambda array: array.base is not None)
-            # A view of a foreign buffer may refuse to become writable again.
-            arrays = [array for array in arrays if _can_unlock(array)]
-            try:
-                for array in arrays:
-                    array.flags.writeable = False
-                yield
-            finally:
-                for array in arrays:
-                    array.flags.writeable = True
-
-        try:
-            if keys:
-                await self._rig.run(stage, locked, learn=False)
-        except Failed as failure:
-            return failure.reason
-        return None
 
     @contextmanager
     def _applied(self, stage: Stage, starts: dict[Key, Numbers]) -> Iterator[None]:
@@ -275,46 +209,3 @@ def _differs(before: Numbers, now: Numbers) -> Numbers:
     """Bit by bit, since NaN differs from itself."""
     one, other = (numbers.view("u1").reshape(now.size, -1) for numbers in (before, now))
     return np.asarray((one != other).any(axis=1))
-
-
-def _can_unlock(array: Any) -> bool:
-    try:
-        array.flags.writeable = True
-    except ValueError:
-        return False
-    return True
-
-
-def _mark(buffer: Buffer, generator: random.Random) -> Numbers:
-    """Change some numbers as little as can be, and return their places. Zeros are no answer to inherit."""
-    numbers = buffer.access.get()
-    is_float = numbers.dtype.kind in "fc"
-    is_list = type(buffer.target) is list
-    places = np.arange(0, numbers.size, numbers.size // _MARKS | 1)
-    places = places[numbers[places] != 0] if numbers[places].any() else np.flatnonzero(numbers)[:_MARKS]
-    if is_list and not is_float:
-        for place in places:
-            buffer.target[place] = _Marked(buffer.target[place])
-        return places
-    if not numbers.flags.writeable:
-        numbers = numbers.copy()
-    if is_float:
-        steps = np.array([generator.randint(1, 8) for _ in places], numbers.real.dtype)
-        with np.errstate(all="ignore"):
-            numbers[places] *= 1 + steps * np.finfo(numbers.dtype).eps
-    elif places.size:
-        places = np.array(generator.sample(places.tolist(), min(_INTEGER_MARKS, places.size)))
-        numbers[places] = False if numbers.dtype.kind == "b" else numbers[places] - np.sign(numbers[places])
-    buffer.access.put(numbers)
-    return places
-
-
-def _watch(buffer: Buffer, places: Numbers) -> Callable[[], bool]:
-    """A test of whether any of these places has been written since."""
-    if type(buffer.target) is list:
-        before = list(buffer.target)
-        return lambda: (
-            len(before) != len(buffer.target) or any(buffer.target[i] is not before[i] for i in places)
-        )
-    size, marks = buffer.access.get().size, buffer.access.get()[places].tobytes()
-    return lambda: (now := buffer.access.get()).size != size or now[places].tobytes() != marks

@@ -13,7 +13,8 @@ from perfnb.measure.state.slots import MISSING
 from perfnb.measure.state.walk import Root
 from perfnb.measure.tuning.job import Job
 from perfnb.measure.tuning.poison import Poison
-from perfnb.measure.tuning.rig import Rig, Stage
+from perfnb.measure.tuning.rig import Rig
+from perfnb.measure.tuning.stage import Stage
 
 VALUE = "the result"
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from msgspec import structs
@@ -19,55 +18,26 @@ from perfnb.measure.interrupts import Shield
 from perfnb.measure.observe import CodeRaised, Observation, Probe, observe
 from perfnb.measure.sampler import Timing
 from perfnb.measure.state.slots import MISSING, Binding
-from perfnb.measure.state.snapshot import Checkpoint, Snapshot
+from perfnb.measure.state.snapshot import Snapshot
 from perfnb.measure.state.suspects import suspects
-from perfnb.measure.state.walk import Walk
 from perfnb.measure.stopwatch import Device, Stopwatch, Writers
-from perfnb.measure.tuning.faults import DeviceLost, Failed, described, drain_cuda, is_sticky
+from perfnb.measure.tuning.faults import (
+    INTERRUPTS,
+    DeviceLost,
+    Failed,
+    SideEffect,
+    described,
+    drain_cuda,
+    is_sticky,
+)
 from perfnb.measure.tuning.job import Job
 from perfnb.measure.tuning.space import Configuration
+from perfnb.measure.tuning.stage import Stage
+from perfnb.measure.tuning.steps import guarded, take_steps
 from perfnb.measure.tuning.subjects import Subject
 from perfnb.measure.tuning.uninitialised import dirty_memory
 from perfnb.measure.workload import Step, Workload
 from perfnb.model.errors import UsageError
-
-INTERRUPTS = (KeyboardInterrupt, asyncio.CancelledError)
-
-
-class SideEffect(Exception):
-    """A run did something that cannot be undone, so it is not to be run again."""
-
-
-@dataclass(eq=False)
-class Stage:
-    """One configuration after its set-up."""
-
-    configuration: Configuration
-    subject: Subject
-    timed: Workload = field(init=False)
-    armed: Checkpoint = field(init=False)
-    """The shared state as the set-up left it."""
-    walk: Walk = field(init=False)
-    own: Snapshot = field(init=False)
-    """What the set-up made."""
-    renews: bool = False
-    """Whether that cannot be restored, so that every run needs a set-up of its own."""
-    used: bool = False
-    changed: set[int] = field(default_factory=set)
-    own_changed: set[int] = field(default_factory=set)
-    """The slots that its last checked run changed."""
-    resets: set[int] = field(default_factory=set)
-    own_resets: set[int] = field(default_factory=set)
-    """The slots to put back before a timed run."""
-    seen: Observation | None = None
-    """Its first run."""
-    effect: str | None = None
-    stopwatch: Stopwatch | None = None
-
-    @property
-    def nbytes(self) -> int:
-        sizes = (slot.nbytes or getattr(slot.target, "nbytes", 0) for slot in self.walk.slots)
-        return 2 * sum(size for size in sizes if isinstance(size, int))
 
 
 class Rig:
@@ -256,16 +226,16 @@ class Rig:
     ) -> tuple[Any, BaseException | None, Observation | None]:
         """The value or the error, and unless the code has been seen ``before``, what the tracers saw."""
         errors: list[BaseException] = []
-        guarded = [_guarded(step, errors) for step in steps]
+        calls = [guarded(step, errors) for step in steps]
         value, seen = None, None
         try:
             if watched and before is None:
-                value, seen = await observe(guarded, workload.codes, Probe(self.runs.tracer), self.shield)
+                value, seen = await observe(calls, workload.codes, Probe(self.runs.tracer), self.shield)
             else:
-                guarded += (
-                    _guarded(Step(wait, False), errors) for wait in (before.gpu.waiters if before else ())
+                calls += (
+                    guarded(Step(wait, False), errors) for wait in (before.gpu.waiters if before else ())
                 )
-                values = await self.shield.exposed(lambda: _take(guarded))
+                values = await self.shield.exposed(lambda: take_steps(calls))
                 value = values[len(steps) - 1]
         except CodeRaised as raised:
             raise raised.error from None
@@ -329,30 +299,3 @@ def _newer_objects() -> Callable[[Any], bool]:
     devices = backend.live_devices() if backend.api() else []
     mark = backend.uid(devices[0].create_command_encoder()) if devices else -1
     return lambda item: backend.uid(item) > mark
-
-
-def _guarded(step: Step, errors: list[BaseException]) -> Step:
-    """A step that notes its error, so that what a failing run did is still observed."""
-
-    def note(error: BaseException) -> None:
-        if isinstance(error, INTERRUPTS):
-            raise error
-        errors.append(error)
-
-    def plain() -> Any:
-        try:
-            return None if errors else step.call()
-        except BaseException as error:
-            note(error)
-
-    async def awaited() -> Any:
-        try:
-            return None if errors else await step.call()
-        except BaseException as error:
-            note(error)
-
-    return Step(awaited if step.awaits else plain, step.awaits)
-
-
-async def _take(steps: Sequence[Step]) -> list[Any]:
-    return [await step.call() if step.awaits else step.call() for step in steps]

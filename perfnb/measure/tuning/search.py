@@ -22,8 +22,9 @@ from perfnb.measure.tuning.fingerprint import search_key
 from perfnb.measure.tuning.job import DEFAULT_SECONDS, Job, Progress
 from perfnb.measure.tuning.ledger import Ledger
 from perfnb.measure.tuning.race import MOST_FINALISTS, Entrant
-from perfnb.measure.tuning.rig import Rig, Stage
+from perfnb.measure.tuning.rig import Rig
 from perfnb.measure.tuning.space import Configuration
+from perfnb.measure.tuning.stage import Stage
 from perfnb.model.units import counted, format_seconds
 
 _SCOUTS, _MOST_FINALS = 6, 3

@@ -10,12 +10,14 @@ from perfnb.collect.gpu.watch import NO_LIBRARY
 from perfnb.collect.host import describe_machine
 from perfnb.measure.engine import missing_collectors
 from perfnb.measure.observe import Observation
+from perfnb.measure.tuning.faults import INTERRUPTS
 from perfnb.measure.tuning.field import Refused
 from perfnb.measure.tuning.job import Job
 from perfnb.measure.tuning.race import Entrant
-from perfnb.measure.tuning.rig import INTERRUPTS, Rig, Stage
+from perfnb.measure.tuning.rig import Rig
 from perfnb.measure.tuning.search import Search
 from perfnb.measure.tuning.space import Configuration
+from perfnb.measure.tuning.stage import Stage
 from perfnb.model.gpu import GpuTrace
 from perfnb.model.measurement import Measurement, Outputs, Variant, timestamp
 from perfnb.model.record import printable

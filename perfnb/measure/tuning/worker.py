@@ -25,8 +25,9 @@ from perfnb.measure.tuning.field import Field, Refused
 from perfnb.measure.tuning.job import Job
 from perfnb.measure.tuning.ledger import LOST, Ledger
 from perfnb.measure.tuning.race import Entrant
-from perfnb.measure.tuning.rig import Rig, Stage
+from perfnb.measure.tuning.rig import Rig
 from perfnb.measure.tuning.space import Configuration, Space
+from perfnb.measure.tuning.stage import Stage
 from perfnb.model.errors import UsageError
 from perfnb.model.tuning import Trial
 
