@@ -17,11 +17,14 @@ from perfnb.judge.budgets import judge_budget, unmeasured_budget
 from perfnb.judge.figures import figures_of
 from perfnb.judge.goldens.gating import golden_findings
 from perfnb.judge.goldens.making import golden_of, refusal
+from perfnb.judge.sweeps import at_smaller_sizes
 from perfnb.model.check import Check, Evidence, Finding
 from perfnb.model.errors import FormatError, UsageError
 from perfnb.model.options import Budget
+from perfnb.render.budget_bars import has_budgets
 from perfnb.render.explorer.services import GoldenView
 from perfnb.render.explorer.window import Explorer
+from perfnb.render.wording import is_golden
 
 
 def explorer_for(evidence: Evidence, start: int = 0) -> Explorer:
@@ -42,20 +45,33 @@ class _Services:
 
     def what_if(self, check: Check, budgets: Sequence[Budget | str]) -> list[tuple[Budget, Finding]]:
         tried = tuple(parse_budget(each) if isinstance(each, str) else each for each in budgets)
+        if is_golden(check):
+            raise UsageError("a golden trace leaves out some calls and all samples; try budgets on a run")
+        if check.measurement.revisions:
+            raise UsageError(
+                "budgets do not apply to a comparison of revisions; try them on the check itself"
+            )
         measurement = replace(check.measurement, options=replace(check.measurement.options, budgets=tried))
         lost = check.lost_share if (check.lost_share or 0) > measurement.options.margin else None
-        judged = []
+        judged: list[tuple[Budget, Finding]] = []
         for index, variant in enumerate(measurement.variants):
+            if not has_budgets(check, variant):
+                continue
             figures = check.figures[variant.name]
             if any(budget.metric not in figures for budget in tried):  # a syscall that it never made is zero
                 figures = figures_of(measurement, index) | figures
             causes = measurement.unmeasured | (check.gpu[variant.name].unmeasured if variant.gpu else {})
             for budget in tried:
+                judged += ((budget, each) for each in at_smaller_sizes(budget, measurement, index))
                 if figure := figures.get(budget.metric):
                     judged.append((budget, judge_budget(budget, measurement, variant, figure, lost or 0.0)))
                 else:
                     judged.append((budget, unmeasured_budget(budget, variant, causes)))
-        return judged
+        if self._project(check).config.fail_on_budget_exceeded:
+            return judged
+        return [
+            (key, replace(each, status="warn") if each.status == "fail" else each) for key, each in judged
+        ]
 
     def golden(self, check: Check) -> GoldenView:
         if not check.measurement.named:
@@ -73,9 +89,11 @@ class _Services:
         path = str(project.path_of(check.name))
         with suppress(OSError, ValueError):
             path = os.path.relpath(path)
-        return GoldenView(path, stored, current, findings, refusal(_unjudged(check)))
+        return GoldenView(path, stored, current, findings, self._obstacle(check))
 
     def accept(self, check: Check) -> None:
+        if obstacle := self._obstacle(check):  # the file may have changed since the tab was drawn
+            raise UsageError(f"this run cannot be accepted, because {obstacle}")
         self._project(check).store(_unjudged(check))
 
     def history(self, check: Check) -> list[Check]:
@@ -83,6 +101,23 @@ class _Services:
 
     def export(self, check: Check | None, path: Path) -> None:
         export.save(self._evidence if check is None else Evidence((check,)), path)
+
+    def _obstacle(self, check: Check) -> str | None:
+        project, sweep = self._project(check), check.measurement.sweep
+        if is_golden(check):
+            return "it is a golden trace itself, and no run"
+        if sweep and sweep.steps[-1].size < sweep.sizes[-1]:
+            return "the sweep stopped before its largest size"
+        path = project.path_of(check.name)
+        try:
+            # One click must not cost a file whose content the tab could not show.
+            if os.path.lexists(path) and project.golden_for(check.name) is None:
+                return f"{path.name} is another project's golden trace"
+        except FormatError:
+            return (
+                f"that would replace {path.name}, which is no readable golden trace; move or delete it first"
+            )
+        return refusal(_unjudged(check))
 
     def _project(self, check: Check) -> Project:
         return self._projects.get(check.measurement.created) or Project.around()

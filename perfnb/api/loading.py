@@ -23,6 +23,7 @@ from perfnb.model.options import Options
 from perfnb.model.record import printable
 from perfnb.model.samples import Samples
 from perfnb.model.syscalls import SyscallRow, SyscallTrace
+from perfnb.render.wording import GOLDEN_BACKEND
 
 
 def load(path: str | os.PathLike[str], budgets: str | list[str] | None = None) -> Report:
@@ -86,7 +87,7 @@ def _stored(golden: Golden, key: str, variant: GoldenVariant) -> Check:
             lines[None] = int(calls) - sum(lines.values())
             rows += [SyscallRow(line, syscall, n, None, None, None) for line, n in lines.items() if n > 0]
     trace = (
-        SyscallTrace(tuple(rows), "golden trace", 0.0, imported=True)
+        SyscallTrace(tuple(rows), GOLDEN_BACKEND, 0.0, imported=True)
         if "syscalls" in variant.metrics
         else None
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from copy import deepcopy
 from importlib import import_module
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from perfnb.formats import export
 from perfnb.formats.evidence import MIME_TYPE
 from perfnb.formats.files import as_path
-from perfnb.formats.notebook_copy import for_notebook
+from perfnb.formats.notebook_copy import for_notebook, stored_bytes
 from perfnb.formats.tuning_evidence import with_fewer_trials
 from perfnb.model.check import Evidence, Status
 from perfnb.model.errors import PerfCheckFailed, suggest
@@ -173,10 +172,15 @@ class Report:
             raise PerfCheckFailed(harmless("\n".join(failures)), self)
 
     def __getitem__(self, name: str) -> Report:
-        named = {report.name: report for report in self.checks}
-        if name not in named:
-            raise KeyError(f"no check is named {name!r}{suggest(str(name), named)}")
-        return named[name]
+        names = [check.name for check in self.evidence.checks]
+        places = [index for index, each in enumerate(names) if each == name]
+        if not places:
+            raise KeyError(f"no check is named {name!r}{suggest(str(name), names)}")
+        if len(places) > 1:  # every notebook has a "cell 3"
+            raise KeyError(
+                f"{len(places)} checks are named {name!r}; pick one, as in report.checks[{places[0]}]"
+            )
+        return self.checks[places[0]]
 
     def __eq__(self, other: object) -> bool:
         return self.evidence == other.evidence if isinstance(other, Report) else NotImplemented
@@ -187,12 +191,9 @@ class Report:
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, Any]:
         from perfnb.render.html import cards
 
-        bundle = {
-            "text/plain": evidence_text(self.evidence, brief=True),
-            MIME_TYPE: for_notebook(with_fewer_trials(self.evidence)),
-        }
-        room = max(_LEAST_HTML_BYTES, _OUTPUT_BYTES - len(json.dumps(bundle)))
-        return bundle | {"text/html": cards(self.evidence, room)}
+        text, data = evidence_text(self.evidence, brief=True), for_notebook(with_fewer_trials(self.evidence))
+        room = max(_LEAST_HTML_BYTES, _OUTPUT_BYTES - stored_bytes(data) - stored_bytes(text.splitlines()))
+        return {"text/plain": text, MIME_TYPE: data, "text/html": cards(self.evidence, room)}
 
     def _frame(self, kind: str, home: str = "frames", **keywords: bool) -> pd.DataFrame:
         module = import_module(f"perfnb.render.{home}")  # and with it pandas, which the card does not need

@@ -31,6 +31,8 @@ def from_data(data: object) -> Evidence:
     if found != FORMAT:
         if isinstance(found, str) and found.startswith("perfnb-evidence-"):
             raise FormatError(f"this is {found}, and this perfnb reads {FORMAT}; upgrade perfnb")
+        if isinstance(data, dict) and "nbformat" in data:
+            raise FormatError("this is a notebook; save its evidence with --export, or with perfnb check -o")
         raise FormatError(f'this is not perfnb evidence: it has no "format": "{FORMAT}"')
     try:
         evidence = msgspec.convert(data, Evidence)

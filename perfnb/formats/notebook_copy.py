@@ -1,6 +1,5 @@
 """The copy of the evidence that goes into a notebook: cut down, but with whole figures and findings."""
 
-import json
 from itertools import accumulate, takewhile
 from typing import Any
 
@@ -15,19 +14,53 @@ from perfnb.model.syscalls import SyscallRow, SyscallTrace
 
 _MOST_BYTES, _EVENT_BYTES, _STACK_BYTES = 60_000, 30_000, 30_000
 _LEAST_ROUNDS, _LEAST_ROWS, _MOST_ROWS = 12, 4, 160
+_LEAST_GPU_ROWS = 16
+_SHARES = (1.0, 0.5, 0.25, 0.1, 0.04)
+_DEPTH = 6  # of an output's data in a notebook's JSON
 
 
 def for_notebook(evidence: Evidence) -> dict[str, Any]:
+    """Samples go first. While the least of them is still too much, the rest is cut ever harder."""
     room = _EVENT_BYTES // max(1, sum(bool(check.gpu) for check in evidence.checks))
-    checks = tuple(abridged(check, room) for check in evidence.checks)
-    if _size(checks) > _MOST_BYTES:
-        checks = tuple(_fewer_stacks(check, _STACK_BYTES // len(checks)) for check in checks)
-        traces = 2 * sum(len(check.measurement.variants) for check in checks)
-        checks = tuple(_fewer_lines(check, max(_LEAST_ROWS, _MOST_ROWS // traces)) for check in checks)
-    if (excess := _size(checks) - _MOST_BYTES) > 0:
-        share = 1 - excess / _size([check.measurement.samples for check in checks])
-        checks = tuple(_fewer_samples(check, share) for check in checks)
-    return to_data(replace(evidence, checks=checks))
+    whole = replace(evidence, checks=tuple(abridged(check, room) for check in evidence.checks))
+    copy = _with_samples_that_fit(whole)
+    for share in _SHARES:
+        if stored_bytes(copy) <= _MOST_BYTES:
+            break
+        copy = _with_samples_that_fit(_with_less_detail(whole, share, room))
+    return to_data(copy)
+
+
+def stored_bytes(value: object) -> int:
+    """In a saved notebook, where every number has an indented line of its own."""
+    text = msgspec.json.format(msgspec.json.encode(value), indent=1)
+    return len(text) + _DEPTH * text.count(b"\n")
+
+
+def _with_samples_that_fit(evidence: Evidence) -> Evidence:
+    if stored_bytes(evidence) <= _MOST_BYTES:
+        return evidence
+
+    def keeping(share: float) -> Evidence:
+        return replace(evidence, checks=tuple(_fewer_samples(check, share) for check in evidence.checks))
+
+    least = keeping(0)
+    floor, ceiling = stored_bytes(least), stored_bytes(evidence)
+    if floor >= _MOST_BYTES:
+        return least
+    return keeping((_MOST_BYTES - floor) / (ceiling - floor))
+
+
+def _with_less_detail(evidence: Evidence, share: float, event_bytes: int) -> Evidence:
+    traces = 2 * sum(len(check.measurement.variants) for check in evidence.checks)
+
+    def shortened(check: Check) -> Check:
+        check = _fewer_stacks(check, int(share * _STACK_BYTES / len(evidence.checks)))
+        check = _fewer_lines(check, int(share * max(_LEAST_ROWS, _MOST_ROWS / traces)))
+        check = _fewer_gpu_rows(check, max(_LEAST_GPU_ROWS, int(share * _MOST_ROWS / traces)))
+        return abridged(check, int(share * event_bytes))
+
+    return replace(evidence, checks=tuple(map(shortened, evidence.checks)))
 
 
 def abridged(check: Check, most_bytes: int = _EVENT_BYTES) -> Check:
@@ -56,6 +89,16 @@ def _fewer_stacks(check: Check, most_bytes: int) -> Check:
     room = most_bytes // max(1, sum(each.profile is not None for each in variants))
     variants = tuple(replace(each, profile=each.profile and each.profile.within(room)) for each in variants)
     return replace(check, measurement=replace(check.measurement, variants=variants))
+
+
+def _fewer_gpu_rows(check: Check, most: int) -> Check:
+    gpu = {
+        name: replace(each, lanes=each.lanes[:most], lines=each.lines[:most], ranges=each.ranges[:most])
+        for name, each in check.gpu.items()
+    }
+    if gpu == check.gpu:
+        return check
+    return _noted(replace(check, gpu=gpu), f"This copy lists the first {most} GPU streams, lines and ranges.")
 
 
 def _fewer_lines(check: Check, most_rows: int) -> Check:
@@ -88,25 +131,23 @@ def _merged(trace: SyscallTrace | None, most_rows: int) -> SyscallTrace | None:
 
 
 def _fewer_samples(check: Check, share: float) -> Check:
-    """The first whole rounds."""
-    samples = check.measurement.samples
+    for field, noun in (("samples", "samples"), ("second_samples", "samples of the second measurement")):
+        samples: Samples = getattr(check.measurement, field)
+        if len((kept := _first_rounds(samples, share)).runs) < len(samples.runs):
+            counts = f"{len(kept.runs):,} of {len(samples.runs):,}"
+            note = f"This copy holds the first {counts} {noun}; its figures cover them all."
+            check = _noted(check, note, **{field: kept})
+    return check
+
+
+def _first_rounds(samples: Samples, share: float) -> Samples:
     if not samples.round:
-        return check
+        return samples
     end = max(samples.round[0] + _LEAST_ROUNDS, samples.round[max(0, int(len(samples.round) * share) - 1)])
-    kept = Samples.of(sample for sample in samples.rows() if sample.round < end)
-    if kept == samples:
-        return check
-    counts = f"{len(kept.runs):,} of {len(samples.runs):,}"
-    return _noted(
-        check, f"This copy holds the first {counts} samples; its figures cover them all.", samples=kept
-    )
+    return Samples.of(sample for sample in samples.rows() if sample.round < end)
 
 
 def _noted(check: Check, note: str, **changes: Any) -> Check:
     return replace(
         check, measurement=replace(check.measurement, notes=(*check.measurement.notes, note), **changes)
     )
-
-
-def _size(records: object) -> int:
-    return len(json.dumps(msgspec.to_builtins(records)))

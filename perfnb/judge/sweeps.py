@@ -5,10 +5,13 @@ from itertools import combinations
 
 from msgspec.structs import replace
 
+from perfnb.judge.budgets import judge_budget
+from perfnb.judge.figures import divided
 from perfnb.model.cases import Duel, Reading, Size, Step, size_text
-from perfnb.model.check import Check, Finding
+from perfnb.model.check import Check, Figure, Finding
 from perfnb.model.measurement import Measurement
 from perfnb.model.metrics import RATE_METRICS
+from perfnb.model.options import Budget, Work
 from perfnb.stats.paired import PairedRatio
 
 _MOST_SIZES = 6
@@ -48,6 +51,38 @@ def merged_findings(by_size: Mapping[Size, Sequence[Finding]], label: str) -> It
         more = f" and {len(rest) - _MOST_SIZES} more" * (len(rest) > _MOST_SIZES)
         also = f" (also at {others}{more})" if rest else ""
         yield replace(first, message=f"at {label} {size_text(size)}{also}, {first.message}")
+
+
+def at_smaller_sizes(budget: Budget, measurement: Measurement, index: int) -> Iterator[Finding]:
+    """What a budget would say of one variant at a sweep's other sizes, as far as their steps tell."""
+    if not (sweep := measurement.sweep):
+        return
+    variant, by_size = measurement.variants[index], {}
+    for step in (step for step in sweep.steps[:-1] if not step.refined):
+        reading = step.readings[index]
+        if (figure := _figure(reading, budget.metric)) is None:
+            message = f"{budget.metric} was not kept; run the sweep with this budget to judge it there"
+            by_size[step.size] = [
+                Finding(f"budget {budget.text}", "unmeasured", message, variant.name, None, budget.limit)
+            ]
+            continue
+        work = Work(*(reading.rates.get(metric, 0) * reading.seconds * 1e9 for metric in RATE_METRICS))
+        options = replace(measurement.options, variant_work=(work,) * len(measurement.variants))
+        lost = step.lost_share if step.lost_share and step.lost_share > options.margin else 0.0
+        finding = judge_budget(budget, replace(measurement, options=options), variant, figure, lost)
+        by_size[step.size] = [] if finding.status == "pass" else [finding]
+    yield from merged_findings(by_size, sweep.label)
+
+
+def _figure(reading: Reading, metric: str) -> Figure | None:
+    if metric == "memory" and reading.memory is not None:
+        return Figure(reading.memory, "count")
+    if not reading.samples:  # the step does not hold what tracing added to the only run
+        return None
+    time = Figure(reading.seconds, "samples", reading.low, reading.high)
+    if metric in reading.rates:
+        return divided(reading.rates[metric] * reading.seconds, time)
+    return time if metric == "time" else None
 
 
 def _reading(check: Check, index: int) -> Reading:

@@ -41,6 +41,7 @@ def abridged(card: Card, room: int = FULL_ROOM) -> Card:
     calls = first(
         sorted(card.calls, key=lambda table: not table.first_run)[::-1], room // 4, "syscall tables"
     )
+    main_rows = min(FULL_ROOM // 2, 3 * room)  # the last to shrink, since they are the answer
     short = card._replace(
         name=clipped(card.name, _MOST_CELL_CHARACTERS),
         headline=clipped(card.headline, _MOST_CHARACTERS),
@@ -51,7 +52,7 @@ def abridged(card: Card, room: int = FULL_ROOM) -> Card:
         calls=[each for each in card.calls if any(each is kept for kept in calls)],
         gpu=gpu,
         method=lines(card.method, "lines on method"),
-        tables=[short_table(table, room if table.folded else room // 2) for table in card.tables],
+        tables=[short_table(table, room if table.folded else main_rows) for table in card.tables],
         pictures=first(
             [each for each in card.pictures if not isinstance(each, HeatMap) or _tiles(each) <= room * 12],
             room // 8,

@@ -9,6 +9,7 @@ from perfnb.model.gpu import GpuLine
 from perfnb.model.measurement import Source, Variant
 from perfnb.model.syscalls import SyscallTrace
 from perfnb.model.units import counted, format_bytes
+from perfnb.render.gpu_card import line_events
 from perfnb.render.wording import clipped
 
 _MOST_LINE_CHARACTERS = 200
@@ -23,6 +24,8 @@ class Line(NamedTuple):
     syscalls: str = ""
     gpu: str = ""
     findings: Sequence[Finding] = ()
+    events: int = 0
+    """Its syscalls and GPU events together."""
 
     @property
     def has_cost(self) -> bool:
@@ -72,6 +75,7 @@ def listing_of(check: Check, variant: Variant) -> Listing | None:
             _calls_text(calls[number]),
             _gpu_text(gpu[number]) if number in gpu else "",
             findings[number],
+            calls[number].total() + (line_events(gpu[number]) if number in gpu else 0),
         )
         for number, code in _numbered(variant.source)
     ]
@@ -143,7 +147,7 @@ def _gpu_text(line: GpuLine) -> str:
 
 def _shortened(listing: Listing, most: int) -> Listing:
     by_cost = sorted(
-        listing.lines, key=lambda line: (not line.findings, -line.running - line.waiting, not line.has_cost)
+        listing.lines, key=lambda line: (not line.findings, -line.running - line.waiting, -line.events)
     )
     kept = [
         line._replace(code=clipped(line.code, _MOST_LINE_CHARACTERS), findings=line.findings[:3])

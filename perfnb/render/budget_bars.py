@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from perfnb.model.cases import Size, Sweep, size_text
 from perfnb.model.check import Check, Finding, Status
+from perfnb.model.measurement import Variant
 from perfnb.model.metrics import dimension_of
 from perfnb.model.options import Budget
 from perfnb.model.units import format_quantity
@@ -17,6 +19,12 @@ class Bar(NamedTuple):
     """The figure over the limit: infinite if only the limit is zero, and ``None`` if it was not measured."""
     text: str
     message: str
+
+
+def has_budgets(check: Check, variant: Variant) -> bool:
+    """Whether budgets apply to it. They do to the first of several, if the baseline was to be another cell."""
+    measurement = check.measurement
+    return "baseline" in measurement.unmeasured or any(variant is each for each in measurement.judged)
 
 
 def own_budgets(check: Check) -> list[Budget]:
@@ -40,11 +48,15 @@ def bars(check: Check, judged: Iterable[tuple[Budget, Finding]]) -> list[Bar]:
         if value is not None:
             used = value / budget.limit if budget.limit else float("inf") if value else 0.0
         figure = check.figures.get(finding.variant or "", {}).get(budget.metric)
+        whose = [finding.variant or ""] * several
+        if (sweep := check.measurement.sweep) and (size := _size_in(finding, sweep)):
+            figure = figure if size == sweep.steps[-1].size else None
+            whose.append(f"at {size_text(size)}")
         text = NOT_MEASURED if value is None else format_quantity(value, dimension)
         found.append(
             Bar(
                 f"{budget.metric} {budget.op} {format_quantity(budget.limit, dimension)}"
-                + (f" ({finding.variant})" if several else ""),
+                + (f" ({' '.join(whose)})" if whose else ""),
                 finding.status,
                 used,
                 f"≥ {text}" if figure and figure.basis == "lower bound" else text,
@@ -52,3 +64,12 @@ def bars(check: Check, judged: Iterable[tuple[Budget, Finding]]) -> list[Bar]:
             )
         )
     return found
+
+
+def _size_in(finding: Finding, sweep: Sweep) -> Size:
+    """A finding of a smaller size starts by naming it."""
+    for step in sweep.steps:
+        place = f"at {sweep.label} {size_text(step.size)}"
+        if finding.message.startswith((f"{place}, ", f"{place} (")):
+            return step.size
+    return sweep.steps[-1].size

@@ -168,9 +168,8 @@ def _notes(check: Check) -> Iterator[str]:
 def _call_tables(measurement: Measurement, variant: Variant) -> Iterator[CallTable]:
     warm, first = variant.syscalls, variant.first_syscalls
     if warm and warm.rows:
-        yield _call_table(
-            variant, warm, "the imported trace" if warm.imported else "a warm run", first_run=False
-        )
+        origin = "the golden trace" if warm.backend == wording.GOLDEN_BACKEND else "the imported trace"
+        yield _call_table(variant, warm, origin if warm.imported else "a warm run", first_run=False)
     if first and first.rows and (warm is None or first.total != warm.total):
         once = bool(measurement.ran_once)
         yield _call_table(variant, first, "its only run" if once else "the first run", first_run=not once)

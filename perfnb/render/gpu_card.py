@@ -32,6 +32,7 @@ LINE_COLUMNS = (
     "code",
 )
 _MOST_LINES = 12
+_MANY_STREAMS = 16  # past this, a summary may list only some
 
 
 class GpuDetail(NamedTuple):
@@ -89,10 +90,10 @@ def _notes(trace: GpuTrace, summary: GpuSummary) -> Iterator[str]:
 def _detail(variant: Variant, trace: GpuTrace, summary: GpuSummary, figures: dict[str, Figure]) -> GpuDetail:
     facts = [_flow_text(flow) for flow in summary.flows]
     if summary.busy_seconds and summary.span_seconds:
-        overlap = summary.overlap_seconds
+        overlap, streams = summary.overlap_seconds, len(summary.lanes)
         facts.append(
             f"busy for {format_seconds(summary.busy_seconds)} of {format_seconds(summary.span_seconds)}, "
-            f"on {counted(len(summary.lanes), 'stream')}"
+            f"on {'at least ' * (streams >= _MANY_STREAMS)}{counted(streams, 'stream')}"
             + ("" if overlap is None else f"; transfers overlapped kernels for {format_seconds(overlap)}")
         )
     extras = {"gpu.submissions": "submissions", "gpu.memory": "peak device memory"}
@@ -107,8 +108,17 @@ def _detail(variant: Variant, trace: GpuTrace, summary: GpuSummary, figures: dic
     )
     facts.append(f"collected by {trace.collector}")
     known = [line for line in summary.lines if line.line is not None]
-    lines = [_line_row(line, variant, summary) for line in summary.lines[:_MOST_LINES]] if known else []
+    busiest = (
+        set(sorted(summary.lines, key=lambda line: -line_events(line))[:_MOST_LINES]) if known else set()
+    )
+    if known and len(summary.lines) > _MOST_LINES:
+        facts.insert(0, f"these are the {_MOST_LINES} busiest lines; report.gpu has the rest")
+    lines = [_line_row(line, variant, summary) for line in summary.lines if line in busiest]
     return GpuDetail(variant.name, lines, facts)
+
+
+def line_events(line: GpuLine) -> int:
+    return line.uploads + line.launches + line.readbacks + line.scalar_syncs + line.syncs
 
 
 def _flow_text(flow: Flow) -> str:

@@ -16,6 +16,7 @@ from perfnb.render.templating import inline_charts, macro
 from perfnb.render.wording import summary
 
 _FLAME_BYTES = 150_000  # asked for, and so on top of the card's own room
+_LINE_BYTES = 11
 _IMAGE_INK = "#7d858f"  # an image cannot take the page's colour, and this one shows on light and dark
 
 
@@ -77,5 +78,5 @@ def _curve_image(picture: object) -> Markup:
 
 
 def _size(html: str) -> int:
-    """As a notebook stores it."""
-    return len(json.dumps(html))
+    """As a notebook stores it: each line is a string of its own, on an indented line."""
+    return len(json.dumps(html)) + _LINE_BYTES * len(html.splitlines())

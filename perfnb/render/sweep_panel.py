@@ -76,7 +76,7 @@ def _crossovers(sweep: Sweep) -> Table:
         (
             each.variant,
             each.overtaken,
-            size_text(float(f"{each.size:.3g}")),
+            size_text(min(max(float(f"{each.size:.3g}"), each.low), each.high)),
             *map(size_text, (each.low, each.high)),
         )
         for each in sweep.crossovers
@@ -120,7 +120,7 @@ def _curves(sweep: Sweep) -> Curves:
     wrong, series = wrong_variants(sweep.steps), dict[str, Sequence[Point]]()
     for readings in zip(*(step.readings for step in sweep.steps), strict=True):
         name = readings[0].variant
-        series[name + " (wrong results)" * (name in wrong)] = [
+        series["WRONG: " * (name in wrong) + name] = [
             Point(step.size, each.seconds, each.low, each.high)
             for step, each in zip(sweep.steps, readings, strict=True)
         ]

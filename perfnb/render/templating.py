@@ -26,6 +26,7 @@ def templates() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
+    environment.policies["json.dumps_kwargs"] = {}  # sorted keys would reorder variants and parameters
     environment.globals |= {
         "GPU_LINE_COLUMNS": LINE_COLUMNS,
         "highlighted": highlighted,

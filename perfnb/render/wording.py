@@ -7,6 +7,7 @@ from perfnb.model.metrics import dimension_of
 from perfnb.model.units import counted, format_bytes, format_number, format_percent, format_quantity
 
 NOT_MEASURED = "not measured"
+GOLDEN_BACKEND = "golden trace"
 _MOST_CODE_CHARACTERS = 70
 
 
@@ -47,13 +48,28 @@ _GPU_HEADLINES = (
     ("gpu.d2h_bytes", "read back", "read back"),
     ("gpu.scalar_syncs", "scalar sync", "scalar syncs"),
 )
+_GOLDEN_HEADLINES = (("time", "a run"), ("memory", "of memory"), ("syscalls", "syscalls"))
 _RESULTS = {"equal": "equal", "different": "differ", "unchecked": "unchecked"}
+
+
+def is_golden(check: Check) -> bool:
+    """Whether it is a golden trace that was opened: figures, with no run or imported trace behind them."""
+    variant = check.measurement.variants[0]
+    backend = variant.syscalls.backend if variant.syscalls else GOLDEN_BACKEND
+    return (
+        bool(check.figures[variant.name]) and not (variant.first or variant.gpu) and backend == GOLDEN_BACKEND
+    )
 
 
 def _lone(check: Check) -> str:
     name = check.measurement.variants[0].name
     figures = check.figures[name]
     time = figures.get("time")
+    if is_golden(check):
+        held = [
+            f"{figure_text(key, figures[key])} {noun}" for key, noun in _GOLDEN_HEADLINES if key in figures
+        ]
+        return f"a golden trace: {', '.join(filter(None, (*held, _gpu_clause(figures)))) or 'some counts'}"
     if time is None or check.measurement.machine is None:
         if calls := figures.get("syscalls"):
             return f"{figure_text('syscalls', calls)} syscall{'s' * (calls.value != 1)} in an imported trace"

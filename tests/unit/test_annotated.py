@@ -1,8 +1,8 @@
 """The source with its costs, and the size of a card."""
 
-import json
 from html.parser import HTMLParser
 
+import nbformat
 import pytest
 from builders import report, trace
 from hypothesis import given
@@ -17,6 +17,7 @@ from perfnb.model.gpu import GpuEvent, GpuTrace
 from perfnb.model.measurement import Source
 from perfnb.model.syscalls import SyscallRow
 from perfnb.render.annotated import listings
+from perfnb.render.gpu_card import build_gpu_card
 from perfnb.render.highlight import highlighted
 
 
@@ -25,6 +26,12 @@ def changed(made, **fields):
     return judge(
         replace(measurement, variants=tuple(replace(each, **fields) for each in measurement.variants))
     )
+
+
+def saved_bytes(bundle):
+    """On disk, which is some three times its compact JSON."""
+    cell = nbformat.v4.new_code_cell(outputs=[nbformat.v4.new_output("display_data", bundle)])
+    return len(nbformat.v4.writes(nbformat.v4.new_notebook(cells=[cell])).encode())
 
 
 def test_each_line_has_its_calls_transfers_and_findings():
@@ -86,7 +93,7 @@ def test_a_card_stays_under_100_kb(variants, rounds, lines):
     made = report(times, calls=calls, budgets=["syscalls<1", "time<1us"])
     made = perfnb.Report(Evidence((changed(made, source=Source.of("data = read(file)\n" * lines, 2)),)))
     bundle = made._repr_mimebundle_()
-    assert len(json.dumps(bundle)) < 100_000
+    assert saved_bytes(bundle) < 100_000
     (copy,), (whole,) = from_data(bundle[MIME_TYPE]).checks, made.evidence.checks
     assert (copy.figures, copy.findings) == (whole.figures, whole.findings)
     assert copy.measurement.variants[0].syscalls.by_name() == calls.by_name()
@@ -94,6 +101,32 @@ def test_a_card_stays_under_100_kb(variants, rounds, lines):
     assert kept % variants == 0
     assert (kept < variants * rounds) == any(f"first {kept:,} of" in note for note in copy.measurement.notes)
     assert bundle["text/html"].count("against a budget") >= min(12, 2 * max(1, variants - 1))
+
+
+def test_a_second_measurement_is_cut_like_the_first():
+    (check,) = report({"a": [0.001] * 3000}).evidence.checks
+    check = replace(check, measurement=replace(check.measurement, second_samples=check.measurement.samples))
+    bundle = perfnb.Report(Evidence((check,)))._repr_mimebundle_()
+    assert saved_bytes(bundle) < 100_000
+    assert "of 3,000 samples of the second" in from_data(bundle[MIME_TYPE]).checks[0].measurement.notes[1]
+
+
+def test_gpu_work_on_many_streams_lines_and_buffers_fits_and_shows_the_busiest():
+    events = [
+        GpuEvent(
+            "copy", "c", "physical", 10 * i, 10 * i + 5, "h2d", 8, 0, i, None, 2 + min(i, 79), f"b{i}", 0
+        )
+        for i in range(2000)
+    ]
+    made = report({"a": [0.001] * 500, "b": [0.001] * 500})
+    check = changed(made, gpu=GpuTrace("test", tuple(events), ()), source=Source.of("up()\n" * 80, 2))
+    bundle = perfnb.Report(Evidence((check,)))._repr_mimebundle_()
+    assert saved_bytes(bundle) < 100_000
+    assert from_data(bundle[MIME_TYPE]).checks[0].figures == check.figures
+    detail = build_gpu_card(check).details[0]
+    assert detail.lines[-1][:2] == ("81", "1,921")
+    assert "on at least 64 streams" in " ".join(detail.facts)
+    assert [line.number for line in listings(check, most_lines=1)[0].lines] == [81]
 
 
 def test_many_checks_show_the_worst_that_fit():

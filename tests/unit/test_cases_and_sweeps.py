@@ -15,12 +15,14 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 import perfnb
+from perfnb.api.exploring import _Services
 from perfnb.config.options import make_options
 from perfnb.judge.crossovers import RESOLUTION, find_crossovers, next_size
 from perfnb.measure.engine import finish_without_loop
 from perfnb.measure.sampler import Sampler, Timing
 from perfnb.measure.stopwatch import Stopwatch
 from perfnb.model.cases import Duel, Reading, Step
+from perfnb.render.budget_bars import budget_bars
 from perfnb.render.cases_panel import cases_panel
 
 bench, sweep = (partial(function, trace="none") for function in (perfnb.bench, perfnb.sweep))
@@ -75,7 +77,8 @@ def statuses(result):
 def survives(result, tmp_path):
     for suffix in ("md", "xml"):
         result.save(tmp_path / f"saved.{suffix}")
-    return all(perfnb.load(result.save(tmp_path / f"saved.{end}")) == result for end in ("json", "html"))
+    loaded = [perfnb.load(result.save(tmp_path / f"saved.{end}")) for end in ("json", "html")]
+    return all((each, repr(each)) == (result, repr(result)) for each in loaded)
 
 
 # Rates
@@ -384,6 +387,8 @@ def test_a_variant_that_is_wrong_at_one_size_overtakes_nothing(clock, rivals):
     assert result.findings.message[0].startswith("at size 100, the results differ")
     assert result.crossovers.empty
     assert panel(result).headline == "results differ for gpu, so no crossover is named"
+    (legend,) = (axes.get_legend() for axes in result.plot("sweep").axes)
+    assert [text.get_text() for text in legend.get_texts()] == ["cpu", "WRONG: gpu"]
 
 
 def test_results_that_could_not_be_compared_are_said_to_be(clock):
@@ -396,6 +401,39 @@ def test_budgets_and_claims_hold_at_each_chosen_size(rivals):
     failed = result.findings.query("status == 'fail'")
     assert failed.rule.tolist() == ["expect faster", "budget time>1.5ms"]
     assert failed.message.str.startswith("at size 10 (also at 100), ").all()
+
+
+@pytest.mark.parametrize("budget", ["time>1.5ms", "time<5ms", "time<1s", "gflops>1"])
+def test_the_explorer_s_what_if_agrees_with_a_budget_at_every_size(rivals, budget):
+    keywords = {"flops": lambda n: 1000 * n, "refine": 1}
+    (real,) = sweep(rivals, SIZES, budgets=budget, **keywords).evidence.checks
+    evidence = sweep(rivals, SIZES, **keywords).evidence
+    tried = _Services(evidence).what_if(evidence.checks[0], [budget])
+    assert [(each.status, each.message) for _, each in tried] == [
+        (each.status, each.message) for each in real.findings
+    ]
+
+
+def test_what_is_of_one_size_says_which(rivals):
+    result = sweep(rivals, SIZES, budgets="time>1.5ms", label="n", refine=0)
+    (check,) = result.evidence.checks
+    assert [bar.label for bar in budget_bars(check)] == [
+        f"time > 1.50 ms (at {n})" for n in ("10", "100,000")
+    ]
+    assert result.plot("order").get_suptitle() == "Samples in order at n 100,000"
+    tried = _Services(result.evidence).what_if(check, ["cpu<1s"])
+    assert [each.status for _, each in tried] == ["unmeasured", "pass"]
+
+
+def test_a_sweep_that_stopped_short_cannot_become_the_golden_trace(rivals):
+    with pytest.raises(ZeroDivisionError) as stopped:
+        sweep(rivals, SIZES, lambda n: n if n < 1000 else 1 / 0, name="short")
+    tab = stopped.value.report.widget().go_to("Golden")
+    assert (tab.accept.disabled, "before its largest size" in tab.body.value) == (True, True)
+
+
+def test_a_saved_table_keeps_its_order(clock, tmp_path):
+    assert survives(bench({name: clock.costing(US) for name in "zam"}), tmp_path)
 
 
 def test_inputs_are_untimed_fresh_for_each_call_and_let_go():

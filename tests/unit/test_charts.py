@@ -47,6 +47,7 @@ def test_an_outlier_is_counted_and_does_not_squeeze_the_rest():
     made = report({"a": [0.001 + i * 1e-6 for i in range(30)] + [5.0]})
     (axes,) = made.plot("distribution").axes
     assert (axes.get_xlim()[1] < 0.002, sum(axes.patches[0].get_data().values)) == (True, 31)
+    assert made.plot("distribution").get_supxlabel() == "Far outliers (1) are counted in the end bars."
     assert max(made.plot("order").axes[0].lines[0].get_ydata()) == 5.0
 
 
@@ -112,6 +113,12 @@ def test_names_stay_text(name):
     assert name.replace("\x01", "\\x01") in [element.text for element in ElementTree.fromstring(svg).iter()]
     assert "<style" not in svg
     made.plot("order").savefig(io.BytesIO())
+
+
+def test_long_names_that_differ_at_the_end_stay_apart():
+    made = report({f"blocked_matmul_with_tiles_of_{side}": [0.001] for side in (16, 32, 64)})
+    texts = made.plot("order").axes[0].get_legend().get_texts()
+    assert [text.get_text() for text in texts] == [f"blocked_…s_of_{side}" for side in (16, 32, 64)]
 
 
 @pytest.mark.filterwarnings("error")

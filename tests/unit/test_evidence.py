@@ -70,11 +70,12 @@ def test_as_windows_saves_it(tmp_path, encoding):
         (b'{"format": "perfnb-evidence-v1" hello', "not valid JSON"),
         (b'{"format": "perfnb-evidence-v1", "checks": ' + b"[" * 100_000, "nests too deeply"),
         (b'{"other": 1}', "perfnb"),
+        (b'{"nbformat": 4, "cells": [{"format": "perfnb-evidence-v1"}]}', "this is a notebook"),
         (b"<html></html>", "holds no perfnb evidence"),
         (b'{"format": "perfnb-evidence-v2"}', "upgrade perfnb"),
         (b'{"format": "perfnb-evidence-v1", "checks": [{}]}', r"damaged.*\$.checks\[0\]"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_file_names_its_cause(tmp_path, content, message):
     (tmp_path / "r.json").write_bytes(content)

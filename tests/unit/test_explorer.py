@@ -5,6 +5,7 @@ import re
 
 import pytest
 from builders import report
+from msgspec.structs import replace
 
 import perfnb
 from perfnb.api import history
@@ -114,10 +115,13 @@ def test_export_asks_before_it_replaces_and_says_what_went_wrong(tmp_path):
     exporter = made.widget().exporter
     assert exporter.file.value == "a-b.html"
     (tmp_path / "r.json").write_text("mine")
-    exporter.file.value = "r.json"
-    exporter.button.click()
-    assert (exporter.button.description, (tmp_path / "r.json").read_text()) == ("Replace", "mine")
-    exporter.button.click()
+    for name in ("missing/../r.json", "r.json"):
+        exporter.file.value = name
+        assert exporter.confirm.layout.display == "none"
+        exporter.button.click()
+        exporter.button.click()  # a double click is no answer
+        assert (exporter.confirm.layout.display, (tmp_path / "r.json").read_text()) == (None, "mine")
+    exporter.confirm.click()
     assert perfnb.load("r.json") == made
     for name, cause in [("r.txt", "cannot tell a format"), ("r.json/x.md", "no folder"), ("", "Not saved")]:
         exporter.file.value = name
@@ -134,3 +138,58 @@ def test_perfreport_names_its_mistakes_and_prints_in_a_terminal(capsys):
         open_explorer(shell, "laod")
     open_explorer(shell, "'load'  # a comment")
     assert "load takes" in capsys.readouterr().out
+
+
+def test_checks_and_variants_with_like_labels_can_each_be_picked():
+    long = "x" * 70
+    checks = [report({long + "1": [seconds], long + "2": [seconds]}).evidence.checks[0] for seconds in (1, 2)]
+    made = perfnb.Report(Evidence(tuple(checks)))
+    explorer = made.widget()
+    for index in (1, 0):
+        explorer.check_picker.index = explorer.variant_picker.index = index  # as the front end does
+        tab = explorer.go_to("Source")
+        assert (tab.check, tab.variant.name) == (checks[index], f"{long}{index + 1}")
+    with pytest.raises(KeyError, match="2 checks are named 'demo'"):
+        made["demo"]
+    placed = [
+        replace(each, measurement=replace(each.measurement, notebook=name))
+        for each, name in zip(checks, "ab", strict=True)
+    ]
+    assert perfnb.Report(Evidence(tuple(placed))).widget().check_picker.label == "demo, a (pass)"
+
+
+def test_what_if_spares_the_baseline_and_follows_the_config(tmp_path):
+    (tmp_path / "perfnb.toml").write_text("[ci]\nfail_on_budget_exceeded = false\n")
+    explorer = report(TIMES).widget()
+    tab = explorer.go_to("Budgets")
+    tab.trial.value = "time<1ms"
+    assert "WARN time < 1.00 ms" in text(tab)
+    explorer.variant_picker.value = 0
+    assert text(tab) == "Budgets do not apply to the baseline, old."
+
+
+@pytest.mark.parametrize("theirs", ["my notes", "<<<<<<< HEAD", "another project's"])
+def test_accepting_replaces_only_this_project_s_golden_trace(tmp_path, theirs):
+    tab = report(TIMES).widget().go_to("Golden")
+    tab.accept.click()
+    path = tmp_path / "golden_traces" / "demo.json"
+    if "project" in theirs:
+        theirs = path.read_text().replace('"project": ".."', '"project": "../other"')
+        assert "../other" in theirs
+    path.write_text(theirs)
+    tab.accept.click()  # the file has changed since the tab was drawn
+    assert (path.read_text(), tab.accept.disabled, "Nothing changed" in text(tab)) == (theirs, True, True)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "held"), [({}, ", 101 syscalls"), ({"calls": None}, "")], ids=["traced", "untraced"]
+)
+def test_an_opened_golden_trace_is_no_run(tmp_path, keywords, held):
+    report(TIMES, **keywords).widget().go_to("Golden").accept.click()
+    opened = perfnb.load("golden_traces/demo.json")
+    assert f"a golden trace: 2.00 ms a run, 1.00 kB of memory{held}\n" in repr(opened) + "\n"
+    explorer = opened.widget()
+    assert explorer.go_to("Golden").accept.disabled
+    tab = explorer.go_to("Budgets")
+    tab.trial.value = "syscalls.futex==0"  # the run made 7, which no golden trace keeps
+    assert ("PASS" in text(tab), "try budgets on a run" in text(tab)) == (False, True)

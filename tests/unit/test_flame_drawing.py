@@ -210,3 +210,11 @@ def test_zoom_and_search_in_chromium(tmp_path, program):
         assert NASTY[:-1] in page.locator(".perfnb-flame").nth(1).inner_text()
         browser.close()
     assert problems == []
+
+
+def test_a_traced_time_is_not_shared_out_among_untraced_stacks():
+    profile = Profile((), runs=1, seconds=0.2).holding(OLD)
+    (check,) = report({"a": []}, first=0.5, once="it is slow").evidence.checks
+    variant = replace(check.measurement.variants[0], profile=profile)
+    check = replace(check, measurement=replace(check.measurement, variants=(variant,)))
+    assert Report(Evidence((check,))).stacks["seconds"].sum() == pytest.approx(0.2)

@@ -74,7 +74,7 @@ def legend(axes: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
             columnspacing=1.2,
         )
         for text, name in zip(box.get_texts(), names, strict=True):
-            text.set_text(label(name, 16))
+            text.set_text(label(name, 16 if len(names) > 2 else 26))
 
 
 def _unit(value: float, units: tuple[tuple[float, str], ...]) -> tuple[float, str]:

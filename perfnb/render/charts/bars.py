@@ -71,7 +71,7 @@ def budgets(check: Check, variant: str | None) -> Chart | str:
         axes.barh(range(len(bars)), lengths, 0.55, color=colours)
         axes.axvline(1, color=INK, linewidth=1)
         end = max(1.0, *lengths) * 1.03
-        name_rows(axes, [bar.label for bar in bars], 28)
+        name_rows(axes, [bar.label for bar in bars], 34)
         axes.set_xlim(0, end)
         for row, bar in enumerate(bars):
             text = bar.text if bar.used is None else f"{bar.text}, {bar.status}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import logging
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from matplotlib.figure import Figure, FigureBase
 
 INK = "#1f2328"
 WIDTH_INCHES = 4.5
+_CAPTION_LETTERS, _CAPTION_LINE_INCHES = 78, 0.13
 
 _STYLE = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), INK),
@@ -75,13 +77,20 @@ class ChartFigure(Figure):
         return image.getvalue(), {"width": round(self.get_figwidth() * 96)}
 
 
-def figure_of(*charts: Chart) -> ChartFigure:
-    """Narrow charts go two to a row."""
+def figure_of(*charts: Chart, captioned: bool = True) -> ChartFigure:
+    """Narrow charts go two to a row. Captions say what a chart leaves out, so they go where it goes."""
+
+    def caption(chart: Chart) -> list[str]:
+        text = label(chart.caption.strip(), 600) if captioned else ""
+        return textwrap.wrap(text, _CAPTION_LETTERS * (1 + chart.wide))
+
     narrow = [chart for chart in charts if not chart.wide]
     rows = [narrow[start : start + 2] for start in range(0, len(narrow), 2)]
     rows += [[chart] for chart in charts if chart.wide]
     columns = 2 if len(charts) > 1 or charts[0].wide else 1
-    heights = [max(chart.height_inches for chart in row) for row in rows]
+    heights = [
+        max(chart.height_inches + _CAPTION_LINE_INCHES * len(caption(chart)) for chart in row) for row in rows
+    ]
     with _own_style():
         figure = ChartFigure(figsize=(WIDTH_INCHES * columns, sum(heights)), layout="constrained")
         grid = figure.add_gridspec(len(rows), columns, height_ratios=heights) if len(charts) > 1 else None
@@ -91,13 +100,15 @@ def figure_of(*charts: Chart) -> ChartFigure:
                 part = figure.add_subfigure(place) if place else figure
                 chart.draw(part)
                 part.suptitle(label(chart.title, 60), x=0.01, ha="left", fontweight="bold", fontsize=9.5)
+                if lines := caption(chart):
+                    part.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=7, alpha=0.7)
     return figure
 
 
 def svg_of(chart: Chart, ink: str = "currentColor") -> str:
     """Fit to go inline among others: it has no style sheet, and its text takes the page's colour."""
     text = io.StringIO()
-    figure_of(chart).savefig(text, format="svg", transparent=True)
+    figure_of(chart, captioned=False).savefig(text, format="svg", transparent=True)
     root = ElementTree.fromstring(text.getvalue())
     for parent in root.iter():
         parent[:] = [child for child in parent if _plain(child.tag) not in ("metadata", "style")]
@@ -124,9 +135,14 @@ def svg_of(chart: Chart, ink: str = "currentColor") -> str:
 
 
 def label(text: str, most: int = 24) -> str:
-    """A user's text, fit for a chart: short, on one line, and legal in XML."""
-    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[: most + 1])
-    return shown if len(shown) <= most else shown[: most - 1] + "…"
+    """A user's text, fit for a chart: short, on one line, and legal in XML.
+
+    It loses its middle, since names such as blocked_matmul_32 and blocked_matmul_64 differ at the end.
+    """
+    ends = text if len(text) <= 2 * most else text[:most] + text[-most:]
+    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in ends)
+    tail = (most - 1) // 2
+    return shown if len(shown) <= most else f"{shown[: most - 1 - tail]}…{shown[-tail:]}"
 
 
 def _plain(name: str) -> str:

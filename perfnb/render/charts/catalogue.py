@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable
 
 from matplotlib.figure import Figure
 
+from perfnb.model.cases import size_text
 from perfnb.model.check import Check, Evidence
 from perfnb.model.errors import UsageError, choose
 from perfnb.render.cases_panel import cases_panel
 from perfnb.render.charts import bars, timeline, timing
-from perfnb.render.charts.canvas import Chart, figure_of
+from perfnb.render.charts.canvas import Chart, figure_of, label
 from perfnb.render.charts.pictures import picture_chart
 from perfnb.render.panel import Panel
 from perfnb.render.tuning_panel import tuning_panel
@@ -37,7 +38,12 @@ def charts(check: Check, kind: str, variant: str | None = None) -> list[Chart] |
         panel = make(check)
         return [picture_chart(picture) for picture in panel.pictures] if panel and panel.pictures else reason
     chart = _MAKERS[kind](check, variant)
-    return chart if isinstance(chart, str) else [chart]
+    if isinstance(chart, str):
+        return chart
+    if (sweep := check.measurement.sweep) and kind != "budgets":
+        place = f"{label(sweep.label, 12)} {size_text(sweep.steps[-1].size)}"
+        chart = chart._replace(title=f"{chart.title} at {place}")
+    return [chart]
 
 
 def available(check: Check, kinds: Iterable[str], variant: str | None = None) -> list[Chart]:

@@ -7,7 +7,7 @@ from markupsafe import Markup
 from msgspec.structs import replace
 
 from perfnb.model.errors import UsageError
-from perfnb.render.budget_bars import bars, budget_bars, own_budgets
+from perfnb.render.budget_bars import bars, budget_bars, has_budgets, own_budgets
 from perfnb.render.explorer.tab import Tab, joined, labelled, sentence
 from perfnb.render.templating import part
 
@@ -27,14 +27,16 @@ class BudgetsTab(Tab):
         self.scale.layout.display = None if own_budgets(self.check) else "none"
 
     def content(self) -> Markup:
+        applies = has_budgets(self.check, self.variant)
+        self.show_controls(applies)
+        if not applies:
+            return sentence(f"budgets do not apply to the baseline, {self.variant.name}")
         return joined(self._stated(), self._tried())
 
     def _stated(self) -> Markup:
         budgets, name = own_budgets(self.check), self.variant.name
         if not budgets:
             return sentence("this check has no budget; try one above")
-        if self.variant not in self.check.measurement.judged:
-            return sentence(f"budgets do not apply to the baseline, {name}")
         if self.scale.value == 100:
             return joined(
                 part("budget_bars", budget_bars(self.check, name)), part("remark", "The line is the limit.")

@@ -30,7 +30,7 @@ class GoldenTab(Tab):
         view = self.services.golden(self.check)
         self.accept.disabled = view.obstacle is not None
         parts = [part("note", self._outcome)] if self._outcome else []
-        if not view.stored and not view.findings:
+        if not view.stored and not view.findings and not view.obstacle:
             parts.append(sentence(f"there is no golden trace yet; accepting writes {view.path}"))
         if view.obstacle:
             parts.append(sentence(f"this run cannot be accepted, because {view.obstacle}"))

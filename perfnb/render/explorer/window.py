@@ -37,7 +37,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self._opened: dict[int, Tab] = {}
         self._drawn: set[int] = set()
         self._switching = False
-        options = [(f"{_option(check.name)} ({check.status})", index) for index, check in enumerate(checks)]
+        options = _options([f"{_option(_place(check, checks))} ({check.status})" for check in checks])
         self.check_picker = labelled(widgets.Dropdown, "check", "290px", options=options, index=start)
         self.variant_picker = labelled(widgets.Dropdown, "variant", "230px")
         self.tabs = widgets.Tab([widgets.VBox() for _ in TABS])
@@ -66,7 +66,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         check = self._checks[self.check_picker.value]
         variants = check.measurement.variants
         self._switching = True
-        self.variant_picker.options = [(_option(each.name), index) for index, each in enumerate(variants)]
+        self.variant_picker.options = _options([_option(each.name) for each in variants])
         self.variant_picker.value = len(variants) - 1
         self.variant_picker.disabled = len(variants) == 1
         self._switching = False
@@ -88,6 +88,19 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         check = self._checks[self.check_picker.value]
         self._opened[index].show(check, check.measurement.variants[self.variant_picker.value])
         self._drawn.add(index)
+
+
+def _place(check: Check, checks: Sequence[Check]) -> str:
+    shared = sum(each.name == check.name for each in checks) > 1
+    return (
+        f"{check.name}, {check.measurement.notebook}" if shared and check.measurement.notebook else check.name
+    )
+
+
+def _options(labels: list[str]) -> list[tuple[str, int]]:
+    """Numbered if any two are alike, since a dropdown would then always pick the first of them."""
+    alike = len({" ".join(label.split()) for label in labels}) < len(labels)
+    return [(f"{index + 1}. {label}" if alike else label, index) for index, label in enumerate(labels)]
 
 
 def _option(name: str) -> str:

@@ -26,9 +26,15 @@ class _Node:
 
 
 def seconds_per_run(check: Check, variant: Variant, profile: Profile) -> float:
-    """The timed figure, since sampling may have slowed the runs that it saw."""
+    """The timed figure, since sampling may have slowed the runs that it saw.
+
+    A traced time holds the tracer's cost, which the sampled run did not pay.
+    """
     timed = check.figures[variant.name].get("time")
-    return timed.value if timed else profile.seconds / max(1, profile.runs)
+    undisturbed = profile.runs and profile.seconds and not (profile.native or profile.gap)
+    if timed is None or (timed.basis == "traced" and undisturbed):
+        return profile.seconds / max(1, profile.runs)
+    return timed.value
 
 
 def sampling_text(check: Check, variant: Variant, profile: Profile) -> str:
