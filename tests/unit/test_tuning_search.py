@@ -154,6 +154,19 @@ def test_contenders_get_their_warm_ups_and_samples_and_ties_are_told():
     assert {leader.item, *(each.item for each in others if race.is_tied(leader, each))} == {0, 1}
 
 
+def test_a_wait_outside_the_clock_makes_no_sample_look_quick():
+    async def take(seconds, runs):
+        ns = round(seconds * 1e9)
+        return Timing(ns, ns, round(ns * 0.97) if seconds > 0.01 else 0)
+
+    async def nothing():
+        pass
+
+    race = Race(take, lambda *_: None, nothing, lambda: 0.0, Settings(), 0.02)
+    finish_without_loop(race.heat(map(Entrant, (0.02, 0.01)), math.inf))
+    assert [each.item for each in race.ranked()] == [0.01]
+
+
 def test_the_reference_is_kept_where_the_gain_is_inside_the_margin():
     report = tune(lambda ms: time.sleep(ms / 1000) or 1, {"ms": [4.2, 4]}, margin="90%")
     assert report.best == {"ms": 4.2} and list(report.trials["tied"]) == [False, True]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from perfnb.measure.tuning.faults import Failed, SideEffect
 from perfnb.measure.tuning.gate import Answer, Gate
 from perfnb.measure.tuning.ledger import Ledger
+from perfnb.measure.tuning.race import own_ns
 from perfnb.measure.tuning.rig import Rig
 from perfnb.measure.tuning.stage import Stage
 from perfnb.model.units import counted
@@ -96,8 +97,7 @@ async def _vote(rig: Rig, reference: Stage, stage: Stage) -> _Vote:
     least = [math.inf, math.inf]
     for _ in range(_PAIRS):
         for index, each in enumerate((reference, stage)):
-            timing = await rig.take(each, 1)
-            least[index] = min(least[index], (timing.wall_ns - (timing.delay_ns or 0)) / 1e9)
+            least[index] = min(least[index], own_ns(await rig.take(each, 1)) / 1e9)
         if min(least) > _LONG_SECONDS:
             break
     return _Vote(stage.configuration.name, _is_slower(least[1], least[0]), _is_slower(*least))

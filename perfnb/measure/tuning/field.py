@@ -166,7 +166,7 @@ class Field:
             while waiting and len(heat) < _HEAT and nbytes < room_bytes and not self.stopped:
                 now = time.perf_counter()
                 if now + owed > deadline:
-                    self.stopped = "the time ran out; run it again to go on, or raise --max-time"
+                    self.stopped = self._job.settings.out_of_time
                 elif now - began > _HEAT_SECONDS and len(heat) >= max(_SMALL_HEAT, 2 * len(race.entrants)):
                     break
                 elif entrant := await self.admit(waiting.popleft()):

@@ -24,6 +24,11 @@ class Settings(NamedTuple):
     fresh: bool = False
     cache: bool = True
 
+    @property
+    def out_of_time(self) -> str:
+        resumes = self.cache and not self.fresh
+        return f"the time ran out; {'run it again to go on, or ' * resumes}raise --max-time"
+
 
 class Progress(NamedTuple):
     text: str

@@ -102,12 +102,15 @@ class Ledger:
         return [each for position, each in self._known.items() if position not in self.trials]
 
     def fastest(self, most: int) -> list[Configuration]:
-        """Those that were timed elsewhere or earlier, and deserve a place in the final."""
+        """Those that were timed elsewhere or earlier, and deserve a place in the final.
+
+        A busy worker's ratios are rough, so an interval that comes within reach is enough.
+        """
         timed = sorted((trial.seconds, position) for position, trial in self.trials.items() if trial.seconds)
         return [
             self._known[position]
             for seconds, position in timed[:most]
-            if seconds <= _WITHIN_REACH * timed[0][0]
+            if (self.trials[position].low or seconds) <= _WITHIN_REACH * timed[0][0]
         ]
 
     def all_trials(self, why_not: str) -> tuple[tuple[Trial, ...], dict[str, int]]:

@@ -34,6 +34,15 @@ _MOST_LEVEL_ROUNDS = 40
 _CONFIRM_SECONDS, _MOST_PAIRS = 2.0, 200
 
 
+def own_ns(timing: Timing | Sample) -> float:
+    """The time less what other processes took, but never less than the code itself used.
+
+    A wait while inputs were being put back is shared out over the sample, which may have lost nothing.
+    """
+    wall_ns = timing.wall_ns
+    return max(wall_ns - (timing.delay_ns or 0), min(wall_ns, timing.cpu_ns), wall_ns / 100)
+
+
 @dataclass(eq=False)
 class Entrant(Generic[T]):
     item: T
@@ -216,7 +225,7 @@ class Race(Generic[T]):
             while not (sample := await self.sample(entrant)) and not entrant.is_broken:
                 pass
             if sample:
-                entrant.own[number] = sample.seconds * max(0.01, 1 - (sample.lost_share or 0))
+                entrant.own[number] = own_ns(sample) / 1e9 / sample.runs
             else:
                 self._drop(entrant, "")
         known = [each.own[number] / self.level(each) for each in self.entrants if len(each.own) > 1]

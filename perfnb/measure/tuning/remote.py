@@ -12,6 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from perfnb.measure.tuning.faults import WorkerRuined, described
+from perfnb.measure.tuning.job import Settings
 from perfnb.measure.tuning.ledger import LOST, Ledger
 from perfnb.measure.tuning.space import Configuration
 from perfnb.measure.tuning.worker import Ruined, screen
@@ -27,8 +28,11 @@ _MOST_REPLACEMENTS = 50
 class Dispatcher:
     """A task that is lost is split up and sent again, so that only the culprit is recorded as an error."""
 
-    def __init__(self, executor: Any, parcel: bytes, ledger: Ledger, reference: Configuration) -> None:
+    def __init__(
+        self, executor: Any, parcel: bytes, ledger: Ledger, reference: Configuration, settings: Settings
+    ) -> None:
         self._ledger, self._anchor = ledger, reference.position
+        self._settings = settings
         self._parcel: Any = parcel
         self._window: int = getattr(executor, "_max_workers", None) or _UNKNOWN_WORKERS
         if hasattr(executor, "get_executor"):  # Dask
@@ -50,7 +54,7 @@ class Dispatcher:
             try:
                 while waiting or self._suspects or self._running:
                     if time.perf_counter() > deadline:
-                        return "the time ran out; run it again to go on, or raise --max-time"
+                        return self._settings.out_of_time
                     if refusal := self._fill(waiting):
                         return refusal
                     for future in wait(self._running, 0.1, FIRST_COMPLETED).done:

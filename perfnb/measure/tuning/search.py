@@ -179,7 +179,9 @@ class Search:
         self.field.record_entrants()  # the workers' ratios are scaled by the reference's time here
 
         async def dispatch() -> str | None:
-            dispatcher = Dispatcher(self._job.executor, parcel, self.ledger, baseline.item.configuration)
+            dispatcher = Dispatcher(
+                self._job.executor, parcel, self.ledger, baseline.item.configuration, self._job.settings
+            )
             return dispatcher.run(untried, deadline, self._report)
 
         self._rig.rest()
