@@ -429,10 +429,10 @@ def test_the_baselines_settings_do_not_leak():
 
 
 def test_a_native_object_is_shared_only_while_it_stays_the_same():
-    seeds, variable = np.random.SeedSequence(1), contextvars.ContextVar("v")
-    assert not ran_once(perfnb.check(lambda: seeds.entropy, **QUICK))
-    assert "changed a numpy" in ran_once(perfnb.check(lambda: seeds.spawn(1)))
-    assert seeds.n_children_spawned == 1
+    context, variable = decimal.Context(prec=5), contextvars.ContextVar("v")
+    assert not ran_once(perfnb.check(lambda: context.prec, **QUICK))
+    assert "changed a decimal" in ran_once(perfnb.check(lambda: setattr(context, "prec", context.prec + 1)))
+    assert context.prec == 6
     assert "cannot be saved" in ran_once(perfnb.check(lambda: variable.set(1)))
 
 
