@@ -65,6 +65,7 @@ else:
 MOUNTED = ["unshare", "--mount", "sh", "-c", 'mount -t tracefs nodev /sys/kernel/tracing && exec "$@"', "sh"]
 TARGETS = {"ptrace": ("-T", 0.8), "perf": ("-c", 0.15)}
 PINNED = " on one core"  # strace at its best: waking another core can cost more than all the rest
+SHORT = " in a short run"  # in which opening the tracepoints weighs ten times as much
 MOST_GROWTH = 12.5  # for ten times the work, with a quarter for noise
 
 
@@ -83,6 +84,7 @@ class Runner:
 
     def run(self, tool: str, loop: tuple[str, str], n: int) -> dict:
         """``tool`` is "plain", a back end, or strace's flag."""
+        tool = tool.removesuffix(SHORT)
         prefix = ["strace", "-f", tool[:2], "-o", os.devnull] if tool.startswith("-") else []
         prefix = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *prefix] if PINNED in tool else prefix
         prefix = self.privileged if tool == "perf" else prefix
@@ -95,15 +97,17 @@ class Runner:
 
 def costs(runner: Runner, backends: list[str], trials: int, calls: int) -> bool:
     peers = [TARGETS[backend][0] + where for backend in backends for where in ("", PINNED)]
-    tools = ["plain", *backends, *peers]
+    tools = ["plain", *backends, *peers, *(["perf" + SHORT] if "perf" in backends else [])]
     sizes = dict.fromkeys(peers, calls // 5) | {"plain": 10 * calls, "ptrace": calls, "perf": 10 * calls}
+    sizes["perf" + SHORT] = calls
     holds = True
     for title, loop in LOOPS.items():
         seen: dict[str, list[float]] = {tool: [] for tool in tools}
         for _ in range(trials):
             for tool in random.sample(tools, len(tools)):
                 result = runner.run(tool, loop, sizes[tool])
-                assert result.get("by", tool) == tool, f"{result['by']} was used in place of {tool}"
+                if not tool.startswith(result.get("by", tool)):
+                    raise SystemExit(f"not measured: {result['by']} was used for {tool}; raise --calls")
                 seen[tool].append(1e6 * result["seconds"] / sizes[tool])
         added = {tool: [each - median(seen["plain"]) for each in seen[tool]] for tool in tools}
         print(f"{title}, {median(seen['plain']):.2f} µs a call untraced")
@@ -123,6 +127,9 @@ def costs(runner: Runner, backends: list[str], trials: int, calls: int) -> bool:
             print(
                 f"         held to one core, strace adds {best:.1f} µs: {median(added[backend]) / best:.2f}×"
             )
+            if short := added.get(backend + SHORT):
+                cost, share = median(short), median(short) / median(added[flag])
+                print(f"         over {calls:,} calls it adds {cost:.1f} µs: {share:.2f}× unpinned strace")
     return holds
 
 

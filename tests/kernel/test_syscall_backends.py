@@ -309,6 +309,13 @@ def test_the_network(kernel):
     assert "secret" not in repr(trace_of(streamed))
 
 
+def test_a_rerun_is_streamed_too(kernel):
+    (variant,) = kernel.ok(f"%%perfcheck --trace syscalls\n{BURST}").measurement.variants
+    for trace in (variant.first_syscalls, variant.syscalls):
+        assert (trace.by_name()["getppid"], trace.streamed > 0) == (300, True)
+    assert kernel.value(LEFT_BEHIND) == (None, True, True)
+
+
 def test_an_empty_cell_makes_none(kernel):
     trace = trace_of(kernel.ok("%%perfcheck --once\npass"))
     assert (trace.backend, trace.total) == ("perf", 0)
@@ -539,9 +546,9 @@ def test_goldens_pass_under_the_other_back_end(kernel):
 
 def test_by_default_the_tracepoints_open_once_they_pay(kernel):
     use(kernel, "auto")
-    few, many = (kernel.ok(f"%%perfcheck --once\nfor _ in range({n}): os.getppid()") for n in (99, 40_000))
+    few, many = (kernel.ok(f"%%perfcheck --once\nfor _ in range({n}): os.getppid()") for n in (99, 80_000))
     assert (trace_of(few).backend, trace_of(many).backend) == ("ptrace", "perf")
-    assert (calls(many, "getppid"), trace_of(many).streamed > 0) == ({2: 40_000}, True)
+    assert (calls(many, "getppid"), trace_of(many).streamed > 0) == ({2: 80_000}, True)
 
 
 def namespace(pid):
