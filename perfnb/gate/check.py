@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from msgspec import structs
-from nbformat import NotebookNode
 
 from perfnb.api.loading import read_any, unrun
 from perfnb.api.project import Project
@@ -15,7 +14,7 @@ from perfnb.formats.gate_request import GateRequest
 from perfnb.gate.against.comparisons import Comparisons, Rival
 from perfnb.gate.against.wishes import NoBaseline, Wishes
 from perfnb.gate.kernel import KernelSettings
-from perfnb.gate.notebooks import read_notebook, run_notebook
+from perfnb.gate.notebooks import Notebook, read_notebook, run_notebook
 from perfnb.gate.signals import terminable
 from perfnb.judge.goldens.gating import regression
 from perfnb.judge.verdict import judge
@@ -139,7 +138,7 @@ class GateRun:
             )
 
     def _run_notebook(
-        self, file: Path, notebook: NotebookNode, project: Project, rival: Rival | Finding | None
+        self, file: Path, notebook: Notebook, project: Project, rival: Rival | Finding | None
     ) -> bool:
         self.say(f"Running {file}")
         settings, own = self.kernel, []
@@ -241,7 +240,7 @@ class GateRun:
             self.say(f"Removed {path}, whose check is gone")
 
 
-def _read(file: Path) -> NotebookNode | Evidence | Measurement:
+def _read(file: Path) -> Notebook | Evidence | Measurement:
     return read_notebook(file) if _is_notebook(file) else read_any(file)
 
 

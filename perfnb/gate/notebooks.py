@@ -5,8 +5,7 @@ from collections.abc import Callable
 from contextlib import closing
 from difflib import SequenceMatcher
 from pathlib import Path
-
-import nbformat
+from typing import Any, NamedTuple
 
 from perfnb.formats.evidence import parse_json
 from perfnb.formats.files import read_text
@@ -18,64 +17,82 @@ from perfnb.model.errors import FormatError
 _SKIPPED = {"perfnb-skip", "skip-execution"}
 
 
-def read_notebook(path: Path) -> nbformat.NotebookNode:
+class SavedCell(NamedTuple):
+    source: str
+    """Empty for any cell but code."""
+    tags: frozenset[str] = frozenset()
+    id: str | None = None
+
+    @property
+    def is_skipped(self) -> bool:
+        return not _SKIPPED.isdisjoint(self.tags)
+
+
+class Notebook(NamedTuple):
+    cells: tuple[SavedCell, ...]
+
+
+def read_notebook(path: Path) -> Notebook:
     text = read_text(path)
     try:
         data = parse_json(text)
         if not isinstance(data, dict) or "nbformat" not in data:
             raise FormatError("this is not a Jupyter notebook")
-        notebook = nbformat.convert(nbformat.reader.reads(json.dumps(data)), 4)
-        cells = [
-            nbformat.v4.new_code_cell(
-                cell.source,
-                metadata={
-                    "tags": list(cell.get("metadata", {}).get("tags", ())),
-                    "saved_id": str(cell.id) if "id" in cell else None,
-                },
-            )
-            if cell.cell_type == "code"
-            else nbformat.v4.new_markdown_cell("")
-            for cell in notebook.cells
-        ]
+        cells = (data if data["nbformat"] == 4 else _upgraded(data))["cells"]
+        if not isinstance(cells, list):
+            raise ValueError("its cells are no list")
+        return Notebook(tuple(map(_saved_cell, cells)))
     except FormatError as error:
         raise FormatError(f"{path}: {error}") from None
-    except (AttributeError, KeyError, TypeError, ValueError, nbformat.ValidationError) as error:
-        raise FormatError(f"{path}: the notebook is damaged ({str(error).splitlines()[0]})") from None
-    fresh: nbformat.NotebookNode = nbformat.v4.new_notebook(cells=cells)
-    return fresh
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+        raise FormatError(f"{path}: the notebook is damaged ({cause})") from None
 
 
-def cells_of(notebook: nbformat.NotebookNode, without: nbformat.NotebookNode | None = None) -> list[Cell]:
+def _upgraded(data: dict[str, Any]) -> Any:
+    import nbformat  # only for an old format: beside JupyterLab, its import takes seconds
+
+    try:
+        return nbformat.convert(nbformat.reader.reads(json.dumps(data)), 4)
+    except nbformat.ValidationError as error:
+        raise ValueError(str(error)) from None
+
+
+def _saved_cell(cell: Any) -> SavedCell:
+    if cell["cell_type"] != "code":
+        return SavedCell("")
+    source, tags = cell["source"], cell.get("metadata", {}).get("tags", [])
+    if not isinstance(source, str | list) or not isinstance(tags, list):
+        raise ValueError("a cell's source is no text, or its tags are no list")
+    return SavedCell("".join(source), frozenset(map(str, tags)), str(cell["id"]) if "id" in cell else None)
+
+
+def cells_of(notebook: Notebook, without: Notebook | None = None) -> list[Cell]:
     """The cells that the gate runs. What is tagged to be skipped in ``without`` is skipped here too."""
     # A tag that was added today is missing from the baseline, whose cell is no safer to run.
-    skipped = [cell for cell in (without.cells if without else ()) if _is_skipped(cell)]
+    skipped = [cell for cell in (without.cells if without else ()) if cell.is_skipped]
     running = {cell.source.strip() for cell in cells_of(without)} if without else set()
     return [
-        Cell(cell.source, f"cell {number} of {len(notebook.cells)}", "raises-exception" in cell.metadata.tags)
+        Cell(cell.source, f"cell {number} of {len(notebook.cells)}", "raises-exception" in cell.tags)
         for number, cell in enumerate(notebook.cells, start=1)
-        if cell.cell_type == "code" and cell.source.strip() and not _is_skipped(cell)
+        if cell.source.strip() and not cell.is_skipped
         if not any(_is_same_cell(cell, other, running) for other in skipped)
     ]
 
 
-def _is_same_cell(old: nbformat.NotebookNode, new: nbformat.NotebookNode, running: set[str]) -> bool:
+def _is_same_cell(old: SavedCell, new: SavedCell, running: set[str]) -> bool:
     """``running`` holds the sources that today's notebook runs."""
-    label, source = new.metadata.saved_id, old.source.strip()
-    same_label = label is not None and label == old.metadata.saved_id
-    if same_label and not label.isdigit():
+    source, same_id = old.source.strip(), new.id is not None and new.id == old.id
+    if same_id and not str(new.id).isdigit():
         return True
     if source == new.source.strip():
-        return same_label or source not in running
+        return same_id or source not in running
     # nbstripout numbers the cells afresh, so such an id may be no more than a position.
-    return same_label and source not in running and SequenceMatcher(None, source, new.source).ratio() > 0.5
-
-
-def _is_skipped(cell: nbformat.NotebookNode) -> bool:
-    return bool(cell.cell_type == "code" and not _SKIPPED.isdisjoint(map(str, cell.metadata.tags)))
+    return same_id and source not in running and SequenceMatcher(None, source, new.source).ratio() > 0.5
 
 
 def run_notebook(
-    notebook: nbformat.NotebookNode,
+    notebook: Notebook,
     request: GateRequest,
     settings: KernelSettings,
     on_check: Callable[[Check], None],

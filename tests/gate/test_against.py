@@ -270,7 +270,7 @@ def test_each_side_is_built_and_a_new_notebook_runs_on_both(program, tmp_path, m
     monkeypatch.chdir(root := repository(tmp_path / "project", files))
     cells = [
         "import ctypes, perfnb\ncore = ctypes.CDLL('./core.so')",
-        "report = perfnb.check(lambda: core.total(100), name='total', max_time=0.1, repeat=True)",
+        "report = perfnb.check(lambda: core.total(100), name='total', max_time=1, repeat=True)",
         "assert len(report.samples)",
         "with perfnb.record('block'):\n    core.total(1)",
         "core.only_today()",

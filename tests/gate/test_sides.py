@@ -302,3 +302,10 @@ def test_which_of_the_baseline_s_cells_today_s_tag_skips(tmp_path, old, new, run
         return read_notebook(tmp_path / "n.ipynb")
 
     assert len(cells_of(saved(old), without=saved(new))) == runs
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_old_and_new_notebook_formats_are_read(tmp_path, version):
+    cells = [nbformat.v4.new_markdown_cell("text"), nbformat.v4.new_code_cell("a = 1\nb = 2")]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "n.ipynb", version)
+    assert cells_of(read_notebook(tmp_path / "n.ipynb")) == [("a = 1\nb = 2", "cell 2 of 2", False, False)]

@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from nbformat import NotebookNode
-
 from perfnb.gate.against.building import refuse_installing
 from perfnb.gate.against.files import remove
 from perfnb.gate.against.git import Repository
@@ -21,7 +19,7 @@ from perfnb.gate.against.stage import Stage
 from perfnb.gate.against.tally import Terms
 from perfnb.gate.against.wishes import NoBaseline, Wishes
 from perfnb.gate.kernel import KernelSettings
-from perfnb.gate.notebooks import cells_of, read_notebook
+from perfnb.gate.notebooks import Notebook, cells_of, read_notebook
 from perfnb.gate.signals import uninterrupted
 from perfnb.model.check import Check, Finding
 from perfnb.model.config import Config
@@ -88,7 +86,7 @@ class Comparisons:
             return stage.candidate.settings(self._kernel, notebook) if rival.build else self._kernel
 
     def compare(
-        self, rival: Rival, file: Path, notebook: NotebookNode, config: Config, own: Sequence[Check]
+        self, rival: Rival, file: Path, notebook: Notebook, config: Config, own: Sequence[Check]
     ) -> Iterator[Check]:
         stage = self._stage(rival)
         name = file.relative_to(rival.root).as_posix()
