@@ -11,6 +11,7 @@ from perfnb.model.errors import FormatError, PerfnbError, UsageError
 from perfnb.model.units import format_bytes
 
 MOST_BYTES = 512 * 10**6
+_PIECE_BYTES = 2**18
 
 _MARKS = (
     (codecs.BOM_UTF8, "utf-8-sig"),
@@ -30,12 +31,14 @@ def read_text(path: Path) -> str:
     """Read UTF-8, or the UTF-16 that PowerShell writes."""
     try:
         with path.open("rb") as file:
-            data = (
-                file.read(MOST_BYTES + 1) if not path.is_file() or path.stat().st_size <= MOST_BYTES else None
-            )
+            data, size = bytearray(), os.fstat(file.fileno()).st_size
+            # In pieces: a pipe has no size, and one read would reserve the whole limit.
+            while size <= MOST_BYTES and (piece := file.read(_PIECE_BYTES)):
+                data += piece
+                size = len(data)
     except OSError as error:
         raise FormatError(f"{path}: {error.strerror or error}") from None
-    if data is None or len(data) > MOST_BYTES:
+    if size > MOST_BYTES:
         raise FormatError(f"{path}: the file is over the limit of {format_bytes(MOST_BYTES)}")
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
     try:

@@ -75,6 +75,7 @@ class Reruns:
             writes_to_descriptors=any(r.seen.wrote_console for r in runs.variants), rerun=True
         )
         self._stopwatches: list[Stopwatch] = []
+        self._looking_seconds = 0.0
         self._plan_resets()
 
     @property
@@ -134,6 +135,8 @@ class Reruns:
                 self._report(f"measuring the memory of {ran.workload.name}")
                 self.memory[index] = await self._peak_memory(index)
         self._sampler.spent = time.perf_counter() - self._began
+        if runs.options.max_seconds is None:  # looking through a large input must not cost the samples
+            self._sampler.spent -= self._looking_seconds
         await self._sample()
         if self._silence.dropped:
             self.notes.append(
@@ -226,8 +229,9 @@ class Reruns:
 
     def _learn(self, ran: Ran) -> None:
         """Add what only a rerun changes, such as the values that the first run put in a cache."""
-        snapshot = self._runs.snapshot
+        snapshot, began = self._runs.snapshot, time.perf_counter()
         fresh = set(snapshot.differences(ran.start)) - ran.changed
+        self._looking_seconds += time.perf_counter() - began
         fresh -= {index for other in self._runs.variants for index in other.warmed}
         if fresh:
             ran.changed |= fresh

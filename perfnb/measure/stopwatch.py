@@ -7,7 +7,7 @@ import random
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import repeat
-from time import perf_counter_ns, process_time_ns
+from time import perf_counter_ns, process_time_ns, thread_time_ns
 from typing import Any, NamedTuple
 
 from perfnb.collect.contention import RunQueueClock
@@ -104,7 +104,7 @@ class Stopwatch:
     async def _time(self, loop: Callable[[int], Any], runs: int) -> Timing:
         stretches, each = (runs, 1) if self._between or self._device.flush else (1, runs)
         wall, cpu = 0, -workers_cpu_ns(self._workers)
-        waited, began = self._queue.delay_ns(), perf_counter_ns()
+        began, ran, waited = perf_counter_ns(), thread_time_ns(), self._queue.delay_ns()
         for stretch in range(stretches):
             if stretch:
                 self._put_back()
@@ -117,11 +117,27 @@ class Stopwatch:
                 raise CodeRaised(error) from None
             wall += times[0] - self._clock_ns[0]
             cpu += times[1] - self._clock_ns[1]
-        elapsed, waited_now = max(1, perf_counter_ns() - began), self._queue.delay_ns()
+        waited_now, ran, elapsed = (
+            self._queue.delay_ns(),
+            thread_time_ns() - ran,
+            max(1, perf_counter_ns() - began),
+        )
         cpu += workers_cpu_ns(self._workers)
         self._run_ns = min(self._run_ns, elapsed / runs)
         wall = max(1, wall)
         if waited is None or waited_now is None:
             return Timing(wall, max(0, cpu), None)
-        # Time lost while inputs were being put back is no part of the sample.
-        return Timing(wall, max(0, cpu), (waited_now - waited) * wall // max(wall, elapsed))
+        lost = delay_within(wall, elapsed, waited_now - waited, min(ran, max(0, cpu)), stretches)
+        return Timing(wall, max(0, cpu), lost)
+
+
+def delay_within(wall: int, elapsed: int, delay: int, ran: int, stretches: int) -> int:
+    """How much of the ``delay`` in ``elapsed`` fell on the clock, where the thread ran for ``ran``.
+
+    Reading a CPU clock is a syscall, and so a likely moment to lose the core. Such a wait lies outside
+    the sample. Taken off the sample's time, it would make the code look many times faster than it is.
+    """
+    outside = max(0, elapsed - wall)
+    # Between stretches inputs are put back, which takes time of its own and has its share of the delay.
+    inside = delay - outside if stretches == 1 else delay * wall // (wall + outside)
+    return max(0, min(inside, wall - ran))
