@@ -22,7 +22,7 @@ class Bar(NamedTuple):
 
 
 def has_budgets(check: Check, variant: Variant) -> bool:
-    """Whether budgets apply to it. They do to the first of several, if the baseline was to be another cell."""
+    """Budgets apply even to the first of several, where the baseline was to be another cell."""
     measurement = check.measurement
     return "baseline" in measurement.unmeasured or any(variant is each for each in measurement.judged)
 

@@ -16,7 +16,7 @@ from perfnb.render.devices import device_text
 from perfnb.render.flame.graphs import Graph, flame_graphs, flame_script
 from perfnb.render.html import inline_curves
 from perfnb.render.templating import inline_charts, templates
-from perfnb.render.wording import summary
+from perfnb.render.wording import summary, utc_text
 
 MOST_CHARTED = 30
 """A check's charts take most of a second to draw, so a long gate run has them for its worst checks."""
@@ -53,6 +53,7 @@ def page(evidence: Evidence, data: dict[str, Any]) -> str:
             sections=sections,
             worst_first=worst_first,
             summary=summary(evidence),
+            created=utc_text(checks[-1].measurement.created)[:16] if checks else None,
             data=data,
             scripts=[Markup(script) for script in scripts],
             script_sources=" ".join(f"'sha256-{digest}'" for digest in hashes),
@@ -74,7 +75,7 @@ def _identity(check: Check) -> list[tuple[str, str]]:
     facts = {"notebook": measurement.notebook or ""}
     if machine := measurement.machine:
         facts |= {
-            "measured": f"{measurement.created[:19].replace('T', ' ')} UTC",
+            "measured": f"{utc_text(measurement.created)} UTC",
             "processor": f"{machine.cpu}; logical cores: {machine.cores}",
             "memory": format_bytes(machine.memory_bytes),
             "system": f"{machine.system} {machine.release} {machine.architecture}",

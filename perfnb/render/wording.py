@@ -1,5 +1,7 @@
 """The sentences that every form of report shares."""
 
+from datetime import UTC, datetime
+
 from perfnb.model.check import Check, Comparison, Evidence, Figure
 from perfnb.model.machine import Machine
 from perfnb.model.measurement import Source
@@ -16,6 +18,15 @@ def figure_text(metric: str, figure: Figure | None) -> str:
         return NOT_MEASURED
     text = format_quantity(figure.value, dimension_of(metric))
     return {"lower bound": f"≥ {text}", "traced": f"{text} (traced)"}.get(figure.basis, text)
+
+
+def utc_text(created: str) -> str:
+    """To the second. A tool that rewrites JSON, as PowerShell does, may have moved it to another zone."""
+    try:
+        moment = datetime.fromisoformat(created)
+        return f"{moment.astimezone(UTC) if moment.tzinfo else moment:%Y-%m-%d %H:%M:%S}"
+    except (ValueError, OverflowError):
+        return created
 
 
 def code_text(source: Source | None, line: int | None) -> str:

@@ -130,3 +130,11 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(perfnb.PerfnbError, match="No space left"):
         report({"other": [1.0]}).save(path)
     assert (perfnb.load(path), os.listdir(tmp_path)) == (sample_report(), ["r.json"])
+
+
+def test_a_time_in_another_zone_is_shown_in_utc(tmp_path):
+    text = FIXTURE.read_text("utf-8").replace("03:04:05.000000+00:00", "08:34:05+05:30")
+    assert "+05:30" in text
+    (tmp_path / "r.json").write_text(text, "utf-8")
+    page = perfnb.load(tmp_path / "r.json").save(tmp_path / "r.html").read_text("utf-8")
+    assert ("2026-01-02 03:04 UTC" in page, "2026-01-02 03:04:05 UTC" in page) == (True, True)

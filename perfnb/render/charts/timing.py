@@ -62,7 +62,8 @@ def paired(check: Check, variant: str | None) -> Chart | str:
         axes.set_xlabel(f"time over that of {label(names[0], 20)} (left is faster)")
 
     caption = (
-        "A dot for each round. The diamond is the median, with its 99% interval; "
+        "A dot for each round. The diamond is the median"
+        f"{', with its 99% interval' * any(each.low for each in shown)}; "
         f"the grey band is the margin of {format_percent(margin)}."
         + _outliers([value for each in ratios for value in each], low, high)
         + _left_out(len(compared))

@@ -6,7 +6,7 @@ from perfnb.model.check import Check
 from perfnb.render.explorer.tab import Tab, joined, sentence
 from perfnb.render.panel import Curves, Point, Table
 from perfnb.render.templating import inline_charts, part
-from perfnb.render.wording import figure_text, short_verdict
+from perfnb.render.wording import figure_text, short_verdict, utc_text
 
 _METRICS = ("time", "memory", "syscalls")
 
@@ -27,7 +27,7 @@ class HistoryTab(Tab):
             rows.append(
                 (
                     f"{'› ' * _same(run, self.check)}{number}",
-                    run.measurement.created[11:19],
+                    utc_text(run.measurement.created)[11:],
                     run.status,
                     *(figure_text(metric, figures.get(metric)) if variant else "–" for metric in _METRICS),
                     next((short_verdict(each) for each in run.comparisons if each.variant == name), ""),
