@@ -151,7 +151,9 @@ def test_counts_past_the_limit_are_lower_bounds(kernel):
         "for n in range(1000): os.getppid()"
     )
     assert list(reply.report.findings["status"]) == ["fail", "unmeasured"]
-    assert "≥ 100" in reply.card["text/plain"]
+    calls = reply.measurement.variants[0].first_syscalls.by_name()
+    handovers = calls["futex"] + calls["sched_yield"]  # each uses up a tenth of a call
+    assert f"≥ {(1000 - handovers) // 10}" in reply.card["text/plain"]
     assert kernel.value("n") == 999
 
 
