@@ -48,7 +48,8 @@ def test_a_disk_that_takes_no_more(confined, tmp_path, cause):
         import pathlib, subprocess, tempfile
         os.mkdir('disk'); subprocess.run('mount -t tmpfs -o size=1m none disk', shell=True, check=True)
         os.chdir('disk')
-        os.environ |= dict(PERFNB_CACHE_DIR='{disk}/cache', PERFNB_LOCK='{disk}/lock'); tempfile.tempdir = '{disk}'
+        os.environ |= dict(PERFNB_CACHE_DIR='{disk}/cache', PERFNB_LOCK='{disk}/lock')
+        tempfile.tempdir = '{disk}'
         files = lambda: {{str(p): p.read_bytes() for p in pathlib.Path().rglob('*.json*')}}
         """)
     kernel.ok(CELL.format(flags="--update-golden --export r.json"))
