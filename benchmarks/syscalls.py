@@ -140,8 +140,8 @@ def growth(runner: Runner, backend: str, title: str, loop: tuple[str, str], n: i
     print(
         f"  {backend:<6} {n:,} and {10 * n:,} {title}: {small['whole']:.1f} and {large['whole']:.1f} s "
         f"({slower:.1f}×); the helper's peak {small['bytes'] / 1e6:.0f} and {large['bytes'] / 1e6:.0f} MB"
-        + ", MISSED"
-        * (not holds)
+        + "; the tracepoints never opened" * (large["by"] != backend)
+        + ", MISSED" * (not holds)
     )
     return holds
 
