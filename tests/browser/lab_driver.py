@@ -6,7 +6,7 @@ import secrets
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import nbformat
@@ -90,9 +90,11 @@ def running_lab(home):
     finally:
         server.terminate()
         try:
-            server.wait(30)
+            with suppress(subprocess.TimeoutExpired):  # a busy machine slows Jupyter's own shutdown
+                server.wait(30)
         finally:
             server.kill()
+            server.wait()
 
 
 def _address(server, home):
