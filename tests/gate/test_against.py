@@ -30,7 +30,7 @@ def same():
     return sum(range(500))
 
 def slow():
-    return [sum(range(2000)) for _ in range({turns})][0]
+    return [sum(range(200)) for _ in range({turns})][0]
 
 def wrong():
     return {{"squares": np.arange(9) ** {power}}}
@@ -56,7 +56,7 @@ QUICK = "--max-time 0.15s"
 IMPORTS = "import os, library\nnumbers, words = [3, 1, 2], list(map(str, range(99)))"
 SHARED = [
     f"%%perfcheck same {QUICK}\n# variant: loop\nlibrary.same()\n# variant: formula\n499 * 250",
-    f"%%perfcheck slow {QUICK}\nlibrary.slow()",
+    "%%perfcheck slow --max-time 1s\nlibrary.slow()",
     f"%%perfcheck wrong {QUICK}\nout = library.wrong()",
     f"%%perfcheck chatty {QUICK}\nlibrary.chatty()",
     f"%%perfcheck tidy {QUICK}\nlibrary.tidy(numbers)",
@@ -297,7 +297,7 @@ def test_another_environment_is_the_runtime(tmp_path, monkeypatch, capsys):
     probe = "import importlib.util\nturns = 1 if importlib.util.find_spec('quick') else 30"
     write(
         tmp_path / "work",
-        {"n.ipynb": [probe, f"%%perfcheck w {QUICK}\n[sum(range(999)) for _ in range(turns)][0]"]},
+        {"n.ipynb": [probe, f"%%perfcheck w {QUICK}\n[sum(range(200)) for _ in range(turns)][0]"]},
     )
     monkeypatch.chdir(tmp_path / "work")  # which is no repository
     python = "../other/bin/python"

@@ -111,18 +111,26 @@ def test_rare_slow_runs_are_pointed_out():
     assert finding.observed == pytest.approx(2.77, abs=0.01)
 
 
-def test_slow_messages_do_not_shrink_the_samples():
-    def player(run_ns):
+def first_samples(*run_ns):
+    def player(each_ns):
         def tell(order):
             time.sleep(0.003)  # as when each message waits for a core
-            cold_ns = 20_000 + order.runs * run_ns
+            cold_ns = 20_000 + order.runs * each_ns
             return Timed(cold_ns, cold_ns, 0, None, cold_ns)
 
         return SimpleNamespace(estimates={"v": 0.06}, tell=tell)  # the estimate met a stall too
 
-    samples = interleave([player(1000), player(1200)], ("v", "v"), Options(max_seconds=0.01))
-    old, new = (next(one.seconds for one in samples if one.variant == side) for side in (0, 1))
-    assert new / old == pytest.approx(1.2, abs=0.01)
+    return sorted(interleave(list(map(player, run_ns)), ("v", "v"), Options(max_seconds=0.01))[:2])
+
+
+def test_slow_messages_do_not_shrink_the_samples():
+    old, new = first_samples(1000, 1200)
+    assert new.seconds / old.seconds == pytest.approx(1.2, abs=0.01)
+
+
+def test_quick_and_slow_code_are_as_exposed_to_contention():
+    old, new = first_samples(100_000, 3_000_000)
+    assert (old.runs, new.runs) == (30, 1)
 
 
 @pytest.mark.parametrize("field", ["arm", "binary_sha256", "runtime_sha256"])

@@ -16,6 +16,7 @@ from perfnb.stats.paired import PairedRatio
 _SAMPLE_SECONDS = 0.0005  # shorter than a time slice, so that most samples are never preempted
 _FEWEST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 5, 30, 300
 _STRETCH_SECONDS = 20.0
+_LONGEST_BATCH_SECONDS = 0.05
 _NEVER_BATCHED_SECONDS = 0.5  # no stall makes quick code look so slow
 
 
@@ -28,7 +29,9 @@ def interleave(players: Sequence[Player], variants: Sequence[str], options: Opti
     costs = [_cost(player, variant) for player, variant in zip(players, variants, strict=True)]
     if max(costs) < 3 * min(costs):  # the same batch, so that a sample's fixed cost cannot tilt the ratio
         costs = [statistics.geometric_mean(costs)] * 2
-    batches = [max(1, round(_SAMPLE_SECONDS / cost)) for cost in costs]
+    # Samples of one length, since a busy machine interrupts a long one and spares a short one.
+    length = min(max(_SAMPLE_SECONDS, *costs), _LONGEST_BATCH_SECONDS)
+    batches = [max(1, round(length / cost)) for cost in costs]
     began, chance = time.perf_counter(), random.Random()
     samples: list[Sample] = []
     ratio, order = PairedRatio(2), [0, 1]
@@ -37,7 +40,7 @@ def interleave(players: Sequence[Player], variants: Sequence[str], options: Opti
         core, taken = None, {}
         for side in order:
             # A kernel wakes with cold caches. And cores differ in speed, so both samples use the same one.
-            warm_ups = math.ceil(batches[side] / 4) if costs[side] < _SAMPLE_SECONDS else 0
+            warm_ups = math.ceil(_SAMPLE_SECONDS / costs[side] / 4) if costs[side] < _SAMPLE_SECONDS else 0
             timed = _take(players[side], pairing.Take(variants[side], batches[side], warm_ups, core))
             taken[side] = Sample(side, len(ratio), batches[side], timed.wall_ns, timed.cpu_ns, timed.delay_ns)
             core = timed.core
@@ -65,7 +68,7 @@ def _cost(player: Player, variant: str) -> float:
         for _ in range(6):
             timed = _take(player, pairing.Take(variant, runs, 0, None))
             cost = min(cost, max(timed.spent_ns, timed.wall_ns - (timed.delay_ns or 0)) / runs / 1e9)
-            if cost > 100 * _SAMPLE_SECONDS:
+            if cost > _LONGEST_BATCH_SECONDS:
                 break
             runs = max(1, min(30 * runs, round(4 * _SAMPLE_SECONDS / cost)))
     return cost

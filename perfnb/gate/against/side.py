@@ -44,7 +44,7 @@ class Side:
         for real, mirror in zip(self.root.parents, self.folder.parents, strict=False):
             with suppress(OSError):
                 for neighbour in real.iterdir():
-                    if neighbour != self.home.parent and not self.root.is_relative_to(neighbour):
+                    if neighbour not in (self.home.parent, real / ".git", self.root, *self.root.parents):
                         (mirror / neighbour.name).symlink_to(neighbour)
         (self.home / "seed").mkdir()
         (hook := self.home / "hook").mkdir()
