@@ -25,7 +25,10 @@ def status(field): return int(open('/proc/self/status').read().partition(field +
 def forget_peak():
     with open('/proc/self/clear_refs', 'w') as file: file.write('5')
 def descriptors():  # IPython's history writer opens and closes files of its own
-    links = (os.path.realpath(f'/proc/self/fd/{fd}') for fd in os.listdir('/proc/self/fd'))
+    links = []
+    for fd in os.listdir('/proc/self/fd'):
+        try: links.append(os.readlink(f'/proc/self/fd/{fd}'))
+        except OSError: pass
     return sum(not link.startswith(get_ipython().ipython_dir) for link in links)
 class Item: pass
 alive = weakref.WeakSet()
