@@ -19,7 +19,7 @@ SPOIL = {
     "No space left": "cat /dev/zero > ballast",
     "Read-only file system": "mount -o remount,ro .",
 }
-CELL = "%%perfcheck job --max-time 0.1s -o report {flags}\nlog.append(1)"
+CELL = "%%perfcheck job --margin 50% -o report {flags}\nlog.append(1)"
 PLAIN = CELL.format(flags="")
 
 

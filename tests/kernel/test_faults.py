@@ -87,7 +87,7 @@ def test_a_cell_that_moves_leaves_its_files_where_they_were_asked_for(kernel, tm
 def test_a_deleted_working_directory(kernel, tmp_path):
     kernel.ok("os.mkdir('gone'); os.chdir('gone')")
     assert "deleted" in kernel.ok("%%perfcheck\nos.rmdir(os.getcwd())").ran_once
-    assert not kernel.ok("%%perfcheck named --max-time 0.1s\nx = 1").ran_once
+    assert not kernel.ok("%%perfcheck named --margin 50%\nx = 1").ran_once
     reply = kernel.run("%%perfcheck --export r.json\nx = 2")
     assert (reply.error, kernel.value(f"os.chdir({str(tmp_path)!r}) or x")) == ("UsageError", 1)
     assert "working directory has been deleted" in reply.traceback
@@ -99,7 +99,7 @@ def test_joblib_and_a_closed_stdout(tmp_path):
     with Kernel() as kernel:
         kernel.reset(tmp_path)
         kernel.ok("from joblib import Parallel, delayed; log = []")
-        cell = "%%perfcheck --max-time 0.3s\nlog += Parallel(2)(delayed(abs)(i) for i in (-1, -2))"
+        cell = "%%perfcheck --margin 50%\nlog += Parallel(2)(delayed(abs)(i) for i in (-1, -2))"
         assert "started" in kernel.ok(cell).ran_once
         kernel.ok(cell)  # now on the workers that the first left running
         assert kernel.value("log") == [1, 2, 1, 2]
@@ -110,10 +110,10 @@ def test_joblib_and_a_closed_stdout(tmp_path):
         assert "closed or replaced standard output" in reply.ran_once
         assert kernel.value("log, mine.fileno()") == ([0], 1)
         # The user's file now has stdout's number, and must not be muted with it.
-        kernel.ok("%%perfcheck --repeat --max-time 0.1s\nmine.write(b'x');")
+        kernel.ok("%%perfcheck --repeat --margin 50%\nmine.write(b'x');")
         assert len((tmp_path / "mine").read_bytes()) > 1
         kernel.ok("mine.close()")
-        reply = kernel.ok("%%perfcheck --max-time 0.1s\nprint('said')")
+        reply = kernel.ok("%%perfcheck --margin 50%\nprint('said')")
         assert (reply.printed, reply.ran_once) == ("said\n", "")
 
 
@@ -122,7 +122,7 @@ import os, perfnb
 parent = os.getpid()
 def work():
     if pid := os.fork(): os.waitpid(pid, 0)
-report = perfnb.compare({"a": work, "b": work}, "forks", repeat=True, max_time=0.3, update_golden=True)
+report = perfnb.compare({"a": work, "b": work}, "forks", repeat=True, margin=0.9, update_golden=True)
 measurement = report.evidence.checks[0].measurement
 print(os.getpid() == parent, measurement.ran_once, os.path.exists("golden_traces"), flush=True)
 """

@@ -31,13 +31,13 @@ STATES = [
 ]
 BEFORE_THE_REAL_RUN_ENDS = ("planning", "saving state", "first runs")
 WORK = "v.sort(); {pause}; jobs.pop(); x = random.random(); print('ran')"
-CHECK = f"""%%perfcheck fuzz --update-golden --export r.html -o report --max-time 0.2s --margin 50% {{flags}}
+CHECK = f"""%%perfcheck fuzz --update-golden --export r.html -o report --margin 50% {{flags}}
 # variant: a
 {WORK}
 # variant: b
 {WORK}
 """
-TUNE = f"%%perftune fuzz n=[1,2,3] --fresh --export r.html -o report --max-time 0.3s --margin 50%\nn; {WORK}"
+TUNE = f"%%perftune fuzz n=[1,2,3] --fresh --export r.html -o report --margin 50%\nn; {WORK}"
 PAUSES = {"plain": "time.sleep(0.0005)", "awaiting": "await asyncio.sleep(0.0005)"}
 STOPPED = ("KeyboardInterrupt", "CancelledError")
 
@@ -80,7 +80,7 @@ def interrupted_runs(kernel, folder, cell, phases, seed):
 
 
 @pytest.mark.parametrize("pause", PAUSES.values(), ids=PAUSES)
-@pytest.mark.parametrize("flags", ["", "--flamegraph"])
+@pytest.mark.parametrize("flags", ["", "--flamegraph --max-time 1s"])
 def test_a_check(kernel, tmp_path, flags, pause):
     phases = {name: target for name, target in CHECK_PHASES.items() if (name == "py-spy") == bool(flags)}
     cell = CHECK.format(flags=flags, pause=pause)

@@ -10,7 +10,7 @@ from perfnb.measure import copy_budget
 from perfnb.measure.state.arrays import Array
 
 MB = 10**6
-QUICK = {"trace": "none", "max_time": "0.3s"}
+QUICK = {"trace": "none", "margin": 0.5}
 
 
 def measurement(report):
@@ -64,7 +64,7 @@ def test_all_the_copies_together_stay_under_the_cap(variants, limit, fits):
         seen[0] = data[0]
         data.__iadd__(1)
 
-    options = QUICK | {"copy_limit": limit * MB, "max_time": "5s", "margin": 0.5}
+    options = QUICK | {"copy_limit": limit * MB}
     perfnb.check(list, **QUICK)  # its imports are no copies
     tracemalloc.start()
     try:
