@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from perfnb.api.tuning import tune
     from perfnb.judge.assessment import assess_pairs
     from perfnb.judge.identity import validate_identity
-    from perfnb.model.errors import FormatError, PerfCheckFailed, PerfnbError, UsageError
+    from perfnb.model.errors import FormatError, PerfCheckFailed, PerfnbError, TuningError, UsageError
     from perfnb.model.version import __version__
 
 __all__ = [
@@ -31,6 +31,7 @@ __all__ = [
     "PerfnbError",
     "Recording",
     "Report",
+    "TuningError",
     "UsageError",
     "__version__",
     "assess_pairs",
@@ -57,7 +58,7 @@ _HOMES = {
     "api.tuning": ("tune",),
     "judge.assessment": ("assess_pairs",),
     "judge.identity": ("validate_identity",),
-    "model.errors": ("FormatError", "PerfCheckFailed", "PerfnbError", "UsageError"),
+    "model.errors": ("FormatError", "PerfCheckFailed", "PerfnbError", "TuningError", "UsageError"),
     "model.version": ("__version__",),
 }
 

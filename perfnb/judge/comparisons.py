@@ -40,10 +40,11 @@ def judge_totals(measurement: Measurement, index: int, comparison: Comparison) -
     pairs.sort(key=lambda pair: pair[1] - pair[0])
     old, new = (sum(side) for side in zip(*pairs[1:-1], strict=True))
     total = new / old
+    same_slack = max(_TOTALS_SLACK, 1 + measurement.options.margin)
     agrees = {
         "faster": total < max(1.0, (comparison.ratio or 1) * _TOTALS_SLACK),
         "slower": total > min(1.0, (comparison.ratio or 1) / _TOTALS_SLACK),
-        "same": 1 / _TOTALS_SLACK < total < _TOTALS_SLACK,
+        "same": 1 / same_slack < total < same_slack,
     }[comparison.verdict]
     if not agrees:
         slow = measurement.variants[index if total > 1 else 0].name

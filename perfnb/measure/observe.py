@@ -56,9 +56,11 @@ class Observation(NamedTuple):
 
     @property
     def untraced_seconds(self) -> float:
-        """An estimate of the run's time without the tracer."""
-        overhead = self.run.syscalls.overhead_seconds if self.run.syscalls else 0.0
-        return max(self.run.seconds - overhead, self.run.seconds / 100)
+        """An estimate of a rerun's time: without the tracer, and without first imports."""
+        trace = self.run.syscalls
+        # The imports' time holds the tracer's cost on their calls.
+        spared = max(trace.overhead_seconds, trace.import_seconds) if trace else 0.0
+        return max(self.run.seconds - spared, self.run.seconds / 100)
 
 
 class Probe:

@@ -98,6 +98,8 @@ class SyscallTrace(Record, frozen=True):
     """How many of the calls were read from the tracepoints, with no stop."""
     lost_events: int = 0
     """Entries and exits that the tracepoints had no room for. They make a ``gap``."""
+    import_seconds: float = 0.0
+    """Roughly how much of the traced run went on first imports, which no rerun repeats."""
 
     def counts(self, syscall: str) -> bool:
         """Whether the call is in the total. An imported total stays as its tool gave it."""

@@ -102,6 +102,12 @@ def test_a_named_check_without_a_golden_is_unmeasured_once_there_are_any():
     assert "banner" in golden_findings(calls(1))["message"].iloc[0]
 
 
+def test_a_run_with_no_time_for_a_warm_trace_writes_none():
+    report = perfnb.check(lambda: time.sleep(0.4), "nap", max_time=1, update_golden=True)
+    assert "raise --max-time" in golden_findings(report)["message"].iloc[0]
+    assert not Path("golden_traces/nap.json").exists()
+
+
 @pytest.mark.parametrize("options", [{"budgets": "syscalls<1"}, {"trace_limit": 5}])
 def test_a_failed_or_partial_run_writes_none(options):
     assert "not written" in golden_findings(calls(10, update_golden=True, **options))["message"].iloc[0]

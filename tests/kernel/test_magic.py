@@ -98,7 +98,8 @@ def test_a_traceback_shows_the_users_line_only(kernel, opening):
     reply = kernel.run(f"%%perfcheck\n{opening}\nkept = 1\n1 / 0\nlost = 1")
     assert reply.error == "ZeroDivisionError"
     assert "----> 4 1 / 0" in reply.traceback
-    assert f"In[{reply.content['execution_count']}], line 4" in reply.traceback
+    if kernel.value("__import__('IPython').version_info[0]") >= 8:  # before, it named the cell's file
+        assert f"In[{reply.content['execution_count']}], line 4" in reply.traceback
     assert not any(word in reply.traceback for word in ("perfnb", "run_cell_magic", "run_awaiting", "During"))
     assert kernel.value("kept, 'lost' in globals(), 'showtraceback' in vars(get_ipython())") == (
         1,

@@ -87,6 +87,13 @@ def test_memory_thrashing(kernel):
     assert (found.rule, found.line, found.limit) == ("memory_thrashing", 3, 50)
 
 
+def test_the_interpreter_and_the_loader_have_no_bad_habits(kernel):
+    kernel.ok("import ctypes\ndef deep(n): return n and deep(n - 1)")
+    assert findings(kernel, "for _ in range(300): deep(500)") == []  # each maps pieces of the frame stack
+    search = "for i in range(250):\n  try: ctypes.CDLL(f'./libnone{i}.so.1')\n  except OSError: pass"
+    assert findings(kernel, search) == []
+
+
 def test_thread_oversubscription(kernel):
     # Hashing releases the GIL, so all 24 threads want the one core that they are given.
     kernel.ok(DATA + "\ncores = os.sched_getaffinity(0); os.sched_setaffinity(0, {min(cores)})")

@@ -267,3 +267,15 @@ def test_a_rerun_that_takes_another_path_is_the_last(kernel, tmp_path):
     reply = kernel.ok("%%perfcheck\nif load.cache_info().currsize: open('log', 'a').write('x')\nload()")
     assert "unlike in the first run" in reply.ran_once
     assert (tmp_path / "log").read_text() == "x"
+
+
+def test_a_slow_first_import_is_no_reason_to_run_once(kernel, tmp_path, tracing):
+    (tmp_path / "slow_start.py").write_text("import time\nfor _ in range(50): time.sleep(0.05)")
+    kernel.ok(f"sys.path.append({str(tmp_path)!r})")
+    assert kernel.ok("%%perfcheck\nimport slow_start\nx = 1").ran_once == ""
+    assert "over the limit" in kernel.ok("%%perfcheck\nfor _ in range(42): time.sleep(0.05)").ran_once
+
+
+def test_reading_an_open_font_is_no_side_effect(kernel, tracing):
+    kernel.ok("from matplotlib.textpath import TextPath; TextPath((0, 0), 'a')")
+    assert kernel.ok("%%perfcheck\npath = TextPath((0, 0), 'qwerty')").ran_once == ""

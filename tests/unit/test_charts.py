@@ -86,7 +86,9 @@ def test_a_plot_without_data_says_why(made, arguments, message):
 
 def test_pyplot_is_left_alone():
     code = """if True:
-        import sys, perfnb, matplotlib
+        import sys, warnings, perfnb
+        warnings.filterwarnings("ignore", module="matplotlib._(fontconfig|mathtext)")  # an old one's parsers
+        import matplotlib
         report = perfnb.check(lambda: sum(range(99)), trace="none")
         matplotlib.rcParams.update({"text.usetex": True, "font.size": 31})
         before = dict(dict.items(matplotlib.rcParams))

@@ -92,6 +92,10 @@ def test_claims(claim, new, keywords, status):
     assert report({"old": STEADY[: len(new)], "new": new}, expect=claim, **keywords).status == status
 
 
+def test_totals_within_a_wide_margin_agree_with_same():
+    assert report({"old": STEADY, "new": scaled(1.4)}, margin=0.9).status == "pass"
+
+
 def test_a_rare_slow_run_is_a_warning():
     rare = scaled(0.5)
     rare[7] = 0.1

@@ -41,6 +41,7 @@ def trace_from(result: protocol.Result) -> SyscallTrace:
         habits=habits,
         streamed=result["streamed"],
         lost_events=result["lost_events"],
+        import_seconds=result["import_ns"] / 1e9,
     )
 
 

@@ -26,6 +26,8 @@ def refusal(check: Check) -> str | None:
         return "the check failed"
     for variant in measurement.judged:
         trace = measurement.trace_of(variant)
+        if trace is None and variant.first_syscalls is not None:
+            return "there was no time to count a warm run's syscalls; raise --max-time"
         if gap := (trace and trace.gap) or (variant.gpu and variant.gpu.gap):
             return f"its counts are only lower bounds: {gap}"
     return None

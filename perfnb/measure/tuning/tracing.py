@@ -15,6 +15,8 @@ class SearchTracer(SyscallTracer):
     Code that itself uses a Dask client reaches its sockets, and is refused for that.
     """
 
+    uses_tracepoints = False  # it stays open while configurations are timed, and they slow every call
+
     def _request(self, *codes: Any) -> "Request":
         request = super()._request(*codes)
         request["skip_tids"] += (

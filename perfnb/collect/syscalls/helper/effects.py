@@ -147,6 +147,8 @@ class EffectWatcher:
         target = _inherited(task, fd)
         if target is None:
             return None
+        if target.lower().endswith((".otf", ".pfb", ".ttc", ".ttf")):  # FreeType seeks before every read
+            return None
         if fd == 0:
             return "read standard input"
         if self._is_users_file(target) and target not in self._console:

@@ -19,7 +19,8 @@ _MOST_KEYS, _MOST_REPORTED, _LONGEST_SUBJECT = 4096, 5, 200
 SHORTEST_RUN = 8  # reading many small files whole is not small I/O
 SIZED_READS = ("read", "pread64", "recvfrom")  # their third argument is the size asked for
 BLOCKED_NS = 1_000_000
-_ARENA_BYTES, _MAP_PRIVATE, _MAP_FIXED, _MAP_ANONYMOUS, _MAP_STACK = 2**20, 2, 0x10, 0x20, 0x20000
+_INTERPRETER_SIZES = (2**20, 2**14)  # an arena, and a piece of the frame stack
+_MAP_PRIVATE, _MAP_FIXED, _MAP_ANONYMOUS, _MAP_STACK = 2, 0x10, 0x20, 0x20000
 _SYSTEM_FOLDERS = ("/proc/", "/sys/")
 # Another program's imports cannot be seen in its frames, so they are known by their paths.
 _START_UP_PARTS = ("/lib/", "/lib64/", "/site-packages/", "/__pycache__/", "/usr/share/locale/", "/etc/ld.so")
@@ -144,6 +145,8 @@ class HabitWatcher:
         if path.startswith(_SYSTEM_FOLDERS) or (task.process.is_program and _is_start_up(path)):
             return
         if result < 0:
+            if _is_loaders_search(path):
+                return
             self._missing.add(task.line, "")
             self._missing_paths.add(task.line, path)
         else:
@@ -154,8 +157,13 @@ class HabitWatcher:
     def _map(self, task: Task, result: int) -> None:
         _, size, protection, flags = task.args[:4]
         is_fresh = protection and flags & _MAP_ANONYMOUS and not flags & (_MAP_STACK | _MAP_FIXED)
-        if result > 0 and is_fresh and not (size == _ARENA_BYTES and flags & _MAP_PRIVATE):
+        if result > 0 and is_fresh and not (size in _INTERPRETER_SIZES and flags & _MAP_PRIVATE):
             self._mappings.add(task.line, "mmap", 1, size)
+
+
+def _is_loaders_search(path: str) -> bool:
+    """Loading a shared library or a GPU driver tries many folders, and no caller can change that."""
+    return path.endswith(".so") or ".so." in path or "/vulkan/" in path or "/glibc-hwcaps/" in path
 
 
 def _is_start_up(path: str) -> bool:

@@ -79,6 +79,7 @@ if TYPE_CHECKING:
         wrote_console: bool
         gap: str | None
         overhead_ns: int
+        import_ns: int
         backend: str
         streamed: int
         lost_events: int

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from time import monotonic_ns
+
 from perfnb.collect.syscalls.helper.effects import (
     NETWORK,
     NEW_PROCESS,
@@ -33,6 +35,7 @@ RESTARTS = range(-516, -511)  # ERESTARTSYS and its kin, which the program never
 CHEAP_CALLS, FULL_COST = ("futex", "sched_yield"), 10
 _MOST_EFFECTS = 4
 _FLOOR_NS = 50  # about the price of entering the kernel; jitter in the stop cost can subtract more
+_IMPORT_GAP_NS = 250_000_000  # a longer wait between two of an import's calls may hold other work
 _CALLS, _ERRORS, _NANOSECONDS, _BYTES, _IMPORTING, _UNSTEADY = range(6)
 _STREAM_READS = ("read", "readv", "recvfrom", "recvmsg")
 _STREAMS = ("pipe:", "socket:", "anon_inode:", "/dev/pt")
@@ -49,6 +52,7 @@ class Tally:
         self.overhead_ns = self.streamed = self.lost_events = 0
         self.gap: str | None = None
         self._cell = cell
+        self._import_ns = self._last_import_call = 0
         self._limit = request["limit"]
         self.allowance = FULL_COST * self._limit
         self._rows: dict[tuple[int, str], list[int]] = {}
@@ -78,6 +82,8 @@ class Tally:
             task.row = self._rows[task.line, name] = [0, 0, 0, 0, 0, 0]
         task.row[_CALLS] += calls
         task.row[_IMPORTING] += task.importing * calls
+        if task is self._cell and (task.importing or self._last_import_call):
+            self._time_import(task.importing)
         if not task.importing:
             # How many pieces a stream arrives in is up to the scheduler.
             is_stream = name in _STREAM_READS and target_of(task, c_int(args[0])).startswith(_STREAMS)
@@ -88,6 +94,12 @@ class Tally:
         task.effect = inspect(task, args) if inspect else None
         if task.effect == NETWORK:  # even a refused connection has reached out
             self.note_effect(task, NETWORK)
+
+    def _time_import(self, importing: bool) -> None:
+        now = monotonic_ns() if importing else 0
+        if now and self._last_import_call:
+            self._import_ns += min(now - self._last_import_call, _IMPORT_GAP_NS)
+        self._last_import_call = now
 
     def leave(self, task: Task, result: int, failed: bool, spent_ns: int) -> None:
         row, task.row = task.row, None
@@ -141,6 +153,7 @@ class Tally:
             "wrote_console": self.watcher.wrote_console,
             "gap": self.gap,
             "overhead_ns": self.overhead_ns,
+            "import_ns": self._import_ns,
             "backend": backend,
             "streamed": self.streamed,
             "lost_events": self.lost_events,
