@@ -107,6 +107,8 @@ class Project:
             old = read_baseline(path, check.name)
         if path.suffix != ".json":
             raise PerfnbError(f"the golden trace was not written, because {path.name} is another tool's file")
+        if old and not self._baseline(check.name) and not self._owns(old):
+            raise PerfnbError(f"the golden trace was not written, because {path.name} is another project's")
         held = {
             collector_of(metric) for each in (old.variants.values() if old else ()) for metric in each.metrics
         }

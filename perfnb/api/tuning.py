@@ -18,6 +18,7 @@ from perfnb.api.tuning_options import TuneKeywords, make_job
 from perfnb.api.tuning_progress import ProgressBar
 from perfnb.config.options import check_name
 from perfnb.measure.engine import finish_without_loop
+from perfnb.measure.interrupts import Shield
 from perfnb.measure.tuning import engine
 from perfnb.measure.tuning.job import Job
 from perfnb.measure.tuning.subjects import FunctionSubject, check_accepts, wanted
@@ -81,18 +82,21 @@ def tune(
 
 async def run_job(job: Job, project: Project) -> Searched:
     job = replace(job, options=project.options_for(job.name, job.options, named=False))
+    report = None
     try:
-        measurement, best, error = await engine.tune(job)
+        with Shield(gives_way=True):  # a late interrupt must not cost what has been found
+            measurement, best, error = await engine.tune(job)
+            assert measurement.tuning
+            findings = tuple(tuning_findings(measurement.tuning, error, vouched=not job.trusts_first))
+            report = Report(project.report(measurement, findings).evidence, best)
     except (KeyboardInterrupt, TuningError, UsageError) as failure:
-        return Searched(None, without_own_frames(failure))
-    assert measurement.tuning
-    findings = tuple(tuning_findings(measurement.tuning, error, vouched=not job.trusts_first))
-    report = Report(project.report(measurement, findings).evidence, best)
+        error = failure
     if error is not None:
         if error.__cause__ is not None:
             without_own_frames(error.__cause__)
-        with suppress(AttributeError):
-            error.report = report  # type: ignore[attr-defined]
+        if report is not None:
+            with suppress(AttributeError):
+                error.report = report  # type: ignore[attr-defined]
     return Searched(report, error and without_own_frames(error))
 
 

@@ -93,7 +93,7 @@ class Reruns:
                 await (self._trace_quick_ones() if stacks_only else self._passes())
                 if runs.options.flamegraph:
                     if runs.tracer:
-                        runs.tracer.close()
+                        runs.tracer.close(before_timing=True)
                     await sample_reruns(runs, self._reset, self._between, self._report, self._shares_core)
             except BaseException as failure:
                 runs.end_stray_child()
@@ -129,7 +129,7 @@ class Reruns:
             for index, ran in enumerate(runs.variants):
                 await self._trace(index, ran)
         if runs.tracer:
-            runs.tracer.close()
+            runs.tracer.close(before_timing=True)
         if "memory" in runs.options.trace and self._has_time_for("memory"):
             for index, ran in enumerate(runs.variants):
                 self._report(f"measuring the memory of {ran.workload.name}")

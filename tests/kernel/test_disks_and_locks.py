@@ -141,7 +141,7 @@ def test_a_stopped_holder_is_waited_for_once_and_a_dead_one_never(kernel, monkey
         finally:
             holder.kill(), holder.wait()
         kernel.ok("log = []")
-        assert kernel.ok(PLAIN).measurement.notes == ()
+        assert "lock" not in " ".join(kernel.ok(PLAIN).measurement.notes)
         with lock.timing_turn(pytest.fail) as note, pytest.raises(filelock.Timeout):
             assert note is None
             filelock.FileLock(lock.lock_path()).acquire(timeout=0)

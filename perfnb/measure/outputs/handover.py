@@ -48,6 +48,8 @@ def write_results(runs: FirstRuns, changed: Iterable[str], folder: str, path: st
 def _results(runs: FirstRuns, ran: Ran, changed: Iterable[str], folder: str) -> Results:
     if runs.options.no_compare:
         return Results(obstacle="--no-compare was given")
+    if runs.unkept and ran is not runs.variants[-1]:
+        return Results(obstacle=runs.unkept)
     if names := runs.options.compare:
         roots, with_value = [runs.walk.named.get(name) or _lookup(name, ran) for name in names], False
     else:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from perfnb.measure.state.slots import Slot
 
-_CHUNK_ITEMS = 1 << 18
+_CHUNK_ITEMS = 1 << 13  # larger temporaries are mapped afresh each time, which costs more than comparing
 
 
 def _plain(array: NDArray[Any]) -> NDArray[Any]:
