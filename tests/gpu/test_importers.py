@@ -286,7 +286,7 @@ def test_other_text_is_left_to_other_readers(load, text):
         ('{"traceEvents": ' + "[" * 200_000, "nests too deeply"),
         ('{"traceEvents": [' + "9" * 5000 + "]}", "too long"),
     ],
-    ids=lambda value: repr(value[:16]),
+    ids=lambda value: repr(value[:4] if isinstance(value, bytes) else value[:16]),  # less gzip's timestamp
 )
 def test_a_bad_file_names_the_cause(load, content, cause):
     assert cause in refusal(load, content)
