@@ -9,7 +9,7 @@ demo: $(VENV)/.has-core
 	$(BIN)/perfnb check notebooks/quickstart.ipynb -o reports/quickstart.json -o reports/quickstart.html $(FLAGS)
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest $(FLAGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(FLAGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

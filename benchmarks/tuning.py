@@ -110,6 +110,8 @@ def main() -> int:
         excess = truth[pick] / fastest if pick else math.inf
         hits += excess <= WITHIN and share <= MOST_SHARE
         print(f"picked {pick}: {excess - 1:+.1%} in {seconds:.2f} s, {share:.0%} of the exhaustive time")
+    shares = [share for *_, share in searches]
+    print(f"time: a median of {statistics.median(shares):.0%}, and at most {max(shares):.0%}")
     print(f"{hits} of {len(searches)} searches were within 3% of the best in at most half the time")
     return int(hits < LEAST_HITS * len(searches) or error > WITHIN)
 

@@ -154,6 +154,24 @@ def test_contenders_get_their_warm_ups_and_samples_and_ties_are_told():
     assert {leader.item, *(each.item for each in others if race.is_tied(leader, each))} == {0, 1}
 
 
+@pytest.mark.parametrize(("first", "warmups", "calls"), [(0.03, 3, 1), (0.5, 3, 2), (0.03, 4, 3)])
+def test_a_hopeless_one_is_spared_a_warm_up_unless_it_may_be_warming(first, warmups, calls):
+    taken = []
+
+    async def take(seconds, runs):
+        taken.append(seconds)
+        return Timing(round(seconds * 1e9), 0, None)
+
+    async def nothing():
+        pass
+
+    race = Race(take, lambda *_: None, nothing, lambda: 0.0, Settings(warmups=warmups), 0.02)
+    finish_without_loop(
+        race.heat([Entrant(0.03, first), *(Entrant(0.01, 0.01) for _ in range(16))], math.inf)
+    )
+    assert taken.count(0.03) == calls
+
+
 def test_a_wait_outside_the_clock_makes_no_sample_look_quick():
     async def take(seconds, runs):
         ns = round(seconds * 1e9)

@@ -150,7 +150,7 @@ class Field:
             raise
         self._ledger.record(configuration, *ruling)
         if ruling.status == "ok" or (ruling.status == "unchecked" and not self._job.is_strict):
-            return Entrant(stage)
+            return Entrant(stage, stage.seen.untraced_seconds if stage.seen else None)
         self._release(configuration)
         return None
 
@@ -172,7 +172,7 @@ class Field:
                 elif entrant := await self.admit(waiting.popleft()):
                     heat.append(entrant)
                     nbytes += entrant.item.nbytes
-                    owed += 2 * (entrant.item.seen.untraced_seconds if entrant.item.seen else 0.0)
+                    owed += 2 * (entrant.gate_seconds or 0.0)
             if heat:
                 room = max(2, min(MOST_FINALISTS, int(room_bytes * len(heat) / max(1, nbytes))))
                 async with self.turn():

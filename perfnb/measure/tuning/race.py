@@ -27,8 +27,10 @@ MOST_FINALISTS = 16
 _SAMPLE_SECONDS = 0.0005
 _MOST_FAILURES = 5  # in a row
 _FIRST_SLACK = 0.10
-_KEPT_SHARE = 0.55
+_KEPT_SHARE = 0.4
+_HOPELESS, _STEADY = 1.5, 2.0
 _SPARE_SECONDS, _SPARE_ROUNDS = 0.15, 40  # of cheap code, more rounds are nearly free
+_USUAL_WARM_UPS = 3
 _PLAY_OFF = 3
 _MOST_LEVEL_ROUNDS = 40
 _CONFIRM_SECONDS, _MOST_PAIRS = 2.0, 200
@@ -46,6 +48,8 @@ def own_ns(timing: Timing | Sample) -> float:
 @dataclass(eq=False)
 class Entrant(Generic[T]):
     item: T
+    gate_seconds: float | None = None
+    """Its first run, which was traced and so is only a rough guide."""
     runs: int = 0
     """In one sample. Zero until it is known."""
     taken: int = 1
@@ -113,6 +117,8 @@ class Race(Generic[T]):
         allowed = len(self.entrants)
         for count in itertools.count(1):
             await self._one_round()
+            if count == 1 and self.settings.warmups <= _USUAL_WARM_UPS:
+                self._drop_hopeless(room)
             if count >= least or self.now() > deadline:
                 self._drop_losers()
                 # Noise makes few losers clear, and must not make the search as long as an exhaustive one.
@@ -139,10 +145,10 @@ class Race(Generic[T]):
                 break
             if self.now() - began < _SPARE_SECONDS and count < _SPARE_ROUNDS:
                 continue
-            if len(leader.times) >= 2 * wanted:
+            if len(leader.times) >= 3 * wanted:
                 break
             # Those behind have had their samples, and may yet be called tied.
-            finished += rest[_PLAY_OFF - 1 :]
+            finished += rest[_PLAY_OFF - 1 if len(leader.times) < 2 * wanted else 1 :]
             self.entrants = [each for each in self.entrants if each not in finished or each is self.pacer]
         for entrant in [entrant for entrant in self.entrants if not entrant.own]:
             self._drop(entrant, "")
@@ -230,6 +236,15 @@ class Race(Generic[T]):
                 self._drop(entrant, "")
         known = [each.own[number] / self.level(each) for each in self.entrants if len(each.own) > 1]
         self._paces[number] = statistics.median(known) if known else self._paces.get(number - 1, 1.0)
+
+    def _drop_hopeless(self, room: int) -> None:
+        """Spare the last warm-up of those far behind in both runs, unless the two show them warming up."""
+        ranked = sorted(self.entrants, key=lambda entrant: entrant.own[self._round - 1])
+        for entrant in ranked[room:]:
+            first, second = entrant.gate_seconds, entrant.own[self._round - 1]
+            bar = _HOPELESS * ranked[1].own[self._round - 1]  # the best single sample may be luck
+            if first and entrant.taken == 2 and bar < min(first, second) and first < _STEADY * second:
+                self._drop(entrant, "dropped early")
 
     def _drop_losers(self) -> None:
         recent = {
