@@ -97,42 +97,51 @@ def afterwards(targets: Targets, kernels: int) -> None:
         "allocation": "rows = [str(i) for i in range(5000)]",
         "syscalls": "for _ in repeat(0, 2000):\n    os.getppid()",
     }
-    ratios: dict[str, list[float]] = {name: [] for name in cells}
-    for _ in range(kernels):
-        with fresh_kernel() as used, fresh_kernel(extension=False) as twin:
-            for client in (used, twin):
-                run(client, f"import os; {IMPORTS}")
-            before = {name: _against_twin(used, twin, cell) for name, cell in cells.items()}
-            for cell in cells.values():
-                run(used, f"%%perfcheck --flamegraph\n{cell}")
-            for name, cell in cells.items():
-                ratios[name].append(_against_twin(used, twin, cell) / before[name])
-    for name, found in ratios.items():
-        ratio = statistics.median(found)
-        detail = f"{ratio:.3f}× ({min(found):.3f} to {max(found):.3f})"
-        targets.show(f"{name} after a check: no change, to within 2%", abs(ratio - 1) <= 0.02, detail)
+    checks = [f"%%perfcheck --flamegraph\n{cell}" for cell in cells.values()]
+    found, control = (
+        [_change(cells, events) for _ in range(kernels)] for events in (checks, ["import pandas"])
+    )
+    for name in cells:
+        ratios, others = ([each[name] for each in group] for group in (found, control))
+        ratio = statistics.median(ratios)
+        targets.show(
+            f"{name} after a check: no change, to within 2%",
+            abs(ratio - 1) <= 0.02,
+            f"{ratio:.3f}× ({min(ratios):.3f} to {max(ratios):.3f}); after importing pandas instead, "
+            f"{statistics.median(others):.3f}× ({min(others):.3f} to {max(others):.3f})",
+        )
+
+
+def _change(cells: dict[str, str], events: list[str]) -> dict[str, float]:
+    with fresh_kernel() as used, fresh_kernel(extension=False) as twin:
+        for client in (used, twin):  # on one core, since a virtual machine's cores differ in speed
+            run(client, f"import os; {IMPORTS}; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])")
+        before = {name: _against_twin(used, twin, cell) for name, cell in cells.items()}
+        for event in events:
+            run(used, event)
+        return {name: _against_twin(used, twin, cell) / before[name] for name, cell in cells.items()}
 
 
 def _against_twin(used: Any, twin: Any, cell: str) -> float:
     return median_ratio(
-        in_pairs(16, lambda: bare_seconds(used, cell, 1, 5), lambda: bare_seconds(twin, cell, 1, 5))
+        in_pairs(12, lambda: bare_seconds(used, cell, 1, 5), lambda: bare_seconds(twin, cell, 1, 5))
     )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--pairs", type=int, default=5, help="for the 5 s cells; quick ones get three times as many"
+        "--pairs", type=int, default=7, help="for the 5 s cells; quick ones get twice as many"
     )
     pairs, targets = parser.parse_args().pairs, Targets()
     with fresh_kernel() as client:
         run(client, IMPORTS)
         for seconds in (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1):
-            accuracy(targets, client, seconds, 3 * pairs)
+            accuracy(targets, client, seconds, 2 * pairs)
         run_once(targets, client, "NumPy work", sized(client, NUMPY_WORK, 10, 5), 1.03, pairs)
         run_once(targets, client, "a Python loop", sized(client, PYTHON_LOOP, 500_000, 5), 1.1, pairs)
     loading(targets, pairs)
-    afterwards(targets, pairs)
+    afterwards(targets, min(pairs, 5))
     return targets.exit_status
 
 

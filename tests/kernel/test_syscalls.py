@@ -169,6 +169,20 @@ def test_the_cell_never_sees_its_affinity_narrowed(kernel):
     kernel.ok("same()")
 
 
+def test_a_cell_that_has_stopped_calling_is_free_to_move(kernel, tmp_path):
+    cores = kernel.process.cpu_affinity()
+    kernel.ok("import mmap; file = open('flag', 'w+b'); file.write(b'00'); file.flush()")
+    kernel.ok("flag = mmap.mmap(file.fileno(), 2)")
+    request = kernel.send("%%perfcheck --once\nos.getppid()\nflag[0] = 49\nwhile flag[1] == 48: pass")
+    with (tmp_path / "flag").open("r+b", buffering=0) as file:
+        try:
+            wait_until(lambda: os.pread(file.fileno(), 1, 0) == b"1")
+            wait_until(lambda: kernel.process.cpu_affinity() == cores)
+        finally:
+            os.pwrite(file.fileno(), b"1", 1)
+    assert kernel.wait(request).status == "ok"
+
+
 def test_a_descriptor_number_that_an_untraced_thread_frees_is_fresh(kernel):
     kernel.ok("""
         open('a', 'w').close(); held = os.open('a', os.O_RDONLY); open('b', 'w').close()

@@ -3,25 +3,30 @@
 Each stop wakes the helper and then the cell. Across cores, on a virtual machine, that was five
 times slower than on one core, and its jitter drowned the calls' own durations. The cell cannot
 tell: its affinity is put back before any call that reads, changes or inherits it.
+
+Parting after each call would move the cell off its warm caches, which cost NumPy work up to 1 ms a
+call. So the two part only once the cell has made no call for a whole tick.
 """
 
 from __future__ import annotations
 
+import _signal as signal  # type: ignore[import-not-found]  # `signal` would import enum, at every start
 import os
 
 REVEALING_CALLS = frozenset(("sched_getaffinity", "sched_setaffinity", "clone", "clone3", "fork", "vfork"))
-_BURST_CALLS = 3
 _CALLS_APART = 5
-_PAUSE_NS = 3_000_000
+_TICK_SECONDS = 0.1
 
 
 class CoreSharing:
     def __init__(self, tid: int) -> None:
         self._tid = tid
-        self._streak = 0
+        self._is_active = False
         self._saved: tuple[set[int], set[int]] | None = None
         self._calibration: tuple[list[int], list[int]] = ([], [])
         self._costs = [0, 0]
+        signal.signal(signal.SIGALRM, self._on_tick)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
 
     @property
     def stop_cost_ns(self) -> int:
@@ -30,35 +35,32 @@ class CoreSharing:
 
     def calibrate(self, nanoseconds: int) -> None:
         """Take the cost of a call that does nothing: first apart, and from then on sharing."""
-        shared = self._saved is not None
+        self._is_active, shared = True, self._saved is not None
         costs = self._calibration[shared]
         costs.append(nanoseconds)
         self._costs[shared] = sorted(costs)[len(costs) // 2]
         if not shared and len(costs) == _CALLS_APART:
             self._join()
 
-    def on_entry(self, since_last_ns: int) -> None:
-        self._streak = self._streak + 1 if since_last_ns < _PAUSE_NS else 1
+    def on_entry(self) -> None:
+        self._is_active = True
         if self._saved is None:
             self._join()
 
-    def on_exit(self) -> None:
-        """Between occasional calls the cell is left free to move. In a burst, parting costs too much."""
-        if 0 < self._streak < _BURST_CALLS:
-            self._release()
-
     def part(self) -> None:
-        self._streak = 0
-        self._release()
-
-    def _release(self) -> None:
         saved, self._saved = self._saved, None
         if saved:
+            signal.setitimer(signal.ITIMER_REAL, 0)
             try:
                 os.sched_setaffinity(0, saved[1])
                 os.sched_setaffinity(self._tid, saved[0])
             except OSError:
                 return  # the thread has gone
+
+    def _on_tick(self, *_: object) -> None:
+        was_active, self._is_active = self._is_active, False
+        if not was_active:
+            self.part()
 
     def _join(self) -> None:
         try:
@@ -69,3 +71,4 @@ class CoreSharing:
             os.sched_setaffinity(self._tid, core)
         except (OSError, ValueError, IndexError):
             return  # tracing is only slower without it
+        signal.setitimer(signal.ITIMER_REAL, _TICK_SECONDS, _TICK_SECONDS)

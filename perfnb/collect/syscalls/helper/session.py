@@ -162,8 +162,6 @@ class Session:
             spent_ns = stopped_ns - task.resumed_ns - self.cores.stop_cost_ns
             counted = task.row is not None
             self.tally.leave(task, number, bool(args[0] & 0xFF), spent_ns)
-            if task is self.cell:
-                self.cores.on_exit()
             return self._bursts.on_exit(task, number, counted) if self._bursts else 0
         name = (arch == self._arch and self.names.get(number)) or f"syscall_{number}"
         restarted = task.interrupted_call >= 0 and (
@@ -180,7 +178,7 @@ class Session:
             if name in REVEALING_CALLS:
                 self.cores.part()
             elif task is self.cell and task.row is not None:
-                self.cores.on_entry(stopped_ns - task.resumed_ns)
+                self.cores.on_entry()
         return 0
 
     def entered(self, task: Task, name: str, args: Sequence[int]) -> None:
