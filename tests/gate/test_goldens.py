@@ -120,6 +120,14 @@ def test_a_machine_that_cannot_trace_does_not_weaken_a_golden(monkeypatch):
     assert "would lose its syscalls" in golden_findings(calls(10, update_golden=True))["message"].iloc[0]
 
 
+def test_an_update_leaves_another_project_s_golden_trace(tmp_path):
+    calls(10, update_golden=True)
+    (path,) = tmp_path.glob("golden_traces/*.json")
+    path.write_text(theirs := path.read_text().replace('"project": ".."', '"project": "../other"'))
+    assert "another project's" in golden_findings(calls(20, update_golden=True))["message"].iloc[0]
+    assert path.read_text() == theirs
+
+
 def test_a_first_import_is_left_out(tmp_path, monkeypatch):
     Path("costly.py").write_text("import os\nfor _ in range(50): os.getuid()")
     monkeypatch.syspath_prepend(tmp_path)

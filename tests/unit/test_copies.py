@@ -1,12 +1,17 @@
 """What reruns copy, how often, and the cap on it."""
 
 import tracemalloc
+from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import perfnb
+from perfnb.api import running
 from perfnb.measure import copy_budget
+from perfnb.measure.outputs.handover import read_results, write_results
+from perfnb.measure.partner import Partner
 from perfnb.measure.state.arrays import Array
 
 MB = 10**6
@@ -76,7 +81,7 @@ def test_all_the_copies_together_stay_under_the_cap(variants, limit, fits):
     finally:
         tracemalloc.stop()
     assert (data.min(), data.max(), seen[0]) == (1, 1, 0)
-    assert peak < (limit + 6) * MB  # arrays are compared in pieces of 2 MB
+    assert peak < (limit + 6) * MB
     assert bool(len(report.samples)) == fits
     assert (f"over the limit of {limit}" in " ".join(measurement(report).ran_once)) != fits
 
@@ -88,6 +93,19 @@ def test_results_that_were_not_kept_are_not_called_equal():
     )
     outputs = measurement(report).variants[1].outputs
     assert (outputs.state, "--copy-limit" in outputs.detail, data[0]) == ("unchecked", True, 2)
+
+
+def test_results_that_were_not_kept_are_not_handed_to_another_revision(monkeypatch, tmp_path):
+    data, path = np.zeros(MB), str(tmp_path / "results")
+
+    class Handing(Partner):
+        async def first_runs_done(self, runs):
+            write_results(runs, (), str(tmp_path), path)
+
+    monkeypatch.setattr(running, "attendant", lambda plan: nullcontext(replace(plan, partner=Handing())))
+    perfnb.compare({"a": lambda: data.fill(1), "b": lambda: data.fill(2)}, copy_limit=20 * MB, **QUICK)
+    first, last = (read_results(path, name) for name in "ab")
+    assert (first.values, "--copy-limit" in first.obstacle, last.obstacle) == ({}, True, None)
 
 
 def test_a_result_that_memory_cannot_hold_is_not_called_equal(monkeypatch):
