@@ -6,6 +6,7 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from types import FrameType
 
 _HOUSEKEEPING_MODULES = (
     "IPython",
@@ -54,15 +55,21 @@ def _others() -> list[threading.Thread]:
     return [thread for thread in threading.enumerate() if thread is not threading.current_thread()]
 
 
+def other_frames() -> dict[int, FrameType]:
+    """By thread. A frame that held itself would keep its callers' objects until the next collection."""
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    return frames
+
+
 def housekeeping_ids() -> set[int]:
     """The native ids of threads that work for the kernel and never for a cell."""
     ids = {t.native_id for t in _others() if t.native_id and _comes_from(t, _HOUSEKEEPING_MODULES)}
-    for ident, frame in sys._current_frames().items():
+    for ident, frame in other_frames().items():
         # pytest-xdist's messenger is unknown to `threading`. A thread's CPU clock is made from its id.
         while frame.f_back is not None:
             frame = frame.f_back
-        is_messenger = str(frame.f_globals.get("__name__")).startswith("execnet") and sys.platform == "linux"
-        if is_messenger and ident != threading.get_ident():
+        if str(frame.f_globals.get("__name__")).startswith("execnet") and sys.platform == "linux":
             with suppress(OSError):
                 ids.add(~(time.pthread_getcpuclockid(ident) >> 3))
     with suppress(OSError):

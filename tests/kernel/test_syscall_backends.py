@@ -181,6 +181,7 @@ DATABASE = (
     "import sqlite3; db = sqlite3.connect('d'); db.execute('create table if not exists t (x)'); db.close()"
 )
 THREAD_CALLS = ("exit", "gettid", "rseq", "rt_sigprocmask", "set_robust_list")  # on whichever line is current
+ARENA_CALLS = ("openat", "read", "close")  # malloc reads a system setting or two, once, in some thread
 THEN_EXEC = f"import os\n{BURST}\nos.execv('/bin/true', ['true'])"
 # Linux takes a process's events away when it runs a program with other privileges than its user's.
 THEN_SETUID = f"""import os
@@ -236,18 +237,18 @@ CELLS = {
         THREAD_CALLS,
     ),
     "a program that gains privileges": (
-        "",
+        "open('out', 'w').close()",  # Python may list the folder, which must be the same both times
         f"os.spawnl(os.P_WAIT, sys.executable, sys.executable, '-S', '-c', {THEN_SETUID!r})",
         "line 2 wrote",
         THREAD_CALLS,
     ),
     "a fork": ("", FORK, "started a process", THREAD_CALLS),
-    "threads": ("", THREADS, None, (*THREAD_CALLS, "openat", "read", "close")),
+    "threads": ("", THREADS, None, (*THREAD_CALLS, *ARENA_CALLS)),
     "a thread pool": (
         POOL.format("ThreadPoolExecutor"),
         f"{BURST}\nlist(pool.map(work, [99] * 4));",
         None,
-        ("clone3", *THREAD_CALLS),
+        ("clone3", *THREAD_CALLS, *ARENA_CALLS),
     ),
     "a first import": (NEW_MODULE, f"{BURST}\nimport late\n{BURST}", None, ("getdents64",)),
     "awaiting": (

@@ -16,6 +16,7 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from traceback import walk_stack
 from typing import Any, NamedTuple
 
 from perfnb.collect.syscalls.diagnosis import explain_refusal, known_obstacle
@@ -54,11 +55,7 @@ def find_py_spy() -> str | None:
 
 def affordable_rate(*, native: bool) -> int:
     """Samples a second. py-spy reads every frame of every thread each time, and never skips a turn."""
-    frames = _EXPECTED_FRAMES
-    for top in sys._current_frames().values():
-        frame: Any = top
-        while frame is not None:
-            frames, frame = frames + 1, frame.f_back
+    frames = _EXPECTED_FRAMES + sum(1 for top in sys._current_frames().values() for _ in walk_stack(top))
     threads = len(os.listdir("/proc/self/task"))
     cost = frames * _FRAME_SECONDS + threads * (_UNWIND_SECONDS if native else _THREAD_SECONDS)
     return max(_LEAST_RATE, min(_MOST_RATE, round(_DUTY / cost)))

@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from perfnb.collect.console import Method, shadow
-from perfnb.collect.threads import independent_threads, user_threads
+from perfnb.collect.threads import independent_threads, other_frames, user_threads
 from perfnb.measure.state.hazards import PYPLOT
 from perfnb.measure.state.origin import is_users_namespace
 
@@ -73,7 +73,7 @@ def descriptor_count() -> int:
 
 def busy_workers() -> set[int | None]:
     """The pool threads that are inside the user's code right now."""
-    frames, busy = sys._current_frames(), set()
+    frames, busy = other_frames(), set()
     for thread in set(user_threads()) - set(independent_threads()):
         frame = frames.get(thread.ident or 0)
         while frame is not None and not is_users_namespace(frame.f_globals):

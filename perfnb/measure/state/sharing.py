@@ -1,10 +1,9 @@
 """Finding the state that another thread or task may change while we put it back."""
 
-import sys
 from collections.abc import Iterator
 from types import FrameType
 
-from perfnb.collect.threads import user_threads
+from perfnb.collect.threads import other_frames, user_threads
 from perfnb.measure.state.footprint import user_tasks
 from perfnb.measure.state.origin import is_users_namespace
 from perfnb.measure.state.slots import Binding, ClassAttributes, FunctionAttributes, Slot, Watched
@@ -21,7 +20,7 @@ def shared_slots(walk: Walk) -> set[int]:
     This reads their code and does not watch for a change, which might come only once a minute.
     """
     others = Walk()
-    frames = sys._current_frames()
+    frames = other_frames()
     for thread in user_threads():
         for frame in _stack(frames.get(thread.ident or 0)):
             _add_frame(others, frame)
