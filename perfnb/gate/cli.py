@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import shlex
 import sys
 from argparse import Namespace
@@ -45,7 +46,7 @@ def _doctor(options: Namespace) -> int:
     from perfnb.gate.doctor import examine
 
     for line in examine():
-        print(line, flush=True)
+        _say(line)
     return PASSED
 
 
@@ -145,7 +146,11 @@ def _say(text: str) -> None:
     from perfnb.render.text import harmless
 
     _progress("")
-    print(harmless(text), flush=True)
+    try:
+        print(harmless(text), flush=True)
+    except BrokenPipeError:  # as after `| head`; the reports and the exit status are still wanted
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
 def _progress(text: str) -> None:

@@ -119,6 +119,16 @@ def test_run_and_report(tracing, capfd):
     assert os.listdir("golden_traces") == ["demo.json"]
 
 
+def test_a_reader_that_leaves_costs_neither_the_report_nor_the_status():
+    perfnb.check(lambda: None, "demo", once=True).save("r.json")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as output:
+        command = [sys.executable, "-m", "perfnb", "report", "r.json", "-o", "r.xml"]
+        done = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr, Path("r.xml").exists()) == (0, "", True)
+
+
 def test_an_imported_trace_meets_the_config(program):
     subprocess.run([program("strace"), "-c", "-o", "start.txt", "true"], check=True)
     assert main(["check", "start.txt"]) == 0
