@@ -269,6 +269,17 @@ def test_a_rerun_that_takes_another_path_is_the_last(kernel, tmp_path):
     assert (tmp_path / "log").read_text() == "x"
 
 
+def test_a_library_s_one_survey_of_the_machine_is_no_side_effect(kernel, tracing):
+    kernel.ok("""
+import sklearn.cluster, sklearn.utils.parallel, joblib.externals.loky.backend.context as loky
+loky.physical_cores_cache = sklearn.utils.parallel._threadpool_controller = None
+""")
+    cell = "loky._count_physical_cores(); sklearn.utils.parallel._get_threadpool_controller();"
+    reply = kernel.ok(f"%%perfcheck --margin 90% --max-time 60s\n{cell}")
+    assert reply.measurement.variants[0].first_syscalls.by_name()["execve"] > 0
+    assert not reply.ran_once
+
+
 def test_a_slow_first_import_is_no_reason_to_run_once(kernel, tmp_path, tracing):
     (tmp_path / "slow_start.py").write_text("import time\nfor _ in range(50): time.sleep(0.05)")
     kernel.ok(f"sys.path.append({str(tmp_path)!r})")

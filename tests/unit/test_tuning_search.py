@@ -172,6 +172,23 @@ def test_a_hopeless_one_is_spared_a_warm_up_unless_it_may_be_warming(first, warm
     assert taken.count(0.03) == calls
 
 
+def test_the_best_so_far_outlasts_a_heat_in_which_it_stalls():
+    stalls = []
+
+    async def take(seconds, runs):
+        return Timing(round(seconds * (40 if stalls and seconds == 0.01 else 1) * 1e9), 0, None)
+
+    async def nothing():
+        pass
+
+    race = Race(take, lambda *_: None, nothing, lambda: 0.0, Settings(), 0.02)
+    finish_without_loop(race.heat(map(Entrant, (0.01, 0.04)), math.inf))
+    stalls.append(True)
+    finish_without_loop(race.heat([Entrant(0.04) for _ in range(64)], math.inf))
+    stalls.clear()
+    assert finish_without_loop(race.final(math.inf))[0].item == 0.01
+
+
 def test_a_wait_outside_the_clock_makes_no_sample_look_quick():
     async def take(seconds, runs):
         ns = round(seconds * 1e9)

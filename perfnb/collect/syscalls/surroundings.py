@@ -4,7 +4,7 @@ import os
 import sys
 import tempfile
 from contextlib import suppress
-from types import CodeType
+from types import CodeType, FunctionType
 
 from perfnb.collect.console import console_outlets
 
@@ -54,6 +54,17 @@ def console_fds() -> list[int]:
         with suppress(AttributeError, OSError, ValueError):
             fds.append(stream.fileno())
     return fds
+
+
+def loading_codes() -> list[CodeType]:
+    """A first import, and the surveys of the machine that a library puts off until its first use."""
+    loaders = (
+        ("_frozen_importlib", "_find_and_load"),
+        ("joblib.externals.loky.backend.context", "_count_physical_cores"),  # starts lscpu
+        ("sklearn.utils.parallel", "_get_threadpool_controller"),  # looks up every loaded library
+    )
+    functions = (getattr(sys.modules.get(module), name, None) for module, name in loaders)
+    return [function.__code__ for function in functions if isinstance(function, FunctionType)]
 
 
 def console_codes() -> list[CodeType]:

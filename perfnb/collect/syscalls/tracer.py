@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import platform
-import sys
 import threading
 from collections.abc import Iterable
 from types import CodeType, FrameType
@@ -139,12 +138,9 @@ class SyscallTracer:
 
     def _request(self, cell: list[CodeType], own: list[CodeType], callers: list[CodeType]) -> Request:
         layout = frames.find_layout()
-        first_import = sys.modules["_frozen_importlib"]._find_and_load.__code__
-        console = surroundings.console_codes()
+        console, loading = surroundings.console_codes(), surroundings.loading_codes()
         if self._perf and self._invitations and layout:
-            self._perf["log_address"] = self._invitations.listen(
-                cell, [*own, *callers, *console, first_import]
-            )
+            self._perf["log_address"] = self._invitations.listen(cell, [*own, *callers, *console, *loading])
         return {
             "pid": os.getpid(),
             "tid": threading.get_native_id(),
@@ -158,7 +154,7 @@ class SyscallTracer:
                 *(frames.whole_span(code, protocol.OWN_CODE) for code in own),
                 *(frames.whole_span(code, protocol.NO_LINE) for code in callers),
                 *(frames.whole_span(code, protocol.CONSOLE_CODE) for code in console),
-                frames.whole_span(first_import, protocol.IMPORT_CODE),
+                *(frames.whole_span(code, protocol.IMPORT_CODE) for code in loading),
             ],
             "console_fds": surroundings.console_fds(),
             "loop_fds": surroundings.event_loop_fds(),

@@ -87,6 +87,8 @@ class Race(Generic[T]):
     def __post_init__(self) -> None:
         self._random = random.Random(self.seed)
         self._round = self._first_round = 0
+        self._champion: Entrant[T] | None = None
+        """The best of the earlier heats. A stall or two in this one must not undo all that it has shown."""
         self._paces: dict[int, float] = {}
         """By round: how slow the machine was, going by the entrants that had run before."""
 
@@ -111,6 +113,7 @@ class Race(Generic[T]):
         self, newcomers: Iterable[Entrant[T]], deadline: float, room: int = MOST_FINALISTS
     ) -> None:
         """Warm the newcomers up beside those still in, and keep at most ``room`` of them all."""
+        self._champion = min((each for each in self.entrants if each.own), key=self.level, default=None)
         self.entrants += newcomers
         self._first_round = self._round  # the machine's speed drifts, so older samples no longer count
         least = max(2, self.settings.warmups - 1)
@@ -125,6 +128,7 @@ class Race(Generic[T]):
                 allowed = room if self.now() > deadline else max(room, math.ceil(allowed * _KEPT_SHARE))
                 self._keep(allowed)
                 if len(self.entrants) <= room or allowed == room:
+                    self._champion = None
                     return
 
     async def final(self, deadline: float) -> list[Entrant[T]]:
@@ -275,6 +279,6 @@ class Race(Generic[T]):
             self._drop(entrant, "dropped early")
 
     def _drop(self, entrant: Entrant[T], why: str) -> None:
-        if entrant is not self.pacer or entrant.is_broken:
+        if entrant not in (self.pacer, self._champion) or entrant.is_broken:
             self.entrants.remove(entrant)
             self.drop(entrant, why)
