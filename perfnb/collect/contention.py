@@ -1,9 +1,13 @@
 """How long this thread has waited for a core, and how busy the other processes are."""
 
 import os
+import sys
 import time
 from types import TracebackType
 from typing import Self
+
+if sys.platform == "linux":
+    import resource
 
 
 class RunQueueClock:
@@ -27,6 +31,13 @@ class RunQueueClock:
             return None
         _, waited, slices = os.pread(self._fd, 128, 0).split()
         return int(waited) if int(slices) else None  # all zeros where the kernel keeps no count
+
+
+def sleeps() -> int | None:
+    """How often this thread has given up its core by itself. Only Linux says."""
+    if sys.platform != "linux":
+        return None
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
 
 def others_load(seconds: float) -> float:

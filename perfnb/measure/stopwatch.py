@@ -10,7 +10,7 @@ from itertools import repeat
 from time import perf_counter_ns, process_time_ns, thread_time_ns
 from typing import Any, NamedTuple
 
-from perfnb.collect.contention import RunQueueClock
+from perfnb.collect.contention import RunQueueClock, sleeps
 from perfnb.collect.workers import worker_pids, workers_cpu_ns
 from perfnb.measure.observe import CodeRaised
 from perfnb.measure.relocation import relocated
@@ -103,7 +103,7 @@ class Stopwatch:
 
     async def _time(self, loop: Callable[[int], Any], runs: int) -> Timing:
         stretches, each = (runs, 1) if self._between or self._device.flush else (1, runs)
-        wall, cpu = 0, -workers_cpu_ns(self._workers)
+        wall, cpu, slept = 0, -workers_cpu_ns(self._workers), sleeps()
         began, ran, waited = perf_counter_ns(), thread_time_ns(), self._queue.delay_ns()
         for stretch in range(stretches):
             if stretch:
@@ -122,12 +122,15 @@ class Stopwatch:
             thread_time_ns() - ran,
             max(1, perf_counter_ns() - began),
         )
+        stayed_awake = slept is not None and slept == sleeps()
         cpu += workers_cpu_ns(self._workers)
         self._run_ns = min(self._run_ns, elapsed / runs)
         wall = max(1, wall)
         if waited is None or waited_now is None:
             return Timing(wall, max(0, cpu), None)
-        lost = delay_within(wall, elapsed, waited_now - waited, min(ran, max(0, cpu)), stretches)
+        # A hypervisor's share is in no run queue. But a thread that never slept lost all that it did not run.
+        delay = max(waited_now - waited, elapsed - ran if stayed_awake else 0)
+        lost = delay_within(wall, elapsed, delay, min(ran, max(0, cpu)), stretches)
         return Timing(wall, max(0, cpu), lost)
 
 

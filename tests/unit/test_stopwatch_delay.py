@@ -1,8 +1,15 @@
 """Which part of a wait for a core belongs to a sample."""
 
+import sys
+import time
+from types import SimpleNamespace
+
 import pytest
 
-from perfnb.measure.stopwatch import delay_within
+from perfnb.measure import stopwatch
+from perfnb.measure.engine import finish_without_loop
+from perfnb.measure.stopwatch import Device, Stopwatch, delay_within
+from perfnb.measure.workload import Step
 
 # wall, elapsed, delay, ran, stretches; and the delay on the clock
 CASES = {
@@ -19,3 +26,16 @@ CASES = {
 @pytest.mark.parametrize(("readings", "lost"), CASES.values(), ids=CASES)
 def test_only_a_wait_on_the_clock_counts(readings, lost):
     assert delay_within(*readings) == lost
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts a thread's sleeps")
+@pytest.mark.parametrize(
+    ("work", "lost"), [(lambda: sum(range(20_000)), True), (lambda: time.sleep(0.001), False)]
+)
+def test_time_that_a_hypervisor_took_is_lost_and_a_sleep_is_not(monkeypatch, work, lost):
+    monkeypatch.setattr(
+        stopwatch, "thread_time_ns", lambda: 0
+    )  # as if the core had been elsewhere throughout
+    watch = Stopwatch(Step(work, False), (), SimpleNamespace(delay_ns=lambda: 0), Device(), paired=False)
+    timings = [finish_without_loop(watch.take(1)) for _ in range(20)]
+    assert any(timing.delay_ns > timing.wall_ns / 2 for timing in timings) == lost

@@ -186,6 +186,7 @@ def test_the_best_so_far_outlasts_a_heat_in_which_it_stalls():
     stalls.append(True)
     finish_without_loop(race.heat([Entrant(0.04) for _ in range(64)], math.inf))
     stalls.clear()
+    finish_without_loop(race.heat([Entrant(0.04) for _ in range(64)], math.inf))
     assert finish_without_loop(race.final(math.inf))[0].item == 0.01
 
 

@@ -32,6 +32,7 @@ _HOPELESS, _STEADY = 1.5, 2.0
 _SPARE_SECONDS, _SPARE_ROUNDS = 0.15, 40  # of cheap code, more rounds are nearly free
 _USUAL_WARM_UPS = 3
 _PLAY_OFF = 3
+_FEWEST_WITNESSES, _MOST_SLOWING = 5, 2.0
 _MOST_LEVEL_ROUNDS = 40
 _CONFIRM_SECONDS, _MOST_PAIRS = 2.0, 200
 
@@ -239,7 +240,10 @@ class Race(Generic[T]):
             else:
                 self._drop(entrant, "")
         known = [each.own[number] / self.level(each) for each in self.entrants if len(each.own) > 1]
-        self._paces[number] = statistics.median(known) if known else self._paces.get(number - 1, 1.0)
+        last = self._paces.get(number - 1, 1.0)
+        # Where few have run before, a stall of theirs would make every newcomer look quick.
+        most = last * _MOST_SLOWING if len(known) < _FEWEST_WITNESSES else math.inf
+        self._paces[number] = min(statistics.median(known), most) if known else last
 
     def _drop_hopeless(self, room: int) -> None:
         """Spare the last warm-up of those far behind in both runs, unless the two show them warming up."""
