@@ -128,8 +128,8 @@ class Stopwatch:
         wall = max(1, wall)
         if waited is None or waited_now is None:
             return Timing(wall, max(0, cpu), None)
-        # A hypervisor's share is in no run queue. But a thread that never slept lost all that it did not run.
-        delay = max(waited_now - waited, elapsed - ran if stayed_awake else 0)
+        # A hypervisor's stall is in no run queue. It shows as a thread that never slept and yet hardly ran.
+        delay = elapsed - ran if stayed_awake and elapsed > 2 * ran else waited_now - waited
         lost = delay_within(wall, elapsed, delay, min(ran, max(0, cpu)), stretches)
         return Timing(wall, max(0, cpu), lost)
 

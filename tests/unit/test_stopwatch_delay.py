@@ -33,9 +33,7 @@ def test_only_a_wait_on_the_clock_counts(readings, lost):
     ("work", "lost"), [(lambda: sum(range(20_000)), True), (lambda: time.sleep(0.001), False)]
 )
 def test_time_that_a_hypervisor_took_is_lost_and_a_sleep_is_not(monkeypatch, work, lost):
-    monkeypatch.setattr(
-        stopwatch, "thread_time_ns", lambda: 0
-    )  # as if the core had been elsewhere throughout
+    monkeypatch.setattr(stopwatch, "thread_time_ns", lambda: 0)  # as if the core had been taken throughout
     watch = Stopwatch(Step(work, False), (), SimpleNamespace(delay_ns=lambda: 0), Device(), paired=False)
     timings = [finish_without_loop(watch.take(1)) for _ in range(20)]
     assert any(timing.delay_ns > timing.wall_ns / 2 for timing in timings) == lost
