@@ -146,3 +146,30 @@ def test_another_tracer_is_named(program, tracing):
         reply = kernel.ok("%%perfcheck\nos.getppid()")
     assert "another tracer (strace" in reply.measurement.unmeasured["syscalls"]
     assert (reply.report.status, reply.ran_once) == ("pass", "")
+
+
+def test_another_tracer_that_arrives_between_two_runs_is_named(program, tracing):
+    with Kernel() as kernel:
+        kernel.ok(f"""
+            import ctypes, os, subprocess, time
+            from perfnb.collect.syscalls.diagnosis import status_field
+            from perfnb.collect.syscalls.helper.protocol import PR_SET_PTRACER
+            from perfnb.measure.tuning.tracing import SearchTracer
+
+            tracer, codes = SearchTracer(100), [compile("pass", "cell", "exec")]
+            assert tracer.attach(codes, [], [])
+            tracer.begin()
+            assert tracer.collect()
+            ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(os.getpid()), 0, 0, 0)
+            other = subprocess.Popen([{program("strace")!r}, "-qq", "-etrace=none", f"-p{{os.getpid()}}"])
+            try:
+                while status_field("TracerPid") != str(other.pid):
+                    assert other.poll() is None
+                    time.sleep(0.01)
+                attached = tracer.attach(codes, [], [])
+            finally:
+                other.terminate()
+                other.wait()
+            """)
+        assert kernel.value("attached") is False
+        assert "another tracer (strace" in kernel.value("tracer.obstacle")

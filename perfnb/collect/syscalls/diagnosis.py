@@ -50,8 +50,9 @@ def explain_refusal(number: int | None) -> str:
             "`--cap-add SYS_PTRACE`, or with a seccomp profile that allows ptrace"
         )
     return (
-        f"ptrace is denied ({os.strerror(number or errno.EPERM)}) by a security policy, or because this "
-        "process changed its user; allow ptrace (in a container, `--cap-add SYS_PTRACE`) and restart"
+        f"ptrace is denied ({os.strerror(number or errno.EPERM)}) by a security policy, because this "
+        "process changed its user, or because a profiler held it just then; stop the profiler, or allow "
+        "ptrace (in a container, `--cap-add SYS_PTRACE`) and restart"
     )
 
 

@@ -79,7 +79,7 @@ class HelperLink:
         self._process.kill()
         self._process.wait()
         try:
-            if settle and self._process.stderr:
+            if settle and self._process.stderr and not self._process.stderr.closed:
                 waiter = select.poll()
                 waiter.register(self._process.stderr, select.POLLHUP)
                 waiter.poll(_SETTLE_SECONDS * 1000)
