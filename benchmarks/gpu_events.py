@@ -16,8 +16,8 @@ from perfnb.model.gpu import GpuDevice, GpuEvent, GpuTrace
 SIZES = (100_000, 1_000_000)
 # Over ten times the events, linear growth is 10, n log n is 12 and quadratic is 100. A million events also
 # outgrow the CPU's caches, which costs time but no memory.
-MOST_TIME_GROWTH = 15
-MOST_MEMORY_GROWTH = 12
+MAX_TIME_GROWTH = 15
+MAX_MEMORY_GROWTH = 12
 
 
 def make_trace(count: int) -> GpuTrace:
@@ -75,8 +75,8 @@ def main() -> int:
         print(f"{size:>9,} events: {spent:6.2f} s of CPU, {peak / 1e6:6.1f} MB at the peak")
     missed = False
     for name, (small, large), most in (
-        ("time", seconds, MOST_TIME_GROWTH),
-        ("memory", peaks, MOST_MEMORY_GROWTH),
+        ("time", seconds, MAX_TIME_GROWTH),
+        ("memory", peaks, MAX_MEMORY_GROWTH),
     ):
         growth = large / small
         missed |= growth > most

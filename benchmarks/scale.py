@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import psutil
 from harness import Targets, checked, fresh_kernel, run, value
 
-MOST_GROWTH = 12.0  # for ten times the work, with a fifth for caches and noise
+MAX_GROWTH = 12.0  # for ten times the work, with a fifth for caches and noise
 SLACK_BYTES = 50e6
 
 METERS = """
@@ -77,9 +77,9 @@ def prepare(client: Any) -> None:
 
 
 def show_growth(targets: Targets, title: str, small: Cost, large: Cost) -> None:
-    holds = large.seconds <= MOST_GROWTH * max(small.seconds, 0.05)  # the CPU clock ticks every 10 ms
-    holds &= large.bytes <= MOST_GROWTH * max(small.bytes, SLACK_BYTES / 10)
-    targets.show(f"{title}: time and memory grow at most {MOST_GROWTH:.0f}×", holds, f"{small}, then {large}")
+    holds = large.seconds <= MAX_GROWTH * max(small.seconds, 0.05)  # the CPU clock ticks every 10 ms
+    holds &= large.bytes <= MAX_GROWTH * max(small.bytes, SLACK_BYTES / 10)
+    targets.show(f"{title}: time and memory grow at most {MAX_GROWTH:.0f}×", holds, f"{small}, then {large}")
 
 
 def array_check(client: Any, making: str, cell: str) -> tuple[Cost, dict[str, Any]]:

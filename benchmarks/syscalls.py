@@ -66,7 +66,7 @@ MOUNTED = ["unshare", "--mount", "sh", "-c", 'mount -t tracefs nodev /sys/kernel
 TARGETS = {"ptrace": ("-T", 0.8), "perf": ("-c", 0.15)}
 PINNED = " on one core"  # strace at its best: waking another core can cost more than all the rest
 SHORT = " in a short run"  # in which opening the tracepoints weighs ten times as much
-MOST_GROWTH = 12.5  # for ten times the work, with a quarter for noise
+MAX_GROWTH = 12.5  # for ten times the work, with a quarter for noise
 
 
 def privileged_prefix() -> list[str] | str:
@@ -136,7 +136,7 @@ def costs(runner: Runner, backends: list[str], trials: int, calls: int) -> bool:
 def growth(runner: Runner, backend: str, title: str, loop: tuple[str, str], n: int, unit: int = 1) -> bool:
     small, large = (runner.run(backend, loop, size * unit) for size in (n, 10 * n))
     slower, larger = large["whole"] / small["whole"], large["bytes"] / small["bytes"]
-    holds = max(slower, larger) <= MOST_GROWTH
+    holds = max(slower, larger) <= MAX_GROWTH
     print(
         f"  {backend:<6} {n:,} and {10 * n:,} {title}: {small['whole']:.1f} and {large['whole']:.1f} s "
         f"({slower:.1f}×); the helper's peak {small['bytes'] / 1e6:.0f} and {large['bytes'] / 1e6:.0f} MB"

@@ -23,7 +23,7 @@ SPACE = {"rows": [8, 12, 16, 24, 32, 64, 128, 256], "columns": [64, 96, 128, 192
 SHAPES = list(itertools.product(*SPACE.values()))
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 WARM_UPS, SAMPLES = 3, 10
-WITHIN, MOST_SHARE, LEAST_HITS = 1.03, 0.5, 0.95
+WITHIN, MAX_SHARE, MIN_HITS = 1.03, 0.5, 0.95
 
 FIELD = np.random.default_rng(0).random((1026, 1026))
 FIELD.flags.writeable = False
@@ -108,12 +108,12 @@ def main() -> int:
     hits = 0
     for pick, seconds, share in searches:
         excess = truth[pick] / fastest if pick else math.inf
-        hits += excess <= WITHIN and share <= MOST_SHARE
+        hits += excess <= WITHIN and share <= MAX_SHARE
         print(f"picked {pick}: {excess - 1:+.1%} in {seconds:.2f} s, {share:.0%} of the exhaustive time")
     shares = [share for *_, share in searches]
     print(f"time: a median of {statistics.median(shares):.0%}, and at most {max(shares):.0%}")
     print(f"{hits} of {len(searches)} searches were within 3% of the best in at most half the time")
-    return int(hits < LEAST_HITS * len(searches) or error > WITHIN)
+    return int(hits < MIN_HITS * len(searches) or error > WITHIN)
 
 
 if __name__ == "__main__":

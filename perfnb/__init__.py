@@ -12,16 +12,17 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from perfnb.api.benching import bench, sweep
+    from perfnb.api.bench import bench
     from perfnb.api.functions import check, compare
     from perfnb.api.loading import load
     from perfnb.api.probing import probe
     from perfnb.api.recording import Recording, record
     from perfnb.api.report import Report
     from perfnb.api.rules import rule
+    from perfnb.api.sweep import sweep
     from perfnb.api.tuning import tune
-    from perfnb.judge.assessment import assess_pairs
-    from perfnb.judge.identity import validate_identity
+    from perfnb.interop.assessment import assess_pairs
+    from perfnb.interop.identity import validate_identity
     from perfnb.model.errors import FormatError, PerfCheckFailed, PerfnbError, TuningError, UsageError
     from perfnb.model.version import __version__
 
@@ -48,16 +49,17 @@ __all__ = [
 ]
 
 _HOMES = {
-    "api.benching": ("bench", "sweep"),
+    "api.bench": ("bench",),
     "api.functions": ("check", "compare"),
     "api.loading": ("load",),
     "api.probing": ("probe",),
     "api.recording": ("Recording", "record"),
     "api.report": ("Report",),
     "api.rules": ("rule",),
+    "api.sweep": ("sweep",),
     "api.tuning": ("tune",),
-    "judge.assessment": ("assess_pairs",),
-    "judge.identity": ("validate_identity",),
+    "interop.assessment": ("assess_pairs",),
+    "interop.identity": ("validate_identity",),
     "model.errors": ("FormatError", "PerfCheckFailed", "PerfnbError", "TuningError", "UsageError"),
     "model.version": ("__version__",),
 }
@@ -78,13 +80,13 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(shell: InteractiveShell) -> None:
     """Called by ``%load_ext perfnb``."""
-    from perfnb.notebook.extension import install
+    from perfnb.ipython.extension import install
 
     install(shell)
 
 
 def unload_ipython_extension(shell: InteractiveShell) -> None:
     """Called by ``%unload_ext perfnb``."""
-    from perfnb.notebook.extension import uninstall
+    from perfnb.ipython.extension import uninstall
 
     uninstall(shell)

@@ -1,5 +1,5 @@
 """``python -m perfnb`` is the ``perfnb`` command."""
 
-from perfnb.gate.cli import main
+from perfnb.cli.main import main
 
 raise SystemExit(main())

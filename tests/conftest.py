@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from hypothesis import settings
+from kernel_driver import Kernel
 
 settings.register_profile("perfnb", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("perfnb")
@@ -73,3 +74,16 @@ def private_homes(tmp_path_factory):
         patch.setenv("IPYTHONDIR", str(home / "ipython"))
         patch.setenv("PERFNB_LOCK", str(home / "timing.lock"))
         yield
+
+
+@pytest.fixture(scope="session")
+def shared_kernel():
+    with Kernel() as kernel:
+        yield kernel
+
+
+@pytest.fixture
+def kernel(shared_kernel, tmp_path):
+    """A real ipykernel with an empty namespace, working in the test's own folder."""
+    shared_kernel.reset(tmp_path)
+    return shared_kernel

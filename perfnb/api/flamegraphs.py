@@ -5,12 +5,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from perfnb.formats.export import SPEEDSCOPE, save
 from perfnb.formats.golden import golden_path
 from perfnb.model.check import Check, Evidence
 from perfnb.model.config import Config
 from perfnb.model.errors import PerfnbError
-from perfnb.model.record import printable
+from perfnb.report.export import SPEEDSCOPE, save
 
 KEPT_FOR_SYSCALLS = (
     "the config's switch leaves the only run to the syscall tracer; --flamegraph gives it to py-spy"
@@ -41,4 +40,4 @@ def store_flamegraphs(check: Check, config: Config) -> Check:
         )
     except PerfnbError as error:
         note = f"The flamegraph was not stored: {error}."
-    return replace(check, measurement=replace(measurement, notes=(*measurement.notes, printable(note))))
+    return replace(check, measurement=replace(measurement, notes=(*measurement.notes, note)))

@@ -7,12 +7,12 @@ from typing import Any, TypeVar, Unpack
 from perfnb.api.project import Project
 from perfnb.api.report import Report
 from perfnb.api.running import run_plan, without_own_frames
+from perfnb.checks.engine import Plan, finish_without_loop, measure
 from perfnb.config.options import Keywords, check_name, make_options
-from perfnb.measure.engine import Plan, finish_without_loop, measure
-from perfnb.measure.observe import CodeRaised
-from perfnb.measure.workload import function_workload
 from perfnb.model.errors import UsageError
 from perfnb.model.measurement import Measurement
+from perfnb.sandbox.workload import function_workload
+from perfnb.timing.observe import CodeRaised
 
 Functions = Mapping[str, Callable[[], Any]]
 T = TypeVar("T")

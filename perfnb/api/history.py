@@ -11,7 +11,7 @@ from perfnb.model.check import Check
 if TYPE_CHECKING:
     from perfnb.api.project import Project
 
-MOST_CHECKS, MOST_RUNS = 200, 30
+MAX_CHECKS, MAX_RUNS = 200, 30
 _WHOLE_CHECKS = 10  # the rest keep only their first GPU events, of which there may be millions
 
 
@@ -28,14 +28,14 @@ _runs: dict[str, deque[Run]] = {}
 def remember(check: Check, project: Project) -> None:
     if check.measurement.machine is None:  # an imported trace
         return
-    runs = _runs.pop(check.name, deque(maxlen=MOST_RUNS))
+    runs = _runs.pop(check.name, deque(maxlen=MAX_RUNS))
     _runs[check.name] = runs
     names = list(_runs)
     for older in (runs, *(_runs[name] for name in names[-_WHOLE_CHECKS - 1 : -_WHOLE_CHECKS])):
         if older:
             older[-1] = older[-1]._replace(check=abridged(older[-1].check))
     runs.append(Run(check, project))
-    for name in names[:-MOST_CHECKS]:
+    for name in names[:-MAX_CHECKS]:
         del _runs[name]
 
 

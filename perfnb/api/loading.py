@@ -16,12 +16,8 @@ from perfnb.judge.verdict import judge
 from perfnb.model.check import Check, Evidence, Figure
 from perfnb.model.errors import FormatError, UsageError
 from perfnb.model.golden import Golden, GoldenVariant
-from perfnb.model.gpu import GpuTrace
-from perfnb.model.measurement import Measurement, Variant, timestamp
+from perfnb.model.measurement import Measurement, external_measurement
 from perfnb.model.metrics import collector_of, syscall_of
-from perfnb.model.options import Options
-from perfnb.model.record import printable
-from perfnb.model.samples import Samples
 from perfnb.model.syscalls import SyscallRow, SyscallTrace
 from perfnb.render.wording import GOLDEN_BACKEND
 
@@ -46,9 +42,9 @@ def read_any(file: Path) -> Evidence | Measurement:
     from perfnb.formats.gpu.detect import read_gpu_trace
     from perfnb.formats.syscalls.detect import parse_syscall_trace
 
-    name = printable(Path(file.name.removesuffix(".gz")).stem)
+    name = Path(file.name.removesuffix(".gz")).stem
     if gpu := read_gpu_trace(file):
-        return unrun(name, "an imported GPU trace does not hold it", gpu=gpu)
+        return external_measurement(name, "an imported GPU trace does not hold it", gpu=gpu)
     text = read_text(file)
     try:
         if is_evidence(text):
@@ -57,26 +53,9 @@ def read_any(file: Path) -> Evidence | Measurement:
         if golden := golden_in(text):
             return Evidence(tuple(_stored(golden, key, variant) for key, variant in golden.variants.items()))
         cause = "an imported syscall trace does not hold it, and time spent in syscalls is no wall time"
-        return unrun(name, cause, syscalls=parse_syscall_trace(text))
+        return external_measurement(name, cause, syscalls=parse_syscall_trace(text))
     except FormatError as error:
         raise FormatError(f"{file}: {error}") from None
-
-
-def unrun(
-    name: str, cause: str, syscalls: SyscallTrace | None = None, gpu: GpuTrace | None = None
-) -> Measurement:
-    """A measurement of something that perfnb did not run. ``cause`` is why the other figures are missing."""
-    present = {"syscalls": syscalls, "gpu": gpu}
-    return Measurement(
-        name=name,
-        created=timestamp(),
-        machine=None,
-        options=Options(),
-        setup=None,
-        variants=(Variant(name, None, None, syscalls, None, None, gpu),),
-        samples=Samples(),
-        unmeasured={key: cause for key in ("time", "memory", "syscalls", "gpu") if present.get(key) is None},
-    )
 
 
 def _stored(golden: Golden, key: str, variant: GoldenVariant) -> Check:
@@ -92,7 +71,7 @@ def _stored(golden: Golden, key: str, variant: GoldenVariant) -> Check:
         else None
     )
     name = golden.name if len(golden.variants) == 1 else f"{golden.name} [{key}]"
-    measurement = unrun(name, "the golden trace does not hold it", trace)
+    measurement = external_measurement(name, "the golden trace does not hold it", trace)
     held = set(map(collector_of, variant.metrics))
     check = judge(
         replace(measurement, unmeasured={k: v for k, v in measurement.unmeasured.items() if k not in held})

@@ -14,6 +14,7 @@ from perfnb.api.flamegraphs import store_flamegraphs
 from perfnb.api.history import remember
 from perfnb.api.report import Report
 from perfnb.api.rules import custom_findings
+from perfnb.checks.engine import Plan
 from perfnb.formats.config.finding import config_for
 from perfnb.formats.evidence import to_json
 from perfnb.formats.files import append_whole, read_text
@@ -23,7 +24,6 @@ from perfnb.judge.goldens.gating import golden_findings
 from perfnb.judge.goldens.making import golden_of, refusal
 from perfnb.judge.policy.budgets import with_config
 from perfnb.judge.verdict import judge
-from perfnb.measure.engine import Plan
 from perfnb.model.check import Check, Evidence, Finding
 from perfnb.model.config import Baseline, Config
 from perfnb.model.errors import FormatError, PerfnbError, UsageError
@@ -91,7 +91,7 @@ class Project:
         check = structs.replace(check, findings=(*extra, *check.findings))
         if measurement.named and not self.updating:
             check = structs.replace(check, findings=(*check.findings, *self._gate(check)))
-        check = store_flamegraphs(check, self.config)
+        check = printable(store_flamegraphs(printable(check), self.config))
         remember(check, self)
         if self.channel:
             append_whole(Path(self.channel), to_json(Evidence((check,))))
@@ -149,11 +149,11 @@ class Project:
                     return [Finding("golden", "warn", f"{stored}; it gates nothing until it is committed")]
                 return [Finding("golden", "pass", stored)]
             except PerfnbError as error:
-                return [Finding("golden", "unmeasured", printable(str(error)))]
+                return [Finding("golden", "unmeasured", str(error))]
         try:
             golden = self.golden_for(check.name)
         except FormatError as error:
-            return [Finding("golden", "unmeasured", printable(f"the baseline cannot be used: {error}"))]
+            return [Finding("golden", "unmeasured", f"the baseline cannot be used: {error}")]
         if golden:
             return golden_findings(check, golden, self.config, self.deviation_for(check.name))
         beside = golden_path(
@@ -198,4 +198,4 @@ class Project:
     def _relative(self, path: Path | None) -> str | None:
         if path is None:
             return None
-        return printable(Path(os.path.relpath(path.resolve(), Path(self.config.root).resolve())).as_posix())
+        return Path(os.path.relpath(path.resolve(), Path(self.config.root).resolve())).as_posix()

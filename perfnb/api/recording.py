@@ -13,17 +13,17 @@ from msgspec.structs import replace
 from perfnb.api.flamegraphs import KEPT_FOR_SYSCALLS
 from perfnb.api.project import Project
 from perfnb.api.report import Report
+from perfnb.checks.engine import missing_collectors
+from perfnb.checks.stack_sampling import SAMPLED_ONCE, WENT_TO_PY_SPY, Profiles, rival_for_only_run
 from perfnb.collect.host import describe_machine
 from perfnb.collect.stacks.capture import Capture
 from perfnb.collect.syscalls.tracer import SyscallTracer
 from perfnb.config.options import Keywords, check_name, make_options
-from perfnb.measure.engine import missing_collectors
-from perfnb.measure.observe import Probe
-from perfnb.measure.sampling_stacks import SAMPLED_ONCE, WENT_TO_PY_SPY, Profiles, rival_for_only_run
 from perfnb.model.errors import PerfnbError, UsageError
 from perfnb.model.measurement import Measurement, Source, Variant, timestamp
 from perfnb.model.options import Options
 from perfnb.model.samples import Samples
+from perfnb.timing.observe import Probe
 
 _KEYWORDS = ("budgets", "trace", "trace_limit", "once", "update_golden", "flamegraph", "native")
 

@@ -8,21 +8,21 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from perfnb.formats import export
 from perfnb.formats.evidence import MIME_TYPE
 from perfnb.formats.files import as_path
 from perfnb.formats.notebook_copy import for_notebook, stored_bytes
-from perfnb.formats.tuning_evidence import with_fewer_trials
 from perfnb.model.check import Evidence, Status
 from perfnb.model.errors import PerfCheckFailed, suggest
-from perfnb.render.text import evidence_text, finding_text, harmless
+from perfnb.report import export
+from perfnb.report.text import evidence_text, finding_text, harmless
+from perfnb.tuning.abridging import with_fewer_trials
 
 if TYPE_CHECKING:
     import pandas as pd
     from ipywidgets import Widget
     from matplotlib.figure import Figure
 
-_OUTPUT_BYTES, _LEAST_HTML_BYTES = 98_000, 30_000
+_OUTPUT_BYTES, _MIN_HTML_BYTES = 98_000, 30_000
 
 
 class Report:
@@ -102,27 +102,27 @@ class Report:
     @property
     def trials(self) -> pd.DataFrame:
         """After tuning, a row for each configuration: its parameters, status, time, interval and reason."""
-        return self._frame("trials", "tuning_frames")
+        return self._frame("trials", "tuning.frames")
 
     @property
     def cases(self) -> pd.DataFrame:
         """After :func:`perfnb.bench`, a row for each case."""
-        return self._frame("cases", "cases_frames")
+        return self._frame("cases", "tables.frames")
 
     @property
     def sweep(self) -> pd.DataFrame:
         """After :func:`perfnb.sweep`, a row for each size and variant."""
-        return self._frame("sweep", "cases_frames")
+        return self._frame("sweep", "tables.frames")
 
     @property
     def crossovers(self) -> pd.DataFrame:
         """After :func:`perfnb.sweep`, the sizes at which one variant overtakes another."""
-        return self._frame("crossovers", "cases_frames")
+        return self._frame("crossovers", "tables.frames")
 
     @property
     def runs(self) -> pd.DataFrame:
         """The run records of a paired comparison, as :func:`perfnb.assess_pairs` reads them."""
-        return self._frame("runs", "revisions_frames")
+        return self._frame("runs", "revisions.frames")
 
     @property
     def identity(self) -> dict[str, Any] | None:
@@ -133,20 +133,20 @@ class Report:
     @property
     def stacks(self) -> pd.DataFrame:
         """The sampled call stacks behind the flamegraphs."""
-        return self._frame("stacks", "flame.frames")
+        return self._frame("stacks", "render.flame.frames")
 
     def plot(self, kind: str | None = None, variant: str | None = None) -> Figure:
         """A matplotlib figure that pyplot does not know of. Without ``kind``, an overview.
 
         The kinds are "paired", "distribution", "order", "syscalls", "gpu", "budgets", "tuning" and "sweep".
         """
-        from perfnb.render.charts.catalogue import plot
+        from perfnb.report.charts import plot
 
         return plot(self.evidence, kind, variant)
 
     def widget(self) -> Widget:
         """The explorer: tabs that lead from the verdict down to each sample."""
-        from perfnb.api.exploring import explorer_for
+        from perfnb.api.explorer import explorer_for
 
         return explorer_for(self.evidence)
 
@@ -189,13 +189,13 @@ class Report:
         return evidence_text(self.evidence)
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, Any]:
-        from perfnb.render.html import cards
+        from perfnb.report.html import cards
 
         text, data = evidence_text(self.evidence, brief=True), for_notebook(with_fewer_trials(self.evidence))
-        room = max(_LEAST_HTML_BYTES, _OUTPUT_BYTES - stored_bytes(data) - stored_bytes(text.splitlines()))
+        room = max(_MIN_HTML_BYTES, _OUTPUT_BYTES - stored_bytes(data) - stored_bytes(text.splitlines()))
         return {"text/plain": text, MIME_TYPE: data, "text/html": cards(self.evidence, room)}
 
-    def _frame(self, kind: str, home: str = "frames", **keywords: bool) -> pd.DataFrame:
-        module = import_module(f"perfnb.render.{home}")  # and with it pandas, which the card does not need
+    def _frame(self, kind: str, home: str = "render.frames", **keywords: bool) -> pd.DataFrame:
+        module = import_module(f"perfnb.{home}")  # and with it pandas, which the card does not need
         frame: pd.DataFrame = getattr(module, kind)(self.evidence.checks, **keywords)
         return frame

@@ -15,7 +15,6 @@ from perfnb.judge.host import custom
 from perfnb.model.check import Finding, Status
 from perfnb.model.config import Severity
 from perfnb.model.errors import UsageError, choose, suggest
-from perfnb.model.record import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -151,7 +150,7 @@ def _apply(each: custom.CustomRule, run: Run) -> Finding | None:
         cause = str(missing)
     except (Exception, SystemExit) as error:
         cause = f"the rule raised {type(error).__name__} ({error})"
-    return Finding(each.name, "unmeasured", printable(cause), run.variant)
+    return Finding(each.name, "unmeasured", cause, run.variant)
 
 
 def _finding(each: custom.CustomRule, variant: str, answer: object) -> Finding:
@@ -164,9 +163,7 @@ def _finding(each: custom.CustomRule, variant: str, answer: object) -> Finding:
     if not isinstance(message, str) or not message.strip():
         raise TypeError("return None, a message, or a dict with a message")
     observed, limit, line = (_number(field, fields.get(field)) for field in _FIELDS[1:])
-    return Finding(
-        each.name, each.status, printable(message), variant, observed, limit, int(line) if line else None
-    )
+    return Finding(each.name, each.status, message, variant, observed, limit, int(line) if line else None)
 
 
 def _number(field: str, value: object) -> float | None:

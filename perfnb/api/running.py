@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from perfnb.api.project import Project
 from perfnb.api.report import Report
-from perfnb.measure.engine import Outcome, Plan, measure
-from perfnb.measure.interrupts import Shield
-from perfnb.measure.observe import CodeRaised
-from perfnb.measure.state.origin import PACKAGE_DIR
+from perfnb.checks.engine import Outcome, Plan, measure
+from perfnb.sandbox.interrupts import Shield
+from perfnb.sandbox.origin import PACKAGE_DIR
+from perfnb.timing.observe import CodeRaised
 
 
 class Finished(NamedTuple):

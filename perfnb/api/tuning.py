@@ -10,20 +10,20 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, Unpack
 
+from perfnb.api.progress import ProgressBar
 from perfnb.api.project import Project
 from perfnb.api.report import Report
 from perfnb.api.running import without_own_frames
-from perfnb.api.tuning_findings import tuning_findings
-from perfnb.api.tuning_options import TuneKeywords, make_job
-from perfnb.api.tuning_progress import ProgressBar
+from perfnb.checks.engine import finish_without_loop
 from perfnb.config.options import check_name
-from perfnb.measure.engine import finish_without_loop
-from perfnb.measure.interrupts import Shield
-from perfnb.measure.tuning import engine
-from perfnb.measure.tuning.job import Job
-from perfnb.measure.tuning.subjects import FunctionSubject, check_accepts, wanted
-from perfnb.measure.workload import underlying
 from perfnb.model.errors import TuningError, UsageError
+from perfnb.sandbox.interrupts import Shield
+from perfnb.sandbox.workload import underlying
+from perfnb.tuning import engine
+from perfnb.tuning.findings import tuning_findings
+from perfnb.tuning.job import Job
+from perfnb.tuning.options import TuneKeywords, make_job
+from perfnb.tuning.subjects import FunctionSubject, check_accepts, wanted
 
 
 class Searched(NamedTuple):

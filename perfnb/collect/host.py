@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import cache
 
 from perfnb.model.machine import Machine
-from perfnb.model.record import printable
 from perfnb.model.version import __version__
 
 _LIBRARIES = (
@@ -57,7 +56,7 @@ def describe_machine() -> Machine:
         memory_bytes=psutil.virtual_memory().total,
         interpreter=f"{platform.python_implementation()} {platform.python_version()}",
         libraries={"perfnb": __version__} | {name: str(known) for name, known in versions.items() if known},
-        environment={name: printable(os.environ[name]) for name in ENVIRONMENT if name in os.environ},
+        environment={name: os.environ[name] for name in ENVIRONMENT if name in os.environ},
     )
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from perfnb.model.errors import FormatError, PerfnbError, UsageError
 from perfnb.model.units import format_bytes
 
-MOST_BYTES = 512 * 10**6
+MAX_BYTES = 512 * 10**6
 _PIECE_BYTES = 2**18
 
 _MARKS = (
@@ -33,13 +33,13 @@ def read_text(path: Path) -> str:
         with path.open("rb") as file:
             data, size = bytearray(), os.fstat(file.fileno()).st_size
             # In pieces: a pipe has no size, and one read would reserve the whole limit.
-            while size <= MOST_BYTES and (piece := file.read(_PIECE_BYTES)):
+            while size <= MAX_BYTES and (piece := file.read(_PIECE_BYTES)):
                 data += piece
                 size = len(data)
     except OSError as error:
         raise FormatError(f"{path}: {error.strerror or error}") from None
-    if size > MOST_BYTES:
-        raise FormatError(f"{path}: the file is over the limit of {format_bytes(MOST_BYTES)}")
+    if size > MAX_BYTES:
+        raise FormatError(f"{path}: the file is over the limit of {format_bytes(MAX_BYTES)}")
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
     try:
         text = data.decode(encoding)

@@ -33,7 +33,7 @@ def write_golden(path: Path, golden: Golden, as_renacer: SyscallTrace | None = N
     if as_renacer is None:
         write_atomically(path, json.dumps(data, indent=2, ensure_ascii=False, sort_keys=True) + "\n")
         return
-    from perfnb.formats.syscalls.renacer import to_renacer_json
+    from perfnb.interop.renacer import to_renacer_json
 
     write_atomically(path, to_renacer_json(as_renacer, data))
 

@@ -12,9 +12,9 @@ from perfnb.model.measurement import Variant
 from perfnb.model.samples import Samples
 from perfnb.model.syscalls import SyscallRow, SyscallTrace
 
-_MOST_BYTES, _EVENT_BYTES, _STACK_BYTES = 60_000, 30_000, 30_000
-_LEAST_ROUNDS, _LEAST_ROWS, _MOST_ROWS = 12, 4, 160
-_LEAST_GPU_ROWS = 16
+_MAX_BYTES, _EVENT_BYTES, _STACK_BYTES = 60_000, 30_000, 30_000
+_MIN_ROUNDS, _MIN_ROWS, _MAX_ROWS = 12, 4, 160
+_MIN_GPU_ROWS = 16
 _SHARES = (1.0, 0.5, 0.25, 0.1, 0.04)
 _DEPTH = 6  # of an output's data in a notebook's JSON
 
@@ -25,7 +25,7 @@ def for_notebook(evidence: Evidence) -> dict[str, Any]:
     whole = replace(evidence, checks=tuple(abridged(check, room) for check in evidence.checks))
     copy = _with_samples_that_fit(whole)
     for share in _SHARES:
-        if stored_bytes(copy) <= _MOST_BYTES:
+        if stored_bytes(copy) <= _MAX_BYTES:
             break
         copy = _with_samples_that_fit(_with_less_detail(whole, share, room))
     return to_data(copy)
@@ -38,7 +38,7 @@ def stored_bytes(value: object) -> int:
 
 
 def _with_samples_that_fit(evidence: Evidence) -> Evidence:
-    if stored_bytes(evidence) <= _MOST_BYTES:
+    if stored_bytes(evidence) <= _MAX_BYTES:
         return evidence
 
     def keeping(share: float) -> Evidence:
@@ -46,9 +46,9 @@ def _with_samples_that_fit(evidence: Evidence) -> Evidence:
 
     least = keeping(0)
     floor, ceiling = stored_bytes(least), stored_bytes(evidence)
-    if floor >= _MOST_BYTES:
+    if floor >= _MAX_BYTES:
         return least
-    return keeping((_MOST_BYTES - floor) / (ceiling - floor))
+    return keeping((_MAX_BYTES - floor) / (ceiling - floor))
 
 
 def _with_less_detail(evidence: Evidence, share: float, event_bytes: int) -> Evidence:
@@ -56,8 +56,8 @@ def _with_less_detail(evidence: Evidence, share: float, event_bytes: int) -> Evi
 
     def shortened(check: Check) -> Check:
         check = _fewer_stacks(check, int(share * _STACK_BYTES / len(evidence.checks)))
-        check = _fewer_lines(check, int(share * max(_LEAST_ROWS, _MOST_ROWS / traces)))
-        check = _fewer_gpu_rows(check, max(_LEAST_GPU_ROWS, int(share * _MOST_ROWS / traces)))
+        check = _fewer_lines(check, int(share * max(_MIN_ROWS, _MAX_ROWS / traces)))
+        check = _fewer_gpu_rows(check, max(_MIN_GPU_ROWS, int(share * _MAX_ROWS / traces)))
         return abridged(check, int(share * event_bytes))
 
     return replace(evidence, checks=tuple(map(shortened, evidence.checks)))
@@ -143,7 +143,7 @@ def _fewer_samples(check: Check, share: float) -> Check:
 def _first_rounds(samples: Samples, share: float) -> Samples:
     if not samples.round:
         return samples
-    end = max(samples.round[0] + _LEAST_ROUNDS, samples.round[max(0, int(len(samples.round) * share) - 1)])
+    end = max(samples.round[0] + _MIN_ROUNDS, samples.round[max(0, int(len(samples.round) * share) - 1)])
     return Samples.of(sample for sample in samples.rows() if sample.round < end)
 
 

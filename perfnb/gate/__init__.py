@@ -1,1 +1,1 @@
-"""The command line and the notebook runner."""
+"""A gate run: notebooks and traces in, one body of evidence out."""

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from perfnb.judge.assessment import assess_pairs
+from perfnb.interop.assessment import assess_pairs
 from perfnb.judge.figures import lost_share
 from perfnb.model.check import Check, Comparison, Figure, Finding, Status, worst
 from perfnb.model.measurement import Measurement
@@ -13,7 +13,7 @@ from perfnb.model.options import Claim
 from perfnb.model.revisions import Assessment
 from perfnb.model.runs import run_records
 from perfnb.model.units import counted, format_bytes, format_number, format_percent
-from perfnb.stats.paired import fewest_pairs
+from perfnb.stats.paired import min_pairs
 
 _MEMORY_NOISE_BYTES = 512  # a few frames and temporaries
 _KINDS: dict[Claim, Literal["primary", "control", "memory"]] = {
@@ -92,7 +92,7 @@ def _time(claim: Claim, measurement: Measurement, comparison: Comparison, lost: 
             return "unmeasured", f"only {counted(comparison.pairs, pair)} timed it"
         if measurement.ran_once:
             return "unmeasured", f"there are no timed pairs, because {measurement.ran_once[0]}"
-        needed = fewest_pairs(len(measurement.variants))
+        needed = min_pairs(len(measurement.variants))
         return (
             "unmeasured",
             f"a verdict needs {needed} pairs, and there was time for {comparison.pairs}; raise --max-time",

@@ -8,31 +8,20 @@ from perfnb.judge.figures import figures_of, lost_share
 from perfnb.judge.policy.case import Case
 from perfnb.judge.policy.rules import Rulebook
 from perfnb.judge.policy.variant import judge_variant
-from perfnb.model.check import Check, Finding
+from perfnb.model.check import Check, Figure, Finding
 from perfnb.model.config import Config
 from perfnb.model.gpu import GpuSummary
 from perfnb.model.measurement import Measurement
 
-_NO_CONFIG = Config(root="", golden_dir="")  # judging touches no folder
+NO_CONFIG = Config(root="", golden_dir="")  # judging touches no folder
 
 
 def judge(measurement: Measurement, config: Config | None = None, extra: Iterable[Finding] = ()) -> Check:
     """``extra`` holds the findings of users' own rules. ``with_config`` has merged the file's budgets."""
-    config, extra = config or _NO_CONFIG, tuple(extra)
+    config, extra = config or NO_CONFIG, tuple(extra)
     rulebook = Rulebook(config, measurement.name)
     options, variants = measurement.options, measurement.variants
-    figures = {variant.name: figures_of(measurement, index) for index, variant in enumerate(variants)}
-    summaries: dict[str, GpuSummary] = {}
-    for variant in variants:
-        if variant.gpu:
-            from perfnb.judge.gpu.analysis import analyse
-
-            gpu_figures, summaries[variant.name] = analyse(variant.gpu)
-            figures[variant.name] |= gpu_figures
-    if measurement.revisions:
-        from perfnb.judge.revisions import judge_revisions
-
-        return judge_revisions(measurement, figures, summaries, config)
+    figures, summaries = all_figures(measurement)
     compared = () if measurement.cases else range(1, len(variants))
     comparisons = tuple(compare_variant(measurement, index) for index in compared)
     lost = lost_share(measurement)
@@ -59,3 +48,16 @@ def judge(measurement: Measurement, config: Config | None = None, extra: Iterabl
             Finding("interrupted", "inconclusive", "measuring was interrupted; this is what it had so far")
         )
     return assessed(Check(measurement, figures, comparisons, tuple(findings), lost, summaries))
+
+
+def all_figures(measurement: Measurement) -> tuple[dict[str, dict[str, Figure]], dict[str, GpuSummary]]:
+    """By variant: its host and GPU metrics, and the summary of its GPU trace if it has one."""
+    figures, summaries = {}, {}
+    for index, variant in enumerate(measurement.variants):
+        figures[variant.name] = figures_of(measurement, index)
+        if variant.gpu:
+            from perfnb.judge.gpu.analysis import analyse
+
+            gpu_figures, summaries[variant.name] = analyse(variant.gpu)
+            figures[variant.name] |= gpu_figures
+    return figures, summaries

@@ -37,7 +37,7 @@ class Reading(Record, frozen=True, omit_defaults=True):
     """Against the baseline's, which itself has ``None``."""
 
 
-class Duel(Record, frozen=True):
+class Matchup(Record, frozen=True):
     """Two variants at one size. ``ratio`` is the time of ``variant`` over that of ``against``."""
 
     variant: str
@@ -57,14 +57,14 @@ class Step(Record, frozen=True, omit_defaults=True):
 
     size: Size
     readings: tuple[Reading, ...]
-    duels: tuple[Duel, ...]
+    duels: tuple[Matchup, ...]
     refined: bool = False
     """Whether perfnb added this size, to narrow a crossover."""
     ran_once: str | None = None
     """Why there were no timed samples."""
     lost_share: float | None = None
 
-    def duel(self, variant: str, against: str) -> Duel | None:
+    def duel(self, variant: str, against: str) -> Matchup | None:
         return next((each for each in self.duels if (each.variant, each.against) == (variant, against)), None)
 
 

@@ -122,3 +122,20 @@ class Measurement(Record, frozen=True):
     def trace_of(self, variant: Variant) -> SyscallTrace | None:
         """The trace behind the plain metrics: a warm run's, or the only run's."""
         return variant.first_syscalls if self.ran_once else variant.syscalls
+
+
+def external_measurement(
+    name: str, cause: str, syscalls: SyscallTrace | None = None, gpu: GpuTrace | None = None
+) -> Measurement:
+    """A measurement of something that perfnb did not run. ``cause`` is why the other figures are missing."""
+    present = {"syscalls": syscalls, "gpu": gpu}
+    return Measurement(
+        name=name,
+        created=timestamp(),
+        machine=None,
+        options=Options(),
+        setup=None,
+        variants=(Variant(name, None, None, syscalls, None, None, gpu),),
+        samples=Samples(),
+        unmeasured={key: cause for key in ("time", "memory", "syscalls", "gpu") if present.get(key) is None},
+    )

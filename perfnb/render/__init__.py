@@ -1,1 +1,1 @@
-"""From records to frames, text and HTML."""
+"""What reports are made of: sentences, tables, frames, charts and flamegraphs."""

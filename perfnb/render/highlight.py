@@ -6,12 +6,12 @@ from markupsafe import Markup, escape
 
 from perfnb.model.measurement import Source
 
-_MOST_CHARACTERS = 200_000
+_MAX_CHARACTERS = 200_000
 
 
 def highlighted(source: Source) -> dict[int, Markup]:
     """By line number. The colours are mid-tones, which can be read on light and dark pages."""
-    if len(source.text) > _MOST_CHARACTERS:
+    if len(source.text) > _MAX_CHARACTERS:
         return {}
     from pygments.lexers.python import PythonLexer
     from pygments.token import Comment, Keyword, Number, Operator, String

@@ -10,7 +10,7 @@ from perfnb.model.units import counted, format_bytes, format_number, format_perc
 
 NOT_MEASURED = "not measured"
 GOLDEN_BACKEND = "golden trace"
-_MOST_CODE_CHARACTERS = 70
+_MAX_CODE_CHARACTERS = 70
 
 
 def figure_text(metric: str, figure: Figure | None) -> str:
@@ -30,7 +30,7 @@ def utc_text(created: str) -> str:
 
 
 def code_text(source: Source | None, line: int | None) -> str:
-    return clipped(((source and source.line(line)) or "").strip(), _MOST_CODE_CHARACTERS)
+    return clipped(((source and source.line(line)) or "").strip(), _MAX_CODE_CHARACTERS)
 
 
 def clipped(text: str, most: int) -> str:

@@ -11,7 +11,7 @@ def _shared_alpha(variants: int) -> float:
     return ALPHA / max(1, variants - 1)
 
 
-def fewest_pairs(variants: int) -> int:
+def min_pairs(variants: int) -> int:
     """The number of rounds that a verdict needs in a check of that many variants."""
     return fewest_samples(_shared_alpha(variants))
 

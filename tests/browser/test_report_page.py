@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 import perfnb
 from perfnb.model.check import Evidence, Finding
-from perfnb.render import page as page_module
+from perfnb.report import page as page_module
 
 HOSTILE = "</script><b>x"
 
@@ -75,7 +75,7 @@ def test_it_is_whole_offline_and_shows_names_as_typed(browser, report, tmp_path)
 def test_a_gate_run_has_an_index_with_the_worst_first_and_prints_unfolded(
     browser, report, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(page_module, "MOST_CHARTED", 1)
+    monkeypatch.setattr(page_module, "MAX_CHARTED", 1)
     (check,) = report.evidence.checks
     checks = tuple(
         replace(

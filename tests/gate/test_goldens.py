@@ -16,8 +16,8 @@ from nbclient import NotebookClient
 from notebook_builder import notebook
 
 import perfnb
+from perfnb.cli.main import main
 from perfnb.formats.golden import golden_path, read_baseline
-from perfnb.gate.cli import main
 
 ROOT = Path(__file__).parents[2]
 FIXTURE = ROOT / "tests/fixtures/golden-v1.json"
@@ -182,7 +182,7 @@ def test_beside_other_processes_only_a_gross_slowdown_fails(monkeypatch, stored,
     Path("perfnb.toml").write_text("[regression]\ntime_threshold_percent = 10")
     calls(1, update_golden=True)
     edit(lambda data: data["variants"]["calls"]["metrics"].update(time=stored))
-    monkeypatch.setattr("perfnb.measure.reruns.others_load", lambda seconds: others)
+    monkeypatch.setattr("perfnb.checks.reruns.others_load", lambda seconds: others)
     report = perfnb.check(lambda: time.sleep(0.042), "calls", margin="99%")
     assert report.findings.set_index("rule").loc["golden time", "status"] == status
 
@@ -192,7 +192,7 @@ def test_a_slowdown_that_passes_is_not_confirmed(monkeypatch):
     calls(1, update_golden=True)
     edit(lambda data: data["variants"]["calls"]["metrics"].update(time=0.005))
     Path("slow").touch()
-    monkeypatch.setattr("perfnb.measure.reruns.others_load", lambda seconds: os.remove("slow") or 0.0)
+    monkeypatch.setattr("perfnb.checks.reruns.others_load", lambda seconds: os.remove("slow") or 0.0)
     report = perfnb.check(lambda: os.path.exists("slow") and time.sleep(0.01), "calls", margin="99%")
     finding = report.findings.set_index("rule").loc["golden time"]
     assert (finding["status"], "did not confirm" in finding["message"]) == ("warn", True)

@@ -7,7 +7,7 @@ from trace_builders import CARD, LAVAPIPE, MS, event, kernel, readback, trace, u
 from perfnb.judge.gpu.analysis import analyse
 from perfnb.judge.gpu.intervals import covered, merged, overlap
 from perfnb.judge.gpu.rules import gpu_findings
-from perfnb.judge.gpu.summary import MOST_LANES, MOST_LINES, MOST_RANGES
+from perfnb.judge.gpu.summary import MAX_LANES, MAX_LINES, MAX_RANGES
 from perfnb.model.check import Figure
 from perfnb.model.gpu import BufferRange, Flow, GpuEvent, GpuLine, GpuSummary, Lane
 from perfnb.model.metrics import GPU_METRICS
@@ -138,9 +138,9 @@ def test_the_summary_is_capped_and_keeps_what_matters_most():
     events = [upload(1, stream=n, line=n, buffer=str(n), offset=0) for n in range(500)]
     figures, summary = analyse(trace(*events, upload(9, stream=499, line=499, buffer="z", offset=0)))
     assert [len(each) for each in (summary.lanes, summary.lines, summary.ranges)] == [
-        MOST_LANES,
-        MOST_LINES,
-        MOST_RANGES,
+        MAX_LANES,
+        MAX_LINES,
+        MAX_RANGES,
     ]
     assert (summary.lanes[-1].stream, summary.lines[-1].line, summary.ranges[-1].buffer) == (499, 499, "z")
     assert figures["gpu.h2d_bytes"].value == 509

@@ -9,8 +9,8 @@ import pytest
 from doubles.host_cupy import on_device, on_host
 from doubles.machine import needs
 
-from perfnb.measure.state.cupy_arrays import RULES, cupy_array
-from perfnb.measure.state.layout import class_keys
+from perfnb.sandbox.cupy_arrays import RULES, cupy_array
+from perfnb.sandbox.layout import class_keys
 
 
 class Visit:
@@ -129,5 +129,5 @@ def test_the_rules_match_cupys_real_classes(cupy, name):
 
 def test_the_array_rule_is_found_without_importing_cupy(cupy):
     assert RULES[next(class_keys(cupy.ndarray))] is cupy_array
-    code = "import sys, perfnb.measure.state.cupy_arrays; sys.exit('cupy' in sys.modules)"
+    code = "import sys, perfnb.sandbox.cupy_arrays; sys.exit('cupy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

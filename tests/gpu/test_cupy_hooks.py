@@ -125,7 +125,7 @@ def test_a_wrapper_that_the_cell_kept_goes_quiet(cupy):
 
 
 def test_the_log_of_calls_is_bounded(hooks, monkeypatch):
-    monkeypatch.setattr(hooks_module, "MOST_CALLS", 2)
+    monkeypatch.setattr(hooks_module, "MAX_CALLS", 2)
     for _ in range(3):
         host_cupy.on_device(2.0).get()
     assert (len(hooks.calls), hooks.overflowed) == (2, True)

@@ -299,7 +299,7 @@ def test_a_trace_cut_anywhere_is_called_truncated(load, length):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_the_size_limit(load, monkeypatch, pack):
-    monkeypatch.setattr(detect, "MOST_BYTES", 5000)
+    monkeypatch.setattr(detect, "MAX_BYTES", 5000)
     assert load(pack(TORCH.encode().ljust(5000))) is not None
     assert "over the limit of 5.00 kB" in refusal(load, pack(TORCH.encode().ljust(5001)))
 
@@ -412,7 +412,7 @@ def test_bad_databases_name_the_cause(tmp_path, load, monkeypatch):
     with closing(sqlite3.connect(whole)) as writer:
         writer.execute("CREATE TABLE more (x)")
         assert "still in c-wal" in refusal(read_gpu_trace, whole)
-    monkeypatch.setattr(nsight, "MOST_EVENTS", 4)
+    monkeypatch.setattr(nsight, "MAX_EVENTS", 4)
     assert "5 GPU events are over the limit of 4" in refusal(read_gpu_trace, whole)
 
 

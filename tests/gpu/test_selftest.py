@@ -7,15 +7,15 @@ import shutil
 import pytest
 from doubles.machine import HERE, loads, machine  # noqa: F401
 
+from perfnb.cli.selftest.main import run_selftest
 from perfnb.collect.gpu.cuda import records
-from perfnb.gate.selftest.main import run_selftest
 
 # ruff: noqa: F811 (the fixture is imported)
 
 _MAIN = """
 import pathlib, sys
 sys.modules["IPython"] = None
-from perfnb.gate.selftest.main import run_selftest
+from perfnb.cli.selftest.main import run_selftest
 sys.exit(run_selftest(pathlib.Path(sys.argv[1])))
 """
 

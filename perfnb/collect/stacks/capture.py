@@ -16,7 +16,7 @@ from perfnb.collect.stacks.suspensions import Suspensions
 from perfnb.collect.threads import housekeeping_ids, independent_threads, user_threads
 from perfnb.model.stacks import LineTime, Profile, Stack
 
-_MOST_BYTES = 200_000
+_MAX_BYTES = 200_000
 _STALLED = "py-spy was stopped early, because reading native frames kept the code paused"
 
 
@@ -61,7 +61,7 @@ class Capture:
             native=self._native,
             gap=_STALLED if sampled.stalled else None,
         )
-        return profile.holding(stacks).within(_MOST_BYTES)
+        return profile.holding(stacks).within(_MAX_BYTES)
 
     def close(self) -> None:
         self._spy.close()

@@ -12,7 +12,6 @@ from types import ModuleType
 
 from perfnb.collect.stacks.collapsed import Place
 from perfnb.model.measurement import Source
-from perfnb.model.record import printable
 from perfnb.model.stacks import Frame, FrameKind
 
 _LONGEST = 120
@@ -92,5 +91,4 @@ def _module_names() -> dict[str, str]:
 
 
 def _short(text: str) -> str:
-    text = printable(text)
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"

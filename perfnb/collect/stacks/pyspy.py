@@ -26,7 +26,7 @@ _PATIENCE_SECONDS = 40.0
 # What one look at every thread costs py-spy, and the share of its time that it may spend on looking.
 _FRAME_SECONDS, _THREAD_SECONDS, _UNWIND_SECONDS = 20e-6, 25e-6, 600e-6
 _EXPECTED_FRAMES, _DUTY = 10, 0.35
-_LEAST_RATE, _MOST_RATE = 2, 500
+_MIN_RATE, _MAX_RATE = 2, 500
 
 
 class SamplingFailed(Exception):
@@ -58,7 +58,7 @@ def affordable_rate(*, native: bool) -> int:
     frames = _EXPECTED_FRAMES + sum(1 for top in sys._current_frames().values() for _ in walk_stack(top))
     threads = len(os.listdir("/proc/self/task"))
     cost = frames * _FRAME_SECONDS + threads * (_UNWIND_SECONDS if native else _THREAD_SECONDS)
-    return max(_LEAST_RATE, min(_MOST_RATE, round(_DUTY / cost)))
+    return max(_MIN_RATE, min(_MAX_RATE, round(_DUTY / cost)))
 
 
 class PySpy:

@@ -14,7 +14,6 @@ from perfnb.collect.stacks.labels import Labels
 from perfnb.collect.stacks.waiting import is_blocked, only_waits, paused_shares, waiting_shares
 from perfnb.collect.threads import is_housekeeping_module, is_plumbing_module
 from perfnb.model.measurement import Source
-from perfnb.model.record import printable
 from perfnb.model.stacks import Frame, Stack
 
 Places = tuple[Place, ...]
@@ -25,7 +24,7 @@ _TASKS = Frame("remark", "other asyncio tasks")
 _COMPILED = Frame("remark", "compiled code")
 _THREAD_NUMBER = re.compile(r"[-_ ]?\d+(_\d+)?(?= \(|$)")
 _EVENT_LOOP = ("asyncio.base_events", "asyncio.events", "nest_asyncio")
-_CONSOLE = ("ipykernel", "perfnb.collect.counters", "perfnb.measure.silence")
+_CONSOLE = ("ipykernel", "perfnb.collect.counters", "perfnb.sandbox.silence")
 _DEEPEST = 200
 
 
@@ -94,7 +93,7 @@ class Selection:
         if raw.tid == self._scene.tid:
             return None
         name = self._scene.names.get(raw.tid, raw.thread)
-        return printable(_THREAD_NUMBER.sub("", name))[:80] or "Thread"
+        return _THREAD_NUMBER.sub("", name)[:80] or "Thread"
 
     def _leaf(self, raw: RawStack) -> Place | None:
         return next((place for place in reversed(raw.places) if not self._labels.is_native(place)), None)

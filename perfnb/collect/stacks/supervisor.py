@@ -22,7 +22,7 @@ from typing import Any
 _PR_SET_PDEATHSIG = 1
 _PATIENCE_SECONDS = 15.0
 _LOOK_SECONDS = 0.02
-_LOOKS, _MOST_PAUSED = 75, 0.85
+_LOOKS, _MAX_PAUSED = 75, 0.85
 
 
 class Failed(Exception):
@@ -100,7 +100,7 @@ def _sample(request: dict[str, Any], spies: list[Spy]) -> None:
     stalled = False
     while not stalled and not _is_asked_to_stop(pid, _LOOK_SECONDS):
         paused.append(_read(f"/proc/{pid}/task/{request['tid']}/stat").rpartition(") ")[2][:1] == "t")
-        stalled = sum(paused) > _MOST_PAUSED * _LOOKS
+        stalled = sum(paused) > _MAX_PAUSED * _LOOKS
     for spy in spies:
         spy.process.send_signal(signal.SIGINT)
     stacks = [spy.stacks() for spy in spies]

@@ -13,7 +13,7 @@ from typing import TypeVar
 K = TypeVar("K", bound=Hashable)
 
 _SURE = 3.0  # standard deviations
-_LEAST_NEVER_RUNNING = 3
+_MIN_NEVER_RUNNING = 3
 _NEARLY_ALL = 0.85
 _CLOCK_ERROR = 0.02
 _SLEEP = re.compile(r"(^|^(def|for) [^;]*: )(time\.)?sleep\([^();]*\)\s*(#.*)?$")
@@ -59,7 +59,7 @@ def waiting_shares(
             left -= missing[key]
     more_than_chance = left > noise
     for key in ranked:
-        never_ran = missing[key] == everything[key] >= _LEAST_NEVER_RUNNING
+        never_ran = missing[key] == everything[key] >= _MIN_NEVER_RUNNING
         stands_out = scores[key] >= _SURE and left > noise / 2
         if key not in waited and (more_than_chance or never_ran or stands_out):
             # Without a clock, what is left is itself noisier than this frame's own difference.

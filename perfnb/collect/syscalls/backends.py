@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 VARIABLE = "PERFNB_SYSCALLS"
 _CHOICES = ("auto", "perf", "ptrace")
 _CAP_SYS_ADMIN, _CAP_PERFMON = 21, 38
-_MOST_PARANOID = 1  # above this, only a capability may watch the kernel's side of a process
+_MAX_PARANOID = 1  # above this, only a capability may watch the kernel's side of a process
 
 
 def choose() -> Perf | None:
@@ -61,7 +61,7 @@ def _tracepoints() -> tuple[int, int] | str:
         return "tracefs is not mounted"
     capabilities = int(status_field("CapEff") or "0", 16)
     paranoid = int(read_text("/proc/sys/kernel/perf_event_paranoid") or "2")
-    if paranoid > _MOST_PARANOID and not capabilities & (1 << _CAP_SYS_ADMIN | 1 << _CAP_PERFMON):
+    if paranoid > _MAX_PARANOID and not capabilities & (1 << _CAP_SYS_ADMIN | 1 << _CAP_PERFMON):
         return f"kernel.perf_event_paranoid is {paranoid}, and this process lacks CAP_PERFMON"
     for root in roots:
         enter, leave = (

@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from perfnb.model import syscalls
-from perfnb.model.record import printable
 from perfnb.model.syscalls import Cores, Habits, Repeat, SyscallRow, SyscallTrace
 
 if TYPE_CHECKING:
@@ -62,4 +61,4 @@ def _short(path: str) -> str:
         if (folder := os.getcwd()) != "/":
             path = "." if path == folder else path.removeprefix(folder + "/")
     home = os.path.expanduser("~/")
-    return printable("~/" + path.removeprefix(home) if home != "/" and path.startswith(home) else path)
+    return "~/" + path.removeprefix(home) if home != "/" and path.startswith(home) else path

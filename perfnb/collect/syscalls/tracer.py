@@ -18,7 +18,6 @@ from perfnb.collect.syscalls.link import HelperLink
 from perfnb.collect.syscalls.results import KINDS, trace_from
 from perfnb.collect.threads import housekeeping_ids
 from perfnb.collect.workers import worker_pids
-from perfnb.model.record import printable
 from perfnb.model.syscall_names import syscall_table
 from perfnb.model.syscalls import SyscallTrace
 
@@ -112,9 +111,7 @@ class SyscallTracer:
         self._attached = False
         if self._invitations:
             self._invitations.close()
-        effects = (
-            f"{f'line {line}' if line else 'it'} {printable(what)}" for line, what in result["effects"]
-        )
+        effects = (f"{f'line {line}' if line else 'it'} {what}" for line, what in result["effects"])
         return Traced(trace_from(result), tuple(effects), result["wrote_console"])
 
     def close(self, *, before_timing: bool = False) -> None:

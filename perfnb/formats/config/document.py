@@ -10,8 +10,8 @@ from perfnb.formats.files import read_text
 from perfnb.model.errors import FormatError
 from perfnb.model.units import format_bytes
 
-MOST_BYTES = 10**6
-MOST_DEPTH = 16
+MAX_BYTES = 10**6
+MAX_DEPTH = 16
 
 Settings = tuple[dict[str, Any], str]
 """The table that holds them, and its dotted name."""
@@ -21,7 +21,7 @@ _PYPROJECT_TABLES = ("build-system", "dependency-groups", "project", "tool")
 _OURS = re.compile(r"""tool\s*\.\s*["']?perfnb\b|^[ \t]*["']?perfnb["']?[ \t]*[.=][^=]""", re.MULTILINE)
 _TOOL = re.compile(r"^[ \t]*\[+[ \t]*tool\.([\w-]+)", re.MULTILINE)
 # The parser's time is quadratic in the parts of a key, so these are refused before it starts.
-_LONG_KEY = re.compile(rf"""^[ \t\[]*(?:[\w"'-]+[ \t]*\.[ \t]*){{{MOST_DEPTH}}}""", re.MULTILINE)
+_LONG_KEY = re.compile(rf"""^[ \t\[]*(?:[\w"'-]+[ \t]*\.[ \t]*){{{MAX_DEPTH}}}""", re.MULTILINE)
 _BARE_QUANTITY = re.compile(r"=\s*(\d[\d.]*\s*[A-Za-zµμ%]+)")
 _BLANK = " \t\r\n\xef\xbb\xbf\xfe\xff"  # white space, and the bytes of the byte-order marks
 
@@ -43,8 +43,8 @@ def sought_settings(path: Path) -> Settings | None:
 def settings_in(path: Path) -> Settings | None:
     """``None`` for a pyproject.toml without ``[tool.perfnb]``."""
     glance = _glance(path)
-    if path.stat().st_size > MOST_BYTES:
-        raise FormatError(f"{path}: the file is over the limit of {format_bytes(MOST_BYTES)}")
+    if path.stat().st_size > MAX_BYTES:
+        raise FormatError(f"{path}: the file is over the limit of {format_bytes(MAX_BYTES)}")
     document = _parse(path, read_text(path)) if glance.strip(_BLANK) else {}
     tools = document.get("tool")
     if isinstance(tools, dict) and "perfnb" in tools:
@@ -65,7 +65,7 @@ def _glance(path: Path) -> str:
         if path.exists() and not path.is_file():
             raise FormatError(f"{path}: it is not a file")
         with path.open("rb") as file:
-            return file.read(MOST_BYTES).replace(b"\0", b"").decode("latin-1").lstrip(_BLANK)
+            return file.read(MAX_BYTES).replace(b"\0", b"").decode("latin-1").lstrip(_BLANK)
     except OSError as error:
         raise FormatError(f"{path}: {error.strerror or error}") from None
 
@@ -80,7 +80,7 @@ def _misspelt_tool(text: str) -> str | None:
 
 def _parse(path: Path, text: str) -> dict[str, Any]:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    too_deep = FormatError(f"{path}: tables and lists are nested over the limit of {MOST_DEPTH} levels")
+    too_deep = FormatError(f"{path}: tables and lists are nested over the limit of {MAX_DEPTH} levels")
     if "\0" in text:
         raise FormatError(f"{path}: it has NUL bytes, like UTF-16 with no byte-order mark; save it as UTF-8")
     if _LONG_KEY.search(text):
@@ -92,7 +92,7 @@ def _parse(path: Path, text: str) -> dict[str, Any]:
     except ValueError as error:
         raise FormatError(f"{path}: not valid TOML: {error}{_remedy(text, str(error))}") from None
     level: list[Any] = [document]
-    for _ in range(MOST_DEPTH):
+    for _ in range(MAX_DEPTH):
         inside = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
         level = [item for item in inside if isinstance(item, dict | list)]
     if level:

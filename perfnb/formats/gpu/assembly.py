@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from perfnb.model.gpu import GpuDevice, GpuEvent, GpuTrace
 from perfnb.model.units import counted
 
-MOST_NS = 2**62
+MAX_NS = 2**62
 """So that the difference of two times fits the 64 bits of a frame's column."""
-_MOST_WHOLE = 2**53
+_MAX_WHOLE = 2**53
 
 # Nsight appends the API's version, and per-thread default streams have a suffix of their own.
 _SYNC_CALL = re.compile(r"((?:cuda|cu|hip)(?:Device|Stream|Event|Ctx)Synchronize)(?:_\w+)?", re.ASCII)
@@ -22,12 +22,12 @@ Call = tuple[object, int]
 
 def whole(value: object) -> int | None:
     """A size or an id, or ``None`` for anything that cannot be one."""
-    return value if type(value) is int and 0 <= value < _MOST_WHOLE else None
+    return value if type(value) is int and 0 <= value < _MAX_WHOLE else None
 
 
 def times(start: object, end: object) -> tuple[int, int] | tuple[None, None]:
     """CUPTI writes two zeros for work that it could not time."""
-    if type(start) is int and type(end) is int and -MOST_NS < start <= end < MOST_NS and (start or end):
+    if type(start) is int and type(end) is int and -MAX_NS < start <= end < MAX_NS and (start or end):
         return start, end
     return None, None
 

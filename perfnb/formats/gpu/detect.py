@@ -5,7 +5,7 @@ import gzip
 import zlib
 from pathlib import Path
 
-from perfnb.formats.files import MOST_BYTES
+from perfnb.formats.files import MAX_BYTES
 from perfnb.formats.gpu.chrome import may_be_chrome, read_chrome
 from perfnb.model.errors import FormatError
 from perfnb.model.gpu import GpuTrace
@@ -56,8 +56,8 @@ def _read(path: Path) -> GpuTrace | None:
         raise FormatError(f"this binary file is not a trace: {_WANTED}")
     if not may_be_chrome(opening):
         return None
-    if path.stat().st_size > MOST_BYTES:
-        raise FormatError(f"the file is over the limit of {format_bytes(MOST_BYTES)}")
+    if path.stat().st_size > MAX_BYTES:
+        raise FormatError(f"the file is over the limit of {format_bytes(MAX_BYTES)}")
     text = _decode(path.read_bytes())
     if not text or text.isspace():
         raise FormatError("the file is empty")
@@ -83,9 +83,9 @@ def _decompress(path: Path) -> bytearray:
         with gzip.open(path) as file:
             while chunk := file.read(_CHUNK_BYTES):
                 data += chunk
-                if len(data) > MOST_BYTES:
+                if len(data) > MAX_BYTES:
                     raise FormatError(
-                        f"decompressed, the file is over the limit of {format_bytes(MOST_BYTES)}; "
+                        f"decompressed, the file is over the limit of {format_bytes(MAX_BYTES)}; "
                         "profile fewer steps"
                     )
     except EOFError:

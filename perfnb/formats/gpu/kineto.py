@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from perfnb.formats.gpu.assembly import Call, Draft, peak_of, sync_name, times, whole
 from perfnb.model.errors import FormatError
 from perfnb.model.gpu import Direction, GpuDevice, GpuEvent, GpuTrace, HostMemory, Kind
-from perfnb.model.record import printable
 
 _KINDS: dict[str, Kind] = {
     "kernel": "kernel",
@@ -55,7 +54,7 @@ def condense(fields: dict[str, Any]) -> _Work | _HostCall | _Allocation | None:
     kind = _KINDS.get(category)
     if fields["ph"] != "X" or not (kind or category in _HOST_CALLS):
         return None
-    name = sys.intern(printable(name)) if isinstance(name, str) else ""
+    name = sys.intern(name) if isinstance(name, str) else ""
     args = _args(fields)
     correlation = _whole(args.get("correlation"))
     call = (None, correlation) if correlation else None  # the profiler sees one process
@@ -134,7 +133,7 @@ def _devices(indices: list[int], header: dict[str, Any], api: str) -> Iterator[G
     for index in indices:
         entry = known.get(index, {})
         name = entry.get("name")
-        name = printable(name) if name and isinstance(name, str) else f"GPU {index}"
+        name = name if name and isinstance(name, str) else f"GPU {index}"
         yield GpuDevice(index, name, api, "imported", driver, _whole(entry.get("totalGlobalMem")))
 
 

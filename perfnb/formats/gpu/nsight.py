@@ -10,7 +10,7 @@ from perfnb.model.errors import FormatError
 from perfnb.model.gpu import Direction, GpuDevice, GpuEvent, GpuTrace, HostMemory, Kind
 from perfnb.model.units import counted
 
-MOST_EVENTS = 10_000_000
+MAX_EVENTS = 10_000_000
 
 _KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 _COPIES = "CUPTI_ACTIVITY_KIND_MEMCPY"
@@ -51,8 +51,8 @@ def read_nsight(path: Path) -> GpuTrace:
         if not count:
             cause = gap or "record it with `nsys profile --trace=cuda`"
             raise FormatError(f"this Nsight Systems export has no GPU events; {cause}")
-        if count > MOST_EVENTS:
-            raise FormatError(f"its {count:,} GPU events are over the limit of {MOST_EVENTS:,}")
+        if count > MAX_EVENTS:
+            raise FormatError(f"its {count:,} GPU events are over the limit of {MAX_EVENTS:,}")
         # These also hold paths and the environment. Only the names of kernels and waits get into the trace.
         strings = {
             key: text for key, text in database.rows("StringIds", "id", "value") if isinstance(text, str)

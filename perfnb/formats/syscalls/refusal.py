@@ -3,7 +3,7 @@
 import re
 
 from perfnb.formats.evidence import parse_json
-from perfnb.formats.syscalls.captured import quoted
+from perfnb.interop.captured_text import quoted
 from perfnb.model.errors import FormatError
 from perfnb.model.units import counted
 

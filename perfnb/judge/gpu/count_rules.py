@@ -2,25 +2,25 @@
 
 from collections import Counter
 
-from perfnb.judge.alarm import Alarm, heaviest_line, subject
 from perfnb.judge.gpu.activity import Activity, is_scalar_sync
+from perfnb.judge.rule_hit import RuleHit, heaviest_line, subject
 from perfnb.model.gpu import SCALAR_BYTES, GpuEvent
 from perfnb.model.units import counted, format_bytes
 
-FEWEST_SCALAR_SYNCS = 10
-FEWEST_SMALL_TRANSFERS = 32
+MIN_SCALAR_SYNCS = 10
+MIN_SMALL_TRANSFERS = 32
 SMALL_TRANSFER_BYTES = 64_000
 """At 10 GB/s, a smaller copy takes less time than the call that starts it."""
-LEAST_ROUND_TRIP_BYTES = 4_000
+MIN_ROUND_TRIP_BYTES = 4_000
 
 
-def scalar_sync_loop(activity: Activity, threshold: float = FEWEST_SCALAR_SYNCS) -> Alarm | None:
+def scalar_sync_loop(activity: Activity, threshold: float = MIN_SCALAR_SYNCS) -> RuleHit | None:
     by_line = Counter(copy.line for copy in activity.copied("d2h") if is_scalar_sync(copy))
     loops = _at_least(threshold, by_line)
     if not loops:
         return None
     line = heaviest_line(loops)
-    return Alarm(
+    return RuleHit(
         f"{subject(line)} read back a value of at most {SCALAR_BYTES} bytes {loops[line]:,} times"
         f"{_elsewhere(by_line.total() - loops[line])}, and each read waits for the device",
         "keep the values on the device and fetch them once, after the loop "
@@ -31,7 +31,7 @@ def scalar_sync_loop(activity: Activity, threshold: float = FEWEST_SCALAR_SYNCS)
     )
 
 
-def many_small_transfers(activity: Activity, threshold: float = FEWEST_SMALL_TRANSFERS) -> Alarm | None:
+def many_small_transfers(activity: Activity, threshold: float = MIN_SMALL_TRANSFERS) -> RuleHit | None:
     counts: Counter[int | None] = Counter()
     sizes: Counter[int | None] = Counter()
     for copy in activity.transfers:
@@ -43,7 +43,7 @@ def many_small_transfers(activity: Activity, threshold: float = FEWEST_SMALL_TRA
     if not loops:
         return None
     line = heaviest_line(loops)
-    return Alarm(
+    return RuleHit(
         f"{subject(line)} made {loops[line]:,} host-device copies of "
         f"{format_bytes(sizes[line] / loops[line])} on average{_elsewhere(counts.total() - loops[line])}, "
         "and each pays the fixed cost of a transfer",
@@ -54,7 +54,7 @@ def many_small_transfers(activity: Activity, threshold: float = FEWEST_SMALL_TRA
     )
 
 
-def transfer_round_trip(activity: Activity, threshold: float = LEAST_ROUND_TRIP_BYTES) -> Alarm | None:
+def transfer_round_trip(activity: Activity, threshold: float = MIN_ROUND_TRIP_BYTES) -> RuleHit | None:
     trips = _round_trips(activity.work, threshold)
     if not trips:
         return None
@@ -66,7 +66,7 @@ def transfer_round_trip(activity: Activity, threshold: float = LEAST_ROUND_TRIP_
     readback, upload = max(here, key=lambda trip: trip[1].bytes or 0)
     same_place = upload.buffer is not None and _place(readback) == _place(upload)
     uploader = "then" if readback.line == line or line is None else f"line {line} then"
-    return Alarm(
+    return RuleHit(
         f"{subject(readback.line)} read back {format_bytes(upload.bytes or 0)} and {uploader} uploaded "
         f"as many bytes{' to the same place' * same_place} ({counted(len(here), 'round trip')}, "
         f"{format_bytes(sizes[line])} each way)",

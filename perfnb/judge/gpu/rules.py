@@ -25,13 +25,11 @@ def gpu_findings(
     """
     activity = activity_of(trace)
     given = {name: (threshold,) for name, threshold in (thresholds or {}).items()}
-    alarms = {rule.__name__: rule(activity, *given.get(rule.__name__, ())) for rule in _COUNT_RULES}
+    hits = {rule.__name__: rule(activity, *given.get(rule.__name__, ())) for rule in _COUNT_RULES}
     if timeline := timeline_of(activity):
-        alarms |= {rule.__name__: rule(timeline, *given.get(rule.__name__, ())) for rule in _TIME_RULES}
+        hits |= {rule.__name__: rule(timeline, *given.get(rule.__name__, ())) for rule in _TIME_RULES}
     return [
-        Finding(
-            name, "warn", f"{alarm.evidence}; {alarm.fix}", variant, alarm.observed, alarm.limit, alarm.line
-        )
-        for name, alarm in alarms.items()
-        if alarm
+        Finding(name, "warn", f"{hit.evidence}; {hit.fix}", variant, hit.observed, hit.limit, hit.line)
+        for name, hit in hits.items()
+        if hit
     ]

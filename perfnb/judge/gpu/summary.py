@@ -15,9 +15,9 @@ from perfnb.judge.gpu.activity import (
 from perfnb.judge.gpu.intervals import Interval, covered, merged, overlap
 from perfnb.model.gpu import BufferRange, Direction, Flow, GpuEvent, GpuLine, GpuSummary, Lane
 
-MOST_LANES = 64
-MOST_LINES = 100
-MOST_RANGES = 100
+MAX_LANES = 64
+MAX_LINES = 100
+MAX_RANGES = 100
 
 
 def summary_of(activity: Activity, unmeasured: dict[str, str]) -> GpuSummary:
@@ -73,7 +73,7 @@ def _lanes(activity: Activity) -> tuple[Lane, ...]:
         groups[event.device, event.stream].append(event)
     lanes = [
         Lane(*key, len(events), _seconds(all_intervals(events)) if activity.has_clock else None)
-        for key, events in heapq.nlargest(MOST_LANES, groups.items(), key=lambda item: len(item[1]))
+        for key, events in heapq.nlargest(MAX_LANES, groups.items(), key=lambda item: len(item[1]))
     ]
     return tuple(sorted(lanes, key=lambda lane: (_none_last(lane.device), _none_last(lane.stream))))
 
@@ -82,7 +82,7 @@ def _lines(events: tuple[GpuEvent, ...]) -> tuple[GpuLine, ...]:
     groups: defaultdict[int | None, list[GpuEvent]] = defaultdict(list)
     for event in events:
         groups[event.line].append(event)
-    busiest = heapq.nlargest(MOST_LINES, groups, key=lambda line: len(groups[line]))
+    busiest = heapq.nlargest(MAX_LINES, groups, key=lambda line: len(groups[line]))
     return tuple(_line(line, groups[line]) for line in sorted(busiest, key=_none_last))
 
 
@@ -111,5 +111,5 @@ def _ranges(activity: Activity) -> tuple[BufferRange, ...]:
             if direction and copy.buffer is not None and copy.offset is not None and copy.bytes:
                 touched[copy.buffer, direction].append((copy.offset, copy.offset + copy.bytes))
     ranges = (BufferRange(*key, *each) for key, intervals in touched.items() for each in merged(intervals))
-    longest = heapq.nlargest(MOST_RANGES, ranges, key=lambda each: each.end - each.start)
+    longest = heapq.nlargest(MAX_RANGES, ranges, key=lambda each: each.end - each.start)
     return tuple(sorted(longest, key=lambda each: (each.buffer, each.direction, each.start)))

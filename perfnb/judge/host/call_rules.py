@@ -2,14 +2,14 @@
 
 from collections import Counter
 
-from perfnb.judge.alarm import Alarm, heaviest_line, mostly_from, subject
-from perfnb.judge.host.scene import Scene, or_default, own_calls
+from perfnb.judge.host.context import RuleContext, or_default, own_calls
+from perfnb.judge.rule_hit import RuleHit, heaviest_line, mostly_from, subject
 from perfnb.model.syscalls import OPENS, READS, SCHEDULER_CALLS, WRITES, SyscallRow
 from perfnb.model.units import format_bytes
 
-MOST_PROCESSES = 10
-MOST_MAPPINGS = 200
-MOST_REPEATS = 2_000
+MAX_PROCESSES = 10
+MAX_MAPPINGS = 200
+MAX_REPEATS = 2_000
 TIGHT_SECONDS = 250e-6
 """With more CPU time than this for each call, the calls are not what the run is slow for."""
 TIGHT_SEEK_SECONDS = 25e-6
@@ -38,19 +38,21 @@ _LOOP_FIXES = {
 }
 
 
-def subprocess_in_loop(scene: Scene, threshold: float | None) -> Alarm | None:
-    limit = or_default(threshold, MOST_PROCESSES)
-    if scene.trace.habits:
+def subprocess_in_loop(context: RuleContext, threshold: float | None) -> RuleHit | None:
+    limit = or_default(threshold, MAX_PROCESSES)
+    if context.trace.habits:
         # A pool's workers are all alive at once.
-        worst = scene.largest(each for each in scene.trace.habits.processes if each.count > 2 * each.amount)
+        worst = context.largest(
+            each for each in context.trace.habits.processes if each.count > 2 * each.amount
+        )
         count, line, program = (worst.count, worst.line, worst.subject) if worst else (0, None, "")
     else:  # a search of PATH fails many times for each program, so the errors must be known
-        rows = scene.rows(("execve", "execveat"))
+        rows = context.rows(("execve", "execveat"))
         count, line, program = sum(row.calls - row.errors for row in rows if row.errors is not None), None, ""
     if count <= limit:
         return None
-    return Alarm(
-        f"{subject(line)} started {scene.number(count)} processes{f' ({program})' if program else ''}, "
+    return RuleHit(
+        f"{subject(line)} started {context.number(count)} processes{f' ({program})' if program else ''}, "
         "and each pays for its own start-up",
         "start one process for all the inputs, keep a pool, or do the work in this process",
         count,
@@ -60,57 +62,57 @@ def subprocess_in_loop(scene: Scene, threshold: float | None) -> Alarm | None:
     )
 
 
-def memory_thrashing(scene: Scene, threshold: float | None) -> Alarm | None:
+def memory_thrashing(context: RuleContext, threshold: float | None) -> RuleHit | None:
     fix = "allocate once, outside the loop, and reuse the memory (out= or in-place operators in NumPy)"
     if threshold is not None:  # as a config writes it: every mmap call counts
-        by_line = Counter({row.line: row.calls for row in scene.trace.rows if row.syscall == "mmap"})
+        by_line = Counter({row.line: row.calls for row in context.trace.rows if row.syscall == "mmap"})
         count, line = (
-            sum(row.calls for row in scene.trace.rows if row.syscall == "mmap"),
+            sum(row.calls for row in context.trace.rows if row.syscall == "mmap"),
             heaviest_line(by_line),
         )
-        evidence = f"the run made {scene.number(count)} mmap calls{mostly_from(line)}"
-        return Alarm(evidence, fix, count, threshold, line) if count > threshold else None
-    if scene.trace.habits:
-        worst = scene.largest(scene.trace.habits.mappings)
+        evidence = f"the run made {context.number(count)} mmap calls{mostly_from(line)}"
+        return RuleHit(evidence, fix, count, threshold, line) if count > threshold else None
+    if context.trace.habits:
+        worst = context.largest(context.trace.habits.mappings)
         count, line = (worst.count, worst.line) if worst else (0, None)
         size = f" ({format_bytes(worst.amount)} in all)" if worst else ""
     else:
-        count, line, size = sum(row.calls for row in scene.rows(("mmap",))), None, ""
+        count, line, size = sum(row.calls for row in context.rows(("mmap",))), None, ""
     # Memory that is kept is the result, not churn.
-    freed = sum(own_calls(row) for row in scene.rows(("munmap",)))
-    if count <= MOST_MAPPINGS or 2 * freed < count:
+    freed = sum(own_calls(row) for row in context.rows(("munmap",)))
+    if count <= MAX_MAPPINGS or 2 * freed < count:
         return None
-    return Alarm(
-        f"{subject(line)} mapped memory {scene.number(count)} times{size} and gave most of it back, "
+    return RuleHit(
+        f"{subject(line)} mapped memory {context.number(count)} times{size} and gave most of it back, "
         "and fresh pages are faulted in and zeroed each time",
         fix,
         count,
-        MOST_MAPPINGS,
+        MAX_MAPPINGS,
         line,
     )
 
 
-def tight_syscall_loop(scene: Scene, threshold: float | None) -> Alarm | None:
-    limit = or_default(threshold, MOST_REPEATS)
+def tight_syscall_loop(context: RuleContext, threshold: float | None) -> RuleHit | None:
+    limit = or_default(threshold, MAX_REPEATS)
     by_line: Counter[int | None] = Counter()
-    for row in scene.trace.rows:
+    for row in context.trace.rows:
         by_line[row.line] += 0 if row.syscall in SCHEDULER_CALLS else own_calls(row)
     loops = [
         row
-        for row in scene.trace.rows
+        for row in context.trace.rows
         if own_calls(row) > limit
-        and scene.is_open(row.line, row.syscall)
+        and context.is_open(row.line, row.syscall)
         and _is_idle(row)
         # Working through many files makes several calls in turn, and none of them stands out.
         and 2 * own_calls(row) >= by_line[row.line]
-        and _is_tight(scene, row)
+        and _is_tight(context, row)
     ]
     if not loops:
         return None
     worst = max(loops, key=own_calls)
     fixes = (fix for calls, fix in _LOOP_FIXES.items() if worst.syscall in calls)
-    return Alarm(
-        f"{subject(worst.line)} called {worst.syscall} {scene.number(own_calls(worst))} times, "
+    return RuleHit(
+        f"{subject(worst.line)} called {worst.syscall} {context.number(own_calls(worst))} times, "
         "with little work in between",
         next(fixes, "move the call out of the loop, or do the work in batches"),
         own_calls(worst),
@@ -124,8 +126,8 @@ def _is_idle(row: SyscallRow) -> bool:
     return 2 * (row.errors or 0) > row.calls if row.syscall in _BULK else row.syscall not in _NOT_A_LOOP
 
 
-def _is_tight(scene: Scene, row: SyscallRow) -> bool:
-    cpu = scene.figures.get("cpu")
+def _is_tight(context: RuleContext, row: SyscallRow) -> bool:
+    cpu = context.figures.get("cpu")
     seconds = cpu.value if cpu else row.seconds  # an imported trace knows at most the time in the calls
     each = TIGHT_SEEK_SECONDS if row.syscall == "lseek" else TIGHT_SECONDS
     return seconds is None or seconds <= each * own_calls(row)

@@ -1,31 +1,31 @@
 """The rules about files. They rest on counts alone, so the machine's load cannot change them."""
 
-from perfnb.judge.alarm import Alarm, subject
-from perfnb.judge.host.scene import Scene, or_default
+from perfnb.judge.host.context import RuleContext, or_default
+from perfnb.judge.rule_hit import RuleHit, subject
 from perfnb.model.syscalls import LOOKUPS, READS, SMALL_TRANSFER_BYTES, WRITES, Repeat
 from perfnb.model.units import format_bytes
 
-MOST_SMALL_TRANSFERS = 500
+MAX_SMALL_TRANSFERS = 500
 CHANNEL_FACTOR = 10
 """Pools and protocols send short messages by design, so a pipe or socket gets this many times more."""
-MOST_OPENS = 50
-MOST_FAILED_LOOKUPS = 200
+MAX_OPENS = 50
+MAX_FAILED_LOOKUPS = 200
 
 _CHANNELS = ("pipe", "socket")
 _AROUND_A_FILE = frozenset(("lseek", "fstat", "newfstatat", "statx", "fcntl", "ioctl", "flock", "getdents64"))
 
 
-def small_io(scene: Scene, threshold: float | None) -> Alarm | None:
-    alarms = []
-    for verb, repeats in _small_transfers(scene).items():
+def small_io(context: RuleContext, threshold: float | None) -> RuleHit | None:
+    hits = []
+    for verb, repeats in _small_transfers(context).items():
         for each in repeats:
             is_channel = each.subject in _CHANNELS
-            limit = or_default(threshold, MOST_SMALL_TRANSFERS * (CHANNEL_FACTOR if is_channel else 1))
-            if each.count <= limit or not scene.is_open(each.line):
+            limit = or_default(threshold, MAX_SMALL_TRANSFERS * (CHANNEL_FACTOR if is_channel else 1))
+            if each.count <= limit or not context.is_open(each.line):
                 continue
             where = f" on {'a ' * is_channel}{each.subject}" if each.subject else ""
             evidence = (
-                f"{subject(each.line)} made {scene.number(each.count)} {verb}s of "
+                f"{subject(each.line)} made {context.number(each.count)} {verb}s of "
                 f"{format_bytes(each.amount / each.count)} on average{where}"
             )
             if is_channel:
@@ -33,18 +33,18 @@ def small_io(scene: Scene, threshold: float | None) -> Alarm | None:
             else:
                 cause = "buffering=0 and os.read" if verb == "read" else "buffering=0, os.write and flush()"
                 fix = f"{verb} in large blocks, or leave it to open()'s buffer ({cause} bypass that)"
-            alarms.append(Alarm(evidence, fix, each.count, limit, each.line, READS | WRITES | {"lseek"}))
-    return max(alarms, key=lambda alarm: alarm.observed, default=None)
+            hits.append(RuleHit(evidence, fix, each.count, limit, each.line, READS | WRITES | {"lseek"}))
+    return max(hits, key=lambda hit: hit.observed, default=None)
 
 
-def repeated_open(scene: Scene, threshold: float | None) -> Alarm | None:
-    limit = or_default(threshold, MOST_OPENS)
-    worst = scene.largest(scene.trace.habits.opens if scene.trace.habits else ())
+def repeated_open(context: RuleContext, threshold: float | None) -> RuleHit | None:
+    limit = or_default(threshold, MAX_OPENS)
+    worst = context.largest(context.trace.habits.opens if context.trace.habits else ())
     if worst is None or worst.count <= limit:
         return None
     writes = 2 * worst.amount > worst.count
-    return Alarm(
-        f"{subject(worst.line)} opened {worst.subject} {scene.number(worst.count)} times",
+    return RuleHit(
+        f"{subject(worst.line)} opened {worst.subject} {context.number(worst.count)} times",
         f"open it once, outside the loop, and {'keep it open' if writes else 'keep what you read'}",
         worst.count,
         limit,
@@ -53,35 +53,35 @@ def repeated_open(scene: Scene, threshold: float | None) -> Alarm | None:
     )
 
 
-def failed_lookups(scene: Scene, threshold: float | None) -> Alarm | None:
-    limit = or_default(threshold, MOST_FAILED_LOOKUPS)
-    if scene.trace.habits:
-        worst, what = scene.largest(scene.trace.habits.missing), "that found no file"
+def failed_lookups(context: RuleContext, threshold: float | None) -> RuleHit | None:
+    limit = or_default(threshold, MAX_FAILED_LOOKUPS)
+    if context.trace.habits:
+        worst, what = context.largest(context.trace.habits.missing), "that found no file"
     else:
         # Without paths, a program's start-up cannot be left out; but most of its lookups succeed.
-        rows = scene.rows(LOOKUPS)
+        rows = context.rows(LOOKUPS)
         failed = sum(row.errors or 0 for row in rows)
         mostly = 2 * failed > sum(row.calls for row in rows)
         worst, what = Repeat(None, failed, "", 0) if mostly else None, "that failed"
     if worst is None or worst.count <= limit:
         return None
-    evidence = f"{subject(worst.line)} made {scene.number(worst.count)} lookups {what}"
+    evidence = f"{subject(worst.line)} made {context.number(worst.count)} lookups {what}"
     if 2 * worst.amount > worst.count:
         evidence += f", {'all' if worst.amount == worst.count else 'mostly'} for {worst.subject}"
         fix = "look once and remember the answer; to wait for a file, sleep between tries"
     else:
         evidence += f", such as {worst.subject}" if worst.subject else ""
         fix = "list the folder once (os.scandir) and test names against that set"
-    return Alarm(evidence, fix, worst.count, limit, worst.line, LOOKUPS.keys())
+    return RuleHit(evidence, fix, worst.count, limit, worst.line, LOOKUPS.keys())
 
 
-def _small_transfers(scene: Scene) -> dict[str, tuple[Repeat, ...]]:
-    if habits := scene.trace.habits:
+def _small_transfers(context: RuleContext) -> dict[str, tuple[Repeat, ...]]:
+    if habits := context.trace.habits:
         return {"read": habits.small_reads, "write": habits.small_writes}
     return {
         verb: tuple(
             Repeat(row.line, done, "", row.bytes)
-            for row in scene.rows(calls)
+            for row in context.rows(calls)
             if row.bytes and row.bytes < SMALL_TRANSFER_BYTES * (done := row.calls - (row.errors or 0))
         )
         for verb, calls in (("read", READS), ("write", WRITES))

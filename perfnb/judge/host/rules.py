@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from perfnb.judge.host.call_rules import memory_thrashing, subprocess_in_loop, tight_syscall_loop
+from perfnb.judge.host.context import RuleContext
 from perfnb.judge.host.file_rules import failed_lookups, repeated_open, small_io
-from perfnb.judge.host.scene import Scene
 from perfnb.judge.host.time_rules import mostly_waiting, thread_oversubscription
 from perfnb.model.check import Figure, Finding
 from perfnb.model.measurement import Measurement, Variant
@@ -32,13 +32,11 @@ def host_findings(
     if trace is None:
         return []
     cores = measurement.machine.cores if measurement.machine else None
-    scene = Scene(trace, figures, cores, used_gpu=bool(variant.gpu and variant.gpu.events))
+    context = RuleContext(trace, figures, cores, used_gpu=bool(variant.gpu and variant.gpu.events))
     findings = []
     for name, rule in zip(RULE_NAMES, _RULES, strict=True):
-        if alarm := rule(scene, thresholds.get(name)):
-            scene = scene._replace(earlier=(*scene.earlier, alarm))
-            message = f"{alarm.evidence}; {alarm.fix}"
-            findings.append(
-                Finding(name, "warn", message, variant.name, alarm.observed, alarm.limit, alarm.line)
-            )
+        if hit := rule(context, thresholds.get(name)):
+            context = context._replace(earlier=(*context.earlier, hit))
+            message = f"{hit.evidence}; {hit.fix}"
+            findings.append(Finding(name, "warn", message, variant.name, hit.observed, hit.limit, hit.line))
     return findings

@@ -4,15 +4,15 @@ Both read the scheduler's own counts, which tell a thread that sleeps from one t
 off the cores. A loaded machine therefore sets off neither.
 """
 
-from perfnb.judge.alarm import Alarm, mostly_from
-from perfnb.judge.host.scene import Scene, or_default
+from perfnb.judge.host.context import RuleContext, or_default
+from perfnb.judge.rule_hit import RuleHit, mostly_from
 from perfnb.model.syscalls import SLEEPS
 from perfnb.model.units import counted, format_percent, format_seconds
 
 SPARE_THREADS = 5
 """Python's default thread pool has four threads more than there are cores, and its caller is a fifth."""
-MOST_WAITING = 0.8
-LEAST_WAIT_SECONDS = 0.1
+MAX_WAITING = 0.8
+MIN_WAIT_SECONDS = 0.1
 
 _WAIT_FIXES = {
     (*SLEEPS,): "shorten or remove the sleep, or wait on the event itself",
@@ -22,32 +22,36 @@ _WAIT_FIXES = {
 }
 
 
-def thread_oversubscription(scene: Scene, threshold: float | None) -> Alarm | None:
-    seen = scene.trace.habits.cores if scene.trace.habits else None
-    if seen is None or scene.cores is None:
+def thread_oversubscription(context: RuleContext, threshold: float | None) -> RuleHit | None:
+    seen = context.trace.habits.cores if context.trace.habits else None
+    if seen is None or context.cores is None:
         return None
-    limit = or_default(threshold, max(2 * scene.cores, scene.cores + SPARE_THREADS))
+    limit = or_default(threshold, max(2 * context.cores, context.cores + SPARE_THREADS))
     if seen.busy_threads <= limit or seen.busy_delay_seconds <= seen.busy_cpu_seconds / 2:
         return None
-    return Alarm(
-        f"{seen.busy_threads:,} threads were busy at once on {counted(scene.cores, 'core')}"
+    return RuleHit(
+        f"{seen.busy_threads:,} threads were busy at once on {counted(context.cores, 'core')}"
         f"{mostly_from(seen.line)}, and waited {format_seconds(seen.busy_delay_seconds)} for a core "
         f"to compute for {format_seconds(seen.busy_cpu_seconds)}",
-        f"use at most {counted(scene.cores, 'worker')}, and inside a pool hold BLAS and OpenMP to one thread "
-        "(threadpoolctl, or OMP_NUM_THREADS=1)",
+        f"use at most {counted(context.cores, 'worker')}, and inside a pool hold BLAS and OpenMP to "
+        "one thread (threadpoolctl, or OMP_NUM_THREADS=1)",
         seen.busy_threads,
         limit,
         seen.line,
     )
 
 
-def mostly_waiting(scene: Scene, threshold: float | None) -> Alarm | None:
-    habits, time, cpu = scene.trace.habits, scene.figures.get("time"), scene.figures.get("cpu")
+def mostly_waiting(context: RuleContext, threshold: float | None) -> RuleHit | None:
+    habits, time, cpu = context.trace.habits, context.figures.get("time"), context.figures.get("cpu")
     # A host that waits for its GPU is doing as it should; the GPU rules judge that.
-    if not (habits and habits.cores and habits.waits and time and cpu) or scene.used_gpu or scene.trace.gap:
+    if (
+        not (habits and habits.cores and habits.waits and time and cpu)
+        or context.used_gpu
+        or context.trace.gap
+    ):
         return None
-    limit, seen, longest = or_default(threshold, MOST_WAITING), habits.cores, habits.waits[0]
-    if min(time.value, seen.seconds) < LEAST_WAIT_SECONDS or not scene.is_open(longest.line, longest.subject):
+    limit, seen, longest = or_default(threshold, MAX_WAITING), habits.cores, habits.waits[0]
+    if min(time.value, seen.seconds) < MIN_WAIT_SECONDS or not context.is_open(longest.line, longest.subject):
         return None
     # Three witnesses must agree: the blocked calls, the scheduler, and the timed runs.
     blocked = sum(wait.amount for wait in habits.waits) / 1e9
@@ -55,7 +59,7 @@ def mostly_waiting(scene: Scene, threshold: float | None) -> Alarm | None:
     if share <= limit:
         return None
     fixes = (fix for calls, fix in _WAIT_FIXES.items() if longest.subject in calls)
-    return Alarm(
+    return RuleHit(
         f"the run spent {format_percent(share)} of its {format_seconds(time.value)} waiting, longest in "
         f"{longest.subject}{f' on line {longest.line}' if longest.line else ''} "
         f"({counted(longest.count, 'call')}, {format_seconds(longest.amount / 1e9)})",

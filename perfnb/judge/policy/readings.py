@@ -8,7 +8,7 @@ from perfnb.judge.policy.case import Case
 from perfnb.model.gpu import GpuEvent
 from perfnb.model.units import counted, format_seconds
 
-_MOST_NAMES = 4
+_MAX_NAMES = 4
 
 
 class Reading(NamedTuple):
@@ -110,6 +110,6 @@ def _heaviest(weights: Iterable[tuple[int | None, float]]) -> int | None:
 
 def _listed(names: Iterable[str], word: str) -> str:
     *most, last = names
-    if len(most) >= _MOST_NAMES:
-        most, last = most[: _MOST_NAMES - 1], "other"
+    if len(most) >= _MAX_NAMES:
+        most, last = most[: _MAX_NAMES - 1], "other"
     return f"{', '.join(most)} {word} {last}" if most else last

@@ -11,7 +11,7 @@ from perfnb.render.charts.axes import legend, name_rows, scale
 from perfnb.render.charts.canvas import INK, Chart
 from perfnb.render.palette import BLUE, ORANGE, VERMILION, series_colour
 
-_MOST_CALLS, _MOST_VARIANTS, _MOST_BUDGETS = 6, 4, 16
+_MAX_CALLS, _MAX_VARIANTS, _MAX_BUDGETS = 6, 4, 16
 _LONGEST_BAR = 2.0
 
 
@@ -26,7 +26,7 @@ def syscalls(check: Check, variant: str | None) -> Chart | str:
         return (
             f"syscalls were not measured: {measurement.unmeasured.get('syscalls', 'nothing recorded them')}"
         )
-    shown = traces[:_MOST_VARIANTS]
+    shown = traces[:_MAX_VARIANTS]
     counts = [
         Counter({name: calls for name, calls in trace.by_name().items() if trace.counts(name)})
         for _, _, trace in shown
@@ -34,7 +34,7 @@ def syscalls(check: Check, variant: str | None) -> Chart | str:
     totals = sum(counts, Counter[str]())
     if not totals:
         return "it made no syscall"
-    names = [name for name, _ in totals.most_common(_MOST_CALLS)]
+    names = [name for name, _ in totals.most_common(_MAX_CALLS)]
 
     def draw(figure: FigureBase) -> None:
         axes, handles, thickness = figure.subplots(), [], 0.8 / len(shown)
@@ -62,7 +62,7 @@ def budgets(check: Check, variant: str | None) -> Chart | str:
     every = budget_bars(check, variant)
     if not every:
         return "it has no budget"
-    bars = sorted(every, key=lambda bar: bar.status == "pass")[:_MOST_BUDGETS]
+    bars = sorted(every, key=lambda bar: bar.status == "pass")[:_MAX_BUDGETS]
 
     def draw(figure: FigureBase) -> None:
         axes = figure.subplots()

@@ -8,7 +8,7 @@ from perfnb.render.charts.canvas import INK, Chart, label
 from perfnb.render.palette import GREY, VERMILION, heat_scale, series_colour, series_marker
 from perfnb.render.panel import Curves, HeatMap
 
-_MOST_SERIES, _MOST_TICKS, _MOST_MARKERS, _MOST_TEXTS = 9, 10, 40, 12
+_MAX_SERIES, _MAX_TICKS, _MAX_MARKERS, _MAX_TEXTS = 9, 10, 40, 12
 
 
 def picture_chart(picture: HeatMap | Curves) -> Chart:
@@ -16,12 +16,12 @@ def picture_chart(picture: HeatMap | Curves) -> Chart:
 
 
 def _curves(curves: Curves) -> Chart:
-    series = {name: points for name, points in list(curves.series.items())[:_MOST_SERIES] if points}
+    series = {name: points for name, points in list(curves.series.items())[:_MAX_SERIES] if points}
 
     def draw(figure: FigureBase) -> None:
         axes, handles = figure.subplots(), []
         for index, points in enumerate(series.values()):
-            colour, marker = series_colour(index), series_marker(index) * (len(points) <= _MOST_MARKERS)
+            colour, marker = series_colour(index), series_marker(index) * (len(points) <= _MAX_MARKERS)
             places = [point.x for point in points]
             handles += axes.plot(
                 places, [p.y for p in points], f"{marker}-", color=colour, markersize=4, linewidth=1.4
@@ -49,7 +49,7 @@ def _curves(curves: Curves) -> Chart:
         xs, ys = ([getattr(p, key) for points in series.values() for p in points] or [1.0] for key in "xy")
         scale(axes.yaxis, curves.y_label, curves.y_dimension, min(ys), max(ys))
         if curves.ticks:
-            step = -(-len(curves.ticks) // _MOST_TICKS)
+            step = -(-len(curves.ticks) // _MAX_TICKS)
             names = [label(name, 14) for name in curves.ticks[::step]]
             slant = 30 * (max(map(len, names)) * len(names) > 44)
             axes.set_xticks(
@@ -61,8 +61,8 @@ def _curves(curves: Curves) -> Chart:
         axes.grid(axis="y")
         legend(axes, handles, list(series))
 
-    more = len(curves.series) > _MOST_SERIES
-    caption = f"The first {_MOST_SERIES} of {len(curves.series)} curves." if more else ""
+    more = len(curves.series) > _MAX_SERIES
+    caption = f"The first {_MAX_SERIES} of {len(curves.series)} curves." if more else ""
     return Chart(curves.title, draw, 2.8, caption)
 
 
@@ -82,7 +82,7 @@ def _heat_map(heat: HeatMap) -> Chart:
                     else {"linewidth": 0}
                 )
                 axes.add_patch(Rectangle((x - 0.48, y - 0.46), 0.96, 0.92, facecolor=fill, **edge))
-                if len(heat.columns) <= _MOST_TEXTS:
+                if len(heat.columns) <= _MAX_TEXTS:
                     color = "#111111" if ink == "#111" else "#ffffff"
                     axes.text(x, y, label(tile.text, 10), ha="center", va="center", color=color, fontsize=7.5)
         step = -(-len(heat.columns) // 16)

@@ -14,7 +14,7 @@ from perfnb.render.palette import BLUE, GREEN, GREY, ORANGE, PINK
 Span = tuple[float, float]
 
 _LANES = {"uploads": ORANGE, "kernels": BLUE, "readbacks": PINK, "other copies": GREEN, "host waits": GREY}
-_MOST_VARIANTS, _MOST_STREAM_LANES, _COLUMNS = 4, 12, 900
+_MAX_VARIANTS, _MAX_STREAM_LANES, _COLUMNS = 4, 12, 900
 
 
 def gpu(check: Check, variant: str | None) -> Chart | str:
@@ -29,7 +29,7 @@ def gpu(check: Check, variant: str | None) -> Chart | str:
     if not active:
         omitted = any(trace.omitted for _, trace in traces)
         return "this copy of the evidence holds none of the GPU events" if omitted else "it did no GPU work"
-    shown = active[:_MOST_VARIANTS]
+    shown = active[:_MAX_VARIANTS]
     timed = all(_is_timed(event) for _, trace in shown for event in trace.events if event.kind != "sync")
     timed = timed and all(any(map(_is_timed, trace.events)) for _, trace in shown)
     drawn = [(name, _lanes(trace.events, timed=timed)) for name, trace in shown]
@@ -85,7 +85,7 @@ def _lanes(events: Sequence[GpuEvent], *, timed: bool) -> dict[tuple[str, str], 
     """By kind of work and, while they are few, by stream."""
     work = {(_kind(event), event.device, event.stream) for event in events if event.kind != "sync"}
     devices, streams = {device for _, device, _ in work}, {(device, stream) for _, device, stream in work}
-    by_stream = len(streams) > 1 and len(work) <= _MOST_STREAM_LANES
+    by_stream = len(streams) > 1 and len(work) <= _MAX_STREAM_LANES
     lanes: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
     for index, event in enumerate(events):
         place = f", GPU {event.device}" if len(devices) > 1 and event.device is not None else ""

@@ -16,7 +16,7 @@ from perfnb.render.palette import GREY, series_colour, series_marker
 
 T = TypeVar("T")
 
-_MOST_VARIANTS, _MOST_POINTS = 6, 1200
+_MAX_VARIANTS, _MAX_POINTS = 6, 1200
 
 
 def paired(check: Check, variant: str | None) -> Chart | str:
@@ -29,7 +29,7 @@ def paired(check: Check, variant: str | None) -> Chart | str:
     ]
     if not compared:
         return "there is no baseline to pair the samples with"
-    shown, margin = compared[:_MOST_VARIANTS], measurement.options.margin
+    shown, margin = compared[:_MAX_VARIANTS], measurement.options.margin
     ratios = [
         [new.seconds / old.seconds for old, new in measurement.samples.pairs(names.index(each.variant))]
         for each in shown
@@ -44,7 +44,7 @@ def paired(check: Check, variant: str | None) -> Chart | str:
         axes.axvspan(1 / (1 + margin), 1 + margin, color=GREY, alpha=0.25, linewidth=0)
         axes.axvline(1, color=INK, linewidth=0.7)
         for row, (comparison, values) in enumerate(zip(shown, ratios, strict=True)):
-            points = np.clip(_thinned(values, _MOST_POINTS // len(shown)), low, high)
+            points = np.clip(_thinned(values, _MAX_POINTS // len(shown)), low, high)
             heights = [row - 0.1 + jitter.uniform(-0.17, 0.17) for _ in points]
             colour = series_colour(names.index(comparison.variant))
             axes.plot(
@@ -75,7 +75,7 @@ def distribution(check: Check, variant: str | None) -> Chart | str:
     if reason := _no_samples(check):
         return reason
     series = _series(check, variant)
-    shown = series[:_MOST_VARIANTS]
+    shown = series[:_MAX_VARIANTS]
     bodies = [_body(times) for _, _, times in shown]
     common = min(low for low, _ in bodies), max(high for _, high in bodies)
     medians = [float(np.median(times)) for _, _, times in shown]
@@ -115,9 +115,9 @@ def order(check: Check, variant: str | None) -> Chart | str:
     if reason := _no_samples(check):
         return reason
     series = _series(check, variant)
-    shown, owners = series[:_MOST_VARIANTS], np.array(check.measurement.samples.variant)
+    shown, owners = series[:_MAX_VARIANTS], np.array(check.measurement.samples.variant)
     low, high = min(min(times) for _, _, times in shown), max(max(times) for _, _, times in shown)
-    most = _MOST_POINTS // len(shown)
+    most = _MAX_POINTS // len(shown)
 
     def draw(figure: FigureBase) -> None:
         axes, handles = figure.subplots(), []
@@ -186,4 +186,4 @@ def _outliers(values: Sequence[float], low: float, high: float) -> str:
 
 
 def _left_out(count: int) -> str:
-    return f" The first {_MOST_VARIANTS} of {count} variants." if count > _MOST_VARIANTS else ""
+    return f" The first {_MAX_VARIANTS} of {count} variants." if count > _MAX_VARIANTS else ""

@@ -16,7 +16,7 @@ WAITING = {"checked": "#86bdea", "user": "#86bdea"}
 WAITING_ELSEWHERE = "#bcdaf3"
 SLOWER, FASTER = ("#fad3c3", "#f19a79"), ("#c9e2f5", "#86bdea")
 WORKERS = "worker threads"
-MOST_ROWS = 202
+MAX_ROWS = 202
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 

@@ -37,7 +37,7 @@ def difference_flame(check: Check, baseline: Variant, variant: Variant) -> Flame
         units.append(seconds_per_run(check, each, each.profile) / each.profile.own_samples)
         for path, running, waiting in each.profile.stacks():
             nodes = [top]
-            for frame in _comparable(path[: boxes.MOST_ROWS]):
+            for frame in _comparable(path[: boxes.MAX_ROWS]):
                 nodes.append(nodes[-1].children.setdefault(frame, _Node()))
             nodes[-1].ending[side] += running + waiting
             for node in nodes:

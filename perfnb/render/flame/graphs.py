@@ -10,7 +10,7 @@ from perfnb.render.flame.boxes import INK, Box, Flame, percent
 from perfnb.render.flame.difference import difference_flame
 from perfnb.render.flame.profile import profile_flame
 
-_LEAST_BYTES = 6_000
+_MIN_BYTES = 6_000
 _FIGURE_SHARE, _LABEL_SHARE = 0.12, 0.004
 _ROW = "height:21px"
 _TEXT = "font-size:12px;line-height:21px;white-space:nowrap;text-align:left;text-indent:5px"
@@ -42,7 +42,7 @@ def flame_graphs(check: Check, *, most_bytes: int | None = None, search: str = "
     Frames that do not hold the text ``search`` are faded.
     """
     every = flames(check)
-    shown = every if most_bytes is None else every[: max(1, most_bytes // _LEAST_BYTES)]
+    shown = every if most_bytes is None else every[: max(1, most_bytes // _MIN_BYTES)]
     graphs = [
         _graph(flame, None if most_bytes is None else most_bytes // len(shown), search) for flame in shown
     ]

@@ -70,7 +70,7 @@ def profile_flame(check: Check, variant: Variant, profile: Profile) -> Flame:
     top = _Node()
     for path, running, waiting in profile.stacks():
         nodes = [top]
-        for frame in path[: boxes.MOST_ROWS]:
+        for frame in path[: boxes.MAX_ROWS]:
             nodes.append(nodes[-1].children.setdefault(frame, _Node()))
         for node in nodes:
             node.running += running

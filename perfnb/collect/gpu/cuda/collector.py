@@ -11,7 +11,7 @@ from perfnb.collect.console import Method, shadow
 from perfnb.collect.gpu.cuda.cupti import Capture, Cupti
 from perfnb.collect.gpu.cuda.driver import Context, CudaError, Driver, load_driver
 from perfnb.collect.gpu.cuda.events import CallIndex, allocated_peak, cupti_events, hook_events
-from perfnb.collect.gpu.cuda.hooks import MOST_CALLS, CupyHooks, HookedCall, thread_ids
+from perfnb.collect.gpu.cuda.hooks import MAX_CALLS, CupyHooks, HookedCall, thread_ids
 from perfnb.collect.gpu.cuda.pools import CupyPool, TorchPool
 from perfnb.collect.gpu.cuda.waiting import usable_contexts
 from perfnb.model.gpu import GpuDevice, GpuTrace
@@ -179,7 +179,7 @@ class CudaCollector:
         cause = str(self._cupti)
         if self._hooks is None:
             return cause
-        scope = f"the first {MOST_CALLS:,} of " if self._hooks.overflowed else ""
+        scope = f"the first {MAX_CALLS:,} of " if self._hooks.overflowed else ""
         return GpuTrace(
             "CuPy hooks",
             hook_events(self._hooks.calls, self._began),

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from perfnb.collect.console import Method, shadow
 from perfnb.model.gpu import Direction
 
-MOST_CALLS = 1_000_000
+MAX_CALLS = 1_000_000
 
 
 class Copy(NamedTuple):
@@ -83,7 +83,7 @@ class CupyHooks:
         return wrap
 
     def _add(self, call: HookedCall) -> None:
-        if len(self.calls) < MOST_CALLS:
+        if len(self.calls) < MAX_CALLS:
             self.calls.append(call)
         else:
             self.overflowed = True

@@ -10,7 +10,7 @@ from types import CodeType
 
 from perfnb.collect.syscalls import frames
 
-_MOST_CALLS = 1 << 24  # more than the buffers can hold records of
+_MAX_CALLS = 1 << 24  # more than the buffers can hold records of
 _PAIR_BYTES = 8
 
 
@@ -75,7 +75,7 @@ class LineLog:
         spans = sorted(set(frames.line_spans(self._cell)))
         self._spans = (c_uint64 * (3 * len(spans)))(*(word for span in spans for word in span))
         # Pages cost nothing until they are written.
-        self._pairs = mmap.mmap(-1, _MOST_CALLS * _PAIR_BYTES, flags=mmap.MAP_PRIVATE)
+        self._pairs = mmap.mmap(-1, _MAX_CALLS * _PAIR_BYTES, flags=mmap.MAP_PRIVATE)
         self._log = _Log(
             thread_state=ctypes.cast(ctypes.pythonapi.PyGILState_GetThisThreadState, c_void_p),
             cframe=-1 if layout["cframe"] is None else layout["cframe"],
@@ -85,7 +85,7 @@ class LineLog:
             spans=ctypes.addressof(self._spans),
             span_count=len(spans),
             pairs=ctypes.addressof(ctypes.c_char.from_buffer(self._pairs)),
-            most_pairs=_MOST_CALLS,
+            most_pairs=_MAX_CALLS,
         )
         _in_use.add(self)
         self._callbacks.log_lines(byref(self._log))

@@ -6,7 +6,6 @@ import weakref
 from typing import Any
 
 from perfnb.model.gpu import GpuDevice
-from perfnb.model.record import printable
 
 BACKEND = "wgpu.backends.wgpu_native"
 
@@ -48,9 +47,9 @@ def uid(item: Any) -> int:
 
 def describe(adapter: Any, index: int) -> GpuDevice:
     info = adapter.info
-    name = printable(str(info["device"]))
+    name = str(info["device"])
     software = info["adapter_type"] == "CPU" or any(word in name.lower() for word in _SOFTWARE_NAMES)
-    driver = printable(str(info["description"])) or None
+    driver = str(info["description"]) or None
     return GpuDevice(
         index, name, f"wgpu on {info['backend_type']}", "software" if software else "physical", driver
     )

@@ -17,7 +17,6 @@ from msgspec.structs import replace
 from perfnb.collect.console import Method, shadow
 from perfnb.collect.gpu.webgpu import backend
 from perfnb.model.gpu import Direction, GpuDevice, GpuEvent, GpuTrace, Kind
-from perfnb.model.record import printable
 
 _HOST_CLOCKED = (
     "wgpu gives no device times, so the traced run waited after each transfer and submission. "
@@ -177,7 +176,7 @@ class WgpuCollector:
     def _event(self, kind: Kind, name: str, call: Call, buffer: Any = None, **fields: Any) -> GpuEvent:
         device = self._device(call.owner._device)
         if buffer is not None:
-            label = f"{printable(buffer.label) or 'buffer'} #{len(self._buffer_names) + 1}"
+            label = f"{buffer.label or 'buffer'} #{len(self._buffer_names) + 1}"
             fields["buffer"] = self._buffer_names.setdefault(backend.uid(buffer), label)
         return GpuEvent(
             kind, name, device.source, device=device.index, stream=0, line=self._line_of(), **fields
@@ -255,7 +254,7 @@ class WgpuCollector:
         self._encoded.get(backend.uid(call.owner), []).append((event, target))
 
     def _set_pipeline(self, call: Call) -> None:
-        self._pipelines[backend.uid(call.owner)] = printable(call["pipeline"].label)
+        self._pipelines[backend.uid(call.owner)] = call["pipeline"].label
 
     def _dispatch(self, call: Call) -> None:
         self._encode(

@@ -26,7 +26,7 @@ fn compare(@builtin(global_invocation_id) id: vec3<u32>, @builtin(num_workgroups
     }
 }
 """
-_MOST_CHUNK_BYTES = 2**26
+_MAX_CHUNK_BYTES = 2**26
 _WORDS_PER_GROUP = 64 * 16
 _COMPUTE_STAGE = 0x4
 _OWN_USAGE = STORAGE | COPY_SRC | COPY_DST
@@ -59,7 +59,7 @@ class Copier:
         self._layout = device.create_bind_group_layout(entries=entries)
         self._pipelines: dict[str, Any] = {}
         self._flag, self._spare = self._buffer(4), self._buffer(4)
-        self._chunk = min(_MOST_CHUNK_BYTES, device.limits["max-storage-buffer-binding-size"]) & ~255
+        self._chunk = min(_MAX_CHUNK_BYTES, device.limits["max-storage-buffer-binding-size"]) & ~255
 
     def can_copy(self, buffer: Any) -> bool:
         """Whether the buffer is alive and unmapped, and its usage lets it be both read and written."""

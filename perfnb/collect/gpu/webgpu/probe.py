@@ -17,7 +17,7 @@ from perfnb.model.probe import AdapterProbe, Allocation, Limit, Transfer
 
 _LIMITS = ("max-buffer-size", "max-storage-buffer-binding-size")
 # The device is asked for less than the adapter offers, so that going past the limit costs no memory.
-_MOST_BYTES = 2**28
+_MAX_BYTES = 2**28
 _TRANSFER_BYTES = 2**24
 _USAGE = backend.STORAGE | backend.COPY_SRC | backend.COPY_DST
 _PATIENCE_SECONDS = 120
@@ -53,14 +53,14 @@ def probe_wgpu() -> list[AdapterProbe] | str:
 
 def _try_adapter(adapter: Any, index: int) -> AdapterProbe:
     probe = AdapterProbe(backend.describe(adapter, index))
-    requested = {name: min(_MOST_BYTES, adapter.limits[name]) for name in _LIMITS}
+    requested = {name: min(_MAX_BYTES, adapter.limits[name]) for name in _LIMITS}
     try:
         probe = msgspec.structs.replace(probe, limits=tuple(Limit(*item, None) for item in requested.items()))
         device = adapter.request_device_sync(required_limits=requested)
         limits = tuple(Limit(name, value, device.limits[name]) for name, value in requested.items())
         probe = msgspec.structs.replace(probe, limits=limits)
         granted = device.limits["max-buffer-size"]
-        sizes = (2**20, min(granted, _MOST_BYTES // 2), granted + 4)
+        sizes = (2**20, min(granted, _MAX_BYTES // 2), granted + 4)
         return msgspec.structs.replace(
             probe,
             round_trip=_round_trip(device),

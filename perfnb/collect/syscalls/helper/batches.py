@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from perfnb.collect.syscalls.helper.effects import WRITES
-from perfnb.collect.syscalls.helper.habits import BLOCKED_NS, SHORTEST_RUN, SIZED_READS
+from perfnb.collect.syscalls.helper.io_patterns import BLOCKED_NS, SHORTEST_RUN, SIZED_READS
 from perfnb.collect.syscalls.helper.plain_calls import PLAIN, PLAIN_IF_FOUND
 from perfnb.collect.syscalls.helper.tally import CHEAP_CALLS, FULL_COST, RESTARTS
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     Mask = NDArray[np.bool_]
 
 _NUMBERS = 1024
-MOST_ERRNO = 4095
+MAX_ERRNO = 4095
 _FD_BITS = 26
 
 
@@ -61,7 +61,7 @@ class Batches:
         sum, or an errno.
         """
         number, result, args = calls.number, calls.result, calls.args
-        failed = (result < 0) & (result >= -MOST_ERRNO)
+        failed = (result < 0) & (result >= -MAX_ERRNO)
         transfers = self._transfers[number]
         fd = np.where(self._inspected[number] | transfers, args[:, 0] & 0xFFFFFFFF, 0)
         size = np.where(self._sized[number], args[:, 2], result)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from perfnb.collect.syscalls.helper import protocol
-from perfnb.collect.syscalls.helper.batches import MOST_ERRNO
+from perfnb.collect.syscalls.helper.batches import MAX_ERRNO
 from perfnb.collect.syscalls.helper.decoding import decode, entries_since, lines_at
 from perfnb.collect.syscalls.helper.effects import CLOSES, GONE, c_int, open_descriptors
 from perfnb.collect.syscalls.helper.tasks import AFTERWARDS, AT_ENTRY, TOO_LATE, current_call
@@ -133,7 +133,7 @@ class Burst:
             for line, name, args, count, result, spent in self._batches.groups(task, kept, lines, spent_ns):
                 task.line = line
                 tally.count(task, name, args, count)
-                tally.leave(task, result, -MOST_ERRNO <= result < 0, spent)
+                tally.leave(task, result, -MAX_ERRNO <= result < 0, spent)
             task.seen, task.recorded_targets = AT_ENTRY, None
         if allowed < len(calls.number):
             tally.reach_limit()
@@ -158,5 +158,5 @@ class Burst:
             task.line = int(lines_at(self._log(), calls.began_ns[index : index + 1], self._line)[0])
         self._session.entered(task, name, args)
         spent_ns = int(calls.ended_ns[index] - calls.began_ns[index]) - self._costs.inside_ns
-        self._session.tally.leave(task, result, -MOST_ERRNO <= result < 0, spent_ns)
+        self._session.tally.leave(task, result, -MAX_ERRNO <= result < 0, spent_ns)
         task.seen, task.recorded_targets = AT_ENTRY, None

@@ -31,11 +31,11 @@ if TYPE_CHECKING:
     from perfnb.collect.syscalls.helper.tracepoints import Stream
 
 _STREAK = 32
-_MOST_PATIENCE = 8  # a streak doubles this often, each time that a burst was not worth starting
+_MAX_PATIENCE = 8  # a streak doubles this often, each time that a burst was not worth starting
 # Importing NumPy and opening the tracepoints costs about as much as stopping for this many calls.
 _CALLS_BEFORE_OPENING = 4096
 _QUICK_NS = 500_000  # generous, as it includes waiting for a core
-_MOST_STREAMS = 256
+_MAX_STREAMS = 256
 _WATCH_SECONDS = 0.02
 # Linux resumes these unseen after a stop. Other calls that wait may fail with EINTR, or come up short.
 _RESUMED = ("poll", "ppoll", "select", "pselect6", "futex", "nanosleep", "clock_nanosleep", "wait4", "waitid")
@@ -91,7 +91,7 @@ class Bursts:
         if task.streak < _STREAK << task.patience or not is_due:
             return 0
         task.streak = 0
-        task.patience = min(task.patience + 1, _MOST_PATIENCE)
+        task.patience = min(task.patience + 1, _MAX_PATIENCE)
         blocked, caught = _signal_state(task.tid)
         if blocked or caught != logs_lines or isinstance(costs := self.open(), str):
             return 0
@@ -203,7 +203,7 @@ class Bursts:
         from perfnb.collect.syscalls.helper.tracepoints import Stream
 
         if tid not in self._streams and len(self._streams) < min(
-            _MOST_STREAMS, os.sysconf("SC_OPEN_MAX") // 12
+            _MAX_STREAMS, os.sysconf("SC_OPEN_MAX") // 12
         ):
             try:
                 self._streams[tid] = Stream(tid, self._perf["tracepoints"])

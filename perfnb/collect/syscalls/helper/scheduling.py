@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 # A thread that waits for the GIL, a lock or I/O sleeps, so it stays below this however loaded the machine is.
 _BUSY_SHARE = 0.7
-_LEAST_BUSY_CPU_NS = 5_000_000
+_MIN_BUSY_CPU_NS = 5_000_000
 
 
 class Scheduling:
@@ -40,7 +40,7 @@ class Scheduling:
         line, since, until = entry[0], entry[1], perf_counter_ns()
         cpu, delay = times[0] - entry[2], times[1] - entry[3]
         self._runnable_ns += cpu + delay
-        if cpu >= _LEAST_BUSY_CPU_NS and cpu + delay >= _BUSY_SHARE * (until - since):
+        if cpu >= _MIN_BUSY_CPU_NS and cpu + delay >= _BUSY_SHARE * (until - since):
             self._busy.append((line, since, until, cpu, delay))
 
     def stop(self) -> None:

@@ -12,7 +12,7 @@ from perfnb.collect.syscalls.helper.effects import (
     c_int,
     target_of,
 )
-from perfnb.collect.syscalls.helper.habits import HabitWatcher
+from perfnb.collect.syscalls.helper.io_patterns import HabitWatcher
 from perfnb.collect.syscalls.helper.lines import LineReader
 from perfnb.collect.syscalls.helper.protocol import NO_LINE, OWN_CODE
 from perfnb.collect.syscalls.helper.scheduling import Scheduling
@@ -33,7 +33,7 @@ _TRANSFERS = frozenset(
 RESTARTS = range(-516, -511)  # ERESTARTSYS and its kin, which the program never sees
 # Idle BLAS threads spin on sched_yield, so those calls use up the limit ten times slower.
 CHEAP_CALLS, FULL_COST = ("futex", "sched_yield"), 10
-_MOST_EFFECTS = 4
+_MAX_EFFECTS = 4
 _FLOOR_NS = 50  # about the price of entering the kernel; jitter in the stop cost can subtract more
 _IMPORT_GAP_NS = 250_000_000  # a longer wait between two of an import's calls may hold other work
 _CALLS, _ERRORS, _NANOSECONDS, _BYTES, _IMPORTING, _UNSTEADY = range(6)
@@ -120,7 +120,7 @@ class Tally:
             self.note_effect(task, task.effect)
 
     def note_effect(self, task: Task, effect: str) -> None:
-        if not task.importing and len(self._effects) < _MOST_EFFECTS:
+        if not task.importing and len(self._effects) < _MAX_EFFECTS:
             self._effects.setdefault(effect, task.line)
 
     def result(self, backend: str) -> Result:

@@ -1,0 +1,59 @@
+"""Tables of named cases, whose results differ by design."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from perfnb.api.functions import Functions, deliver, measured
+from perfnb.api.project import Project
+from perfnb.api.report import Report
+from perfnb.checks.engine import Plan
+from perfnb.config.options import check_name
+from perfnb.model.check import Finding
+from perfnb.model.errors import UsageError
+from perfnb.sandbox.workload import function_workload
+from perfnb.tables.columns import ColumnReader
+from perfnb.tables.options import Columns, check_columns, table_options
+
+_FOR_COMPARING = ("expect", "compare", "rtol", "atol")
+
+
+def bench(
+    cases: Functions,
+    name: str | None = None,
+    *,
+    columns: Columns | None = None,
+    warmup: int | str = 0,
+    **options: Any,
+) -> Report:
+    """Time functions that do different things, in interleaved rounds. There is no baseline.
+
+    >>> perfnb.bench({"gemm_64": f, "softmax": g}, columns={"bytes": len}, budgets="time<1ms").cases
+
+    ``columns`` adds figures of your own from each result. ``warmup`` is a number of untimed calls of each
+    case, or a time. ``flops`` and ``bytes`` take a number, a function of the result, or a dict of those
+    by case. The other keywords are those of :func:`check`; budgets apply to every case.
+    """
+    if not isinstance(cases, Mapping) or not cases:
+        raise UsageError('bench takes a dict of functions, as in {"gemm_64": f, "softmax": g}')
+    for keyword in _FOR_COMPARING:
+        if options.get(keyword) is not None:
+            raise UsageError(f"cases are not compared, so {keyword} does not apply; use perfnb.compare")
+    check_columns(columns)
+    workloads = tuple(function_workload(check_name("case", key), fn) for key, fn in cases.items())
+    validated, work = table_options(options | {"no_compare": True}, list(cases), "none", warmup)
+    title = "bench" if name is None else check_name("check", name)
+    reader, project = ColumnReader(columns, work), Project.around()
+    plan = project.shape(Plan(title, validated, workloads, named=name is not None, partner=reader))
+    measurement, error = measured(plan)
+    if measurement is None:
+        return deliver(None, error)
+    measurement = replace(
+        measurement,
+        options=replace(measurement.options, variant_work=reader.work),
+        variants=tuple(replace(variant, outputs=None) for variant in measurement.variants),
+        cases=reader.table,
+    )
+    problems = tuple(Finding("columns", "warn", problem) for problem in reader.problems)
+    return deliver(project.report(measurement, problems), error)

@@ -1,0 +1,1 @@
+"""Checking code: one real run of each variant, then invisible reruns."""

@@ -1,0 +1,130 @@
+"""The command line's grammar."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn, cast
+
+from perfnb.model.errors import UsageError, choose, suggest
+from perfnb.model.options import CLAIMS, Claim
+from perfnb.model.version import __version__
+from perfnb.revisions.options import LOOKS, Wishes
+
+_EXIT_STATUS = "Exit status: 0 passed, 1 a check failed, 2 perfnb could not do the job."
+_FLAGS: dict[str, dict[str, Any]] = {
+    "-o --output": {
+        "action": "append",
+        "default": [],
+        "type": Path,
+        "metavar": "FILE",
+        "help": "write a report as .html, .json, .md or .xml (JUnit), or a flamegraph as .svg or "
+        ".speedscope.json; repeatable",
+    },
+    "--config": {"type": Path, "metavar": "FILE", "help": "use this configuration, and search for none"},
+    "--update": {"action": "store_true", "help": "store the results as the golden traces"},
+    "--strict": {"action": "store_true", "help": "also fail on an inconclusive check"},
+    "--allow-unmeasured": {"action": "store_true", "help": "do not fail on an unmeasured check"},
+    "--kernel": {"metavar": "NAME", "help": "an installed kernel (default: the Python that runs perfnb)"},
+    "--timeout": {
+        "default": "30min",
+        "metavar": "T",
+        "help": "the limit for each cell, such as 90s (default: 30min; 0: none)",
+    },
+    "--against": {
+        "metavar": "REF",
+        "help": "compare each named check with that git revision, in paired kernels",
+    },
+    "--against-python": {"metavar": "EXE", "help": "compare with the same source on that interpreter"},
+    "--no-against": {"action": "store_true", "help": "compare with nothing, whatever the config says"},
+    "--build": {
+        "metavar": "COMMAND",
+        "help": "a shell command that builds each side, in its copy of the tree",
+    },
+    "--pairs": {
+        "type": int,
+        "metavar": "N",
+        "help": "use exactly N process pairs (default: 3 to 10, as needed)",
+    },
+    "--expect": {
+        "action": "append",
+        "default": [],
+        "metavar": "[NAME=]CLAIM",
+        "help": "what the comparison must show: faster, not-slower or less-memory; repeatable",
+    },
+    "--name": {"help": "the check's name, which selects its budgets and golden trace"},
+    "--budget": {
+        "action": "append",
+        "default": [],
+        "metavar": "EXPR",
+        "help": "a limit, such as 'syscalls<200'; repeatable",
+    },
+    "--trace-limit": {"metavar": "N", "help": "stop tracing after N syscalls (default: 100000)"},
+}
+_JUDGING = ("-o --output", "--strict", "--allow-unmeasured")
+_COMPARING = ("--against", "--against-python", "--no-against", "--build", "--pairs", "--expect")
+_COMMANDS = {
+    "check": (
+        "run notebooks, or read traces, and judge their checks",
+        (*_JUDGING, "--config", "--update", "--kernel", "--timeout", *_COMPARING),
+    ),
+    "run": (
+        "run any program once under the tracer, and judge it",
+        (*_JUDGING, "--config", "--update", "--name", "--budget", "--trace-limit"),
+    ),
+    "report": ("show or convert saved evidence, a golden trace or an imported trace", _JUDGING),
+    "doctor": ("try each collector and GPU, and say what works here", ()),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see {self.prog} --help")
+
+
+def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = _Parser(
+        prog="perfnb", description="Is it faster, is it still right, and why?", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"perfnb {__version__}")
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    commands = {}
+    for name, (summary, flags) in _COMMANDS.items():
+        command = subparsers.add_parser(
+            name, help=summary, description=summary, epilog=_EXIT_STATUS, allow_abbrev=False
+        )
+        commands[name] = command
+        for flag in flags:
+            command.add_argument(*flag.split(), **_FLAGS[flag])
+    commands["check"].add_argument(
+        "paths", nargs="+", type=Path, metavar="PATH", help="a notebook, a folder of them, or a trace"
+    )
+    commands["run"].add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+    commands["report"].add_argument("paths", nargs=1, type=Path, metavar="FILE")
+    commands["doctor"].add_argument(
+        "--gpu-selftest", action="store_true", help="check the CUDA collectors against known work"
+    )
+    commands["doctor"].add_argument(
+        "-o", "--output", type=Path, metavar="DIR", help="where the self-test saves its records"
+    )
+    options, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        known = [word for flag in (*_COMMANDS[options.command][1], "--gpu-selftest") for word in flag.split()]
+        raise UsageError(f"unknown argument {unknown[0]!r}{suggest(unknown[0], known)}")
+    return options
+
+
+def comparison_wishes(options: argparse.Namespace) -> Wishes:
+    if (options.against is not None) + (options.against_python is not None) + options.no_against > 1:
+        raise UsageError(
+            "give one of --against, --against-python and --no-against: a comparison changes one thing"
+        )
+    fewest = LOOKS[options.against_python is not None]
+    if options.pairs is not None and options.pairs < fewest:
+        raise UsageError(f"--pairs: this comparison needs at least {fewest} process pairs")
+    claims = tuple(
+        (name or None, cast(Claim, choose("claim", claim, CLAIMS)))
+        for name, _, claim in (text.rpartition("=") for text in options.expect)
+    )
+    return Wishes(
+        options.against, options.against_python, options.build, options.pairs, claims, options.no_against
+    )

@@ -1,0 +1,159 @@
+"""The ``perfnb`` command. Each subcommand imports what it needs, so that ``--help`` is instant."""
+
+from __future__ import annotations
+
+import io
+import os
+import shlex
+import sys
+from argparse import Namespace
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from perfnb.cli.arguments import comparison_wishes, parse_arguments
+from perfnb.config.timeout import timeout_seconds
+from perfnb.model.errors import PerfnbError, UsageError
+
+if TYPE_CHECKING:
+    from perfnb.api.project import Project
+    from perfnb.gate.run import GateRun
+    from perfnb.model.check import Check, Evidence
+
+PASSED, FAILED, COULD_NOT = 0, 1, 2
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # a console that lacks µ or × must not fail the gate
+    try:
+        options = parse_arguments(arguments)
+        return {"check": _check, "run": _run, "report": _report, "doctor": _doctor}[options.command](options)
+    except PerfnbError as error:
+        print(f"perfnb: {error}", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("perfnb: interrupted", file=sys.stderr)
+    return COULD_NOT
+
+
+def _doctor(options: Namespace) -> int:
+    if options.gpu_selftest != (options.output is not None):
+        raise UsageError("--gpu-selftest and -o DIR go together")
+    if options.gpu_selftest:
+        from perfnb.cli.selftest.main import run_selftest
+
+        return run_selftest(options.output)
+    from perfnb.cli.doctor import examine
+
+    for line in examine():
+        _say(line)
+    return PASSED
+
+
+def _check(options: Namespace) -> int:
+    from perfnb.kernels.kernel import KernelSettings
+
+    gate = _gate(options, options.paths)
+    gate.kernel = KernelSettings(options.kernel, timeout_seconds(options.timeout), _progress)
+    gate.against = comparison_wishes(options)
+    return _conclude(gate.run(options.paths), options, gate.projects.values())
+
+
+def _run(options: Namespace) -> int:
+    from msgspec.structs import replace
+
+    from perfnb.checks.command import measure_command
+    from perfnb.config.options import check_name, make_options
+    from perfnb.model.check import Finding
+
+    command = options.program[options.program[:1] == ["--"] :]
+    if not command:
+        raise UsageError("give a command, as in: perfnb run --budget 'syscalls<200' -- ls -l")
+    name = check_name("check", options.name or Path(command[0]).name)
+    wishes = make_options({"budgets": options.budget, "trace_limit": options.trace_limit})
+    gate = _gate(options, ())
+    project = gate.project_at(Path.cwd())
+    measurement, status = measure_command(command, name, wishes)
+    ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+    failure = Finding("exit status", "fail", f"the command {ending}", name, float(status), 0.0)
+    gate.add_measurement(
+        project, replace(measurement, named=options.name is not None), (failure,) if status else ()
+    )
+    return _conclude(gate.finish(shlex.join(command)), options, [project])
+
+
+def _report(options: Namespace) -> int:
+    from perfnb.api.loading import load
+
+    _check_outputs(options, options.paths)
+    evidence = load(options.paths[0]).evidence
+    for check in evidence.checks:
+        _show(check)
+    return _conclude(evidence, options, ())
+
+
+def _gate(options: Namespace, inputs: Sequence[Path]) -> GateRun:
+    from perfnb.gate.run import GateRun
+
+    _check_outputs(options, inputs)
+    return GateRun(options.config, options.update, on_check=_show, say=_say)
+
+
+def _check_outputs(options: Namespace, inputs: Sequence[Path]) -> None:
+    from perfnb.report.export import check_destination
+
+    for path in map(check_destination, options.output):
+        if any(path.resolve() == source.resolve() for source in inputs):
+            raise UsageError(f"{path} is an input too; write the report elsewhere")
+
+
+def _conclude(evidence: Evidence, options: Namespace, projects: Collection[Project]) -> int:
+    from perfnb.model.check import failing_statuses
+    from perfnb.report.export import save
+    from perfnb.report.text import closing_text
+
+    _say(closing_text(evidence))
+    failing = failing_statuses(strict=options.strict, allow_unmeasured=options.allow_unmeasured)
+    configured = (
+        Path(project.config.report_dir or project.config.root) / f"perfnb-report{suffix}"
+        for project in projects
+        for suffix in project.config.report_suffixes
+    )
+    for path in (*configured, *options.output):
+        if any(_is_golden(path, project) for project in projects):
+            raise UsageError(f"{path} is a golden trace, which only --update writes")
+        save(evidence, path, failing)
+        _say(f"Report: {path.resolve()}")
+    if evidence.problems:
+        return COULD_NOT
+    found = {finding.status for check in evidence.checks for finding in check.findings}
+    return FAILED if found & failing else PASSED
+
+
+def _is_golden(path: Path, project: Project) -> bool:
+    return path.suffix == ".json" and any(
+        path.resolve() == golden.resolve() for golden, _ in project.goldens()
+    )
+
+
+def _show(check: Check) -> None:
+    from perfnb.report.text import check_text
+
+    _say(check_text(check) + "\n")
+
+
+def _say(text: str) -> None:
+    from perfnb.report.text import harmless
+
+    _progress("")
+    try:
+        print(harmless(text), flush=True)
+    except BrokenPipeError:  # as after `| head`; the reports and the exit status are still wanted
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+
+
+def _progress(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)

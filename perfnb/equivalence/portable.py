@@ -1,0 +1,134 @@
+"""Frozen results that another process can read, with other library versions and without the user's code."""
+
+import datetime
+import decimal
+import enum
+import fractions
+import pathlib
+import re
+import sys
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from perfnb.equivalence.nodes import Cycle, Grid, Items, Keyed, Unknown
+
+_PLAIN = frozenset({type(None), bool, int, float, complex, bytes, range})
+_STANDARD = frozenset({datetime.date, datetime.timedelta, decimal.Decimal, fractions.Fraction, uuid.UUID})
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+
+
+@dataclass(frozen=True, repr=False)
+class Token:
+    """A value that travels as its text."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+@dataclass
+class _Packed:
+    """An array. NumPy's own pickles name modules that move between its versions."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    data: bytes | list[Any]
+    precision: str
+
+
+class _NoValue(Exception):
+    """The object is equal only to itself."""
+
+
+class Packer:
+    """``folder`` is this side's copy of the repository, whose path is no part of a result."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._done: dict[int, tuple[Any, Any]] = {}
+
+    def pack(self, node: Any) -> Any:
+        if type(node) in _PLAIN or isinstance(node, Unknown | Cycle):
+            return node
+        if id(node) not in self._done:
+            try:
+                self._done[id(node)] = node, self._convert(node)
+            except _NoValue as error:
+                return Unknown(f"{error} without a value of its own")
+        return self._done[id(node)][1]
+
+    def _all(self, items: list[Any]) -> list[Any]:
+        return items if _PLAIN.issuperset(map(type, items)) else [self.pack(item) for item in items]
+
+    def _convert(self, node: Any) -> Any:
+        if isinstance(node, Items):
+            return Items(node.kind, self._all(node.items), tuple(map(str, node.labels)))
+        if isinstance(node, Keyed):
+            keys = [self._leaf(key) for key in node.parts]
+            parts = dict(zip(keys, self._all(list(node.parts.values())), strict=True))
+            if len(parts) < len(keys):
+                raise _NoValue(f"{node.kind} with keys")
+            return Keyed(node.kind, parts, node.step, ordered=node.ordered)
+        if isinstance(node, Grid):
+            values = node.values
+            if values.dtype.kind in "biufcmMSUV" and type(values.dtype).__module__.startswith("numpy"):
+                return _Packed(values.dtype.str, values.shape, values.tobytes(), node.precision)
+            return _Packed("O", values.shape, self._all(values.reshape(-1).tolist()), node.precision)
+        return self._leaf(node)
+
+    def _leaf(self, value: Any) -> Any:
+        """Keys and members of sets come here too, since freezing leaves them as they are."""
+        kind = type(value)
+        if kind in _PLAIN or kind in _STANDARD:
+            return value
+        if isinstance(value, enum.Enum):
+            return Token(f"{kind.__name__}.{value.name or value.value}")
+        if isinstance(value, str):
+            return (
+                str.replace(value, self._folder, "<repository>").encode("utf-8", "backslashreplace").decode()
+            )
+        if isinstance(value, pathlib.PurePath):
+            return Token(f"Path({self._leaf(str(value))!r})")
+        if isinstance(value, tuple | frozenset):
+            return (tuple if isinstance(value, tuple) else frozenset)(map(self._leaf, value))
+        if isinstance(value, datetime.datetime | datetime.time):
+            return Token(value.isoformat())
+        if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.generic):
+            item = value.item()
+            is_plain = value.dtype.kind not in "mM" and not isinstance(item, numpy.generic)
+            return self._leaf(item) if is_plain else Token(str(value))
+        base: Any
+        for base in (int, float, bytes):
+            if isinstance(value, base):
+                return base(value)
+        if _ADDRESS.search(text := repr(value)):
+            raise _NoValue(kind.__name__)
+        return Token(self._leaf(text))
+
+
+def unpack(node: Any, done: dict[int, Any] | None = None) -> Any:
+    """Back to the nodes that ``Comparer`` reads, with this process's NumPy."""
+    if not isinstance(node, Items | Keyed | _Packed):
+        return node
+    done = {} if done is None else done
+    if id(node) in done:
+        return done[id(node)]
+    made: Items | Keyed | Grid
+    if isinstance(node, Items):
+        made = Items(node.kind, [unpack(item, done) for item in node.items], node.labels)
+    elif isinstance(node, Keyed):
+        parts = {key: unpack(part, done) for key, part in node.parts.items()}
+        made = Keyed(node.kind, parts, node.step, ordered=node.ordered)
+    else:
+        import numpy
+
+        if isinstance(node.data, bytes):
+            values = numpy.ndarray(node.shape, node.dtype, node.data)
+        else:
+            items = (unpack(item, done) for item in node.data)
+            values = numpy.fromiter(items, object, len(node.data)).reshape(node.shape)
+        made = Grid(values, node.precision)
+    done[id(node)] = made
+    return made

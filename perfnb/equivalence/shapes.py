@@ -1,0 +1,125 @@
+"""Freezing a result into a plain tree that later changes to the notebook cannot touch."""
+
+from __future__ import annotations
+
+import array
+import collections
+import inspect
+import io
+import weakref
+from collections.abc import Callable, Mapping, Set
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
+
+from perfnb.equivalence.bookkeeping import bookkeeping_fields
+from perfnb.equivalence.library_shapes import LibraryShapes
+from perfnb.equivalence.nodes import Cycle, Items, Keyed, Unknown
+from perfnb.sandbox.layout import ATOMS, class_keys, instance_dict, member_slots, native_base
+
+_CUPY_HANDLES = frozenset(
+    f"cupy.{name}"
+    for name in ("RawKernel", "RawModule", "ElementwiseKernel", "Function", "Device", "_BaseStream", "Event")
+)
+
+
+def is_result(value: object) -> bool:
+    """Files, modules, functions, classes and a GPU's kernels, pipelines and queues are never results."""
+    if isinstance(value, io.IOBase | ModuleType | type) or inspect.isroutine(value):
+        return False
+    if (type(value).__module__, type(value).__name__) == ("numpy", "ufunc"):
+        return False
+    if not str(type(value).__module__).startswith(("wgpu.", "cupy.")):
+        return True
+    keys = set(class_keys(type(value)))
+    if "wgpu.GPUObjectBase" in keys:
+        return not keys.isdisjoint(("wgpu.GPUBuffer", "wgpu.GPUTexture"))
+    return keys.isdisjoint(_CUPY_HANDLES)
+
+
+def freeze(value: Any, reading: Callable[[int], None] = lambda size: None) -> Any:
+    """``reading`` is told the size of each array before it is read back from a device."""
+    return _Freezer(reading).freeze(value)
+
+
+class _Freezer:
+    def __init__(self, reading: Callable[[int], None]) -> None:
+        self.reading = reading
+        self._path: dict[int, int] = {}
+        self._done: dict[int, tuple[Any, Any]] = {}
+
+    def freeze(self, value: Any) -> Any:
+        if type(value) in ATOMS:
+            return Unknown("object") if type(value) is object else value
+        key = id(value)
+        if key in self._path:
+            return Cycle(len(self._path) - self._path[key])
+        if key not in self._done:
+            self._path[key] = len(self._path)
+            self._done[key] = value, self._convert(value)
+            del self._path[key]
+        return self._done[key][1]
+
+    def all(self, values: Any) -> list[Any]:
+        values = list(values)
+        return values if ATOMS.issuperset(map(type, values)) else [self.freeze(item) for item in values]
+
+    def parts(self, kind: str, original: Any = None, /, **parts: Any) -> Keyed:
+        return Keyed(kind, dict(zip(parts, self.all(parts.values()), strict=True)), ".{}", original)
+
+    def _convert(self, value: Any) -> Any:
+        keys = set(class_keys(type(value)))
+        if (converted := LibraryShapes(self).convert(value, keys)) is not None:
+            return converted
+        for base in (list, tuple, collections.deque):
+            if isinstance(value, base):
+                return Items(base.__name__, self.all(value), tuple(getattr(type(value), "_fields", ())))
+        if isinstance(value, Mapping):
+            parts = dict(zip(value, self.all(value.values()), strict=True))
+            return Keyed("dict", parts, ordered=isinstance(value, collections.OrderedDict))
+        if isinstance(value, Set):
+            return frozenset(value)
+        if isinstance(value, weakref.ref):  # its own == would go by the target's identity
+            return self.parts("weak reference", target=value())
+        if isinstance(value, bytearray | memoryview):
+            return bytes(value)
+        if isinstance(value, array.array | collections.abc.ValuesView):
+            return Items("list", self.all(value))
+        if isinstance(value, io.BytesIO | io.StringIO) and not value.closed:
+            return value.getvalue()
+        if not is_result(value):  # each variant defines its own copy of a function
+            return f"<{getattr(value, '__qualname__', type(value).__name__)}>"
+        return self._object(value, keys)
+
+    def _object(self, value: Any, keys: set[str]) -> Any:
+        cls: Any = type(value)
+        if native_base(cls) is not object:
+            if hasattr(cls, "__next__") or inspect.isawaitable(value) or inspect.isasyncgen(value):
+                return Unknown(cls.__name__)
+            return value if cls.__hash__ and cls.__eq__ is not object.__eq__ else self._reduced(value)
+        if "enum.Enum" in keys or "pathlib.PurePath" in keys or "fractions.Fraction" in keys:
+            return value
+        fields = dict(instance_dict(value) or {})
+        for descriptor in member_slots(cls):
+            with suppress(AttributeError):
+                fields[descriptor.__name__] = descriptor.__get__(value)
+        ignored = bookkeeping_fields(cls) | {"_cache"}
+        if "sklearn.BaseSearchCV" in keys and "cv_results_" in fields:
+            scores = fields["cv_results_"].items()
+            fields["cv_results_"] = {name: each for name, each in scores if not name.endswith("_time")}
+        for name in list(fields):
+            if name in ignored or type(getattr(cls, name, None)).__name__ == "cached_property":
+                del fields[name]
+        return self.parts(cls.__name__, value, **{str(name): item for name, item in fields.items()})
+
+    def _reduced(self, value: Any) -> Any:
+        """A native object, as what it would hand to pickle."""
+        try:
+            recipe = value.__reduce_ex__(4)
+        except Exception:  # whatever a foreign __reduce__ raises
+            return Unknown(type(value).__name__)
+        if isinstance(recipe, str):
+            return f"<{recipe}>"
+        return self.parts(
+            type(value).__name__, state=[list(x) if i > 2 and x else x for i, x in enumerate(recipe)]
+        )

@@ -1,0 +1,265 @@
+"""One gate run: notebooks and traces in, one body of evidence out."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from msgspec import structs
+
+from perfnb.api.loading import read_any
+from perfnb.api.project import Project
+from perfnb.formats.gate_request import GateRequest
+from perfnb.judge.goldens.gating import regression
+from perfnb.judge.verdict import judge
+from perfnb.kernels.kernel import KernelSettings
+from perfnb.kernels.notebooks import Notebook, read_notebook, run_notebook
+from perfnb.kernels.signals import terminable
+from perfnb.model.check import Check, Evidence, Finding
+from perfnb.model.errors import PerfnbError, UsageError, suggest
+from perfnb.model.measurement import Measurement, external_measurement
+from perfnb.model.record import printable
+from perfnb.revisions.comparisons import Comparisons, Rival
+from perfnb.revisions.options import NoBaseline, Wishes
+
+
+@dataclass
+class GateRun:
+    config: Path | None = None
+    update: bool = False
+    kernel: KernelSettings = field(default_factory=KernelSettings)
+    on_check: Callable[[Check], None] = lambda check: None
+    say: Callable[[str], None] = lambda text: None
+    against: Wishes = field(default_factory=Wishes)
+
+    def __post_init__(self) -> None:
+        self.projects: dict[str, Project] = {}
+        """Each project that was met, by its root."""
+        self._checks: dict[str, Check] = {}
+        self._problems: list[str] = []
+        self._fresh: list[tuple[Project, Check]] = []
+        self._stale: list[Path] = []
+
+    def run(self, paths: Sequence[Path]) -> Evidence:
+        self._comparisons = Comparisons(self.against, self.kernel, self.say)
+        with terminable(), closing(self._comparisons):
+            return self._run(paths)
+
+    def _run(self, paths: Sequence[Path]) -> Evidence:
+        files = list({file.resolve(): file for path in paths for file in _files(path)}.values())
+        # Read everything first: a bad last file should not cost the run of the others.
+        inputs = [(file, _read(file), self.project_at(file.resolve().parent)) for file in files]
+        rivals = {file: self._rival(file, project) for file, content, project in inputs if _is_notebook(file)}
+        self._check_wishes(rivals)
+        finished: dict[Path, str] = {}  # the source of each notebook that ran to its end
+        for file, content, project in inputs:
+            if isinstance(content, Evidence):
+                if self.config or self.update:
+                    raise UsageError(
+                        f"{file} keeps the judgement that it was saved with, "
+                        "so --config and --update do not apply"
+                    )
+                if project.config.path:
+                    self.say(
+                        f"note: {file} keeps the judgement that it was saved with; the config is not applied."
+                    )
+                self._problems += content.problems
+                for check in content.checks:
+                    self._add(check)
+            elif isinstance(content, Measurement):
+                is_own_golden = project.path_of(content.name).resolve() == file.resolve()
+                self.add_measurement(project, structs.replace(content, named=not is_own_golden))
+            elif self._run_notebook(file, content, project, rivals[file]):
+                finished[file.resolve()] = "\n".join(cell.source for cell in content.cells)
+        folders = [path.resolve() for path in paths if path.is_dir()]
+        self._find_vanished(finished, folders)
+        for check in self._comparisons.vanished(folders):
+            self._add(check)
+        self._check_compared()
+        return self.finish(", ".join(path.resolve().name for path in paths))
+
+    def project_at(self, folder: Path) -> Project:
+        project = replace(Project.around(folder, self.config), updating=self.update, gated=True)
+        if project.config.root not in self.projects:
+            for note in project.config.notes:
+                self.say(f"note: {note}")
+        return self.projects.setdefault(project.config.root, project)
+
+    def add_measurement(
+        self, project: Project, measurement: Measurement, extra: tuple[Finding, ...] = ()
+    ) -> None:
+        options = project.options_for(measurement.name, measurement.options, named=measurement.named)
+        (check,) = project.report(structs.replace(measurement, options=options), extra).evidence.checks
+        self._add(check, project)
+
+    def finish(self, title: str) -> Evidence:
+        if not self._checks and not self._problems:
+            self._problems.append("No check ran, which is not a pass. Put %%perfcheck on a cell.")
+        for project in self.projects.values():
+            for name in sorted(project.config.budgets.keys() - self._checks.keys()):
+                self.say(
+                    f"note: the config has a budget for {name!r}, and no such check "
+                    f"ran{suggest(name, self._checks) or '.'}"
+                )
+        if self.update:
+            self._update_goldens()
+        return printable(Evidence(tuple(self._checks.values()), title, tuple(self._problems)))
+
+    def _rival(self, file: Path, project: Project) -> Rival | Finding | None:
+        """The finding is a warning that the config's comparison cannot be made."""
+        wishes = self.against
+        configured = project.config.profiling.compare_with_baseline and not (wishes.never or self.update)
+        if not (wishes.is_explicit or configured):
+            return None
+        try:
+            return self._comparisons.rival_of(file.resolve(), project.config)
+        except NoBaseline as error:
+            if wishes.is_explicit or wishes.claims:
+                raise
+            return Finding("against", "warn", f"compare_with_baseline was passed over: {error}")
+
+    def _check_wishes(self, rivals: dict[Path, Rival | Finding | None]) -> None:
+        wishes = self.against
+        if wishes.is_explicit and not rivals:
+            raise UsageError("only a notebook can be run again for a comparison, and none was given")
+        if (wishes.build or wishes.pairs or wishes.claims) and not any(rivals.values()):
+            raise UsageError("--build, --pairs and --expect go with --against or --against-python")
+
+    def _check_compared(self) -> None:
+        names = {check.name for _, check in self._fresh}
+        if self._problems:
+            return
+        if (self.against.is_explicit or self.against.claims) and self._checks and not names:
+            self._problems.append("No check has a name, so nothing was compared. Write %%perfcheck NAME.")
+        for name in sorted({name for name, _ in self.against.claims if name} - names):
+            self._problems.append(
+                f"--expect names {name!r}, and no such check ran{suggest(name, names) or '.'}"
+            )
+
+    def _run_notebook(
+        self, file: Path, notebook: Notebook, project: Project, rival: Rival | Finding | None
+    ) -> bool:
+        self.say(f"Running {file}")
+        settings, own = self.kernel, []
+        if isinstance(rival, Finding):
+            self.say(f"note: {rival.message}")
+        elif rival:
+            self._comparisons.announce(rival)
+            try:
+                settings = self._comparisons.prepare(rival, file.resolve())
+            except PerfnbError as error:
+                self._problems.append(f"{file.name}: {error}")
+                if rival.build:  # the notebook cannot run without it
+                    return False
+                rival = None
+
+        def add(check: Check) -> None:
+            own.append(check)
+            warned = isinstance(rival, Finding) and check.measurement.named
+            self._add(structs.replace(check, findings=(*check.findings, rival)) if warned else check, project)
+
+        request = GateRequest(
+            str(file.resolve()), str(self.config.resolve()) if self.config else None, self.update
+        )
+        problem = run_notebook(notebook, request, settings, add)
+        self._problems += [f"{file.name}: {problem}"] if problem else []
+        if isinstance(rival, Rival) and problem is None:
+            try:
+                for check in self._comparisons.compare(rival, file.resolve(), notebook, project.config, own):
+                    self._add(check)
+            except PerfnbError as error:
+                self._problems.append(f"{file.name} was not fully compared: {error}")
+        return problem is None
+
+    def _add(self, check: Check, project: Project | None = None) -> None:
+        if project and check.measurement.named:
+            self._fresh.append((project, check))
+        name, copies = check.name, 1
+        while name in self._checks:
+            copies += 1
+            name = f"{check.name} ({copies})"
+        self._checks[name] = structs.replace(check, measurement=structs.replace(check.measurement, name=name))
+        self.on_check(self._checks[name])
+
+    def _find_vanished(self, finished: dict[Path, str], folders: list[Path]) -> None:
+        """A golden trace whose check no longer runs would otherwise guard nothing, for ever."""
+        for folder in folders:  # a project whose last notebook has gone is known by its goldens only
+            for goldens in folder.rglob("golden_traces") if self.config is None else ():
+                if not any(map(_is_hidden, goldens.relative_to(folder).parts)):
+                    self.project_at(goldens.parent)
+        ran = {project.path_of(check.name) for project, check in self._fresh}
+        for project in self.projects.values():
+            for path, golden in project.goldens():
+                notebook = golden.notebook and (Path(project.config.root) / golden.notebook).resolve()
+                if not notebook or path in ran:
+                    continue
+                deleted = not notebook.exists() and any(notebook.is_relative_to(folder) for folder in folders)
+                still_there = re.search(
+                    rf"perfcheck\b.*\b{re.escape(golden.name)}\b", finished.get(notebook, "")
+                )
+                if (notebook in finished or deleted) and self.update and not still_there:
+                    self._stale.append(path)
+                elif notebook in finished or deleted:
+                    message = (
+                        f"{golden.notebook} no longer runs this check; restore it, "
+                        f"or drop {path.name} with perfnb check --update"
+                    )
+                    finding = regression(Finding("golden", "fail", message), project.config)
+                    check = judge(
+                        structs.replace(
+                            external_measurement(golden.name, "the check did not run"),
+                            notebook=golden.notebook,
+                        )
+                    )
+                    self._add(structs.replace(check, findings=(finding,)))
+
+    def _update_goldens(self) -> None:
+        paths = [project.path_of(check.name) for project, check in self._fresh]
+        for name in {
+            check.name for (_, check), path in zip(self._fresh, paths, strict=True) if paths.count(path) > 1
+        }:
+            self._problems.append(
+                f"Several checks are named {name!r}, and would share one golden trace; rename them."
+            )
+        if self._problems:
+            self.say("No golden trace was written, because the run did not finish cleanly.")
+            return
+        if not self._fresh:
+            self._problems.append("No check has a name, so there is no golden trace to write.")
+            return
+        for project, check in self._fresh:
+            try:
+                self.say(f"Wrote {project.store(check)}")
+            except PerfnbError as error:
+                if check.status == "fail":  # which the exit status already says
+                    self.say(f"{check.name}: {error}")
+                else:
+                    self._problems.append(f"{check.name}: {error}.")
+        # A check that failed or raised may be the old one under a new name.
+        unsure = self._problems or any(check.status == "fail" for check in self._checks.values())
+        for path in () if unsure else self._stale:
+            path.unlink(missing_ok=True)
+            self.say(f"Removed {path}, whose check is gone")
+
+
+def _read(file: Path) -> Notebook | Evidence | Measurement:
+    return read_notebook(file) if _is_notebook(file) else read_any(file)
+
+
+def _is_notebook(file: Path) -> bool:
+    return file.suffix.lower() == ".ipynb"
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    found = sorted(path.rglob("*.ipynb"))
+    visible = [file for file in found if not any(map(_is_hidden, file.relative_to(path).parts))]
+    if not visible:
+        raise UsageError(f"{path} holds no notebook")
+    return visible
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("site-packages", "node_modules")

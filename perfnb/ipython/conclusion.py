@@ -1,0 +1,101 @@
+"""How a magic fails before it runs anything, and what it does with its report afterwards."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from IPython.core.error import UsageError as ShellUsageError
+
+from perfnb.api.report import Report
+from perfnb.api.running import without_own_frames
+from perfnb.ipython.explorer import show_explorer
+from perfnb.ipython.flags import Flags
+from perfnb.ipython.tracebacks import is_shown_plainly, show_plainly
+from perfnb.model import errors
+from perfnb.model.errors import PerfCheckFailed, PerfnbError
+from perfnb.sandbox.interrupts import Shield
+
+T = TypeVar("T")
+
+
+class UsageError(errors.UsageError, ShellUsageError):
+    """Unlike IPython's own, which goes to stderr, it is saved as the cell's error. It is still one line."""
+
+
+def planning(shell: Any, plan: Callable[[], T]) -> T:
+    try:
+        return plan()
+    except errors.UsageError as error:
+        problem: BaseException = UsageError(str(error))
+    except errors.FormatError as error:  # the project's config
+        problem = without_own_frames(error)
+    except (SyntaxError, KeyboardInterrupt) as error:
+        problem = error.with_traceback(None)
+        show_plainly(shell, problem)
+    except FileNotFoundError:
+        if _has_working_directory():
+            raise
+        problem = UsageError("the working directory has been deleted; leave it with %cd")
+    raise problem
+
+
+def _has_working_directory() -> bool:
+    try:
+        return bool(os.getcwd())
+    except FileNotFoundError:
+        return False
+
+
+@contextmanager
+def seeing_through(shell: Any) -> Iterator[Shield]:
+    """From the plan to the last export. An interrupt that the engine does not take waits for the end."""
+    try:
+        with Shield(gives_way=True) as shield:
+            yield shield
+    except KeyboardInterrupt as interrupt:
+        if not is_shown_plainly(shell):
+            show_plainly(shell, interrupt.with_traceback(None))
+        raise
+
+
+async def hear_interrupt(shell: Any, shield: Shield) -> None:
+    try:
+        await shield.heard()
+    except asyncio.CancelledError as interrupt:
+        show_plainly(shell, interrupt.with_traceback(None))
+        raise
+
+
+def conclude(shell: Any, flags: Flags, report: Report | None, error: BaseException | None) -> None:
+    """Once the card is shown: hand the report over, and raise the error or the failure."""
+    if report is not None and flags.widget:
+        show_explorer(shell, report)
+    if report is not None and flags.variable:
+        shell.user_ns[flags.variable] = report
+    if error is None and report is not None:
+        try:
+            _export(report, flags.exports)
+            if not flags.warn:
+                report.raise_for_status()
+        except (PerfnbError, PerfCheckFailed) as failure:
+            error = without_own_frames(failure)
+    if error is not None:
+        show_plainly(shell, error)
+        raise error
+
+
+def _export(report: Report, paths: tuple[Path, ...]) -> None:
+    """One file that cannot be written does not cost the others."""
+    failures = []
+    for path in paths:
+        try:
+            report.save(path)
+        except PerfnbError as failure:
+            failures.append(failure)
+    if failures:
+        raise type(failures[0])("; ".join(map(str, failures)))

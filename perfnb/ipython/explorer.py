@@ -1,0 +1,42 @@
+"""Opening the explorer from a magic."""
+
+from typing import Any
+
+from perfnb.api.history import latest_runs
+from perfnb.api.report import Report
+from perfnb.model.check import Evidence
+from perfnb.model.errors import UsageError, suggest
+from perfnb.report.text import evidence_text
+
+_NO_WIDGETS = "The explorer needs a notebook. Here, report.save('report.html') gives the same detail."
+
+
+def show_explorer(shell: Any, report: Report) -> None:
+    if hasattr(shell, "kernel"):
+        _display(report.widget())
+    else:
+        print(_NO_WIDGETS)
+
+
+def open_explorer(shell: Any, line: str) -> None:
+    """``line`` may name the check to start at."""
+    checks = tuple(run.check for run in latest_runs())
+    if not checks:
+        raise UsageError("no check has run in this kernel yet; start a cell with %%perfcheck")
+    names = [check.name for check in checks]
+    name = line.strip() if line.strip() in names else line.partition("#")[0].strip().strip("'\"")
+    if name and name not in names:
+        hint = suggest(name, names) or f"; the latest are {', '.join(names[-10:])}"
+        raise UsageError(f"no check named {name!r} has run{hint}")
+    if not hasattr(shell, "kernel"):
+        print(evidence_text(Evidence(tuple(check for check in checks if name in ("", check.name)))))
+        return
+    from perfnb.api.explorer import explorer_for
+
+    _display(explorer_for(Evidence(checks), names.index(name) if name else len(names) - 1))
+
+
+def _display(widget: object) -> None:
+    from IPython.display import display
+
+    display(widget)

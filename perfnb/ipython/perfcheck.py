@@ -1,0 +1,169 @@
+"""Running ``%%perfcheck`` in one shell, which remembers its named cells for ``--vs``."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import os
+import sys
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from perfnb.api.project import Project
+from perfnb.api.running import Finished, run_plan
+from perfnb.checks.engine import Plan, finish_without_loop
+from perfnb.ipython.cells import Cell, split_cell, to_python
+from perfnb.ipython.compiling import check_compared_names, compile_part
+from perfnb.ipython.conclusion import UsageError, conclude, hear_interrupt, planning, seeing_through
+from perfnb.ipython.display import CheckDisplay
+from perfnb.ipython.flags import Flags, parse_flags
+from perfnb.ipython.location import project_of
+from perfnb.model.errors import suggest
+
+
+class Earlier(NamedTuple):
+    """A named cell that has run. It holds code only, never the user's objects."""
+
+    cell: Cell
+    side_effect: str | None
+    setup_is_repeatable: bool
+    awaits: bool
+
+
+class Job(NamedTuple):
+    flags: Flags
+    cell: Cell
+    plan: Plan
+    project: Project
+    display: CheckDisplay
+    returned: list[Any]
+    """The statement's value, for the line magic to return."""
+    pid: int
+
+
+class CellRunner:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._earlier: dict[str, Earlier] = {}
+
+    def run(self, line: str, body: str | None, local_ns: dict[str, Any] | None) -> Any:
+        job = self._prepare(line, body, local_ns)
+        if job.plan.awaits:
+            raise UsageError("a check can await only at the top level of a cell, outside any other magic")
+        with seeing_through(self._shell):
+            return self._conclude(job, finish_without_loop(run_plan(job.plan, job.project)))
+
+    async def run_awaiting(self, line: str, body: str | None) -> Any:
+        job = self._prepare(line, body, None)
+        with seeing_through(self._shell) as shield:
+            value = self._conclude(job, await run_plan(job.plan, job.project))
+        await hear_interrupt(self._shell, shield)
+        return value
+
+    def awaits(self, line: str, body: str | None = None) -> bool:
+        """Whether the check will need the event loop. Mistakes are left for ``run`` to report."""
+        if "--vs" in line and any(earlier.awaits and name in line for name, earlier in self._earlier.items()):
+            return True
+        if not any(word in (line if body is None else body) for word in ("await", "async")):
+            return False
+        try:
+            code = (
+                line
+                if body is not None
+                else parse_flags(line, has_statement=True, expand=self._expand).statement
+            )
+            python = to_python(self._shell, code, body)[1]
+            compiled = compile(python, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        except (SyntaxError, ValueError):
+            return False
+        return bool(self._shell.autoawait and compiled.co_flags & inspect.CO_COROUTINE)
+
+    def _prepare(self, line: str, body: str | None, local_ns: dict[str, Any] | None) -> Job:
+        return planning(self._shell, lambda: self._plan(line, body, self._scope(local_ns)))
+
+    def _scope(self, local_ns: dict[str, Any] | None) -> dict[str, Any]:
+        """Inside a function, a namespace of its own, in which comprehensions see the locals too."""
+        own: dict[str, Any] = self._shell.user_ns
+        return own if local_ns is None or local_ns is own else {**own, **local_ns}
+
+    def _plan(self, line: str, body: str | None, local_ns: dict[str, Any]) -> Job:
+        shell = self._shell
+        flags = parse_flags(line, has_statement=body is None, expand=self._expand)
+        if body is None and not flags.statement:
+            raise UsageError("%perfcheck needs a statement; for a whole cell, start it with %%perfcheck")
+        typed, python = to_python(shell, flags.statement if body is None else line, body)
+        cell = split_cell(shell, typed, python, is_statement=body is None)
+        name = flags.name or f"cell {shell.displayhook.prompt_count}"
+        variants = tuple(
+            compile_part(
+                shell, cell.filename, part, part.name or name, local_ns, visible=part is cell.variants[-1]
+            )
+            for part in cell.variants
+        )
+        if flags.options.expect and len(variants) < 2 and flags.vs is None:
+            raise UsageError("--expect needs a baseline: add `# variant: NAME` markers, or give --vs NAME")
+        display = CheckDisplay(shell, name, quiet=flags.quiet)
+        returned: list[Any] = []
+
+        def show(value: Any) -> None:
+            if cell.silent or value is None:
+                return
+            if body is None:
+                returned.append(value)
+            elif shell.ast_node_interactivity != "none":
+                sys.displayhook(value)
+
+        plan = Plan(
+            name,
+            flags.options,
+            variants,
+            setup=cell.setup and compile_part(shell, cell.filename, cell.setup, "set-up", local_ns),
+            named=flags.name is not None,
+            show=show,
+            progress=display.progress,
+        )
+        plan = plan if flags.vs is None else self._with_baseline(plan, flags.vs, local_ns)
+        check_compared_names(plan.options, (plan.setup, plan.earlier, *plan.variants), local_ns)
+        project = project_of(shell)
+        return Job(flags, cell, project.shape(plan), project, display, returned, os.getpid())
+
+    def _with_baseline(self, plan: Plan, name: str, local_ns: dict[str, Any]) -> Plan:
+        if name not in self._earlier:
+            known = f"; the named cells so far are {', '.join(self._earlier)}" if self._earlier else ""
+            hint = (
+                suggest(name, self._earlier)
+                or known
+                or f"; name one with `%%perfcheck {name}` and run it first"
+            )
+            raise UsageError(f"--vs {name}: no cell of that name has run{hint}")
+        cell, side_effect, setup_is_repeatable, _ = self._earlier[name]
+        if side_effect and not plan.options.repeat:
+            cause = (
+                f"{name} was not rerun, because it had side effects ({side_effect}); "
+                "--repeat reruns it anyway"
+            )
+            return replace(plan, no_baseline=cause)
+        label = f"{name} (earlier)" if any(variant.name == name for variant in plan.variants) else name
+        setup = cell.setup if setup_is_repeatable else None
+        return replace(
+            plan,
+            earlier=compile_part(self._shell, cell.filename, cell.variants[-1], label, local_ns),
+            earlier_setup=setup and compile_part(self._shell, cell.filename, setup, "set-up", local_ns),
+        )
+
+    def _conclude(self, job: Job, finished: Finished) -> Any:
+        flags, (report, outcome, error) = job.flags, finished
+        if os.getpid() == job.pid:
+            job.display.finish(report)
+        else:  # a child that the cell forked: the card and the exports are its parent's
+            report = None
+        if outcome is not None and flags.name:
+            awaits = any(part.rerun.awaits for part in (job.plan.setup, job.plan.variants[-1]) if part)
+            self._earlier[flags.name] = Earlier(
+                job.cell, outcome.side_effect, outcome.setup_is_repeatable, awaits
+            )
+        conclude(self._shell, flags, report, error)
+        return job.returned[0] if job.returned else None
+
+    def _expand(self, text: str) -> str:
+        return str(self._shell.var_expand(text))

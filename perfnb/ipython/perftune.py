@@ -1,0 +1,118 @@
+"""Running ``%%perftune`` in one shell."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from perfnb.api.progress import ProgressBar
+from perfnb.api.project import Project
+from perfnb.api.tuning import Searched, run_job
+from perfnb.checks.engine import finish_without_loop
+from perfnb.ipython.cells import split_cell, to_python
+from perfnb.ipython.compiling import check_compared_names, compile_part
+from perfnb.ipython.conclusion import UsageError, conclude, hear_interrupt, planning, seeing_through
+from perfnb.ipython.flags import Flags
+from perfnb.ipython.location import project_of
+from perfnb.ipython.tuning_flags import parse_tune_flags
+from perfnb.model import errors
+from perfnb.model.errors import suggest
+from perfnb.sandbox.bytecode import mentions
+from perfnb.sandbox.slots import Binding
+from perfnb.sandbox.walk import Walk
+from perfnb.tuning.correctness.temporaries import temporaries
+from perfnb.tuning.job import Job
+from perfnb.tuning.options import make_job
+from perfnb.tuning.subjects import CellSubject
+
+_READ_ANY = ("eval", "exec", "globals", "locals", "vars")
+
+
+class _Tuning(NamedTuple):
+    flags: Flags
+    job: Job
+    project: Project
+    bar: ProgressBar
+
+
+def run_tuning(shell: Any, line: str, body: str) -> None:
+    tuning = _prepare(shell, line, body)
+    if tuning.job.awaits:
+        raise UsageError("a search can await only at the top level of a cell, outside any other magic")
+    with seeing_through(shell):
+        _conclude(shell, tuning, finish_without_loop(run_job(tuning.job, tuning.project)))
+
+
+async def run_awaiting(shell: Any, line: str, body: str) -> None:
+    tuning = _prepare(shell, line, body)
+    with seeing_through(shell) as shield:
+        _conclude(shell, tuning, await run_job(tuning.job, tuning.project))
+    await hear_interrupt(shell, shield)
+
+
+def _prepare(shell: Any, line: str, body: str) -> _Tuning:
+    return planning(shell, lambda: _plan(shell, line, body))
+
+
+def _plan(shell: Any, line: str, body: str) -> _Tuning:
+    scope = shell.user_ns
+    flags, axes, keywords = parse_tune_flags(line, scope, lambda text: str(shell.var_expand(text)))
+    typed, python = to_python(shell, line, body, magic="perftune")
+    cell = split_cell(shell, typed, python, is_statement=False, timed_marker=True)
+    if len(cell.variants) > 1:
+        raise errors.UsageError("%%perftune times one piece of code; make the variants a parameter's values")
+    (part,) = cell.variants
+    if not part.statements:
+        raise errors.UsageError("%%perftune needs some code to time")
+    name = flags.name or f"cell {shell.displayhook.prompt_count}"
+    subject = CellSubject(
+        compile_part(shell, cell.filename, part, name, scope, visible=True),
+        cell.setup and compile_part(shell, cell.filename, cell.setup, "set-up", scope),
+        temporaries([*(cell.setup.statements if cell.setup else ()), *part.statements], axes),
+    )
+    job = make_job(name, subject, axes, keywords, scope, flags.options)
+    _check_parameters_are_used(subject, job)
+    check_compared_names(job.options, (subject.setup, subject.timed), scope)
+    bar = ProgressBar(shell, name, quiet=flags.quiet)
+
+    def show(value: Any) -> None:
+        if value is not None and not cell.silent and shell.ast_node_interactivity != "none":
+            sys.displayhook(value)
+
+    return _Tuning(flags, replace(job, show=show, progress=bar.update), project_of(shell), bar)
+
+
+def _check_parameters_are_used(subject: CellSubject, job: Job) -> None:
+    """A misspelt one, or one that the cell sets itself, would make every configuration the same."""
+    parts = [part for part in (subject.setup, subject.timed) if part]
+    unread = set(job.space.axes)
+    for part in parts:
+        for name in sorted(unread & part.names.overwritten):
+            raise errors.UsageError(f"the cell sets {name} itself before it reads it; remove that line")
+        unread -= {name for code in part.codes for name in mentions(code).loads}
+    if not unread:
+        return
+    walk = Walk()
+    try:  # the notebook's functions may read them
+        for part in parts:
+            part.add_to(walk)
+        for values in job.space.axes.values():
+            for function in () if isinstance(values, range) else filter(callable, values):
+                walk.add_callable(function)
+        walk.run()
+        read = {slot.name for slot in walk.slots if isinstance(slot, Binding) and slot.is_input}
+        is_open = walk.blockers or any(name in text for text in walk.strings for name in unread)
+        is_open = is_open or not walk.libraries.isdisjoint(f"builtins.{name}" for name in _READ_ANY)
+    finally:
+        walk.close()
+    for name in () if is_open else sorted(unread - read):
+        raise errors.UsageError(f"the cell never reads the parameter {name}{suggest(name, read)}")
+
+
+def _conclude(shell: Any, tuning: _Tuning, searched: Searched) -> None:
+    report, error = searched
+    tuning.bar.finish(report)
+    conclude(
+        shell, tuning.flags, report, UsageError(str(error)) if isinstance(error, errors.UsageError) else error
+    )

@@ -1,0 +1,1 @@
+"""Running a notebook in a fresh kernel."""

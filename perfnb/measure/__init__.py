@@ -1,1 +1,0 @@
-"""Running code faithfully: one real run, then invisible reruns."""

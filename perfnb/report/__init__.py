@@ -1,0 +1,1 @@
+"""Whole reports: the card, the HTML page, Markdown, JUnit and the explorer."""

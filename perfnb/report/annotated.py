@@ -1,0 +1,157 @@
+"""The checked source, with each line's cost beside it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from perfnb.model.check import STATUSES, Check, Finding
+from perfnb.model.gpu import GpuLine
+from perfnb.model.measurement import Source, Variant
+from perfnb.model.syscalls import SyscallTrace
+from perfnb.model.units import counted, format_bytes
+from perfnb.render.wording import clipped
+from perfnb.report.gpu_card import line_events
+
+_MAX_LINE_CHARACTERS = 200
+
+
+class Line(NamedTuple):
+    number: int
+    code: str
+    running: float = 0.0
+    waiting: float = 0.0
+    """Shares of the variant's sampled stacks."""
+    syscalls: str = ""
+    gpu: str = ""
+    findings: Sequence[Finding] = ()
+    events: int = 0
+    """Its syscalls and GPU events together."""
+
+    @property
+    def has_cost(self) -> bool:
+        return bool(self.running or self.waiting or self.syscalls or self.gpu or self.findings)
+
+
+class Listing(NamedTuple):
+    title: str
+    source: Source
+    lines: list[Line]
+    """In order. A jump in their numbers stands for lines that were left out."""
+    timed: bool = False
+    traced: bool = False
+    on_gpu: bool = False
+    """Which columns were measured, and so are shown."""
+    remark: str = ""
+
+
+def listings(check: Check, most_lines: int | None = None) -> list[Listing]:
+    """The set-up, then each variant. ``most_lines`` keeps those of each that cost most."""
+    measurement = check.measurement
+    found = [listing for variant in measurement.variants if (listing := listing_of(check, variant))]
+    if setup := measurement.setup:
+        lines = [Line(number, code) for number, code in _numbered(setup)]
+        found.insert(0, Listing("set-up, not timed", setup, lines))
+    return [_shortened(each, most_lines) if most_lines else each for each in found if each.lines]
+
+
+def listing_of(check: Check, variant: Variant) -> Listing | None:
+    if variant.source is None:
+        return None
+    trace, summary = check.measurement.trace_of(variant), check.gpu.get(variant.name)
+    times = {each.line: each for each in variant.profile.lines} if variant.profile else {}
+    samples = sum(each.running + each.waiting for each in times.values())
+    calls = _calls_by_line(trace)
+    gpu = {each.line: each for each in summary.lines} if summary else {}
+    findings: defaultdict[int | None, list[Finding]] = defaultdict(list)
+    for finding in sorted(check.findings, key=lambda each: -STATUSES.index(each.status)):
+        if finding.status != "pass" and finding.variant in (None, variant.name):
+            findings[finding.line].append(finding)
+    lines = [
+        Line(
+            number,
+            code,
+            times[number].running / samples if samples and number in times else 0.0,
+            times[number].waiting / samples if samples and number in times else 0.0,
+            _calls_text(calls[number]),
+            _gpu_text(gpu[number]) if number in gpu else "",
+            findings[number],
+            calls[number].total() + (line_events(gpu[number]) if number in gpu else 0),
+        )
+        for number, code in _numbered(variant.source)
+    ]
+    shown = {line.number for line in lines}
+    remarks = []
+    if samples:
+        remarks.append(f"Time is the share of {counted(samples, 'sampled stack')}; blue is waiting.")
+    elif variant.first and (
+        check.measurement.options.flamegraph or variant is check.measurement.variants[-1]
+    ):
+        cause = check.measurement.unmeasured.get("flamegraph")
+        remarks.append(
+            f"Time by line was not measured: {cause}."
+            if cause
+            else "--flamegraph adds each line's share of the time."
+        )
+    if trace is None and variant.first:
+        remarks.append("Syscalls were not measured.")
+    elif elsewhere := sum(counts.total() for number, counts in calls.items() if number not in shown):
+        remarks.append(f"{counted(elsewhere, 'syscall')} came from no line of this code.")
+    if trace and trace.gap:
+        remarks.append("The syscall counts are lower bounds.")
+    if elsewhere_gpu := [_gpu_text(each) for number, each in gpu.items() if number not in shown]:
+        remarks.append(f"GPU work from no line of this code: {clipped('; '.join(elsewhere_gpu), 200)}.")
+    traced, on_gpu = any(line.syscalls for line in lines), any(line.gpu for line in lines)
+    return Listing(variant.name, variant.source, lines, bool(samples), traced, on_gpu, " ".join(remarks))
+
+
+def _numbered(source: Source) -> Iterator[tuple[int, str]]:
+    """Without the blank lines at either end."""
+    lines = source.text.split("\n")
+    filled = [index for index, code in enumerate(lines) if code.strip()]
+    for index in range(filled[0], filled[-1] + 1) if filled else ():
+        yield source.first_line + index, lines[index]
+
+
+def _calls_by_line(trace: SyscallTrace | None) -> defaultdict[int | None, Counter[str]]:
+    calls: defaultdict[int | None, Counter[str]] = defaultdict(Counter)
+    for row in trace.rows if trace else ():
+        if trace and trace.counts(row.syscall):
+            calls[row.line][row.syscall] += row.calls
+    return calls
+
+
+def _calls_text(calls: Counter[str]) -> str:
+    if not calls:
+        return ""
+    name, count = calls.most_common(1)[0]
+    rest = calls.total() - count
+    if count <= rest:
+        return f"{calls.total():,} calls"
+    return f"{count:,} {name}" + (f" + {rest:,} more" if rest else "")
+
+
+def _gpu_text(line: GpuLine) -> str:
+    def moved(arrow: str, copies: int, size: int | None) -> str:
+        amount = "" if size is None else format_bytes(size)
+        times = f"{copies:,} copies" if copies > 1 else "" if amount else "1 copy"
+        return f"{arrow} {' in '.join(filter(None, (amount, times)))}" if copies else ""
+
+    parts = (
+        moved("↑", line.uploads, line.h2d_bytes),
+        f"{line.launches:,} launch{'es' * (line.launches != 1)}" if line.launches else "",
+        moved("↓", line.readbacks + line.scalar_syncs, line.d2h_bytes),
+        counted(line.syncs, "sync") if line.syncs else "",
+    )
+    return ", ".join(filter(None, parts))
+
+
+def _shortened(listing: Listing, most: int) -> Listing:
+    by_cost = sorted(
+        listing.lines, key=lambda line: (not line.findings, -line.running - line.waiting, -line.events)
+    )
+    kept = [
+        line._replace(code=clipped(line.code, _MAX_LINE_CHARACTERS), findings=line.findings[:3])
+        for line in sorted(by_cost[:most], key=lambda line: line.number)
+    ]
+    cut = f"{len(kept)} of {len(listing.lines):,} lines. " if len(kept) < len(listing.lines) else ""
+    return listing._replace(lines=kept, remark=(cut + listing.remark).strip())

@@ -1,0 +1,147 @@
+"""The GPU's part of a card, as plain strings."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from perfnb.model.check import Check, Figure
+from perfnb.model.gpu import Flow, GpuLine, GpuSummary, GpuTrace
+from perfnb.model.measurement import Variant
+from perfnb.model.units import counted, format_bytes, format_seconds
+from perfnb.render.devices import DIRECTIONS, device_text
+from perfnb.render.wording import code_text, figure_text
+
+COLUMNS = {
+    "gpu.h2d_bytes": "uploaded",
+    "gpu.d2h_bytes": "read back",
+    "gpu.launches": "launches",
+    "gpu.readbacks": "readbacks",
+    "gpu.scalar_syncs": "scalar syncs",
+    "gpu.syncs": "syncs",
+    "gpu.kernel_time": "kernels",
+    "gpu.transfer_time": "transfers",
+}
+LINE_COLUMNS = (
+    "line",
+    "uploads",
+    "uploaded",
+    "launches",
+    "readbacks",
+    "scalar syncs",
+    "read back",
+    "syncs",
+    "code",
+)
+_MAX_LINES = 12
+_MANY_STREAMS = 16  # past this, a summary may list only some
+
+
+class GpuDetail(NamedTuple):
+    name: str
+    lines: list[tuple[str, ...]]
+    facts: list[str]
+
+
+class GpuCard(NamedTuple):
+    devices: str
+    header: list[str]
+    rows: list[list[str]]
+    details: list[GpuDetail]
+    notes: list[str]
+
+
+def build_gpu_card(check: Check) -> GpuCard | None:
+    """``None`` unless some variant used a GPU, or a budget asks about one."""
+    traced = [(variant, variant.gpu) for variant in check.measurement.variants if variant.gpu]
+    asked = any(budget.metric in COLUMNS for budget in check.measurement.options.budgets)
+    if not any(trace.events or trace.omitted or asked for _, trace in traced):
+        return None
+    figures = [check.figures[variant.name] for variant, _ in traced]
+    shown = [metric for metric in COLUMNS if any(metric in each for each in figures)]
+    return GpuCard(
+        devices="; ".join(
+            dict.fromkeys(device_text(device) for _, trace in traced for device in trace.devices)
+        ),
+        header=["", *(COLUMNS[metric] for metric in shown)],
+        rows=[
+            [variant.name, *(figure_text(metric, each.get(metric)) for metric in shown)]
+            for (variant, _), each in zip(traced, figures, strict=True)
+        ],
+        details=[
+            _detail(variant, trace, check.gpu[variant.name], check.figures[variant.name])
+            for variant, trace in traced
+        ],
+        notes=list(
+            dict.fromkeys(
+                note for variant, trace in traced for note in _notes(trace, check.gpu[variant.name])
+            )
+        ),
+    )
+
+
+def _notes(trace: GpuTrace, summary: GpuSummary) -> Iterator[str]:
+    if trace.gap:
+        yield f"The GPU figures are lower bounds: {trace.gap}."
+    for cause in dict.fromkeys(cause for metric, cause in summary.unmeasured.items() if metric in COLUMNS):
+        metrics = [metric for metric in COLUMNS if summary.unmeasured.get(metric) == cause]
+        yield f"{', '.join(metrics)} not measured: {cause}."
+    yield from trace.notes
+
+
+def _detail(variant: Variant, trace: GpuTrace, summary: GpuSummary, figures: dict[str, Figure]) -> GpuDetail:
+    facts = [_flow_text(flow) for flow in summary.flows]
+    if summary.busy_seconds and summary.span_seconds:
+        overlap, streams = summary.overlap_seconds, len(summary.lanes)
+        facts.append(
+            f"busy for {format_seconds(summary.busy_seconds)} of {format_seconds(summary.span_seconds)}, "
+            f"on {'at least ' * (streams >= _MANY_STREAMS)}{counted(streams, 'stream')}"
+            + ("" if overlap is None else f"; transfers overlapped kernels for {format_seconds(overlap)}")
+        )
+    extras = {"gpu.submissions": "submissions", "gpu.memory": "peak device memory"}
+    facts += (
+        f"{label}: {figure_text(metric, figures[metric])}"
+        for metric, label in extras.items()
+        if metric in figures
+    )
+    facts += (
+        f"{DIRECTIONS[each.direction]}: bytes {each.start:,} to {each.end:,} of {each.buffer}"
+        for each in summary.ranges[:_MAX_LINES]
+    )
+    facts.append(f"collected by {trace.collector}")
+    known = [line for line in summary.lines if line.line is not None]
+    busiest = set(sorted(summary.lines, key=lambda line: -line_events(line))[:_MAX_LINES]) if known else set()
+    if known and len(summary.lines) > _MAX_LINES:
+        facts.insert(0, f"these are the {_MAX_LINES} busiest lines; report.gpu has the rest")
+    lines = [_line_row(line, variant, summary) for line in summary.lines if line in busiest]
+    return GpuDetail(variant.name, lines, facts)
+
+
+def line_events(line: GpuLine) -> int:
+    return line.uploads + line.launches + line.readbacks + line.scalar_syncs + line.syncs
+
+
+def _flow_text(flow: Flow) -> str:
+    parts = [f"{flow.copies:,} {'copy' if flow.copies == 1 else 'copies'}"]
+    parts += [] if flow.bytes is None else [format_bytes(flow.bytes)]
+    parts += [f"at {format_bytes(flow.bytes_per_second)}/s"] if flow.bytes_per_second else []
+    for amount, memory in ((flow.pageable_bytes, "pageable"), (flow.pinned_bytes, "pinned")):
+        parts += [f"{format_bytes(amount)} {memory}"] if amount else []
+    return f"{DIRECTIONS[flow.direction]}: {', '.join(parts)}"
+
+
+def _line_row(line: GpuLine, variant: Variant, summary: GpuSummary) -> tuple[str, ...]:
+    def count(number: int, metric: str = "") -> str:
+        return "?" if f"gpu.{metric}" in summary.unmeasured else f"{number:,}" if number else ""
+
+    def size(amount: int | None) -> str:
+        return "?" if amount is None else format_bytes(amount) if amount else ""
+
+    return (
+        *(str(line.line or "–"), count(line.uploads), size(line.h2d_bytes), count(line.launches, "launches")),
+        *(
+            count(line.readbacks, "readbacks"),
+            count(line.scalar_syncs, "scalar_syncs"),
+            size(line.d2h_bytes),
+            count(line.syncs, "syncs"),
+        ),
+        code_text(variant.source, line.line),
+    )

@@ -1,0 +1,51 @@
+"""The templates, which escape whatever they are given."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING
+
+import jinja2
+from markupsafe import Markup
+
+from perfnb.render.highlight import highlighted
+from perfnb.render.palette import heat_scale
+from perfnb.render.panel import HeatMap
+from perfnb.report.gpu_card import LINE_COLUMNS
+
+if TYPE_CHECKING:
+    from perfnb.render.charts.canvas import Chart
+
+
+@cache
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("perfnb.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.policies["json.dumps_kwargs"] = {}  # sorted keys would reorder variants and parameters
+    environment.globals |= {
+        "GPU_LINE_COLUMNS": LINE_COLUMNS,
+        "highlighted": highlighted,
+        "heat_colours": lambda heat: heat_scale(tile.seconds for row in heat.tiles for tile in row if tile),
+    }
+    environment.tests["heat_map"] = lambda picture: isinstance(picture, HeatMap)
+    return environment
+
+
+def macro(template: str, name: str, *arguments: object, **keywords: object) -> Markup:
+    return Markup(getattr(templates().get_template(template).module, name)(*arguments, **keywords))
+
+
+def part(name: str, *arguments: object, **keywords: object) -> Markup:
+    return macro("parts.html", name, *arguments, **keywords)
+
+
+def inline_charts(charts: "Iterable[Chart]") -> Markup:
+    from perfnb.render.charts.canvas import svg_of
+
+    drawn = [(chart, Markup(svg_of(chart))) for chart in charts]
+    return part("charts", drawn) if drawn else Markup()

@@ -1,0 +1,53 @@
+"""Whether the two sides' results agree, over all the pairs."""
+
+from perfnb.model.measurement import Outputs
+from perfnb.model.options import Options
+from perfnb.revisions.kernel_pair import Match
+from perfnb.revisions.results import compare_labels, read_results
+
+
+class Agreement:
+    def __init__(self, match: Match, options: Options) -> None:
+        self._match, self._options = match, options
+        self._answers: dict[str, Outputs] = {}
+        self._unsteady: dict[str, str] = {}
+        self._obstacle = "the sides share no result: no last value, common name or changed input"
+        self.reference: str | None = None
+        """The file with the first baseline's results."""
+
+    def add(self, files: tuple[str, str]) -> None:
+        old, new = map(read_results, files, self._match)
+        self._obstacle = old.obstacle or new.obstacle or self._obstacle
+        for label, answer in compare_labels(old, new, self._options).items():
+            known = self._answers.setdefault(label, answer)
+            if answer.state == "different" and known.state != "different":
+                self._answers[label] = answer
+        # What differs from one baseline process to the next is not the change's doing.
+        if self.reference and any(answer.state == "different" for answer in self._answers.values()):
+            again = compare_labels(read_results(self.reference, self._match[0]), old, self._options)
+            self._unsteady |= {
+                label: each.detail for label, each in again.items() if each.state == "different"
+            }
+        self.reference = self.reference or files[0]
+
+    def refuse(self, cause: str) -> None:
+        self._obstacle = cause
+
+    @property
+    def outputs(self) -> Outputs:
+        answers = [
+            Outputs(
+                "unchecked",
+                f"the baseline's own results vary from process to process ({self._unsteady[label]}); "
+                "seed what is random",
+            )
+            if answer.state == "different" and label in self._unsteady
+            else answer
+            for label, answer in self._answers.items()
+        ]
+        for state in ("different", "unchecked"):
+            if found := [answer for answer in answers if answer.state == state]:
+                return found[0]
+        if not answers:
+            return Outputs("unchecked", self._obstacle)
+        return Outputs("equal", ", ".join(answer.detail for answer in answers))

@@ -1,0 +1,126 @@
+"""One process pair: the notebook in two kernels, which meet at each named check."""
+
+from __future__ import annotations
+
+import os
+import random
+import tempfile
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from perfnb.kernels.kernel import Cell, KernelSettings
+from perfnb.model.options import Options
+from perfnb.model.samples import Sample
+from perfnb.revisions import protocol
+from perfnb.revisions.interleaving import Abandoned, interleave
+from perfnb.revisions.kernel_client import Key, Player
+from perfnb.revisions.workspace import Stage
+from perfnb.timing.lock import timing_turn
+
+Match = tuple[str, str]
+"""A variant's name on the baseline and on the candidate."""
+
+
+class Order(NamedTuple):
+    """What the gate wants of a check in this pair."""
+
+    options: Options
+    once: bool
+    reran: bool
+    settled: Collection[Match]
+
+
+@dataclass
+class Meeting:
+    matches: list[Match]
+    unmatched: tuple[list[str], list[str]]
+    results: tuple[str, str]
+    """The files that hold them."""
+    first_run_losses: tuple[float | None, float | None]
+    samples: dict[Match, list[Sample]] | None = None
+    """``None`` where a side could not rerun."""
+    notes: list[str] = field(default_factory=list)
+
+
+class Duet(NamedTuple):
+    players: tuple[Player, Player]
+    meetings: dict[Key, Meeting]
+
+
+def play(
+    stage: Stage,
+    notebook: Path,
+    scores: Sequence[Sequence[Cell]],
+    orders: Mapping[Key, Order],
+    usual: KernelSettings,
+    hash_seed: int,
+) -> Duet:
+    """``scores`` holds each side's cells. The kernels have ended when this returns."""
+    chance = random.Random()
+    # The same seed within a pair, so that the order of a set is no difference.
+    given = os.environ.get("PYTHONHASHSEED", "")
+    hashing = {"PYTHONHASHSEED": given if given.isdigit() else str(hash_seed)}
+    settings = (side.settings(usual, notebook) for side in stage.sides)
+    old, new = players = tuple(
+        Player(side, notebook, each._replace(environment={**(each.environment or {}), **hashing}))
+        for side, each in zip(stage.sides, settings, strict=True)
+    )
+    meetings: dict[Key, Meeting] = {}
+    with ExitStack() as stack:
+        for index in chance.sample((0, 1), 2):
+            stack.enter_context(closing(players[index])).start(scores[index])
+        for player in players:
+            player.wait_until_ready()
+        # A check that the candidate has passed already must wait for a later pair.
+        while key := old.seek(orders.keys() - set(new.arrivals)):
+            if new.seek({key}) and (meeting := _meet((old, new), orders[key], stage, usual.progress)):
+                meetings[key] = meeting
+        new.seek(())
+    return Duet((old, new), meetings)
+
+
+def match_variants(old: Sequence[str], new: Sequence[str]) -> list[Match]:
+    """By name. The last variant is the code that the notebook goes on with, so it may have been renamed."""
+    matches = [(name, name) for name in new if name in old]
+    return matches + [(old[-1], new[-1])] * (old[-1] not in new and new[-1] not in old)
+
+
+def _meet(
+    players: tuple[Player, Player], order: Order, stage: Stage, progress: Callable[[str], None]
+) -> Meeting | None:
+    """Both wait before the check, and wait after it when this returns."""
+    turns = random.Random().sample((0, 1), 2)
+    with ExitStack() as stack:
+        waiting = "waiting for another perfnb process to finish timing"
+        note = stack.enter_context(timing_turn(lambda: progress(waiting))) if order.once else None
+        for side in turns:
+            players[side].tell(protocol.Run(order.once, order.reran))
+    old, new = (player.said for player in players)
+    meeting = None
+    if isinstance(old, protocol.Ran) and isinstance(new, protocol.Ran):
+        matches = match_variants(list(old.changed), list(new.changed))
+        alone = [
+            [name for name in ran.changed if name not in {m[side] for m in matches}]
+            for side, ran in enumerate((old, new))
+        ]
+        folder = tempfile.mkdtemp(dir=stage.candidate.home.parent)
+        files = os.path.join(folder, "baseline"), os.path.join(folder, "candidate")
+        meeting = Meeting(matches, (alone[0], alone[1]), files, (old.lost_share, new.lost_share))
+        changed = sorted({name for ran in (old, new) for names in ran.changed.values() for name in names})
+        for side in turns:
+            collect = protocol.Collect(changed, files[side], order.options.compare, order.options.no_compare)
+            players[side].tell(collect)
+        if all(isinstance(player.said, protocol.Ready) for player in players):
+            with suppress(Abandoned), timing_turn(lambda: progress(waiting)) as note:
+                meeting.samples = {
+                    match: interleave(players, match, order.options)
+                    for match in matches
+                    if match not in order.settled
+                }
+        meeting.notes += filter(None, [note])
+    for player in players:
+        player.finish_check()
+    return meeting

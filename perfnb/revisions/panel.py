@@ -1,0 +1,156 @@
+"""What the card says of a comparison of revisions, and of the fixed thresholds beside a claim."""
+
+import re
+import statistics
+from collections.abc import Iterator, Mapping
+
+from perfnb.model.check import Check
+from perfnb.model.metrics import dimension_of
+from perfnb.model.revisions import ARM_FIELDS, SHARED_FIELDS, Revisions
+from perfnb.model.runs import paired_ratio, rounds_by_pair, typical_loss
+from perfnb.model.units import counted, format_number, format_percent, format_seconds
+from perfnb.render import wording
+from perfnb.render.panel import Panel, Table
+
+_SHA256 = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{28,52}\b")
+_MAX_CHARACTERS, _MAX_MODULES = 300, 8
+_RESULTS = {"equal": "equal", "different": "differ", "unchecked": "unchecked"}
+
+
+def revisions_panel(check: Check) -> Panel | None:
+    revisions = check.measurement.revisions
+    if revisions is None:
+        return Panel(tables=[_assessments(check, folded=True)]) if check.assessments else None
+    tables = (_pairs(check), _counts(check), _assessments(check, folded=False), _manifest(check, revisions))
+    return Panel(
+        headline=_headline(check),
+        tables=[table for table in tables if table.rows],
+        method=list(_method(check, revisions)),
+    )
+
+
+def _headline(check: Check) -> str:
+    (comparison,), baseline = check.comparisons, check.measurement.variants[0].name
+    ratio, low, high = comparison.ratio, comparison.low, comparison.high
+    if any(finding.rule == "identity" for finding in check.findings):
+        return f"{comparison.variant} cannot be compared with {baseline}"
+    if ratio is None or low is None or high is None:
+        speed = f"was not timed against {baseline}"
+    else:
+        if comparison.verdict == "faster":
+            ratio, low, high = 1 / ratio, 1 / high, 1 / low
+        speed = (
+            f"is {format_number(ratio)}× {comparison.verdict} than {baseline}"
+            if comparison.verdict in ("faster", "slower")
+            else f"takes {format_number(ratio)}× the time of {baseline}"
+        ) + (
+            f", 99% interval {format_number(low)} to {format_number(high)} "
+            f"over {counted(comparison.pairs, 'process pair')}"
+        )
+    return f"{comparison.variant} {speed}; results {_RESULTS[comparison.outputs]}"
+
+
+def _pairs(check: Check) -> Table:
+    rows = []
+    for number, rounds in enumerate(rounds_by_pair(check.measurement)):
+        sides = list(zip(*rounds, strict=True))
+        times = (format_seconds(statistics.median(one.seconds for one in side)) for side in sides)
+        lost = max((share for side in sides if (share := typical_loss(side)) is not None), default=None)
+        waited = wording.NOT_MEASURED if lost is None else format_percent(round(lost, 4))
+        rows.append((str(number), *times, _ratio(paired_ratio(rounds)), f"{len(rounds):,}", waited))
+    names = (variant.name for variant in check.measurement.variants)
+    return Table(
+        "Process pairs",
+        ("pair", *names, "ratio", "rounds", "lost to others"),
+        rows,
+        left=(),
+        remark="A pair's ratio is the median over its rounds, which may not be the ratio of the two medians.",
+    )
+
+
+def _ratio(ratio: float) -> str:
+    return f"{ratio:.3f}" if ratio >= 0.1 else format_number(ratio)
+
+
+def _counts(check: Check) -> Table:
+    names = [variant.name for variant in check.measurement.variants]
+    old, new = (check.figures[name] for name in names)
+    metrics = [
+        metric
+        for metric in sorted(old.keys() | new.keys())
+        if dimension_of(metric) != "seconds"
+        and not metric.startswith("first.")
+        and ("." not in metric or any(metric in side and side[metric].value for side in (old, new)))
+    ]
+    rows = [
+        (metric, *(wording.figure_text(metric, side.get(metric)) for side in (old, new)))
+        for metric in metrics
+    ]
+    rows.sort(key=lambda row: row[1] == row[2])
+    grew = any(
+        each.status == "fail" and each.rule.removeprefix("against ") in metrics for each in check.findings
+    )
+    return Table("Counts", ("metric", *names), rows, folded=not grew)
+
+
+def _assessments(check: Check, *, folded: bool) -> Table:
+    verdicts = {comparison.variant: wording.short_verdict(comparison) for comparison in check.comparisons}
+    rows = [
+        (
+            each.variant,
+            verdicts.get(each.variant, ""),
+            each.kind,
+            "" if each.median_ratio is None else _ratio(each.median_ratio),
+            "" if each.limit is None else f"{each.limit:g}",
+            "accepted"
+            if each.accepted
+            else f"{'refused' if each.limit is None else 'not accepted'}: {'; '.join(each.reasons)}",
+        )
+        for each in check.assessments
+    ]
+    return Table(
+        "By fixed thresholds",
+        ("variant", "verdict", "claim", "median ratio", "limit", "assessment"),
+        rows,
+        left=(0, 1, 2, 5),
+        remark="This is perfnb.assess_pairs on report.runs. The status comes from the interval.",
+        folded=folded,
+    )
+
+
+def _manifest(check: Check, revisions: Revisions) -> Table:
+    manifest = revisions.manifest
+    rows = [(field, "both", _shown(manifest.get(field))) for field in ("comparison_kind", *SHARED_FIELDS)]
+    arms = [arm if isinstance(arm := manifest.get(key), Mapping) else {} for key in ("baseline", "candidate")]
+    names = [variant.name for variant in check.measurement.variants]
+    for field in (*ARM_FIELDS, "software"):
+        values = [arm.get(field) for arm in arms]
+        sides = [("both", values[0])] if values[0] == values[1] else zip(names, values, strict=True)
+        rows += [(field, name, _shown(value)) for name, value in sides]
+    for name, arm in zip(names, ("baseline", "candidate"), strict=True):
+        files = revisions.modules.get(arm, ())
+        more = f" and {len(files) - _MAX_MODULES:,} more" * (len(files) > _MAX_MODULES)
+        rows.append(("imported from its own copy", name, _shown(", ".join(files[:_MAX_MODULES])) + more))
+    rows.sort(key=lambda row: row[1] == "both")
+    remark = "Hashes are cut short; report.identity has them whole."
+    return Table("What was compared", ("field", "side", "value"), rows, (0, 1, 2), remark, folded=True)
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, Mapping):
+        value = ", ".join(f"{key}={item}" for key, item in value.items())
+    text = _SHA256.sub(r"\1", str(value or "none"))
+    return text if len(text) <= _MAX_CHARACTERS else text[: _MAX_CHARACTERS - 1] + "…"
+
+
+def _method(check: Check, revisions: Revisions) -> Iterator[str]:
+    if not revisions.pairs:
+        return
+    order = "one after the other" if check.measurement.ran_once else "their samples interleaved"
+    yield (
+        f"Each process pair is two fresh kernels, {order} in random order. A process has a bias of its own, "
+        "so a pair counts as one observation: the interval is Student's, on the pairs' log ratios."
+    )
+    if len(revisions.looks) > 1:
+        looks = ", ".join(map(str, revisions.looks))
+        yield f"The comparison could stop after {looks} pairs, and those looks share the 1% error rate."

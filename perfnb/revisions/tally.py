@@ -1,0 +1,176 @@
+"""What the process pairs have shown of one variant of one check, as a measurement of two sides."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from perfnb.model.check import Check
+from perfnb.model.config import Config
+from perfnb.model.measurement import Measurement, Variant, timestamp
+from perfnb.model.options import Options
+from perfnb.model.revisions import ProcessPair, Revisions
+from perfnb.model.samples import Sample, Samples
+from perfnb.revisions.agreement import Agreement
+from perfnb.revisions.kernel_pair import Match
+from perfnb.revisions.manifest import Identities
+from perfnb.revisions.provenance import Used
+from perfnb.revisions.verdict import is_settled, judge_revisions
+from perfnb.revisions.workspace import Stage
+
+DEFAULT_THRESHOLD = 0.10
+
+Both = tuple[Measurement, Measurement]
+
+
+class Terms(NamedTuple):
+    """What all the comparisons of one notebook share."""
+
+    stage: Stage
+    config: Config
+    looks: tuple[int, ...]
+
+
+class _Pair(NamedTuple):
+    samples: Sequence[Sample]
+    peaks: list[int | None]
+    used: tuple[Used, Used]
+
+
+@dataclass
+class Tally:
+    title: str
+    notebook: str | None
+    match: Match
+    options: Options
+    terms: Terms
+    traced: Both
+    """The runs that the counts come from."""
+    used: tuple[Used, Used]
+
+    def __post_init__(self) -> None:
+        self.agreement = Agreement(self.match, self.options)
+        self.notes: dict[str, None] = {}
+        self.untimed: str | None = None
+        """Why no pair can time it."""
+        self.verdict: Check | None = None
+        self._pairs: list[_Pair] = []
+
+    def start_again(self, traced: Both) -> None:
+        """A side cannot rerun, so from now on each kernel gives one time."""
+        self.traced, self._pairs = traced, []
+
+    def add(self, samples: Sequence[Sample], measured: Both, used: tuple[Used, Used]) -> None:
+        memories = (variant.memory for variant in self._variants(measured))
+        peaks = [memory.bytes if memory and not memory.lower_bound else None for memory in memories]
+        self._pairs.append(_Pair(samples, peaks, used))
+        if len(self._pairs) in self.terms.looks:
+            check = self.judged()
+            if is_settled(check) or len(self._pairs) == self.terms.looks[-1]:
+                self.verdict = check
+
+    def add_only_runs(self, measured: Both, losses: Sequence[float | None], used: tuple[Used, Used]) -> None:
+        samples = []
+        for side, (variant, lost) in enumerate(zip(self._variants(measured), losses, strict=True)):
+            assert variant.first is not None
+            wall, cpu = max(1, round(variant.first.seconds * 1e9)), round(variant.first.cpu_seconds * 1e9)
+            samples.append(Sample(side, 0, 1, wall, cpu, None if lost is None else round(wall * lost)))
+        self.add(samples, measured, used)
+
+    def judged(self) -> Check:
+        stage, config, looks = self.terms
+        identities = Identities(stage, [pair.used for pair in self._pairs] or [self.used])
+        samples: list[Sample] = []
+        pairs = []
+        for pair in self._pairs:
+            first = len(samples) // 2
+            samples += (sample._replace(round=first + sample.round) for sample in pair.samples)
+            processes = map(identities.process, (0, 1), pair.used, pair.peaks)
+            pairs.append(ProcessPair(len(pair.samples) // 2, *processes))
+        once = self._reasons_to_run_once()
+        workload = f"{self.title}, in {self.notebook}" if self.notebook else self.title
+        revisions = Revisions(
+            identities.manifest(workload, self.traced, once=bool(once)),
+            tuple(pairs),
+            looks,
+            DEFAULT_THRESHOLD if config.time_threshold is None else config.time_threshold,
+            identities.modules(),
+        )
+        missing = {key: cause for each in self.traced for key, cause in each.unmeasured.items()}
+        measurement = Measurement(
+            name=f"{self.title} vs {stage.baseline.name}",
+            created=timestamp(),
+            machine=self.traced[1].machine,
+            options=self.options,
+            setup=self.traced[1].setup,
+            variants=self._sides(bool(once)),
+            samples=Samples.of(samples),
+            ran_once=once,
+            unmeasured={key: missing[key] for key in ("syscalls", "memory", "gpu") if key in missing}
+            | ({"time": self.untimed} if self.untimed else {}),
+            notes=(*self.notes, *self._remarks(revisions)),
+            named=False,
+            notebook=self.notebook,
+            revisions=revisions,
+        )
+        return judge_revisions(measurement, config)
+
+    def _reasons_to_run_once(self) -> tuple[str, ...]:
+        old, new = (
+            tuple(reason.replace(f"{side.folder}/", "") for reason in measured.ran_once)
+            for side, measured in zip(self.terms.stage.sides, self.traced, strict=True)
+        )
+        if old and new:
+            return new
+        return tuple(f"in {self.terms.stage.sides[not old].name}, {reason}" for reason in old or new)
+
+    def _variants(self, measured: Both) -> list[Variant]:
+        return [
+            next(variant for variant in measurement.variants if variant.name == name)
+            for measurement, name in zip(measured, self.match, strict=True)
+        ]
+
+    def _sides(self, once: bool) -> tuple[Variant, ...]:
+        sides = []
+        for index, (side, variant) in enumerate(
+            zip(self.terms.stage.sides, self._variants(self.traced), strict=True)
+        ):
+            if once and not self.traced[index].ran_once:  # a warm run's figures are not like an only run's
+                variant = replace(variant, syscalls=None, memory=None, gpu=None)
+            if once and self._pairs and (first := variant.first):
+                # The only run that is shown has its counts from a traced kernel, and its time from another.
+                sample, trace = self._pairs[0].samples[index], first.syscalls
+                trace = trace and replace(trace, overhead_seconds=0.0)
+                first = replace(first, seconds=sample.seconds, cpu_seconds=sample.cpu_seconds, syscalls=trace)
+                variant = replace(variant, first=first)
+            outputs = self.agreement.outputs if index else None
+            sides.append(replace(variant, name=side.name, outputs=outputs, profile=None))
+        return tuple(sides)
+
+    def _remarks(self, revisions: Revisions) -> list[str]:
+        stage, remarks = self.terms.stage, []
+        texts = [
+            [source and source.text.strip() for source in (measurement.setup, variant.source)]
+            for measurement, variant in zip(self.traced, self._variants(self.traced), strict=True)
+        ]
+        if texts[0] != texts[1]:
+            remarks.append(f"The check's own code has changed since {stage.baseline.name}.")
+        if revisions.is_runtime:
+            return remarks
+        old, new = (revisions.manifest[side.arm] for side in stage.sides)
+        if old["source_tree_sha256"] == new["source_tree_sha256"]:
+            remarks.append(f"The working tree has no change from {stage.baseline.name}.")
+        elif not any(revisions.modules.values()):
+            remarks.append(
+                "Neither side imported anything from the repository, so only the notebook was compared."
+            )
+        elif old["binary_sha256"] == new["binary_sha256"]:
+            remarks.append("None of the repository's modules that the notebook imported has changed.")
+        if shared := [name for name in revisions.modules["baseline"] if stage.is_shared(name)]:
+            remarks.append(
+                f"Git ignores {', '.join(shared[:3])}, so {stage.baseline.name} started from today's."
+            )
+        return remarks

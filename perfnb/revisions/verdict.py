@@ -1,0 +1,142 @@
+"""Judging one check across two revisions or interpreters: its results, its counts and its time."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from perfnb.interop.identity import validate_identity
+from perfnb.judge.claims import assessed, judge_claim
+from perfnb.judge.comparisons import judge_outputs, judge_totals
+from perfnb.judge.figures import lost_share
+from perfnb.judge.goldens.counts import DEFAULT_DEVIATION, judge_counts
+from perfnb.judge.goldens.gating import regression
+from perfnb.judge.goldens.making import golden_of
+from perfnb.judge.verdict import NO_CONFIG, all_figures
+from perfnb.model.check import Check, Comparison, Finding, Status
+from perfnb.model.config import Config
+from perfnb.model.measurement import Measurement
+from perfnb.model.metrics import collector_of
+from perfnb.model.revisions import Revisions
+from perfnb.model.runs import paired_ratio, rounds_by_pair, run_records
+from perfnb.model.samples import Samples
+from perfnb.model.units import counted, format_number, format_percent
+from perfnb.stats.processes import ProcessRatio
+
+TIME_RULE = "against time"
+
+
+def judge_revisions(measurement: Measurement, config: Config = NO_CONFIG) -> Check:
+    """Judge a measurement of two sides. Budgets and rules are left to the working tree's own check."""
+    figures, summaries = all_figures(measurement)
+    revisions, options = measurement.revisions, measurement.options
+    assert revisions is not None
+    # An interval from the pooled samples would take no account of each process's bias.
+    figures = {
+        name: {metric: replace(figure, low=None, high=None) for metric, figure in each.items()}
+        for name, each in figures.items()
+    }
+    comparison, lost = _comparison(measurement, revisions), lost_share(measurement)
+    check = Check(measurement, figures, (comparison,), (), lost, summaries)
+    try:
+        validate_identity(revisions.manifest, run_records(measurement, 1))
+    except ValueError as error:
+        message = f"the comparison is refused, as it would credit the wrong cause: {error}"
+        return replace(check, findings=(Finding("identity", "unmeasured", message, comparison.variant),))
+    regressions = (_time(measurement, revisions, comparison), *_counts(check, config))
+    contended = lost if lost is not None and lost > options.margin else 0.0
+    findings = (
+        *judge_outputs(measurement, 1),
+        *_unchecked(measurement),
+        *(regression(finding, config) for finding in regressions),
+        *_rare_slow_runs(measurement, comparison, regressions[0]),
+        *(judge_claim(claim, measurement, comparison, figures, contended) for claim in options.expect),
+    )
+    return assessed(replace(check, findings=findings))
+
+
+def _comparison(measurement: Measurement, revisions: Revisions) -> Comparison:
+    variant, ratios = measurement.variants[1], list(map(paired_ratio, rounds_by_pair(measurement)))
+    ratio = ProcessRatio(ratios, len(revisions.looks))
+    low, high = ratio.interval or (None, None)
+    outputs = variant.outputs.state if variant.outputs else "unchecked"
+    verdict = ratio.verdict(measurement.options.margin)
+    return Comparison(variant.name, ratio.ratio, low, high, len(ratio), verdict, outputs)
+
+
+def _time(measurement: Measurement, revisions: Revisions, comparison: Comparison) -> Finding:
+    """Contention changes nothing here: it falls on both sides, and what it leaves widens the interval."""
+    ratio, low, high = comparison.ratio, comparison.low, comparison.high
+    limit, threshold = 1 + revisions.time_threshold, format_percent(revisions.time_threshold)
+    status: Status
+    if ratio is None or low is None or high is None:
+        cause = measurement.unmeasured.get("time")
+        status = "warn" if cause else "unmeasured"
+        cause = cause or f"only {counted(comparison.pairs, 'process pair')} timed it"
+        return Finding(TIME_RULE, status, f"time was not compared: {cause}", comparison.variant, ratio, limit)
+    if high <= limit:
+        status, outcome = "pass", f"within the threshold of {threshold}"
+    elif ratio > limit and (low > limit or comparison.verdict == "slower"):
+        status, outcome = "fail", f"past the threshold of {threshold}"
+    else:
+        status, outcome = "inconclusive", f"which does not settle the threshold of {threshold}; raise --pairs"
+    message = (
+        f"it takes {format_number(ratio)}× the time of {measurement.variants[0].name} (99% interval "
+        f"{format_number(low)} to {format_number(high)}, "
+        f"{counted(comparison.pairs, 'process pair')}), {outcome}"
+    )
+    return Finding(TIME_RULE, status, message, comparison.variant, ratio, limit)
+
+
+def _rare_slow_runs(measurement: Measurement, comparison: Comparison, time: Finding) -> Iterator[Finding]:
+    """Each pair's ratio is a median, which a slow call now and then does not move."""
+    if time.status != "pass" or measurement.ran_once:
+        return
+    for finding in judge_totals(measurement, 1, replace(comparison, verdict="same")):
+        if (total := finding.observed or 0) > (time.limit or 1):
+            message = (
+                f"the typical run is within the threshold, but in total it takes {format_number(total)}× the "
+                f"time of {measurement.variants[0].name}: a few runs are very slow. See report.samples"
+            )
+            yield replace(finding, message=message)
+
+
+def is_settled(check: Check) -> bool:
+    """Whether to stop before the last look: more pairs could hardly change the status."""
+    (comparison,) = check.comparisons
+    if comparison.outputs == "different":
+        return True
+    low, high = comparison.low or 0, comparison.high or 0
+    return not any(
+        finding.status == "inconclusive" or (finding.rule == TIME_RULE and low <= (finding.limit or 0) < high)
+        for finding in check.findings
+    )
+
+
+def _unchecked(measurement: Measurement) -> Iterator[Finding]:
+    variant = measurement.variants[1]
+    if variant.outputs and variant.outputs.state == "unchecked" and not measurement.options.no_compare:
+        message = "a wrong result would go unnoticed here; if that is meant, give the check --no-compare"
+        yield Finding("outputs", "warn", message, variant.name)
+
+
+def _counts(check: Check, config: Config) -> Iterator[Finding]:
+    """The baseline's run serves as a golden trace, with the same slack."""
+    old, new = check.measurement.variants
+    alone = replace(check.measurement, variants=(old,), samples=Samples())
+    gpu = {name: summary for name, summary in check.gpu.items() if name == old.name}
+    only = Check(alone, {old.name: check.figures[old.name]}, (), (), None, gpu)
+    golden, trace = golden_of(only, "", None).variants[old.name], alone.trace_of(old)
+    if trace and trace.gap:
+        message = f"syscalls were not compared, because those of {old.name} are lower bounds: {trace.gap}"
+        yield Finding("against counts", "warn", message, new.name)
+        kept = {key: value for key, value in golden.metrics.items() if collector_of(key) != "syscalls"}
+        golden = replace(golden, metrics=kept)
+    deviation = DEFAULT_DEVIATION if config.count_threshold is None else config.count_threshold
+    for finding in judge_counts(check, new, golden, deviation):
+        message = finding.message.partition("; if that is meant")[0].replace("the golden trace", old.name, 1)
+        yield replace(
+            finding,
+            rule=f"against {finding.rule.partition(' ')[2] or 'counts'}",
+            status="warn" if finding.status == "unmeasured" else finding.status,
+            message=message.replace("it does not gate memory", "memory was not compared"),
+        )

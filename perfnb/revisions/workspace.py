@@ -1,0 +1,190 @@
+"""Both sides' copies of the user's tree. The notebook runs many times, and must write only to these."""
+
+from __future__ import annotations
+
+import os
+import re
+import tomllib
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from perfnb.model.errors import PerfnbError
+from perfnb.model.units import counted
+from perfnb.revisions.building import Toolchain, build
+from perfnb.revisions.files import Stamp, digest, duplicate, is_built, is_source, remove, sha256_of, walk
+from perfnb.revisions.git import Repository
+from perfnb.revisions.side import Side
+
+COPY_BYTES = 256 * 10**6
+"""Untracked data is copied up to this total, the smallest files first. The rest is linked."""
+MAX_FILES = 500_000
+
+
+class Stage:
+    def __init__(
+        self, baseline: Side, candidate: Side, repository: Repository | None, command: str | None
+    ) -> None:
+        self.sides = self.baseline, self.candidate = baseline, candidate
+        self.root, self.command = candidate.root, command
+        self.toolchain = Toolchain.of(command)
+        self._repository = repository
+        self._own: dict[str, dict[str, str | None]] = {}
+        """By arm: the hash of each file of its revision, which no untracked file replaces."""
+        self._sources: set[str] = set()
+        self._shared: dict[str, Stamp] = {}
+        self._linked: set[str] = set()
+        self._outputs = candidate.home / "outputs"
+
+    def set_up(self, commit: str | None) -> None:
+        """``commit`` is the baseline's. Without one, both sides are the working tree."""
+        repository, listing = self._repository, self.listing()
+        tracked, head = (repository.tracked(), repository.commit("HEAD")) if repository else (set(), None)
+        # New source is part of the change, whether or not it has been added yet.
+        added = set(filter(is_source, repository.not_ignored() if repository else listing))
+        self._sources = {name for name in tracked | added if name in listing and not listing[name].is_folder}
+        changed = bool(repository and (added or repository.has_changes()))
+        for side in self.sides:
+            side.prepare(_package_name(self.root))
+            pinned = head if side.is_working_tree else commit
+            if repository and pinned:
+                repository.imitate(side.folder, pinned)
+                side.revision = pinned + "+changes" * (changed and side.is_working_tree)
+            if side.is_working_tree:
+                for name in self._sources:
+                    (side.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    duplicate(self.root / name, side.folder / name, listing[name])
+            elif repository and commit:
+                repository.export(commit, side.folder, side.home / "index")
+            files = {name: stamp for name, stamp in walk(side.folder) if not stamp.is_folder}
+            self._own[side.arm] = {name: sha256_of(side.folder / name) for name in files}
+            side.tree_sha256 = digest(self._own[side.arm])
+            for name in (name for name, stamp in files.items() if stamp.is_link):
+                side.aim(name, os.readlink(side.folder / name))
+        self._share(listing)
+
+    def build(self) -> None:
+        for side in self.sides:
+            if self.command:
+                build(self.command, side)
+            side.seal()
+
+    def refresh(self) -> None:
+        """Take over the untracked data as it is now, since an earlier notebook may have written some."""
+        self.reset()
+        self._share(self.listing())
+        for side in self.sides:
+            for name, stamp in walk(self._outputs):
+                if self._takes(side, name):
+                    duplicate(self._outputs / name, side.folder / name, stamp)
+            side.seal()
+
+    def reset(self) -> None:
+        for side in self.sides:
+            side.reset()
+
+    def keep_outputs(self) -> None:
+        """After a usual run in the built copy: the next notebook may read what this one wrote."""
+        side = self.candidate
+        self._outputs.mkdir(exist_ok=True)
+        for name, stamp in walk(side.folder):
+            if side.sealed.get(name) != stamp and not is_built(side.folder / name, stamp):
+                (self._outputs / name).parent.mkdir(parents=True, exist_ok=True)
+                duplicate(side.folder / name, self._outputs / name, stamp)
+
+    def unlink_written(self) -> None:
+        """The usual run has shown which large files the notebook writes. The sides get copies of those."""
+        self.reset()
+        for name in self.written_through_links():
+            self._linked.remove(name)
+            for side in self.sides:
+                if self._takes(side, name) and (stamp := Stamp.of(self.root / name)):
+                    duplicate(self.root / name, side.folder / name, stamp)
+        for side in self.sides:
+            side.seal()
+
+    def written_through_links(self) -> list[str]:
+        return sorted(name for name in self._linked if Stamp.of(self.root / name) != self._shared[name])
+
+    def has_at_baseline(self, name: str) -> bool:
+        return name in self._own["baseline"]
+
+    def has_changed(self, name: str) -> bool:
+        """Whether the revisions differ in that file, or in one below that folder."""
+        old, new = (self._own[side.arm].items() for side in self.sides)
+        return any(f"{each}/".startswith(f"{name}/") for each, _ in old ^ new)
+
+    def is_shared(self, name: str) -> bool:
+        return name in self._shared and not self.has_at_baseline(name)
+
+    @property
+    def input_identity(self) -> str:
+        files = {name: stamp[1:3] for name, stamp in self._shared.items() if not stamp.is_folder}
+        if not files:
+            return "no untracked files"
+        return f"{counted(len(files), 'untracked file')}; names, sizes and times {digest(files)}"
+
+    def listing(self) -> dict[str, Stamp]:
+        listing = dict(islice(walk(self.root, without=self.candidate.home.parent), MAX_FILES + 1))
+        if len(listing) > MAX_FILES:
+            raise PerfnbError(
+                f"{self.root} holds over {MAX_FILES:,} files, too many to copy for each side; "
+                "move the data outside it, and link to it"
+            )
+        return listing
+
+    def _share(self, listing: dict[str, Stamp]) -> None:
+        # An empty folder in place of a new package would be imported as a namespace.
+        code = self._sources | {
+            str(each) for name in filter(is_source, self._sources) for each in Path(name).parents
+        }
+        data = {name: stamp for name, stamp in listing.items() if name not in code}
+        # The sides' own products come from their own sources.
+        built = {name for name, stamp in data.items() if is_built(self.root / name, stamp)}
+        room, self._linked = COPY_BYTES, set()
+        for name in sorted(data.keys() - built, key=lambda name: data[name].size):
+            room -= data[name].size
+            if room < 0 and not (is_source(name) or data[name].is_link):
+                self._linked.add(name)
+        for side in self.sides:
+            if self._linked:
+                side.guard_links()
+            is_home = side.is_working_tree and not self.command
+            for name in sorted(self._shared.keys() - data.keys(), reverse=True):
+                if self._takes(side, name) and not self._shared[name].is_folder:
+                    remove(side.folder / name)
+            for name, stamp in data.items():
+                if (
+                    self._shared.get(name) != stamp
+                    and (is_home or name not in built)
+                    and self._takes(side, name)
+                ):
+                    with suppress(PermissionError, FileNotFoundError):  # no run could read it either
+                        self._place(side, name, stamp)
+        self._shared = data
+
+    def _takes(self, side: Side, name: str) -> bool:
+        """Not where the revision has a file or a link of its own, at the name or above it."""
+        parts, own = name.split("/"), self._own[side.arm]
+        return not any("/".join(parts[: end + 1]) in own for end in range(len(parts)))
+
+    def _place(self, side: Side, name: str, stamp: Stamp) -> None:
+        source, target = self.root / name, side.folder / name
+        if target.is_dir() and not target.is_symlink():
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if stamp.is_link:
+            side.aim(name, os.readlink(source))
+        elif stamp.is_environment or name in self._linked:
+            remove(target)
+            target.symlink_to(source)
+        else:
+            duplicate(source, target, stamp)
+
+
+def _package_name(root: Path) -> str | None:
+    try:
+        settings = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8-sig"))
+        return re.sub(r"[-.]", "_", (settings.get("project") or settings["tool"]["poetry"])["name"]).lower()
+    except (OSError, ValueError, KeyError, TypeError):
+        return None

@@ -1,0 +1,113 @@
+"""Marks that a run can leave on the process, which no syscall shows and nothing can take back."""
+
+import os
+import sys
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from perfnb.collect.console import Method, shadow
+from perfnb.collect.threads import independent_threads, other_frames, user_threads
+from perfnb.sandbox.hazards import PYPLOT
+from perfnb.sandbox.origin import is_users_namespace
+
+
+class Footprint:
+    """Make one before a run, and ask it afterwards."""
+
+    def __init__(self) -> None:
+        self._modules = set(sys.modules)
+        self._folder = _working_folder()
+        self._threads = set(independent_threads())
+        self._busy = busy_workers()
+        self._tasks = user_tasks()
+        self._figures = _figures()
+        self._comms = _comms()
+        self._made_figure = False
+        self._undo = ExitStack()
+        shadow(self._undo, sys.modules.get(PYPLOT), "new_figure_manager", self._noting_figure)
+
+    @property
+    def imported(self) -> bool:
+        return not self._modules.issuperset(sys.modules)
+
+    def _noting_figure(self, original: Method) -> Method:
+        def new_figure_manager(*args: Any, **kwargs: Any) -> Any:
+            self._made_figure = True  # it may be shown and closed before the run ends
+            return original(*args, **kwargs)
+
+        return new_figure_manager
+
+    def left(self) -> list[str]:
+        self._undo.close()
+        fresh = set(sys.modules) - self._modules
+        threads = [
+            thread
+            for thread in set(independent_threads()) - self._threads
+            if fresh.isdisjoint((type(thread).__module__, _target_module(thread)))  # or an import started it
+        ]
+        found = {
+            "it changed the working directory": _working_folder() != self._folder,
+            "it left a thread running": bool(threads or busy_workers() - self._busy),
+            "it left an asyncio task running": bool(user_tasks() - self._tasks),
+            "it drew on a pyplot figure": self._made_figure or _figures() != self._figures,
+            "it made a widget": _comms() > self._comms,
+        }
+        return [text for text, happened in found.items() if happened]
+
+
+def _target_module(thread: object) -> str | None:
+    return getattr(getattr(thread, "_target", None), "__module__", None)
+
+
+def _working_folder() -> str | None:
+    with suppress(OSError):
+        return os.getcwd()
+    return None
+
+
+def descriptor_count() -> int:
+    with suppress(OSError):
+        return len(os.listdir("/dev/fd"))
+    return 0
+
+
+def busy_workers() -> set[int | None]:
+    """The pool threads that are inside the user's code right now."""
+    frames, busy = other_frames(), set()
+    for thread in set(user_threads()) - set(independent_threads()):
+        frame = frames.get(thread.ident or 0)
+        while frame is not None and not is_users_namespace(frame.f_globals):
+            frame = frame.f_back
+        if frame is not None:
+            busy.add(thread.ident)
+    return busy
+
+
+def user_tasks() -> set[Any]:
+    """The unfinished asyncio tasks, other than the current one, that run the user's coroutines."""
+    asyncio = sys.modules.get("asyncio")
+    if asyncio is None or asyncio._get_running_loop() is None:
+        return set()
+    tasks = asyncio.all_tasks() - {asyncio.current_task()}
+    frames = {task: getattr(task.get_coro(), "cr_frame", None) for task in tasks}
+    return {
+        task
+        for task, frame in frames.items()
+        if frame is not None and not str(frame.f_globals.get("__name__")).startswith(("ipykernel", "tornado"))
+    }
+
+
+def _figures() -> list[tuple[int, int]]:
+    helpers = sys.modules.get("matplotlib._pylab_helpers")
+    figures = [manager.canvas.figure for manager in helpers.Gcf.get_all_fig_managers()] if helpers else []
+    return [(id(figure), _artists(figure)) for figure in figures]
+
+
+def _artists(figure: Any) -> int:
+    return len(figure.get_children()) + sum(len(axes.get_children()) for axes in figure.axes)
+
+
+def _comms() -> int:
+    ipython = sys.modules.get("IPython")
+    kernel = getattr(ipython and ipython.get_ipython(), "kernel", None)
+    return len(getattr(getattr(kernel, "comm_manager", None), "comms", ()))

@@ -1,0 +1,30 @@
+"""Where merely holding on to an object, as a saved state does, would change what the code does."""
+
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from perfnb.sandbox.layout import class_keys, instance_dict
+
+
+def cleans_up(value: object) -> bool:
+    """Whether something happens when its last reference goes: a flush, an unlock, a deletion."""
+    namespace = instance_dict(value) or {}
+    if "_finalizer" in namespace or "_closer" in namespace:  # tempfile's objects
+        return True
+    keys = set(class_keys(type(value)))
+    if "_io._IOBase" in keys:
+        return not getattr(value, "closed", True) and keys.isdisjoint(("_io.BytesIO", "_io.StringIO"))
+    return "sqlite3.Connection" in keys or hasattr(getattr(type(value), "__del__", None), "__code__")
+
+
+def conflicts(scope: Mapping[str, Any], resized: Collection[str], replaced: Collection[str]) -> Iterator[str]:
+    """``replaced`` names are read and then rebound or deleted."""
+    numpy = sys.modules.get("numpy")
+    for name in sorted(resized):
+        if numpy and isinstance(scope.get(name), numpy.ndarray):  # NumPy insists on the only reference
+            yield f"it resizes the array `{name}` in place"
+    for name in sorted(replaced):
+        value = scope.get(name)
+        if cleans_up(value) and not str(type(value).__module__).startswith("wgpu"):
+            yield f"it lets go of `{name}`, whose clean-up can happen only once"

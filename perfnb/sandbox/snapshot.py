@@ -1,0 +1,126 @@
+"""Saving the reachable state once, and moving between checkpoints of it."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from perfnb.sandbox.slots import MISSING, Binding, Slot
+from perfnb.sandbox.walk import SETTINGS, Root, Walk
+
+Checkpoint = dict[int, Any]
+"""By slot index, the states that differ from the start. The start itself is the empty checkpoint."""
+
+
+class Snapshot:
+    def __init__(self, walk: Walk, skipped: set[int]) -> None:
+        self._walk = walk
+        self._skipped = skipped
+        self._start: dict[int, Any] = {}
+        self._known = 0
+        self.obstacles: dict[str, None] = {}
+        """The changes seen so far that cannot be undone."""
+        self.uncopied: str | None = None
+        self.adopt_new_slots()
+
+    def __len__(self) -> int:
+        return self._known
+
+    def slot(self, index: int) -> Slot:
+        return self._walk.slots[index]
+
+    def root(self, index: int) -> Root:
+        return self._walk.roots[index]
+
+    def saves(self, index: int) -> bool:
+        """Whether the slot can still be put back."""
+        return index in self._start
+
+    def adopt_new_slots(self) -> None:
+        """Take what the walk has found since as it is now, which is the nearest to a start that it has."""
+        for index in range(self._known, len(self._walk.slots)):
+            if isinstance(slot := self.slot(index), Binding) and slot.forgets:
+                self._start[index] = MISSING
+            elif index not in self._skipped:
+                self._read_into(self._start, index)
+        self._known = len(self._walk.slots)
+
+    def adopt_settings(self) -> None:
+        """Keep the settings as they are. An import that changed them will not run again."""
+        for index in self._start:
+            if self.root(index).label == SETTINGS:
+                self._start[index] = self.slot(index).read()
+
+    def differences(self, checkpoint: Checkpoint) -> list[int]:
+        """The slots that differ from ``checkpoint`` and can go back to it. The rest become obstacles."""
+        found, slots = [], self._walk.slots
+        for index, state in (self._start | checkpoint).items():
+            try:
+                if index in self._skipped or slots[index].holds(state):
+                    continue
+            except MemoryError:
+                pass  # no room to compare, so count it as changed
+            if what := slots[index].obstacle(state):
+                self._give_up(index, f"it changed {what} in `{self.root(index).label}`")
+            else:
+                found.append(index)
+        return found
+
+    def checkpoint(self) -> Checkpoint:
+        states: Checkpoint = {}
+        for index in self.differences({}):
+            self._read_into(states, index)
+        return states
+
+    def _read_into(self, states: Checkpoint, index: int) -> None:
+        try:
+            states[index] = self.slot(index).read()
+        except MemoryError:
+            self.uncopied = f"there is not enough memory to copy `{self.root(index).label}`"
+            self._give_up(index, self.uncopied)
+
+    def _give_up(self, index: int, reason: str) -> None:
+        self.obstacles[reason] = None
+        self._start.pop(index, None)
+        self._skipped.add(index)
+
+    def warmed(self, indexes: Iterable[int]) -> set[int]:
+        """Those of the changed slots in which only a cache has filled up."""
+        return {
+            index
+            for index in indexes
+            if index in self._start and self.slot(index).only_warmed(self._start[index])
+        }
+
+    def writers(self, checkpoint: Checkpoint, indexes: Iterable[int]) -> list[Callable[[], None]]:
+        """Calls that put these slots back, to be made as often as needed."""
+        return [
+            partial(self.slot(index).write, checkpoint.get(index, self._start[index]))
+            for index in sorted(indexes)
+            if index not in self._skipped
+        ]
+
+    def move(self, now: Checkpoint, to: Checkpoint) -> None:
+        """Go from a state that is known to be ``now``, without looking at what cannot have changed."""
+        self._write_all(to, now.keys() | to.keys())
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Go to ``checkpoint`` from any state."""
+        live = {index: state for index, state in checkpoint.items() if index not in self._skipped}
+        self._write_all(live, self.differences(live))
+
+    def repair(self, checkpoint: Checkpoint) -> None:
+        for index, state in (self._start | checkpoint).items():
+            self.slot(index).repair(state)
+
+    def _write_all(self, checkpoint: Checkpoint, indexes: Iterable[int]) -> None:
+        """One slot that refuses, such as a buffer that something still views, must not strand the others."""
+        for index in sorted(set(indexes) - self._skipped):
+            try:
+                self.slot(index).write(checkpoint.get(index, self._start[index]))
+            except Exception as error:
+                self._give_up(index, f"it changed `{self.root(index).label}` for good ({error})")
+
+    def is_output(self, index: int) -> bool:
+        """Whether the slot is a name that is assigned and never read, so that its old value cannot matter."""
+        slot = self.slot(index)
+        return isinstance(slot, Binding) and not slot.is_input

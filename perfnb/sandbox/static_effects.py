@@ -1,0 +1,49 @@
+"""Signs of side effects in the code itself, for when no tracer can show them."""
+
+from perfnb.sandbox.walk import Walk
+
+_LIBRARIES = (
+    *("aiohttp", "ftplib", "http", "httpx", "requests", "smtplib", "socket", "urllib.request", "urllib3"),
+    *("multiprocessing", "shutil", "subprocess", "tempfile", "webbrowser"),
+)
+_RAW_OPENERS = frozenset(("dup", "eventfd", "memfd_create", "open", "openpty", "pipe", "pipe2"))
+_OS_CALLS = frozenset(
+    ("chmod", "close", "fork", "kill", "link", "lseek", "makedirs", "popen", "read", "remove", "removedirs")
+) | {"rename", "renames", "replace", "symlink", "system", "truncate", "utime", "write", *_RAW_OPENERS}
+_METHODS = frozenset(("hardlink_to", "mkdir", "rmdir", "symlink_to", "touch", "unlink", "urlopen"))
+_PATH_METHODS = frozenset(("chmod", "rename", "replace"))
+_WRITERS = frozenset(("dump", "save", "savefig", "savetxt", "savez", "tofile", "write", "writelines")) | {
+    *(f"to_{kind}" for kind in ("csv", "excel", "feather", "hdf", "json", "parquet", "pickle", "sql")),
+    *("write_bytes", "write_text", "writerow", "writerows"),
+}
+
+
+def suspects(walk: Walk, *, writes_were_seen: bool) -> list[str]:
+    """``writes_were_seen``: I/O counters already tell whether anything was written."""
+    modules = {name.partition(".")[0] for name in walk.libraries}
+    direct = {name.partition(".")[2] for name in walk.libraries if name.startswith(("os.", "posix.", "nt."))}
+    found = {
+        library
+        for library in _LIBRARIES
+        if any(name == library or name.startswith(f"{library}.") for name in walk.libraries)
+    }
+    found |= direct & (_OS_CALLS | _METHODS) | walk.attributes & _METHODS
+    if "os" in walk.libraries:
+        found |= walk.attributes & _OS_CALLS
+    if "pathlib" in modules:
+        found |= walk.attributes & _PATH_METHODS
+    if not writes_were_seen:
+        found |= walk.attributes & _WRITERS
+    if "open" in walk.attributes or any(name.endswith(".open") for name in walk.libraries):
+        found |= {f"open(..., {mode!r})" for mode in walk.strings if _is_write_mode(mode)}
+    return [f"it mentions {', '.join(sorted(found)[:3])}, and no trace shows what that did"] if found else []
+
+
+def opens_raw_descriptors(walk: Walk) -> bool:
+    """Whether the code can open a descriptor that no object will close."""
+    through_os = "os" in walk.libraries and not _RAW_OPENERS.isdisjoint(walk.attributes)
+    return through_os or any(f"posix.{name}" in walk.libraries for name in _RAW_OPENERS)
+
+
+def _is_write_mode(text: str) -> bool:
+    return text.replace("b", "", 1).replace("t", "", 1) in ("w", "a", "x", "w+", "a+", "x+", "r+")

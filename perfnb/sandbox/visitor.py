@@ -1,0 +1,42 @@
+"""What a rule may say about an object that the walk has reached."""
+
+from collections.abc import Callable, Collection
+from typing import Any, Protocol
+
+from perfnb.sandbox.slots import Slot
+
+
+class Visitor(Protocol):
+    def save(self, slot: Slot) -> None:
+        """This state is to be saved and put back."""
+
+    def follow(self, children: Collection[Any], *, private: bool = False) -> None:
+        """These objects can be reached too. Changes to private ones are never results."""
+
+    def mentions(self, attribute: str) -> bool:
+        """Whether the code that has been reached so far uses an attribute of this name."""
+
+    def reveal(self, value: object, label: str) -> None:
+        """This object can be reached too, though no attribute leads to it. It is a result by itself."""
+
+    def block(self, what: str, *, watched: bool = False) -> None:
+        """The object cannot be restored. ``what`` is a noun: "a generator".
+
+        Unless a slot is ``watched`` for it, every run that can reach it counts as having changed it.
+        """
+
+
+Rule = Callable[[Any, Visitor], None]
+
+
+def shared(value: object, visit: Visitor) -> None:
+    """For objects that never change, or that are safe to share as they are."""
+
+
+def blocked(what: str) -> Rule:
+    return lambda _, visit: visit.block(what)
+
+
+def through(*names: str) -> Rule:
+    """For objects whose only state is in the objects that these attributes name."""
+    return lambda value, visit: visit.follow([getattr(value, name, None) for name in names])

@@ -1,0 +1,1 @@
+"""Tables of named cases, and sweeps over input size."""

@@ -1,0 +1,108 @@
+"""What the card says of a table of cases, a sweep, or the rates that stated work gives."""
+
+from perfnb.model.cases import CaseTable, Cell
+from perfnb.model.check import Check, Figure
+from perfnb.model.metrics import RATE_METRICS
+from perfnb.model.options import Options
+from perfnb.model.units import counted, format_bytes, format_number, format_quantity, format_seconds
+from perfnb.render.panel import Panel, Table
+from perfnb.render.wording import figure_text, interval_text
+from perfnb.tables.sweep_panel import sweep_panel
+
+_MAX_CELL_CHARACTERS = 40
+
+
+def cases_panel(check: Check) -> Panel | None:
+    measurement = check.measurement
+    rates = [metric for metric in RATE_METRICS if any(metric in each for each in check.figures.values())]
+    if measurement.sweep:
+        panel = sweep_panel(measurement.sweep, measurement.options.margin)
+    elif measurement.cases:
+        panel = Panel(_headline(check), [_cases(check, measurement.cases, rates)], hides_variants=True)
+    elif rates:
+        panel = Panel(tables=[_throughput(check, rates)])
+    else:
+        return None
+    return panel._replace(
+        method=[*panel.method, *_warm_up(measurement.options, bool(measurement.samples.runs))]
+    )
+
+
+def _headline(check: Check) -> str | None:
+    times = sorted((each["time"].value, name) for name, each in check.figures.items() if "time" in each)
+    if len(times) < 2:
+        return None
+    quickest, slowest = (f"{format_seconds(seconds)} ({name})" for seconds, name in (times[0], times[-1]))
+    if not check.measurement.samples.runs:
+        return f"{len(times):,} cases each ran once, in {quickest} to {slowest}"
+    return f"{len(times):,} cases take from {quickest} to {slowest} a call"
+
+
+def _cases(check: Check, table: CaseTable, rates: list[str]) -> Table:
+    failed = {finding.variant for finding in check.findings if finding.status == "fail"}
+    header = ["case", "time", "99% interval", "calls/s", *(RATE_METRICS[metric] for metric in rates)]
+    start, rows = len(header), []
+    for name in sorted(check.figures, key=lambda name: name not in failed):
+        figures, cells = check.figures[name], table.columns.get(name, {})
+        time = figures.get("time")
+        row = [name, figure_text("time", time), (time and interval_text(time)) or "–"]
+        row.append(format_number(1 / time.value) if time and time.value else "–")
+        row += (_rate(figures.get(metric)) for metric in rates)
+        row += (_cell(cells.get(heading)) for heading in table.headings)
+        rows.append([*row, *(figure_text(metric, figures.get(metric)) for metric in _host_metrics(check))])
+    words = [
+        start + index
+        for index, heading in enumerate(table.headings)
+        if any(isinstance(cells.get(heading), str) for cells in table.columns.values())
+    ]
+    return Table("Cases", [*header, *table.headings, *_host_metrics(check)], rows, left=(0, *words))
+
+
+def _host_metrics(check: Check) -> list[str]:
+    return [name for name in ("memory", "syscalls") if any(name in each for each in check.figures.values())]
+
+
+def _throughput(check: Check, rates: list[str]) -> Table:
+    wrong = {each.variant for each in check.comparisons if each.outputs == "different"}
+    header = ["", *(text for metric in rates for text in (RATE_METRICS[metric], "99% interval"))]
+    rows = [
+        [
+            name + " (wrong results)" * (name in wrong),
+            *(text for metric in rates for text in (_rate(each.get(metric)), _interval(each.get(metric)))),
+        ]
+        for name, each in check.figures.items()
+    ]
+    work = check.measurement.options.work_of(0)
+    stated = [] if work.flops is None else [f"{format_quantity(work.flops, 'count')} operations"]
+    stated += [] if work.bytes_moved is None else [format_bytes(work.bytes_moved)]
+    return Table("Throughput", header, rows, remark=f"From the stated {' and '.join(stated)} a run.")
+
+
+def _warm_up(options: Options, sampled: bool) -> list[str]:
+    if not sampled or not (options.warmup_runs or options.warmup_seconds):
+        return []
+    amount = (
+        counted(options.warmup_runs, "call")
+        if options.warmup_runs
+        else format_seconds(options.warmup_seconds)
+    )
+    return [f"Each was first warmed up for {amount}."]
+
+
+def _rate(figure: Figure | None) -> str:
+    return "–" if figure is None else format_number(figure.value) + " (traced)" * (figure.basis == "traced")
+
+
+def _interval(figure: Figure | None) -> str:
+    if figure is None or figure.low is None or figure.high is None:
+        return "–"
+    return f"{format_number(figure.low)} to {format_number(figure.high)}"
+
+
+def _cell(cell: Cell | None) -> str:
+    if cell is None or isinstance(cell, bool):
+        return "–" if cell is None else str(cell)
+    if isinstance(cell, str):
+        text = " ".join(cell.splitlines())
+        return text if len(text) <= _MAX_CELL_CHARACTERS else text[: _MAX_CELL_CHARACTERS - 1] + "…"
+    return f"{cell:,}" if isinstance(cell, int) else f"{cell:,.6g}"

@@ -1,0 +1,1 @@
+"""Running code under the tracers or on the clock, and sampling its time."""

@@ -1,0 +1,1 @@
+"""Checking a configuration's results before it is timed."""

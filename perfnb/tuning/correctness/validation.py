@@ -1,0 +1,90 @@
+"""The user's own test of a result."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from perfnb.model.errors import UsageError
+from perfnb.model.tuning import TrialStatus
+from perfnb.sandbox.workload import underlying
+from perfnb.tuning.faults import described
+
+
+class Ruling(NamedTuple):
+    status: TrialStatus
+    reason: str = ""
+
+
+class Validator:
+    """``function()``, ``function(result)`` or ``function(result, expected)``, by what it takes."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function) or inspect.iscoroutinefunction(function):
+            raise UsageError(f"validate must be a plain function, not {type(function).__name__}")
+        self.function = function
+        self.arguments = _count_arguments(function)
+
+    def judge(self, result: Any, expected: Any) -> Ruling:
+        try:
+            answer = self.function(*(result, expected)[: self.arguments])
+            if answer is None:
+                silent = Ruling(
+                    "unchecked", "the validator returned None, and asserts nothing; return a bool"
+                )
+                return Ruling("ok") if _asserts(self.function) else silent
+            if (accepted := _truth(answer)) is None:
+                return Ruling("unchecked", f"the validator returned {_kind(answer)}; return a bool")
+            return Ruling("ok") if accepted else Ruling("wrong", "the validator refused its result")
+        except AssertionError as error:
+            return Ruling("wrong", f"the validator refused its result: {described(error)}")
+        except Exception as error:
+            return Ruling("error", f"the validator raised {described(error)}")
+
+
+def _asserts(function: Callable[..., Any]) -> bool:
+    """Whether ``None`` is its way to say yes, and not a forgotten ``return``."""
+    plain = underlying(function)
+    if (code := getattr(plain, "__code__", None)) is None:
+        return False
+    if any("assert" in name for name in (code.co_name, *code.co_names, *code.co_freevars)):
+        return True
+    if code.co_name == "<lambda>":  # it returns what it calls, as in --validate check(out)
+        called = (plain.__globals__.get(name) for name in code.co_names[:1])
+        return any(
+            isinstance(each, FunctionType) and each.__name__ != "<lambda>" and _asserts(each)
+            for each in called
+        )
+    return any(step.opname == "RAISE_VARARGS" for step in dis.get_instructions(code))
+
+
+def _truth(answer: Any) -> bool | None:
+    """Only bools count. An error's size, or ``(False, "why")``, is true just when the result is wrong."""
+    if isinstance(answer, bool):
+        return answer
+    if isinstance(answer, list | tuple):
+        parts = list(map(_truth, answer))
+        return all(parts) if parts and None not in parts else None
+    answer = answer.to_numpy() if hasattr(answer, "to_numpy") else answer
+    is_bools = "bool" in str(getattr(answer, "dtype", "")) and 0 not in answer.shape
+    return bool(answer.all()) if is_bools else None
+
+
+def _kind(answer: Any) -> str:
+    shape = tuple(getattr(answer, "shape", ()))
+    return f"an object of type {type(answer).__name__}" + f" and shape {shape}" * bool(shape)
+
+
+def _count_arguments(function: Callable[..., Any]) -> int:
+    try:
+        places = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return 1
+    positional = [place for place in places if place.kind <= place.POSITIONAL_OR_KEYWORD]
+    needed = sum(place.default is place.empty for place in positional)
+    if needed > 2:
+        raise UsageError("validate takes (result), (result, expected) or no arguments")
+    return needed or int(any(place.kind is place.VAR_POSITIONAL for place in places))

@@ -1,0 +1,133 @@
+"""Finding the buffers that a run writes to, although it leaves them as they were.
+
+It is done by experiment, with marks too slight to harm an input, or by making arrays read-only.
+"""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from perfnb.tuning.correctness.buffers import Buffer, Key, Numbers
+from perfnb.tuning.faults import Failed
+from perfnb.tuning.rig import Rig
+from perfnb.tuning.stage import Stage
+
+_MARKS, _INTEGER_MARKS = 1024, 4
+_MAX_LOCK_RUNS = 16
+
+
+class _Marked(int):
+    """Equal to the number that it stands for, and gone once that place is written."""
+
+
+class Marker:
+    def __init__(self, rig: Rig, readable: Callable[[Stage], dict[Key, Buffer]]) -> None:
+        self._rig, self._readable = rig, readable
+
+    async def written(self, stage: Stage, changed: set[Key]) -> set[Key]:
+        """Of the buffers that a run leaves as they were, those that it writes to."""
+        await self._rig.enter(stage)
+        kept = {key: buffer for key, buffer in self._readable(stage).items() if key not in changed}
+        safe = {key for key, b in kept.items() if type(b.target) is list or b.access.get().dtype.kind in "fc"}
+        lockable = [key for key, b in kept.items() if key not in safe and isinstance(b.target, np.ndarray)]
+        written = await self._overwritten(stage, safe)
+        risky = kept.keys() - safe - set(lockable)
+        refusal = await self._refusal(stage, lockable)
+        if refusal and refusal.endswith("is read-only") and "buffer source" not in refusal:
+            for key in lockable[:_MAX_LOCK_RUNS]:
+                written |= {key} if len(lockable) == 1 or await self._refusal(stage, [key]) else set()
+        elif refusal or not self._rig.runs.walk.attributes.isdisjoint(
+            ("ctypes", "from_buffer", "from_numpy")
+        ):
+            risky |= set(lockable)  # compiled code, which asks for write access or never asks
+        # Integers may be indexes, so they are changed only where nothing else shows what a run does.
+        return written or (set() if changed else await self._overwritten(stage, risky))
+
+    async def _overwritten(self, stage: Stage, keys: set[Key]) -> set[Key]:
+        tests: dict[Key, Callable[[], bool]] = {}
+        found: set[Key] = set()
+
+        @contextmanager
+        def marked() -> Iterator[None]:
+            generator, buffers = random.Random(0), self._readable(stage)
+            places = {key: _mark(buffers[key], generator) for key in sorted(keys)}
+            tests.update({key: _watch(buffers[key], where) for key, where in places.items()})  # views overlap
+            yield
+            found.update(key for key, test in tests.items() if test())
+
+        if keys:
+            with suppress(Failed):
+                await self._rig.run(stage, marked, learn=False)
+        return found
+
+    async def _refusal(self, stage: Stage, keys: list[Key]) -> str | None:
+        """The error of a run in which these NumPy arrays are read-only."""
+
+        @contextmanager
+        def locked() -> Iterator[None]:
+            buffers = self._readable(stage)
+            arrays = sorted((buffers[key].target for key in keys), key=lambda array: array.base is not None)
+            # A view of a foreign buffer may refuse to become writable again.
+            arrays = [array for array in arrays if _can_unlock(array)]
+            try:
+                for array in arrays:
+                    array.flags.writeable = False
+                yield
+            finally:
+                for array in arrays:
+                    array.flags.writeable = True
+
+        try:
+            if keys:
+                await self._rig.run(stage, locked, learn=False)
+        except Failed as failure:
+            return failure.reason
+        return None
+
+
+def _can_unlock(array: Any) -> bool:
+    try:
+        array.flags.writeable = True
+    except ValueError:
+        return False
+    return True
+
+
+def _mark(buffer: Buffer, generator: random.Random) -> Numbers:
+    """Change some numbers as little as can be, and return their places. Zeros are no answer to inherit."""
+    numbers = buffer.access.get()
+    is_float = numbers.dtype.kind in "fc"
+    is_list = type(buffer.target) is list
+    places = np.arange(0, numbers.size, numbers.size // _MARKS | 1)
+    places = places[numbers[places] != 0] if numbers[places].any() else np.flatnonzero(numbers)[:_MARKS]
+    if is_list and not is_float:
+        for place in places:
+            buffer.target[place] = _Marked(buffer.target[place])
+        return places
+    if not numbers.flags.writeable:
+        numbers = numbers.copy()
+    if is_float:
+        steps = np.array([generator.randint(1, 8) for _ in places], numbers.real.dtype)
+        with np.errstate(all="ignore"):
+            numbers[places] *= 1 + steps * np.finfo(numbers.dtype).eps
+    elif places.size:
+        places = np.array(generator.sample(places.tolist(), min(_INTEGER_MARKS, places.size)))
+        numbers[places] = False if numbers.dtype.kind == "b" else numbers[places] - np.sign(numbers[places])
+    buffer.access.put(numbers)
+    return places
+
+
+def _watch(buffer: Buffer, places: Numbers) -> Callable[[], bool]:
+    """A test of whether any of these places has been written since."""
+    if type(buffer.target) is list:
+        before = list(buffer.target)
+        return lambda: (
+            len(before) != len(buffer.target) or any(buffer.target[i] is not before[i] for i in places)
+        )
+    size, marks = buffer.access.get().size, buffer.access.get()[places].tobytes()
+    return lambda: (now := buffer.access.get()).size != size or now[places].tobytes() != marks

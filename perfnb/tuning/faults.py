@@ -1,0 +1,99 @@
+"""Telling a configuration's own failure from one that has ruined the device."""
+
+import asyncio
+import re
+from contextlib import suppress
+
+from perfnb.collect.gpu.cuda.driver import CudaError, load_driver
+from perfnb.collect.gpu.webgpu import backend
+from perfnb.model.errors import TuningError
+
+INTERRUPTS = (KeyboardInterrupt, asyncio.CancelledError)
+
+_MAX_CHARACTERS = 240
+# The errors after which, by CUDA's manual, "the process must be terminated and relaunched".
+_STICKY = re.compile(
+    r"illegal.?(address|instruction|memory access)|misaligned.?address|invalid.?address.?space"
+    r"|invalid.?(pc\b|program counter)|hardware.?stack.?error|launch.?(fail|time)|ecc.?uncorrectable"
+    r"|uncorrectable ecc|device-side assert|error_?assert\b",
+    re.IGNORECASE,
+)
+
+
+class Failed(Exception):
+    """A configuration raised. The search goes on."""
+
+    def __init__(self, reason: str, error: BaseException) -> None:
+        super().__init__(reason)
+        self.reason, self.error = reason, error
+
+
+class SideEffect(Exception):
+    """A run did something that cannot be undone, so it is not to be run again."""
+
+
+class DeviceLost(Exception):
+    """A sticky CUDA error: every later call in this process fails."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.position: int | None = None
+
+
+class WorkerRuined(TuningError):
+    """The same on a worker. What was found until then stays in the cache."""
+
+
+def shortened(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= _MAX_CHARACTERS else line[: _MAX_CHARACTERS - 1] + "…"
+
+
+def described(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except Exception:  # a foreign __str__
+        text = ""
+    return shortened(f"{type(error).__name__}: {text}" if text else type(error).__name__)
+
+
+def is_sticky(error: BaseException) -> bool:
+    """A compiler's complaint can read like one, so the driver has the last word."""
+    return _reads_sticky(error) and not _device_answers()
+
+
+def _reads_sticky(error: BaseException) -> bool:
+    """Its text is all that CuPy, PyTorch, Numba and the driver have in common."""
+    text = described(error)
+    return "cuda" in f"{type(error).__module__} {text}".lower() and bool(_STICKY.search(text))
+
+
+def _device_answers() -> bool:
+    driver = load_driver()
+    with suppress(CudaError):
+        if not isinstance(driver, str) and (contexts := driver.contexts()):
+            driver.wait(contexts)
+            return True
+    return False
+
+
+def drain_cuda() -> CudaError | None:
+    """Wait for every context, and return the error that earlier work left pending, if it is not sticky."""
+    driver = load_driver()
+    try:
+        if not isinstance(driver, str):
+            driver.wait(driver.contexts())
+    except CudaError as error:
+        if _reads_sticky(error):
+            raise DeviceLost(described(error)) from None
+        return error
+    return None
+
+
+def flush_devices() -> None:
+    """Earlier cells' work and errors must not be laid at the first configuration's door."""
+    drain_cuda()
+    for device in backend.live_devices() if backend.api() else ():
+        with suppress(Exception):
+            backend.wait_for(device)

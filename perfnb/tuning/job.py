@@ -1,0 +1,70 @@
+"""What the user asked of a search."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from perfnb.model.options import Options
+from perfnb.tuning.correctness.validation import Validator
+from perfnb.tuning.space import Configuration, Space
+from perfnb.tuning.subjects import FunctionSubject, Subject
+
+DEFAULT_SECONDS = 300.0
+
+
+class Settings(NamedTuple):
+    strict: bool = True
+    warmups: int = 3
+    samples: int = 10
+    max_configs: int = 4096
+    seed: int = 0
+    read_limit_bytes: float = 2**30
+    fresh: bool = False
+    cache: bool = True
+
+    @property
+    def out_of_time(self) -> str:
+        resumes = self.cache and not self.fresh
+        return f"the time ran out; {'run it again to go on, or ' * resumes}raise --max-time"
+
+
+class Progress(NamedTuple):
+    text: str
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    subject: Subject
+    space: Space
+    options: Options
+    settings: Settings
+    configurations: list[Configuration]
+    """A reference that the user chose comes first, and then the rest in the order of the space."""
+    sampled: bool = False
+    vouched: bool = False
+    """Whether the user chose the first configuration as the reference."""
+    oracle: FunctionSubject | None = None
+    """A function that gives the right answer, and is never timed."""
+    validator: Validator | None = None
+    executor: Any = None
+    show: Callable[[Any], None] = lambda value: None
+    """Called with the value of the real run."""
+    progress: Callable[[Progress], None] = lambda progress: None
+
+    @property
+    def awaits(self) -> bool:
+        return self.subject.awaits or bool(self.oracle and self.oracle.awaits)
+
+    @property
+    def trusts_first(self) -> bool:
+        """Whether right means only agreeing with whichever configuration happens to come first."""
+        return not (self.vouched or self.oracle or (self.validator and self.validator.arguments < 2))
+
+    @property
+    def is_strict(self) -> bool:
+        return self.settings.strict and not self.options.no_compare

@@ -1,0 +1,375 @@
+"""The space, the race on a fake clock, the cache, and what a search reports."""
+
+import asyncio
+import json
+import math
+import random
+import shutil
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import perfnb
+from perfnb.checks.engine import finish_without_loop
+from perfnb.formats.evidence import MIME_TYPE, from_data
+from perfnb.ipython.tuning_flags import parse_tune_flags
+from perfnb.render.panel import Curves, HeatMap
+from perfnb.timing.sampler import Timing
+from perfnb.tuning.cache_file import read_entry
+from perfnb.tuning.job import Settings
+from perfnb.tuning.panel import tuning_panel
+from perfnb.tuning.race import Entrant, Race
+from perfnb.tuning.space import Space
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "tuning-cache-v1.json"
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("PERFNB_CACHE_DIR", str(tmp_path / "cache"))
+    yield tmp_path / "cache" / "tuning"
+    vars(time).pop("_test_notes", None)
+
+
+def notes():
+    """A place that the tuner cannot see, and so neither restores nor puts in its key."""
+    return vars(time).setdefault("_test_notes", {"ran": []})
+
+
+def tune(fn, space, **options):
+    return perfnb.tune(fn, space, **{"trace": "none", "samples": 3} | options)
+
+
+def said(report):
+    return " ".join(report.evidence.checks[0].measurement.notes)
+
+
+def napping(n):
+    notes()["ran"].append(n)
+    if notes().get("stop") == n:
+        raise KeyboardInterrupt
+    time.sleep(0 if n == 3 else 0.002)
+    return 2 if n == notes().get("wrong") else 1
+
+
+# The space.
+
+
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=4), st.integers(1, 40), st.integers(0, 9))
+def test_a_space_is_listed_or_sampled_within_its_constraint(sizes, most, seed):
+    space = Space(
+        {f"p{i}": range(size) for i, size in enumerate(sizes)}, [lambda p: sum(p.values()) % 3 != 1]
+    )
+    allowed = [each.position for each in map(space.at, range(space.size)) if sum(each.labels) % 3 != 1]
+    chosen, sampled = space.choose(most, seed)
+    positions = [each.position for each in chosen]
+    assert len(set(positions)) == min(most, len(allowed)) and set(positions) <= set(allowed)
+    assert positions[0] == 0 and sampled == (len(allowed) > most)
+    assert all(space.find(each.params, chosen[0]) == each for each in chosen)
+
+
+def test_a_space_of_a_billion_is_sampled_without_being_listed():
+    asked = []
+    space = dict.fromkeys("abc", range(1000))
+    report = tune(lambda a, b, c: 1, space, max_configs=20, where=lambda a: asked.append(a) or a % 2 == 0)
+    frame = report.trials
+    assert len(frame) == 20 and len(asked) < 200 and (frame["a"] % 2 == 0).all() and frame["c"].max() > 100
+    assert "1,000,000,000" in " ".join(tuning_panel(report.evidence.checks[0]).notes)
+
+
+@pytest.mark.parametrize(
+    ("space", "options", "message"),
+    [
+        ({}, {}, "must name a parameter"),
+        ({"n": []}, {}, "n has no values"),
+        ({"n": "abc"}, {}, "takes a list of values"),
+        ({"n": 3}, {}, "takes a list of values"),
+        ({"m": [1]}, {}, "fn cannot be called with"),
+        ({"n": [1]}, {"where": "n > 1"}, "no configuration among the 1"),
+        ({"n": [1]}, {"where": "n >"}, "no Python expression"),
+        ({"n": [1]}, {"where": "m > 1"}, "raised NameError"),
+        ({"n": [1]}, {"reference": {"nn": 1}}, "did you mean 'n'"),
+        ({"n": [1]}, {"reference": 3}, "--reference takes"),
+        ({"n": [1]}, {"sample": 3}, "did you mean 'samples'"),
+        ({"n": [1]}, {"samples": 0}, "--samples takes a whole number"),
+        ({"n": [1]}, {"executor": 2}, "takes a Dask client"),
+        ({"n": [1]}, {"compare": "out"}, "no such variable"),
+    ],
+)
+def test_bad_input_names_its_cause(space, options, message):
+    with pytest.raises(perfnb.UsageError, match=message):
+        tune(lambda n: 1, space, **options)
+
+
+def test_the_magics_line():
+    line = "my a=[1, 2] b = ('x y', '#') --where a * 2 <= top and b != 'z' c=range(3) --reference a=2, c=1"
+    flags, axes, keywords = parse_tune_flags(f"{line} --budget time < 2 ms --fresh -o r # b=[3]", {})
+    assert axes == {"a": [1, 2], "b": ("x y", "#"), "c": range(3)}
+    assert keywords == {"where": ["a * 2 <= top and b != 'z'"], "reference": {"a": 2, "c": 1}, "fresh": True}
+    assert (flags.name, flags.variable, flags.options.budgets[0].limit) == ("my", "r", 0.002)
+
+
+@given(st.lists(st.sampled_from([*"ab=[](),'\" #-1", "--where", "--reference", "--fresh", "-o", "a=[1]"])))
+def test_any_line_is_read_or_refused_in_one_sentence(pieces):
+    try:
+        assert parse_tune_flags("".join(pieces), {}).axes
+    except perfnb.UsageError as error:
+        assert "\n" not in str(error)
+
+
+# The race.
+
+
+def simulate(costs, seed, noise=0.02, **settings):
+    """Noise is one-sided, and one sample in twenty is disturbed."""
+    generator, clock, dropped = random.Random(seed), [0.0], {}
+
+    async def take(index, runs):
+        seconds = costs[index] * runs * (1 + generator.expovariate(1 / noise) + (generator.random() < 0.05))
+        clock[0] += seconds
+        return Timing(round(seconds * 1e9), 0, None)
+
+    async def nothing():
+        pass
+
+    race = Race(take, dropped.__setitem__, nothing, lambda: clock[0], Settings(**settings), 0.02, seed=seed)
+    finish_without_loop(race.heat(map(Entrant, range(len(costs))), math.inf))
+    return race, finish_without_loop(race.final(math.inf)), clock[0]
+
+
+def test_racing_finds_the_best_for_a_fraction_of_the_cost():
+    costs = [0.01 * 1.015**i for i in range(64)]
+    runs = [simulate(costs, seed) for seed in range(20)]
+    assert all(costs[ranked[0].item] <= 1.031 * costs[0] for _, ranked, _ in runs)
+    assert max(seconds for *_, seconds in runs) < 0.4 * 13 * sum(costs)
+
+
+def test_contenders_get_their_warm_ups_and_samples_and_ties_are_told():
+    race, (leader, *others), _ = simulate([0.01, 0.01, 0.011, 0.03], 1, 0.002, warmups=5, samples=15)
+    assert len(leader.early) + 1 == 5 and len(leader.times) >= 15
+    assert {leader.item, *(each.item for each in others if race.is_tied(leader, each))} == {0, 1}
+
+
+@pytest.mark.parametrize(("first", "warmups", "calls"), [(0.03, 3, 1), (0.5, 3, 2), (0.03, 4, 3)])
+def test_a_hopeless_one_is_spared_a_warm_up_unless_it_may_be_warming(first, warmups, calls):
+    taken = []
+
+    async def take(seconds, runs):
+        taken.append(seconds)
+        return Timing(round(seconds * 1e9), 0, None)
+
+    async def nothing():
+        pass
+
+    race = Race(take, lambda *_: None, nothing, lambda: 0.0, Settings(warmups=warmups), 0.02)
+    finish_without_loop(
+        race.heat([Entrant(0.03, first), *(Entrant(0.01, 0.01) for _ in range(16))], math.inf)
+    )
+    assert taken.count(0.03) == calls
+
+
+def test_the_best_so_far_outlasts_a_heat_in_which_it_stalls():
+    stalls = []
+
+    async def take(seconds, runs):
+        return Timing(round(seconds * (40 if stalls and seconds == 0.01 else 1) * 1e9), 0, None)
+
+    async def nothing():
+        pass
+
+    race = Race(take, lambda *_: None, nothing, lambda: 0.0, Settings(), 0.02)
+    finish_without_loop(race.heat(map(Entrant, (0.01, 0.04)), math.inf))
+    stalls.append(True)
+    finish_without_loop(race.heat([Entrant(0.04) for _ in range(64)], math.inf))
+    stalls.clear()
+    finish_without_loop(race.heat([Entrant(0.04) for _ in range(64)], math.inf))
+    assert finish_without_loop(race.final(math.inf))[0].item == 0.01
+
+
+def test_a_wait_outside_the_clock_makes_no_sample_look_quick():
+    async def take(seconds, runs):
+        ns = round(seconds * 1e9)
+        return Timing(ns, ns, round(ns * 0.97) if seconds > 0.01 else 0)
+
+    async def nothing():
+        pass
+
+    race = Race(take, lambda *_: None, nothing, lambda: 0.0, Settings(), 0.02)
+    finish_without_loop(race.heat(map(Entrant, (0.02, 0.01)), math.inf))
+    assert [each.item for each in race.ranked()] == [0.01]
+
+
+def test_the_reference_is_kept_where_the_gain_is_inside_the_margin():
+    report = tune(lambda ms: time.sleep(ms / 1000) or 1, {"ms": [4.2, 4]}, margin="90%")
+    assert report.best == {"ms": 4.2} and list(report.trials["tied"]) == [False, True]
+    assert report.comparisons.empty
+
+
+def test_the_time_budget_leaves_configurations_untried():
+    report = tune(lambda n: time.sleep(0.005) or 1, {"n": range(2000)}, max_time="300ms")
+    assert report.best and report.trials["reason"].str.startswith("not tried").sum() > 1900
+    assert "the time ran out" in " ".join(report.findings["message"])
+
+
+def test_set_up_is_outside_the_clock_and_inputs_are_fresh():
+    def setup(pause):
+        time.sleep(pause)
+        return [3, 1, 2]
+
+    def sort(items):
+        assert items == [3, 1, 2]
+        items.sort()
+
+    frame = tune(sort, {"pause": [0.03, 0.031]}, setup=setup).trials
+    assert list(frame["status"]) == ["ok", "ok"] and not frame["failed"].any() and frame["time"].max() < 0.01
+
+
+# What it reports.
+
+
+def test_values_come_back_as_themselves_and_survive_saving(tmp_path):
+    def slow():
+        time.sleep(0.002)
+
+    def quick():
+        pass
+
+    space = {"step": [slow, quick], "dtype": [np.float32], "shape": [(2, 3)], "time": [None]}
+    report = tune(lambda step, dtype, shape, time: step() or np.ones(shape, dtype), space)
+    assert report.best == {"step": quick, "dtype": np.float32, "shape": (2, 3), "time": None}
+    assert report.comparisons.iloc[0][["verdict", "outputs"]].tolist() == ["faster", "equal"]
+    loaded = perfnb.load(report.save(tmp_path / "tuned.json"))
+    assert loaded.best == {"step": "quick", "dtype": "float32", "shape": "(2, 3)", "time": None}
+    assert loaded.trials.equals(report.trials) and "param_time" in loaded.trials
+    panel = tuning_panel(loaded.evidence.checks[0])
+    assert "step=quick" in panel.headline and "faster than step=slow" in panel.headline
+    (curve,) = panel.pictures
+    assert isinstance(curve, Curves) and [point.chosen for point in curve.series["time"]] == [False, True]
+
+
+def test_a_thousand_configurations_run_a_few_times_each_and_fit_on_a_card():
+    class Held:
+        def __del__(self):
+            notes()["live"] -= 1
+
+    def setup(a):
+        notes()["ran"].append(a)
+        notes()["live"] = notes().get("live", 0) + 1
+        notes()["most"] = max(notes().get("most", 0), notes()["live"])
+        return Held()
+
+    report = tune(lambda held, a, b: (a, b) == (7, 7), {"a": range(40), "b": range(25)}, setup=setup)
+    assert report.trials["status"].value_counts().to_dict() == {"ok": 999, "wrong": 1}
+    assert len(notes()["ran"]) < 1010 and notes()["most"] < 100 and notes()["live"] == 0
+    assert report.trials["samples"].median() < 10
+    bundle = report._repr_mimebundle_()
+    assert len(json.dumps(bundle)) < 100_000
+    saved = from_data(bundle[MIME_TYPE]).checks[0].measurement.tuning
+    assert saved.omitted + len(saved.trials) == 1000 and any(trial.best for trial in saved.trials)
+    (heat_map,) = tuning_panel(report.evidence.checks[0]).pictures
+    assert isinstance(heat_map, HeatMap) and sum(tile.chosen for row in heat_map.tiles for tile in row) == 1
+
+
+def test_an_async_function():
+    async def wait(ms):
+        await asyncio.sleep(ms / 1000)
+        return 1
+
+    assert tune(wait, {"ms": [3, 0]}).best == {"ms": 0}
+
+
+# The cache.
+
+
+def test_a_hit_runs_only_the_reference_and_the_winner(cache):
+    space = {"n": range(6)}
+    first = tune(napping, space)
+    notes()["ran"].clear()
+    again = tune(napping, space)
+    assert first.best == again.best == {"n": 3} and set(notes()["ran"]) == {0, 3}
+    assert "From the cache" in said(again) and again.trials["time"].notna().all()
+    assert "cache" not in said(tune(napping, space, fresh=True)) and set(notes()["ran"]) == set(range(6))
+    assert len(list(cache.iterdir())) == 1
+
+
+def test_a_hit_that_has_gone_wrong_is_not_used():
+    tune(napping, {"n": [0, 3]})
+    notes()["wrong"] = 3
+    report = tune(napping, {"n": [0, 3]})
+    assert report.best == {"n": 0} and "no longer holds" in said(report)
+
+
+def test_the_key_follows_source_space_inputs_and_tolerance(cache):
+    def search(data, source="a", space=(1,), body="data.size * 0", **options):
+        scope = {"data": data, "source": source}
+        exec(f"def helper(): return {body} + len(source)\ndef fn(n): return helper()", scope)
+        return "From the cache" in said(tune(scope["fn"], {"n": space}, **options))
+
+    assert not search(np.ones(4))
+    assert search(np.zeros(4))
+    assert not any([search(np.ones(5)), search(np.ones(4, "f4")), search(np.ones(4), source="b")])
+    assert not any([search(np.ones(4), space=[2]), search(np.ones(4), body="data.size * 1")])
+    assert not search(np.ones(4), rtol=0.1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(np, "__version__", "99")
+        assert not search(np.ones(4))
+
+
+def test_an_interrupt_keeps_what_was_found_and_the_next_search_resumes():
+    def quick(n):
+        notes()["ran"].append(n)
+        if len(set(notes()["ran"])) == notes().get("stop"):
+            del notes()["stop"]
+            raise KeyboardInterrupt
+        return 1
+
+    notes()["stop"] = 90
+    with pytest.raises(KeyboardInterrupt) as raised:
+        tune(quick, {"n": range(100)})
+    report = raised.value.report
+    timed = set(report.trials.dropna(subset="time")["n"])
+    assert report.best["n"] in timed and len(timed) >= 8 and report.status == "inconclusive"
+    notes()["ran"].clear()
+    resumed = tune(quick, {"n": range(100)})
+    assert "Resumed" in said(resumed) and resumed.trials["time"].notna().all()
+    assert len(timed & set(notes()["ran"])) <= 9
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: text[: len(text) // 2],
+        lambda text: "",
+        lambda text: "[]",
+        lambda text: text.replace("cache-v1", "cache-v9"),
+        lambda text: text.replace('"ok"', '"fine"'),
+        lambda text: text.replace('"values": [1]', '"values": [2]'),
+        lambda text: text.replace('"best": true', '"best": false'),
+    ],
+)
+def test_a_damaged_entry_is_dropped_with_a_note(cache, damage):
+    tune(abs_, {"n": [1]})
+    (path,) = cache.iterdir()
+    path.write_text(damage(path.read_text()))
+    report = tune(abs_, {"n": [1]})
+    assert report.best == {"n": 1} and "damaged cache entry was dropped" in said(report)
+    assert read_entry(path).complete
+
+
+def abs_(n):
+    return abs(n)
+
+
+def test_a_cache_that_cannot_be_written_costs_only_a_note(cache):
+    cache.parent.write_text("a file in the way")
+    assert "was not cached" in said(tune(abs_, {"n": [1]}))
+
+
+def test_the_stored_format_still_loads(tmp_path):
+    entry = read_entry(shutil.copy(FIXTURE, tmp_path / f"{json.loads(FIXTURE.read_text())['key']}.json"))
+    assert entry.complete and [trial.status for trial in entry.trials.values()].count("ok") == 2
+    assert [trial.values for trial in entry.trials.values() if trial.best] == [(256,)]
