@@ -24,11 +24,11 @@ from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.lifetimes import cleans_up, conflicts
 from perfnb.sandbox.sharing import shared_slots
 from perfnb.sandbox.silence import Silence
-from perfnb.sandbox.slots import Binding, Slot
 from perfnb.sandbox.snapshot import Checkpoint, Snapshot
 from perfnb.sandbox.static_effects import opens_raw_descriptors, suspects
 from perfnb.sandbox.walk import MAX_OBJECTS, Walk
 from perfnb.sandbox.workload import Workload
+from perfnb.state.slots import Binding, Slot
 from perfnb.timing.observe import STEPS_CALLER, CodeRaised, Observation, Probe, observe, run_plainly
 
 

@@ -27,7 +27,7 @@ from perfnb.model.units import counted, format_number
 from perfnb.sandbox.footprint import busy_workers, descriptor_count
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.silence import Silence
-from perfnb.sandbox.slots import Binding
+from perfnb.state.slots import Binding
 from perfnb.timing.lock import timing_turn
 from perfnb.timing.observe import CodeRaised, Probe, observe, run_plainly
 from perfnb.timing.sampler import Sampler, Timing

@@ -1,12 +1,9 @@
-"""The methods through which Python code reaches the user's screen, and a way to stand in for them."""
+"""The methods through which Python code reaches the user's screen."""
 
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
-from typing import Any
-
-Method = Callable[..., Any]
+from collections.abc import Iterator
+from contextlib import suppress
 
 
 def console_outlets() -> Iterator[tuple[object, str]]:
@@ -55,17 +52,3 @@ def _file_at(fd: int) -> tuple[int, int] | None:
             status = os.fstat(fd)
             return status.st_dev, status.st_ino
     return None
-
-
-def shadow(undo: ExitStack, owner: object, name: str, wrap: Callable[[Method], Method]) -> None:
-    """Replace a method of one object with ``wrap(method)``, until ``undo`` closes."""
-    try:
-        own = vars(owner).get(name)
-        setattr(owner, name, wrap(getattr(owner, name)))
-    except (AttributeError, TypeError):
-        return  # no such method, or an object that takes no attributes
-
-    @undo.callback
-    def put_back() -> None:
-        with suppress(AttributeError):
-            setattr(owner, name, own) if own is not None else delattr(owner, name)

@@ -8,8 +8,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from perfnb.collect.console import console_outlets, shadow
+from perfnb.collect.console import console_outlets
 from perfnb.collect.threads import housekeeping_ids
+from perfnb.state.patching import shadow
 
 
 class CounterWatch:

@@ -1,6 +1,6 @@
 """The attributes in which libraries keep caches, links and clock readings. None is part of a result."""
 
-from perfnb.sandbox.layout import class_keys
+from perfnb.state.layout import class_keys
 
 _FIELDS = {
     "matplotlib.Artist": ("_callbacks", "_stale"),

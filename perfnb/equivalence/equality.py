@@ -5,9 +5,9 @@ import sys
 from enum import Enum
 from typing import Any
 
-from perfnb.equivalence.nodes import Grid, Items, Keyed, Unknown
 from perfnb.equivalence.numbers import Tolerance, mismatches, numbers_agree, typical_size
-from perfnb.sandbox.layout import ATOMS
+from perfnb.state.layout import ATOMS
+from perfnb.state.nodes import Grid, Items, Keyed, Unknown
 
 _NUMBERS = (int, float, complex)
 

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from perfnb.equivalence.nodes import Grid, Items, Keyed, Unknown
-from perfnb.sandbox.layout import ATOMS
+from perfnb.state.layout import ATOMS
+from perfnb.state.nodes import Grid, Items, Keyed, Unknown
 
 
 class Freezer(Protocol):

@@ -11,7 +11,7 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-from perfnb.equivalence.nodes import Cycle, Grid, Items, Keyed, Unknown
+from perfnb.state.nodes import Cycle, Grid, Items, Keyed, Unknown
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, bytes, range})
 _STANDARD = frozenset({datetime.date, datetime.timedelta, decimal.Decimal, fractions.Fraction, uuid.UUID})

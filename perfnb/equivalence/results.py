@@ -9,10 +9,10 @@ from perfnb.equivalence.numbers import Tolerance
 from perfnb.equivalence.shapes import freeze, is_result
 from perfnb.model.measurement import Outputs
 from perfnb.model.options import Options
-from perfnb.sandbox.layout import class_keys
-from perfnb.sandbox.slots import MISSING, Binding
 from perfnb.sandbox.snapshot import Snapshot
 from perfnb.sandbox.walk import Root
+from perfnb.state.layout import class_keys
+from perfnb.state.slots import MISSING, Binding
 
 _VALUE = "result"
 _UNSET = "<not set>"

@@ -14,8 +14,8 @@ from typing import Any
 
 from perfnb.equivalence.bookkeeping import bookkeeping_fields
 from perfnb.equivalence.library_shapes import LibraryShapes
-from perfnb.equivalence.nodes import Cycle, Items, Keyed, Unknown
-from perfnb.sandbox.layout import ATOMS, class_keys, instance_dict, member_slots, native_base
+from perfnb.state.layout import ATOMS, class_keys, instance_dict, member_slots, native_base
+from perfnb.state.nodes import Cycle, Items, Keyed, Unknown
 
 _CUPY_HANDLES = frozenset(
     f"cupy.{name}"

@@ -19,8 +19,8 @@ from perfnb.ipython.tuning_flags import parse_tune_flags
 from perfnb.model import errors
 from perfnb.model.errors import suggest
 from perfnb.sandbox.bytecode import mentions
-from perfnb.sandbox.slots import Binding
 from perfnb.sandbox.walk import Walk
+from perfnb.state.slots import Binding
 from perfnb.tuning.correctness.temporaries import temporaries
 from perfnb.tuning.job import Job
 from perfnb.tuning.options import make_job

@@ -12,7 +12,7 @@ from perfnb.equivalence.portable import Packer, unpack
 from perfnb.equivalence.results import _changed_in_place, _collect, _default_results, _lookup
 from perfnb.model.measurement import Outputs
 from perfnb.model.options import Options
-from perfnb.sandbox.slots import MISSING
+from perfnb.state.slots import MISSING
 
 VALUE = "result"
 _PROTOCOL = 4  # every supported Python reads it

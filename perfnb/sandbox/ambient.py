@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from perfnb.sandbox import matplotlib_rules
-from perfnb.sandbox.slots import Items, Value
 from perfnb.sandbox.walk import SETTINGS, Walk
+from perfnb.state.slots import Items, Value
 
 _RANDOM = "the global random state"
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from perfnb.sandbox.slots import Slot
+from perfnb.state.slots import Slot
 
 _CHUNK_ITEMS = 1 << 13  # larger temporaries are mapped afresh each time, which costs more than comparing
 

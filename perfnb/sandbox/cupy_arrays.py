@@ -5,8 +5,8 @@ import sys
 from typing import Any
 
 from perfnb.model.units import format_bytes
-from perfnb.sandbox.slots import Slot
-from perfnb.sandbox.visitor import Rule, Visitor, blocked, shared
+from perfnb.state.slots import Slot
+from perfnb.state.visitor import Rule, Visitor, blocked, shared
 
 
 def _words(array: Any) -> Any:

@@ -5,10 +5,10 @@ import sys
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from perfnb.collect.console import Method, shadow
 from perfnb.collect.threads import independent_threads, other_frames, user_threads
 from perfnb.sandbox.hazards import PYPLOT
 from perfnb.sandbox.origin import is_users_namespace
+from perfnb.state.patching import Method, shadow
 
 
 class Footprint:

@@ -4,10 +4,9 @@ import pickle
 import sys
 from typing import Any
 
-from perfnb.sandbox.layout import instance_dict
-from perfnb.sandbox.slots import Attributes, Fields, Mapping, Slot, Value, Watched
-from perfnb.sandbox.stdlib_rules import attributes
-from perfnb.sandbox.visitor import Rule, Visitor, blocked, shared, through
+from perfnb.state.layout import instance_dict
+from perfnb.state.slots import Attributes, Fields, Mapping, Slot, Value, Watched
+from perfnb.state.visitor import Rule, Visitor, attributes, blocked, shared, through
 
 
 def _array(value: Any, visit: Visitor) -> None:

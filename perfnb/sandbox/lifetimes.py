@@ -4,7 +4,7 @@ import sys
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from perfnb.sandbox.layout import class_keys, instance_dict
+from perfnb.state.layout import class_keys, instance_dict
 
 
 def cleans_up(value: object) -> bool:

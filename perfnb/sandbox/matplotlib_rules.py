@@ -5,9 +5,8 @@ import sys
 from typing import Any
 from weakref import WeakSet
 
-from perfnb.sandbox.slots import Attributes, Slot, Value, Watched, same_objects
-from perfnb.sandbox.stdlib_rules import attributes
-from perfnb.sandbox.visitor import Rule, Visitor
+from perfnb.state.slots import Attributes, Slot, Value, Watched, same_objects
+from perfnb.state.visitor import Rule, Visitor, attributes
 
 # The first figure chooses these, and starts a back end that cannot be stopped.
 _BACK_END = ("backend", "backend_fallback", "interactive")

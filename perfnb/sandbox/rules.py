@@ -5,10 +5,10 @@ import pickle
 from typing import Any
 
 from perfnb.sandbox import cupy_arrays, library_rules, matplotlib_rules, stdlib_rules
-from perfnb.sandbox.layout import class_keys, native_base
 from perfnb.sandbox.origin import is_native_class, is_users_class
-from perfnb.sandbox.slots import Watched
-from perfnb.sandbox.visitor import Rule, Visitor, blocked, shared
+from perfnb.state.layout import class_keys, native_base
+from perfnb.state.slots import Watched
+from perfnb.state.visitor import Rule, Visitor, attributes, blocked, shared
 
 _RULES = stdlib_rules.RULES | library_rules.RULES | matplotlib_rules.RULES | cupy_arrays.RULES
 
@@ -18,7 +18,7 @@ def rule_for(cls: type) -> Rule:
     if rule := next((_RULES[key] for key in keys if key in _RULES), None):
         # A user's subclass may add attributes. Log handlers need no saving: reruns never call them.
         extended = is_users_class(cls) and "logging.Filterer" not in keys
-        return _both(rule, stdlib_rules.attributes) if extended else rule
+        return _both(rule, attributes) if extended else rule
     if keys[0].startswith("wgpu."):
         from perfnb.sandbox.wgpu_buffers import wgpu_rule
 
@@ -34,8 +34,7 @@ def rule_for(cls: type) -> Rule:
     if is_native_class(cls) and not cls.__dictoffset__:
         return native
     is_pandas = any(key.startswith("pandas.") for key in keys)
-    attributes = library_rules.pandas_object if is_pandas and cls.__dictoffset__ else stdlib_rules.attributes
-    return _both(native, attributes)
+    return _both(native, library_rules.pandas_object if is_pandas and cls.__dictoffset__ else attributes)
 
 
 def _both(first: Rule, second: Rule) -> Rule:

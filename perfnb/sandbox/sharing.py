@@ -6,8 +6,8 @@ from types import FrameType
 from perfnb.collect.threads import other_frames, user_threads
 from perfnb.sandbox.footprint import user_tasks
 from perfnb.sandbox.origin import is_users_namespace
-from perfnb.sandbox.slots import Binding, ClassAttributes, FunctionAttributes, Slot, Watched
 from perfnb.sandbox.walk import Walk
+from perfnb.state.slots import Binding, ClassAttributes, FunctionAttributes, Slot, Watched
 
 
 def _place(slot: Slot) -> tuple[int, str | None]:

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from perfnb.collect.console import Method, console_outlets, is_standard, shadow
+from perfnb.collect.console import console_outlets, is_standard
 from perfnb.collect.threads import bystander_idents, independent_threads
 from perfnb.sandbox.footprint import user_tasks
+from perfnb.state.patching import Method, shadow
 
 _NETWORK_HANDLERS = ("DatagramHandler", "HTTPHandler", "SMTPHandler", "SocketHandler", "SysLogHandler")
 

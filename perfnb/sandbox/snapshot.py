@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from perfnb.sandbox.slots import MISSING, Binding, Slot
 from perfnb.sandbox.walk import SETTINGS, Root, Walk
+from perfnb.state.slots import MISSING, Binding, Slot
 
 Checkpoint = dict[int, Any]
 """By slot index, the states that differ from the start. The start itself is the empty checkpoint."""

@@ -7,20 +7,19 @@ import random
 import sys
 from typing import Any
 
-from perfnb.sandbox.layout import instance_dict, member_slots
-from perfnb.sandbox.slots import Attributes, Fields, Items, Lock, Mapping, Value, Watched
-from perfnb.sandbox.visitor import Rule, Visitor, blocked, shared, through
+from perfnb.collect.threads import independent_threads
+from perfnb.state.slots import Items, Mapping, Value, Watched
+from perfnb.state.visitor import Rule, Visitor, attributes, blocked, shared, through
 
 
-def attributes(value: object, visit: Visitor) -> None:
-    """The part of any object that lives in its ``__dict__`` and ``__slots__``."""
-    if (namespace := instance_dict(value)) is not None:
-        visit.save(Attributes(namespace, type(value)))
-        visit.follow(list(namespace.values()))
-    if descriptors := list(member_slots(type(value))):
-        fields = Fields(value, descriptors)
-        visit.save(fields)
-        visit.follow(fields.read())
+class _Lock(Watched):
+    __slots__ = ()
+
+    def repair(self, state: bool) -> None:
+        # A plain lock does not know its owner, so leave it if any other thread could be that.
+        if not state and (hasattr(self.target, "_is_owned") or not independent_threads()):
+            while self.read():
+                self.target.release()
 
 
 def _items(base: type) -> Rule:
@@ -208,8 +207,8 @@ RULES: dict[str, Rule] = {
     "subprocess.Popen": blocked("a child process"),
     "threading.Thread": _thread,
     "_thread._local": _thread_local,
-    "_thread.lock": lambda value, visit: visit.save(Lock(value, lambda lock: lock.locked(), "a lock")),
-    "_thread.RLock": lambda value, visit: visit.save(Lock(value, lambda lock: lock._is_owned(), "a lock")),
+    "_thread.lock": lambda value, visit: visit.save(_Lock(value, lambda lock: lock.locked(), "a lock")),
+    "_thread.RLock": lambda value, visit: visit.save(_Lock(value, lambda lock: lock._is_owned(), "a lock")),
     "threading.Event": _watched("an event that threads wait on", lambda event: event.is_set()),
     "threading.Semaphore": _watched("a semaphore", lambda semaphore: semaphore._value),
     **dict.fromkeys(("threading.Condition", "threading.Barrier"), shared),

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from perfnb.sandbox import origin
 from perfnb.sandbox.bytecode import mentions
 from perfnb.sandbox.hazards import PYPLOT, hazards
-from perfnb.sandbox.layout import ATOMS
 from perfnb.sandbox.rules import rule_for
-from perfnb.sandbox.slots import (
+from perfnb.state.layout import ATOMS
+from perfnb.state.slots import (
     MISSING,
     Binding,
     ClassAttributes,
@@ -27,7 +27,7 @@ from perfnb.sandbox.slots import (
     NewNames,
     Slot,
 )
-from perfnb.sandbox.visitor import Rule
+from perfnb.state.visitor import Rule
 
 MAX_OBJECTS = 1_000_000
 

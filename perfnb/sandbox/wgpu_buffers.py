@@ -4,8 +4,8 @@ from typing import Any
 
 from perfnb.collect.gpu.webgpu import backend
 from perfnb.collect.gpu.webgpu.copying import Copier, copier_for, own_buffers
-from perfnb.sandbox.slots import Slot, Watched
-from perfnb.sandbox.visitor import Rule, Visitor, blocked, shared, through
+from perfnb.state.slots import Slot, Watched
+from perfnb.state.visitor import Rule, Visitor, blocked, shared, through
 
 
 class _Buffer(Slot):

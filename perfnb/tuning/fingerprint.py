@@ -24,9 +24,9 @@ from perfnb.collect.gpu.webgpu import backend
 from perfnb.collect.host import describe_machine
 from perfnb.model.version import __version__
 from perfnb.sandbox.origin import is_users_class, is_users_namespace
-from perfnb.sandbox.slots import Binding, Fields
 from perfnb.sandbox.walk import Walk
 from perfnb.sandbox.workload import underlying
+from perfnb.state.slots import Binding, Fields
 from perfnb.tuning.job import Job
 from perfnb.tuning.space import label_of
 

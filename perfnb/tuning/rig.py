@@ -16,10 +16,10 @@ from perfnb.collect.gpu.webgpu import backend
 from perfnb.collect.syscalls.tracer import SyscallTracer
 from perfnb.model.errors import UsageError
 from perfnb.sandbox.interrupts import Shield
-from perfnb.sandbox.slots import MISSING, Binding
 from perfnb.sandbox.snapshot import Snapshot
 from perfnb.sandbox.static_effects import suspects
 from perfnb.sandbox.workload import Step, Workload
+from perfnb.state.slots import MISSING, Binding
 from perfnb.timing.observe import CodeRaised, Observation, Probe, observe
 from perfnb.timing.sampler import Timing
 from perfnb.timing.stopwatch import Device, Stopwatch, Writers

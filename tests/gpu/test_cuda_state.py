@@ -10,7 +10,7 @@ from doubles.host_cupy import on_device, on_host
 from doubles.machine import needs
 
 from perfnb.sandbox.cupy_arrays import RULES, cupy_array
-from perfnb.sandbox.layout import class_keys
+from perfnb.state.layout import class_keys
 
 
 class Visit:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from perfnb.collect.console import Method, shadow
+from perfnb.state.patching import Method, shadow
 
 
 class ImportWatch:

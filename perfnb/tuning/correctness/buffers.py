@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from perfnb.collect.gpu.webgpu import backend
 from perfnb.equivalence.library_shapes import look_like_floats
-from perfnb.sandbox.layout import class_keys
-from perfnb.sandbox.slots import Watched
 from perfnb.sandbox.snapshot import Snapshot
 from perfnb.sandbox.walk import Root
+from perfnb.state.layout import class_keys
+from perfnb.state.slots import Watched
 from perfnb.tuning.stage import Stage
 
 Numbers = NDArray[Any]

@@ -14,7 +14,7 @@ from perfnb.equivalence.results import counts_as_result
 from perfnb.equivalence.shapes import freeze
 from perfnb.model.errors import UsageError, suggest
 from perfnb.model.units import format_bytes
-from perfnb.sandbox.slots import MISSING
+from perfnb.state.slots import MISSING
 from perfnb.tuning.correctness.poison import Poison
 from perfnb.tuning.correctness.results import VALUE, Results
 from perfnb.tuning.correctness.stale_names import Leftovers

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from perfnb.sandbox.slots import MISSING, Binding
+from perfnb.state.slots import MISSING, Binding
 from perfnb.tuning.faults import Failed
 from perfnb.tuning.rig import Rig
 from perfnb.tuning.stage import Stage

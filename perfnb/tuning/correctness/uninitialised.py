@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, wraps
 from typing import Any, NamedTuple
 
-from perfnb.collect.console import Method, shadow
+from perfnb.state.patching import Method, shadow
 
 _MAKERS = ("empty", "empty_like")
 _M_PERTURB = -6

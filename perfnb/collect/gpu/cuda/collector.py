@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from types import CodeType
 
-from perfnb.collect.console import Method, shadow
 from perfnb.collect.gpu.cuda.cupti import Capture, Cupti
 from perfnb.collect.gpu.cuda.driver import Context, CudaError, Driver, load_driver
 from perfnb.collect.gpu.cuda.events import CallIndex, allocated_peak, cupti_events, hook_events
@@ -16,6 +15,7 @@ from perfnb.collect.gpu.cuda.pools import CupyPool, TorchPool
 from perfnb.collect.gpu.cuda.waiting import usable_contexts
 from perfnb.model.gpu import GpuDevice, GpuTrace
 from perfnb.model.units import counted
+from perfnb.state.patching import Method, shadow
 
 LIBRARIES: tuple[str, ...] = (
     *("cupy", "torch", "numba.cuda", "triton", "jax", "tensorflow"),

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
-from perfnb.collect.console import Method, shadow
 from perfnb.model.gpu import Direction
+from perfnb.state.patching import Method, shadow
 
 MAX_CALLS = 1_000_000
 

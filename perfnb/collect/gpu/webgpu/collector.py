@@ -14,9 +14,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from perfnb.collect.console import Method, shadow
 from perfnb.collect.gpu.webgpu import backend
 from perfnb.model.gpu import Direction, GpuDevice, GpuEvent, GpuTrace, Kind
+from perfnb.state.patching import Method, shadow
 
 _HOST_CLOCKED = (
     "wgpu gives no device times, so the traced run waited after each transfer and submission. "

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection
 from typing import Any, Protocol
 
-from perfnb.sandbox.slots import Slot
+from perfnb.state.layout import instance_dict, member_slots
+from perfnb.state.slots import Attributes, Fields, Slot
 
 
 class Visitor(Protocol):
@@ -40,3 +41,14 @@ def blocked(what: str) -> Rule:
 def through(*names: str) -> Rule:
     """For objects whose only state is in the objects that these attributes name."""
     return lambda value, visit: visit.follow([getattr(value, name, None) for name in names])
+
+
+def attributes(value: object, visit: Visitor) -> None:
+    """The part of any object that lives in its ``__dict__`` and ``__slots__``."""
+    if (namespace := instance_dict(value)) is not None:
+        visit.save(Attributes(namespace, type(value)))
+        visit.follow(list(namespace.values()))
+    if descriptors := list(member_slots(type(value))):
+        fields = Fields(value, descriptors)
+        visit.save(fields)
+        visit.follow(fields.read())

@@ -13,8 +13,6 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any
 
-from perfnb.collect.threads import independent_threads
-
 MISSING: Any = object()
 _POINTER_BYTES = 8
 
@@ -278,13 +276,3 @@ class Watched(Value):
 
     def obstacle(self, state: Any) -> str:
         return self._what
-
-
-class Lock(Watched):
-    __slots__ = ()
-
-    def repair(self, state: bool) -> None:
-        # A plain lock does not know its owner, so leave it if any other thread could be that.
-        if not state and (hasattr(self.target, "_is_owned") or not independent_threads()):
-            while self.read():
-                self.target.release()

@@ -1,0 +1,1 @@
+"""One file for each library, with all that perfnb knows of it."""
