@@ -1,0 +1,145 @@
+"""Why something happened, as data. Code decides by the kind; ``render.reasons`` supplies the words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import StrEnum, auto
+
+from perfnb.model.record import Record
+
+
+class Kind(StrEnum):
+    QUOTED = auto()
+    """Text that was worded elsewhere, such as in a stored record."""
+
+    # What a run did to the world.
+    FORKED = auto()
+    REPLACED_STREAM = auto()
+    LEFT_DESCRIPTOR = auto()
+    TRACER_FAILED = auto()
+    TRACE_INCOMPLETE = auto()
+
+    # Why state cannot be saved or put back.
+    SHARED_STATE = auto()
+    LATE_STATE = auto()
+    TOO_MANY_OBJECTS = auto()
+    INPUTS_TOO_LARGE = auto()
+    CHANGES_TOO_LARGE = auto()
+    NO_MEMORY_TO_COPY = auto()
+    CHANGED_UNSAVABLE = auto()
+    RESTORE_FAILED = auto()
+
+    # Why there were no reruns.
+    ONCE_GIVEN = auto()
+    IN_FORKED_CHILD = auto()
+    NEEDS_REPEAT = auto()
+    RUN_TOO_SLOW = auto()
+    ROUND_TOO_SLOW = auto()
+    INTERRUPTED_EARLY = auto()
+    RERUN_ABANDONED = auto()
+    RERUN_RAISED = auto()
+    RESET_RAISED = auto()
+    RERUN_DIFFERED = auto()
+    LEAKS_DESCRIPTORS = auto()
+    RECORDING = auto()
+    COMMAND = auto()
+    NO_WINNER = auto()
+
+    # Why the cell that --vs names is no baseline.
+    BASELINE_NOT_RERUN = auto()
+    BASELINE_RAISED = auto()
+    HAD_SIDE_EFFECTS = auto()
+
+    # Why results are unchecked.
+    NO_COMPARE = auto()
+    NOT_UNDONE = auto()
+    COMPARISON_INTERRUPTED = auto()
+    COMPARISON_RAISED = auto()
+    HANDOVER_RAISED = auto()
+    LABEL_NOT_COMPARED = auto()
+    NAME_NOT_SET = auto()
+    NO_SHARED_RESULT = auto()
+    NO_RESULT_ON_BOTH_SIDES = auto()
+    HAS_NO_RESULTS = auto()
+    BASELINE_VARIES = auto()
+
+    # How the turn at the machine-wide timing lock went.
+    LOCK_UNUSABLE = auto()
+    LOCK_TIMED_OUT = auto()
+    LOCK_STILL_HELD = auto()
+    LOCK_WAITED = auto()
+
+    # Why a search cannot check results, or names no winner.
+    SEARCH_RAN_ONCE = auto()
+    REFERENCE_HAS_EFFECT = auto()
+    REFERENCE_VARIES = auto()
+    REFERENCE_WRITES_LESS = auto()
+    REFERENCE_OUTVOTED_BY_SLOWER = auto()
+    REFERENCE_OUTVOTED = auto()
+    REFERENCE_NOT_COPIED = auto()
+    OUTPUT_NOT_RESTORED = auto()
+    NOTHING_TO_COMPARE = auto()
+    OUTPUT_OVER_READ_LIMIT = auto()
+    RESULTS_OVER_READ_LIMIT = auto()
+    RESULTS_UNREADABLE = auto()
+    VALIDATOR_ACCEPTS_ANYTHING = auto()
+    VALIDATOR_RETURNED_NONE = auto()
+    VALIDATOR_RETURNED_OTHER = auto()
+
+    # What became of one configuration.
+    RAISED = auto()
+    SETUP_RAISED = auto()
+    VALIDATOR_RAISED = auto()
+    VALIDATOR_REFUSED = auto()
+    VALIDATOR_ASSERTED = auto()
+    DIFFERS = auto()
+    DIFFERS_WHERE_UNWRITTEN = auto()
+    CHANGES_OTHER_INPUT = auto()
+    NEVER_SETS = auto()
+    NEVER_WRITES = auto()
+    WRITES_ONLY_PART = auto()
+    LEFT_AS_IT_WAS = auto()
+    FAILED_RECHECK = auto()
+    KEPT_FAILING = auto()
+    NO_VALID_SAMPLE = auto()
+    SOME_SAMPLES_FAILED = auto()
+    WORKER_LOST = auto()
+    DROPPED_EARLY = auto()
+    SLOWER = auto()
+    NOT_TRIED = auto()
+
+    # Why a search left configurations untried.
+    SEARCH_STOPPED = auto()
+    SEARCH_INTERRUPTED = auto()
+    OUT_OF_TIME = auto()
+    OUT_OF_TIME_RESUMABLE = auto()
+    MANY_SIDE_EFFECTS = auto()
+    EXECUTOR_REFUSED = auto()
+
+
+class Reason(Record, frozen=True):
+    """Which fields a kind fills shows in its wording."""
+
+    kind: Kind
+    subject: str = ""
+    """What it is about: a variable, a variant, a path."""
+    detail: str = ""
+    """Text from outside perfnb, such as an exception's, or a second name."""
+    line: int | None = None
+    amount: float = 0
+    limit: float = 0
+    causes: tuple[Reason, ...] = ()
+
+    def with_causes(self) -> Iterator[Reason]:
+        """This reason and all that lie behind it."""
+        yield self
+        for cause in self.causes:
+            yield from cause.with_causes()
+
+
+def because(kind: Kind, *causes: Reason, subject: str = "") -> Reason:
+    return Reason(kind, subject, causes=causes)
+
+
+def quoted(text: str) -> Reason:
+    return Reason(Kind.QUOTED, detail=text)

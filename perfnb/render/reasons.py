@@ -1,0 +1,154 @@
+"""The English for each kind of reason. Nothing reads these sentences back, so reword them freely."""
+
+from string import Formatter
+from typing import Any
+
+from perfnb.model.reasons import Kind, Reason
+from perfnb.model.units import counted, format_bytes, format_seconds
+
+_REPEAT = "--repeat reruns it anyway"
+_OVER_COPY_LIMIT = "would take {amount:bytes}, over the limit of {limit:bytes}"
+_OVER_TIME_LIMIT = "takes {amount:time}, over the limit of {limit:time}; a larger --max-time allows reruns"
+_SUSPECT = "the first configuration, {subject}, may be the wrong one: "
+_SAY_WHICH = "; say which is right with --reference or --validate"
+
+WORDING = {
+    Kind.QUOTED: "{detail}",
+    Kind.FORKED: "it forked",
+    Kind.REPLACED_STREAM: "it closed or replaced {subject}",
+    Kind.LEFT_DESCRIPTOR: "it left a file descriptor open",
+    Kind.TRACER_FAILED: "the tracer failed in mid-run, so its side effects are unknown",
+    Kind.TRACE_INCOMPLETE: "side effects may have gone unseen, because {detail}",
+    Kind.SHARED_STATE: "another thread or task can change `{subject}`",
+    Kind.LATE_STATE: "it first imported or cached `{subject}`, so its state before is unknown",
+    Kind.TOO_MANY_OBJECTS: "it can reach more than {limit:,} objects, too many to save",
+    Kind.INPUTS_TOO_LARGE: (
+        f"saving its inputs {_OVER_COPY_LIMIT} (raise --copy-limit, or make the arrays read-only)"
+    ),
+    Kind.CHANGES_TOO_LARGE: f"saving its inputs and its changes {_OVER_COPY_LIMIT} (raise --copy-limit)",
+    Kind.NO_MEMORY_TO_COPY: "there is not enough memory to copy `{subject}`",
+    Kind.CHANGED_UNSAVABLE: "it changed {detail} in `{subject}`",
+    Kind.RESTORE_FAILED: "it changed `{subject}` for good ({detail})",
+    Kind.ONCE_GIVEN: "--once was given",
+    Kind.IN_FORKED_CHILD: "this is the process that it forked",
+    Kind.NEEDS_REPEAT: "{causes}; " + _REPEAT,
+    Kind.RUN_TOO_SLOW: f"one run {_OVER_TIME_LIMIT}",
+    Kind.ROUND_TOO_SLOW: f"one round {_OVER_TIME_LIMIT}",
+    Kind.INTERRUPTED_EARLY: "it was interrupted before any rerun was timed",
+    Kind.RERUN_ABANDONED: "{causes}; --once avoids the attempt",
+    Kind.RERUN_RAISED: "a rerun raised {subject} ({detail})",
+    Kind.RESET_RAISED: "preparing a rerun failed with {subject} ({detail})",
+    Kind.RERUN_DIFFERED: "in a rerun, unlike in the first run, {causes}",
+    Kind.LEAKS_DESCRIPTORS: "every run leaves a file descriptor open",
+    Kind.RECORDING: "a recording is one run",
+    Kind.COMMAND: "a command is one run",
+    Kind.NO_WINNER: "no configuration was chosen",
+    Kind.BASELINE_NOT_RERUN: "{subject} was not rerun, because {causes}",
+    Kind.BASELINE_RAISED: "{subject} raised {detail} on today's variables",
+    Kind.HAD_SIDE_EFFECTS: "it had side effects ({causes})",
+    Kind.NO_COMPARE: "--no-compare was given",
+    Kind.NOT_UNDONE: "{subject} could not be undone before {detail} ran: {causes}",
+    Kind.COMPARISON_INTERRUPTED: "the comparison was interrupted",
+    Kind.COMPARISON_RAISED: "the results could not be compared: {detail}",
+    Kind.HANDOVER_RAISED: "the results could not be handed over: {detail}",
+    Kind.LABEL_NOT_COMPARED: "{subject} could not be compared ({detail})",
+    Kind.NAME_NOT_SET: "neither variant sets `{subject}`",
+    Kind.NO_SHARED_RESULT: "the variants share no result: no last value, common name or changed input",
+    Kind.NO_RESULT_ON_BOTH_SIDES: "the sides share no result: no last value, common name or changed input",
+    Kind.HAS_NO_RESULTS: "a recording or a table of cases has no results",
+    Kind.BASELINE_VARIES: (
+        "the baseline's own results vary from process to process ({detail}); seed what is random"
+    ),
+    Kind.LOCK_UNUSABLE: (
+        "Timed without the machine-wide lock, which could not be opened ({detail}); "
+        "PERFNB_LOCK sets its path."
+    ),
+    Kind.LOCK_TIMED_OUT: "Another perfnb process kept the timing lock for {amount:.0f} s; timed beside it.",
+    Kind.LOCK_STILL_HELD: (
+        "Another perfnb process kept the timing lock since an earlier check; timed beside it."
+    ),
+    Kind.LOCK_WAITED: "Waited {amount:.1f} s for another perfnb process to finish timing.",
+    Kind.SEARCH_RAN_ONCE: "{causes}, so it ran only once; " + _REPEAT,
+    Kind.REFERENCE_HAS_EFFECT: "in the reference function {causes}; " + _REPEAT,
+    Kind.REFERENCE_VARIES: "the reference's result differs from run to run ({causes})",
+    Kind.REFERENCE_WRITES_LESS: (
+        _SUSPECT + "{detail} writes all that it does, and {amount:of more number}" + _SAY_WHICH
+    ),
+    Kind.REFERENCE_OUTVOTED_BY_SLOWER: (
+        _SUSPECT + "{amount:of slower configuration}, such as {detail}, gave another answer" + _SAY_WHICH
+    ),
+    Kind.REFERENCE_OUTVOTED: (
+        _SUSPECT + "{amount:,} against {limit:,}, such as {detail}, agree on another answer" + _SAY_WHICH
+    ),
+    Kind.REFERENCE_NOT_COPIED: "the reference's result cannot be copied ({detail})",
+    Kind.OUTPUT_NOT_RESTORED: (
+        "{causes}, which cannot be restored, so a kernel that does nothing would inherit the right answer; "
+        "make a fresh output in the set-up"
+    ),
+    Kind.NOTHING_TO_COMPARE: (
+        "there is nothing to compare, since the reference returns no value, sets no result and changes "
+        "no input"
+    ),
+    Kind.OUTPUT_OVER_READ_LIMIT: (
+        "`{subject}` may be the output, and is over the --read-limit of {limit:bytes}"
+    ),
+    Kind.RESULTS_OVER_READ_LIMIT: (
+        "checking would read back {amount:bytes} or more, over the --read-limit of {limit:bytes}"
+    ),
+    Kind.RESULTS_UNREADABLE: "the results could not be read: {detail}",
+    Kind.VALIDATOR_ACCEPTS_ANYTHING: "the validator also accepts a run that does nothing",
+    Kind.VALIDATOR_RETURNED_NONE: "the validator returned None, and asserts nothing; return a bool",
+    Kind.VALIDATOR_RETURNED_OTHER: "the validator returned {detail}; return a bool",
+    Kind.RAISED: "{detail}",
+    Kind.SETUP_RAISED: "the set-up raised {detail}",
+    Kind.VALIDATOR_RAISED: "the validator raised {detail}",
+    Kind.VALIDATOR_REFUSED: "the validator refused its result",
+    Kind.VALIDATOR_ASSERTED: "the validator refused its result: {detail}",
+    Kind.DIFFERS: "{detail}",
+    Kind.DIFFERS_WHERE_UNWRITTEN: (
+        "it never writes some of `{subject}`, which was spoilt beforehand: {detail}"
+    ),
+    Kind.CHANGES_OTHER_INPUT: "it changed what the reference leaves alone: {detail}",
+    Kind.NEVER_SETS: "it never sets `{subject}`, which held the answer from an earlier run",
+    Kind.NEVER_WRITES: "it never writes to `{subject}`, which held the answer already",
+    Kind.WRITES_ONLY_PART: "it never writes some of `{subject}`, which held the answer already",
+    Kind.LEFT_AS_IT_WAS: "it left `{subject}` as it was, and that held the answer already",
+    Kind.FAILED_RECHECK: "it passed at first, and then {causes}",
+    Kind.KEPT_FAILING: "its samples kept failing: {causes}",
+    Kind.NO_VALID_SAMPLE: "it has no valid sample: {causes}",
+    Kind.SOME_SAMPLES_FAILED: "{amount:,} of its samples failed: {causes}",
+    Kind.WORKER_LOST: "its worker was lost: {causes}",
+    Kind.DROPPED_EARLY: "dropped early",
+    Kind.SLOWER: "slower",
+    Kind.NOT_TRIED: "not tried: {causes}",
+    Kind.SEARCH_STOPPED: "the search stopped",
+    Kind.SEARCH_INTERRUPTED: "the search was interrupted",
+    Kind.OUT_OF_TIME: "the time ran out; raise --max-time",
+    Kind.OUT_OF_TIME_RESUMABLE: "the time ran out; run it again to go on, or raise --max-time",
+    Kind.MANY_SIDE_EFFECTS: "several configurations had side effects; --repeat goes on anyway",
+    Kind.EXECUTOR_REFUSED: "the executor took no more work ({detail})",
+}
+"""A template names a reason's fields, and ``who``, which is "line 3" or "it"."""
+
+
+class _Quantities(Formatter):
+    """Adds the formats ``bytes``, ``time`` and ``of NOUN``."""
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if format_spec.startswith("of "):
+            return counted(value, format_spec.removeprefix("of "))
+        unit = {"bytes": format_bytes, "time": format_seconds}.get(format_spec)
+        return unit(value) if unit else format(value, format_spec)
+
+
+def explain(reason: Reason) -> str:
+    """The reason in words, as a clause unless it is a note of its own."""
+    return _Quantities().format(
+        WORDING[reason.kind],
+        subject=reason.subject,
+        detail=reason.detail,
+        amount=reason.amount,
+        limit=reason.limit,
+        who=f"line {reason.line}" if reason.line else "it",
+        causes="; ".join(map(explain, reason.causes)),
+    )
