@@ -14,7 +14,8 @@ import sys
 import tempfile
 from statistics import median
 
-from perfnb.collect.syscalls.backends import VARIABLE, perf_obstacle
+from perfnb.collect.syscalls.backends import VARIABLE
+from perfnb.collect.syscalls.perf.backend import perf_obstacle
 
 # Each makes `n` calls of the name given.
 LOOPS = {
@@ -89,7 +90,7 @@ class Runner:
         prefix = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *prefix] if PINNED in tool else prefix
         prefix = self.privileged if tool == "perf" else prefix
         arguments = json.dumps([n, self.data, *loop, tool in TARGETS])
-        # "auto" is what users get: it opens the tracepoints in mid-run, so that cost is in the figure.
+        # "auto" opens the tracepoints in mid-run, so that cost is in the figure.
         env = os.environ | {VARIABLE: "ptrace" if tool == "ptrace" else "auto"}
         command = [*prefix, sys.executable, "-c", PROGRAM, arguments]
         return json.loads(subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout)

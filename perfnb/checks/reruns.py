@@ -17,7 +17,7 @@ from perfnb.collect.contention import RunQueueClock, others_load
 from perfnb.collect.gpu.cuda.driver import CudaError
 from perfnb.collect.gpu.cuda.waiting import L2Flusher, device_waiter
 from perfnb.collect.memory import AllocatedPeak, ResidentPeak
-from perfnb.collect.stacks.stillness import can_share_core
+from perfnb.collect.stacks.core_pinning import can_share_core
 from perfnb.model.gpu import GpuTrace
 from perfnb.model.measurement import Memory
 from perfnb.model.metrics import collector_of

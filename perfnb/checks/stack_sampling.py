@@ -12,9 +12,9 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from perfnb.collect.stacks.capture import Capture
+from perfnb.collect.stacks.core_pinning import one_core
 from perfnb.collect.stacks.pyspy import SamplingFailed
 from perfnb.collect.stacks.selection import Target
-from perfnb.collect.stacks.stillness import one_core
 from perfnb.model.measurement import Source
 from perfnb.model.metrics import collector_of
 from perfnb.model.options import Options

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from perfnb.api.functions import run_functions
 from perfnb.api.probing import probe
 from perfnb.api.project import Project
-from perfnb.collect.syscalls.backends import perf_obstacle
+from perfnb.collect.syscalls.backends import why_no_tracepoints
 from perfnb.config.options import Keywords
 from perfnb.model.check import Check
 from perfnb.model.units import counted, format_bytes, format_percent, format_seconds
@@ -51,7 +51,7 @@ def examine() -> Iterator[str]:
         ),
     }.items():
         yield f"{topic:<11} {'ok' if works else 'not measured'}: {detail}"
-    if _syscalls(result)[0] and (obstacle := perf_obstacle()):
+    if _syscalls(result)[0] and (obstacle := why_no_tracepoints()):
         yield f"tracepoints not used: {obstacle}; ptrace takes every call, at a higher cost"
     for index, line in enumerate(probe_lines(probe().result)):
         yield f"{'gpu' * (index == 0):<11} {line}"

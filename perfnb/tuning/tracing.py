@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from perfnb.collect.syscalls.tracer import SyscallTracer
 
 if TYPE_CHECKING:
-    from perfnb.collect.syscalls.helper.protocol import Request
+    from perfnb.collect.syscalls.protocol import Request
 
 
 class SearchTracer(SyscallTracer):

@@ -14,6 +14,7 @@ import pytest
 from kernel_driver import SUPPORT, Kernel, wait_until
 
 import perfnb
+from perfnb.cli.doctor import examine
 
 pytestmark = pytest.mark.usefixtures("tracing")
 
@@ -545,7 +546,51 @@ def test_goldens_pass_under_the_other_back_end(kernel):
         assert findings.set_index("rule")["status"]["golden"] == "pass"
 
 
-def test_by_default_the_tracepoints_open_once_they_pay(kernel):
+PROBE = """
+def installed():
+    handlers = [signal.getsignal(number) for number in sorted(signal.valid_signals())]
+    return sys.gettrace(), sys.getprofile(), handlers[: signal.SIGINT - 1] + handlers[signal.SIGINT :]
+def interrupt_handler(): return signal.getsignal(signal.SIGINT)
+"""
+# Enough calls in a row for "auto" to open the tracepoints.
+MANY = "for _ in range(20_000): os.getppid()\nseen.append((installed(), interrupt_handler()))"
+LIST_IMPORTS = """
+import perfnb.collect.syscalls.link as link
+link._PROGRAM = (
+    "import sys; log = open('helper-imports', 'a', buffering=1); "
+    "sys.addaudithook(lambda event, args: event == 'import' and print(args[0], file=log)); "
+) + link._PROGRAM
+"""
+
+
+@pytest.mark.parametrize("backend", [None, "", "ptrace", "perf"])
+def test_only_a_user_who_asks_gets_any_of_perf(mounted, tmp_path, monkeypatch, backend):
+    monkeypatch.delenv("PERFNB_SYSCALLS", raising=False)
+    with Kernel(mounted, {} if backend is None else {"PERFNB_SYSCALLS": backend}) as kernel:
+        kernel.ok(f"import signal; os.chdir({str(tmp_path)!r}); seen = []{PROBE}{LIST_IMPORTS}")
+        kernel.ok(f"%%perfcheck --once --trace none\n{MANY}")
+        reply = kernel.ok(f"%%perfcheck --once --trace syscalls\n{MANY}")
+        kernel.ok("(untraced, usual), (traced, handler) = seen")
+        changed = kernel.value("traced != untraced, type(handler) is not type(usual)")
+        kernel.ok("from perfnb.collect.syscalls.launch import Launch; Launch(99).run('/bin/true', ['true'])")
+        in_kernel = kernel.value("list(sys.modules)")
+    in_helper = (tmp_path / "helper-imports").read_text().split()
+    assert "perfnb.collect.syscalls.ptrace.session" in in_helper
+    loaded = [any(".syscalls.perf" in name for name in names) for names in (in_kernel, in_helper)]
+    assert [*changed, *loaded] == [backend == "perf"] * 4
+    assert (trace_of(reply).backend, calls(reply, "getppid")) == (backend or "ptrace", {2: 20_000})
+
+
+@pytest.mark.parametrize(
+    ("backend", "why"), [("", "they need PERFNB_SYSCALLS=perf"), ("auto", "tracefs is not mounted")]
+)
+def test_the_doctor_says_why_the_tracepoints_are_unused(monkeypatch, backend, why):
+    monkeypatch.setenv("PERFNB_SYSCALLS", backend)
+    monkeypatch.setattr("perfnb.collect.syscalls.perf.backend.read_text", lambda _: "")
+    assert any(line.startswith(f"tracepoints not used: {why};") for line in examine())
+
+
+def test_with_auto_the_tracepoints_open_once_they_pay(kernel):
     use(kernel, "auto")
     few, many = (kernel.ok(f"%%perfcheck --once\nfor _ in range({n}): os.getppid()") for n in (99, 80_000))
     assert (trace_of(few).backend, trace_of(many).backend) == ("ptrace", "perf")
@@ -660,7 +705,7 @@ def test_where_perf_event_open_is_fatal(mounted, backend):
 )
 def test_a_wish_that_cannot_be_met_is_named(monkeypatch, wish, said):
     monkeypatch.setenv("PERFNB_SYSCALLS", wish)
-    monkeypatch.setattr("perfnb.collect.syscalls.backends.read_text", lambda _: "")
+    monkeypatch.setattr("perfnb.collect.syscalls.perf.backend.read_text", lambda _: "")
     with perfnb.record() as recording:
         pass
     assert said in recording.report.evidence.checks[0].measurement.unmeasured["syscalls"]

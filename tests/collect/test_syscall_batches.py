@@ -1,4 +1,4 @@
-"""Decoding the tracepoints' records, and that a batch is tallied as its calls would be one by one."""
+"""Decoding the tracepoints' records, and that a batch is counted as its calls would be one by one."""
 
 import errno
 import os
@@ -8,12 +8,13 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perfnb.collect.syscalls.helper.batches import Batches
-from perfnb.collect.syscalls.helper.decoding import decode, lines_at
-from perfnb.collect.syscalls.helper.plain_calls import is_plain, stop_condition
-from perfnb.collect.syscalls.helper.protocol import LOG_ENTRIES
-from perfnb.collect.syscalls.helper.tally import Tally
-from perfnb.collect.syscalls.helper.tasks import TOO_LATE, Process, Task
+from perfnb.collect.syscalls.perf.batches import Batches
+from perfnb.collect.syscalls.perf.counting import BurstCounter
+from perfnb.collect.syscalls.perf.decoding import decode, lines_at
+from perfnb.collect.syscalls.perf.plain_calls import is_plain, stop_condition
+from perfnb.collect.syscalls.perf.protocol import LOG_ENTRIES
+from perfnb.collect.syscalls.perf.tasks import TOO_LATE, BurstTask
+from perfnb.collect.syscalls.ptrace.tasks import Process
 from perfnb.collect.syscalls.results import KINDS
 from perfnb.model.syscall_names import ARCHITECTURES, syscall_table
 
@@ -68,8 +69,8 @@ def test_the_kernels_filter_stops_for_just_the_other_calls():
                 assert eval(stops, {"id": number, "ret": result}) != is_plain(name, result), name
 
 
-def new_tally():
-    task = Task(os.getpid(), Process(os.getpid()))
+def new_counter():
+    task = BurstTask(os.getpid(), Process(os.getpid()))
     task.process.inherited = {fd: TARGETS[fd] for fd in (4, 5)}
     task.seen, task.recorded_targets = TOO_LATE, dict(TARGETS)
     request = {
@@ -80,7 +81,7 @@ def new_tally():
         "loop_fds": [],
         "cache_dirs": [],
     }
-    return Tally(request, task), task
+    return BurstCounter(request, task), task
 
 
 CALL = st.tuples(
@@ -95,8 +96,8 @@ CALL = st.tuples(
 
 
 @given(st.lists(st.lists(st.tuples(CALL, st.integers(1, 9)), min_size=1, max_size=9), min_size=1, max_size=3))
-def test_a_batch_is_tallied_as_its_calls_are(batches):
-    (singly, one), (together, other) = new_tally(), new_tally()
+def test_a_batch_is_counted_as_its_calls_are(batches):
+    (singly, one), (together, other) = new_counter(), new_counter()
     for runs in batches:
         data, lines = b"", []
         for line, name, first, result, spent in (call for call, times in runs for _ in range(times)):
@@ -111,4 +112,4 @@ def test_a_batch_is_tallied_as_its_calls_are(batches):
         for other.line, name, args, count, result, spent in groups:
             together.count(other, name, args, count)
             together.leave(other, result, result < 0, spent)
-    assert together.result("perf") == singly.result("perf")
+    assert together.result() == singly.result()

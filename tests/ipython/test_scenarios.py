@@ -152,7 +152,7 @@ def test_another_tracer_that_arrives_between_two_runs_is_named(program, tracing)
         kernel.ok(f"""
             import ctypes, os, subprocess, time
             from perfnb.collect.syscalls.diagnosis import status_field
-            from perfnb.collect.syscalls.helper.protocol import PR_SET_PTRACER
+            from perfnb.collect.syscalls.protocol import PR_SET_PTRACER
             from perfnb.tuning.tracing import SearchTracer
 
             tracer, codes = SearchTracer(100), [compile("pass", "cell", "exec")]

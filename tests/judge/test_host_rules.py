@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from perfnb.api.rules import custom_findings, rule
-from perfnb.collect.syscalls.helper.io_patterns import Counts
+from perfnb.collect.syscalls.ptrace.io_patterns import Counts
 from perfnb.judge.host.custom import custom_rule_names
 from perfnb.judge.host.rules import RULE_NAMES, host_findings
 from perfnb.model.check import Figure, Finding

@@ -20,7 +20,7 @@ from traceback import walk_stack
 from typing import Any, NamedTuple
 
 from perfnb.collect.syscalls.diagnosis import explain_refusal, known_obstacle
-from perfnb.collect.syscalls.helper.protocol import PR_SET_PTRACER
+from perfnb.collect.syscalls.protocol import PR_SET_PTRACER
 
 _PATIENCE_SECONDS = 40.0
 # What one look at every thread costs py-spy, and the share of its time that it may spend on looking.

@@ -1,1 +1,1 @@
-"""Syscall tracing: the side that lives in the traced process."""
+"""Syscall tracing. These modules run in the traced process; ``ptrace`` and ``perf`` are the back ends."""

@@ -16,11 +16,11 @@ from functools import cache
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING
 
-from perfnb.collect.syscalls.helper.memory import Memory
-from perfnb.collect.syscalls.helper.protocol import NO_LINE
+from perfnb.collect.syscalls.protocol import NO_LINE
+from perfnb.collect.syscalls.ptrace.memory import Memory
 
 if TYPE_CHECKING:
-    from perfnb.collect.syscalls.helper.protocol import Layout
+    from perfnb.collect.syscalls.protocol import Layout
 
 Span = tuple[int, int, int]
 

@@ -13,9 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from perfnb.collect.syscalls import backends
+from perfnb.collect.syscalls import backends, protocol
 from perfnb.collect.syscalls.diagnosis import TracerFailed, known_obstacle
-from perfnb.collect.syscalls.helper import protocol
 from perfnb.collect.syscalls.link import HelperLink
 from perfnb.collect.syscalls.results import KINDS, trace_from
 from perfnb.model.errors import PerfnbError
@@ -54,14 +53,14 @@ class Launch:
         self._obstacle = None if limit is None else known_obstacle()
         self._link: HelperLink | None = None
         self._pid: int | None = None
-        self._perf: protocol.Perf | None = None
+        self._settings: object = None
 
     def run(self, path: str, command: Sequence[str]) -> Ran:
         try:
             if self._limit is not None and not self._obstacle:
                 try:
-                    self._perf = backends.choose()
-                    self._link = HelperLink()
+                    backend = backends.choose()
+                    self._settings, self._link = backend.settings(), HelperLink(backend.helper)
                 except TracerFailed as error:
                     self._obstacle = str(error)
             ours, theirs = socket.socketpair()
@@ -118,7 +117,7 @@ class Launch:
             "loop_fds": [],
             "cache_dirs": [],
             "kinds": KINDS,
-            "perf": self._perf,
+            "settings": self._settings,
         }
         try:
             self._link.send(request)

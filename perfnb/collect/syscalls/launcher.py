@@ -11,7 +11,7 @@ import signal
 import sys
 import time
 
-from perfnb.collect.syscalls.helper import protocol
+from perfnb.collect.syscalls import protocol
 
 
 def main() -> None:

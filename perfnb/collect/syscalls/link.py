@@ -12,24 +12,28 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from perfnb.collect.syscalls.backends import cannot_force
+from perfnb.collect.syscalls import protocol
 from perfnb.collect.syscalls.diagnosis import TracerFailed, explain_refusal
-from perfnb.collect.syscalls.helper import protocol
 
 _PATIENCE_SECONDS, _SETTLE_SECONDS, _REMINDER_SECONDS = 20.0, 1.0, 0.2
-_PROGRAM = (
-    "import sys; sys.path.append(sys.argv[1]); import perfnb.collect.syscalls.helper.main as m; m.main()"
-)
+_PROGRAM = "import sys; sys.path.append(sys.argv[1]); import {module} as m; m.main()"
 
 
 class HelperLink:
-    def __init__(self) -> None:
+    def __init__(self, module: str) -> None:
+        """Start a helper process that runs the ``main`` of ``module``."""
         self._owner = os.getpid()
         flags = ["-I", "-S", *(["-B"] if sys.dont_write_bytecode else [])]
         try:
             # A session of its own: an interrupt meant for the cell must not end the helper.
             self._process = subprocess.Popen(
-                [sys.executable, *flags, "-c", _PROGRAM, str(Path(__file__).parents[3])],
+                [
+                    sys.executable,
+                    *flags,
+                    "-c",
+                    _PROGRAM.format(module=module),
+                    str(Path(__file__).parents[3]),
+                ],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -65,14 +69,14 @@ class HelperLink:
         if "errno" in reply:
             self.close()  # first, or the helper would be found as "another tracer"
             raise TracerFailed(explain_refusal(reply["errno"]))
-        if "unavailable" in reply:
-            raise TracerFailed(cannot_force(reply["unavailable"]))
+        if "refusal" in reply:
+            raise TracerFailed(reply["refusal"])
         return reply
 
     def close(self, *, settle: bool = False) -> None:
         """End the helper. Linux then releases whatever it still traced.
 
-        Open tracepoints make every call a little slower. To ``settle`` is to wait until they no longer do.
+        To ``settle`` is to wait also for any process that the helper leaves to clean up after it.
         """
         if os.getpid() != self._owner:  # a child that the cell forked
             return

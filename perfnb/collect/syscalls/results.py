@@ -1,4 +1,4 @@
-"""Between the model's records and the plain values that the helper speaks in."""
+"""Converting the helper's plain values to the model's records."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from perfnb.model import syscalls
 from perfnb.model.syscalls import Cores, Habits, Repeat, SyscallRow, SyscallTrace
 
 if TYPE_CHECKING:
-    from perfnb.collect.syscalls.helper import protocol
+    from perfnb.collect.syscalls import protocol
 
 KINDS: protocol.Kinds = {
     "small_bytes": syscalls.SMALL_TRANSFER_BYTES,
@@ -29,15 +29,15 @@ def trace_from(result: protocol.Result) -> SyscallTrace:
     )
     repeats = {
         kind: tuple(Repeat(line or None, n, _short(subject), amount) for line, n, subject, amount in entries)
-        for kind, entries in result["habits"].items()
+        for kind, entries in result["io_patterns"].items()
     }
-    habits = Habits(**repeats, cores=_cores(result["cores"]) if result["cores"] else None)
+    io_patterns = Habits(**repeats, cores=_cores(result["cores"]) if result["cores"] else None)
     return SyscallTrace(
         rows,
         result["backend"],
         result["overhead_ns"] / 1e9,
         result["gap"],
-        habits=habits,
+        habits=io_patterns,
         streamed=result["streamed"],
         lost_events=result["lost_events"],
         import_seconds=result["import_ns"] / 1e9,

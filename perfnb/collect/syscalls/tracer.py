@@ -1,4 +1,4 @@
-"""The syscall tracer, as the rest of perfnb sees it."""
+"""The syscall tracer for code that runs in this process."""
 
 from __future__ import annotations
 
@@ -10,11 +10,10 @@ from collections.abc import Iterable
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, NamedTuple
 
-from perfnb.collect.syscalls import backends, frames, surroundings
+from perfnb.collect.syscalls import backends, exclusions, frames, protocol
 from perfnb.collect.syscalls.diagnosis import TracerFailed, known_obstacle
-from perfnb.collect.syscalls.helper import protocol
-from perfnb.collect.syscalls.invitations import Invitations
 from perfnb.collect.syscalls.link import HelperLink
+from perfnb.collect.syscalls.ptrace.backend import Backend
 from perfnb.collect.syscalls.results import KINDS, trace_from
 from perfnb.collect.threads import housekeeping_ids
 from perfnb.collect.workers import worker_pids
@@ -22,7 +21,7 @@ from perfnb.model.syscall_names import syscall_table
 from perfnb.model.syscalls import SyscallTrace
 
 if TYPE_CHECKING:
-    from perfnb.collect.syscalls.helper.protocol import Request, Result
+    from perfnb.collect.syscalls.protocol import Request, Result
 
 
 class Traced(NamedTuple):
@@ -39,7 +38,7 @@ class SyscallTracer:
     """
 
     uses_tracepoints = True
-    """Once open they slow every call until ``close``, so a tracer that spans timed runs does without."""
+    """Whether ``PERFNB_SYSCALLS`` applies. Open tracepoints slow every call, and so any timed run."""
 
     def __init__(self, limit: int) -> None:
         self.obstacle = known_obstacle()
@@ -48,34 +47,26 @@ class SyscallTracer:
         self._link: HelperLink | None = None
         self._attached = False
         self._affinity: set[int] = set()
-        self._invitations: Invitations | None = None
-        self._seen: set[int] = set()
-        self._is_rerun = False
+        self._backend = Backend()
         if self.obstacle:
             return
-        numbers = {name: number for number, name in syscall_table(platform.machine()).items()}
-        self._getpid = numbers["getpid"]
+        self._getpid = next(n for n, name in syscall_table(platform.machine()).items() if name == "getpid")
         self._syscall = ctypes.PyDLL(None).syscall  # keeps the GIL, so a marker wakes no other thread
         self._syscall.argtypes = [ctypes.c_long] * 4
         try:
-            self._perf = backends.choose() if self.uses_tracepoints else None
-            self._link = HelperLink()
+            if self.uses_tracepoints:
+                self._backend = backends.choose()
+            self._link = HelperLink(self._backend.helper)
         except TracerFailed as error:
             self.obstacle = str(error)
-            return
-        if self._perf:
-            syscall, getsid = self._syscall, numbers["getsid"]
-            self._invitations = Invitations(lambda message: syscall(getsid, protocol.MAGIC, message, 0))
 
     def attach(self, cell: Iterable[CodeType], own: Iterable[CodeType], callers: Iterable[CodeType]) -> bool:
         """Get ready to trace ``cell``. Calls under ``own`` are left out; stacks end at ``callers``."""
         if self._link is None:
             return False
-        self._affinity, cell = os.sched_getaffinity(0), list(cell)
-        self._is_rerun = not self._seen.isdisjoint(map(id, cell))
-        self._seen.update(map(id, cell))
+        self._affinity = os.sched_getaffinity(0)
         try:
-            self._link.send(self._request(cell, list(own), list(callers)))
+            self._link.send(self._request(list(cell), list(own), list(callers)))
             self._link.receive()
         except TracerFailed as error:
             self._give_up(error)
@@ -94,8 +85,7 @@ class SyscallTracer:
             self._mark(protocol.ANCHOR, frames.frame_address(coroutine_frame))
 
     def end(self) -> None:
-        if self._invitations:
-            self._invitations.end_burst()
+        self._backend.end_run()
         self._mark(protocol.END)
 
     def collect(self) -> Traced | None:
@@ -104,23 +94,21 @@ class SyscallTracer:
             return None
         self.end()  # again, in case an interrupt kept the caller from it
         try:
-            result: Result = self._link.receive(remind=self.end)  # a full ring loses a marker
+            result: Result = self._link.receive(remind=self.end)  # a back end may lose a marker
         except TracerFailed as error:
             self._give_up(error)
             return None
         self._attached = False
-        if self._invitations:
-            self._invitations.close()
+        self._backend.restore()
         effects = (f"{f'line {line}' if line else 'it'} {what}" for line, what in result["effects"])
         return Traced(trace_from(result), tuple(effects), result["wrote_console"])
 
     def close(self, *, before_timing: bool = False) -> None:
         """``before_timing``, it waits until calls have their usual speed."""
         link, self._link = self._link, None
-        if self._invitations:
-            self._invitations.close()
+        self._backend.restore()
         if link is not None:
-            link.close(settle=before_timing or self._is_rerun)  # code that is being rerun is timed next
+            link.close(settle=before_timing or self._backend.slows_timed_runs)
         if self._attached and len(os.sched_getaffinity(0)) == 1:
             os.sched_setaffinity(0, self._affinity)  # the helper ended while it shared our core
         self._attached = False
@@ -135,9 +123,8 @@ class SyscallTracer:
 
     def _request(self, cell: list[CodeType], own: list[CodeType], callers: list[CodeType]) -> Request:
         layout = frames.find_layout()
-        console, loading = surroundings.console_codes(), surroundings.loading_codes()
-        if self._perf and self._invitations and layout:
-            self._perf["log_address"] = self._invitations.listen(cell, [*own, *callers, *console, *loading])
+        console, loading = exclusions.console_codes(), exclusions.loading_codes()
+        self._backend.prepare(cell, [*own, *callers, *console, *loading])
         return {
             "pid": os.getpid(),
             "tid": threading.get_native_id(),
@@ -153,9 +140,9 @@ class SyscallTracer:
                 *(frames.whole_span(code, protocol.CONSOLE_CODE) for code in console),
                 *(frames.whole_span(code, protocol.IMPORT_CODE) for code in loading),
             ],
-            "console_fds": surroundings.console_fds(),
-            "loop_fds": surroundings.event_loop_fds(),
-            "cache_dirs": surroundings.cache_dirs(),
+            "console_fds": exclusions.console_fds(),
+            "loop_fds": exclusions.event_loop_fds(),
+            "cache_dirs": exclusions.cache_dirs(),
             "kinds": KINDS,
-            "perf": self._perf,
+            "settings": self._backend.settings(),
         }

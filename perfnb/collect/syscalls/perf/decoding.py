@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from perfnb.collect.syscalls.helper.protocol import LOG_ENTRIES
+from perfnb.collect.syscalls.perf.protocol import LOG_ENTRIES
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

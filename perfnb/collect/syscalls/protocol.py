@@ -1,9 +1,8 @@
-"""What the traced process and its helper say to each other.
+"""The messages between the traced process and its helper.
 
 Requests and replies are marshalled dicts on the helper's standard input and output; both ends run
 the same interpreter. While it traces, the helper waits for stops and not for its pipe, so the traced
 thread signals with markers: ``getpid`` calls whose unused argument registers carry a message.
-The line log's markers are ``getsid`` calls, because ``getpid`` does not stop a thread in a burst.
 """
 
 from __future__ import annotations
@@ -34,15 +33,6 @@ if TYPE_CHECKING:
         lookups: dict[str, int]
         sleeps: frozenset[str]
 
-    class Perf(TypedDict):
-        tracepoints: tuple[int, int]
-        """The ids of sys_enter and sys_exit."""
-        forced: bool
-        import_path: list[str]
-        """Where NumPy is."""
-        log_address: int
-        """Of the line log, or 0 if the cell's thread cannot keep one."""
-
     class Request(TypedDict):
         pid: int
         tid: int
@@ -56,7 +46,8 @@ if TYPE_CHECKING:
         loop_fds: list[int]
         cache_dirs: list[str]
         kinds: Kinds
-        perf: Perf | None
+        settings: Any
+        """The back end's own."""
 
     Repeat = tuple[int, int, str, int]
     """The line, the count, the subject and the amount."""
@@ -71,7 +62,7 @@ if TYPE_CHECKING:
 
     class Result(TypedDict):
         rows: list[tuple[int, str, int, int, int, int | None, int, int]]
-        habits: dict[str, list[Repeat]]
+        io_patterns: dict[str, list[Repeat]]
         cores: Cores | None
         resident_peaks: list[int]
         """Of a command: each process's peak resident bytes, as it exited."""
@@ -86,9 +77,7 @@ if TYPE_CHECKING:
 
 
 MAGIC = 0x70657266_6E62  # "perfnb"
-CALIBRATE, BEGIN, ANCHOR, END, BEGIN_AT_EXEC, LINES_ON, LINES_OFF = range(7)
-LOG_ENTRIES = 16384
-SIGURG = 23
+CALIBRATE, BEGIN, ANCHOR, END, BEGIN_AT_EXEC = range(5)
 CALIBRATION_CALLS = 25
 PR_SET_PTRACER = 0x59616D61
 
@@ -97,6 +86,10 @@ NO_LINE = 0
 OWN_CODE = -1
 IMPORT_CODE = -2
 CONSOLE_CODE = -3
+
+
+class Refusal(Exception):
+    """Raised in the helper where it cannot trace as asked. The message is for the user."""
 
 
 def send(fd: int, message: object) -> None:

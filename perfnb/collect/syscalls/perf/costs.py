@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfnb.collect.syscalls.helper.decoding import decode
-from perfnb.collect.syscalls.helper.line_log import LineLog
-from perfnb.collect.syscalls.helper.protocol import LINES_ON, LOG_ENTRIES
-from perfnb.collect.syscalls.helper.tracepoints import Stream
+from perfnb.collect.syscalls.perf.decoding import decode
+from perfnb.collect.syscalls.perf.line_log import LineLog
+from perfnb.collect.syscalls.perf.protocol import LINES_ON, LOG_ENTRIES
+from perfnb.collect.syscalls.perf.tracepoints import Stream
 
 _CALLS, _ROUNDS = 100, 5
 

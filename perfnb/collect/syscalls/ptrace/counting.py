@@ -4,25 +4,25 @@ from __future__ import annotations
 
 from time import monotonic_ns
 
-from perfnb.collect.syscalls.helper.effects import (
+from perfnb.collect.syscalls.protocol import NO_LINE, OWN_CODE
+from perfnb.collect.syscalls.ptrace.effects import (
     NETWORK,
     NEW_PROCESS,
     UNTRACED_WORKERS,
     EffectWatcher,
     c_int,
-    target_of,
 )
-from perfnb.collect.syscalls.helper.io_patterns import HabitWatcher
-from perfnb.collect.syscalls.helper.lines import LineReader
-from perfnb.collect.syscalls.helper.protocol import NO_LINE, OWN_CODE
-from perfnb.collect.syscalls.helper.scheduling import Scheduling
-from perfnb.collect.syscalls.helper.tasks import TOO_LATE, Task
+from perfnb.collect.syscalls.ptrace.io_patterns import IoPatternWatcher
+from perfnb.collect.syscalls.ptrace.lines import LineReader
+from perfnb.collect.syscalls.ptrace.scheduling import Scheduling
+from perfnb.collect.syscalls.ptrace.tasks import Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from perfnb.collect.syscalls.helper.protocol import Request, Result
+    from perfnb.collect.syscalls.protocol import Request, Result
+    from perfnb.collect.syscalls.ptrace.effects import Inspector
 
 # The calls that return a number of bytes moved.
 _TRANSFERS = frozenset(
@@ -41,15 +41,15 @@ _STREAM_READS = ("read", "readv", "recvfrom", "recvmsg")
 _STREAMS = ("pipe:", "socket:", "anon_inode:", "/dev/pt")
 
 
-class Tally:
+class CallCounter:
     def __init__(self, request: Request, cell: Task) -> None:
-        self.watcher = EffectWatcher(request, cell.process)
-        self.habits = HabitWatcher(request["kinds"], self.watcher.quiet_targets)
+        self.effect_watcher = EffectWatcher(request, cell.process)
+        self.io_patterns = IoPatternWatcher(request["kinds"], self.effect_watcher.quiet_targets)
         self.scheduling = Scheduling()
         self.resident_peaks: list[int] = []
         self.anchor = 0
         """The frame of the cell's coroutine, which is on no stack while it awaits."""
-        self.overhead_ns = self.streamed = self.lost_events = 0
+        self.overhead_ns = 0
         self.gap: str | None = None
         self._cell = cell
         self._import_ns = self._last_import_call = 0
@@ -61,8 +61,7 @@ class Tally:
         self._reader = LineReader(layout, request["spans"], request["thread_state"]) if layout else None
 
     def enter(self, task: Task, name: str, args: Sequence[int]) -> None:
-        if task.seen != TOO_LATE:
-            self._locate(task)
+        self._locate(task)
         if task.line != OWN_CODE:
             self.count(task, name, args, 1)
 
@@ -70,7 +69,7 @@ class Tally:
         self.gap = f"tracing stopped at its limit of {self._limit:,} calls; --trace-limit raises it"
 
     def count(self, task: Task, name: str, args: Sequence[int], calls: int) -> None:
-        """Like calls on the task's line. ``leave`` then takes the sums of their results and times."""
+        """Count ``calls`` like calls on the task's line. ``leave`` takes their summed results and times."""
         cost = calls if name in CHEAP_CALLS else calls * FULL_COST
         if self.allowance < cost:
             self.reach_limit()
@@ -86,14 +85,19 @@ class Tally:
             self._time_import(task.importing)
         if not task.importing:
             # How many pieces a stream arrives in is up to the scheduler.
-            is_stream = name in _STREAM_READS and target_of(task, c_int(args[0])).startswith(_STREAMS)
+            is_stream = name in _STREAM_READS and task.target_of(c_int(args[0])).startswith(_STREAMS)
             task.row[_UNSTEADY] += (task.printing or is_stream) * calls
-        inspect = self.watcher.inspectors.get(name)
-        if inspect and task.seen == TOO_LATE:
-            inspect = self.watcher.inspect_late
-        task.effect = inspect(task, args) if inspect else None
+        inspect = self.effect_watcher.inspectors.get(name)
+        task.effect = self._inspect(inspect, task) if inspect else None
         if task.effect == NETWORK:  # even a refused connection has reached out
             self.note_effect(task, NETWORK)
+
+    def _inspect(self, inspect: Inspector, task: Task) -> str | None:
+        return inspect(task, task.args)
+
+    def _note_pattern(self, task: Task, result: int) -> None:
+        if note := self.io_patterns.handlers.get(task.name):
+            note(task, result)
 
     def _time_import(self, importing: bool) -> None:
         now = monotonic_ns() if importing else 0
@@ -108,9 +112,8 @@ class Tally:
         row[_NANOSECONDS] += spent_ns
         if not task.importing:
             if task is self._cell and task.calls == 1:
-                self.habits.note_time(task, spent_ns)
-            if note := self.habits.noters.get(task.name):
-                note(task, result)
+                self.io_patterns.note_time(task, spent_ns)
+            self._note_pattern(task, result)
         if failed:
             row[_ERRORS] += (result not in RESTARTS) * task.calls
             return
@@ -123,15 +126,11 @@ class Tally:
         if not task.importing and len(self._effects) < _MAX_EFFECTS:
             self._effects.setdefault(effect, task.line)
 
-    def result(self, backend: str) -> Result:
+    def result(self) -> Result:
         if any(effect.startswith("started the program") for effect in self._effects):
             self._effects.pop(NEW_PROCESS, None)
         if UNTRACED_WORKERS in self._effects:
             self.gap = self.gap or "worker processes that were already running could not be traced"
-        if self.lost_events:
-            self.gap = self.gap or (
-                f"the tracepoints lost {self.lost_events:,} events; PERFNB_SYSCALLS=ptrace loses none"
-            )
         return {
             "rows": [
                 (
@@ -146,17 +145,17 @@ class Tally:
                 )
                 for (line, name), (calls, errors, spent, moved, importing, unsteady) in self._rows.items()
             ],
-            "habits": self.habits.result(),
-            "cores": self.scheduling.result(self.habits.longest_wait_line()),
+            "io_patterns": self.io_patterns.result(),
+            "cores": self.scheduling.result(self.io_patterns.longest_wait_line()),
             "resident_peaks": self.resident_peaks,
             "effects": [(line, effect) for effect, line in self._effects.items()],
-            "wrote_console": self.watcher.wrote_console,
+            "wrote_console": self.effect_watcher.wrote_console,
             "gap": self.gap,
             "overhead_ns": self.overhead_ns,
             "import_ns": self._import_ns,
-            "backend": backend,
-            "streamed": self.streamed,
-            "lost_events": self.lost_events,
+            "backend": "ptrace",
+            "streamed": 0,
+            "lost_events": 0,
         }
 
     def _locate(self, task: Task) -> None:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from perfnb.collect.syscalls.helper.memory import Memory
-from perfnb.collect.syscalls.helper.protocol import NO_LINE
+import os
+
+from perfnb.collect.syscalls.protocol import NO_LINE
+from perfnb.collect.syscalls.ptrace import ptrace
+from perfnb.collect.syscalls.ptrace.memory import Memory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-
-AT_ENTRY, AFTERWARDS, TOO_LATE = range(3)
-"""When a call is looked at: before it runs, as it returns, or once the thread has moved on."""
 
 
 class Process:
@@ -63,16 +63,27 @@ class Task:
         self.printing = False
         self.row: list[int] | None = None
         self.effect: str | None = None
-        self.resumed_ns = self.pause_ns = 0
+        self.resumed_ns = 0
+        self.resume_with = ptrace.SYSCALL
         self.calls = 1
         """How many like calls it stands for."""
-        self.seen = AT_ENTRY
-        self.recorded_targets: dict[int, str] | None = None
-        """Set while calls from a burst are looked at: what the descriptors pointed to as it began."""
-        self.streak = self.patience = self.handlers_set = 0
-        self.in_burst = self.is_invited = self.offers_lines = False
-        self.in_handler = False
-        """Whether it is in the C handler of perfnb's own signal."""
+
+    def target_of(self, fd: int) -> str:
+        """What the descriptor points to, or "" if it is closed."""
+        targets = self.process.targets
+        if not targets.get(fd):
+            targets[fd] = self._read_target(fd)
+        return targets[fd]
+
+    def _read_target(self, fd: int) -> str:
+        return read_link(f"/proc/{self.tid}/fd/{fd}")
+
+
+def read_link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
 
 
 def current_call(tid: int) -> int:

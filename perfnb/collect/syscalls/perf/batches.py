@@ -1,4 +1,4 @@
-"""Giving a batch of plain calls to the tally, a group of like calls at a time."""
+"""Counting a batch of plain calls fast, by grouping the calls that are alike."""
 
 from __future__ import annotations
 
@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from perfnb.collect.syscalls.helper.effects import WRITES
-from perfnb.collect.syscalls.helper.io_patterns import BLOCKED_NS, SHORTEST_RUN, SIZED_READS
-from perfnb.collect.syscalls.helper.plain_calls import PLAIN, PLAIN_IF_FOUND
-from perfnb.collect.syscalls.helper.tally import CHEAP_CALLS, FULL_COST, RESTARTS
+from perfnb.collect.syscalls.perf.plain_calls import PLAIN, PLAIN_IF_FOUND
+from perfnb.collect.syscalls.ptrace.counting import CHEAP_CALLS, FULL_COST, RESTARTS
+from perfnb.collect.syscalls.ptrace.effects import WRITES
+from perfnb.collect.syscalls.ptrace.io_patterns import BLOCKED_NS, SHORTEST_RUN, SIZED_READS
 
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterator, Mapping
 
     from numpy.typing import NDArray
 
-    from perfnb.collect.syscalls.helper.decoding import Calls, Column
-    from perfnb.collect.syscalls.helper.protocol import Kinds
-    from perfnb.collect.syscalls.helper.tally import Tally
-    from perfnb.collect.syscalls.helper.tasks import Task
+    from perfnb.collect.syscalls.perf.decoding import Calls, Column
+    from perfnb.collect.syscalls.protocol import Kinds
+    from perfnb.collect.syscalls.ptrace.counting import CallCounter
+    from perfnb.collect.syscalls.ptrace.tasks import Task
 
     Mask = NDArray[np.bool_]
 
@@ -30,11 +30,14 @@ _FD_BITS = 26
 
 
 class Batches:
-    def __init__(self, names: Mapping[int, str], kinds: Kinds, tally: Tally) -> None:
-        self._names, self._small_bytes, self._tally = names, kinds["small_bytes"], tally
+    def __init__(self, names: Mapping[int, str], kinds: Kinds, counter: CallCounter) -> None:
+        self._names, self._small_bytes, self._counter = names, kinds["small_bytes"], counter
         self._plain, self._if_found = self._table(PLAIN), self._table(PLAIN_IF_FOUND)
         self._transfers, self._sized = self._table(kinds["reads"] | kinds["writes"]), self._table(SIZED_READS)
-        self._cheap, self._inspected = self._table(CHEAP_CALLS), self._table(tally.watcher.inspectors)
+        self._cheap, self._inspected = (
+            self._table(CHEAP_CALLS),
+            self._table(counter.effect_watcher.inspectors),
+        )
         self._seek, self._send = self._table(["lseek"]), self._table(["sendto"])
         # What matters in these lies outside the key that makes a group.
         odd_writes = [name for name, place in WRITES.items() if place]
@@ -45,19 +48,19 @@ class Batches:
         plain: Mask = self._plain[number] | (self._if_found[number] & (calls.result != -errno.ENOENT))
         return plain
 
-    def affordable(self, calls: Calls) -> int:
+    def within_limit(self, calls: Calls) -> int:
         """How many of them the limit allows."""
-        if self._tally.allowance >= FULL_COST * len(calls.number):
+        if self._counter.allowance >= FULL_COST * len(calls.number):
             return len(calls.number)
         spent = np.where(self._cheap[calls.number], 1, FULL_COST).cumsum()
-        return int(np.searchsorted(spent, self._tally.allowance, side="right"))
+        return int(np.searchsorted(spent, self._counter.allowance, side="right"))
 
     def groups(
         self, task: Task, calls: Calls, lines: Column, spent_ns: Column
     ) -> Iterator[tuple[int, str, list[int], int, int, int]]:
         """The line, name, first arguments, count, result and time of each, in order of their first calls.
 
-        The calls of a group differ in nothing that an effect or a habit depends on. Its result is the
+        The calls of a group differ in nothing that an effect or an I/O pattern depends on. Its result is the
         sum, or an errno.
         """
         number, result, args = calls.number, calls.result, calls.args

@@ -12,26 +12,29 @@ import signal
 import sys
 from time import perf_counter_ns
 
-from perfnb.collect.syscalls.helper import protocol, ptrace
-from perfnb.collect.syscalls.helper.effects import CLOSES, c_int
-from perfnb.collect.syscalls.helper.plain_calls import is_plain, stop_condition
-from perfnb.collect.syscalls.helper.protocol import SIGURG
-from perfnb.collect.syscalls.helper.tally import CHEAP_CALLS, RESTARTS
-from perfnb.collect.syscalls.helper.tasks import current_call
+from perfnb.collect.syscalls import protocol
+from perfnb.collect.syscalls.perf.plain_calls import is_plain, stop_condition
+from perfnb.collect.syscalls.perf.protocol import LOG_ENTRIES, SIGURG
+from perfnb.collect.syscalls.perf.ptrace_calls import watch_exit, write_word
+from perfnb.collect.syscalls.ptrace import ptrace
+from perfnb.collect.syscalls.ptrace.counting import CHEAP_CALLS, RESTARTS
+from perfnb.collect.syscalls.ptrace.effects import CLOSES, c_int
+from perfnb.collect.syscalls.ptrace.tasks import current_call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from perfnb.collect.syscalls.helper.batches import Batches
-    from perfnb.collect.syscalls.helper.burst import Burst
-    from perfnb.collect.syscalls.helper.costs import Costs
-    from perfnb.collect.syscalls.helper.session import Session
-    from perfnb.collect.syscalls.helper.tasks import Task
-    from perfnb.collect.syscalls.helper.tracepoints import Stream
+    from perfnb.collect.syscalls.perf.batches import Batches
+    from perfnb.collect.syscalls.perf.burst import Burst
+    from perfnb.collect.syscalls.perf.costs import Costs
+    from perfnb.collect.syscalls.perf.protocol import Settings
+    from perfnb.collect.syscalls.perf.tasks import BurstTask
+    from perfnb.collect.syscalls.perf.tracepoints import Stream
+    from perfnb.collect.syscalls.ptrace.session import Session
 
 _STREAK = 32
-_MAX_PATIENCE = 8  # a streak doubles this often, each time that a burst was not worth starting
+_MAX_BACKOFF = 8  # a streak doubles this often, each time that a burst was not worth starting
 # Importing NumPy and opening the tracepoints costs about as much as stopping for this many calls.
 _CALLS_BEFORE_OPENING = 4096
 _QUICK_NS = 500_000  # generous, as it includes waiting for a core
@@ -45,17 +48,18 @@ class Bursts:
     _opened: Costs | str | None = None
     """For the life of the helper: their costs, or why they failed."""
 
-    def __init__(self, session: Session, perf: protocol.Perf, request: protocol.Request) -> None:
-        self._session, self._perf, self._request = session, perf, request
+    def __init__(self, session: Session, request: protocol.Request) -> None:
+        self._session, self._request = session, request
+        self._settings: Settings = request["settings"]
         self._numbers = {name: number for number, name in session.names.items()}
         self._streams: dict[int, Stream] = {}
         self._running: dict[int, Burst] = {}
         self._cut_short: dict[int, Burst] = {}
         self._batches: Batches | None = None
         self._quick_calls = 0
-        self._signal_is_ours = bool(perf["log_address"])
+        self._signal_is_ours = bool(self._settings["log_address"])
 
-    def on_entry(self, task: Task, name: str, args: Sequence[int]) -> bool:
+    def on_entry(self, task: BurstTask, name: str, args: Sequence[int]) -> bool:
         """Returns whether the call counts."""
         if name == "rt_sigaction" and args[1] and self._signal_is_ours and task.process.has_cell_frames:
             return self._sets_handler(task, c_int(args[0]), args[1])
@@ -66,12 +70,12 @@ class Bursts:
                     burst.targets.pop(c_int(args[CLOSES[name]]), None)
         return True
 
-    def on_exit(self, task: Task, result: int, counted: bool) -> int:
+    def on_exit(self, task: BurstTask, result: int, counted: bool) -> int:
         """At a stop that leaves a call. Returns the signal to resume with."""
-        if task.offers_lines:
-            if task.is_invited:
-                self._start(task, self._perf["log_address"])
-            task.offers_lines = task.is_invited = False
+        if task.asks_to_log:
+            if task.was_signalled:
+                self._start(task, self._settings["log_address"])
+            task.asks_to_log = task.was_signalled = False
         if not counted or task.name in CHEAP_CALLS or task.name == "rt_sigreturn":
             return 0
         logs_lines = task.process.has_cell_frames
@@ -82,35 +86,35 @@ class Bursts:
             or (logs_lines and task.importing)
         ):
             task.streak = 0
-        elif logs_lines and task.pause_ns > _QUICK_NS and not self._perf["forced"]:
+        elif logs_lines and task.pause_ns > _QUICK_NS and not self._settings["forced"]:
             task.streak //= 2
         elif self._knows_lines(task):
             task.streak += 1
             self._quick_calls += task.streak > _STREAK // 2
         is_due = self._opened is not None or self._quick_calls >= _CALLS_BEFORE_OPENING
-        if task.streak < _STREAK << task.patience or not is_due:
+        if task.streak < _STREAK << task.backoff or not is_due:
             return 0
         task.streak = 0
-        task.patience = min(task.patience + 1, _MAX_PATIENCE)
+        task.backoff = min(task.backoff + 1, _MAX_BACKOFF)
         blocked, caught = _signal_state(task.tid)
         if blocked or caught != logs_lines or isinstance(costs := self.open(), str):
             return 0
         if not logs_lines:
             self._start(task, 0)
         elif costs.line_ns is not None:
-            task.is_invited = task.in_handler = True
+            task.was_signalled = task.in_handler = True
             return SIGURG
         return 0
 
-    def on_stop(self, task: Task, event: int, is_alarm: bool) -> int:
+    def on_stop(self, task: BurstTask, event: int, is_alarm: bool) -> int:
         """At any stop in a burst, which goes on only if nothing needs ptrace. Returns an alarm's reply."""
         burst = self._running[task.tid]
         all_plain = is_alarm and burst.catch_up()
         if all_plain and self._session.is_counting and not burst.is_sparse():
-            self._grant(burst, protocol.LOG_ENTRIES)
+            self._grant(burst, LOG_ENTRIES)
             return 0
         self._finish(burst, held=True)
-        ptrace.watch_exit(task.tid, False)
+        watch_exit(task.tid, False)
         if event != ptrace.EVENT_EXEC:
             self._grant(burst, 0)
         if event == ptrace.EVENT_STOP and burst.last_result in RESTARTS:
@@ -140,17 +144,17 @@ class Bursts:
     def are_open(self) -> bool:
         return not (self._opened is None or isinstance(self._opened, str))
 
-    def _sets_handler(self, task: Task, number: int, action: int) -> bool:
+    def _sets_handler(self, task: BurstTask, number: int, action: int) -> bool:
         """False for a call that only our own handler has caused."""
         if task.process is self._session.cell.process:
             self._signal_is_ours = number != SIGURG
             return True
         task.handlers_set += 1
         # In a new process, subprocess resets the handlers that it finds, and glibc all signals in turn.
-        is_choosy = number == SIGURG and task.handlers_set < SIGURG // 2
-        return not is_choosy or task.process.memory.word(action) != signal.SIG_DFL
+        resets_only_handled = number == SIGURG and task.handlers_set < SIGURG // 2
+        return not resets_only_handled or task.process.memory.word(action) != signal.SIG_DFL
 
-    def _knows_lines(self, task: Task) -> bool:
+    def _knows_lines(self, task: BurstTask) -> bool:
         """All that a program does belongs to one line.
 
         Python gives signals to its main thread alone, and a fork's log would vanish if it ran a program.
@@ -164,31 +168,31 @@ class Bursts:
         if Bursts._opened is None:
             self._session.cores.part()
             os.environ["OPENBLAS_NUM_THREADS"] = "1"
-            sys.path.extend(self._perf["import_path"])
+            sys.path.extend(self._settings["import_path"])
             try:
-                from perfnb.collect.syscalls.helper.tracepoints import hold_open
+                from perfnb.collect.syscalls.perf.tracepoints import hold_open
 
-                hold_open(self._perf["tracepoints"])
-                from perfnb.collect.syscalls.helper.costs import measure_costs
+                hold_open(self._settings["tracepoints"])
+                from perfnb.collect.syscalls.perf.costs import measure_costs
 
-                Bursts._opened = measure_costs(self._perf["tracepoints"], self._numbers)
+                Bursts._opened = measure_costs(self._settings["tracepoints"], self._numbers)
             except OSError as error:
                 Bursts._opened = f"the tracepoints could not be used ({error.strerror})"
             except ImportError as error:
                 Bursts._opened = f"the tracer's helper could not import {error.name or 'NumPy'}"
         return Bursts._opened
 
-    def _start(self, task: Task, log_address: int) -> None:
+    def _start(self, task: BurstTask, log_address: int) -> None:
         costs = self._opened
         if costs is None or isinstance(costs, str) or not self._session.is_counting:
             return
-        from perfnb.collect.syscalls.helper.batches import Batches
-        from perfnb.collect.syscalls.helper.burst import Burst
+        from perfnb.collect.syscalls.perf.batches import Batches
+        from perfnb.collect.syscalls.perf.burst import Burst
 
         if _signal_state(task.tid)[0] or (stream := self._stream(task.tid)) is None:
             return
         session = self._session
-        self._batches = self._batches or Batches(session.names, self._request["kinds"], session.tally)
+        self._batches = self._batches or Batches(session.names, self._request["kinds"], session.counter)
         if task is session.cell:
             session.cores.part()
         if not self._running:
@@ -196,17 +200,17 @@ class Bursts:
             signal.setitimer(signal.ITIMER_REAL, _WATCH_SECONDS, _WATCH_SECONDS)
         burst = self._running[task.tid] = Burst(session, task, stream, self._batches, costs, log_address)
         task.in_burst = True
-        ptrace.watch_exit(task.tid, True)
-        self._grant(burst, protocol.LOG_ENTRIES)
+        watch_exit(task.tid, True)
+        self._grant(burst, LOG_ENTRIES)
 
     def _stream(self, tid: int) -> Stream | None:
-        from perfnb.collect.syscalls.helper.tracepoints import Stream
+        from perfnb.collect.syscalls.perf.tracepoints import Stream
 
         if tid not in self._streams and len(self._streams) < min(
             _MAX_STREAMS, os.sysconf("SC_OPEN_MAX") // 12
         ):
             try:
-                self._streams[tid] = Stream(tid, self._perf["tracepoints"])
+                self._streams[tid] = Stream(tid, self._settings["tracepoints"])
                 self._streams[tid].add_alarms(stop_condition(self._numbers))
             except OSError:  # as when no more memory may be locked; ptrace carries on
                 self.forget(tid)
@@ -220,11 +224,11 @@ class Bursts:
         burst.finish(held)
         task.in_burst, task.resumed_ns = False, perf_counter_ns()
         if burst.was_worthwhile():
-            task.patience = 0
+            task.backoff = 0
 
     def _grant(self, burst: Burst, entries: int) -> None:
         if burst.log_address:
-            ptrace.call(ptrace.POKE_DATA, burst.task.tid, burst.log_address, entries)
+            write_word(burst.task.tid, burst.log_address, entries)
 
     def _watch(self) -> None:
         """A thread that blocks the signal would never stop by itself."""

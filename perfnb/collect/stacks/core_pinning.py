@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from perfnb.collect.syscalls.helper.core_sharing import REVEALING_CALLS
+from perfnb.collect.syscalls.ptrace.core_sharing import REVEALING_CALLS
 from perfnb.model.samples import Sample
 from perfnb.model.syscalls import SyscallTrace
 

@@ -1,19 +1,19 @@
-"""Counting what the host rules need and the rows cannot show: which file, how small, how many children."""
+"""Counting I/O patterns for the host rules: which file, how small, how many children."""
 
 from __future__ import annotations
 
 import errno
 import os
 
-from perfnb.collect.syscalls.helper.effects import AT_FDCWD, c_int, resolve_path, target_of
-from perfnb.collect.syscalls.helper.protocol import NO_LINE
-from perfnb.collect.syscalls.helper.tasks import TOO_LATE, Task
+from perfnb.collect.syscalls.protocol import NO_LINE
+from perfnb.collect.syscalls.ptrace.effects import AT_FDCWD, c_int, resolve_path
+from perfnb.collect.syscalls.ptrace.tasks import Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from perfnb.collect.syscalls.helper.protocol import Kinds, Repeat
+    from perfnb.collect.syscalls.protocol import Kinds, Repeat
 
 _MAX_KEYS, _MAX_REPORTED, _LONGEST_SUBJECT = 4096, 5, 200
 SHORTEST_RUN = 8  # reading many small files whole is not small I/O
@@ -52,8 +52,8 @@ class Counts:
         return sorted(self._entries.items(), key=lambda item: -item[1][column])
 
 
-class HabitWatcher:
-    """A noter takes a call that has returned, and its result: a negative errno if it failed."""
+class IoPatternWatcher:
+    """Counts the patterns. Its ``handlers`` take a finished call, and its result or negative errno."""
 
     def __init__(self, kinds: Kinds, quiet_targets: set[str | None]) -> None:
         self._kinds = kinds
@@ -61,9 +61,9 @@ class HabitWatcher:
         self._reads, self._writes, self._opens = Counts(), Counts(), Counts()
         self._missing, self._missing_paths, self._mappings, self._waits = (Counts() for _ in range(4))
         self._children: dict[int, int] = {}  # the line of each that is alive
-        self._broods: dict[int, list[int]] = {}  # by line: started, alive, most alive
+        self._children_by_line: dict[int, list[int]] = {}  # by line: started, alive, most alive
         self._programs: dict[int, str] = {}
-        self.noters: dict[str, Callable[[Task, int], None]] = {
+        self.handlers: dict[str, Callable[[Task, int], None]] = {
             **dict.fromkeys(kinds["reads"] | kinds["writes"], self._transfer),
             **dict.fromkeys(kinds["lookups"], self._lookup),
             **dict.fromkeys(("close", "dup2", "dup3"), self._close),
@@ -78,8 +78,8 @@ class HabitWatcher:
         # What a child starts in its turn, as make does, is no loop of the traced code's.
         if not parent.importing and parent.process.born_line is None:
             line = self._children[pid] = max(parent.line, NO_LINE)
-            started, alive, most = self._broods.get(line, (0, 0, 0))
-            self._broods[line] = [started + 1, alive + 1, max(most, alive + 1)]
+            started, alive, most = self._children_by_line.get(line, (0, 0, 0))
+            self._children_by_line[line] = [started + 1, alive + 1, max(most, alive + 1)]
 
     def note_program(self, pid: int) -> None:
         if pid in self._children:
@@ -91,7 +91,7 @@ class HabitWatcher:
 
     def note_end(self, pid: int) -> None:
         if pid in self._children:
-            self._broods[self._children.pop(pid)][1] -= 1
+            self._children_by_line[self._children.pop(pid)][1] -= 1
 
     def longest_wait_line(self) -> int:
         return next((wait[0] for wait in self._waits.largest(by_amount=True)), NO_LINE)
@@ -99,7 +99,7 @@ class HabitWatcher:
     def result(self) -> dict[str, list[Repeat]]:
         paths = self._missing_paths.largest(most=_MAX_KEYS)
         commonest = {line: (path, count) for line, count, path, _ in reversed(paths)}
-        broods = sorted(self._broods.items(), key=lambda item: -item[1][0])[:_MAX_REPORTED]
+        busiest = sorted(self._children_by_line.items(), key=lambda item: -item[1][0])[:_MAX_REPORTED]
         return {
             "small_reads": self._reads.largest(),
             "small_writes": self._writes.largest(),
@@ -107,7 +107,7 @@ class HabitWatcher:
             "missing": [
                 (line, n, *commonest.get(line, ("", 0))) for line, n, _, _ in self._missing.largest()
             ],
-            "processes": [(line, n, self._programs.get(line, ""), most) for line, (n, _, most) in broods],
+            "processes": [(line, n, self._programs.get(line, ""), most) for line, (n, _, most) in busiest],
             "mappings": self._mappings.largest(),
             "waits": self._waits.largest(by_amount=True),
         }
@@ -124,7 +124,7 @@ class HabitWatcher:
             if seen < SHORTEST_RUN:
                 return
             count = seen
-        target = target_of(task, fd)
+        target = task.target_of(fd)
         if target in self._quiet_targets or not target.startswith(("/", "pipe:", "socket:")):
             return
         subject = target if target[0] == "/" else target.partition(":")[0]
@@ -137,8 +137,6 @@ class HabitWatcher:
 
     def _lookup(self, task: Task, result: int) -> None:
         if result != -errno.ENOENT and (result < 0 or task.name not in self._kinds["opens"]):
-            return
-        if task.seen == TOO_LATE:  # its path is gone
             return
         place = self._kinds["lookups"][task.name]
         path = resolve_path(task, c_int(task.args[0]) if place else AT_FDCWD, task.args[place])

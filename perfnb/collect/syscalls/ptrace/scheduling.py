@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from time import perf_counter_ns
 
-from perfnb.collect.syscalls.helper.protocol import NO_LINE
+from perfnb.collect.syscalls.protocol import NO_LINE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from perfnb.collect.syscalls.helper.protocol import Cores
+    from perfnb.collect.syscalls.protocol import Cores
 
 # A thread that waits for the GIL, a lock or I/O sleeps, so it stays below this however loaded the machine is.
 _BUSY_SHARE = 0.7

@@ -7,19 +7,22 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from perfnb.collect.syscalls.helper import protocol
-from perfnb.collect.syscalls.helper.batches import MAX_ERRNO
-from perfnb.collect.syscalls.helper.decoding import decode, entries_since, lines_at
-from perfnb.collect.syscalls.helper.effects import CLOSES, GONE, c_int, open_descriptors
-from perfnb.collect.syscalls.helper.tasks import AFTERWARDS, AT_ENTRY, TOO_LATE, current_call
+from perfnb.collect.syscalls import protocol
+from perfnb.collect.syscalls.perf.batches import MAX_ERRNO
+from perfnb.collect.syscalls.perf.counting import BurstCounter
+from perfnb.collect.syscalls.perf.decoding import decode, entries_since, lines_at
+from perfnb.collect.syscalls.perf.protocol import LINES_ON, LOG_ENTRIES
+from perfnb.collect.syscalls.perf.tasks import AFTERWARDS, AT_ENTRY, GONE, TOO_LATE
+from perfnb.collect.syscalls.ptrace.effects import CLOSES, c_int, open_descriptors
+from perfnb.collect.syscalls.ptrace.tasks import current_call
 
 if TYPE_CHECKING:
-    from perfnb.collect.syscalls.helper.batches import Batches
-    from perfnb.collect.syscalls.helper.costs import Costs
-    from perfnb.collect.syscalls.helper.decoding import Calls
-    from perfnb.collect.syscalls.helper.session import Session
-    from perfnb.collect.syscalls.helper.tasks import Task
-    from perfnb.collect.syscalls.helper.tracepoints import Stream
+    from perfnb.collect.syscalls.perf.batches import Batches
+    from perfnb.collect.syscalls.perf.costs import Costs
+    from perfnb.collect.syscalls.perf.decoding import Calls
+    from perfnb.collect.syscalls.perf.tasks import BurstTask
+    from perfnb.collect.syscalls.perf.tracepoints import Stream
+    from perfnb.collect.syscalls.ptrace.session import Session
 
 _WINDOW_NS = 8_000_000
 _WORTHWHILE_CALLS = 64
@@ -30,7 +33,13 @@ _WORD = 2**64 - 1
 
 class Burst:
     def __init__(
-        self, session: Session, task: Task, stream: Stream, batches: Batches, costs: Costs, log_address: int
+        self,
+        session: Session,
+        task: BurstTask,
+        stream: Stream,
+        batches: Batches,
+        costs: Costs,
+        log_address: int,
     ) -> None:
         """Without a ``log_address``, all its calls belong to the line that the task is on now."""
         self.task, self.log_address = task, log_address
@@ -39,6 +48,8 @@ class Burst:
         self.targets = open_descriptors(task.process.pid)
         """Taken now, because a descriptor is gone by the time that its close is read."""
         self._session, self._stream, self._batches, self._costs = session, stream, batches, costs
+        assert isinstance(session.counter, BurstCounter)
+        self._counter = session.counter
         self._line = max(task.process.born_line or 0, protocol.NO_LINE) if log_address else task.line
         self._began_cpu_ns = stream.cpu_ns()
         self._window = self._began_cpu_ns, 0
@@ -52,7 +63,7 @@ class Burst:
         count = len(plain) if plain.all() else int(plain.argmin())
         self._take_plain(calls.pick(slice(count)))
         # The log's wish for more room ends no burst.
-        is_turn = count == len(plain) - 1 and self._marker(calls, count) == ("getsid", protocol.LINES_ON)
+        is_turn = count == len(plain) - 1 and self._marker(calls, count) == ("getsid", LINES_ON)
         if count := count + is_turn:
             self._stream.consume(int(calls.read_bytes[count - 1]), int(calls.read_records[count - 1]))
         return count == len(plain)
@@ -100,7 +111,7 @@ class Burst:
             self.last_result = int(calls.result[-1])
         self.task.seen = AT_ENTRY
         if lost and self._session.is_counting:
-            self._session.tally.lost_events += lost
+            self._counter.lost_events += lost
 
     def _closed_by(self, calls: Calls, index: int) -> int | None:
         place = CLOSES.get(self._session.name_of(int(calls.number[index])))
@@ -111,11 +122,11 @@ class Burst:
         return (self._session.name_of(int(calls.number[index])), message) if first == protocol.MAGIC else None
 
     def _log(self) -> bytes:
-        size = 16 * protocol.LOG_ENTRIES
+        size = 16 * LOG_ENTRIES
         return self.task.process.memory.read(self.log_address + 8, size) if self.log_address else b""
 
     def _take_plain(self, calls: Calls) -> None:
-        task, tally = self.task, self._session.tally
+        task, counter = self.task, self._counter
         if not len(calls.number) or not self._session.is_counting:
             return
         marks = np.flatnonzero(calls.args[:, 0] == protocol.MAGIC).tolist()
@@ -124,7 +135,7 @@ class Burst:
             self._take_other(calls, index - 1, False)
             self._take_plain(calls.pick(slice(index, None)))
             return
-        allowed = self._batches.affordable(calls)
+        allowed = self._batches.within_limit(calls)
         kept, log = calls.pick(slice(allowed)), self._log()
         if allowed:
             lines = lines_at(log, kept.began_ns, self._line)
@@ -132,18 +143,18 @@ class Burst:
             task.seen, task.recorded_targets, task.printing = TOO_LATE, self.targets, False
             for line, name, args, count, result, spent in self._batches.groups(task, kept, lines, spent_ns):
                 task.line = line
-                tally.count(task, name, args, count)
-                tally.leave(task, result, -MAX_ERRNO <= result < 0, spent)
+                counter.count(task, name, args, count)
+                counter.leave(task, result, -MAX_ERRNO <= result < 0, spent)
             task.seen, task.recorded_targets = AT_ENTRY, None
         if allowed < len(calls.number):
-            tally.reach_limit()
+            counter.reach_limit()
         self.calls += allowed
-        tally.streamed += allowed
+        counter.streamed += allowed
         if task is self._session.cell:
             logged = (
                 entries_since(log, self._logged_until_ns) if self._logged_until_ns else allowed * bool(log)
             )
-            tally.overhead_ns += allowed * self._costs.call_ns + logged * (self._costs.line_ns or 0)
+            counter.overhead_ns += allowed * self._costs.call_ns + logged * (self._costs.line_ns or 0)
             self._logged_until_ns = int(calls.ended_ns[-1])
 
     def _take_other(self, calls: Calls, index: int, is_fresh: bool) -> None:
@@ -158,5 +169,5 @@ class Burst:
             task.line = int(lines_at(self._log(), calls.began_ns[index : index + 1], self._line)[0])
         self._session.entered(task, name, args)
         spent_ns = int(calls.ended_ns[index] - calls.began_ns[index]) - self._costs.inside_ns
-        self._session.tally.leave(task, result, -MAX_ERRNO <= result < 0, spent_ns)
+        self._counter.leave(task, result, -MAX_ERRNO <= result < 0, spent_ns)
         task.seen, task.recorded_targets = AT_ENTRY, None

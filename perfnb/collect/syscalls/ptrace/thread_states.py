@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import struct
 
-from perfnb.collect.syscalls.helper.memory import Memory
-from perfnb.collect.syscalls.helper.tasks import Task
+from perfnb.collect.syscalls.ptrace.memory import Memory
+from perfnb.collect.syscalls.ptrace.tasks import Task
 
 _NEWER, _OLDER, _ID = range(3)
 _MAX_THREADS = 10_000

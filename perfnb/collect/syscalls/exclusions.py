@@ -1,4 +1,4 @@
-"""What the helper must know to tell the cell's side effects from harmless traffic."""
+"""The folders, descriptors and code whose use is no side effect of the cell."""
 
 import os
 import sys

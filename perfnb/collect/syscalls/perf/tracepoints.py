@@ -14,7 +14,7 @@ import os
 import struct
 import time
 
-from perfnb.collect.syscalls.helper.protocol import SIGURG
+from perfnb.collect.syscalls.perf.protocol import SIGURG
 
 BATCH_CALLS = 4096
 _RING_BYTES = 2**20  # nearly two batches

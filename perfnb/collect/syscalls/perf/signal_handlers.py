@@ -1,4 +1,4 @@
-"""Letting the helper ask the cell's thread, by a signal, to log its lines for a burst."""
+"""The signal handlers through which the helper makes the cell's thread log its lines for a burst."""
 
 from __future__ import annotations
 
@@ -10,90 +10,90 @@ from contextlib import suppress
 from types import CodeType, FrameType
 from typing import Any
 
-from perfnb.collect.syscalls.helper.line_log import LineLog, is_logging
+from perfnb.collect.syscalls.perf.line_log import LineLog, is_logging
 
 _TIMERS = ("SIGALRM", "SIGVTALRM", "SIGPROF")
 
 
-class Invitations:
+class SignalHandlers:
     def __init__(self, mark: Callable[[int], object]) -> None:
         self._mark = mark
         self._log: LineLog | None = None
-        self._interrupts: _Interrupts | None = None
-        self._listening = False
+        self._interrupts: _DeferredInterrupts | None = None
+        self._installed = False
 
-    def listen(self, cell: Iterable[CodeType], others: Iterable[CodeType]) -> int:
+    def install(self, cell: Iterable[CodeType], others: Iterable[CodeType]) -> int:
         """The log's address, or 0 where the signal is not ours to use."""
         is_main = threading.current_thread() is threading.main_thread()
         if not is_main or not _is_free(signal.getsignal(signal.SIGURG)):
             return 0
-        self._listening = True
+        self._installed = True
         try:
             self._log = self._log or LineLog(self._mark)
-            signal.signal(signal.SIGURG, self._accept)
+            signal.signal(signal.SIGURG, self._start_logging)
         except (OSError, ValueError):  # no memory for the log, or a sub-interpreter
             return 0
         signal.siginterrupt(signal.SIGURG, False)
         if callable(handler := signal.getsignal(signal.SIGINT)):
-            self._interrupts = _Interrupts(handler)
+            self._interrupts = _DeferredInterrupts(handler)
             signal.signal(signal.SIGINT, self._interrupts)
         self._log.cell_codes = set(map(id, _with_inner(cell)))
         self._log.other_codes = set(map(id, others))
         return self._log.address
 
     def end_burst(self) -> None:
-        if self._listening and self._log:
+        if self._installed and self._log:
             self._log.cell_codes = set()
             self._log.stop()
 
     def close(self) -> None:
         self.end_burst()
         with suppress(ValueError):  # from another thread; the handlers now change nothing
-            if self._listening and signal.getsignal(signal.SIGURG) == self._accept:
+            if self._installed and signal.getsignal(signal.SIGURG) == self._start_logging:
                 signal.signal(signal.SIGURG, signal.SIG_DFL)
             if self._interrupts and signal.getsignal(signal.SIGINT) is self._interrupts:
                 signal.signal(signal.SIGINT, self._interrupts.handler)
-        self._listening, self._interrupts = False, None
+        self._installed, self._interrupts = False, None
 
-    def _accept(self, _: int, frame: FrameType | None) -> None:
+    def _start_logging(self, _: int, frame: FrameType | None) -> None:
         try:
             if not self._log or is_logging(frame):
                 return
-            if self._may_be_broken_into():
+            if self._has_raising_handler():
                 self._log.stop()
             else:
                 self._log.start(frame)
         except RecursionError:  # the cell is near its limit, which it might never have reached
             return
 
-    def _may_be_broken_into(self) -> bool:
+    def _has_raising_handler(self) -> bool:
         """Whether the code has a handler of its own that is likely to raise, as for a time-out."""
         handlers = [signal.getsignal(getattr(signal, name)) for name in ("SIGINT", *_TIMERS)]
         return any(callable(handler) and handler is not self._interrupts for handler in handlers)
 
 
-class _Again(dict[int, None]):
+class _Resend(dict[int, None]):
     """Indexing it makes a signal pending. After a plain call, Python would handle it at once."""
 
     __missing__ = staticmethod(_thread.interrupt_main)
 
 
-class _Interrupts:
+class _DeferredInterrupts:
     """Keeps an interrupt out of the trace function.
 
     That runs where Python itself never raises: between a block and its ``__exit__`` or ``finally``.
     """
 
     def __init__(self, handler: Callable[[int, FrameType | None], Any]) -> None:
-        self.handler, self._again = handler, _Again()
+        self.handler, self._resend = handler, _Resend()
 
     def __call__(self, number: int, frame: FrameType | None) -> Any:
-        return self._again[number] if is_logging(frame) else self.handler(number, frame)
+        return self._resend[number] if is_logging(frame) else self.handler(number, frame)
 
 
 def _is_free(handler: object) -> bool:
     """A cell that borrowed the signal may have handed back an earlier check's handler."""
-    return handler == signal.SIG_DFL or isinstance(getattr(handler, "__self__", None), Invitations)
+    return handler == signal.SIG_DFL or isinstance(getattr(handler, "__self__", None), SignalHandlers)
 
 
 def _with_inner(codes: Iterable[CodeType]) -> Iterator[CodeType]:

@@ -6,8 +6,7 @@ import ctypes
 import os
 import struct
 
-POKE_DATA, CONTINUE, DETACH, SYSCALL = 5, 7, 17, 24
-SET_OPTIONS, GET_EVENT_MESSAGE, GET_SIGNAL_INFO = 0x4200, 0x4201, 0x4202
+DETACH, SYSCALL, GET_EVENT_MESSAGE = 17, 24, 0x4201
 SEIZE, INTERRUPT, LISTEN, GET_SYSCALL_INFO = 0x4206, 0x4207, 0x4208, 0x420E
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_STOP = 1, 2, 3, 4, 128
 ENTRY, EXIT = 1, 2
@@ -18,9 +17,7 @@ AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 
 # TRACESYSGOOD, and an event for each of fork, vfork, clone and exec. EXITKILL is left out on
 # purpose: when the helper dies, Linux lets its tracees go.
-_OPTIONS = 0x1F
-_TRACE_EXIT = 0x40
-_FROM_A_DESCRIPTOR = (1, -5)  # POLL_IN and SI_SIGIO
+OPTIONS = 0x1F
 _PR_SET_PDEATHSIG = 1
 
 _libc = ctypes.PyDLL(None, use_errno=True)
@@ -45,7 +42,7 @@ def checked(request: int, tid: int, address: int = 0, data: int = 0) -> None:
 
 def seize(tid: int) -> None:
     """Attach to a thread and ask it to stop."""
-    checked(SEIZE, tid, 0, _OPTIONS)
+    checked(SEIZE, tid, 0, OPTIONS)
     call(INTERRUPT, tid, 0, 0)
 
 
@@ -53,15 +50,6 @@ def event_message(tid: int) -> int:
     message = ctypes.c_ulong()
     call(GET_EVENT_MESSAGE, tid, 0, ctypes.addressof(message))
     return message.value
-
-
-def watch_exit(tid: int, on: bool) -> None:
-    call(SET_OPTIONS, tid, 0, _OPTIONS | _TRACE_EXIT * on)
-
-
-def signal_is_from_a_descriptor(tid: int) -> bool:
-    details = (ctypes.c_int * 32)()
-    return call(GET_SIGNAL_INFO, tid, 0, ctypes.addressof(details)) == 0 and details[2] in _FROM_A_DESCRIPTOR
 
 
 def die_with_parent() -> None:

@@ -9,14 +9,14 @@ from __future__ import annotations
 import struct
 from bisect import bisect_right
 
-from perfnb.collect.syscalls.helper.memory import Memory
-from perfnb.collect.syscalls.helper.protocol import CONSOLE_CODE, IMPORT_CODE, NO_LINE
-from perfnb.collect.syscalls.helper.tasks import Task
-from perfnb.collect.syscalls.helper.thread_states import ThreadStates
+from perfnb.collect.syscalls.protocol import CONSOLE_CODE, IMPORT_CODE, NO_LINE
+from perfnb.collect.syscalls.ptrace.memory import Memory
+from perfnb.collect.syscalls.ptrace.tasks import Task
+from perfnb.collect.syscalls.ptrace.thread_states import ThreadStates
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from perfnb.collect.syscalls.helper.protocol import Layout
+    from perfnb.collect.syscalls.protocol import Layout
 
 _MAX_FRAMES = 2000  # a running thread's chain can be read half-written, and loop
 

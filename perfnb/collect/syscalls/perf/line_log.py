@@ -1,4 +1,4 @@
-"""The cell's own note of which line it was on, kept only while a burst of calls goes unstopped.
+"""A trace function that logs which line the cell is on, for the length of a burst.
 
 A tracepoint cannot read Python's frames. So for the length of a burst, and only if no debugger is
 using it, the cell's thread has a trace function that notes when each line of the cell began. This
@@ -13,7 +13,8 @@ import sys
 import weakref
 from time import monotonic_ns
 
-from perfnb.collect.syscalls.helper.protocol import LINES_OFF, LINES_ON, LOG_ENTRIES, NO_LINE
+from perfnb.collect.syscalls.perf.protocol import LINES_OFF, LINES_ON, LOG_ENTRIES
+from perfnb.collect.syscalls.protocol import NO_LINE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

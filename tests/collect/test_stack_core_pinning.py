@@ -7,7 +7,7 @@ import pytest
 from builders import trace
 
 import perfnb
-from perfnb.collect.stacks.stillness import can_share_core, one_core
+from perfnb.collect.stacks.core_pinning import can_share_core, one_core
 from perfnb.model.samples import Sample
 from perfnb.model.syscalls import SyscallRow
 

@@ -3,32 +3,30 @@
 from __future__ import annotations
 
 import os
-import struct
 
-from perfnb.collect.syscalls.helper.memory import Memory
-from perfnb.collect.syscalls.helper.tasks import AFTERWARDS, Process, Task
+from perfnb.collect.syscalls.ptrace.tasks import Process, Task, read_link
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from perfnb.collect.syscalls.helper.protocol import Request
+    from perfnb.collect.syscalls.protocol import Request
+
+    Inspector = Callable[[Task, Sequence[int]], str | None]
 
 NETWORK = "used the network"
 NEW_PROCESS = "started a process"
 UNTRACED_WORKERS = "sent work to processes that could not be traced"
-GONE = "?"
-"""The target of a descriptor that was closed before it could be read."""
 CLOSES = {"close": 0, "dup2": 1, "dup3": 1}
 """The argument with the descriptor that goes."""
 
-AT_FDCWD, _AT_EXECFN = -100, 31
+AT_FDCWD = -100
 _AF_UNIX, _AF_NETLINK = 1, 16
 _PROT_WRITE, _MAP_SHARED, _MAP_ANONYMOUS = 2, 1, 0x20
 _LOCAL_LOOKUPS = ("nscd", "/userdb/", "/sss/", "nvidia", "cuda-uvm")
 
 # call: (verb, argument with the folder's descriptor or None, argument with the path)
-_PATH_CALLS: dict[str, tuple[str, int | None, int]] = {
+PATH_CALLS: dict[str, tuple[str, int | None, int]] = {
     **dict.fromkeys(("unlink", "rmdir"), ("deleted", None, 0)),
     **dict.fromkeys(("mkdir", "mknod", "creat"), ("created", None, 0)),
     **dict.fromkeys(("link", "symlink"), ("created", None, 1)),
@@ -58,11 +56,9 @@ _ALWAYS = {
     "pidfd_send_signal": "sent a signal",
 }
 
-_NEED_MEMORY = frozenset((*_PATH_CALLS, "openat2", "connect", "bind", "sendmsg", "sendmmsg"))
-
 
 class EffectWatcher:
-    """``inspect`` names the effect that a call will have if it succeeds."""
+    """Finds side effects. Each of its ``inspectors`` names the one that a call will have if it succeeds."""
 
     def __init__(self, request: Request, target: Process) -> None:
         self.wrote_console = False
@@ -73,8 +69,8 @@ class EffectWatcher:
         self._event_loop = {target.inherited.get(fd) for fd in request["loop_fds"]}
         self.quiet_targets = self._console | self._event_loop
         """Where small writes are the kernel's way of working, not the code's."""
-        self.inspectors: dict[str, Callable[[Task, Sequence[int]], str | None]] = {
-            **dict.fromkeys(_PATH_CALLS, self._path_call),
+        self.inspectors: dict[str, Inspector] = {
+            **dict.fromkeys(PATH_CALLS, self._path_call),
             **dict.fromkeys(WRITES, self._write),
             **dict.fromkeys(_READS, self._read),
             **dict.fromkeys(_ALWAYS, lambda task, _: _ALWAYS[task.name]),
@@ -87,19 +83,6 @@ class EffectWatcher:
             "execve": lambda task, args: f"started the program {task.process.memory.text(args[0])}",
         }
 
-    def inspect_late(self, task: Task, args: Sequence[int]) -> str | None:
-        """For a call whose memory has moved on. What cannot be known counts as an effect."""
-        name = task.name
-        if name == "execve":
-            return f"started the program {_program(task.tid)}".strip()
-        needs_memory = name in _NEED_MEMORY or (name == "sendto" and args[4])
-        if name in ("open", "openat"):
-            needs_memory = args[1 if name == "open" else 2] & (os.O_CREAT | os.O_TRUNC)
-        place = 4 if name == "mmap" and _maps_for_writing(args) else WRITES.get(name)
-        if needs_memory or (place is not None and target_of(task, c_int(args[place])) in ("", GONE)):
-            return f"may have had a side effect: the target of its {name} was gone before it could be read"
-        return self.inspectors[name](task, args)
-
     def _is_users_file(self, path: str) -> bool:
         if path.startswith(("/dev/shm/", "/dev/mqueue/")):
             return not path.startswith(("/dev/shm/sem.", "/dev/shm/joblib_"))  # the pools' own
@@ -108,27 +91,28 @@ class EffectWatcher:
         return "/__pycache__/" not in path + "/" and not (path + "/").startswith(self._cache_dirs)
 
     def _path_call(self, task: Task, args: Sequence[int]) -> str | None:
-        verb, folder, name = _PATH_CALLS[task.name]
+        verb, folder, name = PATH_CALLS[task.name]
         path = resolve_path(task, AT_FDCWD if folder is None else c_int(args[folder]), args[name])
         return f"{verb} {path}" if self._is_users_file(path) else None
 
-    def _open(self, task: Task, args: Sequence[int]) -> str | None:
+    def file_to_create(self, task: Task, args: Sequence[int]) -> tuple[str, int]:
+        """The user's file that an open call may create or empty, or else "", and the call's flags."""
         folder, name, flags = (AT_FDCWD, *args[:2]) if task.name == "open" else args[:3]
         if task.name == "openat2":
             flags = task.process.memory.word(flags)
-        if not flags & (os.O_CREAT | os.O_TRUNC):
-            return None
-        path = resolve_path(task, c_int(folder), name)
+        path = resolve_path(task, c_int(folder), name) if flags & (os.O_CREAT | os.O_TRUNC) else ""
+        return path if self._is_users_file(path) else "", flags
+
+    def _open(self, task: Task, args: Sequence[int]) -> str | None:
+        path, flags = self.file_to_create(task, args)
         # SQLite opens with O_CREAT even to read, which changes nothing where the file exists.
-        if not self._is_users_file(path):
-            return None
-        if flags & (os.O_TRUNC | os.O_EXCL) or not os.path.exists(path):
+        if path and (flags & (os.O_TRUNC | os.O_EXCL) or not os.path.exists(path)):
             return f"wrote {path}"
-        return f"may have created {path}" if task.seen == AFTERWARDS and _is_empty(path) else None
+        return None
 
     def _write(self, task: Task, args: Sequence[int]) -> str | None:
         fd = c_int(args[WRITES[task.name]])
-        target = target_of(task, fd)
+        target = task.target_of(fd)
         if target in self._console:
             self.wrote_console = True
             return None
@@ -179,8 +163,8 @@ class EffectWatcher:
         return f"closed {target}, which was already open"
 
     def _map(self, task: Task, args: Sequence[int]) -> str | None:
-        if _maps_for_writing(args):
-            target = target_of(task, c_int(args[4]))
+        if maps_for_writing(args):
+            target = task.target_of(c_int(args[4]))
             if self._is_users_file(target):
                 return f"mapped {target} for writing"
         return None
@@ -188,13 +172,13 @@ class EffectWatcher:
 
 def open_descriptors(pid: int) -> dict[int, str]:
     try:
-        links = {int(fd): _link(f"/proc/{pid}/fd/{fd}") for fd in os.listdir(f"/proc/{pid}/fd")}
+        links = {int(fd): read_link(f"/proc/{pid}/fd/{fd}") for fd in os.listdir(f"/proc/{pid}/fd")}
     except OSError:
         return {}
     return {fd: target for fd, target in links.items() if target}
 
 
-def _maps_for_writing(args: Sequence[int]) -> bool:
+def maps_for_writing(args: Sequence[int]) -> bool:
     return bool(args[2] & _PROT_WRITE and args[3] & _MAP_SHARED and not args[3] & _MAP_ANONYMOUS)
 
 
@@ -203,7 +187,7 @@ def _inherited(task: Task, fd: int) -> str | None:
     target = task.process.inherited.get(fd)
     return (
         target
-        if target and target_of(task, fd).removesuffix(" (deleted)") == target.removesuffix(" (deleted)")
+        if target and task.target_of(fd).removesuffix(" (deleted)") == target.removesuffix(" (deleted)")
         else None
     )
 
@@ -222,43 +206,9 @@ def _addressed(task: Task, pointer: int) -> str | None:
 def resolve_path(task: Task, folder: int, pointer: int) -> str:
     path = task.process.memory.text(pointer) if pointer else ""
     if not path.startswith("/"):
-        base = _link(f"/proc/{task.tid}/cwd") if folder == AT_FDCWD else target_of(task, folder)
+        base = read_link(f"/proc/{task.tid}/cwd") if folder == AT_FDCWD else task.target_of(folder)
         path = f"{base}/{path}"
     return os.path.normpath(path)
-
-
-def target_of(task: Task, fd: int) -> str:
-    targets = task.process.targets
-    if not targets.get(fd):
-        recorded = task.recorded_targets and task.recorded_targets.get(fd)
-        targets[fd] = recorded or _link(f"/proc/{task.tid}/fd/{fd}")
-    return targets[fd]
-
-
-def _program(pid: int) -> str:
-    """The path that it was started by, which Linux leaves in the new program's memory."""
-    memory = Memory(pid)
-    try:
-        with open(f"/proc/{pid}/auxv", "rb") as file:
-            return memory.text(dict(struct.iter_unpack("QQ", file.read()))[_AT_EXECFN])
-    except (OSError, KeyError, struct.error):
-        return ""
-    finally:
-        memory.close()
-
-
-def _is_empty(path: str) -> bool:
-    try:
-        return not os.path.getsize(path)
-    except OSError:
-        return True
-
-
-def _link(path: str) -> str:
-    try:
-        return os.readlink(path)
-    except OSError:
-        return ""
 
 
 def c_int(register: int) -> int:

@@ -1,1 +1,0 @@
-"""The ptrace helper process. It starts for every check, so it imports next to nothing."""
