@@ -9,14 +9,16 @@ from perfnb.api.functions import Functions, deliver, measured
 from perfnb.api.project import Project
 from perfnb.api.report import Report
 from perfnb.checks.engine import Plan
-from perfnb.config.options import check_name
+from perfnb.config.options import CHECK_OPTIONS, check_name
+from perfnb.config.table import only, options_of
 from perfnb.model.check import Finding
 from perfnb.model.errors import UsageError
+from perfnb.model.options import Options
 from perfnb.sandbox.workload import function_workload
 from perfnb.tables.columns import ColumnReader
 from perfnb.tables.options import Columns, check_columns, table_options
 
-_FOR_COMPARING = ("expect", "compare", "rtol", "atol")
+_OPTIONS = options_of("bench", Options)
 
 
 def bench(
@@ -37,8 +39,8 @@ def bench(
     """
     if not isinstance(cases, Mapping) or not cases:
         raise UsageError('bench takes a dict of functions, as in {"gemm_64": f, "softmax": g}')
-    for keyword in _FOR_COMPARING:
-        if options.get(keyword) is not None:
+    for keyword, value in only(options, set(CHECK_OPTIONS) - set(_OPTIONS)).items():
+        if value is not None and keyword != "no_compare":
             raise UsageError(f"cases are not compared, so {keyword} does not apply; use perfnb.compare")
     check_columns(columns)
     workloads = tuple(function_workload(check_name("case", key), fn) for key, fn in cases.items())

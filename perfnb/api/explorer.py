@@ -11,14 +11,13 @@ from msgspec.structs import replace
 
 from perfnb.api.history import runs_of
 from perfnb.api.project import Project
-from perfnb.config.budgets import parse_budget
 from perfnb.judge.budgets import judge_budget, unmeasured_budget
 from perfnb.judge.figures import figures_of
 from perfnb.judge.goldens.gating import golden_findings
 from perfnb.judge.goldens.making import golden_of, refusal
+from perfnb.model.budgets import Budget, parse_budget
 from perfnb.model.check import Check, Evidence, Finding
 from perfnb.model.errors import FormatError, UsageError
-from perfnb.model.options import Budget
 from perfnb.render.budget_bars import has_budgets
 from perfnb.render.wording import is_golden
 from perfnb.report import export

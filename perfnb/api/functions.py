@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar
 
 from perfnb.api.project import Project
 from perfnb.api.report import Report
 from perfnb.api.running import run_plan, without_own_frames
 from perfnb.checks.engine import Plan, finish_without_loop, measure
-from perfnb.config.options import Keywords, check_name, make_options
+from perfnb.config.options import check_name, make_options
 from perfnb.model.errors import UsageError
 from perfnb.model.measurement import Measurement
 from perfnb.sandbox.workload import function_workload
@@ -18,7 +18,7 @@ Functions = Mapping[str, Callable[[], Any]]
 T = TypeVar("T")
 
 
-def check(fn: Callable[[], Any], name: str | None = None, **options: Unpack[Keywords]) -> Report:
+def check(fn: Callable[[], Any], name: str | None = None, **options: Any) -> Report:
     """Measure a function that takes no arguments, and hold it against its budgets.
 
     >>> perfnb.check(load, budgets=["time<2ms", "syscalls<=200"]).raise_for_status()
@@ -31,9 +31,7 @@ def check(fn: Callable[[], Any], name: str | None = None, **options: Unpack[Keyw
     return run_functions(title, {title: fn}, options, Project.around(), named=name is not None)
 
 
-def compare(
-    variants: Mapping[str, Callable[[], Any]], name: str | None = None, **options: Unpack[Keywords]
-) -> Report:
+def compare(variants: Mapping[str, Callable[[], Any]], name: str | None = None, **options: Any) -> Report:
     """Time functions in pairs against the first, and compare what they return and what they change.
 
     >>> perfnb.compare({"old": f, "new": g}, expect="faster").comparisons
@@ -51,7 +49,7 @@ def check_variants(variants: Functions) -> Functions:
 
 
 def run_functions(
-    name: str, functions: Functions, keywords: Keywords, project: Project, *, named: bool
+    name: str, functions: Functions, keywords: Mapping[str, object], project: Project, *, named: bool
 ) -> Report:
     options = make_options(keywords)
     workloads = tuple(function_workload(check_name("variant", key), fn) for key, fn in functions.items())

@@ -6,7 +6,7 @@ import ast
 import linecache
 import sys
 from types import FrameType
-from typing import Unpack
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -18,14 +18,15 @@ from perfnb.checks.stack_sampling import SAMPLED_ONCE, WENT_TO_PY_SPY, Profiles,
 from perfnb.collect.host import describe_machine
 from perfnb.collect.stacks.capture import Capture
 from perfnb.collect.syscalls.tracer import SyscallTracer
-from perfnb.config.options import Keywords, check_name, make_options
+from perfnb.config.options import check_name, make_options
+from perfnb.config.table import only, options_of
 from perfnb.model.errors import PerfnbError, UsageError
 from perfnb.model.measurement import Measurement, Source, Variant, timestamp
 from perfnb.model.options import Options
 from perfnb.model.samples import Samples
 from perfnb.timing.observe import Probe
 
-_KEYWORDS = ("budgets", "trace", "trace_limit", "once", "update_golden", "flamegraph", "native")
+_OPTIONS = options_of("record", Options)
 
 
 class Recording:
@@ -115,7 +116,7 @@ class Recording:
             self._report = self._project.report(measurement)
 
 
-def record(name: str | None = None, **options: Unpack[Keywords]) -> Recording:
+def record(name: str | None = None, **options: Any) -> Recording:
     """Trace a block of code as it runs, once. It takes ``budgets``, ``trace`` and ``update_golden``.
 
     With ``flamegraph`` or ``native``, py-spy samples the block in place of the syscall tracer.
@@ -125,7 +126,7 @@ def record(name: str | None = None, **options: Unpack[Keywords]) -> Recording:
     >>> recording.report.syscalls
     """
     validated = make_options(options)
-    for key in options.keys() - set(_KEYWORDS):
+    for key in options.keys() - only(options, _OPTIONS).keys():
         raise UsageError(f"a recording is one run, so {key} does not apply; use perfnb.check")
     return Recording(name, validated)
 

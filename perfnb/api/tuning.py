@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple
 
 from perfnb.api.progress import ProgressBar
 from perfnb.api.project import Project
@@ -22,7 +22,7 @@ from perfnb.sandbox.workload import underlying
 from perfnb.tuning import engine
 from perfnb.tuning.findings import tuning_findings
 from perfnb.tuning.job import Job
-from perfnb.tuning.options import TuneKeywords, make_job
+from perfnb.tuning.options import make_job
 from perfnb.tuning.subjects import FunctionSubject, check_accepts, wanted
 
 
@@ -39,7 +39,7 @@ def tune(
     *,
     setup: Callable[..., Any] | None = None,
     quiet: bool = False,
-    **options: Unpack[TuneKeywords],
+    **options: Any,
 ) -> Report:
     """Find the parameters with which ``fn(**params)`` is fastest and still right.
 

@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
+from perfnb.config.help import argparse_settings
+from perfnb.config.options import make_options
+from perfnb.config.table import only, options_of
 from perfnb.model.errors import UsageError, choose, suggest
-from perfnb.model.options import CLAIMS, Claim
+from perfnb.model.options import CLAIMS, Claim, Options
 from perfnb.model.version import __version__
 from perfnb.revisions.options import LOOKS, Wishes
 
+_RUN_OPTIONS = options_of("run", Options)
 _EXIT_STATUS = "Exit status: 0 passed, 1 a check failed, 2 perfnb could not do the job."
 _FLAGS: dict[str, dict[str, Any]] = {
     "-o --output": {
@@ -52,13 +56,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "what the comparison must show: faster, not-slower or less-memory; repeatable",
     },
     "--name": {"help": "the check's name, which selects its budgets and golden trace"},
-    "--budget": {
-        "action": "append",
-        "default": [],
-        "metavar": "EXPR",
-        "help": "a limit, such as 'syscalls<200'; repeatable",
-    },
-    "--trace-limit": {"metavar": "N", "help": "stop tracing after N syscalls (default: 100000)"},
+    **{option.name: argparse_settings(option) for option in _RUN_OPTIONS},
 }
 _JUDGING = ("-o --output", "--strict", "--allow-unmeasured")
 _COMPARING = ("--against", "--against-python", "--no-against", "--build", "--pairs", "--expect")
@@ -69,7 +67,7 @@ _COMMANDS = {
     ),
     "run": (
         "run any program once under the tracer, and judge it",
-        (*_JUDGING, "--config", "--update", "--name", "--budget", "--trace-limit"),
+        (*_JUDGING, "--config", "--update", "--name", *(option.name for option in _RUN_OPTIONS)),
     ),
     "report": ("show or convert saved evidence, a golden trace or an imported trace", _JUDGING),
     "doctor": ("try each collector and GPU, and say what works here", ()),
@@ -111,6 +109,10 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
         known = [word for flag in (*_COMMANDS[options.command][1], "--gpu-selftest") for word in flag.split()]
         raise UsageError(f"unknown argument {unknown[0]!r}{suggest(unknown[0], known)}")
     return options
+
+
+def run_options(arguments: argparse.Namespace) -> Options:
+    return make_options(only(vars(arguments), _RUN_OPTIONS))
 
 
 def comparison_wishes(options: argparse.Namespace) -> Wishes:

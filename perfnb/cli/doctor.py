@@ -9,7 +9,6 @@ from perfnb.api.functions import run_functions
 from perfnb.api.probing import probe
 from perfnb.api.project import Project
 from perfnb.collect.syscalls.backends import why_no_tracepoints
-from perfnb.config.options import Keywords
 from perfnb.model.check import Check
 from perfnb.model.units import counted, format_bytes, format_percent, format_seconds
 from perfnb.render.devices import probe_lines
@@ -73,7 +72,7 @@ def _syscalls(result: Check) -> tuple[bool, str]:
 
 def _flamegraph() -> tuple[bool, str]:
     """py-spy cannot share a run with the syscall tracer, so it gets a check of its own."""
-    keywords: Keywords = {"flamegraph": True, "once": True, "trace": "none"}
+    keywords = {"flamegraph": True, "once": True, "trace": "none"}
     report = run_functions("doctor", {"doctor": _known_stack}, keywords, Project.none(), named=False)
     measurement = report.evidence.checks[0].measurement
     profile = measurement.variants[0].profile

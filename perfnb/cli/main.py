@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from perfnb.cli.arguments import comparison_wishes, parse_arguments
+from perfnb.cli.arguments import comparison_wishes, parse_arguments, run_options
 from perfnb.config.timeout import timeout_seconds
 from perfnb.model.errors import PerfnbError, UsageError
 
@@ -64,17 +64,17 @@ def _run(options: Namespace) -> int:
     from msgspec.structs import replace
 
     from perfnb.checks.command import measure_command
-    from perfnb.config.options import check_name, make_options
+    from perfnb.config.options import check_name
     from perfnb.model.check import Finding
 
     command = options.program[options.program[:1] == ["--"] :]
     if not command:
         raise UsageError("give a command, as in: perfnb run --budget 'syscalls<200' -- ls -l")
     name = check_name("check", options.name or Path(command[0]).name)
-    wishes = make_options({"budgets": options.budget, "trace_limit": options.trace_limit})
+    limits = run_options(options)
     gate = _gate(options, ())
     project = gate.project_at(Path.cwd())
-    measurement, status = measure_command(command, name, wishes)
+    measurement, status = measure_command(command, name, limits)
     ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
     failure = Finding("exit status", "fail", f"the command {ending}", name, float(status), 0.0)
     gate.add_measurement(

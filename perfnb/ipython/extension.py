@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import importlib
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import (
@@ -89,39 +90,6 @@ class PerfMagics(Magics):
             loss = ((weights @ x_gpu - y_gpu) ** 2).mean()
 
             %perfcheck v.sort()
-
-        Flags::
-
-            --budget EXPR     a limit, repeatable: time<2ms, memory<50MB, syscalls.mmap<=30
-                              metrics: time, cpu, memory, syscalls, syscalls.NAME,
-                              first.time, first.syscalls, gpu.h2d_bytes, gpu.d2h_bytes,
-                              gpu.launches, gpu.submissions, gpu.readbacks, gpu.scalar_syncs,
-                              gpu.syncs, gpu.kernel_time, gpu.transfer_time, gpu.memory
-            --expect CLAIM    faster, not-slower or less-memory
-            --vs NAME         use an earlier named cell as the baseline
-            --once            run exactly once
-            --repeat          rerun even though the cell has side effects
-            --max-time T      a cap on the time for reruns (default: about 2s)
-            --margin 2%       the smallest difference that matters
-            --trace LIST      any of syscalls,gpu,memory, or none (default: all that work here)
-            --trace-limit N   stop tracing after N syscalls (default: 100000)
-            --copy-limit SIZE the most memory to spend on saved inputs (default: up to 4GiB)
-            --flush-l2        evict a CUDA device's L2 cache before each timed run
-            --rtol X          relative tolerance for results (default: by dtype)
-            --atol X          absolute tolerance for results
-            --compare NAME    compare this variable and nothing else; repeatable
-            --no-compare      do not compare results
-            --update-golden   store this result as the check's golden trace
-            --flamegraph      sample the call stacks, in a pass of its own
-            --native          the same, with the frames of compiled code
-            --flops N         the floating-point operations of one run, to show GFLOP/s
-            --bytes SIZE      the bytes that one run moves, to show GB/s
-            --widget          open the explorer below the card
-            --name NAME       the check's name, for %perfcheck
-            --export FILE     save the report as .json, .html, .md or .xml; repeatable
-            -o VAR            store the Report in a variable
-            --quiet           show no card
-            --warn            show a failure without raising PerfCheckFailed
         """
         self._stop_if_interrupted()
         return self.runner.run(line, cell, local_ns)
@@ -153,32 +121,6 @@ class PerfMagics(Magics):
             kernel.compile()
             # timed
             kernel((n // (block * unroll),), (block,), (x, y))
-
-        Flags::
-
-            --where EXPR      try only the configurations for which it holds; repeatable
-            --reference X     the configuration that is right, as block=64,unroll=1,
-                              or a function that gives the right answer (default: the first)
-            --validate X      an expression that must hold after a run, or a function of its value
-            --rtol X          relative tolerance for results (default: by dtype)
-            --atol X          absolute tolerance for results
-            --compare NAME    compare this variable and nothing else; repeatable
-            --no-strict       name a winner even where the results cannot be checked
-            --no-compare      do not check results at all
-            --read-limit SIZE the most to read back from a GPU for one check (default: 1GiB)
-            --warmups N       untimed runs of each configuration (default: 3)
-            --samples N       the fewest samples of each contender (default: 10)
-            --max-time T      the time for the whole search (default: 5min)
-            --max-configs N   sample a space that has more (default: 4096)
-            --seed N          chooses that sample
-            --margin 2%       the smallest gain that matters
-            --fresh           search anew, whatever the cache holds
-            --no-cache        neither read nor write the cache
-            --executor X      a Dask client or concurrent.futures executor for the first rounds
-            --repeat          rerun even though the cell has side effects
-
-        These work as in %%perfcheck, on the winner: --budget, --trace, --trace-limit, --copy-limit,
-        --flush-l2, --flops, --bytes, --widget, --name, --export, -o, --quiet and --warn.
         """
         self._stop_if_interrupted()
         self._load("perftune").run_tuning(self.shell, line, cell)
@@ -221,6 +163,17 @@ class PerfMagics(Magics):
             method = "tune_awaiting" if magic == "perftune" else "runner.run_awaiting"
             return f"await {magics}.{method}({flags!r}, {body[0] if body else None!r})\n"
         return line
+
+
+def _help(magic: str) -> str:
+    from perfnb.ipython.help import magic_help
+
+    return magic_help(magic, getattr(PerfMagics, magic).__doc__)
+
+
+# IPython's `?` calls `getdoc`, so the table of options is not imported until someone asks for help.
+for _magic in ("perfcheck", "perftune"):
+    getattr(PerfMagics, _magic).getdoc = partial(_help, _magic)
 
 
 def install(shell: InteractiveShell) -> None:

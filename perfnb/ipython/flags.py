@@ -1,130 +1,119 @@
-"""Reading the magic's line."""
+"""The flags that only the magics have, and turning a magic's line into validated options."""
 
 import keyword
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from perfnb.config.options import check_name, make_options
-from perfnb.model.errors import UsageError, suggest
+from perfnb.config.table import only, options_of, read_record
+from perfnb.ipython.tokeniser import PARAMETER, MagicLine
+from perfnb.model.errors import UsageError
+from perfnb.model.flags import Flag, unchanged
 from perfnb.model.options import Options
 from perfnb.report.export import check_destination
+from perfnb.tuning.settings import Settings, UserObjects
 
-_SWITCHES = (
-    "--once",
-    "--repeat",
-    "--no-compare",
-    "--flush-l2",
-    "--update-golden",
-    "--flamegraph",
-    "--native",
-    "--widget",
-    "--quiet",
-    "--warn",
-)
-_REPEATABLE = ("--budget", "--expect", "--compare", "--export", "--trace")
-_SINGLE = (
-    "--vs",
-    "--max-time",
-    "--margin",
-    "--trace-limit",
-    "--copy-limit",
-    "--rtol",
-    "--atol",
-    "--flops",
-    "--bytes",
-    "--name",
-    "-o",
-)
-_FLAGS = (*_SWITCHES, *_REPEATABLE, *_SINGLE)
 
-# Backslashes are plain characters here, for the sake of Windows paths.
-_WORD = re.compile(r"""\s*((?:"[^"]*"|'[^']*'|[^\s"'])+)""")
-_QUOTED = re.compile(r""""([^"]*)"|'([^']*)'""")
-_LOOKS_LIKE_FLAG = re.compile(r"--[A-Za-z]|-o(\s|=|$)")
-# `time < 2 ms`, written with spaces and without quotes
-_SPACED_BUDGET = re.compile(
-    r"\s*([\w.]+\s*[<>=!]+\s*[^\s#]+(?:\s+(?:[nuµμm]?s|min|[kKMGT]?i?B)(?=\s+-|\s+#|\s*$))?)(?=\s|$)"
-)
+def _variable(flag: str, name: str) -> str:
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise UsageError(f"{flag} takes a variable's name, not {name!r}; --export saves to a file")
+    return name
+
+
+def _destinations(flag: str, paths: list[str]) -> tuple[Path, ...]:
+    return tuple(check_destination(Path(path).expanduser().absolute()) for path in paths)
 
 
 class Flags(NamedTuple):
-    name: str | None
-    options: Options
-    vs: str | None
-    variable: str | None
-    exports: tuple[Path, ...]
-    quiet: bool
-    warn: bool
-    statement: str
-    widget: bool
+    """What a magic's line asks for."""
+
+    options: Options = Options()
+    statement: str = ""
+    vs: Annotated[
+        str | None,
+        Flag("--vs NAME", "use an earlier named cell as the baseline", unchanged, commands=("check",)),
+    ] = None
+    name: Annotated[
+        str | None,
+        Flag("--name NAME", "the check's name, for %perfcheck", unchanged, tuning_help="the search's name"),
+    ] = None
+    widget: Annotated[bool, Flag("--widget", "open the explorer below the card")] = False
+    exports: Annotated[
+        tuple[Path, ...],
+        Flag("--export FILE", "save the report as .json, .html, .md or .xml", _destinations, repeatable=True),
+    ] = ()
+    variable: Annotated[str | None, Flag("-o VAR", "store the Report in a variable", _variable)] = None
+    quiet: Annotated[bool, Flag("--quiet", "show no card")] = False
+    warn: Annotated[bool, Flag("--warn", "show a failure without raising PerfCheckFailed")] = False
 
 
-def parse_flags(line: str, *, has_statement: bool, expand: Callable[[str], str] = str) -> Flags:
+class TuneFlags(NamedTuple):
+    shared: Flags
+    """Those that ``%%perfcheck`` has too."""
+    axes: dict[str, Any]
+    keywords: dict[str, Any]
+    """The rest, as ``perfnb.tune`` takes them."""
+
+
+MAGIC_OPTIONS = {
+    "perfcheck": options_of("check", Options, Flags),
+    "perftune": options_of("tune", UserObjects, Settings, Options, Flags),
+}
+
+
+def parse_flags(text: str, *, has_statement: bool, expand: Callable[[str], str] = str) -> Flags:
     """``expand`` fills in ``$name`` and ``{expression}``."""
-    given, names, statement = _split(line, has_statement, expand)
-    if len(names := names + given.pop("--name", [])) > 1:
+    line = MagicLine("perfcheck", MAGIC_OPTIONS["perfcheck"], text, expand)
+    line.read(has_statement=has_statement)
+    return _flags(line)
+
+
+def parse_tune_flags(text: str, scope: dict[str, Any], expand: Callable[[str], str] = str) -> TuneFlags:
+    """The parameters' values, and the flags that are Python, are evaluated in ``scope``."""
+    line = MagicLine("perftune", MAGIC_OPTIONS["perftune"], text, expand)
+    line.read(has_parameters=True)
+    shared = _flags(line)
+    if not line.parameters:
+        raise UsageError("%%perftune needs a parameter and its values, as in %%perftune block=[64,128,256]")
+    axes = {name: _evaluate(f"{name}={source}", source, scope) for name, source in line.parameters.items()}
+    keywords = only(line.keywords, options_of("tune", UserObjects, Settings))
+    for option in options_of("tune", UserObjects):
+        # A constraint stays source, since it is evaluated for each configuration.
+        if (source := keywords.get(key := option.keywords[0])) is not None and key != "where":
+            keywords[key] = _evaluate(f"{option.name} {source}", _as_object(key, source, scope), scope)
+    return TuneFlags(shared, axes, keywords)
+
+
+def _flags(line: MagicLine) -> Flags:
+    flags = read_record(Flags, line.keywords)
+    names = line.names if flags.name is None else [*line.names, flags.name]
+    if len(names) > 1:
         raise UsageError(
             f"a check has one name, not {' and '.join(map(repr, names))}; quote a name with spaces"
         )
-    single = {flag: given.pop(flag)[0] for flag in _SINGLE if flag in given}
-    vs, variable = single.pop("--vs", None), single.pop("-o", None)
-    if variable is not None and (not variable.isidentifier() or keyword.iskeyword(variable)):
-        raise UsageError(f"-o takes a variable's name, not {variable!r}; --export saves to a file")
-    exports = tuple(
-        check_destination(Path(path).expanduser().absolute()) for path in given.pop("--export", ())
+    return flags._replace(
+        name=check_name("check", names[0]) if names else None,
+        options=make_options(only(line.keywords, options_of("check", Options))),
+        statement=line.statement,
     )
-    quiet, warn, widget = (given.pop(flag, None) is not None for flag in ("--quiet", "--warn", "--widget"))
-    values: dict[str, Any] = {
-        flag: True if flag in _SWITCHES else words for flag, words in given.items()
-    } | single
-    keywords = {
-        "budgets" if flag == "--budget" else flag[2:].replace("-", "_"): v for flag, v in values.items()
-    }
-    name = check_name("check", names[0]) if names else None
-    return Flags(name, make_options(keywords), vs, variable, exports, quiet, warn, statement, widget)
 
 
-def _split(
-    line: str, has_statement: bool, expand: Callable[[str], str]
-) -> tuple[dict[str, list[str]], list[str], str]:
-    given: dict[str, list[str]] = {}
-    names: list[str] = []
-    rest = line.strip()
-    while rest and not rest.startswith("#"):
-        if has_statement and not _LOOKS_LIKE_FLAG.match(rest):
-            return given, names, rest.removeprefix("-- ")
-        is_flag = rest.startswith("-")
-        word, rest = _next_word(rest)
-        if not is_flag:
-            names.append(expand(word))
-            continue
-        flag, equals, value = word.partition("=")
-        if flag not in _FLAGS:
-            raise UsageError(
-                f"unknown flag {flag!r}{suggest(flag, _FLAGS) or '; %%perfcheck? lists the flags'}"
-            )
-        if flag in _SWITCHES and equals:
-            raise UsageError(f"{flag} takes no value")
-        if flag in _SINGLE and flag in given:
-            raise UsageError(f"{flag} is given twice")
-        if flag not in _SWITCHES and not equals:
-            value, rest = _value(flag, rest)
-        given.setdefault(flag, []).append(expand(value))
-    return given, names, ""
+def _as_object(key: str, source: str, scope: dict[str, Any]) -> str:
+    """Write out the magic's short forms, of a dict and of a function."""
+    if key == "reference" and PARAMETER.match(source):
+        return f"dict({source})"
+    is_function = re.match(r"lambda\b", source) or (source.isidentifier() and callable(scope.get(source)))
+    return f"lambda: ({source})" if key == "validate" and not is_function else source
 
 
-def _value(flag: str, rest: str) -> tuple[str, str]:
-    if not rest or rest.startswith("#") or _LOOKS_LIKE_FLAG.match(rest):
-        raise UsageError(f"{flag} needs a value")
-    if flag == "--budget" and (spaced := _SPACED_BUDGET.match(rest)):
-        return spaced[1], rest[spaced.end() :].lstrip()
-    return _next_word(rest)
-
-
-def _next_word(text: str) -> tuple[str, str]:
-    match = _WORD.match(text)
-    if not match or text[match.end() : match.end() + 1] in ("'", '"'):
-        raise UsageError(f"a quote is never closed in {text!r}")
-    return _QUOTED.sub(lambda quoted: quoted[1] or quoted[2] or "", match[1]), text[match.end() :].lstrip()
+def _evaluate(shown: str, source: str, scope: dict[str, Any]) -> Any:
+    try:
+        # Other magics spell a variable `$name`, and here it is plain Python.
+        return eval(compile(source.removeprefix("$"), "<perftune>", "eval"), scope)
+    except SyntaxError as error:
+        raise UsageError(f"{shown} is no Python expression ({error.msg})") from None
+    except Exception as error:
+        hint = "; put text in quotes" if isinstance(error, NameError) else ""
+        raise UsageError(f"{shown} raised {type(error).__name__}: {error}{hint}") from None

@@ -13,9 +13,8 @@ from perfnb.checks.engine import finish_without_loop
 from perfnb.ipython.cells import split_cell, to_python
 from perfnb.ipython.compiling import check_compared_names, compile_part
 from perfnb.ipython.conclusion import UsageError, conclude, hear_interrupt, planning, seeing_through
-from perfnb.ipython.flags import Flags
+from perfnb.ipython.flags import Flags, parse_tune_flags
 from perfnb.ipython.location import project_of
-from perfnb.ipython.tuning_flags import parse_tune_flags
 from perfnb.model import errors
 from perfnb.model.errors import suggest
 from perfnb.sandbox.bytecode import mentions

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Callable
 
 from perfnb.judge.figures import divided
+from perfnb.model.budgets import Budget
 from perfnb.model.check import Figure, Finding, Status
 from perfnb.model.gpu import SCALAR_BYTES, GpuEvent, GpuTrace
 from perfnb.model.measurement import Measurement, Variant
 from perfnb.model.metrics import RATE_METRICS, collector_of, dimension_of, syscall_of
-from perfnb.model.options import Budget
 from perfnb.model.syscalls import SyscallTrace
 from perfnb.model.units import counted, format_percent, format_quantity, format_seconds
 

@@ -4,7 +4,7 @@ import re
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from perfnb.model.options import Budget
+from perfnb.model.budgets import Budget
 from perfnb.model.record import Record
 
 Severity = Literal["info", "warning", "error"]

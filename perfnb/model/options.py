@@ -1,36 +1,33 @@
-"""What the user asked of a check."""
+"""The options of a check. Each field declares its own flag."""
 
-import operator
-from typing import Literal
+from typing import Annotated, Literal
 
+from perfnb.model import flags
+from perfnb.model.budgets import Budget, parse_budget
+from perfnb.model.errors import UsageError
+from perfnb.model.flags import Command, Flag
 from perfnb.model.metrics import RATE_METRICS
 from perfnb.model.record import Record
 
-Operator = Literal["<", "<=", ">", ">=", "=="]
 Claim = Literal["faster", "not-slower", "less-memory"]
 Pairing = Literal["baseline", "none", "all"]
 
 CLAIMS = ("faster", "not-slower", "less-memory")
 TRACERS = ("syscalls", "gpu", "memory")
 
-_OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
+_COMPARING: tuple[Command, ...] = ("check", "tune")
+_NOT_TUNING: tuple[Command, ...] = ("check", "bench", "record")
 
 
-class Budget(Record, frozen=True):
-    """A limit on one metric, in seconds, bytes or counts."""
+def _budgets(flag: str, value: object) -> tuple[Budget, ...]:
+    return tuple(map(parse_budget, flags.strings("budgets", value)))
 
-    text: str
-    metric: str
-    op: Operator
-    limit: float
 
-    def holds(self, low: float, high: float) -> bool | None:
-        """Whether every value from ``low`` to ``high`` is within budget; ``None`` if only some are."""
-        test = _OPERATORS[self.op]
-        at_low, at_high = bool(test(low, self.limit)), bool(test(high, self.limit))
-        if at_low != at_high or low < self.limit < high:
-            return None
-        return at_low
+def _tracers(flag: str, value: object) -> tuple[str, ...]:
+    words = flags.any_of("tracer", (*TRACERS, "none"))(flag, value)
+    if "none" in words and len(words) > 1:
+        raise UsageError(f"{flag} none cannot be combined with a tracer")
+    return tuple(tracer for tracer in TRACERS if tracer in words)
 
 
 class Work(Record, frozen=True):
@@ -47,31 +44,120 @@ class Work(Record, frozen=True):
 
 
 class Options(Record, frozen=True):
-    """The flags of ``%%perfcheck`` that shape a measurement and its verdict."""
+    """What shapes a measurement and its verdict. Evidence stores it, so the fields' names never change."""
 
-    budgets: tuple[Budget, ...] = ()
-    expect: tuple[Claim, ...] = ()
-    once: bool = False
-    repeat: bool = False
-    max_seconds: float | None = None
-    margin: float = 0.02
-    trace: tuple[str, ...] = TRACERS
-    trace_limit: int = 100_000
-    copy_limit_bytes: float | None = None
-    rtol: float | None = None
-    atol: float | None = None
-    compare: tuple[str, ...] = ()
-    no_compare: bool = False
-    flush_l2: bool = False
-    update_golden: bool = False
-    flamegraph: bool = False
-    native: bool = False
-    """Whether the flamegraph shows the frames of compiled code."""
-    flops: float | None = None
-    bytes_moved: float | None = None
-    """The work of one run, as the user states it."""
+    budgets: Annotated[
+        tuple[Budget, ...],
+        Flag(
+            "--budget EXPR",
+            "a limit, such as 'time<2ms' or 'syscalls.mmap<=30'",
+            _budgets,
+            commands=("check", "bench", "tune", "record", "run"),
+            repeatable=True,
+            keywords=("budgets",),
+            syntax="budget",
+        ),
+    ] = ()
+    expect: Annotated[
+        tuple[Claim, ...],
+        Flag(
+            "--expect CLAIM",
+            "faster, not-slower or less-memory",
+            flags.any_of("claim", CLAIMS),
+            commands=("check",),
+            repeatable=True,
+        ),
+    ] = ()
+    once: Annotated[bool, Flag("--once", "run exactly once", commands=_NOT_TUNING)] = False
+    repeat: Annotated[bool, Flag("--repeat", "rerun even though the code has side effects")] = False
+    max_seconds: Annotated[
+        float | None,
+        Flag(
+            "--max-time T",
+            "a cap on the time for reruns (default: about 2s)",
+            flags.seconds,
+            tuning_help="the time for the whole search (default: 5min)",
+        ),
+    ] = None
+    margin: Annotated[
+        float,
+        Flag(
+            "--margin 2%",
+            "the smallest difference that matters",
+            flags.percentage,
+            tuning_help="the smallest gain that matters",
+        ),
+    ] = 0.02
+    trace: Annotated[
+        tuple[str, ...],
+        Flag(
+            "--trace LIST",
+            f"any of {','.join(TRACERS)}, or none (default: all that work here)",
+            _tracers,
+            commands=("check", "bench", "tune", "record"),
+            repeatable=True,
+        ),
+    ] = TRACERS
+    trace_limit: Annotated[
+        int,
+        Flag(
+            "--trace-limit N",
+            "stop tracing after this many syscalls",
+            flags.count,
+            commands=("check", "bench", "tune", "record", "run"),
+        ),
+    ] = 100_000
+    copy_limit_bytes: Annotated[
+        float | None,
+        Flag(
+            "--copy-limit SIZE", "the most memory to spend on saved inputs (default: up to 4GiB)", flags.size
+        ),
+    ] = None
+    rtol: Annotated[
+        float | None,
+        Flag("--rtol X", "relative tolerance for results (default: by dtype)", flags.number, _COMPARING),
+    ] = None
+    atol: Annotated[
+        float | None, Flag("--atol X", "absolute tolerance for results", flags.number, _COMPARING)
+    ] = None
+    compare: Annotated[
+        tuple[str, ...],
+        Flag(
+            "--compare NAME",
+            "compare this variable and nothing else",
+            flags.variables,
+            _COMPARING,
+            repeatable=True,
+        ),
+    ] = ()
+    no_compare: Annotated[bool, Flag("--no-compare", "do not compare results", commands=_COMPARING)] = False
+    flush_l2: Annotated[bool, Flag("--flush-l2", "evict a CUDA device's L2 cache before each timed run")] = (
+        False
+    )
+    update_golden: Annotated[
+        bool, Flag("--update-golden", "store this result as the check's golden trace", commands=_NOT_TUNING)
+    ] = False
+    flamegraph: Annotated[
+        bool, Flag("--flamegraph", "sample the call stacks, for a flamegraph", commands=_NOT_TUNING)
+    ] = False
+    native: Annotated[
+        bool, Flag("--native", "the same, with the frames of compiled code", commands=_NOT_TUNING)
+    ] = False
+    flops: Annotated[
+        float | None,
+        Flag("--flops N", "the floating-point operations of one run, to show GFLOP/s", flags.number),
+    ] = None
+    bytes_moved: Annotated[
+        float | None,
+        Flag(
+            "--bytes SIZE",
+            "the bytes that one run moves, to show GB/s",
+            flags.size,
+            keywords=("bytes", "bytes_moved"),
+        ),
+    ] = None
     variant_work: tuple[Work, ...] = ()
-    """In place of those two, where the variants do different amounts."""
+    """In place of ``flops`` and ``bytes_moved``, where the variants do different amounts."""
     pairing: Pairing = "baseline"
     """Whose times are held against each other: named cases have no pairs, and a sweep has them all."""
     warmup_runs: int = 0

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import pytest
 
 from perfnb.api.functions import check_variants, run_functions
 from perfnb.api.project import Project
 from perfnb.api.report import Report
-from perfnb.config.options import Keywords
 from perfnb.config.timeout import timeout_seconds
 from perfnb.model.check import Check, Status, failing_statuses
 from perfnb.model.errors import PerfCheckFailed, PerfnbError, UsageError
@@ -42,19 +41,21 @@ class PerfCheck:
         self._item = item
         self._pending: list[tuple[Project, Check]] = []
 
-    def __call__(self, fn: Callable[[], Any], name: str | None = None, **options: Unpack[Keywords]) -> Report:
+    def __call__(self, fn: Callable[[], Any], name: str | None = None, **options: Any) -> Report:
         __tracebackhide__ = True
         return self._run({name or self._item.name: fn}, name, options)
 
     check = __call__
 
     def compare(
-        self, variants: Mapping[str, Callable[[], Any]], name: str | None = None, **options: Unpack[Keywords]
+        self, variants: Mapping[str, Callable[[], Any]], name: str | None = None, **options: Any
     ) -> Report:
         __tracebackhide__ = True
         return self._run(check_variants(variants), name, options)
 
-    def _run(self, functions: Mapping[str, Callable[[], Any]], name: str | None, options: Keywords) -> Report:
+    def _run(
+        self, functions: Mapping[str, Callable[[], Any]], name: str | None, options: Mapping[str, object]
+    ) -> Report:
         __tracebackhide__ = True
         updating = bool(self._item.config.getoption("perfnb_update"))
         project = replace(Project.around(self._item.path.parent), updating=updating, gated=True)

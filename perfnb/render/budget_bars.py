@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from perfnb.model.budgets import Budget
 from perfnb.model.cases import Size, Sweep, size_text
 from perfnb.model.check import Check, Finding, Status
 from perfnb.model.measurement import Variant
 from perfnb.model.metrics import dimension_of
-from perfnb.model.options import Budget
 from perfnb.model.units import format_quantity
 from perfnb.render.wording import NOT_MEASURED
 

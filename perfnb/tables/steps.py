@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from perfnb.judge.budgets import judge_budget
 from perfnb.judge.figures import divided
+from perfnb.model.budgets import Budget
 from perfnb.model.cases import Matchup, Reading, Size, Step, size_text
 from perfnb.model.check import Check, Figure, Finding
 from perfnb.model.measurement import Measurement
 from perfnb.model.metrics import RATE_METRICS
-from perfnb.model.options import Budget, Work
+from perfnb.model.options import Work
 from perfnb.stats.paired import PairedRatio
 
 _MAX_SIZES = 6

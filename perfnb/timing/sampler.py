@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
 
-from perfnb.model.options import Budget, Options
+from perfnb.model.budgets import Budget
+from perfnb.model.options import Options
 from perfnb.model.samples import Sample
 from perfnb.stats.median import MedianSequence
 from perfnb.stats.paired import PairedRatio, min_pairs

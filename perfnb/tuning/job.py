@@ -8,26 +8,11 @@ from typing import Any, NamedTuple
 
 from perfnb.model.options import Options
 from perfnb.tuning.correctness.validation import Validator
+from perfnb.tuning.settings import Settings
 from perfnb.tuning.space import Configuration, Space
 from perfnb.tuning.subjects import FunctionSubject, Subject
 
 DEFAULT_SECONDS = 300.0
-
-
-class Settings(NamedTuple):
-    strict: bool = True
-    warmups: int = 3
-    samples: int = 10
-    max_configs: int = 4096
-    seed: int = 0
-    read_limit_bytes: float = 2**30
-    fresh: bool = False
-    cache: bool = True
-
-    @property
-    def out_of_time(self) -> str:
-        resumes = self.cache and not self.fresh
-        return f"the time ran out; {'run it again to go on, or ' * resumes}raise --max-time"
 
 
 class Progress(NamedTuple):

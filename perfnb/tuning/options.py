@@ -2,58 +2,21 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypedDict
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from perfnb.config.options import make_options
-from perfnb.model.errors import UsageError, choose
+from perfnb.config.table import check_keywords, only, options_of, read_record
+from perfnb.model.errors import UsageError
+from perfnb.model.flags import one_or_many
 from perfnb.model.options import Options
-from perfnb.model.units import parse_quantity
 from perfnb.tuning.correctness.validation import Validator
-from perfnb.tuning.job import Job, Settings
+from perfnb.tuning.job import Job
+from perfnb.tuning.settings import Settings, UserObjects
 from perfnb.tuning.space import Constraint, Space
 from perfnb.tuning.subjects import FunctionSubject, Subject, check_accepts, wanted
 
-Where = str | Callable[..., object]
-
-_MAX_CONFIGS = 1_000_000
-
-
-class TuneKeywords(TypedDict, total=False):
-    """The flags of ``%%perftune``, as keywords. Bare numbers are seconds, bytes or fractions."""
-
-    where: Where | Iterable[Where] | None
-    reference: Mapping[str, Any] | Callable[[], Any] | None
-    validate: Callable[..., object] | None
-    executor: Any
-    strict: bool
-    warmups: int | str | None
-    samples: int | str | None
-    max_configs: int | str | None
-    seed: int | str | None
-    read_limit: float | str | None
-    fresh: bool
-    cache: bool
-    budgets: str | Iterable[str] | None
-    repeat: bool
-    max_time: float | str | None
-    margin: float | str | None
-    trace: str | Iterable[str] | None
-    trace_limit: int | str | None
-    copy_limit: float | str | None
-    rtol: float | str | None
-    atol: float | str | None
-    compare: str | Iterable[str] | None
-    no_compare: bool
-    flush_l2: bool
-    flops: float | str | None
-    bytes: float | str | None
-
-
-_KEYWORDS = list(TuneKeywords.__annotations__)
-OWN_KEYWORDS = _KEYWORDS[: _KEYWORDS.index("budgets")]
-"""Those that a check does not have."""
+SEARCH_OPTIONS = options_of("tune", UserObjects, Settings, Options)
 
 
 def make_job(
@@ -65,16 +28,12 @@ def make_job(
     options: Options | None = None,
 ) -> Job:
     """``scope`` holds the other names that a constraint may use. A magic has its ``options`` already."""
-    for key in keywords:
-        choose("option", key, _KEYWORDS)
-    given = {key: value for key, value in keywords.items() if value is not None}
-    options = options or make_options({key: value for key, value in given.items() if key not in OWN_KEYWORDS})
-    settings = _settings(given)
-    where = given.get("where", ())
-    wheres = list(where) if isinstance(where, Iterable) and not isinstance(where, str) else [where]
-    space = Space(axes, [_constraint(each, scope) for each in wheres])
+    check_keywords(keywords, SEARCH_OPTIONS)
+    options = options or make_options(only(keywords, options_of("tune", Options)))
+    settings, given = read_record(Settings, keywords), read_record(UserObjects, keywords)
+    space = Space(axes, [_constraint(each, scope) for each in one_or_many(given.where)])
     configurations, sampled = space.choose(settings.max_configs, settings.seed)
-    reference, oracle = given.get("reference"), None
+    reference, oracle = given.reference, None
     if isinstance(reference, Mapping):
         first = space.find(reference, configurations[0])
         configurations = [first, *(each for each in configurations if each.position != first.position)]
@@ -85,49 +44,13 @@ def make_job(
         raise UsageError(
             "--reference takes the parameters of one configuration, or a function that gives the right answer"
         )
-    validator = Validator(given["validate"]) if "validate" in given else None
+    validator = None if given.validate is None else Validator(given.validate)
     if options.no_compare and (validator or oracle):
         raise UsageError("--no-compare contradicts a validator or a reference function; give one")
-    executor = given.get("executor")
-    if executor is not None and not callable(getattr(executor, "submit", None)):
-        raise UsageError(
-            f"executor takes a Dask client or a concurrent.futures executor, not {type(executor).__name__}"
-        )
-    vouched = isinstance(reference, Mapping)
+    vouched, executor = isinstance(reference, Mapping), given.executor
     return Job(
         name, subject, space, options, settings, configurations, sampled, vouched, oracle, validator, executor
     )
-
-
-def _settings(given: Mapping[str, Any]) -> Settings:
-    default = Settings()
-    limit = given.get("read_limit", default.read_limit_bytes)
-    try:
-        limit = parse_quantity(limit, "bytes") if isinstance(limit, str) else limit
-    except UsageError as error:
-        raise UsageError(f"--read-limit: {error}") from None
-    if isinstance(limit, bool) or not isinstance(limit, int | float) or not limit >= 0:
-        raise UsageError(f"--read-limit takes a size, such as 2GB, not {limit!r}")
-    return Settings(
-        strict=bool(given.get("strict", True)),
-        warmups=_count("warmups", given.get("warmups", default.warmups), 0),
-        samples=_count("samples", given.get("samples", default.samples), 1),
-        max_configs=_count("max-configs", given.get("max_configs", default.max_configs), 1, _MAX_CONFIGS),
-        seed=_count("seed", given.get("seed", default.seed), 0, 2**64),
-        read_limit_bytes=float(limit),
-        fresh=bool(given.get("fresh")),
-        cache=bool(given.get("cache", True)),
-    )
-
-
-def _count(flag: str, value: Any, least: int, most: int = 100_000) -> int:
-    try:
-        number = int(value) if isinstance(value, str) else operator.index(value)
-    except (TypeError, ValueError):
-        number = None
-    if number is None or isinstance(value, bool) or not least <= number <= most:
-        raise UsageError(f"--{flag} takes a whole number from {least} to {most:,}, not {value!r}")
-    return number
 
 
 def _constraint(where: object, scope: dict[str, Any]) -> Constraint:

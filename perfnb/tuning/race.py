@@ -19,7 +19,7 @@ from perfnb.model.samples import Sample
 from perfnb.stats.paired import PairedRatio, min_pairs
 from perfnb.timing.sampler import Timing
 from perfnb.tuning.faults import Failed
-from perfnb.tuning.job import Settings
+from perfnb.tuning.settings import Settings
 
 T = TypeVar("T")
 

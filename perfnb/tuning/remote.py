@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from perfnb.model.tuning import Trial
 from perfnb.tuning.faults import WorkerRuined, described
-from perfnb.tuning.job import Settings
+from perfnb.tuning.settings import Settings
 from perfnb.tuning.space import Configuration
 from perfnb.tuning.trial_log import LOST, Ledger
 from perfnb.tuning.worker import Ruined, screen

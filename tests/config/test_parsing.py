@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfnb import UsageError
-from perfnb.config.budgets import parse_budget
-from perfnb.ipython.flags import _FLAGS, parse_flags
+from perfnb.ipython.flags import MAGIC_OPTIONS, parse_flags
+from perfnb.model.budgets import parse_budget
 from perfnb.model.syscall_names import syscall_table
 from perfnb.model.units import format_quantity, parse_quantity
 from perfnb.sandbox.names import analyse
@@ -113,7 +113,8 @@ def test_bad_flags(line, message):
     assert message in str(error.value)
 
 
-WORDS = st.sampled_from([*_FLAGS, "time<2ms", "2%", "'", "#", "=", "x.json", "1e999"]) | st.text(max_size=6)
+FLAGS = [option.name for option in MAGIC_OPTIONS["perfcheck"]]
+WORDS = st.sampled_from([*FLAGS, "time<2ms", "2%", "'", "#", "=", "x.json", "1e999"]) | st.text(max_size=6)
 
 
 @given(st.lists(WORDS, max_size=5), st.booleans())

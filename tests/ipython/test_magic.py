@@ -253,12 +253,15 @@ def test_export_quiet_and_expansion(kernel, tmp_path):
     assert perfnb.load(tmp_path / "r.html") == report
 
 
-def test_help_has_examples_and_every_flag(kernel):
-    from perfnb.ipython.flags import _FLAGS
+@pytest.mark.parametrize(
+    ("magic", "example"), [("perfcheck", "# variant: bincount"), ("perftune", "# timed")]
+)
+def test_help_has_examples_and_every_flag(kernel, magic, example):
+    from perfnb.ipython.flags import MAGIC_OPTIONS
 
-    text = kernel.ok("%%perfcheck?").content["payload"][0]["data"]["text/plain"]
-    assert "# variant: bincount" in text
-    assert [flag for flag in _FLAGS if f" {flag} " not in text] == []
+    text = kernel.ok(f"%%{magic}?").content["payload"][0]["data"]["text/plain"]
+    assert example in text
+    assert [option.name for option in MAGIC_OPTIONS[magic] if f" {option.name} " not in text] == []
 
 
 def test_a_progress_line_becomes_the_card(kernel):

@@ -16,13 +16,13 @@ from hypothesis import strategies as st
 import perfnb
 from perfnb.checks.engine import finish_without_loop
 from perfnb.formats.evidence import MIME_TYPE, from_data
-from perfnb.ipython.tuning_flags import parse_tune_flags
+from perfnb.ipython.flags import parse_tune_flags
 from perfnb.render.panel import Curves, HeatMap
 from perfnb.timing.sampler import Timing
 from perfnb.tuning.cache_file import read_entry
-from perfnb.tuning.job import Settings
 from perfnb.tuning.panel import tuning_panel
 from perfnb.tuning.race import Entrant, Race
+from perfnb.tuning.settings import Settings
 from perfnb.tuning.space import Space
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "tuning-cache-v1.json"

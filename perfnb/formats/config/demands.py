@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from perfnb.formats.config.limits import known_syscalls, limit_at, syscalls_in
 from perfnb.formats.config.table import Table
+from perfnb.model.budgets import Budget, Operator
 from perfnb.model.config import Demand, name_matches
 from perfnb.model.errors import suggest
 from perfnb.model.metrics import METRICS, dimension_of, syscall_of
-from perfnb.model.options import Budget, Operator
 
 _GPU_SPANS = ("gpu_kernel", "gpu_transfer")
 _PATTERNS = {

@@ -4,10 +4,10 @@ import glob
 from collections.abc import Iterator
 from typing import Literal
 
-from perfnb.config.budgets import parse_budget
 from perfnb.formats.config.demands import KINDS, pattern_at, span_count
 from perfnb.formats.config.limits import syscalls_in
 from perfnb.formats.config.table import Table, near_miss
+from perfnb.model.budgets import parse_budget
 from perfnb.model.config import Assertion, Baseline, Demand, RuleSetting, Scope, Severity
 
 SEVERITIES: dict[str, Severity] = {

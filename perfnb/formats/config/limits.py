@@ -3,11 +3,10 @@
 from functools import cache
 from typing import NamedTuple
 
-from perfnb.config.budgets import parse_budget
 from perfnb.formats.config.table import Table
+from perfnb.model.budgets import Budget, parse_budget
 from perfnb.model.errors import UsageError, suggest
 from perfnb.model.metrics import METRICS, dimension_of
-from perfnb.model.options import Budget
 from perfnb.model.syscall_names import all_syscall_names
 
 _SUFFIXES = {

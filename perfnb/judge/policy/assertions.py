@@ -10,10 +10,10 @@ from perfnb.judge.policy import readings
 from perfnb.judge.policy.built_in import why_blind
 from perfnb.judge.policy.case import Case
 from perfnb.judge.policy.readings import Reading
+from perfnb.model.budgets import Budget
 from perfnb.model.check import STATUSES, Figure, Finding, Status
 from perfnb.model.config import Assertion, Demand
 from perfnb.model.metrics import syscall_of
-from perfnb.model.options import Budget
 from perfnb.model.units import format_quantity, format_seconds
 
 _Reader = Callable[[Case, tuple[str, ...]], Reading | str]

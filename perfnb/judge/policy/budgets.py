@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
+from perfnb.model.budgets import Budget
 from perfnb.model.config import Config
-from perfnb.model.options import Budget, Options
+from perfnb.model.options import Options
 
 
 def with_config(options: Options, config: Config, name: str) -> Options:

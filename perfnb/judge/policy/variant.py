@@ -8,9 +8,9 @@ from perfnb.judge.policy.budgets import asserted_budgets
 from perfnb.judge.policy.built_in import built_in_findings
 from perfnb.judge.policy.case import Case
 from perfnb.judge.policy.rules import Rulebook
+from perfnb.model.budgets import Budget
 from perfnb.model.check import Finding
 from perfnb.model.config import Config
-from perfnb.model.options import Budget
 
 
 def judge_variant(case: Case, config: Config, rulebook: Rulebook) -> list[Finding]:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from perfnb.model.budgets import Budget
 from perfnb.model.check import Check, Finding
-from perfnb.model.options import Budget
 
 
 class GoldenView(NamedTuple):

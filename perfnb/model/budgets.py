@@ -1,16 +1,36 @@
-"""Reading budgets such as ``time<2ms``."""
+"""Budgets, and reading one from text such as ``time<2ms``."""
 
+import operator
 import re
-from typing import cast
+from typing import Literal, cast
 
 from perfnb.model.errors import UsageError, suggest
 from perfnb.model.metrics import METRICS, dimension_of, syscall_of
-from perfnb.model.options import Budget, Operator
+from perfnb.model.record import Record
 from perfnb.model.syscall_names import all_syscall_names
 from perfnb.model.units import parse_quantity
 
+Operator = Literal["<", "<=", ">", ">=", "=="]
+
 _BUDGET = re.compile(r"\s*([^\s<>=!]+)\s*([<>=!]+)(.*)", re.DOTALL)
-_OPERATORS = ("<", "<=", ">", ">=", "==")
+_OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
+
+
+class Budget(Record, frozen=True):
+    """A limit on one metric, in seconds, bytes or counts."""
+
+    text: str
+    metric: str
+    op: Operator
+    limit: float
+
+    def holds(self, low: float, high: float) -> bool | None:
+        """Whether every value from ``low`` to ``high`` is within budget; ``None`` if only some are."""
+        test = _OPERATORS[self.op]
+        at_low, at_high = bool(test(low, self.limit)), bool(test(high, self.limit))
+        if at_low != at_high or low < self.limit < high:
+            return None
+        return at_low
 
 
 def parse_budget(text: str) -> Budget:
