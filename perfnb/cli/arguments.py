@@ -115,14 +115,14 @@ def run_options(arguments: argparse.Namespace) -> Options:
     return make_options(only(vars(arguments), _RUN_OPTIONS))
 
 
-def comparison_wishes(options: argparse.Namespace) -> Wishes:
+def comparison_options(options: argparse.Namespace) -> Wishes:
     if (options.against is not None) + (options.against_python is not None) + options.no_against > 1:
         raise UsageError(
             "give one of --against, --against-python and --no-against: a comparison changes one thing"
         )
-    fewest = LOOKS[options.against_python is not None]
-    if options.pairs is not None and options.pairs < fewest:
-        raise UsageError(f"--pairs: this comparison needs at least {fewest} process pairs")
+    min_pairs = LOOKS[options.against_python is not None]
+    if options.pairs is not None and options.pairs < min_pairs:
+        raise UsageError(f"--pairs: this comparison needs at least {min_pairs} process pairs")
     claims = tuple(
         (name or None, cast(Claim, choose("claim", claim, CLAIMS)))
         for name, _, claim in (text.rpartition("=") for text in options.expect)

@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from perfnb.cli.arguments import comparison_wishes, parse_arguments, run_options
+from perfnb.cli.arguments import comparison_options, parse_arguments, run_options
 from perfnb.config.timeout import timeout_seconds
 from perfnb.model.errors import PerfnbError, UsageError
 
@@ -56,8 +56,8 @@ def _check(options: Namespace) -> int:
 
     gate = _gate(options, options.paths)
     gate.kernel = KernelSettings(options.kernel, timeout_seconds(options.timeout), _progress)
-    gate.against = comparison_wishes(options)
-    return _conclude(gate.run(options.paths), options, gate.projects.values())
+    gate.against = comparison_options(options)
+    return _finish(gate.run(options.paths), options, gate.projects.values())
 
 
 def _run(options: Namespace) -> int:
@@ -80,7 +80,7 @@ def _run(options: Namespace) -> int:
     gate.add_measurement(
         project, replace(measurement, named=options.name is not None), (failure,) if status else ()
     )
-    return _conclude(gate.finish(shlex.join(command)), options, [project])
+    return _finish(gate.finish(shlex.join(command)), options, [project])
 
 
 def _report(options: Namespace) -> int:
@@ -90,7 +90,7 @@ def _report(options: Namespace) -> int:
     evidence = load(options.paths[0]).evidence
     for check in evidence.checks:
         _show(check)
-    return _conclude(evidence, options, ())
+    return _finish(evidence, options, ())
 
 
 def _gate(options: Namespace, inputs: Sequence[Path]) -> GateRun:
@@ -108,7 +108,7 @@ def _check_outputs(options: Namespace, inputs: Sequence[Path]) -> None:
             raise UsageError(f"{path} is an input too; write the report elsewhere")
 
 
-def _conclude(evidence: Evidence, options: Namespace, projects: Collection[Project]) -> int:
+def _finish(evidence: Evidence, options: Namespace, projects: Collection[Project]) -> int:
     from perfnb.model.check import failing_statuses
     from perfnb.report.export import save
     from perfnb.report.text import closing_text

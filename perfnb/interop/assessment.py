@@ -36,7 +36,7 @@ def assess_pairs(
     if not _is_whole(pairs):
         raise UsageError(f"pairs must be a whole number, not {pairs!r}")
     records = records_of(runs)
-    reasons = [*_miscounts(records, pairs, runtime), *_flaws(records, memory)]
+    reasons = [*_count_problems(records, pairs, runtime), *_run_problems(records, memory)]
     if reasons:
         return {"accepted": False, "reasons": reasons}
     must_win = primary and not memory
@@ -74,25 +74,26 @@ def is_arm(value: object) -> bool:
     return isinstance(value, str) and value in ARMS
 
 
-def _miscounts(records: list[RunRecord], pairs: int, runtime: bool) -> Iterator[str]:
-    fewest = MIN_RUNTIME_PAIRS if runtime else MIN_PAIRS
-    if pairs < fewest:
-        yield f"{'a runtime comparison' if runtime else 'it'} needs at least {fewest} pairs, and has {pairs}"
+def _count_problems(records: list[RunRecord], pairs: int, runtime: bool) -> Iterator[str]:
+    min_pairs = MIN_RUNTIME_PAIRS if runtime else MIN_PAIRS
+    if pairs < min_pairs:
+        subject = "a runtime comparison" if runtime else "it"
+        yield f"{subject} needs at least {min_pairs} pairs, and has {pairs}"
     belongs = [
         _is_whole(run.get("pair")) and 0 <= run["pair"] < pairs and is_arm(run.get("arm")) for run in records
     ]
     seen = Counter((run["pair"], run["arm"]) for run, good in zip(records, belongs, strict=True) if good)
-    if strangers := [_label(run) for run, good in zip(records, belongs, strict=True) if not good]:
-        yield f"unexpected run (pairs count from 0, arms are baseline and candidate): {_few(strangers)}"
+    if unexpected := [_label(run) for run, good in zip(records, belongs, strict=True) if not good]:
+        yield f"unexpected run (pairs count from 0, arms are baseline and candidate): {_abridged(unexpected)}"
     if twice := [f"pair {pair} {arm}" for (pair, arm), count in seen.items() if count > 1]:
-        yield f"duplicate run: {_few(twice)}"
+        yield f"duplicate run: {_abridged(twice)}"
     # Enough of them to name a few, however large `pairs` is.
     wanted = ((pair, arm) for pair in range(min(pairs, len(records) + _MAX_NAMED)) for arm in ARMS)
     if absent := [f"pair {pair} {arm}" for pair, arm in wanted if (pair, arm) not in seen]:
-        yield f"missing run: {_few(absent, 2 * pairs - len(seen))}"
+        yield f"missing run: {_abridged(absent, 2 * pairs - len(seen))}"
 
 
-def _flaws(records: list[RunRecord], memory: bool) -> Iterator[str]:
+def _run_problems(records: list[RunRecord], memory: bool) -> Iterator[str]:
     tests = {
         "milliseconds": (_is_positive, "is not a finite positive time"),
         "exit_code": (lambda code: _is_number(code) and code == 0, "is not 0"),
@@ -101,9 +102,9 @@ def _flaws(records: list[RunRecord], memory: bool) -> Iterator[str]:
     }
     if memory:
         tests["peak_bytes"] = (_is_positive, "is missing or not positive")
-    for field, (test, complaint) in tests.items():
+    for field, (test, problem) in tests.items():
         if bad := [_label(run) for run in records if not test(run.get(field))]:
-            yield f"{field} {complaint} ({'all runs' if len(bad) == len(records) else _few(bad)})"
+            yield f"{field} {problem} ({'all runs' if len(bad) == len(records) else _abridged(bad)})"
 
 
 def _ratios(records: list[RunRecord], field: str) -> list[float]:
@@ -116,7 +117,7 @@ def _label(run: RunRecord) -> str:
     return f"pair {pair if _is_whole(pair) else repr(pair)} {run.get('arm')}"
 
 
-def _few(labels: list[str], total: int | None = None) -> str:
+def _abridged(labels: list[str], total: int | None = None) -> str:
     more = (total or len(labels)) - _MAX_NAMED
     return ", ".join(labels[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 

@@ -20,7 +20,7 @@ from IPython.core.magic import (
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from perfnb.ipython.perfcheck import CellRunner
+    from perfnb.ipython.perfcheck import CheckMagic
 
 _CALLS = (
     "get_ipython().run_cell_magic('perfcheck', ",
@@ -31,15 +31,15 @@ _CALLS = (
 
 @magics_class
 class PerfMagics(Magics):
-    _runner: CellRunner | None = None
-    _stopped = False
+    _check_magic: CheckMagic | None = None
+    _interrupted = False
     """Whether an interrupt came while the cell was being transformed."""
 
     @property
-    def runner(self) -> CellRunner:
-        if self._runner is None:
-            self._runner = self._load("perfcheck").CellRunner(self.shell)
-        return self._runner
+    def check_magic(self) -> CheckMagic:
+        if self._check_magic is None:
+            self._check_magic = self._load("perfcheck").CheckMagic(self.shell)
+        return self._check_magic
 
     def _load(self, name: str) -> Any:
         from perfnb.sandbox.interrupts import Shield
@@ -48,8 +48,8 @@ class PerfMagics(Magics):
             return importlib.import_module(f"perfnb.ipython.{name}")
 
     def _stop_if_interrupted(self) -> None:
-        if self._stopped:
-            self._stopped = False
+        if self._interrupted:
+            self._interrupted = False
             raise KeyboardInterrupt
 
     @no_var_expand  # only the flags are expanded: braces in a statement are Python's
@@ -92,7 +92,7 @@ class PerfMagics(Magics):
             %perfcheck v.sort()
         """
         self._stop_if_interrupted()
-        return self.runner.run(line, cell, local_ns)
+        return self.check_magic.run(line, cell, local_ns)
 
     @no_var_expand  # its values are Python, braces included
     @cell_magic
@@ -147,7 +147,7 @@ class PerfMagics(Magics):
         try:
             return [self._routed(line) if line.startswith(_CALLS) else line for line in lines]
         except KeyboardInterrupt:  # from a transformer it would escape ipykernel, which then never replies
-            self._stopped = True
+            self._interrupted = True
             return lines
 
     def _routed(self, line: str) -> str:
@@ -158,9 +158,9 @@ class PerfMagics(Magics):
             return line
         if body == [""]:  # IPython would refuse an empty cell
             return f"get_ipython().run_cell_magic({magic!r}, {flags!r}, '\\n')\n"
-        if not self._stopped and self.runner.awaits(flags, *body):
+        if not self._interrupted and self.check_magic.awaits(flags, *body):
             magics = f"get_ipython().magics_manager.registry[{type(self).__name__!r}]"
-            method = "tune_awaiting" if magic == "perftune" else "runner.run_awaiting"
+            method = "tune_awaiting" if magic == "perftune" else "check_magic.run_awaiting"
             return f"await {magics}.{method}({flags!r}, {body[0] if body else None!r})\n"
         return line
 

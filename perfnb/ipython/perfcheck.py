@@ -14,14 +14,20 @@ from perfnb.api.running import Finished, run_plan
 from perfnb.checks.engine import Plan, finish_without_loop
 from perfnb.ipython.cells import Cell, split_cell, to_python
 from perfnb.ipython.compiling import check_compared_names, compile_part
-from perfnb.ipython.conclusion import UsageError, conclude, hear_interrupt, planning, seeing_through
 from perfnb.ipython.display import CheckDisplay
 from perfnb.ipython.flags import Flags, parse_flags
+from perfnb.ipython.lifecycle import (
+    UsageError,
+    deferring_interrupts,
+    deliver_report,
+    raise_deferred_interrupt,
+    with_plain_errors,
+)
 from perfnb.ipython.location import project_of
 from perfnb.model.errors import suggest
 
 
-class Earlier(NamedTuple):
+class NamedCell(NamedTuple):
     """A named cell that has run. It holds code only, never the user's objects."""
 
     cell: Cell
@@ -30,7 +36,7 @@ class Earlier(NamedTuple):
     awaits: bool
 
 
-class Job(NamedTuple):
+class PreparedCheck(NamedTuple):
     flags: Flags
     cell: Cell
     plan: Plan
@@ -41,28 +47,30 @@ class Job(NamedTuple):
     pid: int
 
 
-class CellRunner:
+class CheckMagic:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
-        self._earlier: dict[str, Earlier] = {}
+        self._named_cells: dict[str, NamedCell] = {}
 
     def run(self, line: str, body: str | None, local_ns: dict[str, Any] | None) -> Any:
-        job = self._prepare(line, body, local_ns)
-        if job.plan.awaits:
+        check = self._prepare(line, body, local_ns)
+        if check.plan.awaits:
             raise UsageError("a check can await only at the top level of a cell, outside any other magic")
-        with seeing_through(self._shell):
-            return self._conclude(job, finish_without_loop(run_plan(job.plan, job.project)))
+        with deferring_interrupts(self._shell):
+            return self._finish(check, finish_without_loop(run_plan(check.plan, check.project)))
 
     async def run_awaiting(self, line: str, body: str | None) -> Any:
-        job = self._prepare(line, body, None)
-        with seeing_through(self._shell) as shield:
-            value = self._conclude(job, await run_plan(job.plan, job.project))
-        await hear_interrupt(self._shell, shield)
+        check = self._prepare(line, body, None)
+        with deferring_interrupts(self._shell) as shield:
+            value = self._finish(check, await run_plan(check.plan, check.project))
+        await raise_deferred_interrupt(self._shell, shield)
         return value
 
     def awaits(self, line: str, body: str | None = None) -> bool:
         """Whether the check will need the event loop. Mistakes are left for ``run`` to report."""
-        if "--vs" in line and any(earlier.awaits and name in line for name, earlier in self._earlier.items()):
+        if "--vs" in line and any(
+            earlier.awaits and name in line for name, earlier in self._named_cells.items()
+        ):
             return True
         if not any(word in (line if body is None else body) for word in ("await", "async")):
             return False
@@ -78,15 +86,15 @@ class CellRunner:
             return False
         return bool(self._shell.autoawait and compiled.co_flags & inspect.CO_COROUTINE)
 
-    def _prepare(self, line: str, body: str | None, local_ns: dict[str, Any] | None) -> Job:
-        return planning(self._shell, lambda: self._plan(line, body, self._scope(local_ns)))
+    def _prepare(self, line: str, body: str | None, local_ns: dict[str, Any] | None) -> PreparedCheck:
+        return with_plain_errors(self._shell, lambda: self._plan(line, body, self._scope(local_ns)))
 
     def _scope(self, local_ns: dict[str, Any] | None) -> dict[str, Any]:
         """Inside a function, a namespace of its own, in which comprehensions see the locals too."""
         own: dict[str, Any] = self._shell.user_ns
         return own if local_ns is None or local_ns is own else {**own, **local_ns}
 
-    def _plan(self, line: str, body: str | None, local_ns: dict[str, Any]) -> Job:
+    def _plan(self, line: str, body: str | None, local_ns: dict[str, Any]) -> PreparedCheck:
         shell = self._shell
         flags = parse_flags(line, has_statement=body is None, expand=self._expand)
         if body is None and not flags.statement:
@@ -125,18 +133,20 @@ class CellRunner:
         plan = plan if flags.vs is None else self._with_baseline(plan, flags.vs, local_ns)
         check_compared_names(plan.options, (plan.setup, plan.earlier, *plan.variants), local_ns)
         project = project_of(shell)
-        return Job(flags, cell, project.shape(plan), project, display, returned, os.getpid())
+        return PreparedCheck(flags, cell, project.shape(plan), project, display, returned, os.getpid())
 
     def _with_baseline(self, plan: Plan, name: str, local_ns: dict[str, Any]) -> Plan:
-        if name not in self._earlier:
-            known = f"; the named cells so far are {', '.join(self._earlier)}" if self._earlier else ""
+        if name not in self._named_cells:
+            known = (
+                f"; the named cells so far are {', '.join(self._named_cells)}" if self._named_cells else ""
+            )
             hint = (
-                suggest(name, self._earlier)
+                suggest(name, self._named_cells)
                 or known
                 or f"; name one with `%%perfcheck {name}` and run it first"
             )
             raise UsageError(f"--vs {name}: no cell of that name has run{hint}")
-        cell, side_effect, setup_is_repeatable, _ = self._earlier[name]
+        cell, side_effect, setup_is_repeatable, _ = self._named_cells[name]
         if side_effect and not plan.options.repeat:
             cause = (
                 f"{name} was not rerun, because it had side effects ({side_effect}); "
@@ -151,19 +161,19 @@ class CellRunner:
             earlier_setup=setup and compile_part(self._shell, cell.filename, setup, "set-up", local_ns),
         )
 
-    def _conclude(self, job: Job, finished: Finished) -> Any:
-        flags, (report, outcome, error) = job.flags, finished
-        if os.getpid() == job.pid:
-            job.display.finish(report)
+    def _finish(self, check: PreparedCheck, finished: Finished) -> Any:
+        flags, (report, outcome, error) = check.flags, finished
+        if os.getpid() == check.pid:
+            check.display.finish(report)
         else:  # a child that the cell forked: the card and the exports are its parent's
             report = None
         if outcome is not None and flags.name:
-            awaits = any(part.rerun.awaits for part in (job.plan.setup, job.plan.variants[-1]) if part)
-            self._earlier[flags.name] = Earlier(
-                job.cell, outcome.side_effect, outcome.setup_is_repeatable, awaits
+            awaits = any(part.rerun.awaits for part in (check.plan.setup, check.plan.variants[-1]) if part)
+            self._named_cells[flags.name] = NamedCell(
+                check.cell, outcome.side_effect, outcome.setup_is_repeatable, awaits
             )
-        conclude(self._shell, flags, report, error)
-        return job.returned[0] if job.returned else None
+        deliver_report(self._shell, flags, report, error)
+        return check.returned[0] if check.returned else None
 
     def _expand(self, text: str) -> str:
         return str(self._shell.var_expand(text))

@@ -12,8 +12,14 @@ from perfnb.api.tuning import Searched, run_job
 from perfnb.checks.engine import finish_without_loop
 from perfnb.ipython.cells import split_cell, to_python
 from perfnb.ipython.compiling import check_compared_names, compile_part
-from perfnb.ipython.conclusion import UsageError, conclude, hear_interrupt, planning, seeing_through
 from perfnb.ipython.flags import Flags, parse_tune_flags
+from perfnb.ipython.lifecycle import (
+    UsageError,
+    deferring_interrupts,
+    deliver_report,
+    raise_deferred_interrupt,
+    with_plain_errors,
+)
 from perfnb.ipython.location import project_of
 from perfnb.model import errors
 from perfnb.model.errors import suggest
@@ -28,7 +34,7 @@ from perfnb.tuning.subjects import CellSubject
 _READ_ANY = ("eval", "exec", "globals", "locals", "vars")
 
 
-class _Tuning(NamedTuple):
+class _PreparedSearch(NamedTuple):
     flags: Flags
     job: Job
     project: Project
@@ -39,22 +45,22 @@ def run_tuning(shell: Any, line: str, body: str) -> None:
     tuning = _prepare(shell, line, body)
     if tuning.job.awaits:
         raise UsageError("a search can await only at the top level of a cell, outside any other magic")
-    with seeing_through(shell):
-        _conclude(shell, tuning, finish_without_loop(run_job(tuning.job, tuning.project)))
+    with deferring_interrupts(shell):
+        _finish(shell, tuning, finish_without_loop(run_job(tuning.job, tuning.project)))
 
 
 async def run_awaiting(shell: Any, line: str, body: str) -> None:
     tuning = _prepare(shell, line, body)
-    with seeing_through(shell) as shield:
-        _conclude(shell, tuning, await run_job(tuning.job, tuning.project))
-    await hear_interrupt(shell, shield)
+    with deferring_interrupts(shell) as shield:
+        _finish(shell, tuning, await run_job(tuning.job, tuning.project))
+    await raise_deferred_interrupt(shell, shield)
 
 
-def _prepare(shell: Any, line: str, body: str) -> _Tuning:
-    return planning(shell, lambda: _plan(shell, line, body))
+def _prepare(shell: Any, line: str, body: str) -> _PreparedSearch:
+    return with_plain_errors(shell, lambda: _plan(shell, line, body))
 
 
-def _plan(shell: Any, line: str, body: str) -> _Tuning:
+def _plan(shell: Any, line: str, body: str) -> _PreparedSearch:
     scope = shell.user_ns
     flags, axes, keywords = parse_tune_flags(line, scope, lambda text: str(shell.var_expand(text)))
     typed, python = to_python(shell, line, body, magic="perftune")
@@ -79,7 +85,7 @@ def _plan(shell: Any, line: str, body: str) -> _Tuning:
         if value is not None and not cell.silent and shell.ast_node_interactivity != "none":
             sys.displayhook(value)
 
-    return _Tuning(flags, replace(job, show=show, progress=bar.update), project_of(shell), bar)
+    return _PreparedSearch(flags, replace(job, show=show, progress=bar.update), project_of(shell), bar)
 
 
 def _check_parameters_are_used(subject: CellSubject, job: Job) -> None:
@@ -109,9 +115,9 @@ def _check_parameters_are_used(subject: CellSubject, job: Job) -> None:
         raise errors.UsageError(f"the cell never reads the parameter {name}{suggest(name, read)}")
 
 
-def _conclude(shell: Any, tuning: _Tuning, searched: Searched) -> None:
+def _finish(shell: Any, tuning: _PreparedSearch, searched: Searched) -> None:
     report, error = searched
     tuning.bar.finish(report)
-    conclude(
+    deliver_report(
         shell, tuning.flags, report, UsageError(str(error)) if isinstance(error, errors.UsageError) else error
     )

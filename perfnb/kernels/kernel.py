@@ -49,7 +49,7 @@ class Cell(NamedTuple):
 
 
 class Kernel:
-    """``problem`` says what stopped the notebook, if anything did."""
+    """Runs a notebook's cells in a new process. ``problem`` says what stopped it, if anything did."""
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class Kernel:
                     **({"pass_fds": descriptors} if descriptors else {}),
                 )
             except (RuntimeError, OSError) as error:
-                self._give_up(f"the kernel did not start: {error}")
+                self._abort(f"the kernel did not start: {error}")
                 return
             # Only replies matter. With nobody subscribed, the kernel drops the cells' output.
             self._client = self._manager.client()
@@ -135,13 +135,13 @@ class Kernel:
         began = time.monotonic()
         while not (ready := dict(poller.poll(_POLL_MS))):
             if not self._manager.is_alive():
-                self._give_up(
+                self._abort(
                     f"the kernel died in {_short(cell)}." if self._started else self._failure_to_start()
                 )
                 return False
             if limit and time.monotonic() - began > limit:
                 hint = "" if cell.own else "; --timeout raises the limit"
-                self._give_up(f"{_short(cell)} was still running after {limit} s{hint}.")
+                self._abort(f"{_short(cell)} was still running after {limit} s{hint}.")
                 return False
         if watched in ready:
             return True
@@ -164,10 +164,10 @@ class Kernel:
 
     def _failure_to_start(self) -> str:
         self._log.seek(0)
-        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return f"the kernel did not start: {last_words or 'it exited at once'}"
+        last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return f"the kernel did not start: {last_line or 'it exited at once'}"
 
-    def _give_up(self, problem: str) -> None:
+    def _abort(self, problem: str) -> None:
         self.problem, self._running = self.problem or problem, None
         self._cells.clear()
         self._stop(now=True)
@@ -183,7 +183,7 @@ def _short(cell: Cell) -> str:
     return cell.label.partition(" of ")[0]
 
 
-class _OnePython(KernelSpecManager):
+class _InterpreterSpecs(KernelSpecManager):
     python = sys.executable
 
     def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
@@ -201,7 +201,7 @@ def _manager(settings: KernelSettings, sockets: str) -> KernelManager:
             choose("kernel", kernel, specs.find_kernel_specs())
             raise UsageError(f"the kernel {kernel!r} cannot be started") from None
     else:
-        specs = one = _OnePython()
+        specs = one = _InterpreterSpecs()
         one.python = settings.python
     # Sockets in a private folder, where there are such: no port for other users to reach or to race for.
     private = (

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-_ENDINGS = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name))
+_FATAL_SIGNALS = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name))
 
 
 def terminable() -> AbstractContextManager[None]:
     """Inside it, a signal that would kill the process acts as Ctrl-C does."""
-    fatal = [number for number in _ENDINGS if signal.getsignal(number) == signal.SIG_DFL]
+    fatal = [number for number in _FATAL_SIGNALS if signal.getsignal(number) == signal.SIG_DFL]
     return _handled(fatal, signal.default_int_handler)
 
 
@@ -20,7 +20,7 @@ def uninterrupted() -> Iterator[None]:
     """Inside it, those signals and Ctrl-C wait."""
     held: list[int] = []
     try:
-        caught = [number for number in (signal.SIGINT, *_ENDINGS) if callable(signal.getsignal(number))]
+        caught = [number for number in (signal.SIGINT, *_FATAL_SIGNALS) if callable(signal.getsignal(number))]
         with _handled(caught, lambda number, _: held.append(number)):
             yield
     finally:

@@ -29,7 +29,7 @@ def name_matches(name: str, pattern: str) -> bool:
     return bool(re.fullmatch(pattern, name)) or fnmatchcase(name, pattern)
 
 
-class Demand(Record, frozen=True):
+class Requirement(Record, frozen=True):
     """What an assertion asks, in terms that belong to neither dialect."""
 
     subject: Subject
@@ -44,7 +44,7 @@ class Assertion(Record, frozen=True):
     name: str
     kind: str
     """Its ``check`` or ``type``, as written."""
-    demand: Demand
+    requirement: Requirement
     scope: Scope = Scope()
     enabled: bool = True
     fail_on_violation: bool = True

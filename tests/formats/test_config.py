@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfnb import FormatError
-from perfnb.formats.config.demands import KINDS
+from perfnb.formats.config.assertion_kinds import KINDS
 from perfnb.formats.config.document import MAX_BYTES, MAX_DEPTH
 from perfnb.formats.config.finding import config_for
 from perfnb.formats.config.schema import config_of
@@ -57,7 +57,7 @@ def test_public_configs_load_to_their_figures():
             "assertions": Counter(each.kind for each in written),
             "disabled": sum(not each.enabled for each in written),
             "anti_pattern_assertions": Counter(
-                patterns.get(each.demand.targets, "PcieBottleneck")
+                patterns.get(each.requirement.targets, "PcieBottleneck")
                 for each in written
                 if each.kind == "anti_pattern"
             ),
@@ -219,7 +219,7 @@ def test_renacers_golden_trace_list_gives_a_baseline_and_its_assertions(tmp_path
     text = "[[golden_trace]]\nname = 'b[1]'\nfile = 'g\\b.json'\ntolerance_percent = '20 %'\n"
     config = read(tmp_path, text + "required_spans = ['gpu_kernel:add']")
     assert config.baselines == (Baseline("b[1]", str(tmp_path / "g" / "b.json"), 0.2),)
-    assert [each.demand.targets for each in config.assertions_for("b[1]")] == [("gpu_kernel:add",)]
+    assert [each.requirement.targets for each in config.assertions_for("b[1]")] == [("gpu_kernel:add",)]
     assert config.assertions_for("b1") == []
 
 

@@ -9,7 +9,7 @@ import signal
 import time
 
 CHECK_PHASES = {
-    "planning": "perfnb.ipython.perfcheck:CellRunner._plan",
+    "planning": "perfnb.ipython.perfcheck:CheckMagic._plan",
     "saving state": "perfnb.checks.first_runs:FirstRuns.save_state",
     "first runs": "perfnb.checks.engine:_Check._first_runs",
     "comparing": "perfnb.checks.engine:compare_results",
@@ -34,7 +34,7 @@ TUNE_PHASES = {
     "last run": "perfnb.tuning.engine:_Conclusion._leave",
     **{name: CHECK_PHASES[name] for name in ("saving state", "restoring", "judging", "display", "export")},
 }
-_ENDS = ("perfnb.ipython.perfcheck:conclude", "perfnb.ipython.perftune:conclude")
+_ENDS = ("perfnb.ipython.perfcheck:deliver_report", "perfnb.ipython.perftune:deliver_report")
 
 seconds = {}
 """How long each phase took when it was last entered without an interrupt."""

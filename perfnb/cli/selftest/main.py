@@ -49,13 +49,13 @@ def _steps(folder: Path, machine: Outcome) -> Iterator[tuple[str, Outcome]]:
     for name in WORKLOADS:
         ours = _step("counts", folder, name)
         yield f"{name} workload", ours
-        yield f"{name} against torch.profiler", _second_opinion(ours, folder, name)
+        yield f"{name} against torch.profiler", _profiler_step(ours, folder, name)
     yield "report", _step("report", folder)
     yield "attach and detach", _step("reattach", folder)
     yield "overhead", _step("overhead", folder)
 
 
-def _second_opinion(ours: Outcome, folder: Path, name: str) -> Outcome:
+def _profiler_step(ours: Outcome, folder: Path, name: str) -> Outcome:
     if not ours.figures:
         return Outcome("not run", "perfnb has no counts to compare")
     theirs = _step("torch_profiler", folder, name)

@@ -1,4 +1,4 @@
-"""A second opinion: torch.profiler's counts, read without perfnb's importer or analysis."""
+"""torch.profiler's counts for a cross-check, read without perfnb's importer or analysis."""
 
 import json
 import tempfile

@@ -18,7 +18,9 @@ Settings = tuple[dict[str, Any], str]
 
 _PYPROJECT = "pyproject.toml"
 _PYPROJECT_TABLES = ("build-system", "dependency-groups", "project", "tool")
-_OURS = re.compile(r"""tool\s*\.\s*["']?perfnb\b|^[ \t]*["']?perfnb["']?[ \t]*[.=][^=]""", re.MULTILINE)
+_PERFNB_TABLE = re.compile(
+    r"""tool\s*\.\s*["']?perfnb\b|^[ \t]*["']?perfnb["']?[ \t]*[.=][^=]""", re.MULTILINE
+)
 _TOOL = re.compile(r"^[ \t]*\[+[ \t]*tool\.([\w-]+)", re.MULTILINE)
 # The parser's time is quadratic in the parts of a key, so these are refused before it starts.
 _LONG_KEY = re.compile(rf"""^[ \t\[]*(?:[\w"'-]+[ \t]*\.[ \t]*){{{MAX_DEPTH}}}""", re.MULTILINE)
@@ -26,7 +28,7 @@ _BARE_QUANTITY = re.compile(r"=\s*(\d[\d.]*\s*[A-Za-zµμ%]+)")
 _BLANK = " \t\r\n\xef\xbb\xbf\xfe\xff"  # white space, and the bytes of the byte-order marks
 
 
-def sought_settings(path: Path) -> Settings | None:
+def discovered_settings(path: Path) -> Settings | None:
     """For a file met in the search. A broken pyproject.toml of other tools' must not stop a notebook."""
     if path.name != _PYPROJECT:
         return settings_in(path)
@@ -35,7 +37,7 @@ def sought_settings(path: Path) -> Settings | None:
         glance = _glance(path)
         return settings_in(path) if "perfnb" in glance or _misspelt_tool(glance) else None
     except FormatError:
-        if _OURS.search(glance) or _misspelt_tool(glance):
+        if _PERFNB_TABLE.search(glance) or _misspelt_tool(glance):
             raise
         return None
 
@@ -90,7 +92,7 @@ def _parse(path: Path, text: str) -> dict[str, Any]:
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
-        raise FormatError(f"{path}: not valid TOML: {error}{_remedy(text, str(error))}") from None
+        raise FormatError(f"{path}: not valid TOML: {error}{_syntax_hint(text, str(error))}") from None
     level: list[Any] = [document]
     for _ in range(MAX_DEPTH):
         inside = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
@@ -100,9 +102,9 @@ def _parse(path: Path, text: str) -> dict[str, Any]:
     return document
 
 
-def _remedy(text: str, complaint: str) -> str:
+def _syntax_hint(text: str, message: str) -> str:
     """Name the slips that the parser describes only as an unexpected character."""
-    place = re.search(r"at line (\d+)", complaint)
+    place = re.search(r"at line (\d+)", message)
     line = text.split("\n")[int(place[1]) - 1 if place else -1].partition("#")[0]
     if re.search("[\u2018\u2019\u201c\u201d]", line):
         return "; use straight quotes"

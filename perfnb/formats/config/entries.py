@@ -4,11 +4,11 @@ import glob
 from collections.abc import Iterator
 from typing import Literal
 
-from perfnb.formats.config.demands import KINDS, pattern_at, span_count
+from perfnb.formats.config.assertion_kinds import KINDS, pattern_at, span_count
 from perfnb.formats.config.limits import syscalls_in
 from perfnb.formats.config.table import Table, near_miss
 from perfnb.model.budgets import parse_budget
-from perfnb.model.config import Assertion, Baseline, Demand, RuleSetting, Scope, Severity
+from perfnb.model.config import Assertion, Baseline, Requirement, RuleSetting, Scope, Severity
 
 SEVERITIES: dict[str, Severity] = {
     "info": "info",
@@ -40,16 +40,16 @@ def assertion_of(table: Table) -> Assertion:
         table.need("check", "type")
     word = table.needed_text(key)
     if kind := KINDS.get(word):
-        demand = kind.read(table.only((*kind.keys, *_ASSERTION)))
+        requirement = kind.read(table.only((*kind.keys, *_ASSERTION)))
     elif near := near_miss(word, KINDS):
         table.refuse(key, f"unknown kind of assertion {word!r}; did you mean {near!r}?")
     else:
-        demand = Demand("unknown", cause=f"perfnb has no assertion of the kind {word!r}")
+        requirement = Requirement("unknown", cause=f"perfnb has no assertion of the kind {word!r}")
     table.choice("severity", "severity", SEVERITIES)  # fail_on_violation decides, as it does in renacer
     return Assertion(
         name=table.needed_text("name"),
         kind=word,
-        demand=demand,
+        requirement=requirement,
         scope=Scope(table.texts("applies_to"), pattern_at(table, table.one_of(*_NAME_PATTERNS))),
         enabled=table.flag("enabled", True),
         fail_on_violation=table.flag("fail_on_violation", True),
@@ -97,5 +97,5 @@ def required_spans(table: Table) -> Iterator[Assertion]:
     name = table.needed_text("name")
     for span in table.texts("required_spans") or ():
         pattern = pattern_at(Table(table.file, table.place, {"required_spans": span}), "required_spans")
-        demand = span_count(pattern, (parse_budget("syscalls>=1"),))
-        yield Assertion(f"{name} has {span}", "required_spans", demand, Scope((glob.escape(name),)))
+        requirement = span_count(pattern, (parse_budget("syscalls>=1"),))
+        yield Assertion(f"{name} has {span}", "required_spans", requirement, Scope((glob.escape(name),)))

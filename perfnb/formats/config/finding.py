@@ -12,7 +12,7 @@ FILE_NAMES = ("perfnb.toml", "pyproject.toml", "renacer.toml")
 def config_for(folder: Path, explicit: Path | None = None) -> Config:
     """Read ``explicit``, or the nearest file at or above ``folder``. Every call reads afresh."""
     if explicit is not None:
-        config = _read(os.path.abspath(explicit), sought=False)
+        config = _read(os.path.abspath(explicit), discovered=False)
         if config is None:
             raise FormatError(f"{explicit}: it has no [tool.perfnb] table")
         return config
@@ -21,19 +21,19 @@ def config_for(folder: Path, explicit: Path | None = None) -> Config:
         for name in FILE_NAMES:
             path = os.path.join(here, name)
             # A link to nowhere is meant as a config, and passing over it would drop its budgets.
-            if os.path.lexists(path) and (config := _read(path, sought=True)):
+            if os.path.lexists(path) and (config := _read(path, discovered=True)):
                 return config
         here, below = os.path.dirname(here), here
         if here == below:
             return Config(start, os.path.join(start, "golden_traces"))
 
 
-def _read(path: str, *, sought: bool) -> Config | None:
+def _read(path: str, *, discovered: bool) -> Config | None:
     # Imported here, so that a notebook with no config file never loads the TOML parser.
-    from perfnb.formats.config.document import settings_in, sought_settings
+    from perfnb.formats.config.document import discovered_settings, settings_in
 
     file = Path(path)
-    settings = sought_settings(file) if sought else settings_in(file)
+    settings = discovered_settings(file) if discovered else settings_in(file)
     if settings is None:
         return None
     from perfnb.formats.config.schema import config_of

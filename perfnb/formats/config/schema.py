@@ -27,9 +27,9 @@ _TABLES = {
     ),
 }
 _LISTS = ("assertions", "assertion", "golden_trace")
-_ONLY_LIMITS = ("performance", "regression", "anti_patterns")
-_RENACERS = ("semantic_equivalence", "lamport_clock", "compression", "otlp")
-_HOMES = {key: table for table, keys in _TABLES.items() if table != "project" for key in keys}
+_STRICT_TABLES = ("performance", "regression", "anti_patterns")
+_RENACER_TABLES = ("semantic_equivalence", "lamport_clock", "compression", "otlp")
+_TABLE_OF_KEY = {key: table for table, keys in _TABLES.items() if table != "project" for key in keys}
 
 _GOLDEN_FORMATS: dict[str, Literal["perfnb-golden-v1", "renacer-json-v1"]] = {
     "perfnb-golden-v1": "perfnb-golden-v1",
@@ -39,12 +39,12 @@ _SUFFIXES = {"json": ".json", "markdown": ".md", "junit": ".xml", "html": ".html
 
 
 def config_of(file: Path, values: Mapping[str, object], place: str) -> Config:
-    top = Table(file, place, values).shared((*_TABLES, *_LISTS), _RENACERS)
+    top = Table(file, place, values).shared((*_TABLES, *_LISTS), _RENACER_TABLES)
     for key in values:
-        if key not in (*_TABLES, *_LISTS, *_RENACERS) and (near := near_miss(key, _HOMES)):
-            top.refuse(key, f"it is in the wrong place; did you mean '{_HOMES[near]}.{near}'?")
+        if key not in (*_TABLES, *_LISTS, *_RENACER_TABLES) and (near := near_miss(key, _TABLE_OF_KEY)):
+            top.refuse(key, f"it is in the wrong place; did you mean '{_TABLE_OF_KEY[near]}.{near}'?")
     project, performance, regression, goldens, patterns, ci, reporting, profiling = (
-        top.table(name).only(keys) if name in _ONLY_LIMITS else top.table(name).shared(keys)
+        top.table(name).only(keys) if name in _STRICT_TABLES else top.table(name).shared(keys)
         for name, keys in _TABLES.items()
     )
     asserted = top.tables("assertions") + top.tables("assertion")

@@ -11,13 +11,13 @@ from perfnb.model.errors import FormatError, UsageError, choose, suggest
 from perfnb.model.units import Dimension, parse_fraction, parse_quantity
 
 _T = TypeVar("_T")
-_MOST = 10**18
-_NEAR = 0.75
+_MAX_NUMBER = 10**18
+_MIN_SIMILARITY = 0.75
 """How alike a key must be to one of perfnb's to count as a slip, and not as another tool's."""
 
 
 def near_miss(word: str, choices: Iterable[str]) -> str | None:
-    return next(iter(difflib.get_close_matches(word.lower(), list(choices), 1, _NEAR)), None)
+    return next(iter(difflib.get_close_matches(word.lower(), list(choices), 1, _MIN_SIMILARITY)), None)
 
 
 @dataclass(frozen=True)
@@ -125,8 +125,8 @@ class Table:
             return None
         if isinstance(value, bool) or not isinstance(value, int | float):
             self._wrong(key, what)
-        if not 0 <= value <= _MOST:
-            self._wrong(key, f"a number from 0 to {_MOST:.0e}")
+        if not 0 <= value <= _MAX_NUMBER:
+            self._wrong(key, f"a number from 0 to {_MAX_NUMBER:.0e}")
         return abs(value)
 
     def quantity(self, key: str, dimension: Dimension, unit: str) -> str | None:
@@ -156,7 +156,7 @@ class Table:
             return None
         else:
             share = number / whole
-        if share > (1 if capped else _MOST):
+        if share > (1 if capped else _MAX_NUMBER):
             self._wrong(key, f"a share from 0 to {whole}" if capped else "a smaller percentage")
         return share
 

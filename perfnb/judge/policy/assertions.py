@@ -12,7 +12,7 @@ from perfnb.judge.policy.case import Case
 from perfnb.judge.policy.readings import Reading
 from perfnb.model.budgets import Budget
 from perfnb.model.check import STATUSES, Figure, Finding, Status
-from perfnb.model.config import Assertion, Demand
+from perfnb.model.config import Assertion, Requirement
 from perfnb.model.metrics import syscall_of
 from perfnb.model.units import format_quantity, format_seconds
 
@@ -33,15 +33,15 @@ _READERS: dict[str, tuple[_Reader, Callable[[float], str]]] = {
 
 def judge_assertion(assertion: Assertion, case: Case, fired: Iterable[Finding]) -> Finding:
     """``fired`` holds the findings of the built-in rules, which an ``anti_pattern`` assertion asks about."""
-    demand = assertion.demand
-    if demand.subject == "unknown":
-        outcomes = [_plain("unmeasured", f"{demand.cause}; to go without it, set enabled = false")]
-    elif demand.subject == "rule":
-        outcomes = [_on_rule(demand.targets[0], case, fired)]
-    elif demand.subject == "metric":
-        outcomes = [_on_metric(limit, case) for limit in demand.limits]
+    requirement = assertion.requirement
+    if requirement.subject == "unknown":
+        outcomes = [_plain("unmeasured", f"{requirement.cause}; to go without it, set enabled = false")]
+    elif requirement.subject == "rule":
+        outcomes = [_on_rule(requirement.targets[0], case, fired)]
+    elif requirement.subject == "metric":
+        outcomes = [_on_metric(limit, case) for limit in requirement.limits]
     else:
-        outcomes = [_on_reading(limit, demand, case) for limit in demand.limits]
+        outcomes = [_on_reading(limit, requirement, case) for limit in requirement.limits]
     finding = max(outcomes, key=lambda each: STATUSES.index(each.status))
     if finding.status == "fail":
         status: Status = "fail" if assertion.fail_on_violation else "warn"
@@ -66,9 +66,9 @@ def _on_metric(limit: Budget, case: Case) -> Finding:
     return unmeasured_budget(limit, case.variant, causes)
 
 
-def _on_reading(limit: Budget, demand: Demand, case: Case) -> Finding:
-    read, written = _READERS[demand.subject]
-    reading = read(case, demand.targets)
+def _on_reading(limit: Budget, requirement: Requirement, case: Case) -> Finding:
+    read, written = _READERS[requirement.subject]
+    reading = read(case, requirement.targets)
     if isinstance(reading, str):
         return _plain("unmeasured", reading, limit.limit)
     holds = limit.holds(reading.value, math.inf if reading.gap else reading.value)

@@ -28,7 +28,7 @@ def asserted_budgets(config: Config, name: str) -> list[Budget]:
     return [
         replace(limit, text=f"assertion {assertion.name}")
         for assertion in config.assertions_for(name)
-        if assertion.demand.subject == "metric"
-        for limit in assertion.demand.limits
+        if assertion.requirement.subject == "metric"
+        for limit in assertion.requirement.limits
         if limit.metric in ("time", "cpu", "memory")
     ]

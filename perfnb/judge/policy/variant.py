@@ -23,7 +23,7 @@ def judge_variant(case: Case, config: Config, rulebook: Rulebook) -> list[Findin
     if not config.fail_on_budget_exceeded:
         limits = [replace(each, status="warn") if each.status == "fail" else each for each in limits]
     # An assertion on a rule has already said what that rule's warning would.
-    said = {each.demand.targets[0] for each in assertions if each.demand.subject == "rule"}
+    said = {each.requirement.targets[0] for each in assertions if each.requirement.subject == "rule"}
     repeats = [finding for finding in fired if finding.rule in said]
     return limits + [finding for finding in rulebook.findings(case, fired) if finding not in repeats]
 

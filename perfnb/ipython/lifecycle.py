@@ -1,4 +1,4 @@
-"""How a magic fails before it runs anything, and what it does with its report afterwards."""
+"""The steps that both magics share: reporting mistakes, holding interrupts, and delivering the report."""
 
 from __future__ import annotations
 
@@ -27,7 +27,8 @@ class UsageError(errors.UsageError, ShellUsageError):
     """Unlike IPython's own, which goes to stderr, it is saved as the cell's error. It is still one line."""
 
 
-def planning(shell: Any, plan: Callable[[], T]) -> T:
+def with_plain_errors(shell: Any, plan: Callable[[], T]) -> T:
+    """Call ``plan``, and raise a user's mistake without perfnb's frames."""
     try:
         return plan()
     except errors.UsageError as error:
@@ -52,8 +53,8 @@ def _has_working_directory() -> bool:
 
 
 @contextmanager
-def seeing_through(shell: Any) -> Iterator[Shield]:
-    """From the plan to the last export. An interrupt that the engine does not take waits for the end."""
+def deferring_interrupts(shell: Any) -> Iterator[Shield]:
+    """Hold back an interrupt that the engine does not handle, until the report has been delivered."""
     try:
         with Shield(gives_way=True) as shield:
             yield shield
@@ -63,7 +64,8 @@ def seeing_through(shell: Any) -> Iterator[Shield]:
         raise
 
 
-async def hear_interrupt(shell: Any, shield: Shield) -> None:
+async def raise_deferred_interrupt(shell: Any, shield: Shield) -> None:
+    """In a cell that awaits, the interrupt arrives as the task's cancellation."""
     try:
         await shield.heard()
     except asyncio.CancelledError as interrupt:
@@ -71,8 +73,8 @@ async def hear_interrupt(shell: Any, shield: Shield) -> None:
         raise
 
 
-def conclude(shell: Any, flags: Flags, report: Report | None, error: BaseException | None) -> None:
-    """Once the card is shown: hand the report over, and raise the error or the failure."""
+def deliver_report(shell: Any, flags: Flags, report: Report | None, error: BaseException | None) -> None:
+    """Store and export the report as the flags ask, and then raise the error or the failed check."""
     if report is not None and flags.widget:
         show_explorer(shell, report)
     if report is not None and flags.variable:

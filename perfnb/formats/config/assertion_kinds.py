@@ -7,21 +7,21 @@ from typing import NamedTuple
 from perfnb.formats.config.limits import known_syscalls, limit_at, syscalls_in
 from perfnb.formats.config.table import Table
 from perfnb.model.budgets import Budget, Operator
-from perfnb.model.config import Demand, name_matches
+from perfnb.model.config import Requirement, name_matches
 from perfnb.model.errors import suggest
 from perfnb.model.metrics import METRICS, dimension_of, syscall_of
 
 _GPU_SPANS = ("gpu_kernel", "gpu_transfer")
 _PATTERNS = {
-    "tightloop": Demand("rule", targets=("tight_syscall_loop",)),
-    "pciebottleneck": Demand("rule", targets=("pcie_bottleneck",)),
-    "godprocess": Demand("unknown", cause="perfnb does not divide a check's time among processes"),
+    "tightloop": Requirement("rule", targets=("tight_syscall_loop",)),
+    "pciebottleneck": Requirement("rule", targets=("pcie_bottleneck",)),
+    "godprocess": Requirement("unknown", cause="perfnb does not divide a check's time among processes"),
 }
-_FILTERED = Demand("unknown", cause="perfnb's events have no attributes for attribute_filter to test")
+_FILTERED = Requirement("unknown", cause="perfnb's events have no attributes for attribute_filter to test")
 
 
 class Kind(NamedTuple):
-    read: Callable[[Table], Demand]
+    read: Callable[[Table], Requirement]
     keys: tuple[str, ...]
 
 
@@ -34,16 +34,16 @@ def pattern_at(table: Table, key: str) -> str | None:
     return pattern
 
 
-def span_count(pattern: str | None, limits: tuple[Budget, ...]) -> Demand:
+def span_count(pattern: str | None, limits: tuple[Budget, ...]) -> Requirement:
     """renacer's spans are syscalls, unless their names have a family, as in "gpu_kernel:gemm"."""
     if pattern is None or pattern == ".*":
-        return Demand("metric", limits)
+        return Requirement("metric", limits)
     if _is_gpu(pattern):
-        return Demand("span count", limits, (pattern.replace(".*", "*"),))
+        return Requirement("span count", limits, (pattern.replace(".*", "*"),))
     names = tuple(sorted(name for name in known_syscalls() if name_matches(name, pattern)))
     if not names:
-        return Demand("unknown", cause=f"{pattern!r} names no syscall, GPU kernel or GPU transfer")
-    return Demand("calls", limits, names)
+        return Requirement("unknown", cause=f"{pattern!r} names no syscall, GPU kernel or GPU transfer")
+    return Requirement("calls", limits, names)
 
 
 def _is_gpu(pattern: str) -> bool:
@@ -56,18 +56,18 @@ def _limits(table: Table, stem: str, metric: str, unit: str = "") -> tuple[Budge
     return limit_at(table, f"max_{stem}", metric, unit) + limit_at(table, f"min_{stem}", metric, unit)
 
 
-def _time(table: Table) -> Demand:
-    return Demand("metric", _limits(table, "time_ms", "time", "ms"))
+def _time(table: Table) -> Requirement:
+    return Requirement("metric", _limits(table, "time_ms", "time", "ms"))
 
 
-def _syscall_count(table: Table) -> Demand:
+def _syscall_count(table: Table) -> Requirement:
     names = syscalls_in(table)
     if len(names) > 1:
-        return Demand("calls", _limits(table, "count", "syscalls"), names)
-    return Demand("metric", _limits(table, "count", ".".join(("syscalls", *names))))
+        return Requirement("calls", _limits(table, "count", "syscalls"), names)
+    return Requirement("metric", _limits(table, "count", ".".join(("syscalls", *names))))
 
 
-def _syscall_percentage(table: Table) -> Demand:
+def _syscall_percentage(table: Table) -> Requirement:
     table.need("syscall", "syscalls")
     table.need("max_percentage", "min_percentage")
     bounds: dict[str, Operator] = {"max_percentage": "<=", "min_percentage": ">="}
@@ -76,54 +76,56 @@ def _syscall_percentage(table: Table) -> Demand:
         for key, op in bounds.items()
         if (share := table.fraction(key, 100, capped=True)) is not None
     )
-    return Demand("time share", limits, syscalls_in(table))
+    return Requirement("time share", limits, syscalls_in(table))
 
 
-def _critical_path(table: Table) -> Demand:
+def _critical_path(table: Table) -> Requirement:
     table.need("max_duration_ms")
-    return Demand("metric", limit_at(table, "max_duration_ms", "time", "ms"))
+    return Requirement("metric", limit_at(table, "max_duration_ms", "time", "ms"))
 
 
-def _memory_usage(table: Table) -> Demand:
+def _memory_usage(table: Table) -> Requirement:
     # perfnb's figure is the larger of allocated and resident growth, so it answers for either mode.
     table.choice("tracking_mode", "mode", {"allocations": None, "rss": None})
     table.need("max_bytes")
-    return Demand("metric", limit_at(table, "max_bytes", "memory", "B"))
+    return Requirement("metric", limit_at(table, "max_bytes", "memory", "B"))
 
 
-def _span_count(table: Table) -> Demand:
-    demand = span_count(pattern_at(table, "span_name_pattern"), _limits(table, "spans", "syscalls"))
-    return _FILTERED if table.table("attribute_filter").values else demand
+def _span_count(table: Table) -> Requirement:
+    requirement = span_count(pattern_at(table, "span_name_pattern"), _limits(table, "spans", "syscalls"))
+    return _FILTERED if table.table("attribute_filter").values else requirement
 
 
-def _span_duration(table: Table) -> Demand:
+def _span_duration(table: Table) -> Requirement:
     table.need("max_duration_us", "max_duration_ms")
     key = table.one_of("max_duration_us", "max_duration_ms")
     limits, pattern = limit_at(table, key, "time", key[-2:]), pattern_at(table, "span_name_pattern")
     if table.table("attribute_filter").values:
         return _FILTERED
     if not pattern or not _is_gpu(pattern):
-        return Demand("unknown", cause="perfnb times single spans only for gpu_kernel: and gpu_transfer:")
-    return Demand("span time", limits, (pattern.replace(".*", "*"),))
+        return Requirement(
+            "unknown", cause="perfnb times single spans only for gpu_kernel: and gpu_transfer:"
+        )
+    return Requirement("span time", limits, (pattern.replace(".*", "*"),))
 
 
-def _anti_pattern(table: Table) -> Demand:
+def _anti_pattern(table: Table) -> Requirement:
     table.fraction("threshold", 1, capped=True)  # a confidence, which perfnb's rules do not have
     pattern = table.needed_text("pattern")
-    if demand := _PATTERNS.get(pattern.lower().replace("_", "")):
-        return demand
+    if requirement := _PATTERNS.get(pattern.lower().replace("_", "")):
+        return requirement
     hint = suggest(pattern, ("TightLoop", "PcieBottleneck", "GodProcess"))
     if hint:
         table.refuse("pattern", f"unknown pattern {pattern!r}{hint}")
-    return Demand("unknown", cause=f"perfnb has no detector for {pattern}")
+    return Requirement("unknown", cause=f"perfnb has no detector for {pattern}")
 
 
-def _metric(table: Table) -> Demand:
+def _metric(table: Table) -> Requirement:
     metric = table.needed_text("metric_name")
     if metric not in METRICS and syscall_of(metric) not in known_syscalls():
-        return Demand("unknown", cause=f"perfnb has no metric {metric!r}{suggest(metric, METRICS)}")
+        return Requirement("unknown", cause=f"perfnb has no metric {metric!r}{suggest(metric, METRICS)}")
     unit = {"seconds": "s", "bytes": "B", "count": ""}[dimension_of(metric)]
-    return Demand("metric", _limits(table, "value", metric, unit))
+    return Requirement("metric", _limits(table, "value", metric, unit))
 
 
 _SPANS = ("span_name_pattern", "attribute_filter")
