@@ -1,21 +1,10 @@
 """What tuning, a table of cases or a comparison of revisions adds to a card, free of any layout."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from perfnb.model.units import Dimension
-
-
-class Table(NamedTuple):
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    """All of them, the most telling first. A card shows the first few, and a report page all."""
-    left: Collection[int] = (0,)
-    """The columns that hold words, and not numbers."""
-    remark: str = ""
-    folded: bool = False
-    """Whether it is detail, which a card folds away."""
+from perfnb.render.table import Table
 
 
 class Tile(NamedTuple):

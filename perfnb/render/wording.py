@@ -48,7 +48,7 @@ def headline(check: Check) -> str:
     if not check.comparisons:
         return _lone(check)
     best = min(check.comparisons, key=lambda each: (each.outputs == "different", each.ratio or 0))
-    sentence = f"{best.variant} {_speed(best, check)}; results {_RESULTS[best.outputs]}"
+    sentence = f"{best.variant} {_speed(best, check)}; results {RESULTS[best.outputs]}"
     wrong = [each.variant for each in check.comparisons if each.outputs == "different" and each is not best]
     return sentence + (f". Results differ for {', '.join(wrong)}" if wrong else "")
 
@@ -60,7 +60,7 @@ _GPU_HEADLINES = (
     ("gpu.scalar_syncs", "scalar sync", "scalar syncs"),
 )
 _GOLDEN_HEADLINES = (("time", "a run"), ("memory", "of memory"), ("syscalls", "syscalls"))
-_RESULTS = {"equal": "equal", "different": "differ", "unchecked": "unchecked"}
+RESULTS = {"equal": "equal", "different": "differ", "unchecked": "unchecked"}
 
 
 def is_golden(check: Check) -> bool:

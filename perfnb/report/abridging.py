@@ -6,7 +6,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from perfnb.model.check import Finding
-from perfnb.render.panel import HeatMap, Table
+from perfnb.render.panel import HeatMap
+from perfnb.render.table import Table
 from perfnb.render.wording import clipped
 from perfnb.report.card import Card
 
@@ -32,15 +33,17 @@ def abridged(card: Card, room: int = FULL_ROOM) -> Card:
             for each in first(items, max(room, 12), noun)
         ]
 
+    def first_rows(table: Table, noun: str) -> Table:
+        return table._replace(rows=first(table.rows, room, noun))
+
     def lines(items: Sequence[str], noun: str) -> list[str]:
         return [clipped(text, _MAX_CHARACTERS) for text in first(items, max(room, 8), noun)]
 
     gpu = card.gpu and card.gpu._replace(
-        rows=first(card.gpu.rows, room, "GPU rows"), details=first(card.gpu.details, room // 4, "GPU details")
+        figures=first_rows(card.gpu.figures, "GPU rows"),
+        details=first(card.gpu.details, room // 4, "GPU details"),
     )
-    calls = first(
-        sorted(card.calls, key=lambda table: not table.first_run)[::-1], room // 4, "syscall tables"
-    )
+    calls = first(sorted(card.calls, key=lambda table: not table.folded)[::-1], room // 4, "syscall tables")
     main_rows = min(FULL_ROOM // 2, 3 * room)  # the last to shrink, since they are the answer
     short = card._replace(
         name=clipped(card.name, _MAX_CELL_CHARACTERS),
@@ -48,7 +51,7 @@ def abridged(card: Card, room: int = FULL_ROOM) -> Card:
         problems=findings(card.problems, "findings"),
         passed=findings(card.passed, "passes"),
         notes=lines(card.notes, "notes"),
-        variants=first(card.variants, room, "variants"),
+        variants=first_rows(card.variants, "variants"),
         calls=[each for each in card.calls if any(each is kept for kept in calls)],
         gpu=gpu,
         method=lines(card.method, "lines on method"),

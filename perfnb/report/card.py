@@ -1,50 +1,18 @@
-"""What a check's card says, as plain strings. The text and HTML forms only lay it out."""
+"""What a check's card says, as plain strings. Text, Markdown and HTML only lay it out."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from perfnb.model.check import STATUSES, Check, Finding, Status
-from perfnb.model.measurement import Measurement, Variant
 from perfnb.model.metrics import collector_of
-from perfnb.model.syscalls import SyscallTrace
-from perfnb.model.units import counted, format_bytes, format_percent, format_seconds
+from perfnb.model.units import counted, format_percent, format_seconds
 from perfnb.render import wording
-from perfnb.render.panel import Curves, HeatMap, Table
+from perfnb.render.panel import Curves, HeatMap
+from perfnb.render.table import Table
 from perfnb.report.gpu_card import GpuCard, build_gpu_card
 from perfnb.report.panels import panel_of
-
-_MAX_SYSCALL_ROWS = 12
-
-
-class VariantRow(NamedTuple):
-    name: str
-    time: str
-    share: float
-    """Its time over the slowest variant's, for a bar."""
-    verdict: str
-    tone: str
-    results: str
-    cpu: str
-    memory: str
-    syscalls: str
-    first: str
-
-
-class CallRow(NamedTuple):
-    line: str
-    syscall: str
-    calls: str
-    errors: str
-    time: str
-    bytes: str
-    code: str
-
-
-class CallTable(NamedTuple):
-    title: str
-    rows: list[CallRow]
-    remark: str
-    first_run: bool
+from perfnb.report.syscall_table import syscall_tables
+from perfnb.report.variant_table import variant_table
 
 
 class Card(NamedTuple):
@@ -55,8 +23,8 @@ class Card(NamedTuple):
     """The findings that did not pass, worst first."""
     passed: list[Finding]
     notes: list[str]
-    variants: list[VariantRow]
-    calls: list[CallTable]
+    variants: Table
+    calls: list[Table]
     gpu: GpuCard | None
     method: list[str]
     unmeasured: list[str]
@@ -72,6 +40,7 @@ class Card(NamedTuple):
 def build_card(check: Check) -> Card:
     ordered = sorted(check.findings, key=lambda finding: -STATUSES.index(finding.status))
     gpu, panel, machine = build_gpu_card(check), panel_of(check), check.measurement.machine
+    variants = variant_table(check)
     return Card(
         name=check.name,
         status=check.status,
@@ -79,12 +48,8 @@ def build_card(check: Check) -> Card:
         problems=[finding for finding in ordered if finding.status != "pass"],
         passed=[finding for finding in ordered if finding.status == "pass"],
         notes=[*panel.notes, *_notes(check), *(gpu.notes if gpu else ())],
-        variants=[] if panel.hides_variants else list(_variant_rows(check)),
-        calls=[
-            table
-            for variant in check.measurement.variants
-            for table in _call_tables(check.measurement, variant)
-        ],
+        variants=variants._replace(rows=[]) if panel.hides_variants else variants,
+        calls=list(syscall_tables(check.measurement)),
         gpu=gpu,
         method=[*panel.method, *_method(check)],
         unmeasured=[
@@ -96,35 +61,6 @@ def build_card(check: Check) -> Card:
         tables=list(panel.tables),
         pictures=list(panel.pictures),
     )
-
-
-def _variant_rows(check: Check) -> Iterator[VariantRow]:
-    slowest = max(
-        (figures["time"].value for figures in check.figures.values() if "time" in figures), default=0
-    )
-    comparisons = {comparison.variant: comparison for comparison in check.comparisons}
-    for variant in check.measurement.variants:
-        if variant.first is None:
-            continue
-        figures, comparison = check.figures[variant.name], comparisons.get(variant.name)
-        text = {
-            name: wording.figure_text(name, figures.get(name))
-            for name in ("time", "cpu", "memory", "syscalls")
-        }
-        first = format_seconds(variant.first.seconds)
-        if calls := figures.get("first.syscalls"):
-            first += f", {wording.figure_text('syscalls', calls)} call{'s' * (calls.value != 1)}"
-        yield VariantRow(
-            name=variant.name,
-            share=figures["time"].value / slowest if slowest > 0 else 0,
-            verdict=wording.short_verdict(comparison) if comparison else "baseline",
-            tone=("wrong" if comparison.outputs == "different" else comparison.verdict)
-            if comparison
-            else "baseline",
-            results=comparison.outputs if comparison else "",
-            first=first,
-            **text | {"cpu": text["cpu"].removesuffix(" (traced)")},
-        )
 
 
 def _notes(check: Check) -> Iterator[str]:
@@ -163,41 +99,6 @@ def _notes(check: Check) -> Iterator[str]:
             f"{format_percent(check.lost_share)} waiting for a core."
         )
     yield from measurement.notes
-
-
-def _call_tables(measurement: Measurement, variant: Variant) -> Iterator[CallTable]:
-    warm, first = variant.syscalls, variant.first_syscalls
-    if warm and warm.rows:
-        origin = "the golden trace" if warm.backend == wording.GOLDEN_BACKEND else "the imported trace"
-        yield _call_table(variant, warm, origin if warm.imported else "a warm run", first_run=False)
-    if first and first.rows and (warm is None or first.total != warm.total):
-        once = bool(measurement.ran_once)
-        yield _call_table(variant, first, "its only run" if once else "the first run", first_run=not once)
-
-
-def _call_table(variant: Variant, trace: SyscallTrace, when: str, *, first_run: bool) -> CallTable:
-    busiest = sorted(trace.rows, key=lambda row: (not trace.counts(row.syscall), -row.calls))
-    shown, rest = busiest[:_MAX_SYSCALL_ROWS], busiest[_MAX_SYSCALL_ROWS:]
-    rows, previous = [], object()
-    for row in sorted(shown, key=lambda row: (row.line or 0, -row.calls)):
-        rows.append(
-            CallRow(
-                line=str(row.line or "–") if row.line != previous else "",
-                syscall=row.syscall + "*" * (not trace.counts(row.syscall)),
-                calls=f"{row.calls:,}",
-                errors=f"{row.errors:,}" if row.errors else "",
-                time="" if row.seconds is None else format_seconds(row.seconds),
-                bytes="" if row.bytes is None else format_bytes(row.bytes),
-                code=wording.code_text(variant.source, row.line) if row.line != previous else "",
-            )
-        )
-        previous = row.line
-    remarks = ["* not in the total"] if any(not trace.counts(row.syscall) for row in shown) else []
-    if rest:
-        frame = "first_syscalls" if first_run else "syscalls"
-        remarks.append(f"{counted(sum(row.calls for row in rest), 'more call')} in report.{frame}")
-    total = f"{'at least ' * bool(trace.gap)}{counted(trace.total, 'syscall')}"
-    return CallTable(f"{variant.name}: {total} in {when}", rows, "; ".join(remarks), first_run)
 
 
 def _method(check: Check) -> Iterator[str]:

@@ -8,9 +8,10 @@ from perfnb.model.gpu import Flow, GpuLine, GpuSummary, GpuTrace
 from perfnb.model.measurement import Variant
 from perfnb.model.units import counted, format_bytes, format_seconds
 from perfnb.render.devices import DIRECTIONS, device_text
+from perfnb.render.table import VARIANT, Column, Table, numbers
 from perfnb.render.wording import code_text, figure_text
 
-COLUMNS = {
+_HEADINGS = {
     "gpu.h2d_bytes": "uploaded",
     "gpu.d2h_bytes": "read back",
     "gpu.launches": "launches",
@@ -20,16 +21,9 @@ COLUMNS = {
     "gpu.kernel_time": "kernels",
     "gpu.transfer_time": "transfers",
 }
-LINE_COLUMNS = (
-    "line",
-    "uploads",
-    "uploaded",
-    "launches",
-    "readbacks",
-    "scalar syncs",
-    "read back",
-    "syncs",
-    "code",
+_LINE_COLUMNS = (
+    *numbers("line", "uploads", "uploaded", "launches", "readbacks", "scalar syncs", "read back", "syncs"),
+    Column("code", "code", html_width=42),
 )
 _MAX_LINES = 12
 _MANY_STREAMS = 16  # past this, a summary may list only some
@@ -37,35 +31,28 @@ _MANY_STREAMS = 16  # past this, a summary may list only some
 
 class GpuDetail(NamedTuple):
     name: str
-    lines: list[tuple[str, ...]]
+    lines: Table
     facts: list[str]
 
 
 class GpuCard(NamedTuple):
-    devices: str
-    header: list[str]
-    rows: list[list[str]]
+    figures: Table
     details: list[GpuDetail]
     notes: list[str]
+
+    @property
+    def tables(self) -> list[Table]:
+        return [self.figures, *(detail.lines for detail in self.details if detail.lines.rows)]
 
 
 def build_gpu_card(check: Check) -> GpuCard | None:
     """``None`` unless some variant used a GPU, or a budget asks about one."""
     traced = [(variant, variant.gpu) for variant in check.measurement.variants if variant.gpu]
-    asked = any(budget.metric in COLUMNS for budget in check.measurement.options.budgets)
+    asked = any(budget.metric in _HEADINGS for budget in check.measurement.options.budgets)
     if not any(trace.events or trace.omitted or asked for _, trace in traced):
         return None
-    figures = [check.figures[variant.name] for variant, _ in traced]
-    shown = [metric for metric in COLUMNS if any(metric in each for each in figures)]
     return GpuCard(
-        devices="; ".join(
-            dict.fromkeys(device_text(device) for _, trace in traced for device in trace.devices)
-        ),
-        header=["", *(COLUMNS[metric] for metric in shown)],
-        rows=[
-            [variant.name, *(figure_text(metric, each.get(metric)) for metric in shown)]
-            for (variant, _), each in zip(traced, figures, strict=True)
-        ],
+        figures=_figures_table(check, traced),
         details=[
             _detail(variant, trace, check.gpu[variant.name], check.figures[variant.name])
             for variant, trace in traced
@@ -78,11 +65,22 @@ def build_gpu_card(check: Check) -> GpuCard | None:
     )
 
 
+def _figures_table(check: Check, traced: list[tuple[Variant, GpuTrace]]) -> Table:
+    figures = {variant.name: check.figures[variant.name] for variant, _ in traced}
+    shown = [metric for metric in _HEADINGS if any(metric in each for each in figures.values())]
+    rows = [
+        [name, *(figure_text(metric, each.get(metric)) for metric in shown)] for name, each in figures.items()
+    ]
+    devices = dict.fromkeys(device_text(device) for _, trace in traced for device in trace.devices)
+    columns = (VARIANT, *numbers(*(_HEADINGS[metric] for metric in shown)))
+    return Table("GPU", columns, rows, subtitle="; ".join(devices))
+
+
 def _notes(trace: GpuTrace, summary: GpuSummary) -> Iterator[str]:
     if trace.gap:
         yield f"The GPU figures are lower bounds: {trace.gap}."
-    for cause in dict.fromkeys(cause for metric, cause in summary.unmeasured.items() if metric in COLUMNS):
-        metrics = [metric for metric in COLUMNS if summary.unmeasured.get(metric) == cause]
+    for cause in dict.fromkeys(cause for metric, cause in summary.unmeasured.items() if metric in _HEADINGS):
+        metrics = [metric for metric in _HEADINGS if summary.unmeasured.get(metric) == cause]
         yield f"{', '.join(metrics)} not measured: {cause}."
     yield from trace.notes
 
@@ -112,7 +110,7 @@ def _detail(variant: Variant, trace: GpuTrace, summary: GpuSummary, figures: dic
     if known and len(summary.lines) > _MAX_LINES:
         facts.insert(0, f"these are the {_MAX_LINES} busiest lines; report.gpu has the rest")
     lines = [_line_row(line, variant, summary) for line in summary.lines if line in busiest]
-    return GpuDetail(variant.name, lines, facts)
+    return GpuDetail(variant.name, Table(f"{variant.name}: GPU work by line", _LINE_COLUMNS, lines), facts)
 
 
 def line_events(line: GpuLine) -> int:

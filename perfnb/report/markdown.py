@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from perfnb.model.check import STATUSES, Check, Evidence, Finding, Status
 from perfnb.model.units import counted
 from perfnb.render.flame.profile import sampling_lines
+from perfnb.render.table import Table
 from perfnb.render.wording import clipped, code_text, summary
-from perfnb.report.card import CallRow, Card, build_card
-from perfnb.report.gpu_card import LINE_COLUMNS
+from perfnb.report.card import Card, build_card
 
 MAX_CHARACTERS = 60_000
 """GitHub refuses a comment of over 65,536; the rest is left for a workflow's own words."""
@@ -24,7 +24,6 @@ _ICONS: dict[Status, str] = {
     "unmeasured": "🚫",
     "fail": "❌",
 }
-_VARIANT_COLUMNS = ("variant", "time", "verdict", "results", "CPU", "memory", "syscalls", "first run")
 # Controls, surrogates, and the marks that reorder the text around them.
 _UNSEEN = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SPECIAL = re.compile(
@@ -112,26 +111,12 @@ def _fold(check: Check, card: Card) -> str:
 
 
 def _details(check: Check, card: Card) -> Iterator[str]:
-    yield _table(
-        _VARIANT_COLUMNS,
-        [(v.name, v.time, v.verdict, v.results, v.cpu, v.memory, v.syscalls, v.first) for v in card.variants],
-    )
+    yield from _table(card.variants)
     yield _list([f"- {_finding(check, finding)}" for finding in card.passed])
-    for panel in card.tables:
-        yield _text(panel.title, _SENTENCE)
-        yield _table(panel.header, panel.rows)
-        yield _text(panel.remark, _SENTENCE)
-    if card.gpu:
-        yield _text(f"GPU: {card.gpu.devices}", _SENTENCE)
-        yield _table(["variant", *card.gpu.header[1:]], card.gpu.rows)
-        for detail in card.gpu.details[:_MAX_ITEMS]:
-            if detail.lines:
-                yield _text(f"{detail.name}: GPU work by line", _SENTENCE)
-                yield _table(LINE_COLUMNS, detail.lines)
-    for table in [table for table in card.calls if not table.first_run][:_MAX_ITEMS]:
-        yield _text(table.title, _SENTENCE)
-        yield _table(CallRow._fields, table.rows)
-        yield _text(table.remark, _SENTENCE)
+    gpu = card.gpu.tables[: 1 + _MAX_ITEMS] if card.gpu else []
+    calls = [table for table in card.calls if not table.folded][:_MAX_ITEMS]
+    for table in (*card.tables, *gpu, *calls):
+        yield from _table(table)
     yield _list(
         [f"- {_text(note, _MESSAGE)}" for note in (*card.notes, *sampling_lines(check), *card.small_print)]
     )
@@ -141,14 +126,16 @@ def _list(items: Sequence[str]) -> str:
     return "\n".join(items[:_MAX_ITEMS]) + _remainder(items, "item")
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Leaves out the columns that are empty."""
-    if not rows:
-        return ""
-    shown = [index for index in range(len(header)) if index == 0 or any(row[index] for row in rows)]
-    lines = [[_text(row[index], _NAME) for index in shown] for row in (header, *rows[:_MAX_ITEMS])]
-    lines.insert(1, ["---"] * len(shown))
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines) + _remainder(rows, "row")
+def _table(table: Table) -> Iterator[str]:
+    """Its title, its rows without the columns that are empty, and its remark."""
+    yield _text(table.full_title, _SENTENCE)
+    if table.rows:
+        filled = [i for i in range(len(table.columns)) if i == 0 or any(row[i] for row in table.rows)]
+        table = table.with_columns(filled)
+        lines = [[_text(cell, _NAME) for cell in row] for row in (table.header, *table.rows[:_MAX_ITEMS])]
+        lines.insert(1, ["---"] * len(filled))
+        yield "\n".join(f"| {' | '.join(cells)} |" for cells in lines) + _remainder(table.rows, "row")
+    yield _text(table.remark, _SENTENCE)
 
 
 def _remainder(items: Sequence[object], noun: str) -> str:

@@ -10,7 +10,6 @@ from markupsafe import Markup
 from perfnb.render.highlight import highlighted
 from perfnb.render.palette import heat_scale
 from perfnb.render.panel import HeatMap
-from perfnb.report.gpu_card import LINE_COLUMNS
 
 if TYPE_CHECKING:
     from perfnb.render.charts.canvas import Chart
@@ -28,7 +27,6 @@ def templates() -> jinja2.Environment:
     )
     environment.policies["json.dumps_kwargs"] = {}  # sorted keys would reorder variants and parameters
     environment.globals |= {
-        "GPU_LINE_COLUMNS": LINE_COLUMNS,
         "highlighted": highlighted,
         "heat_colours": lambda heat: heat_scale(tile.seconds for row in heat.tiles for tile in row if tile),
     }

@@ -2,14 +2,14 @@
 
 import textwrap
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 
 from perfnb.model.check import Check, Evidence, Finding
 from perfnb.render.flame.profile import sampling_lines
+from perfnb.render.table import Table
 from perfnb.render.wording import summary
 from perfnb.report.abridging import abridged, short_table
 from perfnb.report.card import build_card
-from perfnb.report.gpu_card import LINE_COLUMNS
 
 _WIDTH = 100
 _MAX_TABLE_ROWS = 30
@@ -36,38 +36,9 @@ def check_text(check: Check, *, brief: bool = False) -> str:
     lines = [*_wrap(f"{card.status.upper()}  {card.name}: {card.headline}", "")]
     for finding in (*card.problems, *card.passed):
         lines += _wrap(f"{finding.status}: {finding_text(finding, several=len(check.figures) > 1)}", "  ")
-    rows = [("", "time", "verdict", "results", "cpu", "memory", "syscalls", "first run")]
-    rows += [
-        (v.name, v.time, v.verdict, v.results, v.cpu, v.memory, v.syscalls, v.first) for v in card.variants
-    ]
-    dropped = {*(() if check.comparisons else (2, 3)), *((7,) if check.measurement.ran_once else ())}
-    if card.variants:
-        lines += [
-            "",
-            *_table([[cell for i, cell in enumerate(row) if i not in dropped] for row in rows], {0}),
-        ]
-    for panel in card.tables:
-        if panel.rows and not panel.folded:
-            lines += ["", *_wrap(panel.title, "  "), *_table([panel.header, *panel.rows], panel.left)]
-            lines += _wrap(panel.remark, "  ")
-    if card.gpu:
-        lines += [
-            "",
-            *_wrap(f"GPU: {card.gpu.devices}", "  "),
-            *_table([card.gpu.header, *card.gpu.rows], {0}),
-        ]
-        for detail in card.gpu.details:
-            if detail.lines:
-                lines += [
-                    "",
-                    f"  {detail.name}: GPU work by line",
-                    *_table([LINE_COLUMNS, *detail.lines], {8}),
-                ]
-    for table in card.calls:
-        if not table.first_run:
-            header = ("line", "syscall", "calls", "errors", "time", "bytes", "")
-            lines += ["", f"  {table.title}", *_table([header, *table.rows], {1, 6})]
-            lines += _wrap(table.remark, "  ")
+    for table in (card.variants, *card.tables, *(card.gpu.tables if card.gpu else ()), *card.calls):
+        if table.rows and not table.folded:
+            lines += ["", *_table(table)]
     for index, note in enumerate([*card.notes, *sampling_lines(check)]):
         lines += [""] * (index == 0) + _wrap(note, "  ")
     return harmless("\n".join(lines))
@@ -98,8 +69,15 @@ def _wrap(text: str, indent: str) -> list[str]:
     )
 
 
-def _table(rows: Sequence[Sequence[str]], left: Collection[int]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (cell.ljust(widths[i]) if i in left else cell.rjust(widths[i]) for i, cell in enumerate(row))
+def _table(table: Table) -> Iterator[str]:
+    table = table.without_redundant()
+    header = [each.heading if each.text_heading is None else each.text_heading for each in table.columns]
+    widths = [max(map(len, cells)) for cells in zip(header, *table.rows, strict=True)]
+    yield from _wrap(table.full_title, "  ")
+    for row in (header, *table.rows):
+        cells = (
+            cell.ljust(width) if column.is_left_aligned else cell.rjust(width)
+            for cell, column, width in zip(row, table.columns, widths, strict=True)
+        )
         yield ("  " + "  ".join(cells)).rstrip()
+    yield from _wrap(table.remark, "  ")

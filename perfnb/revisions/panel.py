@@ -10,11 +10,11 @@ from perfnb.model.revisions import ARM_FIELDS, SHARED_FIELDS, Revisions
 from perfnb.model.runs import paired_ratio, rounds_by_pair, typical_loss
 from perfnb.model.units import counted, format_number, format_percent, format_seconds
 from perfnb.render import wording
-from perfnb.render.panel import Panel, Table
+from perfnb.render.panel import Panel
+from perfnb.render.table import Table, numbers, words
 
 _SHA256 = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{28,52}\b")
 _MAX_CHARACTERS, _MAX_MODULES = 300, 8
-_RESULTS = {"equal": "equal", "different": "differ", "unchecked": "unchecked"}
 
 
 def revisions_panel(check: Check) -> Panel | None:
@@ -47,7 +47,7 @@ def _headline(check: Check) -> str:
             f", 99% interval {format_number(low)} to {format_number(high)} "
             f"over {counted(comparison.pairs, 'process pair')}"
         )
-    return f"{comparison.variant} {speed}; results {_RESULTS[comparison.outputs]}"
+    return f"{comparison.variant} {speed}; results {wording.RESULTS[comparison.outputs]}"
 
 
 def _pairs(check: Check) -> Table:
@@ -61,9 +61,8 @@ def _pairs(check: Check) -> Table:
     names = (variant.name for variant in check.measurement.variants)
     return Table(
         "Process pairs",
-        ("pair", *names, "ratio", "rounds", "lost to others"),
+        numbers("pair", *names, "ratio", "rounds", "lost to others"),
         rows,
-        left=(),
         remark="A pair's ratio is the median over its rounds, which may not be the ratio of the two medians.",
     )
 
@@ -90,7 +89,7 @@ def _counts(check: Check) -> Table:
     grew = any(
         each.status == "fail" and each.rule.removeprefix("against ") in metrics for each in check.findings
     )
-    return Table("Counts", ("metric", *names), rows, folded=not grew)
+    return Table("Counts", words("metric") + numbers(*names), rows, folded=not grew)
 
 
 def _assessments(check: Check, *, folded: bool) -> Table:
@@ -110,9 +109,8 @@ def _assessments(check: Check, *, folded: bool) -> Table:
     ]
     return Table(
         "By fixed thresholds",
-        ("variant", "verdict", "claim", "median ratio", "limit", "assessment"),
+        words("variant", "verdict", "claim") + numbers("median ratio", "limit") + words("assessment"),
         rows,
-        left=(0, 1, 2, 5),
         remark="This is perfnb.assess_pairs on report.runs. The status comes from the interval.",
         folded=folded,
     )
@@ -133,14 +131,13 @@ def _manifest(check: Check, revisions: Revisions) -> Table:
         rows.append(("imported from its own copy", name, _shown(", ".join(files[:_MAX_MODULES])) + more))
     rows.sort(key=lambda row: row[1] == "both")
     remark = "Hashes are cut short; report.identity has them whole."
-    return Table("What was compared", ("field", "side", "value"), rows, (0, 1, 2), remark, folded=True)
+    return Table("What was compared", words("field", "side", "value"), rows, remark, folded=True)
 
 
 def _shown(value: object) -> str:
     if isinstance(value, Mapping):
         value = ", ".join(f"{key}={item}" for key, item in value.items())
-    text = _SHA256.sub(r"\1", str(value or "none"))
-    return text if len(text) <= _MAX_CHARACTERS else text[: _MAX_CHARACTERS - 1] + "…"
+    return wording.clipped(_SHA256.sub(r"\1", str(value or "none")), _MAX_CHARACTERS)
 
 
 def _method(check: Check, revisions: Revisions) -> Iterator[str]:

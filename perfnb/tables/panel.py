@@ -5,8 +5,9 @@ from perfnb.model.check import Check, Figure
 from perfnb.model.metrics import RATE_METRICS
 from perfnb.model.options import Options
 from perfnb.model.units import counted, format_bytes, format_number, format_quantity, format_seconds
-from perfnb.render.panel import Panel, Table
-from perfnb.render.wording import figure_text, interval_text
+from perfnb.render.panel import Panel
+from perfnb.render.table import Table, numbers, words
+from perfnb.render.wording import clipped, figure_text, interval_text
 from perfnb.tables.sweep_panel import sweep_panel
 
 _MAX_CELL_CHARACTERS = 40
@@ -40,8 +41,7 @@ def _headline(check: Check) -> str | None:
 
 def _cases(check: Check, table: CaseTable, rates: list[str]) -> Table:
     failed = {finding.variant for finding in check.findings if finding.status == "fail"}
-    header = ["case", "time", "99% interval", "calls/s", *(RATE_METRICS[metric] for metric in rates)]
-    start, rows = len(header), []
+    rows = []
     for name in sorted(check.figures, key=lambda name: name not in failed):
         figures, cells = check.figures[name], table.columns.get(name, {})
         time = figures.get("time")
@@ -50,12 +50,13 @@ def _cases(check: Check, table: CaseTable, rates: list[str]) -> Table:
         row += (_rate(figures.get(metric)) for metric in rates)
         row += (_cell(cells.get(heading)) for heading in table.headings)
         rows.append([*row, *(figure_text(metric, figures.get(metric)) for metric in _host_metrics(check))])
-    words = [
-        start + index
-        for index, heading in enumerate(table.headings)
-        if any(isinstance(cells.get(heading), str) for cells in table.columns.values())
-    ]
-    return Table("Cases", [*header, *table.headings, *_host_metrics(check)], rows, left=(0, *words))
+    columns = words("case") + numbers(
+        "time", "99% interval", "calls/s", *(RATE_METRICS[each] for each in rates)
+    )
+    for heading in table.headings:
+        is_text = any(isinstance(cells.get(heading), str) for cells in table.columns.values())
+        columns += words(heading) if is_text else numbers(heading)
+    return Table("Cases", columns + numbers(*_host_metrics(check)), rows)
 
 
 def _host_metrics(check: Check) -> list[str]:
@@ -64,7 +65,7 @@ def _host_metrics(check: Check) -> list[str]:
 
 def _throughput(check: Check, rates: list[str]) -> Table:
     wrong = {each.variant for each in check.comparisons if each.outputs == "different"}
-    header = ["", *(text for metric in rates for text in (RATE_METRICS[metric], "99% interval"))]
+    columns = words("") + numbers(*(text for each in rates for text in (RATE_METRICS[each], "99% interval")))
     rows = [
         [
             name + " (wrong results)" * (name in wrong),
@@ -75,7 +76,7 @@ def _throughput(check: Check, rates: list[str]) -> Table:
     work = check.measurement.options.work_of(0)
     stated = [] if work.flops is None else [f"{format_quantity(work.flops, 'count')} operations"]
     stated += [] if work.bytes_moved is None else [format_bytes(work.bytes_moved)]
-    return Table("Throughput", header, rows, remark=f"From the stated {' and '.join(stated)} a run.")
+    return Table("Throughput", columns, rows, remark=f"From the stated {' and '.join(stated)} a run.")
 
 
 def _warm_up(options: Options, sampled: bool) -> list[str]:
@@ -103,6 +104,5 @@ def _cell(cell: Cell | None) -> str:
     if cell is None or isinstance(cell, bool):
         return "–" if cell is None else str(cell)
     if isinstance(cell, str):
-        text = " ".join(cell.splitlines())
-        return text if len(text) <= _MAX_CELL_CHARACTERS else text[: _MAX_CELL_CHARACTERS - 1] + "…"
+        return clipped(" ".join(cell.splitlines()), _MAX_CELL_CHARACTERS)
     return f"{cell:,}" if isinstance(cell, int) else f"{cell:,.6g}"

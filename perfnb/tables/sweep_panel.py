@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from perfnb.model.cases import Crossover, Matchup, Reading, Step, Sweep, size_text, wrong_variants
 from perfnb.model.metrics import RATE_METRICS
 from perfnb.model.units import counted, format_number, format_percent, format_seconds
-from perfnb.render.panel import Curves, Panel, Point, Table
+from perfnb.render.panel import Curves, Panel, Point
+from perfnb.render.table import Table, numbers, words
 
 _MAX_TOLD, _MAX_MARKS, _MAX_SIZES = 2, 6, 4
 
@@ -81,14 +82,14 @@ def _crossovers(sweep: Sweep) -> Table:
         )
         for each in sweep.crossovers
     ]
-    header = ("variant", "overtakes", f"at about {sweep.label}", "slower at", "faster at")
+    columns = words("variant", "overtakes") + numbers(f"at about {sweep.label}", "slower at", "faster at")
     remark = "The two bounds are measured verdicts; the size between them is interpolated."
-    return Table("Crossovers", header, rows, left=(0, 1), remark=remark)
+    return Table("Crossovers", columns, rows, remark)
 
 
 def _times(sweep: Sweep) -> Table:
     baseline, *others = (reading.variant for reading in sweep.steps[0].readings)
-    header = (sweep.label, baseline, *others, *(f"{name} is" for name in others))
+    columns = numbers(sweep.label, baseline, *others, *(f"{name} is" for name in others))
     rows = [
         (
             _size(step),
@@ -99,13 +100,13 @@ def _times(sweep: Sweep) -> Table:
     ]
     remarks = [f"Verdicts are against {baseline}."] * bool(others)
     remarks += ["* added to narrow a crossover."] * any(step.refined for step in sweep.steps)
-    return Table("Time per call", header, rows, left=(), remark=" ".join(remarks))
+    return Table("Time per call", columns, rows, " ".join(remarks))
 
 
 def _rates(sweep: Sweep, metric: str) -> Table | None:
     if not any(metric in reading.rates for step in sweep.steps for reading in step.readings):
         return None
-    header = (sweep.label, *(reading.variant for reading in sweep.steps[0].readings))
+    columns = numbers(sweep.label, *(reading.variant for reading in sweep.steps[0].readings))
     rows = [
         (
             _size(step),
@@ -113,7 +114,7 @@ def _rates(sweep: Sweep, metric: str) -> Table | None:
         )
         for step in sorted(sweep.steps, key=lambda step: step.refined)
     ]
-    return Table(RATE_METRICS[metric], header, rows, left=())
+    return Table(RATE_METRICS[metric], columns, rows)
 
 
 def _curves(sweep: Sweep) -> Curves:

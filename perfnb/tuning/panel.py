@@ -3,7 +3,8 @@
 from perfnb.model.check import Check
 from perfnb.model.tuning import NOT_TRIED, Trial, Tuning
 from perfnb.model.units import counted, format_number, format_percent, format_seconds
-from perfnb.render.panel import Panel, Table
+from perfnb.render.panel import Panel
+from perfnb.render.table import Table, numbers, words
 from perfnb.tuning.pictures import tuning_pictures
 
 _MAX_TIES = 5
@@ -74,16 +75,11 @@ def _table(tuning: Tuning) -> Table:
         )
         for trial in ranked
     ]
-    count = len(tuning.parameters)
     tally = ", ".join(f"{tuning.counts[word]:,} {word}" for word in _TALLIED if tuning.counts.get(word))
     omitted = f" A notebook keeps only {len(rows):,} of them; report.save() keeps all." * bool(tuning.omitted)
-    return Table(
-        "Trials",
-        (*tuning.parameters, "status", "time", "99% interval", "of the reference", "samples", "remark"),
-        rows,
-        left=(*range(count + 1), count + 5),
-        remark=f"{tally}.{omitted}",
-    )
+    figures = numbers("time", "99% interval", "of the reference", "samples")
+    columns = (*words(*tuning.parameters, "status"), *figures, *words("remark"))
+    return Table("Trials", columns, rows, f"{tally}.{omitted}")
 
 
 def _remark(trial: Trial, tuning: Tuning) -> str:

@@ -124,7 +124,7 @@ def test_gpu_work_on_many_streams_lines_and_buffers_fits_and_shows_the_busiest()
     assert saved_bytes(bundle) < 100_000
     assert from_data(bundle[MIME_TYPE]).checks[0].figures == check.figures
     detail = build_gpu_card(check).details[0]
-    assert detail.lines[-1][:2] == ("81", "1,921")
+    assert detail.lines.rows[-1][:2] == ("81", "1,921")
     assert "on at least 64 streams" in " ".join(detail.facts)
     assert [line.number for line in listings(check, most_lines=1)[0].lines] == [81]
 

@@ -8,7 +8,7 @@ from markupsafe import Markup
 from perfnb.model.errors import PerfnbError
 from perfnb.model.metrics import dimension_of, syscall_of
 from perfnb.model.units import format_quantity
-from perfnb.render.panel import Table
+from perfnb.render.table import Table, numbers, words
 from perfnb.report.explorer.services import GoldenView
 from perfnb.report.explorer.tab import Tab, joined, sentence
 from perfnb.report.templating import part
@@ -67,7 +67,7 @@ def _difference(view: GoldenView, name: str) -> Table:
     title = f"{name} against {view.path}" if view.stored else name
     return Table(
         title,
-        ("metric", "golden", "this run", "change"),
+        (*words("metric"), *numbers("golden", "this run", "change")),
         rows,
         remark="Calls that depend on timing, such as sleeps, are left out.",
     )

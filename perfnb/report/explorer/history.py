@@ -3,7 +3,8 @@
 from markupsafe import Markup
 
 from perfnb.model.check import Check
-from perfnb.render.panel import Curves, Point, Table
+from perfnb.render.panel import Curves, Point
+from perfnb.render.table import Column, Table, numbers, words
 from perfnb.render.wording import figure_text, short_verdict, utc_text
 from perfnb.report.explorer.tab import Tab, joined, sentence
 from perfnb.report.templating import inline_charts, part
@@ -38,8 +39,13 @@ class HistoryTab(Tab):
         remark = "Runs are not paired with each other, so a change in time may be the machine's."
         if len(runs) == 1:
             remark = "Run it again to see it change." if self.check.measurement.named else _UNNAMED
-        header = ("run", "at (UTC)", "status", *_METRICS, "verdict", "source")
-        table = part("table", Table("", header, rows[::-1], (1, 2, 6, 7), remark))
+        columns = (
+            Column("run"),
+            *words("at (UTC)", "status"),
+            *numbers(*_METRICS),
+            *words("verdict", "source"),
+        )
+        table = part("table", Table("", columns, rows[::-1], remark))
         if len(points) < 2:
             return table
         from perfnb.render.charts.pictures import picture_chart

@@ -6,11 +6,11 @@ import ipywidgets as widgets
 from markupsafe import Markup
 
 from perfnb.model.syscalls import SyscallRow
-from perfnb.model.units import counted, format_bytes, format_seconds
-from perfnb.render.panel import Table
-from perfnb.render.wording import clipped, code_text
+from perfnb.render.table import Table
+from perfnb.render.wording import clipped
 from perfnb.report.abridging import short_table
 from perfnb.report.explorer.tab import Tab, labelled, sentence
+from perfnb.report.syscall_table import COLUMNS, syscall_cells, total_text
 from perfnb.report.templating import part
 
 _ORDERS = {
@@ -21,7 +21,6 @@ _ORDERS = {
     "line": "line",
     "name": "syscall",
 }
-_HEADER = ("line", "syscall", "calls", "errors", "time", "bytes", "code")
 _MAX_ROWS = 300
 
 
@@ -49,24 +48,15 @@ class SyscallsTab(Tab):
             return sentence(f"no syscall was seen: {trace.gap}" if trace.gap else "this run made no syscall")
         rows = sorted(filter(self._matches, trace.rows), key=self._rank)
         calls = sum(row.calls for row in rows if trace.counts(row.syscall))
-        title = f"{'at least ' * bool(trace.gap)}{counted(trace.total, 'syscall')}"
+        title = total_text(trace)
         rows.sort(key=lambda row: not trace.counts(row.syscall))
-        cells = [
-            (
-                str(row.line or "–"),
-                row.syscall + "*" * (not trace.counts(row.syscall)),
-                f"{row.calls:,}",
-                "?" if row.errors is None else f"{row.errors:,}" if row.errors else "",
-                "?" if row.seconds is None else format_seconds(row.seconds),
-                "" if row.bytes is None else format_bytes(row.bytes),
-                clipped(code_text(self.variant.source, row.line), 44),
-            )
-            for row in rows
-        ]
+        listed = (syscall_cells(row, self.variant, trace, unknown="?") for row in rows)
+        cells = [(*figures, clipped(code, 44)) for *figures, code in listed]
         remarks = ["* not in the total."] * any(not trace.counts(row.syscall) for row in rows)
         remarks += [f"The counts are lower bounds: {trace.gap}."] * bool(trace.gap)
         title = f"{calls:,} of {title} match" if self.filter.value.strip() else title
-        return part("table", short_table(Table(title, _HEADER, cells, (1, 6), " ".join(remarks)), _MAX_ROWS))
+        table = Table(title, COLUMNS, cells, " ".join(remarks)).unstyled()
+        return part("table", short_table(table, _MAX_ROWS))
 
     def _matches(self, row: SyscallRow) -> bool:
         """A word that is some syscall's name means that call, and not code that mentions it."""

@@ -6,11 +6,11 @@ import ipywidgets as widgets
 from markupsafe import Markup
 
 from perfnb.render.flame.graphs import flame_graphs
-from perfnb.render.panel import Table
 from perfnb.report.abridging import abridged
 from perfnb.report.annotated import listings
 from perfnb.report.card import build_card
 from perfnb.report.explorer.tab import Tab, joined, labelled, sentence
+from perfnb.report.gpu_card import build_gpu_card
 from perfnb.report.html import inline_curves
 from perfnb.report.templating import inline_charts, macro, part
 
@@ -57,14 +57,14 @@ class GpuTab(Tab):
     def content(self) -> Markup:
         from perfnb.report.charts import charts
 
-        timeline, card = charts(self.check, "gpu", self.variant.name), build_card(self.check)
+        timeline, gpu = charts(self.check, "gpu", self.variant.name), build_gpu_card(self.check)
         drawn = sentence(timeline) if isinstance(timeline, str) else inline_charts(timeline)
-        if card.gpu is None or self.variant.gpu is None:
+        if gpu is None or self.variant.gpu is None:
             return drawn
-        figures = Table(card.gpu.devices, card.gpu.header, card.gpu.rows)
-        own = card.gpu._replace(details=[each for each in card.gpu.details if each.name == self.variant.name])
-        notes = (part("note", text) for text in card.gpu.notes)
-        return joined(drawn, part("table", figures), *notes, part("gpu_detail", card._replace(gpu=own)))
+        figures = gpu.figures.unstyled()._replace(title=gpu.figures.subtitle or "", subtitle=None)
+        own = gpu._replace(details=[each for each in gpu.details if each.name == self.variant.name])
+        notes = (part("note", text) for text in gpu.notes)
+        return joined(drawn, part("table", figures), *notes, part("gpu_detail", own))
 
 
 class FlamegraphTab(Tab):
