@@ -10,6 +10,7 @@ from typing import Any
 
 from perfnb.collect.console import console_outlets
 from perfnb.collect.threads import housekeeping_ids
+from perfnb.model.reasons import Kind, Reason
 from perfnb.state.patching import shadow
 
 
@@ -32,12 +33,12 @@ class CounterWatch:
         sys.dont_write_bytecode = True
         self._written, self._children = self._bytes_written() or 0, _children_activity()
 
-    def stop(self) -> list[str]:
+    def stop(self) -> list[Reason]:
         written = (self._bytes_written() or 0) - self._written - self._console_bytes
         self._undo.close()
         if _children_activity() != self._children:
-            return ["it ran another program"]
-        return ["it wrote to a file, pipe or device"] if written > 0 else []
+            return [Reason(Kind.RAN_SOME_PROGRAM)]
+        return [Reason(Kind.WROTE_SOMEWHERE)] if written > 0 else []
 
     def _bytes_written(self) -> int | None:
         # Read the total between two equal readings of the kernel's share, so that they belong together.

@@ -19,6 +19,36 @@ class Kind(StrEnum):
     TRACER_FAILED = auto()
     TRACE_INCOMPLETE = auto()
 
+    # What the syscall tracer saw a run do. Its helper sends these by value.
+    WROTE = auto()
+    CREATED = auto()
+    MAY_HAVE_CREATED = auto()
+    DELETED = auto()
+    RENAMED = auto()
+    CHANGED_FILE = auto()
+    MAPPED_FOR_WRITING = auto()
+    MOVED_POSITION = auto()
+    CLOSED_OPEN_FILE = auto()
+    READ_STDIN = auto()
+    USED_NETWORK = auto()
+    USED_SOCKET = auto()
+    USED_OPEN_CONNECTION = auto()
+    USED_OPEN_PIPE = auto()
+    USED_UNTRACED_WORKERS = auto()
+    USED_ASYNC_IO = auto()
+    USED_MESSAGE_QUEUE = auto()
+    STARTED_PROCESS = auto()
+    STARTED_PROGRAM = auto()
+    STARTED_UNKNOWN_PROGRAM = auto()
+    SENT_SIGNAL = auto()
+    CHANGED_PRIORITY = auto()
+    CHANGED_SYSTEM_VIEW = auto()
+    TARGET_WAS_GONE = auto()
+
+    # What the I/O counters saw a run do, where there is no tracer.
+    RAN_SOME_PROGRAM = auto()
+    WROTE_SOMEWHERE = auto()
+
     # Why state cannot be saved or put back.
     SHARED_STATE = auto()
     LATE_STATE = auto()

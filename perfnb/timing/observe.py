@@ -18,6 +18,7 @@ from perfnb.collect.syscalls.tracer import SyscallTracer
 from perfnb.collect.workers import worker_pids, workers_cpu_ns
 from perfnb.model.gpu import GpuTrace
 from perfnb.model.measurement import FirstRun, Memory
+from perfnb.render.reasons import explain
 from perfnb.sandbox.footprint import Footprint
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.workload import Step
@@ -103,13 +104,13 @@ class Probe:
             self.tracer.end()
 
     def finish(self) -> Observation:
-        effects = self._counters.stop() if self._counters else []
+        effects = list(map(explain, self._counters.stop())) if self._counters else []
         traced = self.tracer.collect() if self.tracer else None
         grown = self._resident.stop() if self._resident else None
         assert self._gpu
         gpu = self._gpu.stop()
         if traced:
-            effects += traced.effects
+            effects += map(explain, traced.effects)
         elif os.getpid() != self._pid:
             effects.append("it forked")
         elif not self._counters:

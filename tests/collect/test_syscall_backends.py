@@ -39,10 +39,11 @@ if ctypes.CDLL(None, use_errno=True).syscall(number, event, 0, -1, -1, ctypes.c_
 KEEP_EFFECTS = """
 def keep_effects():
     from perfnb.collect.syscalls.tracer import SyscallTracer
+    from perfnb.render.reasons import explain
     collect, kept = SyscallTracer.collect, []
     def keeping(tracer):
         traced = collect(tracer)
-        kept.append(traced and traced.effects)
+        kept.append(traced and list(map(explain, traced.effects)))
         return traced
     SyscallTracer.collect, sys.effects = keeping, kept
 keep_effects()

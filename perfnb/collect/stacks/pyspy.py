@@ -19,7 +19,7 @@ from pathlib import Path
 from traceback import walk_stack
 from typing import Any, NamedTuple
 
-from perfnb.collect.syscalls.diagnosis import explain_refusal, known_obstacle
+from perfnb.collect.syscalls.diagnosis import explain_refusal, other_tracer
 from perfnb.collect.syscalls.protocol import PR_SET_PTRACER
 
 _PATIENCE_SECONDS = 40.0
@@ -141,14 +141,14 @@ class PySpy:
         line, _, self._unread = b"".join(chunks).partition(b"\n")
         reply = json.loads(line)
         if "error" in reply:
-            raise SamplingFailed(f"py-spy {failing}: {_explained(reply['error'])}")
+            raise SamplingFailed(f"py-spy {failing}: {_with_remedy(reply['error'], reply['signal'])}")
         return reply
 
 
 def _usable_program() -> str:
     if not sys.platform.startswith("linux"):
         raise SamplingFailed("flamegraphs need Linux; run the notebook on Linux or in WSL 2")
-    if (obstacle := known_obstacle()) and obstacle.startswith("another tracer"):
+    if obstacle := other_tracer():
         raise SamplingFailed(obstacle)
     program = find_py_spy()
     if program is None:
@@ -156,13 +156,14 @@ def _usable_program() -> str:
     return program
 
 
-def _explained(error: str) -> str:
-    denials = ("permission denied", "not permitted", "eperm", f"signal {signal.SIGSYS:d}")
-    if any(words in error.lower() for words in denials):
+def _with_remedy(error: str, fatal_signal: int) -> str:
+    """The words looked for are py-spy's and Linux's. A seccomp filter kills with SIGSYS."""
+    denials = ("permission denied", "not permitted", "eperm")
+    if fatal_signal == signal.SIGSYS or any(words in error.lower() for words in denials):
         return explain_refusal(errno.EPERM)  # py-spy's own advice is sudo, which seldom helps
     if "version" in error.lower():
         return f"{error}; `pip install --upgrade py-spy` may add this Python"
-    return f"{error}; run the cell again" if "killed" in error else error
+    return f"{error}; run the cell again" if fatal_signal else error
 
 
 def _allow_tracer(pid: int) -> None:

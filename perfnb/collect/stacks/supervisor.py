@@ -26,7 +26,9 @@ _LOOKS, _MAX_PAUSED = 75, 0.85
 
 
 class Failed(Exception):
-    pass
+    def __init__(self, message: str, fatal_signal: int = 0) -> None:
+        super().__init__(message)
+        self.fatal_signal = fatal_signal
 
 
 class Spy:
@@ -45,7 +47,7 @@ class Spy:
     def is_ready(self) -> bool:
         """py-spy says "Sampling" before it can take the SIGINT that makes it write."""
         if self.process.poll() is not None:
-            raise Failed(self._last_words())
+            raise self._failure()
         if "Sampling" not in _content(self._log):
             return False
         caught = _read(f"/proc/{self.process.pid}/status").partition("SigCgt:")[2].split()
@@ -57,15 +59,15 @@ class Spy:
         except subprocess.TimeoutExpired:
             raise Failed("it did not stop when asked") from None
         if self.process.returncode:
-            raise Failed(self._last_words())
+            raise self._failure()
         return _content(self._output)
 
-    def _last_words(self) -> str:
+    def _failure(self) -> Failed:
         if (status := self.process.returncode) < 0:
-            return f"it was killed by signal {-status}"
+            return Failed(f"it was killed by signal {-status}", -status)
         lines = [line.strip() for line in _content(self._log).splitlines()]
         said = [line for line in lines if line and not line.startswith("py-spy>")]
-        return " ".join(said[:3])[:300] or f"it ended with status {status}"
+        return Failed(" ".join(said[:3])[:300] or f"it ended with status {status}")
 
 
 def _content(fd: int) -> str:
@@ -115,8 +117,10 @@ def main() -> None:
     try:
         if line := sys.stdin.readline():
             _sample(json.loads(line), spies)
-    except (Failed, OSError) as error:
-        _say(error=str(error))
+    except Failed as error:
+        _say(error=str(error), signal=error.fatal_signal)
+    except OSError as error:
+        _say(error=str(error), signal=0)
     finally:
         for spy in spies:
             spy.process.kill()

@@ -21,6 +21,11 @@ def known_obstacle() -> str | None:
         return f"syscall tracing needs Linux, and this is {system}; run the notebook on Linux or in WSL 2"
     if platform.machine() not in ARCHITECTURES or struct.calcsize("P") != 8:
         return f"syscall tracing needs a 64-bit Python on x86-64 or aarch64, not {platform.machine()}"
+    return other_tracer()
+
+
+def other_tracer() -> str | None:
+    """What to tell the user if a debugger or strace holds this process."""
     tracer = status_field("TracerPid")
     if tracer not in ("", "0"):
         name = read_text(f"/proc/{tracer}/comm") or "a debugger"

@@ -60,7 +60,7 @@ class Launch:
             if self._limit is not None and not self._obstacle:
                 try:
                     backend = backends.choose()
-                    self._settings, self._link = backend.settings(), HelperLink(backend.helper)
+                    self._settings, self._link = backend.settings(), HelperLink(backend.helper, "command")
                 except TracerFailed as error:
                     self._obstacle = str(error)
             ours, theirs = socket.socketpair()
@@ -136,7 +136,7 @@ class Launch:
                 result: protocol.Result = self._link.receive()
                 trace, peaks = trace_from(result), result["resident_peaks"]
             except TracerFailed as error:
-                self._obstacle = str(error).replace("the cell", "the command")
+                self._obstacle = str(error)
         cpu = max(0.0, usage.ru_utime + usage.ru_stime - cpu_before)
         return Ran(os.waitstatus_to_exitcode(status), seconds, cpu, usage, trace, peaks, self._obstacle)
 

@@ -20,8 +20,9 @@ _PROGRAM = "import sys; sys.path.append(sys.argv[1]); import {module} as m; m.ma
 
 
 class HelperLink:
-    def __init__(self, module: str) -> None:
-        """Start a helper process that runs the ``main`` of ``module``."""
+    def __init__(self, module: str, traced: str = "cell") -> None:
+        """Start a helper process that runs the ``main`` of ``module``. Messages name what is ``traced``."""
+        self._remedy = f"run the {traced} again"
         self._owner = os.getpid()
         flags = ["-I", "-S", *(["-B"] if sys.dont_write_bytecode else [])]
         try:
@@ -61,7 +62,7 @@ class HelperLink:
             deadline = time.monotonic() + _PATIENCE_SECONDS
             while not waiter.poll(_REMINDER_SECONDS * 1000):
                 if time.monotonic() > deadline:
-                    raise TracerFailed("the tracer's helper stopped answering; run the cell again")
+                    raise TracerFailed(f"the tracer's helper stopped answering; {self._remedy}")
                 remind()
             reply = protocol.receive(fd)
         except (EOFError, OSError):
@@ -95,14 +96,14 @@ class HelperLink:
             _allow_tracer(0)
 
     def _cause_of_death(self) -> str:
-        complaint = b""
+        stderr = b""
         with suppress(OSError, subprocess.TimeoutExpired):
             self._process.wait(2)
-            complaint = self._process.stderr.read() if self._process.stderr else b""
+            stderr = self._process.stderr.read() if self._process.stderr else b""
         if self._process.returncode == -signal.SIGSYS:
             return explain_refusal(None)
-        last_line = complaint.decode(errors="replace").strip().rpartition("\n")[2]
-        return f"the tracer's helper died ({last_line or 'it was killed'}); run the cell again"
+        last_line = stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        return f"the tracer's helper died ({last_line or 'it was killed'}); {self._remedy}"
 
 
 def _allow_tracer(pid: int) -> None:

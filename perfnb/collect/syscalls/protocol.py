@@ -60,13 +60,17 @@ if TYPE_CHECKING:
         busy_delay_ns: int
         line: int
 
+    Effect = tuple[str, str]
+    """A kind from ``ptrace.effect_kinds``, and its subject: a path, a socket's name, a call, or ""."""
+
     class Result(TypedDict):
         rows: list[tuple[int, str, int, int, int, int | None, int, int]]
         io_patterns: dict[str, list[Repeat]]
         cores: Cores | None
         resident_peaks: list[int]
         """Of a command: each process's peak resident bytes, as it exited."""
-        effects: list[tuple[int, str]]
+        effects: list[tuple[int, Effect]]
+        """Each with the first line that had it."""
         wrote_console: bool
         gap: str | None
         overhead_ns: int

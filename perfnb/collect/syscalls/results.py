@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from perfnb.model import syscalls
+from perfnb.model.reasons import Kind, Reason
 from perfnb.model.syscalls import Cores, Habits, Repeat, SyscallRow, SyscallTrace
 
 if TYPE_CHECKING:
@@ -41,6 +42,12 @@ def trace_from(result: protocol.Result) -> SyscallTrace:
         streamed=result["streamed"],
         lost_events=result["lost_events"],
         import_seconds=result["import_ns"] / 1e9,
+    )
+
+
+def effects_from(result: protocol.Result) -> tuple[Reason, ...]:
+    return tuple(
+        Reason(Kind(kind), subject, line=line or None) for line, (kind, subject) in result["effects"]
     )
 
 

@@ -14,9 +14,10 @@ from perfnb.collect.syscalls import backends, exclusions, frames, protocol
 from perfnb.collect.syscalls.diagnosis import TracerFailed, known_obstacle
 from perfnb.collect.syscalls.link import HelperLink
 from perfnb.collect.syscalls.ptrace.backend import Backend
-from perfnb.collect.syscalls.results import KINDS, trace_from
+from perfnb.collect.syscalls.results import KINDS, effects_from, trace_from
 from perfnb.collect.threads import housekeeping_ids
 from perfnb.collect.workers import worker_pids
+from perfnb.model.reasons import Reason
 from perfnb.model.syscall_names import syscall_table
 from perfnb.model.syscalls import SyscallTrace
 
@@ -26,8 +27,7 @@ if TYPE_CHECKING:
 
 class Traced(NamedTuple):
     trace: SyscallTrace
-    effects: tuple[str, ...]
-    """Each reads as a clause: "line 3 wrote /tmp/log"."""
+    effects: tuple[Reason, ...]
     wrote_console: bool
 
 
@@ -100,8 +100,7 @@ class SyscallTracer:
             return None
         self._attached = False
         self._backend.restore()
-        effects = (f"{f'line {line}' if line else 'it'} {what}" for line, what in result["effects"])
-        return Traced(trace_from(result), tuple(effects), result["wrote_console"])
+        return Traced(trace_from(result), effects_from(result), result["wrote_console"])
 
     def close(self, *, before_timing: bool = False) -> None:
         """``before_timing``, it waits until calls have their usual speed."""

@@ -6,13 +6,14 @@ import os
 import struct
 
 from perfnb.collect.syscalls.perf.tasks import AFTERWARDS, GONE, TOO_LATE, BurstTask
+from perfnb.collect.syscalls.ptrace import effect_kinds as kinds
 from perfnb.collect.syscalls.ptrace.counting import CallCounter
 from perfnb.collect.syscalls.ptrace.effects import PATH_CALLS, WRITES, c_int, maps_for_writing
 from perfnb.collect.syscalls.ptrace.memory import Memory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from perfnb.collect.syscalls.protocol import Request, Result
+    from perfnb.collect.syscalls.protocol import Effect, Request, Result
     from perfnb.collect.syscalls.ptrace.effects import Inspector
     from perfnb.collect.syscalls.ptrace.tasks import Task
 
@@ -26,7 +27,7 @@ class BurstCounter(CallCounter):
     def __init__(self, request: Request, cell: Task) -> None:
         super().__init__(request, cell)
         self.streamed = self.lost_events = 0
-        self._kinds = request["kinds"]
+        self._families = request["kinds"]
 
     def result(self) -> Result:
         result = super().result()
@@ -42,20 +43,19 @@ class BurstCounter(CallCounter):
             super()._locate(task)
 
     def _note_pattern(self, task: Task, result: int) -> None:
-        if _seen(task) != TOO_LATE or task.name not in self._kinds["lookups"]:  # a lookup needs its path
+        if _seen(task) != TOO_LATE or task.name not in self._families["lookups"]:  # a lookup needs its path
             super()._note_pattern(task, result)
 
-    def _inspect(self, inspect: Inspector, task: Task) -> str | None:
+    def _inspect(self, inspect: Inspector, task: Task) -> Effect | None:
         if _seen(task) == TOO_LATE and task.name == "execve":
-            return f"started the program {_program(task.tid)}".strip()
+            program = _program(task.tid)
+            return kinds.STARTED_PROGRAM if program else kinds.STARTED_UNKNOWN_PROGRAM, program
         if _seen(task) == TOO_LATE and _target_is_gone(task):
-            return (
-                f"may have had a side effect: the target of its {task.name} was gone before it could be read"
-            )
+            return kinds.TARGET_WAS_GONE, task.name
         effect = inspect(task, task.args)
-        if not effect and _seen(task) == AFTERWARDS and task.name in self._kinds["opens"]:
+        if not effect and _seen(task) == AFTERWARDS and task.name in self._families["opens"]:
             path, _ = self.effect_watcher.file_to_create(task, task.args)
-            return f"may have created {path}" if path and _is_empty(path) else None
+            return (kinds.MAY_HAVE_CREATED, path) if path and _is_empty(path) else None
         return effect
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from time import monotonic_ns
 
 from perfnb.collect.syscalls.protocol import NO_LINE, OWN_CODE
+from perfnb.collect.syscalls.ptrace.effect_kinds import STARTED_PROGRAM, STARTED_UNKNOWN_PROGRAM
 from perfnb.collect.syscalls.ptrace.effects import (
     NETWORK,
     NEW_PROCESS,
@@ -21,7 +22,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from perfnb.collect.syscalls.protocol import Request, Result
+    from perfnb.collect.syscalls.protocol import Effect, Request, Result
     from perfnb.collect.syscalls.ptrace.effects import Inspector
 
 # The calls that return a number of bytes moved.
@@ -42,6 +43,8 @@ _STREAMS = ("pipe:", "socket:", "anon_inode:", "/dev/pt")
 
 
 class CallCounter:
+    """Takes each call at ``enter`` and ``leave``, and gives the run's rows, patterns and side effects."""
+
     def __init__(self, request: Request, cell: Task) -> None:
         self.effect_watcher = EffectWatcher(request, cell.process)
         self.io_patterns = IoPatternWatcher(request["kinds"], self.effect_watcher.quiet_targets)
@@ -56,7 +59,7 @@ class CallCounter:
         self._limit = request["limit"]
         self.allowance = FULL_COST * self._limit
         self._rows: dict[tuple[int, str], list[int]] = {}
-        self._effects: dict[str, int] = {}
+        self._effects: dict[Effect, int] = {}
         layout = request["layout"]
         self._reader = LineReader(layout, request["spans"], request["thread_state"]) if layout else None
 
@@ -92,7 +95,7 @@ class CallCounter:
         if task.effect == NETWORK:  # even a refused connection has reached out
             self.note_effect(task, NETWORK)
 
-    def _inspect(self, inspect: Inspector, task: Task) -> str | None:
+    def _inspect(self, inspect: Inspector, task: Task) -> Effect | None:
         return inspect(task, task.args)
 
     def _note_pattern(self, task: Task, result: int) -> None:
@@ -122,12 +125,12 @@ class CallCounter:
         if task.effect:
             self.note_effect(task, task.effect)
 
-    def note_effect(self, task: Task, effect: str) -> None:
+    def note_effect(self, task: Task, effect: Effect) -> None:
         if not task.importing and len(self._effects) < _MAX_EFFECTS:
             self._effects.setdefault(effect, task.line)
 
     def result(self) -> Result:
-        if any(effect.startswith("started the program") for effect in self._effects):
+        if any(kind in (STARTED_PROGRAM, STARTED_UNKNOWN_PROGRAM) for kind, _ in self._effects):
             self._effects.pop(NEW_PROCESS, None)
         if UNTRACED_WORKERS in self._effects:
             self.gap = self.gap or "worker processes that were already running could not be traced"

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import os
 
+from perfnb.collect.syscalls.ptrace import effect_kinds as kinds
 from perfnb.collect.syscalls.ptrace.tasks import Process, Task, read_link
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from perfnb.collect.syscalls.protocol import Request
+    from perfnb.collect.syscalls.protocol import Effect, Request
 
-    Inspector = Callable[[Task, Sequence[int]], str | None]
+    Inspector = Callable[[Task, Sequence[int]], Effect | None]
 
-NETWORK = "used the network"
-NEW_PROCESS = "started a process"
-UNTRACED_WORKERS = "sent work to processes that could not be traced"
+NETWORK = kinds.USED_NETWORK, ""
+NEW_PROCESS = kinds.STARTED_PROCESS, ""
+UNTRACED_WORKERS = kinds.USED_UNTRACED_WORKERS, ""
 CLOSES = {"close": 0, "dup2": 1, "dup3": 1}
 """The argument with the descriptor that goes."""
 
@@ -25,20 +26,24 @@ _AF_UNIX, _AF_NETLINK = 1, 16
 _PROT_WRITE, _MAP_SHARED, _MAP_ANONYMOUS = 2, 1, 0x20
 _LOCAL_LOOKUPS = ("nscd", "/userdb/", "/sss/", "nvidia", "cuda-uvm")
 
-# call: (verb, argument with the folder's descriptor or None, argument with the path)
+# call: (kind, argument with the folder's descriptor or None, argument with the path)
 PATH_CALLS: dict[str, tuple[str, int | None, int]] = {
-    **dict.fromkeys(("unlink", "rmdir"), ("deleted", None, 0)),
-    **dict.fromkeys(("mkdir", "mknod", "creat"), ("created", None, 0)),
-    **dict.fromkeys(("link", "symlink"), ("created", None, 1)),
-    **dict.fromkeys(("mkdirat", "mknodat"), ("created", 0, 1)),
-    **dict.fromkeys(("renameat", "renameat2"), ("renamed", 0, 1)),
-    **dict.fromkeys(("chmod", "chown", "lchown", "truncate", "utime", "utimes"), ("changed", None, 0)),
-    **dict.fromkeys(("setxattr", "lsetxattr", "removexattr", "lremovexattr"), ("changed", None, 0)),
-    **dict.fromkeys(("fchmodat", "fchmodat2", "fchownat", "futimesat", "utimensat"), ("changed", 0, 1)),
-    "unlinkat": ("deleted", 0, 1),
-    "rename": ("renamed", None, 0),
-    "linkat": ("created", 2, 3),
-    "symlinkat": ("created", 1, 2),
+    **dict.fromkeys(("unlink", "rmdir"), (kinds.DELETED, None, 0)),
+    **dict.fromkeys(("mkdir", "mknod", "creat"), (kinds.CREATED, None, 0)),
+    **dict.fromkeys(("link", "symlink"), (kinds.CREATED, None, 1)),
+    **dict.fromkeys(("mkdirat", "mknodat"), (kinds.CREATED, 0, 1)),
+    **dict.fromkeys(("renameat", "renameat2"), (kinds.RENAMED, 0, 1)),
+    **dict.fromkeys(
+        ("chmod", "chown", "lchown", "truncate", "utime", "utimes"), (kinds.CHANGED_FILE, None, 0)
+    ),
+    **dict.fromkeys(("setxattr", "lsetxattr", "removexattr", "lremovexattr"), (kinds.CHANGED_FILE, None, 0)),
+    **dict.fromkeys(
+        ("fchmodat", "fchmodat2", "fchownat", "futimesat", "utimensat"), (kinds.CHANGED_FILE, 0, 1)
+    ),
+    "unlinkat": (kinds.DELETED, 0, 1),
+    "rename": (kinds.RENAMED, None, 0),
+    "linkat": (kinds.CREATED, 2, 3),
+    "symlinkat": (kinds.CREATED, 1, 2),
 }
 # call: argument with the descriptor
 WRITES = {
@@ -49,11 +54,11 @@ WRITES = {
 }
 _READS = ("read", "readv", "recvfrom", "recvmsg", "recvmmsg", "accept", "accept4", "getdents64")
 _ALWAYS = {
-    **dict.fromkeys(("io_uring_enter", "io_submit"), "used asynchronous I/O that a trace cannot see into"),
-    **dict.fromkeys(("mount", "umount2", "chroot", "unshare", "setns"), "changed its view of the system"),
-    **dict.fromkeys(("msgsnd", "msgrcv", "mq_timedsend", "mq_timedreceive"), "used a message queue"),
-    "setpriority": "changed a process's priority",
-    "pidfd_send_signal": "sent a signal",
+    **dict.fromkeys(("io_uring_enter", "io_submit"), kinds.USED_ASYNC_IO),
+    **dict.fromkeys(("mount", "umount2", "chroot", "unshare", "setns"), kinds.CHANGED_SYSTEM_VIEW),
+    **dict.fromkeys(("msgsnd", "msgrcv", "mq_timedsend", "mq_timedreceive"), kinds.USED_MESSAGE_QUEUE),
+    "setpriority": kinds.CHANGED_PRIORITY,
+    "pidfd_send_signal": kinds.SENT_SIGNAL,
 }
 
 
@@ -73,14 +78,14 @@ class EffectWatcher:
             **dict.fromkeys(PATH_CALLS, self._path_call),
             **dict.fromkeys(WRITES, self._write),
             **dict.fromkeys(_READS, self._read),
-            **dict.fromkeys(_ALWAYS, lambda task, _: _ALWAYS[task.name]),
+            **dict.fromkeys(_ALWAYS, lambda task, _: (_ALWAYS[task.name], "")),
             **dict.fromkeys(("open", "openat", "openat2"), self._open),
             **dict.fromkeys(("connect", "bind"), self._connect),
             **dict.fromkeys(CLOSES, self._close),
             "lseek": lambda task, args: None if args[1] == 0 and args[2] == 1 else self._read(task, args),
             "mmap": self._map,
-            "kill": lambda _, args: "sent a signal" if c_int(args[1]) else None,
-            "execve": lambda task, args: f"started the program {task.process.memory.text(args[0])}",
+            "kill": lambda _, args: (kinds.SENT_SIGNAL, "") if c_int(args[1]) else None,
+            "execve": lambda task, args: (kinds.STARTED_PROGRAM, task.process.memory.text(args[0])),
         }
 
     def _is_users_file(self, path: str) -> bool:
@@ -90,10 +95,10 @@ class EffectWatcher:
             return False
         return "/__pycache__/" not in path + "/" and not (path + "/").startswith(self._cache_dirs)
 
-    def _path_call(self, task: Task, args: Sequence[int]) -> str | None:
-        verb, folder, name = PATH_CALLS[task.name]
+    def _path_call(self, task: Task, args: Sequence[int]) -> Effect | None:
+        kind, folder, name = PATH_CALLS[task.name]
         path = resolve_path(task, AT_FDCWD if folder is None else c_int(args[folder]), args[name])
-        return f"{verb} {path}" if self._is_users_file(path) else None
+        return (kind, path) if self._is_users_file(path) else None
 
     def file_to_create(self, task: Task, args: Sequence[int]) -> tuple[str, int]:
         """The user's file that an open call may create or empty, or else "", and the call's flags."""
@@ -103,21 +108,21 @@ class EffectWatcher:
         path = resolve_path(task, c_int(folder), name) if flags & (os.O_CREAT | os.O_TRUNC) else ""
         return path if self._is_users_file(path) else "", flags
 
-    def _open(self, task: Task, args: Sequence[int]) -> str | None:
+    def _open(self, task: Task, args: Sequence[int]) -> Effect | None:
         path, flags = self.file_to_create(task, args)
         # SQLite opens with O_CREAT even to read, which changes nothing where the file exists.
         if path and (flags & (os.O_TRUNC | os.O_EXCL) or not os.path.exists(path)):
-            return f"wrote {path}"
+            return kinds.WROTE, path
         return None
 
-    def _write(self, task: Task, args: Sequence[int]) -> str | None:
+    def _write(self, task: Task, args: Sequence[int]) -> Effect | None:
         fd = c_int(args[WRITES[task.name]])
         target = task.target_of(fd)
         if target in self._console:
             self.wrote_console = True
             return None
         if self._is_users_file(target):
-            return f"wrote {target}"
+            return kinds.WROTE, target
         if _inherited(task, fd):
             return self._through_old_channel(target)
         if task.name == "sendto":
@@ -126,7 +131,7 @@ class EffectWatcher:
             return _addressed(task, task.process.memory.word(args[1]))
         return None
 
-    def _read(self, task: Task, args: Sequence[int]) -> str | None:
+    def _read(self, task: Task, args: Sequence[int]) -> Effect | None:
         fd = c_int(args[0])
         target = _inherited(task, fd)
         if target is None:
@@ -134,39 +139,39 @@ class EffectWatcher:
         if target.lower().endswith((".otf", ".pfb", ".ttc", ".ttf")):  # FreeType seeks before every read
             return None
         if fd == 0:
-            return "read standard input"
+            return kinds.READ_STDIN, ""
         if self._is_users_file(target) and target not in self._console:
-            return f"moved the position in {target}, which was already open"
+            return kinds.MOVED_POSITION, target
         return self._through_old_channel(target)
 
-    def _through_old_channel(self, target: str) -> str | None:
+    def _through_old_channel(self, target: str) -> Effect | None:
         if target in self._event_loop or target in self._console:
             return None
         if target.startswith("socket:"):
-            return "used a connection that was already open"
+            return kinds.USED_OPEN_CONNECTION, ""
         if not target.startswith("pipe:"):
             return None
         if self.missed_workers:
             return UNTRACED_WORKERS
-        return None if self.pipes_lead_to_workers else "used a pipe that was already open"
+        return None if self.pipes_lead_to_workers else (kinds.USED_OPEN_PIPE, "")
 
-    def _connect(self, task: Task, args: Sequence[int]) -> str | None:
+    def _connect(self, task: Task, args: Sequence[int]) -> Effect | None:
         return _addressed(task, args[1])
 
-    def _close(self, task: Task, args: Sequence[int]) -> str | None:
+    def _close(self, task: Task, args: Sequence[int]) -> Effect | None:
         fd = c_int(args[CLOSES[task.name]])
         target = _inherited(task, fd)
         task.process.targets.pop(fd, None)
         task.process.inherited.pop(fd, None)
         if target is None or target in self._console or target.startswith("anon_inode:"):
             return None
-        return f"closed {target}, which was already open"
+        return kinds.CLOSED_OPEN_FILE, target
 
-    def _map(self, task: Task, args: Sequence[int]) -> str | None:
+    def _map(self, task: Task, args: Sequence[int]) -> Effect | None:
         if maps_for_writing(args):
             target = task.target_of(c_int(args[4]))
             if self._is_users_file(target):
-                return f"mapped {target} for writing"
+                return kinds.MAPPED_FOR_WRITING, target
         return None
 
 
@@ -192,7 +197,7 @@ def _inherited(task: Task, fd: int) -> str | None:
     )
 
 
-def _addressed(task: Task, pointer: int) -> str | None:
+def _addressed(task: Task, pointer: int) -> Effect | None:
     address = task.process.memory.read(pointer, 110) if pointer else b""
     family = int.from_bytes(address[:2], "little")
     if family in (0, _AF_NETLINK):
@@ -200,7 +205,7 @@ def _addressed(task: Task, pointer: int) -> str | None:
     if family != _AF_UNIX:
         return NETWORK
     name = os.fsdecode(address[2:].lstrip(b"\0").partition(b"\0")[0])
-    return None if any(word in name for word in _LOCAL_LOOKUPS) else f"used the socket {name}"
+    return None if any(word in name for word in _LOCAL_LOOKUPS) else (kinds.USED_SOCKET, name)
 
 
 def resolve_path(task: Task, folder: int, pointer: int) -> str:

@@ -12,6 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from perfnb.collect.syscalls.protocol import Effect
+
 
 class Process:
     def __init__(self, pid: int, born_line: int | None = None, born_importing: bool = False) -> None:
@@ -62,7 +64,7 @@ class Task:
         self.importing = False
         self.printing = False
         self.row: list[int] | None = None
-        self.effect: str | None = None
+        self.effect: Effect | None = None
         self.resumed_ns = 0
         self.resume_with = ptrace.SYSCALL
         self.calls = 1
