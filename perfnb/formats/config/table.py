@@ -5,13 +5,18 @@ import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import Annotated, Any, NoReturn, TypeVar
+
+import msgspec
 
 from perfnb.model.errors import FormatError, UsageError, choose, suggest
+from perfnb.model.flags import one_or_many
 from perfnb.model.units import Dimension, parse_fraction, parse_quantity
 
 _T = TypeVar("_T")
 _MAX_NUMBER = 10**18
+_IN_RANGE = msgspec.Meta(ge=0, le=_MAX_NUMBER)
+_Amount = Annotated[int, _IN_RANGE] | Annotated[float, _IN_RANGE]
 _MIN_SIMILARITY = 0.75
 """How alike a key must be to one of perfnb's to count as a slip, and not as another tool's."""
 
@@ -63,25 +68,28 @@ class Table:
             self.refuse(None, f"give {given[0]} or {given[1]}, not both")
         return (given or keys)[0]
 
+    def get(self, key: str, kind: Any, what: str) -> Any:
+        """The value, checked against the type ``kind``, which ``what`` describes. ``None`` if absent."""
+        try:
+            return msgspec.convert(self.values[key], kind) if key in self.values else None
+        except msgspec.ValidationError:
+            self._wrong(key, what)
+
     def table(self, key: str) -> "Table":
-        return Table(self.file, self._name(key), self._typed(key, dict, "a table") or {}, self.unused)
+        return Table(self.file, self._name(key), self.get(key, dict, "a table") or {}, self.unused)
 
     def tables(self, key: str) -> list["Table"]:
-        what = f"a list of tables, each headed [[{self._name(key)}]]"
-        items = self._typed(key, list, what) or []
-        if not all(isinstance(item, dict) for item in items):
-            self._wrong(key, what)
+        items = self.get(key, list[dict[str, Any]], f"a list of tables, each headed [[{self._name(key)}]]")
         return [
             Table(self.file, f"{self._name(key)}[{number}]", item, self.unused)
-            for number, item in enumerate(items, start=1)
+            for number, item in enumerate(items or (), start=1)
         ]
 
     def flag(self, key: str, default: bool) -> bool:
-        value = self._typed(key, bool, "true or false")
-        return default if value is None else value
+        return bool(self.get(key, bool, "true or false")) if key in self.values else default
 
     def text(self, key: str) -> str | None:
-        value = self._typed(key, str, "a string")
+        value: str | None = self.get(key, str, "a string")
         if value is not None and not (value.strip() and value.isprintable()):
             self._wrong(key, "one line of text")
         return value
@@ -91,16 +99,11 @@ class Table:
         return self.text(key) or ""
 
     def prose(self, key: str) -> str | None:
-        return " ".join((self._typed(key, str, "a string") or "").split()) or None
+        return " ".join((self.get(key, str, "a string") or "").split()) or None
 
     def texts(self, key: str) -> tuple[str, ...] | None:
-        value = self.values.get(key)
-        if value is None:
-            return None
-        items = value if isinstance(value, list) else [value]
-        if not all(isinstance(item, str) for item in items):
-            self._wrong(key, "a string or a list of strings")
-        return tuple(dict.fromkeys(map(str, items)))
+        value = self.get(key, str | list[str], "a string or a list of strings")
+        return None if value is None else tuple(dict.fromkeys(one_or_many(value)))
 
     def choice(self, key: str, what: str, meanings: Mapping[str, _T]) -> _T | None:
         word = self.text(key)
@@ -120,29 +123,24 @@ class Table:
         return os.path.normpath(self.file.parent / os.path.expanduser(text.replace("\\", "/")))
 
     def number(self, key: str, what: str = "a number") -> float | None:
-        value = self.values.get(key)
-        if value is None:
+        if self.get(key, int | float, what) is None:
             return None
-        if isinstance(value, bool) or not isinstance(value, int | float):
-            self._wrong(key, what)
-        if not 0 <= value <= _MAX_NUMBER:
-            self._wrong(key, f"a number from 0 to {_MAX_NUMBER:.0e}")
-        return abs(value)
+        number: float = self.get(key, _Amount, f"a number from 0 to {_MAX_NUMBER:.0e}")
+        return abs(number)  # TOML has -0.0
 
     def quantity(self, key: str, dimension: Dimension, unit: str) -> str | None:
         """The amount, as a budget writes it. A bare number is in ``unit``; a string brings its own."""
-        value = self.values.get(key)
+        if key not in self.values:
+            return None
         example = {"seconds": '"2 ms"', "bytes": '"50 MB"', "count": None}[dimension]
-        if example and value is not None and (isinstance(value, str) or not unit):
-            if not isinstance(value, str):
-                self._wrong(key, f"a string with a unit, such as {example}")
-            try:
-                parse_quantity(" ".join(value.split()), dimension)
-            except UsageError as error:
-                self.refuse(key, f"{error}; it must be {'a number, or ' * bool(unit)}a string like {example}")
-            return "".join(value.split())
-        number = self.number(key)
-        return None if number is None else f"{str(number).removesuffix('.0')}{unit}"
+        if not example or (unit and not isinstance(self.values[key], str)):
+            return f"{str(self.number(key)).removesuffix('.0')}{unit}"
+        words = self.get(key, str, f"a string with a unit, such as {example}").split()
+        try:
+            parse_quantity(" ".join(words), dimension)
+        except UsageError as error:
+            self.refuse(key, f"{error}; it must be {'a number, or ' * bool(unit)}a string like {example}")
+        return "".join(words)
 
     def fraction(self, key: str, whole: int, *, capped: bool = False) -> float | None:
         """A bare number is so many parts of ``whole``. A string is a percentage, such as "10%"."""
@@ -165,12 +163,6 @@ class Table:
             return meanings[choose(what, word.lower(), meanings)]
         except UsageError as error:
             self.refuse(key, str(error))
-
-    def _typed(self, key: str, kind: type[_T], what: str) -> _T | None:
-        value = self.values.get(key)
-        if value is not None and not isinstance(value, kind):
-            self._wrong(key, what)
-        return value
 
     def _wrong(self, key: str, what: str) -> NoReturn:
         self.refuse(key, f"it must be {what}, not {_shown(self.values[key])}")
