@@ -1,6 +1,6 @@
 """Reading and writing whole files safely."""
 
-import codecs
+import json
 import os
 import secrets
 import stat
@@ -13,13 +13,6 @@ from perfnb.model.units import format_bytes
 MAX_BYTES = 512 * 10**6
 _PIECE_BYTES = 2**18
 
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
 
 def as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
@@ -27,27 +20,32 @@ def as_path(path: object) -> Path:
     return Path(path).expanduser()
 
 
-def read_text(path: Path) -> str:
-    """Read UTF-8, or the UTF-16 that PowerShell writes."""
+def decode(data: bytes | bytearray, errors: str = "strict") -> str:
+    """Turn a file's bytes into text: UTF-8, the UTF-16 that PowerShell writes, or UTF-32."""
+    return data.decode(json.detect_encoding(data), errors)
+
+
+def read_text(path: Path, *, max_bytes: int | None = None, may_be_empty: bool = False) -> str:
+    """Read a whole text file, or raise a ``FormatError`` that names it."""
+    limit = max_bytes or MAX_BYTES
     try:
         with path.open("rb") as file:
             data, size = bytearray(), os.fstat(file.fileno()).st_size
             # In pieces: a pipe has no size, and one read would reserve the whole limit.
-            while size <= MAX_BYTES and (piece := file.read(_PIECE_BYTES)):
+            while size <= limit and (piece := file.read(_PIECE_BYTES)):
                 data += piece
                 size = len(data)
     except OSError as error:
         raise FormatError(f"{path}: {error.strerror or error}") from None
-    if size > MAX_BYTES:
-        raise FormatError(f"{path}: the file is over the limit of {format_bytes(MAX_BYTES)}")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
+    if size > limit:
+        raise FormatError(f"{path}: the file is over the limit of {format_bytes(limit)}")
     try:
-        text = data.decode(encoding)
+        text = decode(data)
     except UnicodeDecodeError as error:
         raise FormatError(
-            f"{path}: byte {error.start:,} is not {encoding.upper()} text; save it as UTF-8"
+            f"{path}: byte {error.start:,} is not {error.encoding.upper()} text; save it as UTF-8"
         ) from None
-    if not text.strip():
+    if not (may_be_empty or text.strip()):
         raise FormatError(f"{path}: the file is empty")
     return text
 

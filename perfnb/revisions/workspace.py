@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from perfnb.formats.files import read_text
 from perfnb.model.errors import PerfnbError
 from perfnb.model.units import counted
 from perfnb.revisions.building import Toolchain, build
@@ -184,7 +185,7 @@ class Stage:
 
 def _package_name(root: Path) -> str | None:
     try:
-        settings = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8-sig"))
+        settings = tomllib.loads(read_text(root / "pyproject.toml"))
         return re.sub(r"[-.]", "_", (settings.get("project") or settings["tool"]["poetry"])["name"]).lower()
-    except (OSError, ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError):
         return None

@@ -121,6 +121,7 @@ def test_a_broken_pyproject_of_other_tools_is_passed_over(tmp_path, data):
     ("text", "message"),
     [
         ("[tool.perfnb]\nci = [", "not valid TOML"),
+        ("[tool.perfnb]\n# café".encode("cp1252"), "save it as UTF-8"),
         ("[tool.perfbn.ci]\n", "did you mean 'tool.perfnb'"),
         ("[tool.perfnb.ci]\nfail_on_regression = 1", "tool.perfnb.ci.fail_on_regression: it must be true"),
     ],
@@ -137,7 +138,7 @@ def test_a_named_file_must_be_a_config(tmp_path):
             config_for(tmp_path, tmp_path / name)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32"])
 @pytest.mark.parametrize("name", ["perfnb.toml", "pyproject.toml"])
 def test_files_as_people_save_them(tmp_path, encoding, name):
     text = "[tool.perfnb.performance.budgets]\n'café' = { max_time_ms = '2\xa0ms' }\n"
@@ -197,7 +198,7 @@ def test_budget_keys(tmp_path, entry, metric, op, limit):
         ("a = " + "[" * 5000, "limit of 16 levels"),
         ("a." * 5000 + "a = 1", "limit of 16 levels"),
         ("#" * (MAX_BYTES + 1), "limit of 1.00 MB"),
-        ("[ci]".encode("utf-16-le"), "no byte-order mark"),
+        ("[ci]".encode("utf-16")[:-1], "save it as UTF-8"),
         ("# café".encode("cp1252"), "save it as UTF-8"),
     ],
     ids=lambda value: repr(value[-40:]),

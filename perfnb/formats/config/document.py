@@ -1,14 +1,15 @@
 """From a file, as people save it, to the TOML table that holds perfnb's settings."""
 
 import difflib
+import os
 import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from perfnb.formats.files import read_text
+from perfnb.formats.files import decode, read_text
 from perfnb.model.errors import FormatError
-from perfnb.model.units import format_bytes
 
 MAX_BYTES = 10**6
 MAX_DEPTH = 16
@@ -25,29 +26,34 @@ _TOOL = re.compile(r"^[ \t]*\[+[ \t]*tool\.([\w-]+)", re.MULTILINE)
 # The parser's time is quadratic in the parts of a key, so these are refused before it starts.
 _LONG_KEY = re.compile(rf"""^[ \t\[]*(?:[\w"'-]+[ \t]*\.[ \t]*){{{MAX_DEPTH}}}""", re.MULTILINE)
 _BARE_QUANTITY = re.compile(r"=\s*(\d[\d.]*\s*[A-Za-zµμ%]+)")
-_BLANK = " \t\r\n\xef\xbb\xbf\xfe\xff"  # white space, and the bytes of the byte-order marks
 
 
 def discovered_settings(path: Path) -> Settings | None:
-    """For a file met in the search. A broken pyproject.toml of other tools' must not stop a notebook."""
+    """Read a file that the search found. Other tools' broken pyproject.toml must not stop a notebook."""
     if path.name != _PYPROJECT:
         return settings_in(path)
-    glance = ""
     try:
-        glance = _glance(path)
-        return settings_in(path) if "perfnb" in glance or _misspelt_tool(glance) else None
+        text = _read(path)
+        return _settings(path, text) if "perfnb" in text or _misspelt_tool(text) else None
     except FormatError:
-        if _PERFNB_TABLE.search(glance) or _misspelt_tool(glance):
+        if _is_meant_for_perfnb(path):
             raise
         return None
 
 
 def settings_in(path: Path) -> Settings | None:
-    """``None`` for a pyproject.toml without ``[tool.perfnb]``."""
-    glance = _glance(path)
-    if path.stat().st_size > MAX_BYTES:
-        raise FormatError(f"{path}: the file is over the limit of {format_bytes(MAX_BYTES)}")
-    document = _parse(path, read_text(path)) if glance.strip(_BLANK) else {}
+    """Read a file that must be valid. ``None`` for a pyproject.toml without ``[tool.perfnb]``."""
+    return _settings(path, _read(path))
+
+
+def _read(path: Path) -> str:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise FormatError(f"{path}: it is not a file")
+    return read_text(path, max_bytes=MAX_BYTES, may_be_empty=True)
+
+
+def _settings(path: Path, text: str) -> Settings | None:
+    document = _parse(path, text)
     tools = document.get("tool")
     if isinstance(tools, dict) and "perfnb" in tools:
         if not isinstance(tools["perfnb"], dict):
@@ -56,20 +62,19 @@ def settings_in(path: Path) -> Settings | None:
         if stray and path.name != _PYPROJECT:
             raise FormatError(f"{path}: {stray[0]!r} is outside [tool.perfnb], which holds the settings")
         return tools["perfnb"], "tool.perfnb"
-    if word := _misspelt_tool(glance):
+    if word := _misspelt_tool(text):
         raise FormatError(f"{path}: unknown table 'tool.{word}'; did you mean 'tool.perfnb'?")
     return None if path.name == _PYPROJECT else (document, "")
 
 
-def _glance(path: Path) -> str:
-    """The ASCII in a file of any encoding."""
-    try:
-        if path.exists() and not path.is_file():
-            raise FormatError(f"{path}: it is not a file")
-        with path.open("rb") as file:
-            return file.read(MAX_BYTES).replace(b"\0", b"").decode("latin-1").lstrip(_BLANK)
-    except OSError as error:
-        raise FormatError(f"{path}: {error.strerror or error}") from None
+def _is_meant_for_perfnb(path: Path) -> bool:
+    """Whether a broken file seems to have perfnb's table, so that passing over it would drop limits."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                text = decode(file.read(MAX_BYTES), errors="replace")
+            return bool(_PERFNB_TABLE.search(text) or _misspelt_tool(text))
+    return False
 
 
 def _misspelt_tool(text: str) -> str | None:
@@ -83,8 +88,6 @@ def _misspelt_tool(text: str) -> str | None:
 def _parse(path: Path, text: str) -> dict[str, Any]:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     too_deep = FormatError(f"{path}: tables and lists are nested over the limit of {MAX_DEPTH} levels")
-    if "\0" in text:
-        raise FormatError(f"{path}: it has NUL bytes, like UTF-16 with no byte-order mark; save it as UTF-8")
     if _LONG_KEY.search(text):
         raise too_deep
     try:

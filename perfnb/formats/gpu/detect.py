@@ -1,11 +1,10 @@
 """Telling by its content whether a file is a GPU trace, and reading it if so."""
 
-import codecs
 import gzip
 import zlib
 from pathlib import Path
 
-from perfnb.formats.files import MAX_BYTES
+from perfnb.formats.files import MAX_BYTES, decode
 from perfnb.formats.gpu.chrome import may_be_chrome, read_chrome
 from perfnb.model.errors import FormatError
 from perfnb.model.gpu import GpuTrace
@@ -17,13 +16,6 @@ _SQLITE = b"SQLite format 3\0"
 _GZIP = b"\x1f\x8b"
 _NSIGHT_REPORT = b"NVIDIA Tegra Profiler Report"
 _WANTED = "perfnb reads PyTorch profiler JSON, plain or gzipped, and Nsight Systems SQLite"
-# UTF-32's mark starts with UTF-16's, so it comes first.
-_ENCODINGS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 def read_gpu_trace(path: Path) -> GpuTrace | None:
@@ -97,5 +89,4 @@ def _decompress(path: Path) -> bytearray:
 
 def _decode(data: bytes | bytearray) -> str:
     """Profilers copy names into their JSON byte for byte, so one bad name must not lose the trace."""
-    encoding = next((name for mark, name in _ENCODINGS.items() if data.startswith(mark)), "utf-8-sig")
-    return data.decode(encoding, "replace")
+    return decode(data, errors="replace")
