@@ -1,4 +1,4 @@
-"""The methods through which Python code reaches the user's screen."""
+"""Finding and wrapping the methods through which Python code writes to the user's screen."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Two views of a run's peak memory. Each misses something that the other sees."""
+"""Measuring a run's peak memory, as resident and as allocated bytes. Each sees what the other misses."""
 
 import ctypes
 import sys

@@ -1,4 +1,4 @@
-"""Whose threads are whose: the kernel's housekeeping, worker pools, and the user's own."""
+"""Classifying threads: the kernel's housekeeping, worker pools, and the user's own."""
 
 import os
 import sys

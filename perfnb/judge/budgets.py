@@ -1,4 +1,4 @@
-"""Holding a variant's metrics against the budgets."""
+"""Checking a variant's metrics against the budgets."""
 
 import math
 from collections import Counter
@@ -47,9 +47,9 @@ def judge_budget(
     trace = variant.first_syscalls if budget.metric.startswith("first.") else measurement.trace_of(variant)
     if budget.metric in RATE_METRICS:
         work = measurement.options.work_of(measurement.variants.index(variant)).billions[budget.metric]
-        low, high, doubt = _rate_range(work, figure, trace, lost)
+        low, high, caveat = _rate_range(work, figure, trace, lost)
     else:
-        low, high, doubt = _range(budget.metric, figure, variant.gpu if collector == "gpu" else trace, lost)
+        low, high, caveat = _range(budget.metric, figure, variant.gpu if collector == "gpu" else trace, lost)
     holds = budget.holds(low, high)
     status: Status = "pass" if holds else "fail"
     value, limit = (
@@ -58,7 +58,7 @@ def judge_budget(
     message = f"{budget.metric} is {'at least ' * (figure.basis == 'lower bound')}{value}"
     if holds is None:
         status = "unmeasured" if collector in ("syscalls", "gpu") else "inconclusive"
-        message += f", which does not settle {budget.op} {limit}: {doubt}"
+        message += f", which does not settle {budget.op} {limit}: {caveat}"
     else:
         message += f", {'within' if holds else 'against'} a budget of {budget.op} {limit}"
     line = None
@@ -76,8 +76,8 @@ def _rate_range(
     """A rate is as uncertain as the time behind it."""
     if not rate.value:
         return 0.0, 0.0, ""
-    shortest, longest, doubt = _range("time", divided(work, rate), trace, lost)
-    return work / longest, work / shortest if shortest else math.inf, doubt
+    shortest, longest, caveat = _range("time", divided(work, rate), trace, lost)
+    return work / longest, work / shortest if shortest else math.inf, caveat
 
 
 def _range(
@@ -94,8 +94,8 @@ def _range(
         return figure.value, math.inf, (trace and trace.gap) or "the trace is incomplete"
     if figure.basis == "traced" and isinstance(trace, SyscallTrace):
         # The cost is an estimate, so allow for twice as much.
-        doubt = f"the run was traced, which added about {format_seconds(trace.overhead_seconds)}"
-        return max(0.0, figure.value - 2 * trace.overhead_seconds), figure.value, doubt
+        caveat = f"the run was traced, which added about {format_seconds(trace.overhead_seconds)}"
+        return max(0.0, figure.value - 2 * trace.overhead_seconds), figure.value, caveat
     low = figure.value if figure.low is None else figure.low
     high = figure.value if figure.high is None else figure.high
     if lost and metric == "time":

@@ -1,4 +1,4 @@
-"""What a rule says when it fires, and the wording that the rules share."""
+"""The result of a rule that fires, and the wording that the rules share."""
 
 from collections import Counter
 from collections.abc import Collection

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from perfnb.judge.claims import assessed, judge_claim
 from perfnb.judge.comparisons import compare_variant, judge_outputs, judge_totals
 from perfnb.judge.figures import figures_of, lost_share
-from perfnb.judge.policy.case import Case
-from perfnb.judge.policy.rules import Rulebook
+from perfnb.judge.policy.context import VariantContext
+from perfnb.judge.policy.rules import RulePolicy
 from perfnb.judge.policy.variant import judge_variant
 from perfnb.model.check import Check, Figure, Finding
 from perfnb.model.config import Config
@@ -19,7 +19,7 @@ NO_CONFIG = Config(root="", golden_dir="")  # judging touches no folder
 def judge(measurement: Measurement, config: Config | None = None, extra: Iterable[Finding] = ()) -> Check:
     """``extra`` holds the findings of users' own rules. ``with_config`` has merged the file's budgets."""
     config, extra = config or NO_CONFIG, tuple(extra)
-    rulebook = Rulebook(config, measurement.name)
+    policy = RulePolicy(config, measurement.name)
     options, variants = measurement.options, measurement.variants
     figures, summaries = all_figures(measurement)
     compared = () if measurement.cases else range(1, len(variants))
@@ -36,10 +36,10 @@ def judge(measurement: Measurement, config: Config | None = None, extra: Iterabl
         findings += judge_totals(measurement, index, comparison)
     for variant in variants if "baseline" in measurement.unmeasured else measurement.judged:
         causes = measurement.unmeasured | (summaries[variant.name].unmeasured if variant.gpu else {})
-        case = Case(measurement, variant, figures[variant.name], causes, contended)
-        findings += judge_variant(case, config, rulebook)
-    findings += rulebook.graded(extra)
-    findings += rulebook.unknown(finding.rule for finding in extra)
+        context = VariantContext(measurement, variant, figures[variant.name], causes, contended)
+        findings += judge_variant(context, config, policy)
+    findings += policy.with_severities(extra)
+    findings += policy.unknown(finding.rule for finding in extra)
     if cause := measurement.unmeasured.get("baseline"):
         rules = [Finding(f"expect {claim}", "unmeasured", cause) for claim in options.expect]
         findings += rules or [Finding("baseline", "warn", cause)]

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from msgspec import field
+
 from perfnb.model.record import Record
 
 # Handing over the GIL makes a varying number of these, so live totals leave them out.
@@ -64,7 +66,7 @@ class Cores(Record, frozen=True):
     """The line that started most of the busy threads, or else the one that waited longest."""
 
 
-class Habits(Record, frozen=True):
+class IoPatterns(Record, frozen=True):
     """What the host rules need beyond the rows. Each list holds its largest few entries, largest first."""
 
     small_reads: tuple[Repeat, ...] = ()
@@ -92,7 +94,7 @@ class SyscallTrace(Record, frozen=True):
     gap: str | None = None
     """Why calls are missing, if any are. The counts are then lower bounds."""
     imported: bool = False
-    habits: Habits | None = None
+    io_patterns: IoPatterns | None = field(default=None, name="habits")
     """``None`` in an imported trace."""
     streamed: int = 0
     """How many of the calls were read from the tracepoints, with no stop."""

@@ -94,8 +94,15 @@ def steady(trace, without=()):
         for row in trace.rows
         if row.syscall not in UNSTEADY and row.syscall not in without
     }
-    habits = trace.habits
-    return rows, habits.small_reads, habits.small_writes, habits.opens, habits.missing, habits.processes
+    io_patterns = trace.io_patterns
+    return (
+        rows,
+        io_patterns.small_reads,
+        io_patterns.small_writes,
+        io_patterns.opens,
+        io_patterns.missing,
+        io_patterns.processes,
+    )
 
 
 def under_both(kernel, cell, before="", flags="--trace syscalls --max-time 1ms"):
@@ -327,10 +334,12 @@ def test_an_empty_cell_makes_none(kernel):
 def test_waits_and_fresh_memory_are_noted(kernel):
     cell = f"import mmap\n{BURST}\ntime.sleep(0.05)\nfor _ in range(50): mmap.mmap(-1, 12288).close()"
     for reply in under_both(kernel, cell, "import mmap", "--once --trace syscalls"):
-        habits = trace_of(reply).habits
-        (wait,) = [wait for wait in habits.waits if wait.line == 4]
+        io_patterns = trace_of(reply).io_patterns
+        (wait,) = [wait for wait in io_patterns.waits if wait.line == 4]
         assert (wait.subject, wait.count, wait.amount > 4e7) == ("clock_nanosleep", 1, True)
-        assert [(each.count, each.amount) for each in habits.mappings if each.line == 5] == [(50, 50 * 12288)]
+        assert [(each.count, each.amount) for each in io_patterns.mappings if each.line == 5] == [
+            (50, 50 * 12288)
+        ]
 
 
 def test_the_limit_is_the_same(kernel):

@@ -17,7 +17,7 @@ from perfnb.model.errors import UsageError
 from perfnb.model.measurement import FirstRun, Measurement, Variant
 from perfnb.model.options import Options
 from perfnb.model.samples import Samples
-from perfnb.model.syscalls import Cores, Habits, Repeat, SyscallRow, SyscallTrace
+from perfnb.model.syscalls import Cores, IoPatterns, Repeat, SyscallRow, SyscallTrace
 
 IDLE = Cores(1.0, 0.01, 0, 0.0, 0.0, None)
 SLEEP = (Repeat(4, 1, "clock_nanosleep", 990_000_000),)
@@ -27,8 +27,8 @@ def row(name, calls, errors=0, moved=None, line=4, importing=0):
     return SyscallRow(line, name, calls, errors, None, moved, importing)
 
 
-def live(*rows, thresholds=None, cpu=0.01, gap=None, **habits):
-    trace = SyscallTrace(rows, "ptrace", 0.0, gap, habits=Habits(**habits))
+def live(*rows, thresholds=None, cpu=0.01, gap=None, **io_patterns):
+    trace = SyscallTrace(rows, "ptrace", 0.0, gap, io_patterns=IoPatterns(**io_patterns))
     variant = Variant("v", None, FirstRun(1.0, cpu, trace), None, None, None)
     measurement = Measurement("c", "", builders.MACHINE, Options(), None, (variant,), Samples(), ("once",))
     figures = {"time": Figure(1.0, "traced"), "cpu": Figure(cpu, "traced")}

@@ -22,7 +22,7 @@ FRAME = """
 def findings(kernel, body, flags="--once", **thresholds):
     (check,) = kernel.ok(f"%%perfcheck {flags}\n{body}").report.evidence.checks
     (variant,) = check.measurement.variants
-    assert check.measurement.trace_of(variant).habits
+    assert check.measurement.trace_of(variant).io_patterns
     return host_findings(check.measurement, variant, check.figures[variant.name], thresholds)
 
 

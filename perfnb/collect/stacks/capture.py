@@ -1,4 +1,4 @@
-"""One spell of sampling, from py-spy's start to a ``Profile``."""
+"""Sampling one run with py-spy, and building its ``Profile``."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 from perfnb.collect.contention import RunQueueClock
 from perfnb.collect.stacks.collapsed import Place, parse_collapsed
 from perfnb.collect.stacks.pyspy import PySpy
-from perfnb.collect.stacks.selection import Scene, Selection, Target
+from perfnb.collect.stacks.selection import ProcessState, Selection, Target
 from perfnb.collect.stacks.suspensions import Suspensions
 from perfnb.collect.threads import housekeeping_ids, independent_threads, user_threads
 from perfnb.model.stacks import LineTime, Profile, Stack
@@ -42,7 +42,7 @@ class Capture:
     def finish(self, runs: int, seconds: float) -> Profile:
         wall, runnable = (now - then for now, then in zip(_clocks(), self._began, strict=True))
         sampled = self._spy.finish()
-        scene = Scene(
+        process = ProcessState(
             threading.get_native_id(),
             self._housekeeping | housekeeping_ids(),
             self._bystanders,
@@ -52,7 +52,7 @@ class Capture:
             self._native,
         )
         everything, running = list(parse_collapsed(sampled.everything)), parse_collapsed(sampled.running)
-        stacks = list(Selection(self._target, scene).stacks(everything, running))
+        stacks = list(Selection(self._target, process).stacks(everything, running))
         profile = Profile(
             _line_times(stacks),
             runs=runs,

@@ -1,4 +1,4 @@
-"""Keeping code still while py-spy reads its stack, without pausing it through ptrace.
+"""Pinning the code and py-spy to one core, so that the stack does not change while it is read.
 
 From another core, py-spy reads a callee and then a caller that has since moved on: with calls of
 some microseconds, a third of the samples landed under the wrong line. On the code's own core, the
@@ -10,14 +10,14 @@ import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from perfnb.collect.syscalls.ptrace.core_sharing import REVEALING_CALLS
+from perfnb.collect.syscalls.ptrace.core_sharing import AFFINITY_CALLS
 from perfnb.model.samples import Sample
 from perfnb.model.syscalls import SyscallTrace
 
 
 def can_share_core(samples: Sequence[Sample], trace: SyscallTrace | None) -> bool:
     """Only one thread that never waits is slowed evenly. It must not see its affinity, or pass it on."""
-    if not samples or trace is None or trace.gap or REVEALING_CALLS & trace.by_name().keys():
+    if not samples or trace is None or trace.gap or AFFINITY_CALLS & trace.by_name().keys():
         return False
     busy = statistics.median(each.cpu_ns / max(1, each.wall_ns - (each.delay_ns or 0)) for each in samples)
     return 0.9 < busy < 1.1

@@ -1,4 +1,4 @@
-"""Finding py-spy, starting it on this process, and making sure that it goes."""
+"""Finding py-spy, starting it on this process, and stopping it."""
 
 from __future__ import annotations
 

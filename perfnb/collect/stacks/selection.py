@@ -1,4 +1,4 @@
-"""Keeping, of everything that py-spy saw, the checked code and the work that it gave to threads."""
+"""Filtering py-spy's samples down to the checked code and the work that it gave to threads."""
 
 from __future__ import annotations
 
@@ -43,8 +43,8 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Scene:
-    """What the process knew of itself while it was sampled."""
+class ProcessState:
+    """The sampled process's threads and waits, which py-spy's output does not give."""
 
     tid: int
     housekeeping: Collection[int]
@@ -58,8 +58,8 @@ class Scene:
 
 
 class Selection:
-    def __init__(self, target: Target, scene: Scene) -> None:
-        self._target, self._scene = target, scene
+    def __init__(self, target: Target, process: ProcessState) -> None:
+        self._target, self._process = target, process
         self._labels = Labels(target.file, target.source, target.is_users_file)
         self._seen_running: set[tuple[str | None, Place | None]] = set()
 
@@ -67,19 +67,19 @@ class Selection:
         idle, carried = 0, Counter[object]()
         shares = self._shares(everything, running)
         for raw in everything:
-            if raw.tid in self._scene.housekeeping or not raw.places:
+            if raw.tid in self._process.housekeeping or not raw.places:
                 continue
             # Rounding each small stack alone would lose a line's minority state.
             key = self._group(raw), self._leaf(raw)
             owed = carried[key] + round(1000 * raw.samples * shares[key[0]].get(key[1], 0.0))
             waiting = min(raw.samples, (owed + 500) // 1000)
             carried[key] = owed - 1000 * waiting
-            if self._scene.native and is_blocked(
+            if self._process.native and is_blocked(
                 [p.function for p in raw.places if self._labels.is_native(p)]
             ):
                 waiting = raw.samples
-            path = self._own(raw.places) if raw.tid == self._scene.tid else self._worker(raw)
-            if raw.tid in self._scene.bystanders:
+            path = self._own(raw.places) if raw.tid == self._process.tid else self._worker(raw)
+            if raw.tid in self._process.bystanders:
                 if path and raw.samples > waiting and key in self._seen_running:
                     yield path, raw.samples - waiting, 0
             elif path:
@@ -90,9 +90,9 @@ class Selection:
 
     def _group(self, raw: RawStack) -> str | None:
         """A pool's threads are one, and so are those that each run starts afresh."""
-        if raw.tid == self._scene.tid:
+        if raw.tid == self._process.tid:
             return None
-        name = self._scene.names.get(raw.tid, raw.thread)
+        name = self._process.names.get(raw.tid, raw.thread)
         return _THREAD_NUMBER.sub("", name)[:80] or "Thread"
 
     def _leaf(self, raw: RawStack) -> Place | None:
@@ -107,7 +107,7 @@ class Selection:
                 count[self._group(raw)][self._leaf(raw)] += raw.samples
         self._seen_running = {(group, leaf) for group, leaves in counts[1].items() for leaf in leaves}
         known = {leaf for leaves in counts[0].values() for leaf in leaves if leaf and self._only_waits(leaf)}
-        if self._scene.native:
+        if self._process.native:
             return {
                 group: paused_shares(leaves, counts[1][group], known) for group, leaves in counts[0].items()
             }
@@ -115,7 +115,7 @@ class Selection:
             group: waiting_shares(
                 leaves,
                 counts[1][group],
-                self._scene.waiting_share if group is None else None,
+                self._process.waiting_share if group is None else None,
                 known,
             )
             for group, leaves in counts[0].items()
@@ -136,7 +136,9 @@ class Selection:
             found = [index for index in found if target.source.line(places[index].line) is not None][:1]
         if not found:
             return (
-                () if any(map(self._is_perfnbs, places)) or not self._scene.suspended else self._task(places)
+                ()
+                if any(map(self._is_perfnbs, places)) or not self._process.suspended
+                else self._task(places)
             )
         inside = places[found[-1] + 1 :]
         ours = list(takewhile(self._is_perfnbs, (p for p in inside if not self._labels.is_native(p))))
@@ -180,8 +182,8 @@ class Selection:
 
     def _suspended(self, samples: int) -> Iterator[Stack]:
         """Share the event loop's samples among the awaits, by how long each was suspended."""
-        total, passed, given = sum(self._scene.suspended.values()), 0.0, 0
-        for places, seconds in self._scene.suspended.items() if total else ():
+        total, passed, given = sum(self._process.suspended.values()), 0.0, 0
+        for places, seconds in self._process.suspended.items() if total else ():
             passed += seconds
             count = round(samples * passed / total) - given
             given += count

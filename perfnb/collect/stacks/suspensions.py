@@ -1,4 +1,4 @@
-"""Where an awaiting cell is suspended. py-spy sees only the event loop then."""
+"""Recording where an awaiting cell is suspended, since py-spy sees only the event loop then."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Starting the helper, talking to it, and making sure that it goes."""
+"""Starting the helper process, exchanging messages with it, and stopping it."""
 
 import ctypes
 import os

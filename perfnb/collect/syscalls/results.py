@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from perfnb.model import syscalls
 from perfnb.model.reasons import Kind, Reason
-from perfnb.model.syscalls import Cores, Habits, Repeat, SyscallRow, SyscallTrace
+from perfnb.model.syscalls import Cores, IoPatterns, Repeat, SyscallRow, SyscallTrace
 
 if TYPE_CHECKING:
     from perfnb.collect.syscalls import protocol
@@ -32,13 +32,13 @@ def trace_from(result: protocol.Result) -> SyscallTrace:
         kind: tuple(Repeat(line or None, n, _short(subject), amount) for line, n, subject, amount in entries)
         for kind, entries in result["io_patterns"].items()
     }
-    io_patterns = Habits(**repeats, cores=_cores(result["cores"]) if result["cores"] else None)
+    io_patterns = IoPatterns(**repeats, cores=_cores(result["cores"]) if result["cores"] else None)
     return SyscallTrace(
         rows,
         result["backend"],
         result["overhead_ns"] / 1e9,
         result["gap"],
-        habits=io_patterns,
+        io_patterns=io_patterns,
         streamed=result["streamed"],
         lost_events=result["lost_events"],
         import_seconds=result["import_ns"] / 1e9,

@@ -1,1 +1,1 @@
-"""Making golden traces, and holding checks against them."""
+"""Making golden traces, and comparing checks with them."""

@@ -1,4 +1,4 @@
-"""The counts of a run against its golden trace: what is new, gone or grown."""
+"""Comparing a run's counts with its golden trace: what is new, gone or grown."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -44,7 +44,9 @@ def judge_counts(
         grown.remove("syscalls")  # the names say it better
     for metric in grown:
         yield _regression(check, variant, golden, metric, old[metric], new[metric], deviation)
-    causes = {_doubt(check, variant, metric): metric for metric in reversed(old) if metric not in grown}
+    causes = {
+        _why_unproven(check, variant, metric): metric for metric in reversed(old) if metric not in grown
+    }
     causes.pop(None, None)
     for cause, metric in causes.items():
         message = (
@@ -59,7 +61,7 @@ def _limit(metric: str, old: float, deviation: float) -> float:
     return old * (1 + deviation) + _SLACK.get(metric, _CALL_SLACK if syscall_of(metric) else 0)
 
 
-def _doubt(check: Check, variant: Variant, metric: str) -> str | None:
+def _why_unproven(check: Check, variant: Variant, metric: str) -> str | None:
     """Why a figure that did not grow proves nothing."""
     measurement, collector = check.measurement, collector_of(metric)
     figure = check.figures[variant.name].get("syscalls" if collector == "syscalls" else metric)
@@ -94,10 +96,12 @@ def _regression(
         code = ((variant.source and variant.source.line(line)) or "").strip()[:80]
         message += f", mostly on line {line}" + (f" ({code})" if code else "")
     message += "; if that is meant, accept it with --update-golden or perfnb check --update"
-    is_luck = metric == "memory" and new < old * _THREADED_MEMORY_FACTOR and _is_threaded(check, variant)
+    may_be_scheduling = (
+        metric == "memory" and new < old * _THREADED_MEMORY_FACTOR and _is_threaded(check, variant)
+    )
     return Finding(
         f"golden {metric}",
-        "warn" if is_luck else "fail",
+        "warn" if may_be_scheduling else "fail",
         message,
         variant.name,
         new,

@@ -1,4 +1,4 @@
-"""A whole check against its golden trace."""
+"""Comparing a whole check with its golden trace."""
 
 from msgspec.structs import replace
 

@@ -1,4 +1,4 @@
-"""What of a check goes into its golden trace."""
+"""Making a golden trace from a check."""
 
 from perfnb.model.check import Check, Figure
 from perfnb.model.golden import Golden, GoldenVariant

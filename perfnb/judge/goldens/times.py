@@ -1,4 +1,4 @@
-"""A run's time against the stored one, which is weak evidence: machines change speed by themselves."""
+"""Comparing a run's time with the stored one. That is weak evidence, since machines change speed."""
 
 from collections.abc import Iterator
 

@@ -40,10 +40,10 @@ _LOOP_FIXES = {
 
 def subprocess_in_loop(context: RuleContext, threshold: float | None) -> RuleHit | None:
     limit = or_default(threshold, MAX_PROCESSES)
-    if context.trace.habits:
+    if context.trace.io_patterns:
         # A pool's workers are all alive at once.
         worst = context.largest(
-            each for each in context.trace.habits.processes if each.count > 2 * each.amount
+            each for each in context.trace.io_patterns.processes if each.count > 2 * each.amount
         )
         count, line, program = (worst.count, worst.line, worst.subject) if worst else (0, None, "")
     else:  # a search of PATH fails many times for each program, so the errors must be known
@@ -72,8 +72,8 @@ def memory_thrashing(context: RuleContext, threshold: float | None) -> RuleHit |
         )
         evidence = f"the run made {context.number(count)} mmap calls{mostly_from(line)}"
         return RuleHit(evidence, fix, count, threshold, line) if count > threshold else None
-    if context.trace.habits:
-        worst = context.largest(context.trace.habits.mappings)
+    if context.trace.io_patterns:
+        worst = context.largest(context.trace.io_patterns.mappings)
         count, line = (worst.count, worst.line) if worst else (0, None)
         size = f" ({format_bytes(worst.amount)} in all)" if worst else ""
     else:
@@ -101,7 +101,7 @@ def tight_syscall_loop(context: RuleContext, threshold: float | None) -> RuleHit
         row
         for row in context.trace.rows
         if own_calls(row) > limit
-        and context.is_open(row.line, row.syscall)
+        and context.is_unexplained(row.line, row.syscall)
         and _is_idle(row)
         # Working through many files makes several calls in turn, and none of them stands out.
         and 2 * own_calls(row) >= by_line[row.line]

@@ -1,4 +1,4 @@
-"""What a host rule looks at."""
+"""The input of a host rule: a syscall trace, the run's figures, and the earlier rules' hits."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
@@ -16,16 +16,18 @@ class RuleContext(NamedTuple):
     earlier: tuple[RuleHit, ...] = ()
     """From the rules that went before. One cause gives one finding."""
 
-    def is_open(self, line: int | None, call: str = "") -> bool:
-        """Whether no earlier alarm accounts for this call on this line."""
+    def is_unexplained(self, line: int | None, call: str = "") -> bool:
+        """Whether no earlier rule accounts for this call on this line."""
         return not any(call in each.calls or (each.whole_line and each.line == line) for each in self.earlier)
 
     def largest(self, repeats: Iterable[Repeat]) -> Repeat | None:
-        return max((each for each in repeats if self.is_open(each.line)), key=_count, default=None)
+        return max((each for each in repeats if self.is_unexplained(each.line)), key=_count, default=None)
 
     def rows(self, calls: Collection[str]) -> list[SyscallRow]:
         return [
-            row for row in self.trace.rows if row.syscall in calls and self.is_open(row.line, row.syscall)
+            row
+            for row in self.trace.rows
+            if row.syscall in calls and self.is_unexplained(row.line, row.syscall)
         ]
 
     def number(self, count: int) -> str:

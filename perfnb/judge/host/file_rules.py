@@ -21,7 +21,7 @@ def small_io(context: RuleContext, threshold: float | None) -> RuleHit | None:
         for each in repeats:
             is_channel = each.subject in _CHANNELS
             limit = or_default(threshold, MAX_SMALL_TRANSFERS * (CHANNEL_FACTOR if is_channel else 1))
-            if each.count <= limit or not context.is_open(each.line):
+            if each.count <= limit or not context.is_unexplained(each.line):
                 continue
             where = f" on {'a ' * is_channel}{each.subject}" if each.subject else ""
             evidence = (
@@ -39,7 +39,7 @@ def small_io(context: RuleContext, threshold: float | None) -> RuleHit | None:
 
 def repeated_open(context: RuleContext, threshold: float | None) -> RuleHit | None:
     limit = or_default(threshold, MAX_OPENS)
-    worst = context.largest(context.trace.habits.opens if context.trace.habits else ())
+    worst = context.largest(context.trace.io_patterns.opens if context.trace.io_patterns else ())
     if worst is None or worst.count <= limit:
         return None
     writes = 2 * worst.amount > worst.count
@@ -55,8 +55,8 @@ def repeated_open(context: RuleContext, threshold: float | None) -> RuleHit | No
 
 def failed_lookups(context: RuleContext, threshold: float | None) -> RuleHit | None:
     limit = or_default(threshold, MAX_FAILED_LOOKUPS)
-    if context.trace.habits:
-        worst, what = context.largest(context.trace.habits.missing), "that found no file"
+    if context.trace.io_patterns:
+        worst, what = context.largest(context.trace.io_patterns.missing), "that found no file"
     else:
         # Without paths, a program's start-up cannot be left out; but most of its lookups succeed.
         rows = context.rows(LOOKUPS)
@@ -76,8 +76,8 @@ def failed_lookups(context: RuleContext, threshold: float | None) -> RuleHit | N
 
 
 def _small_transfers(context: RuleContext) -> dict[str, tuple[Repeat, ...]]:
-    if habits := context.trace.habits:
-        return {"read": habits.small_reads, "write": habits.small_writes}
+    if io_patterns := context.trace.io_patterns:
+        return {"read": io_patterns.small_reads, "write": io_patterns.small_writes}
     return {
         verb: tuple(
             Repeat(row.line, done, "", row.bytes)

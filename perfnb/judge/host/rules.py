@@ -22,6 +22,10 @@ _RULES = (
 )
 
 RULE_NAMES = tuple(rule.__name__ for rule in _RULES)
+SHARE_RULE_NAMES = (mostly_waiting.__name__,)
+"""Their thresholds are shares of the run. The others' are counts."""
+LIVE_RULE_NAMES = tuple(rule.__name__ for rule in (repeated_open, thread_oversubscription, mostly_waiting))
+"""They need ``io_patterns``, which an imported trace lacks."""
 
 
 def host_findings(

@@ -23,7 +23,7 @@ _WAIT_FIXES = {
 
 
 def thread_oversubscription(context: RuleContext, threshold: float | None) -> RuleHit | None:
-    seen = context.trace.habits.cores if context.trace.habits else None
+    seen = context.trace.io_patterns.cores if context.trace.io_patterns else None
     if seen is None or context.cores is None:
         return None
     limit = or_default(threshold, max(2 * context.cores, context.cores + SPARE_THREADS))
@@ -42,19 +42,25 @@ def thread_oversubscription(context: RuleContext, threshold: float | None) -> Ru
 
 
 def mostly_waiting(context: RuleContext, threshold: float | None) -> RuleHit | None:
-    habits, time, cpu = context.trace.habits, context.figures.get("time"), context.figures.get("cpu")
+    io_patterns, time, cpu = (
+        context.trace.io_patterns,
+        context.figures.get("time"),
+        context.figures.get("cpu"),
+    )
     # A host that waits for its GPU is doing as it should; the GPU rules judge that.
     if (
-        not (habits and habits.cores and habits.waits and time and cpu)
+        not (io_patterns and io_patterns.cores and io_patterns.waits and time and cpu)
         or context.used_gpu
         or context.trace.gap
     ):
         return None
-    limit, seen, longest = or_default(threshold, MAX_WAITING), habits.cores, habits.waits[0]
-    if min(time.value, seen.seconds) < MIN_WAIT_SECONDS or not context.is_open(longest.line, longest.subject):
+    limit, seen, longest = or_default(threshold, MAX_WAITING), io_patterns.cores, io_patterns.waits[0]
+    if min(time.value, seen.seconds) < MIN_WAIT_SECONDS or not context.is_unexplained(
+        longest.line, longest.subject
+    ):
         return None
-    # Three witnesses must agree: the blocked calls, the scheduler, and the timed runs.
-    blocked = sum(wait.amount for wait in habits.waits) / 1e9
+    # Three sources must agree: the blocked calls, the scheduler, and the timed runs.
+    blocked = sum(wait.amount for wait in io_patterns.waits) / 1e9
     share = min(blocked / seen.seconds, 1 - seen.runnable_seconds / seen.seconds, 1 - cpu.value / time.value)
     if share <= limit:
         return None

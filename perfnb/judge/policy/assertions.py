@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from perfnb.judge.budgets import judge_budget, unmeasured_budget
 from perfnb.judge.policy import readings
-from perfnb.judge.policy.built_in import why_blind
-from perfnb.judge.policy.case import Case
+from perfnb.judge.policy.built_in import why_unmeasured
+from perfnb.judge.policy.context import VariantContext
 from perfnb.judge.policy.readings import Reading
 from perfnb.model.budgets import Budget
 from perfnb.model.check import STATUSES, Figure, Finding, Status
@@ -16,7 +16,7 @@ from perfnb.model.config import Assertion, Requirement
 from perfnb.model.metrics import syscall_of
 from perfnb.model.units import format_quantity, format_seconds
 
-_Reader = Callable[[Case, tuple[str, ...]], Reading | str]
+_Reader = Callable[[VariantContext, tuple[str, ...]], Reading | str]
 
 
 def _format_count(value: float) -> str:
@@ -31,44 +31,44 @@ _READERS: dict[str, tuple[_Reader, Callable[[float], str]]] = {
 }
 
 
-def judge_assertion(assertion: Assertion, case: Case, fired: Iterable[Finding]) -> Finding:
+def judge_assertion(assertion: Assertion, context: VariantContext, fired: Iterable[Finding]) -> Finding:
     """``fired`` holds the findings of the built-in rules, which an ``anti_pattern`` assertion asks about."""
     requirement = assertion.requirement
     if requirement.subject == "unknown":
         outcomes = [_plain("unmeasured", f"{requirement.cause}; to go without it, set enabled = false")]
     elif requirement.subject == "rule":
-        outcomes = [_on_rule(requirement.targets[0], case, fired)]
+        outcomes = [_on_rule(requirement.targets[0], context, fired)]
     elif requirement.subject == "metric":
-        outcomes = [_on_metric(limit, case) for limit in requirement.limits]
+        outcomes = [_on_metric(limit, context) for limit in requirement.limits]
     else:
-        outcomes = [_on_reading(limit, requirement, case) for limit in requirement.limits]
+        outcomes = [_on_reading(limit, requirement, context) for limit in requirement.limits]
     finding = max(outcomes, key=lambda each: STATUSES.index(each.status))
     if finding.status == "fail":
         status: Status = "fail" if assertion.fail_on_violation else "warn"
         purpose = f" ({assertion.description})" if assertion.description else ""
         finding = replace(finding, status=status, message=finding.message + purpose)
-    return replace(finding, rule=f"assertion {assertion.name}", variant=case.variant.name)
+    return replace(finding, rule=f"assertion {assertion.name}", variant=context.variant.name)
 
 
 def _plain(status: Status, message: str, limit: float | None = None) -> Finding:
     return Finding("", status, message, limit=limit)
 
 
-def _on_metric(limit: Budget, case: Case) -> Finding:
-    figure, causes = case.figures.get(limit.metric), case.causes
-    trace = case.variant.first_syscalls if limit.metric.startswith("first.") else case.trace
+def _on_metric(limit: Budget, context: VariantContext) -> Finding:
+    figure, causes = context.figures.get(limit.metric), context.causes
+    trace = context.variant.first_syscalls if limit.metric.startswith("first.") else context.trace
     if figure is None and trace and (name := syscall_of(limit.metric)):
         figure = Figure(trace.by_name()[name], "lower bound" if trace.gap else "count")
     if figure is not None:
-        return judge_budget(limit, case.measurement, case.variant, figure, case.lost)
+        return judge_budget(limit, context.measurement, context.variant, figure, context.lost)
     if trace and trace.imported:
         causes = {"time": "an imported trace holds syscall time, which is no wall time"} | causes
-    return unmeasured_budget(limit, case.variant, causes)
+    return unmeasured_budget(limit, context.variant, causes)
 
 
-def _on_reading(limit: Budget, requirement: Requirement, case: Case) -> Finding:
+def _on_reading(limit: Budget, requirement: Requirement, context: VariantContext) -> Finding:
     read, written = _READERS[requirement.subject]
-    reading = read(case, requirement.targets)
+    reading = read(context, requirement.targets)
     if isinstance(reading, str):
         return _plain("unmeasured", reading, limit.limit)
     holds = limit.holds(reading.value, math.inf if reading.gap else reading.value)
@@ -84,9 +84,9 @@ def _on_reading(limit: Budget, requirement: Requirement, case: Case) -> Finding:
     return Finding("", status, f"{reading.text}, {ending}", None, reading.value, limit.limit, reading.line)
 
 
-def _on_rule(rule: str, case: Case, fired: Iterable[Finding]) -> Finding:
+def _on_rule(rule: str, context: VariantContext, fired: Iterable[Finding]) -> Finding:
     if finding := next((each for each in fired if each.rule == rule), None):
         return replace(finding, status="fail")
-    if cause := why_blind(rule, case):
+    if cause := why_unmeasured(rule, context):
         return _plain("unmeasured", cause)
     return _plain("pass", f"the rule {rule} found nothing")

@@ -1,4 +1,4 @@
-"""The host's rules and the GPU's, as the configuration sees them."""
+"""Running the built-in host and GPU rules, and telling when their data is missing."""
 
 from collections.abc import Mapping
 
@@ -6,26 +6,25 @@ from perfnb.judge.gpu import rules as gpu
 from perfnb.judge.gpu.activity import activity_of
 from perfnb.judge.gpu.timeline import timeline_of
 from perfnb.judge.host import rules as host
-from perfnb.judge.policy.case import Case
+from perfnb.judge.policy.context import VariantContext
 from perfnb.model.check import Finding
 from perfnb.model.config import RuleSetting
 
 GPU_RULES = gpu.RULE_NAMES
 RULE_NAMES = (*host.RULE_NAMES, *GPU_RULES)
 
-_SHARE_RULES = (*gpu.TIME_RULE_NAMES, "mostly_waiting")
-_LIVE_RULES = ("repeated_open", "thread_oversubscription", "mostly_waiting")
+_SHARE_RULES = (*gpu.TIME_RULE_NAMES, *host.SHARE_RULE_NAMES)
 
 
-def built_in_findings(case: Case, thresholds: Mapping[str, float]) -> list[Finding]:
-    variant = case.variant
-    findings = host.host_findings(case.measurement, variant, case.figures, thresholds)
+def built_in_findings(context: VariantContext, thresholds: Mapping[str, float]) -> list[Finding]:
+    variant = context.variant
+    findings = host.host_findings(context.measurement, variant, context.figures, thresholds)
     if variant.gpu and variant.gpu.events:
         findings += gpu.gpu_findings(variant.gpu, variant.name, thresholds)
     return findings
 
 
-def tunes(setting: RuleSetting) -> bool:
+def adjusts_built_in(setting: RuleSetting) -> bool:
     """Whether the setting adjusts a built-in rule. A check that means something else replaces it."""
     if setting.name not in RULE_NAMES:
         return False
@@ -34,20 +33,20 @@ def tunes(setting: RuleSetting) -> bool:
     return setting.check is None or (setting.check == "ratio") == (setting.name in _SHARE_RULES)
 
 
-def why_blind(rule: str, case: Case) -> str | None:
+def why_unmeasured(rule: str, context: VariantContext) -> str | None:
     """Why it proves nothing that a built-in rule did not fire."""
     if rule in GPU_RULES:
-        return _why_gpu_blind(rule, case)
-    if not case.trace:
-        return case.missing("syscalls")
-    if rule in _LIVE_RULES and not case.trace.habits:
+        return _why_gpu_unmeasured(rule, context)
+    if not context.trace:
+        return context.missing("syscalls")
+    if rule in host.LIVE_RULE_NAMES and not context.trace.io_patterns:
         return "the trace holds only totals of calls, and this rule needs a live run"
-    return case.trace.gap and f"the trace is incomplete: {case.trace.gap}"
+    return context.trace.gap and f"the trace is incomplete: {context.trace.gap}"
 
 
-def _why_gpu_blind(rule: str, case: Case) -> str | None:
-    if not (trace := case.variant.gpu):
-        return case.missing("gpu")
+def _why_gpu_unmeasured(rule: str, context: VariantContext) -> str | None:
+    if not (trace := context.variant.gpu):
+        return context.missing("gpu")
     if trace.gap:
         return f"the GPU trace is incomplete: {trace.gap}"
     activity = activity_of(trace)

@@ -1,10 +1,10 @@
-"""The quantities that a configuration can ask about, beyond the metrics. A string is why there is none."""
+"""Computing the quantities that assertions test, beyond the metrics. A string says why one is missing."""
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from perfnb.judge.policy.case import Case
+from perfnb.judge.policy.context import VariantContext
 from perfnb.model.gpu import GpuEvent
 from perfnb.model.units import counted, format_seconds
 
@@ -24,10 +24,10 @@ def format_share(share: float) -> str:
     return f"{round(share * 100, 2):g}%"
 
 
-def call_count(case: Case, names: tuple[str, ...]) -> Reading | str:
+def call_count(context: VariantContext, names: tuple[str, ...]) -> Reading | str:
     """With no names, the total."""
-    if not (trace := case.trace):
-        return case.missing("syscalls")
+    if not (trace := context.trace):
+        return context.missing("syscalls")
     rows = [row for row in trace.rows if (row.syscall in names if names else trace.counts(row.syscall))]
     calls, made = sum(row.calls for row in rows), sorted({row.syscall for row in rows})
     what = f"{_listed(made or names, 'or')} call" if names else "syscall"
@@ -35,9 +35,9 @@ def call_count(case: Case, names: tuple[str, ...]) -> Reading | str:
     return Reading(calls, text, _heaviest((row.line, row.calls) for row in rows), trace.gap)
 
 
-def time_share(case: Case, names: tuple[str, ...]) -> Reading | str:
-    if not (trace := case.trace):
-        return case.missing("syscalls")
+def time_share(context: VariantContext, names: tuple[str, ...]) -> Reading | str:
+    if not (trace := context.trace):
+        return context.missing("syscalls")
     if trace.gap:
         return f"a share needs the whole trace: {trace.gap}"
     rows = [row for row in trace.rows if row.calls and (trace.counts(row.syscall) or row.syscall in names)]
@@ -55,22 +55,22 @@ def time_share(case: Case, names: tuple[str, ...]) -> Reading | str:
     return Reading(seconds / total, text, _heaviest((row.line, row.seconds or 0) for row in named))
 
 
-def span_count(case: Case, targets: tuple[str, ...]) -> Reading | str:
-    events = _spans(case, targets[0])
+def span_count(context: VariantContext, targets: tuple[str, ...]) -> Reading | str:
+    events = _spans(context, targets[0])
     if isinstance(events, str):
         return events
-    gap = case.variant.gpu.gap if case.variant.gpu else None
+    gap = context.variant.gpu.gap if context.variant.gpu else None
     text = f"{targets[0]} matches {'at least ' * bool(gap)}{counted(len(events), 'GPU event')}"
     return Reading(len(events), text, _heaviest((event.line, 1) for event in events), gap)
 
 
-def longest_span(case: Case, targets: tuple[str, ...]) -> Reading | str:
-    events = _spans(case, targets[0])
+def longest_span(context: VariantContext, targets: tuple[str, ...]) -> Reading | str:
+    events = _spans(context, targets[0])
     if isinstance(events, str):
         return events
     metric = "gpu.kernel_time" if targets[0].startswith("gpu_kernel:") else "gpu.transfer_time"
-    if metric not in case.figures:
-        return case.causes[metric]
+    if metric not in context.figures:
+        return context.causes[metric]
     timed = [
         ((event.end_ns - event.start_ns) / 1e9, event)
         for event in events
@@ -79,15 +79,15 @@ def longest_span(case: Case, targets: tuple[str, ...]) -> Reading | str:
     if not timed:
         return f"{targets[0]} matches no GPU event that was timed"
     seconds, event = max(timed, key=lambda pair: pair[0])
-    gap = case.variant.gpu.gap if case.variant.gpu else None
+    gap = context.variant.gpu.gap if context.variant.gpu else None
     gap = gap or ("some of the events have no times" if len(timed) < len(events) else None)
     return Reading(seconds, f"the longest {targets[0]} took {format_seconds(seconds)}", event.line, gap)
 
 
-def _spans(case: Case, pattern: str) -> list[GpuEvent] | str:
+def _spans(context: VariantContext, pattern: str) -> list[GpuEvent] | str:
     """Kernels go by their names, and transfers by their directions: "h2d" and "d2h"."""
-    if not (trace := case.variant.gpu):
-        return case.missing("gpu")
+    if not (trace := context.variant.gpu):
+        return context.missing("gpu")
     family, _, glob = pattern.partition(":")
     kernels = family == "gpu_kernel"
     if cause := trace.blind.get("gpu.launches" if kernels else "gpu.h2d_bytes"):

@@ -1,12 +1,12 @@
-"""Anti-pattern rules under a configuration: which run, at what threshold, and which fail the check."""
+"""Applying the config file to the rules: which run, at what threshold, and which fail the check."""
 
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from perfnb.judge.host.custom import custom_rule_names
-from perfnb.judge.policy.built_in import GPU_RULES, RULE_NAMES, tunes, why_blind
-from perfnb.judge.policy.case import Case
+from perfnb.judge.policy.built_in import GPU_RULES, RULE_NAMES, adjusts_built_in, why_unmeasured
+from perfnb.judge.policy.context import VariantContext
 from perfnb.judge.policy.readings import call_count, format_share, time_share
 from perfnb.model.check import Finding
 from perfnb.model.config import Config, RuleSetting
@@ -14,7 +14,7 @@ from perfnb.model.errors import suggest
 from perfnb.model.units import format_quantity
 
 
-class Rulebook:
+class RulePolicy:
     """The rule settings that cover one check."""
 
     def __init__(self, config: Config, check: str) -> None:
@@ -26,27 +26,29 @@ class Rulebook:
         return {
             name: rule.threshold
             for name, rule in self._settings.items()
-            if rule.threshold is not None and tunes(rule)
+            if rule.threshold is not None and adjusts_built_in(rule)
         }
 
-    def findings(self, case: Case, fired: list[Finding]) -> list[Finding]:
+    def findings(self, context: VariantContext, fired: list[Finding]) -> list[Finding]:
         """``fired`` holds what the built-in rules found at ``thresholds``. Each rule gives at most one."""
         found = {finding.rule: finding for finding in fired}
         for name, rule in self._settings.items():
             outcome: Finding | str | None = None
-            if rule.check and (not tunes(rule) or _is_proxy(rule, case)):
+            if rule.check and (not adjusts_built_in(rule) or _is_proxy(rule, context)):
                 found.pop(name, None)
-                outcome = _as_written(rule, case)
+                outcome = _evaluate_check(rule, context)
             # A check that leaves the GPU alone cannot break the GPU's rules.
-            elif name in RULE_NAMES and name not in found and (name not in GPU_RULES or case.has_gpu_events):
-                outcome = why_blind(name, case)
+            elif (
+                name in RULE_NAMES and name not in found and (name not in GPU_RULES or context.has_gpu_events)
+            ):
+                outcome = why_unmeasured(name, context)
             if isinstance(outcome, Finding):
                 found[name] = outcome
             elif outcome and self._fails(rule):
-                found[name] = Finding(name, "unmeasured", outcome, case.variant.name, None, rule.threshold)
-        return list(self.graded(found.values()))
+                found[name] = Finding(name, "unmeasured", outcome, context.variant.name, None, rule.threshold)
+        return list(self.with_severities(found.values()))
 
-    def graded(self, findings: Iterable[Finding]) -> Iterator[Finding]:
+    def with_severities(self, findings: Iterable[Finding]) -> Iterator[Finding]:
         """Drop the disabled rules' findings, and let severity decide what the rest do to the check."""
         for finding in findings:
             rule = self._settings.get(finding.rule)
@@ -73,14 +75,14 @@ class Rulebook:
         return ((rule and rule.severity) or "warning") in self._failing
 
 
-def _is_proxy(rule: RuleSetting, case: Case) -> bool:
-    return rule.name == "pcie_bottleneck" and rule.check == "ratio" and not case.has_gpu_events
+def _is_proxy(rule: RuleSetting, context: VariantContext) -> bool:
+    return rule.name == "pcie_bottleneck" and rule.check == "ratio" and not context.has_gpu_events
 
 
-def _as_written(rule: RuleSetting, case: Case) -> Finding | str | None:
+def _evaluate_check(rule: RuleSetting, context: VariantContext) -> Finding | str | None:
     """The finding if it fires, or why that cannot be told."""
     is_ratio, limit = rule.check == "ratio", rule.threshold or 0.0
-    reading = (time_share if is_ratio else call_count)(case, rule.syscalls)
+    reading = (time_share if is_ratio else call_count)(context, rule.syscalls)
     if isinstance(reading, str):
         return reading
     if reading.value <= limit:
@@ -89,6 +91,6 @@ def _as_written(rule: RuleSetting, case: Case) -> Finding | str | None:
     message = f"{reading.text}, over the limit of {written}"
     message += f"; the largest share is from line {reading.line}" if reading.line else ""
     message += f" ({rule.description})" if rule.description else ""
-    if _is_proxy(rule, case):
+    if _is_proxy(rule, context):
         message = f"proxy, since there are no GPU events and this may be file I/O: {message}"
-    return Finding(rule.name, "warn", message, case.variant.name, reading.value, limit, reading.line)
+    return Finding(rule.name, "warn", message, context.variant.name, reading.value, limit, reading.line)

@@ -1,4 +1,4 @@
-"""One burst: a thread runs on without stops, and its calls are read from the tracepoints."""
+"""Reading one burst: the calls that a thread makes while it runs without stops."""
 
 from __future__ import annotations
 

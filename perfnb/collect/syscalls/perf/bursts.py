@@ -166,7 +166,7 @@ class Bursts:
 
     def open(self) -> Costs | str:
         if Bursts._opened is None:
-            self._session.cores.part()
+            self._session.cores.separate()
             os.environ["OPENBLAS_NUM_THREADS"] = "1"
             sys.path.extend(self._settings["import_path"])
             try:
@@ -194,7 +194,7 @@ class Bursts:
         session = self._session
         self._batches = self._batches or Batches(session.names, self._request["kinds"], session.counter)
         if task is session.cell:
-            session.cores.part()
+            session.cores.separate()
         if not self._running:
             signal.signal(signal.SIGALRM, lambda *_: self._watch())
             signal.setitimer(signal.ITIMER_REAL, _WATCH_SECONDS, _WATCH_SECONDS)

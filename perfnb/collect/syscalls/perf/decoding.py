@@ -1,4 +1,4 @@
-"""From a ring buffer's bytes to columns of calls, with NumPy."""
+"""Decoding a ring buffer's bytes into columns of calls, with NumPy."""
 
 from __future__ import annotations
 

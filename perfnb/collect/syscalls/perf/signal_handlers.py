@@ -16,6 +16,8 @@ _TIMERS = ("SIGALRM", "SIGVTALRM", "SIGPROF")
 
 
 class SignalHandlers:
+    """On SIGURG from the helper, starts the line log. SIGINT is kept out of the log's trace function."""
+
     def __init__(self, mark: Callable[[int], object]) -> None:
         self._mark = mark
         self._log: LineLog | None = None

@@ -5,7 +5,7 @@ times slower than on one core, and its jitter drowned the calls' own durations. 
 tell: its affinity is put back before any call that reads, changes or inherits it.
 
 Parting after each call would move the cell off its warm caches, which cost NumPy work up to 1 ms a
-call. So the two part only once the cell has made no call for a whole tick.
+call. So the two separate only once the cell has made no call for a whole tick.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from __future__ import annotations
 import _signal as signal  # type: ignore[import-not-found]  # `signal` would import enum, at every start
 import os
 
-REVEALING_CALLS = frozenset(("sched_getaffinity", "sched_setaffinity", "clone", "clone3", "fork", "vfork"))
+AFFINITY_CALLS = frozenset(("sched_getaffinity", "sched_setaffinity", "clone", "clone3", "fork", "vfork"))
 _CALLS_APART = 5
 _TICK_SECONDS = 0.1
 
@@ -47,7 +47,7 @@ class CoreSharing:
         if self._saved is None:
             self._join()
 
-    def part(self) -> None:
+    def separate(self) -> None:
         saved, self._saved = self._saved, None
         if saved:
             signal.setitimer(signal.ITIMER_REAL, 0)
@@ -60,7 +60,7 @@ class CoreSharing:
     def _on_tick(self, *_: object) -> None:
         was_active, self._is_active = self._is_active, False
         if not was_active:
-            self.part()
+            self.separate()
 
     def _join(self) -> None:
         try:

@@ -8,7 +8,7 @@ from time import perf_counter_ns
 
 from perfnb.collect.syscalls import protocol
 from perfnb.collect.syscalls.ptrace import ptrace
-from perfnb.collect.syscalls.ptrace.core_sharing import REVEALING_CALLS, CoreSharing
+from perfnb.collect.syscalls.ptrace.core_sharing import AFFINITY_CALLS, CoreSharing
 from perfnb.collect.syscalls.ptrace.counting import CallCounter
 from perfnb.collect.syscalls.ptrace.effects import NEW_PROCESS, open_descriptors
 from perfnb.collect.syscalls.ptrace.scheduling import resident_peak
@@ -72,7 +72,7 @@ class Session:
             self.counter.gap = (
                 self.counter.gap or "processes that the command started were still running at its end"
             )
-        self.cores.part()
+        self.cores.separate()
         self._detach()
         return self.counter.result()
 
@@ -161,8 +161,8 @@ class Session:
 
     def _entry_stop(self, task: Task, name: str, args: Sequence[int], ran_ns: int) -> None:
         self.entered(task, name, args)
-        if name in REVEALING_CALLS:
-            self.cores.part()
+        if name in AFFINITY_CALLS:
+            self.cores.separate()
         elif task is self.cell and task.row is not None:
             self.cores.on_entry()
 
@@ -197,7 +197,7 @@ class Session:
             self._was_ended = True
 
     def _begin(self) -> None:
-        self.cores.part()
+        self.cores.separate()
         self.counter.scheduling.start(self._tasks)
         self._counting, self.cell.line = True, protocol.OWN_CODE
 

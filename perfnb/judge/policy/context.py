@@ -1,4 +1,4 @@
-"""One variant, with all that its assertions and rules may look at."""
+"""The input of assertions and configured rules: one variant, with its figures."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from perfnb.model.syscalls import SyscallTrace
 
 
 @dataclass(frozen=True)
-class Case:
+class VariantContext:
     measurement: Measurement
     variant: Variant
     figures: dict[str, Figure]
