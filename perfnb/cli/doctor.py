@@ -45,7 +45,8 @@ def examine() -> Iterator[str]:
         "notebooks": (
             True,
             ", ".join(
-                f"{name} {importlib.metadata.version(name)}" for name in ("ipython", "ipykernel", "nbclient")
+                f"{name} {importlib.metadata.version(name)}"
+                for name in ("ipython", "ipykernel", "jupyter_client")
             ),
         ),
     }.items():
