@@ -9,6 +9,7 @@ from perfnb.api.functions import Functions, deliver, measured
 from perfnb.api.project import Project
 from perfnb.api.report import Report
 from perfnb.checks.engine import Plan
+from perfnb.config.help import takes
 from perfnb.config.options import CHECK_OPTIONS, check_name
 from perfnb.config.table import only, options_of
 from perfnb.model.check import Finding
@@ -21,6 +22,7 @@ from perfnb.tables.options import Columns, check_columns, table_options
 _OPTIONS = options_of("bench", Options)
 
 
+@takes(_OPTIONS)
 def bench(
     cases: Functions,
     name: str | None = None,
@@ -33,9 +35,22 @@ def bench(
 
     >>> perfnb.bench({"gemm_64": f, "softmax": g}, columns={"bytes": len}, budgets="time<1ms").cases
 
-    ``columns`` adds figures of your own from each result. ``warmup`` is a number of untimed calls of each
-    case, or a time. ``flops`` and ``bytes`` take a number, a function of the result, or a dict of those
-    by case. The other keywords are those of :func:`check`; budgets apply to every case.
+    Budgets apply to every case. ``flops`` and ``bytes`` take a number, a function of the result, or a dict
+    of those by case.
+
+    Args:
+        cases: Functions without arguments, by name.
+        name: The check's name, which selects its configured budgets and its golden trace.
+        columns: Figures of your own: functions of a result by heading, or one function that returns a dict.
+        warmup: The untimed calls of each function: a number, or a time such as "50ms".
+
+    Returns:
+        The :class:`Report`, with the table in ``cases``.
+
+    Raises:
+        UsageError: An argument or an option is wrong. Nothing has run.
+        FormatError: The project's config file cannot be read.
+        BaseException: Whatever the measured code raises. An interrupt has the figures so far as ``report``.
     """
     if not isinstance(cases, Mapping) or not cases:
         raise UsageError('bench takes a dict of functions, as in {"gemm_64": f, "softmax": g}')

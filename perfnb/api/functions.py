@@ -8,7 +8,8 @@ from perfnb.api.project import Project
 from perfnb.api.report import Report
 from perfnb.api.running import run_plan, without_own_frames
 from perfnb.checks.engine import Plan, finish_without_loop, measure
-from perfnb.config.options import check_name, make_options
+from perfnb.config.help import takes
+from perfnb.config.options import CHECK_OPTIONS, check_name, make_options
 from perfnb.model.errors import UsageError
 from perfnb.model.measurement import Measurement
 from perfnb.sandbox.workload import function_workload
@@ -18,25 +19,51 @@ Functions = Mapping[str, Callable[[], Any]]
 T = TypeVar("T")
 
 
+@takes(CHECK_OPTIONS)
 def check(fn: Callable[[], Any], name: str | None = None, **options: Any) -> Report:
     """Measure a function that takes no arguments, and hold it against its budgets.
 
     >>> perfnb.check(load, budgets=["time<2ms", "syscalls<=200"]).raise_for_status()
 
-    The first call is the real one; reruns leave no mark. The keywords are the flags of
-    ``%%perfcheck``. A failed check is returned and not raised; the function's own exception is raised.
+    The first call is the real one; reruns leave no mark.
+
+    Args:
+        fn: The function to measure. An ``async def`` is awaited.
+        name: The check's name, which selects its configured budgets and its golden trace.
+            Without one, the check is named after ``fn`` and has no golden trace.
+
+    Returns:
+        The :class:`Report`. A failed check is returned, and not raised.
+
+    Raises:
+        UsageError: An argument or an option is wrong. Nothing has run.
+        FormatError: The project's config file cannot be read.
+        BaseException: Whatever the measured code raises. An interrupt has the figures so far as ``report``.
     """
     own_name = str(getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__)).strip("<>")
     title = own_name if name is None else name
     return run_functions(title, {title: fn}, options, Project.around(), named=name is not None)
 
 
+@takes(CHECK_OPTIONS)
 def compare(variants: Mapping[str, Callable[[], Any]], name: str | None = None, **options: Any) -> Report:
     """Time functions in pairs against the first, and compare what they return and what they change.
 
     >>> perfnb.compare({"old": f, "new": g}, expect="faster").comparisons
 
     Each starts from the same state, and the program is left as one call of the last would leave it.
+
+    Args:
+        variants: Two or more functions without arguments, by name. The first is the baseline.
+        name: The check's name, which selects its configured budgets and its golden trace.
+
+    Returns:
+        The :class:`Report`, with the ratios in ``comparisons``. A failed check is returned, and not raised.
+
+    Raises:
+        UsageError: An argument or an option is wrong. Nothing has run.
+        FormatError: The project's config file cannot be read.
+        BaseException: Whatever the measured code raises. An interrupt has the figures so far as ``report``.
     """
     title = " vs ".join(map(str, check_variants(variants))) if name is None else name
     return run_functions(title, check_variants(variants), options, Project.around(), named=name is not None)

@@ -27,6 +27,17 @@ def load(path: str | os.PathLike[str], budgets: str | list[str] | None = None) -
 
     Saved evidence equals the report that was saved. A trace from the PyTorch profiler, Nsight Systems,
     strace or renacer becomes a check named after its file, with the rules and any ``budgets`` applied.
+
+    Args:
+        path: The file. Its format is told from its content.
+        budgets: Limits for another tool's trace, such as "syscalls<200"; one, or a list.
+
+    Returns:
+        The :class:`Report`.
+
+    Raises:
+        FormatError: The file is missing, damaged, or of no format that perfnb reads.
+        UsageError: A budget is wrong, or is given for one of perfnb's own files.
     """
     file, options = as_path(path), make_options({"budgets": budgets})
     content = read_any(file)

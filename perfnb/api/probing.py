@@ -34,6 +34,9 @@ def probe() -> Probe:
     """Try each GPU adapter: its limits, a round trip, allocations, bandwidth and latency.
 
     The work is done in child processes, so this one gets no CUDA context and survives a faulty driver.
+
+    Returns:
+        A ``Probe``, with ``adapters``, their ``frame``, and the reason for each ``unavailable`` API.
     """
     from perfnb.collect.gpu.cuda.probe import probe_cuda
     from perfnb.collect.gpu.webgpu.probe import probe_wgpu

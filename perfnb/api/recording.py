@@ -18,6 +18,7 @@ from perfnb.checks.stack_sampling import SAMPLED_ONCE, WENT_TO_PY_SPY, Profiles,
 from perfnb.collect.host import describe_machine
 from perfnb.collect.stacks.capture import Capture
 from perfnb.collect.syscalls.tracer import SyscallTracer
+from perfnb.config.help import takes
 from perfnb.config.options import check_name, make_options
 from perfnb.config.table import only, options_of
 from perfnb.model.errors import PerfnbError, UsageError
@@ -30,7 +31,7 @@ _OPTIONS = options_of("record", Options)
 
 
 class Recording:
-    """What :func:`record` returns. ``report`` exists once the block has ended."""
+    """A context manager that traces its block. :func:`record` makes one."""
 
     def __init__(self, name: str | None, options: Options) -> None:
         self._name, self._named = "recording" if name is None else check_name("check", name), name is not None
@@ -42,11 +43,24 @@ class Recording:
 
     @property
     def report(self) -> Report:
+        """The block's :class:`Report`.
+
+        Raises:
+            PerfnbError: The block has not ended, or it ended with an exception.
+        """
         if self._report is None:
             raise PerfnbError("there is no report until the with block has ended without an exception")
         return self._report
 
     def __enter__(self) -> Recording:
+        """Start tracing.
+
+        Returns:
+            This recording.
+
+        Raises:
+            UsageError: It is running already.
+        """
         if self._probe is not None:
             raise UsageError("this recording is already running")
         caller, options = sys._getframe(1), self._options
@@ -78,6 +92,7 @@ class Recording:
         return profiles.start_in(caller.f_code, self._source)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        """Stop tracing, and make the report unless the block raised. An exception is never swallowed."""
         probe, self._probe = self._probe, None
         assert probe is not None
         try:
@@ -116,14 +131,25 @@ class Recording:
             self._report = self._project.report(measurement)
 
 
+@takes(_OPTIONS)
 def record(name: str | None = None, **options: Any) -> Recording:
-    """Trace a block of code as it runs, once. It takes ``budgets``, ``trace`` and ``update_golden``.
-
-    With ``flamegraph`` or ``native``, py-spy samples the block in place of the syscall tracer.
+    """Trace a block of code as it runs, once.
 
     >>> with perfnb.record("load", budgets=["syscalls.read<100"]) as recording:
     ...     data = load()
     >>> recording.report.syscalls
+
+    With ``flamegraph`` or ``native``, py-spy samples the block in place of the syscall tracer.
+
+    Args:
+        name: The check's name, which selects its configured budgets and its golden trace.
+
+    Returns:
+        A :class:`Recording`, for a ``with`` statement.
+
+    Raises:
+        UsageError: An option is wrong, or needs more than one run.
+        FormatError: The project's config file cannot be read.
     """
     validated = make_options(options)
     for key in options.keys() - only(options, _OPTIONS).keys():

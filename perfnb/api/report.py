@@ -41,6 +41,7 @@ class Report:
 
     @property
     def name(self) -> str:
+        """The check's name, or the title of a report of several."""
         checks = self.evidence.checks
         return checks[0].name if len(checks) == 1 else self.evidence.title or ""
 
@@ -51,6 +52,7 @@ class Report:
 
     @property
     def checks(self) -> list[Report]:
+        """A report for each check."""
         return [Report(Evidence((check,)), self._chosen) for check in self.evidence.checks]
 
     @property
@@ -136,16 +138,29 @@ class Report:
         return self._frame("stacks", "render.flame.frames")
 
     def plot(self, kind: str | None = None, variant: str | None = None) -> Figure:
-        """A matplotlib figure that pyplot does not know of. Without ``kind``, an overview.
+        """Draw a chart of one check.
 
-        The kinds are "paired", "distribution", "order", "syscalls", "gpu", "budgets", "tuning" and "sweep".
+        Args:
+            kind: "paired", "distribution", "order", "syscalls", "gpu", "budgets", "tuning" or "sweep".
+                Without it, an overview.
+            variant: The variant to draw, in a chart that shows only one.
+
+        Returns:
+            A matplotlib figure that pyplot does not know of.
+
+        Raises:
+            UsageError: The report has several checks, no such variant, or no data for that kind.
         """
         from perfnb.report.charts import plot
 
         return plot(self.evidence, kind, variant)
 
     def widget(self) -> Widget:
-        """The explorer: tabs that lead from the verdict down to each sample."""
+        """Open the explorer: tabs that lead from the verdict down to each sample.
+
+        Returns:
+            An ipywidgets widget to display.
+        """
         from perfnb.api.explorer import explorer_for
 
         return explorer_for(self.evidence)
@@ -153,15 +168,27 @@ class Report:
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the format that the name asks for, atomically.
 
-        ``.json`` is the evidence; ``.html``, ``.md`` and ``.xml`` (JUnit) are reports; ``.svg`` and
-        ``.speedscope.json`` hold the flamegraphs.
+        Args:
+            path: ``.json`` is the evidence; ``.html``, ``.md`` and ``.xml`` (JUnit) are reports; ``.svg`` and
+                ``.speedscope.json`` hold the flamegraphs.
+
+        Returns:
+            The path that was written.
+
+        Raises:
+            UsageError: The name gives no format, or there is no flamegraph to write.
+            PerfnbError: The file cannot be written.
         """
         destination = as_path(path)
         export.save(self.evidence, destination)
         return destination
 
     def raise_for_status(self) -> None:
-        """Raise :class:`PerfCheckFailed` if the status is ``fail``."""
+        """Turn a failed check into an exception.
+
+        Raises:
+            PerfCheckFailed: The status is ``fail``. The message lists the failures.
+        """
         failures = [
             f"{check.name}: {finding_text(finding, several=len(check.figures) > 1)}"
             for check in self.evidence.checks
@@ -172,6 +199,17 @@ class Report:
             raise PerfCheckFailed(harmless("\n".join(failures)), self)
 
     def __getitem__(self, name: str) -> Report:
+        """Pick one check of several.
+
+        Args:
+            name: The check's name.
+
+        Returns:
+            A report of that check alone.
+
+        Raises:
+            KeyError: No check has that name, or more than one has.
+        """
         names = [check.name for check in self.evidence.checks]
         places = [index for index, each in enumerate(names) if each == name]
         if not places:

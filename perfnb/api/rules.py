@@ -46,20 +46,24 @@ class Run:
 
     @property
     def samples(self) -> pd.DataFrame:
+        """This variant's rows of ``Report.samples``."""
         return self._own(self._report.samples)
 
     @property
     def syscalls(self) -> pd.DataFrame:
+        """This variant's rows of ``Report.syscalls``. Without a trace, the rule is unmeasured."""
         self._need("syscalls", self._measurement.trace_of(self._variant))
         return self._own(self._report.syscalls)
 
     @property
     def first_syscalls(self) -> pd.DataFrame:
+        """The same for the first run."""
         self._need("syscalls", self._variant.first_syscalls)
         return self._own(self._report.first_syscalls)
 
     @property
     def gpu(self) -> pd.DataFrame:
+        """This variant's rows of ``Report.gpu``. Without a trace, the rule is unmeasured."""
         self._need("gpu", self._variant.gpu)
         return self._own(self._report.gpu)
 
@@ -84,6 +88,16 @@ class _Decorator:
     ...     if "fsync" in set(run.syscalls["syscall"]):
     ...         return "it waits for the disk; sync once, at the end"
     >>> perfnb.rule.remove("no_fsync")
+
+    Args:
+        name: The rule's name. The default is the function's. Under a bare ``@perfnb.rule``, the function.
+        severity: What a hit does to the check: "info" passes, "warning" warns and "error" fails.
+
+    Returns:
+        A decorator, which returns the function unchanged.
+
+    Raises:
+        UsageError: The name, the severity or the function cannot be used.
     """
 
     @overload
@@ -99,11 +113,24 @@ class _Decorator:
         return lambda function: _register(name, function, status)
 
     def remove(self, name: str) -> None:
+        """Stop applying one of your rules.
+
+        Args:
+            name: The name that it was registered with.
+
+        Raises:
+            UsageError: No rule of yours has that name.
+        """
         if name not in self.names():
             raise UsageError(f"no rule of yours is named {name!r}{suggest(str(name), self.names())}")
         custom.unregister(name)
 
     def names(self) -> tuple[str, ...]:
+        """List your rules.
+
+        Returns:
+            The names of those that are registered.
+        """
         return custom.custom_rule_names()
 
 

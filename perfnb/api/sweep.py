@@ -15,7 +15,8 @@ from perfnb.api.project import Project
 from perfnb.api.report import Report
 from perfnb.api.running import without_own_frames
 from perfnb.checks.engine import Plan
-from perfnb.config.options import check_name
+from perfnb.config.help import takes
+from perfnb.config.options import CHECK_OPTIONS, check_name
 from perfnb.judge.verdict import judge
 from perfnb.model.cases import Size, Step, Sweep, size_text
 from perfnb.model.check import Finding
@@ -29,6 +30,7 @@ from perfnb.tables.options import StatedWork, check_sizes, check_step, table_opt
 from perfnb.tables.steps import lasting_findings, merged_findings, step_of
 
 
+@takes(CHECK_OPTIONS)
 def sweep(
     variants: Mapping[str, Callable[..., Any]],
     sizes: Iterable[float],
@@ -46,11 +48,28 @@ def sweep(
 
     >>> perfnb.sweep({"cpu": f, "gpu": g}, [10**3, 10**5, 10**7], np.random.rand).crossovers
 
-    ``inputs(size)`` runs outside the clock, and each function is called with what it returns; a tuple
-    is spread. Without it they are called with the size. Up to ``refine`` more sizes, each a
-    ``multiple_of``, narrow the crossovers. The other keywords are those of :func:`compare`, and apply at
-    each size; ``flops`` and ``bytes`` may be functions of the size. An interrupt or an exception
-    carries what had been found as its ``report``.
+    The options apply at each size. ``flops`` and ``bytes`` take a number, a function of the size, or a dict
+    of those by variant.
+
+    Args:
+        variants: The functions, by name. The first is the baseline.
+        sizes: Two or more numbers above zero.
+        inputs: Makes the functions' argument from a size, outside the clock; a tuple is spread. Without it,
+            they are called with the size.
+        name: The check's name, which selects its configured budgets and its golden trace.
+        label: What the card calls the size.
+        refine: The most sizes to add, to narrow the crossovers.
+        multiple_of: Added sizes are multiples of this. Without it, they are whole if ``sizes`` are.
+        warmup: The untimed calls of each function: a number, or a time such as "50ms".
+        progress: Called with a line of text before each size.
+
+    Returns:
+        The :class:`Report`, with the frames ``sweep`` and ``crossovers``.
+
+    Raises:
+        UsageError: An argument or an option is wrong.
+        FormatError: The project's config file cannot be read.
+        BaseException: Whatever the code raises, or an interrupt, with what had been found as ``report``.
     """
     if not isinstance(variants, Mapping) or not variants or not all(map(callable, variants.values())):
         raise UsageError('sweep takes a dict of functions, as in {"cpu": f, "gpu": g}')

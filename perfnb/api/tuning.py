@@ -15,6 +15,7 @@ from perfnb.api.project import Project
 from perfnb.api.report import Report
 from perfnb.api.running import without_own_frames
 from perfnb.checks.engine import finish_without_loop
+from perfnb.config.help import takes
 from perfnb.config.options import check_name
 from perfnb.model.errors import TuningError, UsageError
 from perfnb.sandbox.interrupts import Shield
@@ -22,7 +23,7 @@ from perfnb.sandbox.workload import underlying
 from perfnb.tuning import engine
 from perfnb.tuning.findings import tuning_findings
 from perfnb.tuning.job import Job
-from perfnb.tuning.options import make_job
+from perfnb.tuning.options import SEARCH_OPTIONS, make_job
 from perfnb.tuning.subjects import FunctionSubject, check_accepts, wanted
 
 
@@ -32,6 +33,7 @@ class Searched(NamedTuple):
     """To be raised by the caller, once it has shown the report."""
 
 
+@takes(SEARCH_OPTIONS, tuning=True)
 def tune(
     fn: Callable[..., Any],
     space: Mapping[str, Iterable[Any]],
@@ -47,11 +49,23 @@ def tune(
     {'block': 128}
 
     Every configuration must return, and leave in its inputs, what the first one does, or what
-    ``reference`` or ``validate`` says. ``setup(**params)`` runs outside the clock, and what it returns
-    is ``fn``'s first argument. The program is left as one call with the winner would leave it. The other
-    keywords are the flags of ``%%perftune``; ``quiet`` hides the progress bar.
+    ``reference`` or ``validate`` says. The program is left as one call with the winner would leave it.
 
-    Raises :class:`TuningError` if every configuration fails. That, and an interrupt, carry a ``report``.
+    Args:
+        fn: The function to tune. It takes the parameters as keywords.
+        space: The values to try, by parameter.
+        name: The search's name. The default is that of ``fn``.
+        setup: Called with the parameters, outside the clock. What it returns is ``fn``'s first argument.
+        quiet: Hide the progress bar.
+
+    Returns:
+        The :class:`Report`, with the winner in ``best`` and every configuration in ``trials``.
+
+    Raises:
+        UsageError: An argument or an option is wrong.
+        FormatError: The project's config file cannot be read.
+        TuningError: Every configuration failed, or the device is lost. It has the trials as ``report``.
+        KeyboardInterrupt: With the trials so far as ``report``.
     """
     for what, function in (("fn", fn), ("setup", setup or fn)):
         if not callable(function):

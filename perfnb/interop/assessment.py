@@ -25,13 +25,26 @@ def assess_pairs(
     runtime: bool = False,
     memory: bool = False,
 ) -> dict[str, Any]:
-    """Judge ``pairs`` pairs of runs, numbered from 0, wherever they were measured.
+    """Judge pairs of runs by fixed thresholds, wherever they were measured.
 
     >>> perfnb.assess_pairs(report.runs, 5, primary=True)["accepted"]
 
-    The answer has ``accepted`` and ``reasons``. Unless the runs were refused outright, it also has
-    ``paired_time_ratios``, ``median_time_ratio`` and ``time_ratio_limit``, and for a memory claim
-    ``paired_peak_ratios`` and ``median_peak_ratio``. A ratio is the candidate's over the baseline's.
+    A ratio is the candidate's over the baseline's. By default the median time ratio may be up to 1.03.
+
+    Args:
+        runs: Run records, as dicts or as a frame such as ``Report.runs``.
+        pairs: How many pairs there should be. They are numbered from 0.
+        primary: The candidate must win two thirds of the pairs, with a median ratio of at most 0.95.
+        runtime: The interpreter or runtime changed: it takes five pairs, and a control may reach 1.05.
+        memory: The median peak must be lower, and the time limit is 1.03 whatever else is set.
+
+    Returns:
+        A dict with ``accepted`` and ``reasons``. Unless the runs were refused outright, it also has
+        ``paired_time_ratios``, ``median_time_ratio`` and ``time_ratio_limit``, and for a memory claim
+        ``paired_peak_ratios`` and ``median_peak_ratio``.
+
+    Raises:
+        UsageError: ``runs`` is neither dicts nor a frame, or ``pairs`` is no whole number.
     """
     if not _is_whole(pairs):
         raise UsageError(f"pairs must be a whole number, not {pairs!r}")

@@ -17,12 +17,19 @@ _MEASURED_AS = {"binary_sha256": "binary_sha256", "runtime_sha256": "native_hash
 
 
 def validate_identity(manifest: Mapping[str, Any], runs: Iterable[RunRecord]) -> None:
-    """Raise ``ValueError``, naming the field, if the comparison would credit the wrong cause.
+    """Check that a comparison changed only the thing that it gives the credit to.
 
     >>> perfnb.validate_identity(report.identity, report.runs)
 
     The manifest must be complete, each run must have used its arm's build, and the arms may differ
     only in what the ``comparison_kind`` allows.
+
+    Args:
+        manifest: What was compared, such as ``Report.identity``.
+        runs: Run records, as dicts or as a frame such as ``Report.runs``.
+
+    Raises:
+        UsageError: A ``ValueError`` that names the field at fault.
     """
     if not isinstance(manifest, Mapping):
         raise UsageError(f"the manifest must be a dict, not {type(manifest).__name__}")

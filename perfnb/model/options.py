@@ -141,7 +141,7 @@ class Options(Record, frozen=True):
         bool, Flag("--flamegraph", "sample the call stacks, for a flamegraph", commands=_NOT_TUNING)
     ] = False
     native: Annotated[
-        bool, Flag("--native", "the same, with the frames of compiled code", commands=_NOT_TUNING)
+        bool, Flag("--native", "a flamegraph with the frames of compiled code", commands=_NOT_TUNING)
     ] = False
     flops: Annotated[
         float | None,

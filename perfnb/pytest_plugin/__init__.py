@@ -40,7 +40,13 @@ def pytest_runtest_call(item: pytest.Item) -> None:
 
 @pytest.fixture
 def perfcheck(request: pytest.FixtureRequest) -> PerfCheck:
-    """``perfcheck(fn)`` and ``perfcheck.compare({...})``: as perfnb's own, but they fail the test."""
+    """Check performance in a test: ``perfcheck(fn, budgets="time<2ms")`` or ``perfcheck.compare({...})``.
+
+    Both take the arguments of :func:`perfnb.check` and :func:`perfnb.compare`, and return the report.
+
+    Returns:
+        The object to call. Its calls raise ``PerfCheckFailed``, and so fail the test, where a check fails.
+    """
     from perfnb.pytest_plugin.checks import PerfCheck
 
     return PerfCheck(request.node)

@@ -12,6 +12,8 @@ import pytest
 from perfnb.api.functions import check_variants, run_functions
 from perfnb.api.project import Project
 from perfnb.api.report import Report
+from perfnb.config.help import takes
+from perfnb.config.options import CHECK_OPTIONS
 from perfnb.config.timeout import timeout_seconds
 from perfnb.model.check import Check, Status, failing_statuses
 from perfnb.model.errors import PerfCheckFailed, PerfnbError, UsageError
@@ -35,21 +37,51 @@ def _enforce(item: pytest.Item, report: Report) -> Report:
 
 
 class PerfCheck:
-    """Checks are named after the test. Only one that is given a ``name`` has a golden trace."""
+    """What the ``perfcheck`` fixture gives: call it, or its ``check`` or ``compare``."""
 
     def __init__(self, item: pytest.Item) -> None:
         self._item = item
         self._pending: list[tuple[Project, Check]] = []
 
+    @takes(CHECK_OPTIONS)
     def __call__(self, fn: Callable[[], Any], name: str | None = None, **options: Any) -> Report:
+        """Measure a function as :func:`perfnb.check` does, and fail the test if the check fails.
+
+        Args:
+            fn: The function to measure, which takes no arguments.
+            name: The check's name, which gives it a golden trace. The default is the test's.
+
+        Returns:
+            The :class:`perfnb.Report`.
+
+        Raises:
+            PerfCheckFailed: The check failed or is unmeasured, or under ``--perfnb-strict`` is inconclusive.
+            UsageError: An argument or an option is wrong. Nothing has run.
+            FormatError: The project's config file cannot be read.
+        """
         __tracebackhide__ = True
         return self._run({name or self._item.name: fn}, name, options)
 
     check = __call__
 
+    @takes(CHECK_OPTIONS)
     def compare(
         self, variants: Mapping[str, Callable[[], Any]], name: str | None = None, **options: Any
     ) -> Report:
+        """Compare functions as :func:`perfnb.compare` does, and fail the test if the check fails.
+
+        Args:
+            variants: Two or more functions without arguments, by name. The first is the baseline.
+            name: The check's name, which gives it a golden trace. The default is the test's.
+
+        Returns:
+            The :class:`perfnb.Report`.
+
+        Raises:
+            PerfCheckFailed: The check failed or is unmeasured, or under ``--perfnb-strict`` is inconclusive.
+            UsageError: An argument or an option is wrong. Nothing has run.
+            FormatError: The project's config file cannot be read.
+        """
         __tracebackhide__ = True
         return self._run(check_variants(variants), name, options)
 
@@ -65,7 +97,11 @@ class PerfCheck:
         return _enforce(self._item, report)
 
     def store_goldens(self) -> None:
-        """Called once the whole test has passed."""
+        """Write the golden traces that ``--perfnb-update`` asks for. It is called once the test has passed.
+
+        Raises:
+            PerfnbError: One cannot be written, or two checks would share it.
+        """
         written = self._item.config.stash.setdefault(_WRITTEN, set())
         for project, check in self._pending:
             if project.path_of(check.name) in written:
