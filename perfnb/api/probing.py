@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from perfnb.model.probe import AdapterProbe, ProbeResult
+from perfnb.model.record import printable
 from perfnb.render.devices import probe_lines
 
 if TYPE_CHECKING:
@@ -15,9 +16,9 @@ class Probe:
     """What :func:`probe` found: a record for each adapter, and why an ``unavailable`` API has none."""
 
     def __init__(self, result: ProbeResult) -> None:
-        self.result = result
-        self.adapters: tuple[AdapterProbe, ...] = result.adapters
-        self.unavailable: dict[str, str] = result.unavailable
+        self.result = printable(result)
+        self.adapters: tuple[AdapterProbe, ...] = self.result.adapters
+        self.unavailable: dict[str, str] = self.result.unavailable
 
     @property
     def frame(self) -> pd.DataFrame:

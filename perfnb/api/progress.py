@@ -9,6 +9,7 @@ import uuid
 from typing import TYPE_CHECKING, Any
 
 from perfnb.api.report import Report
+from perfnb.render.escaping import escape_controls
 
 if TYPE_CHECKING:
     from perfnb.tuning.job import Progress
@@ -28,6 +29,7 @@ class LiveLine:
     def show(self, line: str, markup: str) -> None:
         if self._quiet:
             return
+        line, markup = escape_controls(line), escape_controls(markup)
         if self._in_kernel:
             styled = f'<div class="tex2jax_ignore mathjax_ignore" style="opacity:.7">{markup}</div>'
             self._publish({"text/plain": line, "text/html": styled}, live=True)

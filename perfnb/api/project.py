@@ -31,7 +31,6 @@ from perfnb.model.golden import Golden
 from perfnb.model.measurement import Measurement
 from perfnb.model.metrics import collector_of
 from perfnb.model.options import Options
-from perfnb.model.record import printable
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ class Project:
         check = structs.replace(check, findings=(*extra, *check.findings))
         if measurement.named and not self.updating:
             check = structs.replace(check, findings=(*check.findings, *self._gate(check)))
-        check = printable(store_flamegraphs(printable(check), self.config))
+        check = store_flamegraphs(check, self.config)
         remember(check, self)
         if self.channel:
             append_whole(Path(self.channel), to_json(Evidence((check,))))

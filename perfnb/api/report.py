@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from copy import deepcopy
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,8 +14,10 @@ from perfnb.formats.files import as_path
 from perfnb.formats.notebook_copy import for_notebook, stored_bytes
 from perfnb.model.check import Evidence, Status
 from perfnb.model.errors import PerfCheckFailed, suggest
+from perfnb.model.record import printable
+from perfnb.render.escaping import escape_controls
 from perfnb.report import export
-from perfnb.report.text import evidence_text, finding_text, harmless
+from perfnb.report.text import evidence_text, finding_text
 from perfnb.tuning.abridging import with_fewer_trials
 
 if TYPE_CHECKING:
@@ -35,9 +38,12 @@ class Report:
 
     def __init__(self, evidence: Evidence, chosen: dict[str, Any] | None = None) -> None:
         """``chosen`` holds a winner's values themselves, of which the records may keep only names."""
-        self.evidence = evidence
+        self._evidence, self._chosen = evidence, chosen
+
+    @cached_property
+    def evidence(self) -> Evidence:
         """The frozen records behind the frames."""
-        self._chosen = chosen
+        return printable(self._evidence)
 
     @property
     def name(self) -> str:
@@ -196,7 +202,7 @@ class Report:
             if finding.status == "fail"
         ]
         if failures:
-            raise PerfCheckFailed(harmless("\n".join(failures)), self)
+            raise PerfCheckFailed(escape_controls("\n".join(failures)), self)
 
     def __getitem__(self, name: str) -> Report:
         """Pick one check of several.

@@ -144,11 +144,11 @@ def _show(check: Check) -> None:
 
 
 def _say(text: str) -> None:
-    from perfnb.report.text import harmless
+    from perfnb.render.escaping import escape_controls
 
     _progress("")
     try:
-        print(harmless(text), flush=True)
+        print(escape_controls(text), flush=True)
     except BrokenPipeError:  # as after `| head`; the reports and the exit status are still wanted
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), sys.stdout.fileno())

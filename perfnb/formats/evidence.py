@@ -8,6 +8,7 @@ import msgspec
 
 from perfnb.model.check import Evidence
 from perfnb.model.errors import FormatError
+from perfnb.model.record import printable_json
 
 FORMAT = "perfnb-evidence-v1"
 MIME_TYPE = "application/vnd.perfnb.v1+json"
@@ -18,7 +19,7 @@ _EMBEDDED = re.compile(r'<script type="application/json" id="perfnb-evidence">(.
 
 def to_data(evidence: Evidence) -> dict[str, Any]:
     """Plain dicts and lists. The statuses are for other programs to read; loading works them out again."""
-    data = msgspec.json.decode(msgspec.json.encode(evidence))
+    data = msgspec.json.decode(printable_json(evidence))
     data["checks"] = [
         {"name": check.name, "status": check.status, **fields}
         for check, fields in zip(evidence.checks, data["checks"], strict=True)

@@ -4,7 +4,7 @@ import os
 
 import msgspec
 
-from perfnb.model.record import Record
+from perfnb.model.record import Record, from_message, to_message
 
 VARIABLE = "PERFNB_GATE"
 
@@ -19,12 +19,12 @@ class GateRequest(Record, frozen=True):
     """Whether this is one side of a comparison, which must read and write nothing of the project's."""
 
     def as_environment(self) -> dict[str, str]:
-        return {VARIABLE: msgspec.json.encode(self).decode()}
+        return {VARIABLE: to_message(self)}
 
 
 def gate_request() -> GateRequest | None:
     """``None`` unless the gate started this process."""
     try:
-        return msgspec.json.decode(os.environ.get(VARIABLE, ""), type=GateRequest)
-    except msgspec.DecodeError:
+        return from_message(os.environ.get(VARIABLE, ""), GateRequest)
+    except (ValueError, msgspec.ValidationError):
         return None

@@ -11,6 +11,7 @@ from perfnb.formats.evidence import parse_json
 from perfnb.formats.files import read_text, write_atomically
 from perfnb.model.errors import FormatError
 from perfnb.model.golden import Golden, GoldenVariant
+from perfnb.model.record import printable_json
 from perfnb.model.syscalls import SyscallTrace
 
 FORMAT = "perfnb-golden-v1"
@@ -27,7 +28,7 @@ def golden_path(folder: Path, name: str) -> Path:
 
 
 def write_golden(path: Path, golden: Golden, as_renacer: SyscallTrace | None = None) -> None:
-    data = {"format": FORMAT} | json.loads(msgspec.json.encode(golden))
+    data = {"format": FORMAT} | json.loads(printable_json(golden))
     for variant in data["variants"].values():
         variant["metrics"] = {k: int(v) if v == int(v) else v for k, v in sorted(variant["metrics"].items())}
     if as_renacer is None:

@@ -19,7 +19,6 @@ from perfnb.kernels.signals import terminable
 from perfnb.model.check import Check, Evidence, Finding
 from perfnb.model.errors import PerfnbError, UsageError, suggest
 from perfnb.model.measurement import Measurement, external_measurement
-from perfnb.model.record import printable
 from perfnb.revisions.comparisons import Comparisons, Rival
 from perfnb.revisions.options import NoBaseline, Wishes
 
@@ -104,7 +103,7 @@ class GateRun:
                 )
         if self.update:
             self._update_goldens()
-        return printable(Evidence(tuple(self._checks.values()), title, tuple(self._problems)))
+        return Evidence(tuple(self._checks.values()), title, tuple(self._problems))
 
     def _rival(self, file: Path, project: Project) -> Rival | Finding | None:
         """The finding is a warning that the config's comparison cannot be made."""

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec.structs import replace
 
-from perfnb.model.record import Record
+from perfnb.model.record import Record, printable_json
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
@@ -106,7 +106,7 @@ class Profile(Record, frozen=True):
     def within(self, most_bytes: int) -> Profile:
         """Fold the smallest calls into their callers until the JSON fits. No sample is lost."""
         profile, count = self, len(self.calls)
-        while count and (size := len(msgspec.json.encode(profile))) > most_bytes:
+        while count and (size := len(printable_json(profile))) > most_bytes:
             count = int(count * min(0.9, max(0.5, most_bytes / size)))
             profile = self._largest(count)
         return profile

@@ -7,6 +7,7 @@ from perfnb.formats.evidence import to_data, to_json
 from perfnb.formats.files import write_atomically
 from perfnb.model.check import Check, Evidence, Status, failing_statuses
 from perfnb.model.errors import UsageError
+from perfnb.model.record import printable
 
 SPEEDSCOPE = ".speedscope.json"
 
@@ -29,7 +30,7 @@ def check_destination(path: Path) -> Path:
 
 def save(evidence: Evidence, path: Path, failing: Set[Status] | None = None) -> None:
     """``failing`` is for JUnit, whose counts must agree with the gate's exit status."""
-    suffix = check_destination(path).suffix.lower()
+    suffix, evidence = check_destination(path).suffix.lower(), printable(evidence)
     if suffix == ".html":
         from perfnb.report.page import page
 

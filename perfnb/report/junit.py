@@ -1,19 +1,17 @@
 """A gate run as JUnit XML, for a CI system's test tab."""
 
-import re
 from collections.abc import Sequence, Set
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from perfnb.model.check import Check, Evidence, Finding, Status
+from perfnb.render.escaping import escape_controls
 from perfnb.report.card import build_card
 from perfnb.report.markdown import code_of
 from perfnb.report.text import check_text, finding_text
 
 _UNDECIDED: frozenset[Status] = frozenset({"unmeasured", "inconclusive"})
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
-# XML 1.0 has no way to write most of these, and its parsers turn a carriage return into a newline.
-_UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def junit(evidence: Evidence, failing: Set[Status]) -> str:
@@ -65,10 +63,6 @@ def _problem_case(number: int, problem: str) -> Element:
 
 
 def _element(tag: str, text: str = "", /, **attributes: str) -> Element:
-    element = Element(tag, {name: _writable(value) for name, value in attributes.items()})
-    element.text = _writable(text)
+    element = Element(tag, {name: escape_controls(value) for name, value in attributes.items()})
+    element.text = escape_controls(text)
     return element
-
-
-def _writable(text: str) -> str:
-    return _UNWRITABLE.sub(lambda match: ascii(match[0])[1:-1], text)

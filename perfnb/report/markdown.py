@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from perfnb.model.check import STATUSES, Check, Evidence, Finding, Status
 from perfnb.model.units import counted
+from perfnb.render.escaping import escape_controls
 from perfnb.render.flame.profile import sampling_lines
 from perfnb.render.table import Table
 from perfnb.render.wording import clipped, code_text, summary
@@ -24,8 +25,7 @@ _ICONS: dict[Status, str] = {
     "unmeasured": "🚫",
     "fail": "❌",
 }
-# Controls, surrogates, and the marks that reorder the text around them.
-_UNSEEN = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_REORDERING = "\u202a-\u202e\u2066-\u2069"  # marks that change the direction of the text around them
 _SPECIAL = re.compile(
     r"""( (?: @[\w/-]* | (?:\#|GH-)\d+ | :[a-z0-9_+-]+: )+ )   # a mention, a reference, an emoji
       | [\\`*_\[\]<>|~$&\#]
@@ -155,5 +155,4 @@ def _inert(match: re.Match[str]) -> str:
 
 
 def _visible(text: str, most: int) -> str:
-    line = _UNSEEN.sub(lambda match: ascii(match[0])[1:-1], " ".join(text.split()))
-    return clipped(line, most)
+    return clipped(escape_controls(" ".join(text.split()), _REORDERING), most)

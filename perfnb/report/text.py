@@ -1,10 +1,10 @@
 """The card as plain text, for terminals and logs."""
 
 import textwrap
-import unicodedata
 from collections.abc import Iterator
 
 from perfnb.model.check import Check, Evidence, Finding
+from perfnb.render.escaping import escape_controls
 from perfnb.render.flame.profile import sampling_lines
 from perfnb.render.table import Table
 from perfnb.render.wording import summary
@@ -24,7 +24,7 @@ def evidence_text(evidence: Evidence, *, brief: bool = False) -> str:
 
 
 def closing_text(evidence: Evidence) -> str:
-    return harmless("\n".join((*evidence.problems, f"{evidence.status.upper()}  {summary(evidence)}")))
+    return escape_controls("\n".join((*evidence.problems, f"{evidence.status.upper()}  {summary(evidence)}")))
 
 
 def check_text(check: Check, *, brief: bool = False) -> str:
@@ -41,20 +41,12 @@ def check_text(check: Check, *, brief: bool = False) -> str:
             lines += ["", *_table(table)]
     for index, note in enumerate([*card.notes, *sampling_lines(check)]):
         lines += [""] * (index == 0) + _wrap(note, "  ")
-    return harmless("\n".join(lines))
+    return escape_controls("\n".join(lines))
 
 
 def finding_text(finding: Finding, *, several: bool) -> str:
     return (
         f"{finding.rule}{f' [{finding.variant}]' if several and finding.variant else ''}: {finding.message}"
-    )
-
-
-def harmless(text: str) -> str:
-    """Show control characters as escapes, so that a user's text cannot drive the terminal."""
-    return "".join(
-        ascii(char)[1:-1] if unicodedata.category(char) == "Cc" and char not in "\n\t" else char
-        for char in text
     )
 
 

@@ -13,6 +13,8 @@ from typing import Any
 
 import msgspec
 
+from perfnb.model.record import from_message, to_message
+
 
 class Message(msgspec.Struct, frozen=True, tag=True):
     pass
@@ -95,13 +97,12 @@ class Link:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self._connection: Connection[Any, Any] = Connection(descriptor)
-        self._decoder = msgspec.msgpack.Decoder(_ANY)
 
     def send(self, message: Message) -> None:
-        self._connection.send_bytes(msgspec.msgpack.encode(message))
+        self._connection.send_bytes(to_message(message).encode())
 
     def receive(self) -> Message:
-        message: Message = self._decoder.decode(self._connection.recv_bytes())
+        message: Message = from_message(self._connection.recv_bytes(), _ANY)
         return message
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ import msgspec
 from perfnb.formats.evidence import parse_json
 from perfnb.formats.files import read_text, write_atomically
 from perfnb.model.errors import FormatError
-from perfnb.model.record import Record
+from perfnb.model.record import Record, printable
 from perfnb.model.tuning import Trial
 
 FORMAT = "perfnb-tuning-cache-v1"
@@ -56,7 +56,7 @@ def read_entry(path: Path) -> Entry | None:
 
 def write_entry(path: Path, entry: Entry) -> None:
     is_new = not os.path.lexists(path)
-    write_atomically(path, json.dumps({"format": FORMAT, **msgspec.to_builtins(entry)}) + "\n")
+    write_atomically(path, json.dumps({"format": FORMAT, **msgspec.to_builtins(printable(entry))}) + "\n")
     if is_new:
         with suppress(OSError):  # another process is pruning too
             entries = sorted(path.parent.glob("?" * len(entry.key) + ".json"), key=os.path.getmtime)

@@ -11,6 +11,7 @@ from perfnb.cli.selftest.outcome import Outcome, differences, judged
 from perfnb.cli.selftest.workloads import WORKLOADS
 from perfnb.collect.gpu.cuda.children import ChildFailed, ask_child
 from perfnb.collect.gpu.cuda.collector import obstacle
+from perfnb.model.record import printable_json
 from perfnb.model.version import __version__
 
 _STEP_TIMEOUT_SECONDS = 300
@@ -29,7 +30,7 @@ def run_selftest(folder: Path) -> int:
         for name, outcome in _steps(folder, machine):
             outcomes[name] = outcome
             # After each step, so that a hung or interrupted test still leaves what it had found.
-            (folder / "selftest.json").write_bytes(msgspec.json.format(msgspec.json.encode(results)))
+            (folder / "selftest.json").write_bytes(msgspec.json.format(printable_json(results)))
             print(f"{outcome.status:<9} {name}: {outcome.detail}", flush=True)
     except OSError as error:
         return _cannot_run(f"{folder} cannot be written ({error.strerror})")

@@ -8,6 +8,7 @@ from markupsafe import Markup
 from perfnb.model.check import Check
 from perfnb.model.errors import PerfnbError
 from perfnb.model.measurement import Variant
+from perfnb.model.record import printable
 from perfnb.report.explorer.services import Services
 from perfnb.report.templating import macro
 
@@ -64,7 +65,7 @@ def labelled(kind: Any, description: str, width: str = "auto", **keywords: Any) 
 
 
 def framed(html: Markup) -> str:
-    return str(macro("explorer.html", "frame", html))
+    return printable(str(macro("explorer.html", "frame", html)))
 
 
 def sentence(text: str) -> Markup:

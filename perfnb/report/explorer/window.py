@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import ipywidgets as widgets
 
 from perfnb.model.check import Check
+from perfnb.render.escaping import escape_controls
 from perfnb.render.wording import clipped
 from perfnb.report.explorer.budgets import BudgetsTab
 from perfnb.report.explorer.exporting import Exporter
@@ -15,7 +16,6 @@ from perfnb.report.explorer.syscalls import SyscallsTab
 from perfnb.report.explorer.tab import Tab, labelled, row
 from perfnb.report.explorer.views import FlamegraphTab, GpuTab, SourceTab, SummaryTab, TimingTab
 from perfnb.report.templating import macro
-from perfnb.report.text import harmless
 
 TABS = (
     SummaryTab,
@@ -104,4 +104,4 @@ def _options(labels: list[str]) -> list[tuple[str, int]]:
 
 
 def _option(name: str) -> str:
-    return clipped(harmless(name), 60)
+    return clipped(escape_controls(name), 60)

@@ -8,9 +8,8 @@ import tempfile
 from pathlib import Path
 from typing import TypeVar
 
-import msgspec
-
 from perfnb.model.errors import PerfnbError
+from perfnb.model.record import from_message, to_message
 
 T = TypeVar("T")
 
@@ -43,8 +42,8 @@ def ask_child(module: str, arguments: list[str], answer: type[T], timeout_second
         if child.returncode or not path.exists():
             last = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise ChildFailed(f"failed ({last or f'exit status {child.returncode}'})")
-        return msgspec.json.decode(path.read_bytes(), type=answer)
+        return from_message(path.read_bytes(), answer)
 
 
 def reply(answer: object) -> None:
-    Path(sys.argv[-1]).write_bytes(msgspec.json.encode(answer))
+    Path(sys.argv[-1]).write_text(to_message(answer))

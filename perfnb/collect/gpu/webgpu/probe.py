@@ -1,6 +1,5 @@
 """Trying out each wgpu adapter. It runs in a child process, since a driver can take its process down."""
 
-import json
 import os
 import statistics
 import subprocess
@@ -14,6 +13,7 @@ import msgspec
 
 from perfnb.collect.gpu.webgpu import backend
 from perfnb.model.probe import AdapterProbe, Allocation, Limit, Transfer
+from perfnb.model.record import from_message, to_message
 
 _LIMITS = ("max-buffer-size", "max-storage-buffer-binding-size")
 # The device is asked for less than the adapter offers, so that going past the limit costs no memory.
@@ -38,10 +38,7 @@ def probe_wgpu() -> list[AdapterProbe] | str:
         return f"the graphics driver gave no answer in {_PATIENCE_SECONDS} s"
     lines = [line for line in child.stdout.splitlines() if line.startswith(b'{"device"')]
     # Each adapter is announced before it is tried, so a crash still names it.
-    latest = {
-        probe.device.index: probe
-        for probe in (msgspec.json.decode(line, type=AdapterProbe) for line in lines)
-    }
+    latest = {probe.device.index: probe for probe in (from_message(line, AdapterProbe) for line in lines)}
     if latest:
         return list(latest.values())
     if child.returncode:
@@ -131,8 +128,8 @@ def _main() -> None:
         announced = AdapterProbe(
             backend.describe(adapter, index), error="the driver crashed while it was tried"
         )
-        print(json.dumps(msgspec.to_builtins(announced)), flush=True)
-        print(json.dumps(msgspec.to_builtins(_try_adapter(adapter, index))), flush=True)
+        print(to_message(announced), flush=True)
+        print(to_message(_try_adapter(adapter, index)), flush=True)
 
 
 if __name__ == "__main__":
