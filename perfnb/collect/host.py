@@ -6,25 +6,11 @@ import sys
 from contextlib import suppress
 from functools import cache
 
+from perfnb import adapters
 from perfnb.model.machine import Machine
 from perfnb.model.version import __version__
 
-_LIBRARIES = (
-    "IPython",
-    "cupy",
-    "ipykernel",
-    "jax",
-    "matplotlib",
-    "numba",
-    "numpy",
-    "pandas",
-    "polars",
-    "pyarrow",
-    "scipy",
-    "sklearn",
-    "torch",
-    "wgpu",
-)
+_LIBRARIES = sorted({"IPython", "ipykernel", "jax", *adapters.packages()})
 # The environment often holds secrets, so nothing outside this list is ever read.
 ENVIRONMENT = (
     "BLIS_NUM_THREADS",

@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 
+from perfnb import adapters
+
 _HOUSEKEEPING_MODULES = (
     "IPython",
     "_pydev",
@@ -32,9 +34,12 @@ _POOL_MODULES = (
     "multiprocessing.dummy",
     "multiprocessing.pool",
     "multiprocessing.queues",
-    "wgpu.",
 )
 _PLUMBING_MODULES = ("multiprocessing", "queue", "selectors", "threading")
+
+
+def _pool_modules() -> tuple[str, ...]:
+    return (*_POOL_MODULES, *(name for adapter in adapters.loaded() for name in adapter.worker_modules))
 
 
 def is_housekeeping_module(name: str) -> bool:
@@ -43,7 +48,7 @@ def is_housekeeping_module(name: str) -> bool:
 
 def is_plumbing_module(name: str) -> bool:
     """Whether its code only starts threads, hands them work, or parks them."""
-    return name.startswith(_POOL_MODULES) or name.partition(".")[0] in _PLUMBING_MODULES
+    return name.startswith(_pool_modules()) or name.partition(".")[0] in _PLUMBING_MODULES
 
 
 def _comes_from(thread: threading.Thread, modules: tuple[str, ...]) -> bool:
@@ -92,9 +97,9 @@ def user_threads() -> list[threading.Thread]:
 
 def independent_threads() -> list[threading.Thread]:
     """The user's threads that go their own way, and serve no pool."""
-    return [thread for thread in user_threads() if not _comes_from(thread, _POOL_MODULES)]
+    return [thread for thread in user_threads() if not _comes_from(thread, _pool_modules())]
 
 
 def bystander_idents() -> set[int | None]:
     """The idents of running threads that a cell does not hand work to."""
-    return {thread.ident for thread in _others() if not _comes_from(thread, _POOL_MODULES)}
+    return {thread.ident for thread in _others() if not _comes_from(thread, _pool_modules())}

@@ -6,19 +6,15 @@ from typing import Any
 from perfnb.checks.first_runs import FirstRuns, Ran
 from perfnb.equivalence.equality import Comparer
 from perfnb.equivalence.numbers import Tolerance
-from perfnb.equivalence.shapes import freeze, is_result
+from perfnb.equivalence.shapes import freeze, is_random_generator, is_result
 from perfnb.model.measurement import Outputs
 from perfnb.model.options import Options
 from perfnb.sandbox.snapshot import Snapshot
 from perfnb.sandbox.walk import Root
-from perfnb.state.layout import class_keys
 from perfnb.state.slots import MISSING, Binding
 
 _VALUE = "result"
 _UNSET = "<not set>"
-_RANDOM_SOURCES = frozenset(
-    ("numpy.BitGenerator", "numpy.Generator", "numpy.RandomState", "random.Random", "torch.Generator")
-)
 
 
 def compare_results(runs: FirstRuns, options: Options) -> list[Outputs]:
@@ -125,6 +121,6 @@ def _collect(
 
 
 def counts_as_result(value: object) -> bool:
-    if not _RANDOM_SOURCES.isdisjoint(class_keys(type(value))):
+    if is_random_generator(value):
         return False  # what was drawn is the result, not how far the generator has moved
     return is_result(value) or (hasattr(value, "getvalue") and not getattr(value, "closed", True))

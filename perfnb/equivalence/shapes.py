@@ -12,29 +12,21 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from perfnb.equivalence.bookkeeping import bookkeeping_fields
-from perfnb.equivalence.library_shapes import LibraryShapes
-from perfnb.state.layout import ATOMS, class_keys, instance_dict, member_slots, native_base
+from perfnb import adapters
+from perfnb.state.layout import ATOMS, class_keys, entry_for, instance_dict, member_slots, native_base
 from perfnb.state.nodes import Cycle, Items, Keyed, Unknown
-
-_CUPY_HANDLES = frozenset(
-    f"cupy.{name}"
-    for name in ("RawKernel", "RawModule", "ElementwiseKernel", "Function", "Device", "_BaseStream", "Event")
-)
 
 
 def is_result(value: object) -> bool:
     """Files, modules, functions, classes and a GPU's kernels, pipelines and queues are never results."""
     if isinstance(value, io.IOBase | ModuleType | type) or inspect.isroutine(value):
         return False
-    if (type(value).__module__, type(value).__name__) == ("numpy", "ufunc"):
-        return False
-    if not str(type(value).__module__).startswith(("wgpu.", "cupy.")):
-        return True
-    keys = set(class_keys(type(value)))
-    if "wgpu.GPUObjectBase" in keys:
-        return not keys.isdisjoint(("wgpu.GPUBuffer", "wgpu.GPUTexture"))
-    return keys.isdisjoint(_CUPY_HANDLES)
+    return entry_for(type(value), adapters.merged(lambda adapter: adapter.is_result)) is not False
+
+
+def is_random_generator(value: object) -> bool:
+    known = {key for adapter in adapters.loaded() for key in adapter.random_generators}
+    return not known.union(["random.Random"]).isdisjoint(class_keys(type(value)))
 
 
 def freeze(value: Any, reading: Callable[[int], None] = lambda size: None) -> Any:
@@ -47,6 +39,8 @@ class _Freezer:
         self.reading = reading
         self._path: dict[int, int] = {}
         self._done: dict[int, tuple[Any, Any]] = {}
+        self._converters = adapters.merged(lambda adapter: adapter.converters)
+        self._bookkeeping = adapters.merged(lambda adapter: adapter.bookkeeping)
 
     def freeze(self, value: Any) -> Any:
         if type(value) in ATOMS:
@@ -67,9 +61,21 @@ class _Freezer:
     def parts(self, kind: str, original: Any = None, /, **parts: Any) -> Keyed:
         return Keyed(kind, dict(zip(parts, self.all(parts.values()), strict=True)), ".{}", original)
 
+    def attributes(self, value: Any) -> dict[str, Any]:
+        cls, fields = type(value), dict(instance_dict(value) or {})
+        for descriptor in member_slots(cls):
+            with suppress(AttributeError):
+                fields[descriptor.__name__] = descriptor.__get__(value)
+        ignored = {"_cache"}.union(*(self._bookkeeping.get(key, ()) for key in class_keys(cls)))
+        return {
+            str(name): item
+            for name, item in fields.items()
+            if name not in ignored and type(getattr(cls, name, None)).__name__ != "cached_property"
+        }
+
     def _convert(self, value: Any) -> Any:
-        keys = set(class_keys(type(value)))
-        if (converted := LibraryShapes(self).convert(value, keys)) is not None:
+        convert = entry_for(type(value), self._converters)
+        if convert and (converted := convert(value, self)) is not None:
             return converted
         for base in (list, tuple, collections.deque):
             if isinstance(value, base):
@@ -89,28 +95,17 @@ class _Freezer:
             return value.getvalue()
         if not is_result(value):  # each variant defines its own copy of a function
             return f"<{getattr(value, '__qualname__', type(value).__name__)}>"
-        return self._object(value, keys)
+        return self._object(value)
 
-    def _object(self, value: Any, keys: set[str]) -> Any:
+    def _object(self, value: Any) -> Any:
         cls: Any = type(value)
         if native_base(cls) is not object:
             if hasattr(cls, "__next__") or inspect.isawaitable(value) or inspect.isasyncgen(value):
                 return Unknown(cls.__name__)
             return value if cls.__hash__ and cls.__eq__ is not object.__eq__ else self._reduced(value)
-        if "enum.Enum" in keys or "pathlib.PurePath" in keys or "fractions.Fraction" in keys:
+        if not {"enum.Enum", "pathlib.PurePath", "fractions.Fraction"}.isdisjoint(class_keys(cls)):
             return value
-        fields = dict(instance_dict(value) or {})
-        for descriptor in member_slots(cls):
-            with suppress(AttributeError):
-                fields[descriptor.__name__] = descriptor.__get__(value)
-        ignored = bookkeeping_fields(cls) | {"_cache"}
-        if "sklearn.BaseSearchCV" in keys and "cv_results_" in fields:
-            scores = fields["cv_results_"].items()
-            fields["cv_results_"] = {name: each for name, each in scores if not name.endswith("_time")}
-        for name in list(fields):
-            if name in ignored or type(getattr(cls, name, None)).__name__ == "cached_property":
-                del fields[name]
-        return self.parts(cls.__name__, value, **{str(name): item for name, item in fields.items()})
+        return self.parts(cls.__name__, value, **self.attributes(value))
 
     def _reduced(self, value: Any) -> Any:
         """A native object, as what it would hand to pickle."""

@@ -1,41 +1,32 @@
-"""Marks that a run can leave on the process, which no syscall shows and nothing can take back."""
+"""Side effects of a run on its own process, which no syscall shows and nothing can take back."""
 
 import os
 import sys
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from perfnb import adapters
 from perfnb.collect.threads import independent_threads, other_frames, user_threads
-from perfnb.sandbox.hazards import PYPLOT
 from perfnb.sandbox.origin import is_users_namespace
-from perfnb.state.patching import Method, shadow
 
 
 class Footprint:
     """Make one before a run, and ask it afterwards."""
 
     def __init__(self) -> None:
+        self._undo = ExitStack()
+        # First, so that loading an adapter is not taken for an import by the run.
+        self._libraries = {adapter: adapter.before_run(self._undo) for adapter in adapters.loaded()}
         self._modules = set(sys.modules)
         self._folder = _working_folder()
         self._threads = set(independent_threads())
         self._busy = busy_workers()
         self._tasks = user_tasks()
-        self._figures = _figures()
         self._comms = _comms()
-        self._made_figure = False
-        self._undo = ExitStack()
-        shadow(self._undo, sys.modules.get(PYPLOT), "new_figure_manager", self._noting_figure)
 
     @property
     def imported(self) -> bool:
         return not self._modules.issuperset(sys.modules)
-
-    def _noting_figure(self, original: Method) -> Method:
-        def new_figure_manager(*args: Any, **kwargs: Any) -> Any:
-            self._made_figure = True  # it may be shown and closed before the run ends
-            return original(*args, **kwargs)
-
-        return new_figure_manager
 
     def left(self) -> list[str]:
         self._undo.close()
@@ -49,7 +40,7 @@ class Footprint:
             "it changed the working directory": _working_folder() != self._folder,
             "it left a thread running": bool(threads or busy_workers() - self._busy),
             "it left an asyncio task running": bool(user_tasks() - self._tasks),
-            "it drew on a pyplot figure": self._made_figure or _figures() != self._figures,
+            **{text: True for each in adapters.loaded() for text in each.effects(self._libraries.get(each))},
             "it made a widget": _comms() > self._comms,
         }
         return [text for text, happened in found.items() if happened]
@@ -95,16 +86,6 @@ def user_tasks() -> set[Any]:
         for task, frame in frames.items()
         if frame is not None and not str(frame.f_globals.get("__name__")).startswith(("ipykernel", "tornado"))
     }
-
-
-def _figures() -> list[tuple[int, int]]:
-    helpers = sys.modules.get("matplotlib._pylab_helpers")
-    figures = [manager.canvas.figure for manager in helpers.Gcf.get_all_fig_managers()] if helpers else []
-    return [(id(figure), _artists(figure)) for figure in figures]
-
-
-def _artists(figure: Any) -> int:
-    return len(figure.get_children()) + sum(len(axes.get_children()) for axes in figure.axes)
 
 
 def _comms() -> int:

@@ -1,9 +1,9 @@
 """Where merely holding on to an object, as a saved state does, would change what the code does."""
 
-import sys
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from perfnb import adapters
 from perfnb.state.layout import class_keys, instance_dict
 
 
@@ -20,11 +20,12 @@ def cleans_up(value: object) -> bool:
 
 def conflicts(scope: Mapping[str, Any], resized: Collection[str], replaced: Collection[str]) -> Iterator[str]:
     """``replaced`` names are read and then rebound or deleted."""
-    numpy = sys.modules.get("numpy")
+    unshared = {key for adapter in adapters.loaded() for key in adapter.resized_only_if_unshared}
     for name in sorted(resized):
-        if numpy and isinstance(scope.get(name), numpy.ndarray):  # NumPy insists on the only reference
+        if not unshared.isdisjoint(class_keys(type(scope.get(name)))):
             yield f"it resizes the array `{name}` in place"
     for name in sorted(replaced):
         value = scope.get(name)
-        if cleans_up(value) and not str(type(value).__module__).startswith("wgpu"):
+        adapter = adapters.owner(type(value))
+        if cleans_up(value) and not (adapter and adapter.finalizers_are_harmless):
             yield f"it lets go of `{name}`, whose clean-up can happen only once"

@@ -4,37 +4,35 @@ import hashlib
 import pickle
 from typing import Any
 
-from perfnb.sandbox import cupy_arrays, library_rules, matplotlib_rules, stdlib_rules
+from perfnb import adapters
+from perfnb.sandbox import stdlib_rules
 from perfnb.sandbox.origin import is_native_class, is_users_class
-from perfnb.state.layout import class_keys, native_base
+from perfnb.state.layout import class_keys, entry_for, native_base
 from perfnb.state.slots import Watched
-from perfnb.state.visitor import Rule, Visitor, attributes, blocked, shared
+from perfnb.state.visitor import Rule, Visitor, attributes, blocked
 
-_RULES = stdlib_rules.RULES | library_rules.RULES | matplotlib_rules.RULES | cupy_arrays.RULES
+_NOTEBOOK_RULES = {
+    "IPython.InteractiveShell": blocked("the IPython shell (a magic or a ! command)"),
+    "IPython.DisplayHandle": blocked("a live display"),
+    "ipywidgets.Widget": blocked("a widget"),
+}
 
 
 def rule_for(cls: type) -> Rule:
-    keys = list(class_keys(cls))
-    if rule := next((_RULES[key] for key in keys if key in _RULES), None):
+    rules = stdlib_rules.RULES | _NOTEBOOK_RULES | adapters.merged(lambda adapter: adapter.rules)
+    if rule := entry_for(cls, rules):
         # A user's subclass may add attributes. Log handlers need no saving: reruns never call them.
-        extended = is_users_class(cls) and "logging.Filterer" not in keys
+        extended = is_users_class(cls) and "logging.Filterer" not in class_keys(cls)
         return _both(rule, attributes) if extended else rule
-    if keys[0].startswith("wgpu."):
-        from perfnb.sandbox.wgpu_buffers import wgpu_rule
-
-        return wgpu_rule(keys)
-    if str(cls.__module__).startswith("pandas._libs."):  # scalars, offsets and lookup tables
-        return shared
-    base = native_base(cls)
-    native = stdlib_rules.NATIVE_RULES.get(next(class_keys(base)))
+    if (owner := adapters.owner(cls)) and (rule := owner.default_rule(cls)):
+        return rule
+    native = stdlib_rules.NATIVE_RULES.get(next(class_keys(native_base(cls))))
     if native is None:
-        if hasattr(cls, "__next__"):
-            return blocked("an iterator")
-        return _unknown_native
+        return blocked("an iterator") if hasattr(cls, "__next__") else _unknown_native
     if is_native_class(cls) and not cls.__dictoffset__:
         return native
-    is_pandas = any(key.startswith("pandas.") for key in keys)
-    return _both(native, library_rules.pandas_object if is_pandas and cls.__dictoffset__ else attributes)
+    special = (adapter.attributes_rule(cls) for adapter in adapters.loaded())
+    return _both(native, next(filter(None, special), attributes))
 
 
 def _both(first: Rule, second: Rule) -> Rule:

@@ -1,5 +1,6 @@
 """Signs of side effects in the code itself, for when no tracer can show them."""
 
+from perfnb import adapters
 from perfnb.sandbox.walk import Walk
 
 _LIBRARIES = (
@@ -12,9 +13,11 @@ _OS_CALLS = frozenset(
 ) | {"rename", "renames", "replace", "symlink", "system", "truncate", "utime", "write", *_RAW_OPENERS}
 _METHODS = frozenset(("hardlink_to", "mkdir", "rmdir", "symlink_to", "touch", "unlink", "urlopen"))
 _PATH_METHODS = frozenset(("chmod", "rename", "replace"))
-_WRITERS = frozenset(("dump", "save", "savefig", "savetxt", "savez", "tofile", "write", "writelines")) | {
-    *(f"to_{kind}" for kind in ("csv", "excel", "feather", "hdf", "json", "parquet", "pickle", "sql")),
-    *("write_bytes", "write_text", "writerow", "writerows"),
+_WRITERS = frozenset(("dump", "save", "to_json", "writerow", "writerows")) | {
+    "write",
+    "write_bytes",
+    "write_text",
+    "writelines",
 }
 
 
@@ -33,7 +36,7 @@ def suspects(walk: Walk, *, writes_were_seen: bool) -> list[str]:
     if "pathlib" in modules:
         found |= walk.attributes & _PATH_METHODS
     if not writes_were_seen:
-        found |= walk.attributes & _WRITERS
+        found |= walk.attributes & _WRITERS.union(*(adapter.file_writers for adapter in adapters.loaded()))
     if "open" in walk.attributes or any(name.endswith(".open") for name in walk.libraries):
         found |= {f"open(..., {mode!r})" for mode in walk.strings if _is_write_mode(mode)}
     return [f"it mentions {', '.join(sorted(found)[:3])}, and no trace shows what that did"] if found else []

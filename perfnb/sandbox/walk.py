@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from perfnb.sandbox import origin
 from perfnb.sandbox.bytecode import mentions
-from perfnb.sandbox.hazards import PYPLOT, hazards
+from perfnb.sandbox.hazards import hazards
 from perfnb.sandbox.rules import rule_for
 from perfnb.state.layout import ATOMS
 from perfnb.state.slots import (
@@ -24,6 +24,7 @@ from perfnb.state.slots import (
     FunctionAttributes,
     Items,
     Mapping,
+    Memory,
     NewNames,
     Slot,
 )
@@ -47,6 +48,9 @@ class Root(NamedTuple):
     public: bool = True
 
 
+_NO_ROOT = Root("", lambda: None, public=False)
+
+
 class Walk:
     """Breadth first, so that each object is credited to the nearest name. It copies nothing."""
 
@@ -56,6 +60,8 @@ class Walk:
         """The root of each slot."""
         self.blockers: dict[str, bool] = {}
         """Why the code cannot be rerun, and for each reason whether a run may make a change unseen."""
+        self.blocker_memory: dict[str, Memory] = {}
+        """For the blockers that are about device memory or a memory map, which of the two."""
         self.too_large = False
         self.attributes: set[str] = set()
         self.strings: set[str] = set()
@@ -68,12 +74,12 @@ class Walk:
         self._rules: dict[type, Rule] = {}
         self._modules: list[ModuleType] = []
         self._library_classes: list[type] = []
-        self._had_pyplot = PYPLOT in sys.modules
+        self._imported_before = tuple(sys.modules)
         self._imports: set[str] = set()
         self._stored_attributes: set[str] = set()
         self._caches: list[tuple[Any, Root]] = []
         self._closures: set[str] = set()
-        self._root = Root("", lambda: None, public=False)
+        self._root = _NO_ROOT
         self._current = 0
         self._covered: Container[int] = ()
         self._reveals: Callable[[Any], bool] = lambda value: True
@@ -147,7 +153,7 @@ class Walk:
             self._visit_modules()
             if not any(self._queues):
                 break
-        self.blockers |= dict.fromkeys(hazards(self.libraries, self.attributes, self._had_pyplot), True)
+        self.blockers |= dict.fromkeys(hazards(self.libraries, self.attributes, self._imported_before), True)
 
     def follow_rebound_names(self) -> None:
         """Also reach what the input names hold now."""
@@ -159,7 +165,10 @@ class Walk:
 
     def close(self) -> None:
         """Let go of the user's objects now, and not at some later garbage collection."""
-        vars(self).clear()
+        self.slots, self.roots, self.named, self._bindings = [], [], {}, {}
+        self._seen, self._covered, self._queues = {}, (), (deque(), deque())
+        self._rules, self._modules, self._library_classes, self._caches = {}, [], [], []
+        self._root = _NO_ROOT
 
     # What rules may say: the Visitor protocol.
 
@@ -184,10 +193,13 @@ class Walk:
         names = (name for scope in scopes.values() for name, held in list(scope.items()) if held is value)
         self.add_object(value, next((name for name in names if not name.startswith("_")), label), public=True)
 
-    def block(self, what: str, *, watched: bool = False) -> None:
+    def block(self, what: str, *, watched: bool = False, memory: Memory | None = None) -> None:
         direct = self._root.get() is self._seen[self._current]
         label = "its function" if self._root.label == _UNDER_TEST else f"`{self._root.label}`"
-        self.blockers[f"{label} {'is' if direct else 'holds'} {what}"] = not watched
+        reason = f"{label} {'is' if direct else 'holds'} {what}"
+        self.blockers[reason] = not watched
+        if memory:
+            self.blocker_memory[reason] = memory
 
     # The kinds of object that lead to more names.
 

@@ -1,11 +1,14 @@
 """Where an object keeps its state: in attributes that Python can see, or in native fields."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from types import MemberDescriptorType
-from typing import Any
+from typing import Any, TypeVar
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...), object})
+
+T = TypeVar("T")
 
 _WORD = struct.calcsize("P")
 
@@ -48,3 +51,20 @@ def instance_dict(value: object) -> dict[str, Any] | None:
 def class_keys(cls: type) -> Iterator[str]:
     """``package.Class`` for the class and each base, so that rules can name types without importing them."""
     return (f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in cls.__mro__)
+
+
+def entry_for(cls: type, table: Mapping[str, T]) -> T | None:
+    """The table's entry for the class or its nearest base."""
+    return next((table[key] for key in class_keys(cls) if key in table), None)
+
+
+def entries(package: str, classes: str, entry: T) -> dict[str, T]:
+    """A table with the same entry for each of these classes, whose names are separated by spaces."""
+    return {f"{package}.{name}": entry for name in classes.split()}
+
+
+def readable(value: object, names: Iterable[str]) -> Iterator[Any]:
+    """The values of those attributes that the object has and will give."""
+    for name in names:
+        with suppress(Exception):  # a foreign property
+            yield getattr(value, name)

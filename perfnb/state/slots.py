@@ -9,12 +9,21 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from enum import Enum, auto
 from functools import cached_property
 from types import ModuleType
 from typing import Any
 
 MISSING: Any = object()
 _POINTER_BYTES = 8
+
+
+class Memory(Enum):
+    """The kinds of memory that a kernel may write its answer to, and that cannot always be restored."""
+
+    DEVICE = auto()
+    MAPPED = auto()
+    """On the host, shared with a file or another process."""
 
 
 def same_objects(now: Collection[Any], then: Collection[Any]) -> bool:
@@ -26,6 +35,8 @@ class Slot:
 
     is_data = True
     """Whether a change to it is a result of the code, as opposed to bookkeeping."""
+    obstacle_memory: Memory | None = None
+    """The kind of memory that its ``obstacle`` is about, if it is about one."""
 
     def __init__(self, target: Any) -> None:
         self.target = target
@@ -265,14 +276,25 @@ class Value(Slot):
         self._put(self.target, state)
 
 
+class Setting(Value):
+    """A process-wide option or random stream. A change to it is no result."""
+
+    __slots__ = ()
+
+    def __init__(self, target: Any, get: Callable[[Any], Any], put: Callable[[Any, Any], object]) -> None:
+        super().__init__(target, get, put, is_data=False)
+
+
 class Watched(Value):
     """State that can be seen but not put back. Sharing it is safe for as long as it stays the same."""
 
-    __slots__ = ("_what",)
+    __slots__ = ("_what", "obstacle_memory")
 
-    def __init__(self, target: Any, get: Callable[[Any], Any], what: str) -> None:
+    def __init__(
+        self, target: Any, get: Callable[[Any], Any], what: str, memory: Memory | None = None
+    ) -> None:
         super().__init__(target, get, lambda *_: None, is_data=False)
-        self._what = what
+        self._what, self.obstacle_memory = what, memory
 
     def obstacle(self, state: Any) -> str:
         return self._what

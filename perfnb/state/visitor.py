@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from typing import Any, Protocol
 
 from perfnb.state.layout import instance_dict, member_slots
-from perfnb.state.slots import Attributes, Fields, Slot
+from perfnb.state.slots import Attributes, Fields, Memory, Slot
 
 
 class Visitor(Protocol):
@@ -20,10 +20,11 @@ class Visitor(Protocol):
     def reveal(self, value: object, label: str) -> None:
         """This object can be reached too, though no attribute leads to it. It is a result by itself."""
 
-    def block(self, what: str, *, watched: bool = False) -> None:
+    def block(self, what: str, *, watched: bool = False, memory: Memory | None = None) -> None:
         """The object cannot be restored. ``what`` is a noun: "a generator".
 
         Unless a slot is ``watched`` for it, every run that can reach it counts as having changed it.
+        ``memory`` marks an object that is, or leads to, memory of that kind.
         """
 
 
@@ -34,8 +35,9 @@ def shared(value: object, visit: Visitor) -> None:
     """For objects that never change, or that are safe to share as they are."""
 
 
-def blocked(what: str) -> Rule:
-    return lambda _, visit: visit.block(what)
+def blocked(what: str, memory: Memory | None = None) -> Rule:
+    """For objects that cannot be restored."""
+    return lambda _, visit: visit.block(what, memory=memory)
 
 
 def through(*names: str) -> Rule:

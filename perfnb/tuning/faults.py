@@ -4,8 +4,8 @@ import asyncio
 import re
 from contextlib import suppress
 
+from perfnb import adapters
 from perfnb.collect.gpu.cuda.driver import CudaError, load_driver
-from perfnb.collect.gpu.webgpu import backend
 from perfnb.model.errors import TuningError
 
 INTERRUPTS = (KeyboardInterrupt, asyncio.CancelledError)
@@ -64,7 +64,7 @@ def is_sticky(error: BaseException) -> bool:
 
 
 def _reads_sticky(error: BaseException) -> bool:
-    """Its text is all that CuPy, PyTorch, Numba and the driver have in common."""
+    """Its text is all that the libraries and the driver have in common."""
     text = described(error)
     return "cuda" in f"{type(error).__module__} {text}".lower() and bool(_STICKY.search(text))
 
@@ -92,8 +92,9 @@ def drain_cuda() -> CudaError | None:
 
 
 def flush_devices() -> None:
-    """Earlier cells' work and errors must not be laid at the first configuration's door."""
+    """Wait for every device, so that earlier cells' work and errors are not blamed on a configuration."""
     drain_cuda()
-    for device in backend.live_devices() if backend.api() else ():
-        with suppress(Exception):
-            backend.wait_for(device)
+    for adapter in adapters.loaded():
+        for wait in adapter.waiters():
+            with suppress(Exception):
+                wait()

@@ -19,13 +19,14 @@ from typing import Any
 
 import numpy as np
 
+from perfnb import adapters
 from perfnb.collect.gpu.cuda.driver import CudaError, load_driver
-from perfnb.collect.gpu.webgpu import backend
 from perfnb.collect.host import describe_machine
 from perfnb.model.version import __version__
 from perfnb.sandbox.origin import is_users_class, is_users_namespace
 from perfnb.sandbox.walk import Walk
 from perfnb.sandbox.workload import underlying
+from perfnb.state.layout import readable
 from perfnb.state.slots import Binding, Fields
 from perfnb.tuning.job import Job
 from perfnb.tuning.space import label_of
@@ -34,11 +35,8 @@ _PLAIN = (str, bytes, int, float, complex, bool, type(None))
 _SETTINGS = (range, slice, Enum, PurePath, np.dtype, Decimal, Fraction, date, timedelta)
 _SIZED = (set, frozenset, bytearray, deque, array)
 _LAYOUT = ("shape", "dtype", "dtypes", "strides")
-_COMPILERS = ("cupy", "numba", "triton")
-_KERNEL_SOURCE = (
-    *("name", "code", "options", "backend", "file_path", "preamble", "in_params", "out_params"),
-    *("operation", "map_expr", "reduce_expr", "post_map_expr", "identity", "_func", "func", "py_func", "src"),
-)
+_TRITON_SOURCE = ("name", "options", "backend", "func", "src")
+"""Triton has no adapter to give its kernels' ``traits``."""
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]+")
 _MAX_ITEMS = 64
 """A longer container is data, of which only the length and the type count."""
@@ -124,17 +122,18 @@ def _value(value: Any, depth: int = 3, *, by_value: bool = True) -> str:
         return ascii(value)
     if isinstance(value, _SIZED):
         return f"{kind.__name__}[{len(value)}]"
-    traits = []
-    if str(kind.__module__).startswith("wgpu"):
-        traits = [getattr(value, name, None) for name in ("size", "usage", "format")]
-    elif not is_users_class(kind):
-        is_kernel = str(kind.__module__).startswith(_COMPILERS)
-        for name in (*_LAYOUT, *(_KERNEL_SOURCE if is_kernel else ())):
-            with suppress(Exception):  # a foreign property
-                trait = getattr(value, name)
-                traits.append(_function(trait) if isinstance(trait, FunctionType) else trait)
-        traits += [value] if kind.__module__ == "numpy" and not hasattr(value, "__len__") else []
-    return f"{kind.__qualname__}({','.join(_ADDRESS.sub('', str(trait)) for trait in traits)})"
+    traits = (_function(each) if isinstance(each, FunctionType) else str(each) for each in _traits(value))
+    return f"{kind.__qualname__}({','.join(_ADDRESS.sub('', trait) for trait in traits)})"
+
+
+def _traits(value: Any) -> Iterator[object]:
+    kind = type(value)
+    if not is_users_class(kind):
+        yield from readable(value, _LAYOUT)
+        if adapter := adapters.owner(kind):
+            yield from adapter.traits(value)
+        elif str(kind.__module__).startswith("triton"):
+            yield from readable(value, _TRITON_SOURCE)
 
 
 def _versions(walk: Walk) -> dict[str, str]:
@@ -153,9 +152,8 @@ def _versions(walk: Walk) -> dict[str, str]:
 
 
 def _devices() -> Iterator[object]:
-    if backend.api():
-        yield sys.modules["wgpu"].__version__
-        yield from sorted({str(backend.describe(device.adapter, 0)) for device in backend.live_devices()})
+    for adapter in adapters.loaded():
+        yield from adapter.describe_devices()
     if not isinstance(driver := load_driver(), str):
         with suppress(CudaError):
             yield from [driver.describe(context.device) for context in driver.contexts()]

@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 
 from msgspec import structs
 
+from perfnb import adapters
 from perfnb.checks.first_runs import FirstRuns
 from perfnb.collect.contention import RunQueueClock
-from perfnb.collect.gpu.webgpu import backend
 from perfnb.collect.syscalls.tracer import SyscallTracer
 from perfnb.model.errors import UsageError
 from perfnb.sandbox.interrupts import Shield
@@ -190,7 +190,7 @@ class Rig:
         if steps:
             self.rest()
             subject.bind(params)
-        is_new = _newer_objects()
+        is_new = adapters.made_from_now()
         if steps and subject.setup:
             with dirty_memory():
                 made, error, seen = await self._attempt(steps, subject.setup, None, watched=self._first_setup)
@@ -292,10 +292,3 @@ class Rig:
 
 def _not_reading(workload: Workload, names: frozenset[str]) -> Workload:
     return replace(workload, names=workload.names._replace(overwritten=workload.names.overwritten | names))
-
-
-def _newer_objects() -> Callable[[Any], bool]:
-    """A test for the wgpu objects that are made from now on, and not by another configuration's set-up."""
-    devices = backend.live_devices() if backend.api() else []
-    mark = backend.uid(devices[0].create_command_encoder()) if devices else -1
-    return lambda item: backend.uid(item) > mark

@@ -1,14 +1,16 @@
 """Waiting, the L2 flush and the probe, against the driver double; and PyTorch's pool statistics."""
 
 import sys
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import msgspec
 import pytest
 from doubles.machine import loads, machine  # noqa: F401
 
+from perfnb import adapters
+from perfnb.adapters.torch import _HIDDEN_PEAK
 from perfnb.collect.gpu.cuda.children import ChildFailed, ask_child
-from perfnb.collect.gpu.cuda.pools import TorchPool
 from perfnb.collect.gpu.cuda.probe import probe_cuda
 from perfnb.collect.gpu.cuda.waiting import L2Flusher, device_waiter
 from perfnb.model.probe import AdapterProbe, Limit
@@ -16,6 +18,10 @@ from perfnb.model.probe import AdapterProbe, Limit
 # ruff: noqa: F811 (the fixture is imported)
 
 WAITING = "from perfnb.collect.gpu.cuda.waiting import *\n"
+
+
+def torch_peak():
+    return adapters.for_package("torch").watch_pool(ExitStack())()
 
 
 def probed(machine, **settings):
@@ -171,9 +177,9 @@ def test_torchs_peak_is_given_only_where_its_statistics_show_it(monkeypatch, bef
     cuda = SimpleNamespace(is_initialized=lambda: True, device_count=lambda: 1)
     cuda.memory_stats = lambda _: dict(zip(keys, next(readings), strict=True))
     monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
-    assert TorchPool().peak() == peak
+    assert torch_peak() == (_HIDDEN_PEAK if peak is None else peak)
 
 
 def test_a_half_imported_torch_has_no_pool_yet(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch.cuda", SimpleNamespace())
-    assert TorchPool().peak() == 0
+    assert torch_peak() == 0

@@ -9,14 +9,21 @@ import pytest
 from doubles.host_cupy import on_device, on_host
 from doubles.machine import needs
 
-from perfnb.sandbox.cupy_arrays import RULES, cupy_array
+from perfnb.adapters.cupy import CuPy, _array
 from perfnb.state.layout import class_keys
+from perfnb.state.slots import Memory
+
+RULES = CuPy.rules
 
 
 class Visit:
     def __init__(self):
         self.slots, self.blocked = [], []
-        self.save, self.block = self.slots.append, self.blocked.append
+        self.save = self.slots.append
+
+    def block(self, what, memory):
+        self.blocked.append(what)
+        self.memory = memory
 
 
 class Device:
@@ -46,7 +53,7 @@ def cupy(monkeypatch):
 
 
 def slot_of(array):
-    cupy_array(array, visit := Visit())
+    _array(array, visit := Visit())
     (slot,) = visit.slots
     return slot
 
@@ -95,9 +102,10 @@ def test_a_broadcast_view_costs_only_its_distinct_elements(cupy):
 
 def test_an_array_blocks_reruns_when_the_device_and_the_pool_lack_room(cupy):
     slot_of(on_device(np.ones(200)))
-    cupy_array(on_device(np.ones(201)), visit := Visit())
+    _array(on_device(np.ones(201)), visit := Visit())
     assert not visit.slots
     assert visit.blocked == ["a CuPy array of 1.61 kB, too large to copy into its device's free 1.80 kB"]
+    assert visit.memory is Memory.DEVICE
 
 
 def test_running_out_of_memory_later(cupy, monkeypatch):
@@ -128,6 +136,6 @@ def test_the_rules_match_cupys_real_classes(cupy, name):
 
 
 def test_the_array_rule_is_found_without_importing_cupy(cupy):
-    assert RULES[next(class_keys(cupy.ndarray))] is cupy_array
-    code = "import sys, perfnb.sandbox.cupy_arrays; sys.exit('cupy' in sys.modules)"
+    assert RULES[next(class_keys(cupy.ndarray))] is _array
+    code = "import sys, perfnb.adapters.cupy; sys.exit('cupy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

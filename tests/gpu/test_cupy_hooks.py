@@ -10,11 +10,13 @@ import pytest
 from doubles import host_cupy
 from doubles.machine import machine, needs  # noqa: F401
 
+from perfnb import adapters
 from perfnb.collect.gpu.cuda import hooks as hooks_module
-from perfnb.collect.gpu.cuda.hooks import CupyHooks
-from perfnb.collect.gpu.cuda.pools import CupyPool
+from perfnb.collect.gpu.cuda.hooks import CallHooks
 
 # ruff: noqa: F811 (the fixture is imported)
+
+ADAPTER = adapters.for_package("cupy")
 
 
 @pytest.fixture(autouse=True)
@@ -26,8 +28,8 @@ def cupy(monkeypatch):
 @pytest.fixture
 def hooks(cupy):
     with ExitStack() as undo:
-        installed = CupyHooks(lambda: 7, time.perf_counter_ns)
-        installed.install(cupy, undo)
+        installed = CallHooks(lambda: 7, time.perf_counter_ns)
+        installed.install(ADAPTER.cuda_calls(), undo)
         yield installed
 
 
@@ -49,8 +51,8 @@ def test_uploads_count_the_bytes_on_the_device_however_the_function_was_imported
     from cupy import asarray
 
     with ExitStack() as undo:
-        hooks = CupyHooks(lambda: 1, time.perf_counter_ns)
-        hooks.install(cupy, undo)
+        hooks = CallHooks(lambda: 1, time.perf_counter_ns)
+        hooks.install(ADAPTER.cuda_calls(), undo)
         array = asarray(np.arange(10.0), dtype="f4")
         cupy.array([1, 2, 3], "i2")
         array.set(np.ones(10, "f4"))
@@ -101,7 +103,7 @@ def test_a_call_that_fails_raises_as_it_would_and_is_not_counted(cupy, hooks):
 
 def test_a_failure_in_our_own_bookkeeping_does_not_reach_the_cell(cupy):
     with ExitStack() as undo:
-        CupyHooks(lambda: 1 // 0, time.perf_counter_ns).install(cupy, undo)
+        CallHooks(lambda: 1 // 0, time.perf_counter_ns).install(ADAPTER.cuda_calls(), undo)
         assert float(host_cupy.on_device(2.0)) == 2
 
 
@@ -111,15 +113,15 @@ def test_removing_the_hooks_leaves_cupy_as_it_was(cupy, monkeypatch):
     owners = (cupy.ndarray, cupy._core, cuda.Stream, cuda.ExternalStream, cuda.Event, cuda.runtime)
     before = [dict(vars(owner)) for owner in owners]
     with ExitStack() as undo:
-        CupyHooks(lambda: 1, time.perf_counter_ns).install(cupy, undo)
+        CallHooks(lambda: 1, time.perf_counter_ns).install(ADAPTER.cuda_calls(), undo)
         assert all(dict(vars(owner)) != old for owner, old in zip(owners, before, strict=True))
     assert [dict(vars(owner)) for owner in owners] == before
 
 
 def test_a_wrapper_that_the_cell_kept_goes_quiet(cupy):
     with ExitStack() as undo:
-        hooks = CupyHooks(lambda: 1, time.perf_counter_ns)
-        hooks.install(cupy, undo)
+        hooks = CallHooks(lambda: 1, time.perf_counter_ns)
+        hooks.install(ADAPTER.cuda_calls(), undo)
         get = host_cupy.on_device(2.0).get
     assert (get(), hooks.calls) == (2, [])
 
@@ -132,14 +134,14 @@ def test_the_log_of_calls_is_bounded(hooks, monkeypatch):
 
 
 def test_the_pool_hook_follows_the_peak_and_is_removed(cupy):
-    pool, registry = CupyPool(), cupy.cuda.memory_hook.get_memory_hooks()
+    registry = cupy.cuda.memory_hook.get_memory_hooks()
     with ExitStack() as undo:
-        pool.install(cupy, undo)
+        peak = ADAPTER.watch_pool(undo)
         (hook,) = registry.values()
         for size, address in ((512, 1), (1 << 40, 0), (-512, 1), (1024, 1), (512, 2), (-1024, 1)):
             report = hook.malloc_postprocess if size > 0 else hook.free_postprocess
             report(device_id=0, mem_size=abs(size), mem_ptr=address, pmem_id=1)
-    assert (pool.peak, len(registry)) == (1536, 0)
+    assert (peak(), len(registry)) == (1536, 0)
 
 
 CELL = """
@@ -182,7 +184,7 @@ def test_without_cupti_the_trace_is_labelled_as_partial(machine):
 
 def test_cupy_may_be_imported_in_mid_run_and_is_unhooked_afterwards(machine):
     trace = machine.trace(
-        "cp = gpu.cupy(); get = cp.ndarray.get; collector.library_imported('cupy')\ncp.asarray([1.0])",
+        "cp = gpu.cupy(); get = cp.ndarray.get; collector.library_imported()\ncp.asarray([1.0])",
         after="assert cp.ndarray.get is get and not cp.cuda.memory_hook.get_memory_hooks()",
         FAIL_cuptiSubscribe=39,
     )

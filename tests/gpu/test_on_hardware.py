@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import perfnb
+from perfnb.adapters.cupy import DeviceArray
 from perfnb.cli.selftest.main import run_selftest
 from perfnb.collect.gpu.cuda.probe import probe_cuda
 from perfnb.collect.gpu.cuda.waiting import L2Flusher, device_waiter
-from perfnb.sandbox.cupy_arrays import DeviceArray
 
 
 @pytest.fixture(scope="module", autouse=True)

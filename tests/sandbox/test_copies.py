@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import perfnb
+from perfnb.adapters.numpy import _Array
 from perfnb.api import running
 from perfnb.checks.partner import Partner
 from perfnb.revisions.results import read_results, write_results
 from perfnb.sandbox import copy_budget
-from perfnb.sandbox.arrays import Array
 
 MB = 10**6
 QUICK = {"trace": "none", "margin": 0.5}
@@ -28,13 +28,13 @@ def copies(monkeypatch):
     calls = []
 
     def count(name):
-        original = getattr(Array, name)
+        original = getattr(_Array, name)
 
         def counted(slot, *arguments):
             calls.extend([name] * (slot.nbytes == 8 * MB))
             return original(slot, *arguments)
 
-        monkeypatch.setattr(Array, name, counted)
+        monkeypatch.setattr(_Array, name, counted)
 
     for name in ("read", "write", "holds"):
         count(name)
@@ -109,14 +109,14 @@ def test_results_that_were_not_kept_are_not_handed_to_another_revision(monkeypat
 
 
 def test_a_result_that_memory_cannot_hold_is_not_called_equal(monkeypatch):
-    data, read = np.zeros(MB), Array.read
+    data, read = np.zeros(MB), _Array.read
 
     def failing(slot):
         if slot.target is data and data[0] == 2:
             raise MemoryError
         return read(slot)
 
-    monkeypatch.setattr(Array, "read", failing)
+    monkeypatch.setattr(_Array, "read", failing)
     report = perfnb.compare({"a": lambda: data.fill(1), "b": lambda: data.fill(2)}, **QUICK)
     outputs = measurement(report).variants[1].outputs
     assert (outputs.state, "not enough memory" in outputs.detail, data[0]) == ("unchecked", True, 2)

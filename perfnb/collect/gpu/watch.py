@@ -8,17 +8,24 @@ from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, NamedTuple
 
-from perfnb.collect.gpu.cuda.collector import LIBRARIES, CudaCollector
+from perfnb import adapters
+from perfnb.collect.gpu.cuda.collector import CudaCollector
 from perfnb.collect.gpu.cuda.waiting import device_waiter
 from perfnb.collect.gpu.imports import ImportWatch
 from perfnb.collect.gpu.merging import merge
-from perfnb.collect.gpu.webgpu import backend
 from perfnb.model.gpu import GpuTrace
 
 if TYPE_CHECKING:
     from perfnb.collect.gpu.webgpu.collector import WgpuCollector
 
 Waiter = Callable[[], None]
+
+# Importing one of these starts a collector. They must be known before that, when no adapter is loaded.
+_WEBGPU_MODULE = "wgpu.backends.wgpu_native"
+_CUDA_MODULES = (
+    *("cupy", "torch", "numba.cuda", "triton", "jax", "tensorflow"),
+    *("pycuda", "cuda.bindings", "cuda.core", "warp", "cudf"),
+)
 
 NO_LIBRARY = "no GPU library (CuPy, PyTorch, Numba, wgpu) is in use"
 
@@ -43,11 +50,10 @@ class GpuWatch:
         self._cuda_loaded = False
 
     def start(self) -> None:
-        names = {backend.BACKEND, *LIBRARIES}
+        names = {_WEBGPU_MODULE, *_CUDA_MODULES}
         loaded = sorted(names & sys.modules.keys())
         self._imports = ImportWatch(names.difference(loaded), self._imported)
-        if loaded:
-            self._wait_for_earlier_work(loaded)
+        self._wait_for_earlier_work(loaded)
         for name in loaded:
             self._imported(name)
 
@@ -62,7 +68,7 @@ class GpuWatch:
         self._imports.close()
         wgpu = self._wgpu.stop() if self._wgpu else None
         cuda = self._cuda.stop() if self._cuda else None
-        waiters: list[Waiter] = [_wgpu_waiter(device) for device in (self._wgpu.used if self._wgpu else ())]
+        waiters: list[Waiter] = self._wgpu.waiters() if self._wgpu else []
         cuda_waiter = device_waiter() if self._cuda_loaded else None
         idle = isinstance(cuda, GpuTrace) and not (cuda.events or cuda.gap or cuda.blind)
         if cuda_waiter and not idle:
@@ -76,23 +82,21 @@ class GpuWatch:
         return GpuSeen(merge(traces, unseen) if traces else "; ".join(causes) or NO_LIBRARY, tuple(waiters))
 
     def _wait_for_earlier_work(self, loaded: list[str]) -> None:
-        if backend.api():
-            for device in backend.live_devices():
-                backend.wait_for(device)
-        if loaded != [backend.BACKEND]:
+        for adapter in adapters.loaded():
+            for wait in adapter.waiters():
+                wait()
+        if any(name in _CUDA_MODULES for name in loaded):
             device_waiter()
 
     def _imported(self, name: str) -> None:
-        if name == backend.BACKEND:
-            if self._wgpu is None and backend.api():
-                from perfnb.collect.gpu.webgpu.collector import WgpuCollector
+        if name == _WEBGPU_MODULE:
+            from perfnb.collect.gpu.webgpu.collector import start_collector
 
-                self._wgpu = WgpuCollector(self._line)
-                self._wgpu.start()
+            self._wgpu = self._wgpu or start_collector(self._line)
             return
         self._cuda_loaded = True
         if self._cuda:
-            self._cuda.library_imported(name)
+            self._cuda.library_imported()
         elif self._trace:
             self._cuda = CudaCollector(self._line, self._cell)
             self._cuda.start()
@@ -108,10 +112,6 @@ class GpuWatch:
         while frame is not None and id(frame.f_code) not in self._codes:
             frame = frame.f_back
         return frame.f_lineno if frame else None
-
-
-def _wgpu_waiter(device: object) -> Waiter:
-    return lambda: backend.wait_for(device)
 
 
 def _nested(codes: Iterable[CodeType]) -> Iterator[CodeType]:

@@ -6,8 +6,10 @@ import tempfile
 from contextlib import suppress
 from types import CodeType, FunctionType
 
+from perfnb import adapters
 from perfnb.collect.console import console_outlets
 
+# These are needed before a cell first imports their library, so they cannot come from its adapter.
 _CACHE_VARIABLES = (
     "CUDA_CACHE_PATH",
     "CUPY_CACHE_DIR",
@@ -61,9 +63,9 @@ def loading_codes() -> list[CodeType]:
     loaders = (
         ("_frozen_importlib", "_find_and_load"),
         ("joblib.externals.loky.backend.context", "_count_physical_cores"),  # starts lscpu
-        ("sklearn.utils.parallel", "_get_threadpool_controller"),  # looks up every loaded library
     )
-    functions = (getattr(sys.modules.get(module), name, None) for module, name in loaders)
+    functions = [getattr(sys.modules.get(module), name, None) for module, name in loaders]
+    functions += (function for adapter in adapters.loaded() for function in adapter.late_initialisers())
     return [function.__code__ for function in functions if isinstance(function, FunctionType)]
 
 

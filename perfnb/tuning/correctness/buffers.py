@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import array
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from perfnb.collect.gpu.webgpu import backend
-from perfnb.equivalence.library_shapes import look_like_floats
+from perfnb import adapters
 from perfnb.sandbox.snapshot import Snapshot
 from perfnb.sandbox.walk import Root
-from perfnb.state.layout import class_keys
+from perfnb.state.buffers import Access
+from perfnb.state.layout import entry_for
 from perfnb.state.slots import Watched
 from perfnb.tuning.stage import Stage
 
@@ -24,13 +23,6 @@ Key = tuple[str, int]
 """The same for the same buffer in every configuration."""
 
 _MAX_LIST_ITEMS = 1_000_000
-
-
-class Access(NamedTuple):
-    get: Callable[[], Numbers]
-    """The result may be a view of the buffer itself."""
-    put: Callable[[Numbers], object]
-    device_bytes: int = 0
 
 
 class Buffer(NamedTuple):
@@ -54,8 +46,7 @@ def _buffers(snapshot: Snapshot, changed: set[int]) -> Iterator[tuple[int, Buffe
     for index in range(len(snapshot)):
         slot, root = snapshot.slot(index), snapshot.root(index)
         access = snapshot.saves(index) and not isinstance(slot, Watched) and _access(slot.target)
-        # pandas keeps tables that describe its arrays, and never takes an output buffer.
-        if access and not str(type(root.get()).__module__).startswith("pandas"):
+        if access and _holds_outputs(root.get()):
             yield index, Buffer(slot.target, root, access, index in changed)
 
 
@@ -71,18 +62,13 @@ def _access(target: Any) -> Access | None:
                 partial(np.array, target), lambda new: target.__setitem__(slice(None), new.tolist())
             )
         return None
-    keys = set(class_keys(type(target)))
-    if "cupy.ndarray" in keys and target.dtype.kind in "biufc" and target.size:
-        return Access(lambda: target.get().reshape(-1), partial(_put_cupy, target), target.nbytes)
-    if "torch.Tensor" in keys and target.numel() and "bfloat" not in str(target.dtype):
-        return Access(
-            lambda: target.detach().cpu().numpy().reshape(-1),
-            lambda new: target.data.copy_(sys.modules["torch"].from_numpy(new.reshape(target.shape))),
-            0 if target.device.type == "cpu" else target.numel() * target.element_size(),
-        )
-    if "wgpu.GPUBuffer" in keys and target.usage & (backend.STORAGE | backend.MAP_READ):
-        return Access(partial(_get_wgpu, target), partial(_put_wgpu, target), target.size)
-    return None
+    access = entry_for(type(target), adapters.merged(lambda adapter: adapter.buffers))
+    return access(target) if access else None
+
+
+def _holds_outputs(value: object) -> bool:
+    adapter = adapters.owner(type(value))
+    return adapter is None or adapter.holds_outputs
 
 
 def _on_host(target: Any) -> Access | None:
@@ -96,31 +82,3 @@ def _on_host(target: Any) -> Access | None:
     if not (view().size and view().flags.writeable and view().dtype.kind in "biufc"):
         return None
     return Access(lambda: view().reshape(-1), lambda new: np.copyto(view(), new.reshape(view().shape)))
-
-
-def _put_cupy(target: Any, new: Numbers) -> None:
-    cupy = sys.modules["cupy"]
-    with target.device as device:
-        if target.flags.c_contiguous:
-            target.set(new.reshape(target.shape))
-        else:
-            cupy.copyto(target, cupy.asarray(new.reshape(target.shape)))
-        device.synchronize()
-
-
-def _get_wgpu(target: Any) -> Numbers:
-    """It has no type, so go by what most of its words look like."""
-    from perfnb.collect.gpu.webgpu.copying import copier_for
-
-    words = np.frombuffer(copier_for(target._device).to_host(target), "u4")
-    floats = np.count_nonzero(look_like_floats(words))
-    return words.view("f4") if floats >= 0.9 * np.count_nonzero(words) else words
-
-
-def _put_wgpu(target: Any, new: Numbers) -> None:
-    from perfnb.collect.gpu.webgpu.copying import copier_for
-
-    copier = copier_for(target._device)
-    twin = copier.save(target)  # the buffer itself may lack COPY_DST
-    target._device.queue.write_buffer(twin, 0, np.ascontiguousarray(new))
-    copier.copy(twin, target)

@@ -7,66 +7,69 @@ output. A kernel that writes nothing to such an array would pass every check.
 import ctypes
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, wraps
-from typing import Any, NamedTuple
+from functools import cache, partial, wraps
+from typing import Any
 
+from perfnb import adapters
 from perfnb.state.patching import Method, shadow
 
-_MAKERS = ("empty", "empty_like")
 _M_PERTURB = -6
 _NUMBER = 107  # it fits every type, and is an unlikely answer
 
 
-class _Stream(NamedTuple):
-    is_capturing: bool
-    wait: Callable[[], object]
+class _Wrappers:
+    """Wraps the libraries' ``allocators``. As an import finder, it unwraps them before a compiler loads."""
 
+    def __init__(self) -> None:
+        self._undo: dict[str, ExitStack] = {}
+        self._active = True
 
-class _BeforeNumba:
-    """Numba, if first imported beside a stand-in, would never know the real ``numpy.empty``."""
-
-    def __init__(self, stand_ins: ExitStack) -> None:
-        self._stand_ins = stand_ins
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name == "numba":
-            self._stand_ins.close()
+    def install(self) -> None:
+        loaded = adapters.loaded()
+        compiled = {package for adapter in loaded for package in adapter.compiles_calls_to}
+        sys.meta_path.insert(0, self)
+        for adapter in loaded:
+            if adapter.package not in compiled:
+                undo = self._undo[adapter.package] = ExitStack()
+                for name in adapter.allocators:
+                    shadow(undo, adapter.library, name, partial(self._filling, adapter))
 
     def remove(self) -> None:
+        self._active = False  # something may have kept a wrapper
         sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
+        self._unwrap(self._undo)
 
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if adapters.has_adapter(name):  # a compiler that met a wrapper would never know the real function
+            self._unwrap(adapters.for_package(name).compiles_calls_to)
 
-@contextmanager
-def dirty_memory() -> Iterator[None]:
-    """Inside, ``empty`` and ``empty_like`` of NumPy, CuPy and PyTorch fill what they return."""
-    active = [True]
+    def _unwrap(self, packages: Iterable[str]) -> None:
+        for package in self._undo.keys() & packages:
+            self._undo[package].close()
 
-    def filling(original: Method) -> Method:
+    def _filling(self, adapter: adapters.Adapter, original: Method) -> Method:
         @wraps(original)
         def make(*args: Any, **kwargs: Any) -> Any:
             array = original(*args, **kwargs)
-            if active:
-                _fill(array)
+            if self._active:
+                with suppress(Exception):  # a type that holds no numbers
+                    adapter.fill(array, _NUMBER)
             return array
 
         return make
 
+
+@contextmanager
+def dirty_memory() -> Iterator[None]:
+    """Inside, functions such as ``numpy.empty`` fill what they return."""
     with ExitStack() as undo:
-        numpys = undo.enter_context(ExitStack())
-        sys.meta_path.insert(0, watch := _BeforeNumba(numpys))
-        undo.callback(watch.remove)
-        for library in ("numpy", "cupy", "torch"):
-            # Numba knows NumPy's functions by identity, and could not compile a stand-in.
-            if library in sys.modules and not (library == "numpy" and "numba" in sys.modules):
-                for name in _MAKERS:
-                    shadow(numpys if library == "numpy" else undo, sys.modules[library], name, filling)
+        wrappers = _Wrappers()
+        undo.callback(wrappers.remove)
+        wrappers.install()
         _perturb(undo)
-        try:
-            yield
-        finally:
-            active.clear()  # something may have kept a stand-in
+        yield
 
 
 def _perturb(undo: ExitStack) -> None:
@@ -80,27 +83,3 @@ def _perturb(undo: ExitStack) -> None:
 @cache
 def _libc() -> ctypes.CDLL:
     return ctypes.CDLL(None)
-
-
-def _fill(array: Any) -> None:
-    with suppress(Exception):  # a type that holds no numbers
-        stream = _stream_of(array)
-        if stream and stream.is_capturing:
-            return  # the fill would become part of a CUDA graph, and be timed with it
-        if hasattr(array, "fill_"):
-            array.data.fill_(_NUMBER)
-        elif array.dtype.kind in "biufc":
-            array.fill(_NUMBER)
-        if stream:
-            stream.wait()  # or it might land on top of what a kernel on another stream has written
-
-
-def _stream_of(array: Any) -> _Stream | None:
-    """The one on which a fill of this array would be queued."""
-    if getattr(array, "is_cuda", False):
-        cuda = sys.modules["torch"].cuda
-        return _Stream(cuda.is_current_stream_capturing(), cuda.current_stream(array.device).synchronize)
-    if type(array).__module__ == "cupy":
-        stream = sys.modules["cupy"].cuda.get_current_stream()
-        return _Stream(stream.is_capturing(), stream.synchronize)
-    return None

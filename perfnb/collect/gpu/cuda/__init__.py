@@ -1,1 +1,1 @@
-"""CUDA: the driver, CUPTI and hooks on CuPy."""
+"""CUDA: the driver, CUPTI and hooks on the libraries' calls."""

@@ -1,32 +1,22 @@
-"""The CUDA collector, as the rest of perfnb sees it: CUPTI where it works, else the CuPy hooks alone."""
+"""The CUDA collector, as the rest of perfnb sees it: CUPTI where it works, else the hooks alone."""
 
 import os
-import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from types import CodeType
 
+from perfnb import adapters
 from perfnb.collect.gpu.cuda.cupti import Capture, Cupti
 from perfnb.collect.gpu.cuda.driver import Context, CudaError, Driver, load_driver
 from perfnb.collect.gpu.cuda.events import CallIndex, allocated_peak, cupti_events, hook_events
-from perfnb.collect.gpu.cuda.hooks import MAX_CALLS, CupyHooks, HookedCall, thread_ids
-from perfnb.collect.gpu.cuda.pools import CupyPool, TorchPool
+from perfnb.collect.gpu.cuda.hooks import MAX_CALLS, CallHooks, HookedCall, thread_ids
 from perfnb.collect.gpu.cuda.waiting import usable_contexts
 from perfnb.model.gpu import GpuDevice, GpuTrace
 from perfnb.model.units import counted
 from perfnb.state.patching import Method, shadow
 
-LIBRARIES: tuple[str, ...] = (
-    *("cupy", "torch", "numba.cuda", "triton", "jax", "tensorflow"),
-    *("pycuda", "cuda.bindings", "cuda.core", "warp", "cudf"),
-)
-
 _BEYOND_HOOKS = ("gpu.launches", "gpu.submissions", "gpu.kernel_time", "gpu.transfer_time")
-_HIDDEN_PEAK = (
-    "PyTorch stayed below an earlier peak of its pool; "
-    "call torch.cuda.reset_peak_memory_stats() at the top of the cell"
-)
 _LEFT_ATTACHED = (
     "CUPTI before CUDA 12.6 cannot be detached safely, so later times in this process may be inflated; "
     "install a newer one"
@@ -46,7 +36,7 @@ class CudaCollector:
     def __init__(
         self, line_of: Callable[[], int | None], cell: Iterable[CodeType] = (), *, keep_raw: bool = False
     ) -> None:
-        """``line_of`` serves CuPy's copies and waits. With ``cell``, every library's work gets lines."""
+        """``line_of`` serves the hooked copies and waits. With ``cell``, every library's work gets lines."""
         self.capture: Capture | None = None
         """With ``keep_raw``, what CUPTI delivered."""
         self._line_of, self._cell, self._keep_raw = line_of, tuple(cell), keep_raw
@@ -55,8 +45,9 @@ class CudaCollector:
         self._driver: Driver | str = "the CUDA collector was not started"
         self._cupti: Cupti | str = "CUPTI was not attached"
         self._clock: Callable[[], int] = time.perf_counter_ns
-        self._hooks: CupyHooks | None = None
-        self._cupy_pool = CupyPool()
+        self._hooks: CallHooks | None = None
+        self._hooked: set[adapters.Adapter] = set()
+        self._pools: dict[adapters.Adapter, Callable[[], int | str]] = {}
         self._own_waits: list[HookedCall] = []
         self._taken_over = False
 
@@ -68,16 +59,19 @@ class CudaCollector:
         except Exception as error:
             self._give_up(error)
 
-    def library_imported(self, name: str) -> None:
-        cupy = sys.modules.get("cupy")
-        # A library that CuPy itself imports can be announced while CuPy is still half made.
-        ready = cupy is not None and hasattr(cupy, "asnumpy")
-        if isinstance(self._driver, str) or self._hooks or not ready:
+    def library_imported(self) -> None:
+        """Hook each library's calls and follow its pool, as soon as it is ready for that."""
+        if isinstance(self._driver, str):
             return
         try:
-            self._hooks = CupyHooks(self._line_of, self._clock)
-            self._hooks.install(cupy, self._undo)
-            self._cupy_pool.install(cupy, self._undo)
+            for adapter in adapters.loaded():
+                if adapter not in self._hooked and (calls := adapter.cuda_calls()):
+                    self._hooks = self._hooks or CallHooks(self._line_of, self._clock)
+                    self._hooks.install(calls, self._undo)
+                    self._hooked.add(adapter)
+                # A warm pool asks the driver for nothing, so CUPTI alone would see no memory.
+                if adapter not in self._pools and (peak := adapter.watch_pool(self._undo)):
+                    self._pools[adapter] = peak
         except Exception as error:
             self._give_up(error)
 
@@ -104,8 +98,7 @@ class CudaCollector:
             self._undo.callback(self._detach, cupti)
             self._clock = cupti.now
             shadow(self._undo, driver, "wait", self._noting_waits)
-        self._torch_pool = TorchPool()
-        self.library_imported("cupy")
+        self.library_imported()
         self._began = self._clock()
 
     def _detach(self, cupti: Cupti) -> None:
@@ -160,9 +153,7 @@ class CudaCollector:
         notes = [] if isinstance(self._cupti, str) or self._cupti.can_finalize else [_LEFT_ATTACHED]
         if untimed := sum(event.start_ns is None for event in events):
             notes.append(f"CUPTI gave no valid time for {counted(untimed, 'event')}")
-        torch_peak, peak = self._torch_pool.peak(), None
-        if torch_peak is not None:
-            peak = max(allocated_peak(records), self._cupy_pool.peak, torch_peak)
+        peak, blind = _largest([allocated_peak(records), *(peak() for peak in self._pools.values())])
         return GpuTrace(
             "CUPTI",
             events,
@@ -170,7 +161,7 @@ class CudaCollector:
             run_ns=run_ns,
             submissions=len({work.correlation for work in records.work}),
             peak_bytes=peak,
-            blind={"gpu.memory": _HIDDEN_PEAK} if peak is None else {},
+            blind=blind,
             gap=gap,
             notes=tuple(notes),
         )
@@ -179,16 +170,24 @@ class CudaCollector:
         cause = str(self._cupti)
         if self._hooks is None:
             return cause
+        peak, blind = _largest([peak() for adapter, peak in self._pools.items() if adapter in self._hooked])
         scope = f"the first {MAX_CALLS:,} of " if self._hooks.overflowed else ""
         return GpuTrace(
             "CuPy hooks",
             hook_events(self._hooks.calls, self._began),
             devices,
             run_ns=run_ns,
-            peak_bytes=self._cupy_pool.peak,
-            blind=dict.fromkeys(_BEYOND_HOOKS, f"the CuPy hooks cannot see it, and {cause}"),
+            peak_bytes=peak,
+            blind=blind | dict.fromkeys(_BEYOND_HOOKS, f"the CuPy hooks cannot see it, and {cause}"),
             gap=f"only {scope}CuPy's own copies and waits were seen, since {cause}",
         )
+
+
+def _largest(peaks: list[int | str]) -> tuple[int | None, dict[str, str]]:
+    """The trace's peak, and its entry in ``blind`` if a pool gave a reason in place of a figure."""
+    if reasons := [peak for peak in peaks if isinstance(peak, str)]:
+        return None, {"gpu.memory": reasons[0]}
+    return max(map(int, peaks), default=0), {}
 
 
 def _failure(error: Exception) -> str:

@@ -8,15 +8,16 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import wraps
+from functools import partial, wraps
 from types import MethodType
 from typing import Any
 
 from msgspec.structs import replace
 
-from perfnb.collect.gpu.webgpu import backend
+from perfnb.adapters import wgpu
 from perfnb.model.gpu import Direction, GpuDevice, GpuEvent, GpuTrace, Kind
 from perfnb.state.patching import Method, shadow
+from perfnb.state.webgpu import MAP_READ
 
 _HOST_CLOCKED = (
     "wgpu gives no device times, so the traced run waited after each transfer and submission. "
@@ -40,6 +41,15 @@ class Call:
         return self.arguments[name]
 
 
+def start_collector(line_of: Callable[[], int | None]) -> WgpuCollector | None:
+    """``None`` while wgpu's backend is only half imported."""
+    if not wgpu.api():
+        return None
+    collector = WgpuCollector(line_of)
+    collector.start()
+    return collector
+
+
 class WgpuCollector:
     def __init__(self, line_of: Callable[[], int | None]) -> None:
         self._line_of = line_of
@@ -49,7 +59,7 @@ class WgpuCollector:
         self._submissions = 0
         self._gap: str | None = None
         self._devices: dict[Any, GpuDevice] = {}
-        self.used: dict[Any, None] = {}
+        self._used: dict[Any, None] = {}
         """The devices that were given work."""
         # Encoded commands count when they are submitted. A pass shares its encoder's list.
         self._encoded: dict[int, list[tuple[GpuEvent, Any]]] = {}
@@ -59,7 +69,7 @@ class WgpuCollector:
         self._bytes = self._peak = 0
 
     def start(self) -> None:
-        api = backend.api()
+        api = wgpu.api()
         watchers: dict[str, dict[str, Callable[[Call], None]]] = {
             "GPUQueue": {
                 "submit": self._submit,
@@ -99,22 +109,26 @@ class WgpuCollector:
         for class_name, methods in watchers.items():
             for name, watcher in methods.items():
                 shadow(self._undo, getattr(api, class_name), name, self._wrapper(watcher))
-        shadow(self._undo, api.GPUObjectBase, "_release", self._on_release)
+        wgpu.on_release(self._undo, self._released)
         self._origin_ns = time.perf_counter_ns()
+
+    def waiters(self) -> list[Callable[[], None]]:
+        """One for each device that the run has used."""
+        return [partial(wgpu.wait_for, device) for device in self._used]
 
     def wait(self) -> None:
         """Wait for the devices that the run used, leaving no event."""
         self._inside.call = True
         try:
-            for device in list(self.used):
-                backend.wait_for(device)
+            for wait in self.waiters():
+                wait()
         finally:
             self._inside.call = False
 
     def stop(self) -> GpuTrace | str:
         run_ns = time.perf_counter_ns() - self._origin_ns
         self._undo.close()
-        for device in () if self.used else backend.live_devices():
+        for device in () if self._used else wgpu.live_devices():
             self._device(device)
         devices = tuple(self._devices.values())
         if not devices:
@@ -159,43 +173,39 @@ class WgpuCollector:
 
         return wrap
 
-    def _on_release(self, original: Method) -> Method:
-        def release(item: Any) -> Any:
-            self._bytes -= self._allocated.pop(getattr(item, "_uid", -1), 0)
-            return original(item)
-
-        return release
+    def _released(self, uid: int) -> None:
+        self._bytes -= self._allocated.pop(uid, 0)
 
     # Making events.
 
     def _device(self, device: Any) -> GpuDevice:
         if device not in self._devices:
-            self._devices[device] = backend.describe(device.adapter, len(self._devices))
+            self._devices[device] = wgpu.describe(device.adapter, len(self._devices))
         return self._devices[device]
 
     def _event(self, kind: Kind, name: str, call: Call, buffer: Any = None, **fields: Any) -> GpuEvent:
-        device = self._device(call.owner._device)
+        device = self._device(wgpu.device_of(call.owner))
         if buffer is not None:
             label = f"{buffer.label or 'buffer'} #{len(self._buffer_names) + 1}"
-            fields["buffer"] = self._buffer_names.setdefault(backend.uid(buffer), label)
+            fields["buffer"] = self._buffer_names.setdefault(wgpu.uid(buffer), label)
         return GpuEvent(
             kind, name, device.source, device=device.index, stream=0, line=self._line_of(), **fields
         )
 
     def _happened(self, call: Call, events: list[tuple[GpuEvent, Any]]) -> None:
         """Record events, each with the object that it writes to. One call's events share its interval."""
-        device = call.owner._device
-        self.used[device] = None
+        device = wgpu.device_of(call.owner)
+        self._used[device] = None
         ended = None
         if self._device(device).source == "physical":
-            backend.wait_for(device)
+            wgpu.wait_for(device)
             ended = time.perf_counter_ns() - self._origin_ns
         kernels = any(event.kind == "kernel" for event, _ in events)
         for event, target in events:
             timed = event.kind == "kernel" or not kernels
             self._events.append(replace(event, start_ns=call.began_ns, end_ns=ended if timed else None))
             if target is not None:
-                backend.host_writes[target] = backend.host_writes.get(target, 0) + 1
+                wgpu.host_writes[target] = wgpu.host_writes.get(target, 0) + 1
 
     def _transfer(
         self, call: Call, name: str, direction: Direction, size: int, item: Any, offset: int | None
@@ -211,7 +221,7 @@ class WgpuCollector:
         self._transfer(call, "write_buffer", "h2d", size, call["buffer"], int(call["buffer_offset"]))
 
     def _write_mapped(self, call: Call) -> None:
-        offset = call.owner._mapped_status[0] if call["buffer_offset"] is None else call["buffer_offset"]
+        offset = wgpu.mapped_offset(call.owner) if call["buffer_offset"] is None else call["buffer_offset"]
         self._transfer(call, "write_mapped", "h2d", memoryview(call["data"]).nbytes, call.owner, int(offset))
 
     def _write_texture(self, call: Call) -> None:
@@ -228,7 +238,7 @@ class WgpuCollector:
 
     def _map(self, call: Call) -> None:
         mode, offset = call["mode"], int(call["offset"] or 0)
-        if "READ" in mode.upper() if isinstance(mode, str) else mode & backend.MAP_READ:
+        if "READ" in mode.upper() if isinstance(mode, str) else mode & MAP_READ:
             self._transfer(call, "map", "d2h", call["size"] or call.owner.size - offset, call.owner, offset)
         else:
             self._happened(call, [(self._event("sync", "map", call), None)])
@@ -238,27 +248,27 @@ class WgpuCollector:
 
     def _submit(self, call: Call) -> None:
         self._submissions += 1
-        encoded = [self._encoded.pop(backend.uid(commands), None) for commands in call["command_buffers"]]
+        encoded = [self._encoded.pop(wgpu.uid(commands), None) for commands in call["command_buffers"]]
         if None in encoded:
             self._gap = _EARLY_COMMANDS
         self._happened(call, [command for commands in encoded for command in commands or ()])
 
     def _begin_encoding(self, call: Call) -> None:
-        self._encoded[backend.uid(call.result)] = []
+        self._encoded[wgpu.uid(call.result)] = []
 
     def _pass_on_commands(self, call: Call) -> None:
-        if (commands := self._encoded.get(backend.uid(call.owner))) is not None:
-            self._encoded[backend.uid(call.result)] = commands
+        if (commands := self._encoded.get(wgpu.uid(call.owner))) is not None:
+            self._encoded[wgpu.uid(call.result)] = commands
 
     def _encode(self, call: Call, event: GpuEvent, target: Any = None) -> None:
-        self._encoded.get(backend.uid(call.owner), []).append((event, target))
+        self._encoded.get(wgpu.uid(call.owner), []).append((event, target))
 
     def _set_pipeline(self, call: Call) -> None:
-        self._pipelines[backend.uid(call.owner)] = call["pipeline"].label
+        self._pipelines[wgpu.uid(call.owner)] = call["pipeline"].label
 
     def _dispatch(self, call: Call) -> None:
         self._encode(
-            call, self._event("kernel", self._pipelines.get(backend.uid(call.owner)) or "dispatch", call)
+            call, self._event("kernel", self._pipelines.get(wgpu.uid(call.owner)) or "dispatch", call)
         )
 
     def _copy(self, call: Call) -> None:
@@ -283,10 +293,10 @@ class WgpuCollector:
         )
 
     def _allocate(self, call: Call) -> None:
-        self._allocated[backend.uid(call.result)] = size = int(call.result._nbytes)
+        self._allocated[wgpu.uid(call.result)] = size = wgpu.allocated_bytes(call.result)
         self._bytes += size
         self._peak = max(self._peak, self._bytes)
 
     def _free(self, call: Call) -> None:
-        self._bytes -= self._allocated.pop(backend.uid(call.owner), 0)
-        backend.host_writes[call.owner] = backend.host_writes.get(call.owner, 0) + 1
+        self._released(wgpu.uid(call.owner))
+        wgpu.host_writes[call.owner] = wgpu.host_writes.get(call.owner, 0) + 1

@@ -11,15 +11,16 @@ from typing import Any
 
 import msgspec
 
-from perfnb.collect.gpu.webgpu import backend
+from perfnb.adapters.wgpu import describe, wait_for
 from perfnb.model.probe import AdapterProbe, Allocation, Limit, Transfer
 from perfnb.model.record import from_message, to_message
+from perfnb.state.webgpu import COPY_DST, COPY_SRC, STORAGE
 
 _LIMITS = ("max-buffer-size", "max-storage-buffer-binding-size")
 # The device is asked for less than the adapter offers, so that going past the limit costs no memory.
 _MAX_BYTES = 2**28
 _TRANSFER_BYTES = 2**24
-_USAGE = backend.STORAGE | backend.COPY_SRC | backend.COPY_DST
+_USAGE = STORAGE | COPY_SRC | COPY_DST
 _PATIENCE_SECONDS = 120
 
 
@@ -49,7 +50,7 @@ def probe_wgpu() -> list[AdapterProbe] | str:
 
 
 def _try_adapter(adapter: Any, index: int) -> AdapterProbe:
-    probe = AdapterProbe(backend.describe(adapter, index))
+    probe = AdapterProbe(describe(adapter, index))
     requested = {name: min(_MAX_BYTES, adapter.limits[name]) for name in _LIMITS}
     try:
         probe = msgspec.structs.replace(probe, limits=tuple(Limit(*item, None) for item in requested.items()))
@@ -95,7 +96,7 @@ def _transfers(device: Any, size: int) -> tuple[Transfer, ...]:
 
     def upload(count: int) -> None:
         device.queue.write_buffer(buffer, 0, data[:count])
-        backend.wait_for(device)
+        wait_for(device)
 
     copies: dict[str, Callable[[int], object]] = {
         "h2d": upload,
@@ -125,9 +126,7 @@ def _main() -> None:
     import wgpu  # type: ignore[import-not-found, import-untyped, unused-ignore]
 
     for index, adapter in enumerate(wgpu.gpu.enumerate_adapters_sync()):
-        announced = AdapterProbe(
-            backend.describe(adapter, index), error="the driver crashed while it was tried"
-        )
+        announced = AdapterProbe(describe(adapter, index), error="the driver crashed while it was tried")
         print(to_message(announced), flush=True)
         print(to_message(_try_adapter(adapter, index)), flush=True)
 

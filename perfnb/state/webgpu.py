@@ -1,13 +1,16 @@
-"""Copying and comparing wgpu buffers on the device.
+"""Copying and comparing buffers on the device, through WebGPU's public interface.
 
 Storage buffers go through a compute shader, which needs neither COPY_SRC nor COPY_DST. Submitting
 a destroyed buffer aborts the whole process, so nothing is submitted before ``can_copy`` has said yes.
 """
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
-from perfnb.collect.gpu.webgpu.backend import COPY_DST, COPY_SRC, MAP_READ, STORAGE, wait_for
+# Usage flags, as the WebGPU specification numbers them.
+MAP_READ, COPY_SRC, COPY_DST, STORAGE, QUERY_RESOLVE = 0x1, 0x4, 0x8, 0x80, 0x200
+TEXTURE_STORAGE, TEXTURE_RENDER_TARGET = 0x8, 0x10
 
 _SHADER = """
 @group(0) @binding(0) var<storage, read> original: array<u32>;
@@ -34,24 +37,14 @@ _OWN_USAGE = STORAGE | COPY_SRC | COPY_DST
 own_buffers: weakref.WeakSet[Any] = weakref.WeakSet()
 """perfnb's copies, which are no part of the user's state."""
 
-_copiers: weakref.WeakValueDictionary[int, "Copier"] = weakref.WeakValueDictionary()
-
-
-def copier_for(device: Any) -> "Copier":
-    """One for each device, for as long as some check holds on to it."""
-    copier = _copiers.get(id(device))
-    if copier is None:
-        copier = _copiers[id(device)] = Copier(device)
-    return copier
-
 
 def _usable(buffer: Any) -> int:
     return int(buffer.size) & ~3  # no operation can reach a last, partial word
 
 
 class Copier:
-    def __init__(self, device: Any) -> None:
-        self._device = device
+    def __init__(self, device: Any, wait_for: Callable[[Any], None]) -> None:
+        self._device, self._wait_for = device, wait_for
         kinds = ("read-only-storage", "storage", "storage")
         entries = [
             {"binding": i, "visibility": _COMPUTE_STAGE, "buffer": {"type": k}} for i, k in enumerate(kinds)
@@ -98,7 +91,7 @@ class Copier:
         else:
             self._dispatch(encoder, "copy", source, target)
         self._device.queue.submit([encoder.finish()])
-        wait_for(self._device)
+        self._wait_for(self._device)
 
     def same(self, buffer: Any, saved: Any) -> bool:
         current = buffer if buffer.usage & STORAGE else self.save(buffer)

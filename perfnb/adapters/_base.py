@@ -1,0 +1,150 @@
+"""The questions that perfnb asks about a library."""
+
+import sys
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Set
+from contextlib import ExitStack
+from typing import Any, ClassVar
+
+from perfnb.state.buffers import Access, CudaCall
+from perfnb.state.freezer import Converter
+from perfnb.state.slots import Slot
+from perfnb.state.visitor import Rule
+
+
+class Adapter:
+    """All that perfnb knows of one library. A subclass states what applies, and leaves out the rest.
+
+    An adapter never imports its library: it is used only once something else has, and finds it as
+    ``self.library``. That import may still be under way. One instance serves the whole process, so it
+    keeps nothing about a run.
+
+    Tables name a class as ``package.Class``, whichever submodule defines it. An entry also covers the
+    subclasses, and the nearest base's entry wins.
+    """
+
+    def __init__(self, package: str) -> None:
+        self.package = package
+
+    @property
+    def library(self) -> Any:
+        """The library's top-level module."""
+        return sys.modules[self.package]
+
+    def owns(self, cls: type) -> bool:
+        """Whether the library defines this class."""
+        return str(cls.__module__).partition(".")[0] == self.package
+
+    # Saving objects. Without a rule, an object's attributes are saved, and a native one's pickle is watched.
+
+    rules: ClassVar[Mapping[str, Rule]] = {}
+    """By class, how to save an object, or why it cannot be saved."""
+    resized_only_if_unshared: ClassVar[Collection[str]] = ()
+    """The classes whose ``resize`` fails while a saved state refers to the object."""
+    finalizers_are_harmless: ClassVar[bool] = False
+    """Whether its objects' ``__del__`` only frees memory, so that a saved state may delay it."""
+
+    def default_rule(self, cls: type) -> Rule | None:
+        """The rule for one of its classes that no table names. Each walk asks once for each class."""
+        return None
+
+    def attributes_rule(self, cls: type) -> Rule | None:
+        """How to save the attributes of a class that has no rule, where some of them are caches."""
+        return None
+
+    # Global state. An item is a slot, or an object that is saved by its rule.
+
+    def random_streams(self, attributes: Set[str]) -> Iterable[object]:
+        """The global generators. ``attributes`` are the attribute names that the code mentions."""
+        return ()
+
+    def settings(self) -> Iterable[object]:
+        """The global options. What a first import changes in them is kept."""
+        return ()
+
+    def open_objects(self) -> Slot | None:
+        """A slot for a global list that starts empty, so that it can be reset even after a late import."""
+        return None
+
+    # What cannot be undone. A reason is a clause: "it drew on a pyplot figure".
+
+    file_writers: ClassVar[Collection[str]] = ()
+    """The names of its functions and methods that write files, for when no tracer can show that."""
+
+    def hazards(self, used: Set[str], imported_before: Container[str]) -> Iterable[str]:
+        """Why code that refers to the ``used`` modules and functions cannot be rerun.
+
+        ``imported_before`` are the modules that were there when the check began.
+        """
+        return ()
+
+    def before_run(self, undo: ExitStack) -> Any:
+        """Note what ``effects`` needs to know. ``undo`` closes after the run."""
+        return None
+
+    def effects(self, before: Any) -> Iterable[str]:
+        """What a run did for good. ``before`` is ``None`` if the run itself imported the library."""
+        return ()
+
+    # Work that is the library's own, and not the cell's.
+
+    worker_modules: ClassVar[tuple[str, ...]] = ()
+    """Prefixes of the modules whose threads only do what they are handed."""
+
+    def late_initialisers(self) -> Iterable[object]:
+        """The functions that finish its import on first use. Their system calls are no side effects."""
+        return ()
+
+    # Comparing results. Without a converter, an object is compared by its attributes or its own ==.
+
+    converters: ClassVar[Mapping[str, Converter]] = {}
+    """By class, how to freeze a value for comparing."""
+    bookkeeping: ClassVar[Mapping[str, Collection[str]]] = {}
+    """By class, the attributes that hold caches, links and clock readings. Every base's entry counts."""
+    is_result: ClassVar[Mapping[str, bool]] = {}
+    """By class, false for handles such as kernels and queues, which each variant makes for itself."""
+    random_generators: ClassVar[Collection[str]] = ()
+    """The classes of its generators. What was drawn is a result; how far a generator has moved is not."""
+
+    # Devices. CUDA's work is waited for through the driver, whichever library queued it.
+
+    def waiters(self) -> Iterable[Callable[[], None]]:
+        """For each device, a call that returns once it is idle. It keeps earlier work out of a run."""
+        return ()
+
+    def cuda_calls(self) -> Collection[CudaCall]:
+        """The calls to wrap in a traced run, so that copies and waits get a line and a buffer."""
+        return ()
+
+    def watch_pool(self, undo: ExitStack) -> Callable[[], int | str] | None:
+        """Follow its pool of CUDA memory until ``undo`` closes.
+
+        The returned call gives the peak above the start in bytes, or why that is not known.
+        """
+        return None
+
+    # Tuning.
+
+    buffers: ClassVar[Mapping[str, Callable[[Any], Access | None]]] = {}
+    """By class, how to read and overwrite an array that a kernel may write its answer to."""
+    holds_outputs: ClassVar[bool] = True
+    """Whether the arrays inside its objects can be a kernel's output."""
+    allocators: ClassVar[Collection[str]] = ()
+    """Its top-level functions that return uninitialised arrays. Tuning wraps them, and calls ``fill``."""
+    compiles_calls_to: ClassVar[Collection[str]] = ()
+    """The packages whose functions it knows by identity, so that they must not be wrapped."""
+
+    def fill(self, array: Any, number: int) -> None:
+        """Set each element of what one of the ``allocators`` returned."""
+        raise NotImplementedError
+
+    def traits(self, value: Any) -> Iterable[object]:
+        """What else of an object, besides its shape and type, a cached search depends on."""
+        return ()
+
+    def describe_devices(self) -> Iterable[str]:
+        """What a cached search depends on of its devices, where they are not CUDA's."""
+        return ()
+
+    def made_from_now(self) -> Callable[[Any], bool] | None:
+        """Where its rules ``reveal`` objects, a test for those that are made after this call."""
+        return None

@@ -1,0 +1,174 @@
+"""NumPy: arrays, random generators, and the options for errors and printing."""
+
+import mmap
+import pickle
+import sys
+import warnings
+from collections.abc import Iterator, Set
+from typing import Any
+
+from perfnb.adapters import Adapter
+from perfnb.state.freezer import Freezer, grid
+from perfnb.state.layout import entries, instance_dict
+from perfnb.state.slots import Memory, Setting, Slot
+from perfnb.state.visitor import Rule, Visitor, attributes, shared, through
+
+_CHUNK_ITEMS = 1 << 13  # larger temporaries are mapped afresh each time, which costs more than comparing
+
+
+def _plain(array: Any) -> Any:
+    np = sys.modules["numpy"]
+    return np.ndarray.view(array, np.ndarray)
+
+
+def _is_writable_map(array: Any) -> bool:
+    """Whether writing to the array writes to a file or to another process."""
+    base: Any = array
+    while isinstance(base, sys.modules["numpy"].ndarray | memoryview):
+        base = base.obj if isinstance(base, memoryview) else base.base
+    return isinstance(base, mmap.mmap) and bool(array.flags.writeable)
+
+
+def _same_bits(now: Any, then: Any) -> bool:
+    """Exact equality, in which NaN equals NaN and -0.0 differs from 0.0. Works in small pieces."""
+    if now.size == 0 or now.itemsize == 0:
+        return True
+    if now.dtype.kind == "T":  # variable-width strings, whose bytes are offsets
+        return bool(((now == then) | (now != now) & (then != then)).all())
+    if now.flags.f_contiguous:
+        now, then = now.T, then.T
+    if now.flags.c_contiguous and then.flags.c_contiguous:
+        now, then = now.reshape(-1), then.reshape(-1)
+    step = max(1, _CHUNK_ITEMS * len(now) // now.size)
+    return all(now[i : i + step].tobytes() == then[i : i + step].tobytes() for i in range(0, len(now), step))
+
+
+class _Array(Slot):
+    """An array's shape, type, write flag and elements. A read-only array's elements are not copied."""
+
+    __slots__ = ("_copied",)
+
+    def __init__(self, target: Any) -> None:
+        super().__init__(target)
+        self._copied = target.flags.writeable  # decided once: the code may fill it and then lock it
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.target.nbytes) if self._copied else 0
+
+    def _form(self) -> tuple[Any, ...]:
+        array = _plain(self.target)
+        return array.shape, array.dtype, array.flags.writeable, array.nbytes
+
+    def read(self) -> tuple[tuple[Any, ...], Any]:
+        return self._form(), _plain(self.target).copy(order="K") if self._copied else None
+
+    def holds(self, state: Any) -> bool:
+        form, elements = state
+        return self._form() == form and (elements is None or _same_bits(_plain(self.target), elements))
+
+    def obstacle(self, state: Any) -> str | None:
+        if state[0][-1] != self.target.nbytes:
+            return "the size of an array"
+        return None if self._copied else "an array that was read-only"
+
+    def write(self, state: Any) -> None:
+        (shape, dtype, writeable, _), elements = state
+        array, np = self.target, sys.modules["numpy"]
+        if array.shape != shape or array.dtype != dtype:
+            with warnings.catch_warnings(action="ignore"):  # the user's own code set these first
+                vars(np.ndarray)["shape"].__set__(array, (-1,))
+                vars(np.ndarray)["dtype"].__set__(array, dtype)
+                vars(np.ndarray)["shape"].__set__(array, shape)
+        if not array.flags.writeable:
+            array.flags.writeable = True
+        np.copyto(_plain(array), elements)
+        if not writeable:
+            array.flags.writeable = False
+
+
+def _array(value: Any, visit: Visitor) -> None:
+    if _is_writable_map(value):
+        visit.block("a writable memory map", memory=Memory.MAPPED)
+        return
+    visit.save(_Array(value))
+    if visit.mentions("base"):
+        visit.follow([value.base])
+    if value.dtype.hasobject and value.dtype.kind != "T":
+        visit.follow(value.ravel(order="K").tolist())
+    if (namespace := instance_dict(value)) and "_mmap" not in namespace:
+        attributes(value, visit)  # a masked array's mask, for one
+
+
+def _random_state(get: Any, put: Any) -> Rule:
+    """Generators' states hold arrays, so they are kept pickled, which makes them comparable."""
+
+    def rule(value: Any, visit: Visitor) -> None:
+        visit.save(Setting(value, lambda g: pickle.dumps(get(g)), lambda g, s: put(g, pickle.loads(s))))
+        visit.follow([getattr(value, "_seed_seq", None)], private=True)
+
+    return rule
+
+
+def _set_spawned(seeds: Any, count: int) -> None:
+    sys.modules["numpy.random"].SeedSequence.__init__(seeds, **seeds.state | {"n_children_spawned": count})
+
+
+def _seed_sequence(value: Any, visit: Visitor) -> None:
+    visit.save(Setting(value, lambda seeds: seeds.n_children_spawned, _set_spawned))
+
+
+def _freeze_array(value: Any, freezer: Freezer) -> Any:
+    return grid(sys.modules["numpy"].array(value, subok=False), freezer)
+
+
+def _freeze_masked(value: Any, freezer: Freezer) -> Any:
+    mask = sys.modules["numpy"].ma.getmaskarray(value)
+    data = value.data[~mask] if mask.dtype == bool else value.data
+    return freezer.parts("masked array", mask=mask, data=data)
+
+
+def _freeze_calendar(value: Any, freezer: Freezer) -> Any:
+    return freezer.parts("busdaycalendar", weekmask=value.weekmask, holidays=value.holidays)
+
+
+class NumPy(Adapter):
+    rules = {
+        "numpy.ndarray": _array,
+        "numpy.void": through("base"),
+        "numpy.Generator": through("bit_generator"),
+        "numpy.BitGenerator": _random_state(lambda g: g.state, lambda g, state: setattr(g, "state", state)),
+        "numpy.RandomState": _random_state(lambda g: g.get_state(legacy=False), lambda g, s: g.set_state(s)),
+        "numpy.SeedSequence": _seed_sequence,
+        **entries("numpy", "generic dtype ufunc _ArrayFunctionDispatcher", shared),
+        **entries("numpy", "MaskedConstant busdaycalendar", shared),
+    }
+    resized_only_if_unshared = ("numpy.ndarray",)
+    file_writers = ("savetxt", "savez", "tofile")
+    converters = {
+        **entries("numpy", "ndarray generic", _freeze_array),
+        "numpy.MaskedArray": _freeze_masked,
+        "numpy.busdaycalendar": _freeze_calendar,
+    }
+    is_result = {"numpy.ufunc": False}
+    random_generators = ("numpy.BitGenerator", "numpy.Generator", "numpy.RandomState")
+    allocators = ("empty", "empty_like")
+
+    def random_streams(self, attributes: Set[str]) -> Iterator[object]:
+        if "random" in attributes:
+            getattr(self.library, "random", None)  # or it would load in mid-run, with a state we never saw
+        yield getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
+
+    def settings(self) -> Iterator[Slot]:
+        yield Setting(self.library, lambda np: np.geterr(), lambda np, old: np.seterr(**old))
+        yield Setting(
+            self.library, lambda np: np.get_printoptions(), lambda np, old: np.set_printoptions(**old)
+        )
+
+    def fill(self, array: Any, number: int) -> None:
+        if array.dtype.kind in "biufc":
+            array.fill(number)
+
+    def traits(self, value: Any) -> Iterator[object]:
+        if type(value).__module__ == "numpy" and not hasattr(value, "__len__"):
+            yield value  # a scalar

@@ -1,0 +1,33 @@
+"""scikit-learn: its configuration, and the clock readings that fitted models keep."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from perfnb.adapters import Adapter
+from perfnb.state.freezer import Freezer
+from perfnb.state.layout import entries
+from perfnb.state.slots import Setting, Slot
+from perfnb.state.visitor import shared
+
+
+def _freeze_search(value: Any, freezer: Freezer) -> Any:
+    fields = freezer.attributes(value)
+    if "cv_results_" in fields:
+        scores = fields["cv_results_"].items()
+        fields["cv_results_"] = {name: each for name, each in scores if not name.endswith("_time")}
+    return freezer.parts(type(value).__name__, value, **fields)
+
+
+class ScikitLearn(Adapter):
+    # Built once and then only queried. The trees do count their queries, which is no state to speak of.
+    rules = entries("sklearn", "BinaryTree64 BinaryTree32", shared)
+    converters = {"sklearn.BaseSearchCV": _freeze_search}
+    bookkeeping = {"sklearn.BaseSearchCV": ("refit_time_",), "sklearn._VectorizerMixin": ("_stop_words_id",)}
+
+    def settings(self) -> Iterator[Slot]:
+        yield Setting(self.library, lambda sk: sk.get_config(), lambda sk, old: sk.set_config(**old))
+
+    def late_initialisers(self) -> Iterator[object]:
+        # It looks up every loaded library.
+        yield getattr(sys.modules.get("sklearn.utils.parallel"), "_get_threadpool_controller", None)

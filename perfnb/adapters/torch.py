@@ -1,0 +1,184 @@
+"""PyTorch: tensors and their gradients, random generators, global modes and its CUDA pool."""
+
+import sys
+from collections.abc import Callable, Iterator, Set
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
+
+from perfnb.adapters import Adapter
+from perfnb.state.buffers import Access
+from perfnb.state.freezer import Freezer, grid
+from perfnb.state.layout import entries
+from perfnb.state.nodes import Grid
+from perfnb.state.slots import Memory, Setting, Slot, Watched
+from perfnb.state.visitor import Visitor, blocked, shared
+
+_HIDDEN_PEAK = (
+    "PyTorch stayed below an earlier peak of its pool; "
+    "call torch.cuda.reset_peak_memory_stats() at the top of the cell"
+)
+
+
+class _TensorState(NamedTuple):
+    view: Any
+    elements: Any
+    grad: Any
+    requires_grad: bool
+    version: int | None
+    """Autograd's count of in-place changes. A graph that the first run built refuses any other."""
+
+
+def _version(tensor: Any) -> int | None:
+    return None if tensor.is_inference() else int(tensor._version)
+
+
+class _Tensor(Slot):
+    __slots__ = ()
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.target.numel() * self.target.element_size())
+
+    def read(self) -> _TensorState:
+        tensor = self.target
+        return _TensorState(
+            tensor.data, tensor.data.clone(), tensor.grad, tensor.requires_grad, _version(tensor)
+        )
+
+    def holds(self, state: _TensorState) -> bool:
+        tensor, now, then = self.target, self.target.data, state.elements
+        if tensor.grad is not state.grad or (tensor.requires_grad, _version(tensor)) != state[-2:]:
+            return False
+        return self._is_on(state.view) and bool(((now == then) | (now != now) & (then != then)).all())
+
+    def obstacle(self, state: _TensorState) -> str | None:
+        return None if self.target.grad_fn is None else "a tensor, by tying it to an autograd graph,"
+
+    def write(self, state: _TensorState) -> None:
+        tensor, torch = self.target, sys.modules["torch"]
+        if not self._is_on(state.view):
+            tensor.data = state.view
+        once = tuple(slice(None) if stride else slice(1) for stride in state.view.stride())  # if expanded
+        with torch.inference_mode(tensor.is_inference()):
+            state.view[once].copy_(state.elements[once])
+        tensor.requires_grad_(state.requires_grad)
+        if tensor.grad is not state.grad:
+            tensor.grad = state.grad
+        if _version(tensor) != state.version:
+            try:
+                torch._C._autograd._unsafe_set_version_counter((tensor,), (state.version,))
+            except TypeError:  # older releases take one tensor
+                torch._C._autograd._unsafe_set_version_counter(tensor, state.version)
+
+    def _is_on(self, view: Any) -> bool:
+        now = self.target
+        same_type = (now.dtype, now.shape, now.stride()) == (view.dtype, view.shape, view.stride())
+        return bool(same_type and now.data_ptr() == view.data_ptr())
+
+
+def _tensor(value: Any, visit: Visitor) -> None:
+    if value.grad_fn is not None:
+        if visit.mentions("backward"):
+            visit.block("a tensor whose autograd graph leads to gradients that cannot be saved")
+        visit.save(Watched(value, _version, "a tensor that carries an autograd graph"))
+    elif str(value.layout) != "torch.strided" or value.is_quantized or value.is_meta:
+        visit.block("a sparse, quantised or meta tensor")
+    else:
+        visit.save(_Tensor(value))
+        visit.follow([value.grad])
+
+
+def _generator(value: Any, visit: Visitor) -> None:
+    def put(generator: Any, state: bytes) -> None:
+        generator.set_state(generator.get_state().new_tensor(list(state)))
+
+    visit.save(Setting(value, lambda generator: bytes(generator.get_state().tolist()), put))
+
+
+def _freeze_tensor(value: Any, freezer: Freezer) -> Any:
+    if value.is_leaf and value.grad is not None:
+        return freezer.parts("tensor with a gradient", data=value.detach(), grad=value.grad)
+    if value.device.type != "cpu":
+        freezer.reading(value.numel() * value.element_size())
+    dense = value.detach().cpu().to_dense().resolve_conj().resolve_neg()
+    if str(value.dtype) == "torch.bfloat16":
+        return Grid(dense.float().numpy(), "bfloat16")
+    return grid(dense.numpy().copy(), freezer)
+
+
+def _access(tensor: Any) -> Access | None:
+    if not tensor.numel() or "bfloat" in str(tensor.dtype):
+        return None
+    return Access(
+        lambda: tensor.detach().cpu().numpy().reshape(-1),
+        lambda new: tensor.data.copy_(sys.modules["torch"].from_numpy(new.reshape(tensor.shape))),
+        0 if tensor.device.type == "cpu" else tensor.numel() * tensor.element_size(),
+    )
+
+
+class _Usage(NamedTuple):
+    current: int = 0
+    peak: int = 0
+    allocated: int = 0
+    """In all, whether or not it has been freed."""
+
+
+def _pool_usage() -> dict[int, _Usage]:
+    cuda: Any = sys.modules.get("torch.cuda")
+    # It is half made when a library that it imports starts the collector.
+    if not hasattr(cuda, "is_initialized") or not cuda.is_initialized():
+        return {}
+    statistics = map(cuda.memory_stats, range(cuda.device_count()))
+    return {
+        device: _Usage(*(found.get(f"allocated_bytes.all.{field}", 0) for field in _Usage._fields))
+        for device, found in enumerate(statistics)
+    }
+
+
+def _pool_peak(start: dict[int, _Usage]) -> int | str:
+    """The statistics are the user's, so their high-water mark is never reset, and may hide a run's peak."""
+    total = 0
+    for device, after in _pool_usage().items():
+        before = start.get(device, _Usage())
+        if after.allocated == before.allocated:
+            continue
+        if after.peak == before.peak > before.current:
+            return _HIDDEN_PEAK
+        total += max(0, after.peak - before.current)
+    return total
+
+
+class PyTorch(Adapter):
+    rules = {
+        "torch.Tensor": _tensor,
+        "torch.Generator": _generator,
+        # A graph writes to the addresses that it captured, which no name need lead to.
+        "torch._CUDAGraph": blocked("a CUDA graph", Memory.DEVICE),
+        **entries("torch", "dtype device Size Stream Event", shared),
+        **entries("torch", "_CudaStreamBase _CudaEventBase _CudaDeviceProperties", shared),
+    }
+    converters = {"torch.Tensor": _freeze_tensor}
+    random_generators = ("torch.Generator",)
+    buffers = {"torch.Tensor": _access}
+    allocators = ("empty", "empty_like")
+
+    def random_streams(self, attributes: Set[str]) -> Iterator[object]:
+        yield getattr(self.library, "default_generator", None)
+
+    def settings(self) -> Iterator[Slot]:
+        torch = self.library
+        yield Setting(torch, lambda _: torch.is_grad_enabled(), lambda _, old: torch.set_grad_enabled(old))
+        yield Setting(torch, lambda _: torch.get_default_dtype(), lambda _, old: torch.set_default_dtype(old))
+        yield Setting(torch, lambda _: torch.get_num_threads(), lambda _, old: torch.set_num_threads(old))
+
+    def watch_pool(self, undo: ExitStack) -> Callable[[], int | str]:
+        return partial(_pool_peak, _pool_usage())
+
+    def fill(self, array: Any, number: int) -> None:
+        cuda = self.library.cuda
+        if array.is_cuda and cuda.is_current_stream_capturing():
+            return  # the fill would become part of a CUDA graph, and be timed with it
+        array.data.fill_(number)
+        if array.is_cuda:  # or it might land on top of what a kernel on another stream has written
+            cuda.current_stream(array.device).synchronize()

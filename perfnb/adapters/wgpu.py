@@ -1,0 +1,260 @@
+"""wgpu: buffers, which are copied on the device, textures, and waiting. Devices and pipelines are shared."""
+
+import gc
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from perfnb.adapters import Adapter
+from perfnb.model.gpu import GpuDevice
+from perfnb.state import webgpu
+from perfnb.state.buffers import Access
+from perfnb.state.freezer import Freezer, unknown
+from perfnb.state.layout import class_keys
+from perfnb.state.nodes import Unknown
+from perfnb.state.patching import Method, shadow
+from perfnb.state.slots import (
+    Memory,
+    Slot,
+    Watched,
+)
+from perfnb.state.visitor import Rule, Visitor, blocked, shared, through
+
+_SOFTWARE_NAMES = ("llvmpipe", "lavapipe", "softpipe", "swiftshader", "basic render")
+
+host_writes: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+"""How often traced runs have copied into each buffer or texture. It watches those that cannot be read."""
+
+_devices: weakref.WeakSet[Any] = weakref.WeakSet()
+_copiers: weakref.WeakValueDictionary[int, webgpu.Copier] = weakref.WeakValueDictionary()
+
+
+# What wgpu does not make public. The collector of its events uses these too.
+
+
+def api() -> Any:
+    """The module that holds the native backend's classes, or ``None`` until it has been imported."""
+    module = sys.modules.get("wgpu.backends.wgpu_native._api")
+    return module if hasattr(module, "GPUQueue") else None
+
+
+def _live_objects(*class_names: str) -> list[Any]:
+    """wgpu keeps no list of its objects, so ask the garbage collector."""
+    classes = {getattr(api(), name) for name in class_names}
+    return sorted(
+        (item for item in gc.get_objects() if type(item) in classes and "_uid" in vars(item)), key=uid
+    )
+
+
+def live_devices() -> list[Any]:
+    if api() and api().GPUDevice._ot.counts.get("GPUDevice", 0) != len(_devices):
+        _devices.update(_live_objects("GPUDevice"))
+    return sorted(_devices, key=uid)
+
+
+def uid(item: Any) -> int:
+    return int(item._uid)
+
+
+def device_of(item: Any) -> Any:
+    return item._device
+
+
+def allocated_bytes(item: Any) -> int:
+    return int(item._nbytes)
+
+
+def mapped_offset(buffer: Any) -> int:
+    return int(buffer._mapped_status[0])
+
+
+def on_release(undo: ExitStack, callback: Callable[[int], None]) -> None:
+    """Until ``undo`` closes, call back with the ``uid`` of each object that is released."""
+
+    def wrap(original: Method) -> Method:
+        def release(item: Any) -> Any:
+            callback(getattr(item, "_uid", -1))
+            return original(item)
+
+        return release
+
+    shadow(undo, api().GPUObjectBase, "_release", wrap)
+
+
+def describe(adapter: Any, index: int) -> GpuDevice:
+    info = adapter.info
+    name = str(info["device"])
+    software = info["adapter_type"] == "CPU" or any(word in name.lower() for word in _SOFTWARE_NAMES)
+    driver = str(info["description"]) or None
+    return GpuDevice(
+        index, name, f"wgpu on {info['backend_type']}", "software" if software else "physical", driver
+    )
+
+
+def wait_for(device: Any) -> None:
+    device.queue.submit([])  # staged writes go nowhere until something is submitted
+    device._poll(block=True)  # the public wait goes through another thread, and adds up to a millisecond
+
+
+# Saving.
+
+
+def _copier_for(buffer: Any) -> webgpu.Copier:
+    """One for each device, for as long as some check holds on to it."""
+    device = device_of(buffer)
+    copier = _copiers.get(id(device))
+    if copier is None:
+        copier = _copiers[id(device)] = webgpu.Copier(device, wait_for)
+    return copier
+
+
+class _Buffer(Slot):
+    __slots__ = ("_copier", "is_data")
+    obstacle_memory = Memory.DEVICE
+
+    def __init__(self, target: Any, copier: webgpu.Copier) -> None:
+        super().__init__(target)
+        self._copier = copier
+        self.is_data = not target.usage & webgpu.MAP_READ  # a staging buffer only repeats another
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.target.size)
+
+    def read(self) -> Any:
+        return self._copier.save(self.target)
+
+    def holds(self, state: Any) -> bool:
+        return self._copier.can_copy(self.target) and self._copier.same(self.target, state)
+
+    def obstacle(self, state: Any) -> str | None:
+        return None if self._copier.can_copy(self.target) else "a wgpu buffer, by mapping or destroying it,"
+
+    def write(self, state: Any) -> None:
+        self._copier.copy(state, self.target)
+
+
+def _writes(item: Any) -> tuple[int, object]:
+    return host_writes.get(item, 0), getattr(item, "map_state", None)
+
+
+def _buffer(value: Any, visit: Visitor) -> None:
+    copier = _copier_for(value)
+    if copier.can_copy(value):
+        visit.save(_Buffer(value, copier))
+    elif value.usage & webgpu.QUERY_RESOLVE:
+        visit.block(
+            "a wgpu buffer that cannot be copied (give it COPY_SRC and COPY_DST usage)", memory=Memory.DEVICE
+        )
+    else:  # no shader can write to it, so every write passes the collector
+        what = "a wgpu buffer that is mapped, or lacks COPY_SRC or COPY_DST usage,"
+        visit.save(Watched(value, _writes, what, Memory.DEVICE))
+
+
+def _texture(value: Any, visit: Visitor) -> None:
+    if value.usage & (webgpu.TEXTURE_STORAGE | webgpu.TEXTURE_RENDER_TARGET):
+        visit.block("a wgpu texture that shaders can write", memory=Memory.DEVICE)
+    else:
+        visit.save(Watched(value, _writes, "a wgpu texture", Memory.DEVICE))
+
+
+def _bind_groups() -> Rule:
+    """A bind group does not say what it binds, so it may reach whatever a shader can write on its device."""
+    searched: set[int] = set()
+
+    def rule(value: Any, visit: Visitor) -> None:
+        if id(value._device) in searched:
+            return
+        searched.add(id(value._device))
+        for item in _live_objects("GPUBuffer", "GPUTexture"):
+            is_buffer = hasattr(item, "map_state")
+            writable = item.usage & (webgpu.STORAGE if is_buffer else webgpu.TEXTURE_STORAGE)
+            if writable and item._device is value._device and item not in webgpu.own_buffers:
+                described = f"a buffer of {item.size:,} bytes" if is_buffer else "a texture"
+                visit.reveal(item, item.label or described)
+
+    return rule
+
+
+# Reading and writing. A buffer has no type, so these go by what its words look like.
+
+
+def _look_like_floats(words: Any) -> Any:
+    """A mask of the 32-bit words that, read as floats, lie from 1e-30 to 1e30 or are -0.0."""
+    exponent = (words >> 23) & 0xFF
+    return (exponent > 27) & (exponent < 227) | (words == 1 << 31)
+
+
+def _words(buffer: Any) -> Any:
+    import numpy
+
+    return numpy.frombuffer(_copier_for(buffer).to_host(buffer), "u4")
+
+
+def _freeze_buffer(buffer: Any, freezer: Freezer) -> Any:
+    """Words that look like floats get float32's tolerance; the rest must be exact."""
+    freezer.reading(buffer.size)
+    copier = _copier_for(buffer)  # held, so that it also serves the reading
+    if not copier.can_copy(buffer):
+        return Unknown("wgpu buffer without STORAGE or copy usage")
+    words = _words(buffer)
+    is_float = _look_like_floats(words)
+    floats = (words * is_float).view("f4")
+    return freezer.parts("wgpu buffer", size=buffer.size, f32=floats, u32=words * ~is_float)
+
+
+def _get(buffer: Any) -> Any:
+    words = _words(buffer)
+    return words.view("f4") if _look_like_floats(words).sum() >= 0.9 * (words != 0).sum() else words
+
+
+def _put(buffer: Any, new: Any) -> None:
+    copier = _copier_for(buffer)
+    twin = copier.save(buffer)  # the buffer itself may lack COPY_DST
+    device_of(buffer).queue.write_buffer(twin, 0, sys.modules["numpy"].ascontiguousarray(new))
+    copier.copy(twin, buffer)
+
+
+def _access(buffer: Any) -> Access | None:
+    if not buffer.usage & (webgpu.STORAGE | webgpu.MAP_READ):
+        return None
+    return Access(partial(_get, buffer), partial(_put, buffer), buffer.size)
+
+
+class Wgpu(Adapter):
+    rules = {
+        "wgpu.GPUBuffer": _buffer,
+        "wgpu.GPUTexture": _texture,
+        "wgpu.GPUTextureView": through("texture"),
+        "wgpu.GPUCommandsMixin": blocked("a wgpu encoder, which can be used only once"),
+        "wgpu.GPUCommandBuffer": blocked("a wgpu command buffer, which can be submitted only once"),
+        "wgpu.GPUCanvasContext": blocked("a canvas"),
+    }
+    finalizers_are_harmless = True
+    worker_modules = ("wgpu.",)
+    converters = {"wgpu.GPUBuffer": _freeze_buffer, "wgpu.GPUTexture": unknown("wgpu texture")}
+    is_result = {"wgpu.GPUBuffer": True, "wgpu.GPUTexture": True, "wgpu.GPUObjectBase": False}
+    buffers = {"wgpu.GPUBuffer": _access}
+
+    def default_rule(self, cls: type) -> Rule:
+        # The rule for bind groups remembers what it has searched, so each walk needs its own.
+        return _bind_groups() if "wgpu.GPUBindGroup" in class_keys(cls) else shared
+
+    def waiters(self) -> list[Callable[[], None]]:
+        return [partial(wait_for, device) for device in live_devices()]
+
+    def traits(self, value: Any) -> list[object]:
+        return [getattr(value, name, None) for name in ("size", "usage", "format")]
+
+    def describe_devices(self) -> Iterator[str]:
+        if api():
+            yield self.library.__version__
+            yield from sorted({str(describe(device.adapter, 0)) for device in live_devices()})
+
+    def made_from_now(self) -> Callable[[Any], bool]:
+        devices = live_devices()
+        mark = uid(devices[0].create_command_encoder()) if devices else -1
+        return lambda item: uid(item) > mark

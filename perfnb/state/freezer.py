@@ -1,0 +1,62 @@
+"""What an adapter uses to freeze a library's value: to turn it into nodes that can be compared."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from perfnb.state.layout import ATOMS
+from perfnb.state.nodes import Grid, Items, Keyed, Unknown
+
+
+class Freezer(Protocol):
+    reading: Callable[[int], None]
+    """To be told the size of each array before it is read back from a device."""
+
+    def freeze(self, value: Any) -> Any:
+        """The node for any value."""
+
+    def all(self, values: Any) -> list[Any]:
+        """The node for each value."""
+
+    def parts(self, kind: str, original: Any = None, /, **parts: Any) -> Keyed:
+        """A node with named parts. The ``original`` has the last word, if it has an == of its own."""
+
+    def attributes(self, value: Any) -> dict[str, Any]:
+        """An object's attributes, not yet frozen, without its bookkeeping."""
+
+
+Converter = Callable[[Any, Freezer], Any]
+"""Gives a node that shares nothing changeable with the value, or ``None`` to compare it as any object."""
+
+
+def unknown(kind: str) -> Converter:
+    """For values that cannot be compared."""
+    return lambda value, freezer: Unknown(kind)
+
+
+def grid(values: Any, freezer: Freezer) -> Grid | Keyed:
+    """The node for a NumPy array, which it takes over: pass a copy."""
+    if values.dtype.names:
+        return Keyed("structured array", {name: grid(values[name], freezer) for name in values.dtype.names})
+    if values.dtype == object:
+        flat = values.reshape(-1)
+        if not ATOMS.issuperset(map(type, flat)):
+            for index, item in enumerate(flat):
+                flat[index] = freezer.freeze(item)
+        values = flat.reshape(values.shape)
+    return Grid(values, values.dtype.name)
+
+
+def table(value: Any, names: Sequence[str], freezer: Freezer) -> Keyed:
+    """The node for a table that has no index, and gives its columns by name."""
+    node = freezer.parts("DataFrame", shape=value.shape, columns=list(names))
+    node.parts[""] = Keyed("columns", {name: freezer.freeze(value[name]) for name in names})
+    return node
+
+
+def column(items: list[Any], freezer: Freezer, *, is_float32: bool) -> Any:
+    """The node for a column's values, in which a missing one is ``None``."""
+    if is_float32 and None not in items:
+        import numpy
+
+        return grid(numpy.array(items, "f4"), freezer)
+    return Items("list", freezer.all(items))
