@@ -1,6 +1,7 @@
 """Opening saved reports, golden traces, and other tools' traces."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -20,6 +21,9 @@ from perfnb.model.measurement import Measurement, external_measurement
 from perfnb.model.metrics import collector_of, syscall_of
 from perfnb.model.syscalls import SyscallRow, SyscallTrace
 from perfnb.render.wording import GOLDEN_BACKEND
+
+Content = Evidence | Measurement
+"""perfnb's own files are judged already. Another tool's trace has yet to be."""
 
 
 def load(path: str | os.PathLike[str], budgets: str | list[str] | None = None) -> Report:
@@ -48,28 +52,52 @@ def load(path: str | os.PathLike[str], budgets: str | list[str] | None = None) -
     return Report(content)
 
 
-def read_any(file: Path) -> Evidence | Measurement:
-    """perfnb's own files are judged already. Another tool's trace has yet to be."""
-    from perfnb.formats.gpu.detect import read_gpu_trace
-    from perfnb.formats.syscalls.detect import parse_syscall_trace
-
+def read_any(file: Path) -> Content:
+    """Read a file with the first reader that recognises its content."""
     name = Path(file.name.removesuffix(".gz")).stem
-    if gpu := read_gpu_trace(file):
-        return external_measurement(name, "an imported GPU trace does not hold it", gpu=gpu)
+    if content := next(filter(None, (read(file, name) for read in FILE_READERS)), None):
+        return content
     text = read_text(file)
     try:
-        if is_evidence(text):
-            saved = from_text(text)  # which may be from before there were assessments
-            return replace(saved, checks=tuple(map(assessed, saved.checks)))
-        if golden := golden_in(text):
-            return Evidence(tuple(_stored(golden, key, variant) for key, variant in golden.variants.items()))
-        cause = "an imported syscall trace does not hold it, and time spent in syscalls is no wall time"
-        return external_measurement(name, cause, syscalls=parse_syscall_trace(text))
+        return next(filter(None, (read(text, name) for read in TEXT_READERS)))
     except FormatError as error:
         raise FormatError(f"{file}: {error}") from None
 
 
-def _stored(golden: Golden, key: str, variant: GoldenVariant) -> Check:
+def _gpu_trace(file: Path, name: str) -> Measurement | None:
+    from perfnb.formats.gpu.detect import read_gpu_trace
+
+    gpu = read_gpu_trace(file)
+    return external_measurement(name, "an imported GPU trace does not hold it", gpu=gpu) if gpu else None
+
+
+def _evidence(text: str, _name: str) -> Evidence | None:
+    if not is_evidence(text):
+        return None
+    saved = from_text(text)  # which may be from before there were assessments
+    return replace(saved, checks=tuple(map(assessed, saved.checks)))
+
+
+def _golden(text: str, _name: str) -> Evidence | None:
+    if not (golden := golden_in(text)):
+        return None
+    return Evidence(tuple(_golden_as_check(golden, key, variant) for key, variant in golden.variants.items()))
+
+
+def _syscall_trace(text: str, name: str) -> Measurement:
+    from perfnb.formats.syscalls.detect import parse_syscall_trace
+
+    cause = "an imported syscall trace does not hold it, and time spent in syscalls is no wall time"
+    return external_measurement(name, cause, syscalls=parse_syscall_trace(text))
+
+
+FILE_READERS: tuple[Callable[[Path, str], Content | None], ...] = (_gpu_trace,)
+"""For formats that may be binary. Each takes a name for the check, and gives ``None`` for another format."""
+TEXT_READERS: tuple[Callable[[str, str], Content | None], ...] = (_evidence, _golden, _syscall_trace)
+"""Likewise for text. The last takes whatever is left, and says why that is no trace."""
+
+
+def _golden_as_check(golden: Golden, key: str, variant: GoldenVariant) -> Check:
     rows = []
     for metric, calls in variant.metrics.items():
         if syscall := syscall_of(metric):

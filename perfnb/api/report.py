@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from copy import deepcopy
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -64,37 +63,51 @@ class Report:
     @property
     def metrics(self) -> pd.DataFrame:
         """A row for each variant and a column for each metric."""
-        return self._frame("metrics")
+        from perfnb.render.frames import metrics
+
+        return metrics(self.evidence.checks)
 
     @property
     def samples(self) -> pd.DataFrame:
         """Every timed sample, in the order taken. ``seconds``, ``cpu`` and ``delay`` are per run."""
-        return self._frame("samples")
+        from perfnb.render.frames import samples
+
+        return samples(self.evidence.checks)
 
     @property
     def comparisons(self) -> pd.DataFrame:
         """Each later variant against the baseline. ``ratio`` is its time over the baseline's."""
-        return self._frame("comparisons")
+        from perfnb.render.frames import comparisons
+
+        return comparisons(self.evidence.checks)
 
     @property
     def syscalls(self) -> pd.DataFrame:
         """The calls of a warm run, or of the only run, by variant, line and name."""
-        return self._frame("syscalls")
+        from perfnb.render.frames import syscalls
+
+        return syscalls(self.evidence.checks)
 
     @property
     def first_syscalls(self) -> pd.DataFrame:
         """The calls of the first run."""
-        return self._frame("syscalls", first=True)
+        from perfnb.render.frames import syscalls
+
+        return syscalls(self.evidence.checks, first=True)
 
     @property
     def gpu(self) -> pd.DataFrame:
         """A row for each copy, kernel, memset or sync. No rows where the GPU was not measured."""
-        return self._frame("gpu")
+        from perfnb.render.frames import gpu
+
+        return gpu(self.evidence.checks)
 
     @property
     def findings(self) -> pd.DataFrame:
         """A row for each budget, claim and warning."""
-        return self._frame("findings")
+        from perfnb.render.frames import findings
+
+        return findings(self.evidence.checks)
 
     @property
     def best(self) -> dict[str, Any] | None:
@@ -110,27 +123,37 @@ class Report:
     @property
     def trials(self) -> pd.DataFrame:
         """After tuning, a row for each configuration: its parameters, status, time, interval and reason."""
-        return self._frame("trials", "tuning.frames")
+        from perfnb.tuning.frames import trials
+
+        return trials(self.evidence.checks)
 
     @property
     def cases(self) -> pd.DataFrame:
         """After :func:`perfnb.bench`, a row for each case."""
-        return self._frame("cases", "tables.frames")
+        from perfnb.tables.frames import cases
+
+        return cases(self.evidence.checks)
 
     @property
     def sweep(self) -> pd.DataFrame:
         """After :func:`perfnb.sweep`, a row for each size and variant."""
-        return self._frame("sweep", "tables.frames")
+        from perfnb.tables.frames import sweep
+
+        return sweep(self.evidence.checks)
 
     @property
     def crossovers(self) -> pd.DataFrame:
         """After :func:`perfnb.sweep`, the sizes at which one variant overtakes another."""
-        return self._frame("crossovers", "tables.frames")
+        from perfnb.tables.frames import crossovers
+
+        return crossovers(self.evidence.checks)
 
     @property
     def runs(self) -> pd.DataFrame:
         """The run records of a paired comparison, as :func:`perfnb.assess_pairs` reads them."""
-        return self._frame("runs", "revisions.frames")
+        from perfnb.revisions.frames import runs
+
+        return runs(self.evidence.checks)
 
     @property
     def identity(self) -> dict[str, Any] | None:
@@ -141,7 +164,9 @@ class Report:
     @property
     def stacks(self) -> pd.DataFrame:
         """The sampled call stacks behind the flamegraphs."""
-        return self._frame("stacks", "render.flame.frames")
+        from perfnb.render.flame.frames import stacks
+
+        return stacks(self.evidence.checks)
 
     def plot(self, kind: str | None = None, variant: str | None = None) -> Figure:
         """Draw a chart of one check.
@@ -238,8 +263,3 @@ class Report:
         text, data = evidence_text(self.evidence, brief=True), for_notebook(with_fewer_trials(self.evidence))
         room = max(_MIN_HTML_BYTES, _OUTPUT_BYTES - stored_bytes(data) - stored_bytes(text.splitlines()))
         return {"text/plain": text, MIME_TYPE: data, "text/html": cards(self.evidence, room)}
-
-    def _frame(self, kind: str, home: str = "render.frames", **keywords: bool) -> pd.DataFrame:
-        module = import_module(f"perfnb.{home}")  # and with it pandas, which the card does not need
-        frame: pd.DataFrame = getattr(module, kind)(self.evidence.checks, **keywords)
-        return frame

@@ -87,9 +87,9 @@ def _notes(check: Check) -> Iterator[str]:
                     f"The results of {variant.name} are unchecked: "
                     f"{variant.outputs.detail}. --compare NAME picks one."
                 )
-    said = {collector_of(budget.metric) for budget in measurement.options.budgets}
+    budgeted = {collector_of(budget.metric) for budget in measurement.options.budgets}
     live = measurement.machine and "syscalls" in measurement.options.trace
-    if live and "syscalls" in measurement.unmeasured.keys() - said:
+    if live and "syscalls" in measurement.unmeasured.keys() - budgeted:
         yield f"Syscalls were not measured: {measurement.unmeasured['syscalls']}."
     if cause := measurement.unmeasured.get("flamegraph"):
         yield f"There is no flamegraph: {cause}."

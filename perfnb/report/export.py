@@ -1,25 +1,50 @@
 """Saving evidence in the format that a file's suffix names."""
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from pathlib import Path
+from typing import NamedTuple
 
-from perfnb.formats.evidence import to_data, to_json
+from perfnb.formats.evidence import to_json
 from perfnb.formats.files import write_atomically
-from perfnb.model.check import Check, Evidence, Status, failing_statuses
+from perfnb.formats.speedscope import to_speedscope
+from perfnb.model.check import Evidence, Status, failing_statuses
 from perfnb.model.errors import UsageError
 from perfnb.model.record import printable
+from perfnb.render.flame.svg import flame_svg
+from perfnb.report.junit import junit
+from perfnb.report.markdown import markdown
 
 SPEEDSCOPE = ".speedscope.json"
 
-_SUFFIXES = (".html", ".json", ".md", ".xml", ".svg", SPEEDSCOPE)
+
+class Format(NamedTuple):
+    suffix: str
+    write: Callable[[Evidence, Set[Status]], str]
+    """Makes the file's text from the evidence and the statuses that fail the gate."""
+    needs_stacks: bool = False
+    """Whether it draws flamegraphs. It is then given only the checks that have one."""
+
+
+def _page(evidence: Evidence, _failing: Set[Status]) -> str:
+    from perfnb.report.page import page  # and with it matplotlib
+
+    return page(evidence)
+
+
+FORMATS = (
+    Format(".html", _page),
+    Format(".json", lambda evidence, _: to_json(evidence)),
+    Format(".md", lambda evidence, _: markdown(evidence)),
+    Format(".xml", junit),
+    Format(".svg", lambda evidence, _: flame_svg(evidence.checks), needs_stacks=True),
+    Format(SPEEDSCOPE, lambda evidence, _: to_speedscope(evidence.checks), needs_stacks=True),
+)
+"""The explorer suggests the first."""
 
 
 def check_destination(path: Path) -> Path:
     """Refuse what is sure to fail, before anything is measured."""
-    if path.suffix.lower() not in _SUFFIXES:
-        raise UsageError(
-            f"cannot tell a format from the name {str(path)!r}; end it with {', '.join(_SUFFIXES)}"
-        )
+    _format_of(path)
     if path.is_dir():
         raise UsageError(f"cannot write {path}: it is a folder")
     parent = next((folder for folder in path.parents if folder.exists()), None)
@@ -29,41 +54,29 @@ def check_destination(path: Path) -> Path:
 
 
 def save(evidence: Evidence, path: Path, failing: Set[Status] | None = None) -> None:
-    """``failing`` is for JUnit, whose counts must agree with the gate's exit status."""
-    suffix, evidence = check_destination(path).suffix.lower(), printable(evidence)
-    if suffix == ".html":
-        from perfnb.report.page import page
-
-        text = page(evidence, to_data(evidence))
-    elif suffix == ".md":
-        from perfnb.report.markdown import markdown
-
-        text = markdown(evidence)
-    elif suffix == ".xml":
-        from perfnb.report.junit import junit
-
-        text = junit(evidence, failing_statuses() if failing is None else failing)
-    elif suffix == ".svg":
-        from perfnb.render.flame.svg import flame_svg
-
-        text = flame_svg(_sampled(evidence, path))
-    elif path.name.lower().endswith(SPEEDSCOPE):
-        from perfnb.formats.speedscope import to_speedscope
-
-        text = to_speedscope(_sampled(evidence, path))
-    else:
-        text = to_json(evidence)
-    write_atomically(path, text)
+    """Write the file atomically. ``failing`` lets JUnit's counts agree with the gate's exit status."""
+    chosen, evidence = _format_of(check_destination(path)), printable(evidence)
+    if chosen.needs_stacks:
+        evidence = _with_stacks(evidence, path)
+    write_atomically(path, chosen.write(evidence, failing_statuses() if failing is None else failing))
 
 
-def _sampled(evidence: Evidence, path: Path) -> list[Check]:
-    checks = [
+def _format_of(path: Path) -> Format:
+    matching = [each for each in FORMATS if path.suffix and path.name.lower().endswith(each.suffix)]
+    if not matching:
+        suffixes = ", ".join(each.suffix for each in FORMATS)
+        raise UsageError(f"cannot tell a format from the name {str(path)!r}; end it with {suffixes}")
+    return max(matching, key=lambda each: len(each.suffix))
+
+
+def _with_stacks(evidence: Evidence, path: Path) -> Evidence:
+    checks = tuple(
         check
         for check in evidence.checks
         if any(variant.profile and variant.profile.samples for variant in check.measurement.variants)
-    ]
+    )
     if checks:
-        return checks
+        return Evidence(checks, evidence.title, evidence.problems)
     causes = (check.measurement.unmeasured.get("flamegraph") for check in evidence.checks)
     cause = next(filter(None, causes), "ask for one with --flamegraph, or the config's enable_flamegraphs")
     raise UsageError(f"cannot write {path}: there is no flamegraph; {cause}")

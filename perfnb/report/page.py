@@ -3,10 +3,11 @@
 import base64
 import hashlib
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from markupsafe import Markup
 
+from perfnb.formats.evidence import to_data
 from perfnb.model.check import STATUSES, Check, Evidence
 from perfnb.model.units import format_bytes
 from perfnb.render.devices import device_text
@@ -35,8 +36,7 @@ class Section(NamedTuple):
     identity: list[tuple[str, str]]
 
 
-def page(evidence: Evidence, data: dict[str, Any]) -> str:
-    """``data`` is the evidence to embed."""
+def page(evidence: Evidence) -> str:
     checks = evidence.checks
     worst_first = sorted(range(len(checks)), key=lambda index: -STATUSES.index(checks[index].status))
     charted = set(worst_first[:MAX_CHARTED])
@@ -54,7 +54,7 @@ def page(evidence: Evidence, data: dict[str, Any]) -> str:
             worst_first=worst_first,
             summary=summary(evidence),
             created=utc_text(checks[-1].measurement.created)[:16] if checks else None,
-            data=data,
+            data=to_data(evidence),
             scripts=[Markup(script) for script in scripts],
             script_sources=" ".join(f"'sha256-{digest}'" for digest in hashes),
             most_charted=MAX_CHARTED,

@@ -118,20 +118,22 @@ def _assessments(check: Check, *, folded: bool) -> Table:
 
 def _manifest(check: Check, revisions: Revisions) -> Table:
     manifest = revisions.manifest
-    rows = [(field, "both", _shown(manifest.get(field))) for field in ("comparison_kind", *SHARED_FIELDS)]
+    shared = [(field, "both", _shown(manifest.get(field))) for field in ("comparison_kind", *SHARED_FIELDS)]
+    rows = []
     arms = [arm if isinstance(arm := manifest.get(key), Mapping) else {} for key in ("baseline", "candidate")]
     names = [variant.name for variant in check.measurement.variants]
     for field in (*ARM_FIELDS, "software"):
         values = [arm.get(field) for arm in arms]
-        sides = [("both", values[0])] if values[0] == values[1] else zip(names, values, strict=True)
-        rows += [(field, name, _shown(value)) for name, value in sides]
+        if values[0] == values[1]:
+            shared.append((field, "both", _shown(values[0])))
+        else:
+            rows += [(field, name, _shown(value)) for name, value in zip(names, values, strict=True)]
     for name, arm in zip(names, ("baseline", "candidate"), strict=True):
         files = revisions.modules.get(arm, ())
         more = f" and {len(files) - _MAX_MODULES:,} more" * (len(files) > _MAX_MODULES)
         rows.append(("imported from its own copy", name, _shown(", ".join(files[:_MAX_MODULES])) + more))
-    rows.sort(key=lambda row: row[1] == "both")
     remark = "Hashes are cut short; report.identity has them whole."
-    return Table("What was compared", words("field", "side", "value"), rows, remark, folded=True)
+    return Table("What was compared", words("field", "side", "value"), rows + shared, remark, folded=True)
 
 
 def _shown(value: object) -> str:

@@ -44,8 +44,10 @@ def sweep(checks: Sequence[Check]) -> pd.DataFrame:
     def rows(check: Check) -> Rows:
         for step in _steps(check):
             for one in step.readings:
-                duel = step.duel(one.variant, step.readings[0].variant)
-                versus = (duel.ratio, duel.low, duel.high, duel.verdict) if duel else (None,) * 4
+                matchup = step.duel(one.variant, step.readings[0].variant)
+                versus = (
+                    (matchup.ratio, matchup.low, matchup.high, matchup.verdict) if matchup else (None,) * 4
+                )
                 timed = (one.seconds, one.low, one.high, *map(one.rates.get, rates))
                 yield (
                     step.size,

@@ -8,7 +8,7 @@ from perfnb.model.units import counted, format_number, format_percent, format_se
 from perfnb.render.panel import Curves, Panel, Point
 from perfnb.render.table import Table, numbers, words
 
-_MAX_TOLD, _MAX_MARKS, _MAX_SIZES = 2, 6, 4
+_MAX_IN_HEADLINE, _MAX_MARKS, _MAX_SIZES = 2, 6, 4
 
 
 def sweep_panel(sweep: Sweep, margin: float) -> Panel:
@@ -34,11 +34,11 @@ def _headline(sweep: Sweep, margin: float) -> str:
     right = [reading.variant for reading in steps[0].readings if reading.variant not in wrong]
     if len(right) < 2:
         return f"results differ for {', '.join(wrong)}, so no crossover is named"
-    told = [_overtaking(sweep, each) for each in sweep.crossovers[-_MAX_TOLD:]]
-    if len(sweep.crossovers) > _MAX_TOLD:
-        sentence = f"{len(sweep.crossovers)} crossovers; in the last, {told[-1]}"
+    clauses = [_overtaking(sweep, each) for each in sweep.crossovers[-_MAX_IN_HEADLINE:]]
+    if len(sweep.crossovers) > _MAX_IN_HEADLINE:
+        sentence = f"{len(sweep.crossovers)} crossovers; in the last, {clauses[-1]}"
     else:
-        sentence = ", and ".join(told) or _no_crossover(sweep, right, margin)
+        sentence = ", and ".join(clauses) or _no_crossover(sweep, right, margin)
     if wrong:
         return f"{sentence}. Results differ for {', '.join(wrong)}"
     unchecked = sum(any(reading.outputs == "unchecked" for reading in step.readings) for step in steps)
@@ -56,9 +56,12 @@ def _no_crossover(sweep: Sweep, names: Sequence[str], margin: float) -> str:
     first, last = size_text(steps[0].size), size_text(steps[-1].size)
     span = f"from {sweep.label} {first} to {last}" if len(steps) > 1 else f"at {sweep.label} {last}"
     opening = f"no crossover found {span}"
-    duels = [[duel for duel in step.duels if {duel.variant, duel.against} <= {*names}] for step in steps]
+    matchups = [
+        [matchup for matchup in step.duels if {matchup.variant, matchup.against} <= {*names}]
+        for step in steps
+    ]
     wins = {
-        name: sum(sum(duel.winner == name for duel in each) == len(names) - 1 for each in duels)
+        name: sum(sum(matchup.winner == name for matchup in each) == len(names) - 1 for each in matchups)
         for name in names
     }
     leader = max(wins, key=wins.__getitem__)
@@ -67,7 +70,7 @@ def _no_crossover(sweep: Sweep, names: Sequence[str], margin: float) -> str:
         return f"{opening}: {lead} at every size measured"
     if wins[leader]:
         return f"{opening}: {lead} at {wins[leader]} of {len(steps)} sizes, and the rest have no winner"
-    if all(duel.verdict == "same" for each in duels for duel in each):
+    if all(matchup.verdict == "same" for each in matchups for matchup in each):
         return f"{opening}: the times are the same, within {format_percent(margin)}"
     return f"{opening}: no size has a clear winner"
 
@@ -165,11 +168,13 @@ def _time(reading: Reading) -> str:
     return format_seconds(reading.seconds) + " (one run)" * (not reading.samples)
 
 
-def _verdict(reading: Reading, duel: Matchup | None) -> str:
+def _verdict(reading: Reading, matchup: Matchup | None) -> str:
     if reading.outputs == "different":
         return "wrong"
-    if duel is None or duel.ratio is None:
+    if matchup is None or matchup.ratio is None:
         return "no verdict"
     return (
-        f"{format_number(max(duel.ratio, 1 / duel.ratio))}× {duel.verdict}" if duel.winner else duel.verdict
+        f"{format_number(max(matchup.ratio, 1 / matchup.ratio))}× {matchup.verdict}"
+        if matchup.winner
+        else matchup.verdict
     )

@@ -34,27 +34,31 @@ def _headline(tuning: Tuning, margin: float) -> str:
         return f"No winner among {counted(total, 'configuration')}"
     name, challenge, tried = tuning.name_of(winner), tuning.challenge, total - tuning.counts.get(NOT_TRIED, 0)
     # One that is wrong, or that failed, was never timed, and may well be faster.
-    sound = tuning.counts.get("ok", 0) + tuning.counts.get("unchecked", 0) * (winner.status == "unchecked")
-    field = f"{tried:,}" if sound >= tried else f"the {sound:,} that passed, of {tried:,} tried"
+    passed = tuning.counts.get("ok", 0) + tuning.counts.get("unchecked", 0) * (winner.status == "unchecked")
+    candidates = f"{tried:,}" if passed >= tried else f"the {passed:,} that passed, of {tried:,} tried"
     results = "results unchecked" if winner.status == "unchecked" else "results checked"
-    if winner is reference and sound == 1:
+    if winner is reference and passed == 1:
         sentence = f"Keep {name}: it is the only one {f'of {tried:,} that passed' if tried > 1 else 'tried'}"
     elif winner is reference and challenge and not tuning.confirmed:
         sentence = f"Keep {name} for now: {challenge.name} leads, but is not confirmed"
     elif winner is reference and challenge:
-        sentence = f"Keep {name}: none was shown to be over {format_percent(margin)} faster, among {field}"
+        sentence = (
+            f"Keep {name}: none was shown to be over {format_percent(margin)} faster, among {candidates}"
+        )
     elif winner is reference and tuning.confirmed and tuning.counts.get("tied"):
-        sentence = f"Keep {name}: none was shown to be faster, among {field}"
+        sentence = f"Keep {name}: none was shown to be faster, among {candidates}"
     elif winner is reference:
-        sentence = f"Keep {name}: it {'is the fastest of' if tuning.confirmed else 'leads among'} {field}"
+        sentence = (
+            f"Keep {name}: it {'is the fastest of' if tuning.confirmed else 'leads among'} {candidates}"
+        )
     elif reference and challenge and challenge.low and challenge.high and tuning.confirmed:
         sentence = (
-            f"{name} is the best of {field}: {format_number(1 / challenge.ratio)}× faster than "
+            f"{name} is the best of {candidates}: {format_number(1 / challenge.ratio)}× faster than "
             f"{tuning.name_of(reference)}, 99% interval {format_number(1 / challenge.high)} to "
             f"{format_number(1 / challenge.low)}"
         )
     else:
-        sentence = f"{name} leads among {field}, but is not confirmed"
+        sentence = f"{name} leads among {candidates}, but is not confirmed"
     return f"{sentence}; {results}"
 
 

@@ -15,7 +15,6 @@ RUNNING = {"checked": "#f6ab4f", "user": "#f6ab4f", "library": "#fbd7a4", "nativ
 WAITING = {"checked": "#86bdea", "user": "#86bdea"}
 WAITING_ELSEWHERE = "#bcdaf3"
 SLOWER, FASTER = ("#fad3c3", "#f19a79"), ("#c9e2f5", "#86bdea")
-WORKERS = "worker threads"
 MAX_ROWS = 202
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -68,7 +67,7 @@ def frame_words(frame: Frame) -> tuple[str, str]:
     where = f"{frame.file}:{frame.line}" if frame.line else frame.file
     function = frame.function.replace(".<locals>", "")
     if frame.kind == "thread":
-        name, place = function, WORKERS
+        name, place = function, "worker threads"
     elif function == MODULE and frame.source:
         name, place = frame.source, where
     else:

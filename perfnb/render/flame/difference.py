@@ -14,7 +14,7 @@ from perfnb.render.flame.boxes import Box, Flame, frame_words, one_line
 from perfnb.render.flame.profile import seconds_per_run
 
 _MINUS = "\N{MINUS SIGN}"
-_SURE = 3.0  # standard deviations
+_NOISE_DEVIATIONS = 3.0  # a change within this many standard deviations is noise
 _LEGEND = ((boxes.FASTER[1], "less time"), (boxes.SLOWER[1], "more time"), (boxes.NEUTRAL, "within noise"))
 _REMARK = (
     "Each frame is as wide as the larger of its two costs, so code that only one variant runs shows too. "
@@ -48,13 +48,16 @@ def difference_flame(check: Check, baseline: Variant, variant: Variant) -> Flame
     names = one_line(baseline.name), one_line(variant.name)
 
     def box(name: str, place: str, node: _Node) -> Box:
-        children = [box(*frame_words(frame), child) for frame, child in node.children.items()]
-        children.sort(key=lambda child: (child.place.endswith(boxes.WORKERS), -child.weight))
+        drawn = {frame: box(*frame_words(frame), child) for frame, child in node.children.items()}
+        order = sorted(drawn, key=lambda frame: (frame.kind == "thread", -drawn[frame].weight))
+        children = [drawn[frame] for frame in order]
         before, after = (
             totals if node is top else (n * unit for n, unit in zip(node.within, units, strict=True))
         )
         # One sample more on each side: a frame that was never seen may still have run.
-        noise = _SURE * math.sqrt(sum((n + 1) * unit**2 for n, unit in zip(node.within, units, strict=True)))
+        noise = _NOISE_DEVIATIONS * math.sqrt(
+            sum((n + 1) * unit**2 for n, unit in zip(node.within, units, strict=True))
+        )
         change = after - before
         figure = f"{'+' if change > 0 else _MINUS}{format_seconds(abs(change))}"
         shades = boxes.SLOWER if change > 0 else boxes.FASTER

@@ -11,6 +11,7 @@ from perfnb.model.check import Check
 from perfnb.model.errors import PerfnbError
 from perfnb.report.explorer.services import Services
 from perfnb.report.explorer.tab import framed, labelled, row
+from perfnb.report.export import FORMATS
 from perfnb.report.templating import part
 
 
@@ -36,7 +37,7 @@ class Exporter:
         self._forget()
         if self.file.value == self._suggested:  # the user has typed no name of their own
             stem = re.sub(r"[^\w-]+", "-", check.name).strip("-")[:50]
-            self.file.value = self._suggested = f"{stem or 'report'}.html"
+            self.file.value = self._suggested = f"{stem or 'report'}{FORMATS[0].suffix}"
 
     def _forget(self, _change: object = None) -> None:
         self._replaceable, self.confirm.layout.display, self.outcome.value = None, "none", ""
