@@ -2,14 +2,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LIBRARIES_VENV ?= .venv-libraries
 
-.PHONY: demo test lint lab bench reach goldens notebooks clean
+.PHONY: demo test test-libraries lint lab bench reach goldens notebooks clean
 
 demo: $(VENV)/.has-core
 	$(BIN)/perfnb check notebooks/quickstart.ipynb -o reports/quickstart.json -o reports/quickstart.html $(FLAGS)
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(FLAGS)
+
+# PyTorch, polars, pyarrow and Numba get an environment of their own.
+test-libraries:
+	$(MAKE) VENV=$(LIBRARIES_VENV) $(LIBRARIES_VENV)/.has-test-libraries
+	$(LIBRARIES_VENV)/bin/python -m pytest -m 'large_library or conformance' $(FLAGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -39,7 +45,7 @@ notebooks: $(VENV)/.has-lab
 	$(BIN)/python notebooks/refresh.py
 
 clean:
-	rm -rf $(VENV) reports build dist
+	rm -rf $(VENV) $(LIBRARIES_VENV) reports build dist
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "perfnb needs Python 3.11 or later: try make PYTHON=python3.11")'

@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -21,6 +22,18 @@ def lacking(reason):
 @pytest.fixture(scope="session")
 def missing():
     return lacking
+
+
+@pytest.fixture(scope="session")
+def library():
+    def load(name):
+        return (
+            importlib.import_module(name)
+            if importlib.util.find_spec(name)
+            else lacking(f"{name} is not installed")
+        )
+
+    return load
 
 
 @pytest.fixture(scope="session")

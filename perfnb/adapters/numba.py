@@ -34,4 +34,4 @@ class Numba(Adapter):
         yield Setting(sys.modules.get("numba._helperlib"), _get_streams, _set_streams)
 
     def traits(self, value: Any) -> Iterator[object]:
-        return readable(value, ("name", "options", "identity", "_func", "func", "py_func"))
+        return readable(value, ("name", "options", "identity", "py_func"))

@@ -153,8 +153,9 @@ def test_a_generator_is_neither_equal_nor_used_up():
     assert list(numbers) == [0, 1, 2]
 
 
-def test_arrow_is_compared_by_value():
-    arrow = pytest.importorskip("pyarrow")
+@pytest.mark.large_library
+def test_arrow_is_compared_by_value(library):
+    arrow = library("pyarrow")
     numbers = arrow.array([1, 2, None, 4])
     assert difference(numbers.take([1, 2]), numbers.slice(1, 2)) is None
     table = arrow.table({"a": arrow.chunked_array([[1], [2]])})
@@ -162,8 +163,9 @@ def test_arrow_is_compared_by_value():
     assert difference(table, arrow.table({"a": [1, 3]})) == "x['a'][1] is 3, not 2"
 
 
-def test_tensors():
-    torch = pytest.importorskip("torch")
+@pytest.mark.large_library
+def test_tensors(library):
+    torch = library("torch")
     assert difference(torch.ones(2, requires_grad=True) * 2, np.array([2.0, 2.0])) is None
     assert difference(torch.ones(2).bfloat16(), torch.ones(2) * 1.004) is None
     assert "x[0]" in difference(torch.ones(2), torch.zeros(2))

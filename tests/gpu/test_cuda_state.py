@@ -2,11 +2,10 @@
 
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from doubles.host_cupy import on_device, on_host
+from doubles.host_cupy import install_copying, on_device, on_host
 from doubles.machine import needs
 
 from perfnb.adapters.cupy import CuPy, _array
@@ -26,30 +25,10 @@ class Visit:
         self.memory = memory
 
 
-class Device:
-    mem_info = (1000, 4000)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        pass
-
-    def synchronize(self):
-        pass
-
-
 @pytest.fixture
 def cupy(monkeypatch):
     needs("cupy-cuda13x")
-    import cupy
-
-    monkeypatch.setattr(cupy.ndarray, "device", Device())
-    monkeypatch.setattr(cupy.ndarray, "copy", lambda self: on_device(on_host(self).copy()))
-    monkeypatch.setattr(cupy, "copyto", lambda to, source: np.copyto(on_host(to), on_host(source)))
-    monkeypatch.setattr(cupy, "array_equal", lambda a, b: np.array_equal(on_host(a), on_host(b)))
-    monkeypatch.setattr(cupy, "get_default_memory_pool", lambda: SimpleNamespace(free_bytes=lambda: 800))
-    return cupy
+    return install_copying(monkeypatch.setattr)
 
 
 def slot_of(array):

@@ -187,16 +187,18 @@ def test_inputs_are_fresh_for_every_run(case):
     assert_faithful(*case)
 
 
-def test_tensors_are_fresh_for_every_run():
-    torch = pytest.importorskip("torch")
+@pytest.mark.large_library
+def test_tensors_are_fresh_for_every_run(library):
+    torch = library("torch")
     assert_faithful(lambda: torch.arange(6.0).reshape(2, 3).T, "x.mul_(2); x.t_()")
     assert_faithful(
         lambda: torch.ones(2, requires_grad=True), "(x * x).sum().backward()", lambda x: (x, x.grad)
     )
 
 
-def test_autograd_survives_the_reruns():
-    torch = pytest.importorskip("torch")
+@pytest.mark.large_library
+def test_autograd_survives_the_reruns(library):
+    torch = library("torch")
     assert_faithful(lambda: torch.from_numpy(np.zeros(3)[None]), "x += 1")
     weights, losses = torch.ones(2, requires_grad=True), []
 
@@ -219,8 +221,9 @@ def test_autograd_survives_the_reruns():
     assert perfnb.compare(variants, once=True).comparisons.loc["three", "outputs"] == "different"
 
 
-def test_polars_frames():
-    polars = pytest.importorskip("polars")
+@pytest.mark.large_library
+def test_polars_frames(library):
+    polars = library("polars")
     assert_faithful(lambda: polars.DataFrame({"a": [1, 2]}), "x.extend(x.clone()); x[0, 'a'] += 1")
     assert_faithful(lambda: polars.Series([1, 2]), "x[0] += 1")
 

@@ -47,3 +47,28 @@ def install(patch, upload=ctypes.memmove, download=ctypes.memmove):
     patch(cupy._core, "array", array)
     patch(cupy.cuda.stream._BaseStream, "synchronize", lambda self: None)
     return cupy
+
+
+class Device:
+    mem_info = (1000, 4000)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+    def synchronize(self):
+        pass
+
+
+def install_copying(patch):
+    """Also replace what saving an array needs: its device, copying and comparing."""
+    import cupy
+
+    patch(cupy.ndarray, "device", Device())
+    patch(cupy.ndarray, "copy", lambda self: on_device(on_host(self).copy()))
+    patch(cupy, "copyto", lambda to, source: np.copyto(on_host(to), on_host(source)))
+    patch(cupy, "array_equal", lambda a, b: np.array_equal(on_host(a), on_host(b)))
+    patch(cupy, "get_default_memory_pool", lambda: SimpleNamespace(free_bytes=lambda: 800))
+    return cupy

@@ -1,0 +1,184 @@
+"""What every adapter must do. Each function takes a package's name, and runs in that library's process."""
+
+import ast
+import inspect
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from library_cases import CASES
+
+import perfnb
+from perfnb import adapters
+from perfnb.collect.gpu.watch import GpuWatch
+from perfnb.equivalence.equality import Comparer
+from perfnb.equivalence.numbers import Tolerance
+from perfnb.equivalence.shapes import freeze
+from perfnb.sandbox.walk import Walk
+from perfnb.state.layout import class_keys
+from perfnb.tuning.correctness.uninitialised import dirty_memory
+
+_names = {}
+
+
+def load(package):
+    """Load the adapter and then the library. Returns what was so before each step, and at the end."""
+
+    def is_loaded():
+        return package in [adapter.package for adapter in adapters.loaded()]
+
+    seen = {"loaded unasked": is_loaded() or f"perfnb.adapters.{package}" in sys.modules}
+    before = set(sys.modules)
+    adapters.for_package(package)
+    added = {name.partition(".")[0] for name in sys.modules.keys() - before}
+    seen["imports"] = added - sys.stdlib_module_names - {"perfnb"}
+    sys.path.append(str(Path(__file__).parents[1] / "gpu"))  # the doubles
+    exec(CASES[package].setup, _names)
+    return seen | {"loaded with the library": is_loaded()}
+
+
+def _value(expression):
+    return eval(expression, _names)
+
+
+def _function(body):
+    exec(f"def function():\n    {body}", _names)
+    return _names.pop("function")
+
+
+def changes_are_put_back(package):
+    for prepare, change, look in CASES[package].changes:
+        exec(prepare, _names)
+        start = _value(look)
+        exec(prepare, _names)
+        exec(change, _names)
+        assert _value(look) != start, f"{change} shows no change"
+        exec(prepare, _names)
+        # The state ends as the last variant alone would leave it.
+        perfnb.compare({"changes": _function(change), "idle": lambda: None}, once=True, trace="none")
+        assert _value(look) == start, change
+        exec(prepare, _names)
+
+
+def reading_changes_nothing(package):
+    for make, read in CASES[package].reads:
+        _names["x"] = _value(make)
+        variants = {name: _function(f"return {read}") for name in ("first", "second")}
+        report = perfnb.compare(variants, margin="90%", max_time="60s", trace="none")
+        measurement = report.evidence.checks[0].measurement
+        outputs = measurement.variants[1].outputs
+        assert not measurement.ran_once, (read, measurement.ran_once)
+        # An input that had changed would be listed among the results.
+        assert outputs.state == "equal" and "`x`" not in outputs.detail, (read, outputs)
+
+
+def values_are_compared(package):
+    for pairs, differ in ((CASES[package].equal, False), (CASES[package].different, True)):
+        assert pairs
+        for old, new in pairs:
+            comparer = Comparer(Tolerance())
+            found = comparer.difference(freeze(_value(old)), freeze(_value(new)), "x")
+            assert (bool(found), comparer.unknown) == (differ, None), (old, new, found, comparer.unknown)
+
+
+def what_cannot_be_saved_is_named(package):
+    for make, words, memory in CASES[package].blocked:
+        walk = Walk()
+        walk.add_object(_value(make), "x")
+        walk.run()
+        assert list(walk.blockers) == [f"`x` is {words}"], walk.blockers
+        assert [kind.name for kind in walk.blocker_memory.values()] == ([memory] if memory else [])
+    for code, reason in CASES[package].runs_once:
+        measurement = perfnb.check(_function(code), trace="none").evidence.checks[0].measurement
+        assert reason in " ".join(measurement.ran_once), (code, measurement.ran_once)
+
+
+def buffers_are_read_and_written(package):
+    from perfnb.tuning.correctness import buffers  # and with it NumPy, which `load` must not find
+
+    cases, adapter = CASES[package], adapters.for_package(package)
+    assert cases.buffers or not adapter.buffers
+    for make in cases.buffers:
+        access = buffers._access(_value(make))
+        assert access.get().tolist() == [1, 2, 3, 4], make
+        access.put(access.get() * 2)
+        assert access.get().tolist() == [2, 4, 6, 8], make
+    for name in adapter.allocators:
+        real = getattr(adapter.library, name)
+        with dirty_memory():
+            make = getattr(adapter.library, name)
+            assert make is not real, name
+            assert not cases.allocated or eval(cases.allocated, _names | {"make": make}).tolist() == [107] * 4
+        assert getattr(adapter.library, name) is real, name
+
+
+def queued_work_is_waited_for(package):
+    work, adapter = CASES[package].work, adapters.for_package(package)
+    assert bool(list(adapter.waiters())) == bool(work)
+    queue, is_done = work or ("", "True")
+    exec(queue, _names)
+    watch = GpuWatch((), trace=False)
+    watch.start()
+    assert _value(is_done), "earlier work would be counted in the run"
+    exec(queue, _names)
+    watch.wait()
+    assert _value(is_done), "the run would end before its work"
+    assert bool(watch.stop().waiters) == bool(work)
+
+
+def _named_classes(adapter):
+    tables = [
+        table for name, table in vars(type(adapter)).items() if isinstance(table, Mapping) and name[0] != "_"
+    ]
+    return set().union(*tables, adapter.random_generators, adapter.resized_only_if_unshared)
+
+
+def its_classes_exist(package):
+    found, classes = {object}, [object]
+    for cls in classes:
+        classes += (fresh := set(type.__subclasses__(cls)) - found)
+        found |= fresh
+    keys = {next(class_keys(cls)) for cls in found}
+    missing = _named_classes(adapters.for_package(package)) - keys - set(CASES[package].elsewhere.split())
+    assert not missing, missing
+
+
+def _private_names(adapter):
+    """The names with a leading underscore that its file reads from other objects, or spells in a string."""
+    names, own = set(), {key.partition(".")[2] for key in _named_classes(adapter)}
+    for node in ast.walk(ast.parse(inspect.getsource(inspect.getmodule(adapter)))):
+        match node:
+            case ast.Attribute(ast.Name(holder), name) if holder == "self" or holder.startswith("_"):
+                own.add(name)
+            case ast.Call(ast.Attribute(_, "endswith"), [ast.Constant(suffix)]):
+                own.add(suffix)
+            case ast.Attribute(_, name):
+                names.add(name)
+            case ast.Constant(str(text)):
+                names.update(re.findall(r"\w+", text))
+    return {name for name in names - own if re.fullmatch(r"_[A-Za-z]\w*", name)}
+
+
+def its_private_names_exist(package):
+    cases, checked = CASES[package], set()
+    for holder, names in cases.private:
+        value = _value(holder)
+        for name in names.split():
+            assert hasattr(value, name), f"{holder} has no {name}"
+            checked.add(name)
+    used = _private_names(adapters.for_package(package))
+    assert not used - checked - set(cases.elsewhere.split()), f"no case checks {used - checked}"
+    assert not checked - used, f"the adapter does not use {checked - used}"
+
+
+CONTRACT = (
+    changes_are_put_back,
+    reading_changes_nothing,
+    values_are_compared,
+    what_cannot_be_saved_is_named,
+    buffers_are_read_and_written,
+    queued_work_is_waited_for,
+    its_classes_exist,
+    its_private_names_exist,
+)

@@ -1,0 +1,73 @@
+"""Adapters are found by their file's name, and are used from the moment that their library is imported."""
+
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import perfnb
+from perfnb import adapters
+
+LIBRARY = "options = {'unit': 'm'}"
+ADAPTER = """
+from perfnb.adapters import Adapter
+
+class Ruler(Adapter):
+    def settings(self):
+        yield self.library.options
+"""
+
+
+def run(code, folder):
+    subprocess.run([sys.executable, "-c", textwrap.dedent(code)], cwd=folder, check=True)
+
+
+def test_only_a_library_with_a_file_has_an_adapter():
+    assert adapters.has_adapter("torch")
+    assert not any(map(adapters.has_adapter, ("json", "_base", "torch.nn", "")))
+
+
+def test_one_new_file_adds_a_library(tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/ruler.py").write_text(f"{LIBRARY}\ndef use(unit): options['unit'] = unit")
+    shutil.copytree(Path(perfnb.__file__).parent, tmp_path / "perfnb")
+    code = """
+        import sys; sys.path.append("site-packages")
+        import perfnb, ruler
+        perfnb.compare({"a": lambda: ruler.use("ft"), "b": lambda: None}, once=True, trace="none")
+        assert ruler.options == {"unit": "%s"}
+    """
+    run(code % "ft", tmp_path)
+    (tmp_path / "perfnb/adapters/ruler.py").write_text(ADAPTER)
+    run(code % "m", tmp_path)
+
+
+def test_a_check_loads_only_the_adapters_of_imported_libraries(tmp_path):
+    code = """
+        import sys, perfnb
+        from perfnb import adapters
+        sys.modules["torch"] = None  # the usual way to block an import
+        perfnb.check(lambda: 1, once=True, trace="none")
+        for package in adapters.packages():
+            assert f"perfnb.adapters.{package}" not in sys.modules or sys.modules.get(package), package
+    """
+    run(code, tmp_path)
+
+
+def test_a_library_that_a_variant_first_imports_is_picked_up(tmp_path):
+    code = """
+        import sys, perfnb
+
+        def draws():
+            import matplotlib
+            matplotlib.use("agg")
+            import matplotlib.pyplot as plt
+            plt.figure()
+
+        assert "matplotlib" not in sys.modules
+        report = perfnb.compare({"draws": draws, "idle": lambda: None}, trace="none")
+        assert sys.modules["matplotlib.pyplot"].get_fignums() == []
+        assert any("drew on a pyplot figure" in why for why in report.evidence.checks[0].measurement.ran_once)
+    """
+    run(code, tmp_path)
