@@ -352,7 +352,7 @@ def launch(group, count=1):
         ),
     ),
     buffers=("upload(1, 2, 3, 4, usage=U.STORAGE)",),
-    work=("launch(bind(upload(1)), 4000)", "lib.wgpuDevicePoll(device._internal, False, ffi.NULL)"),
+    work=("launch(bind(upload(1)), 4000)", "lib.wgpuDevicePoll(device._internal, False, ffi.NULL) & 0xFF"),
     private=(
         ("wgpu.backends.wgpu_native", "_api"),
         ("device", "_poll _ot"),
