@@ -16,11 +16,7 @@ from perfnb.state.freezer import Freezer, unknown
 from perfnb.state.layout import class_keys
 from perfnb.state.nodes import Unknown
 from perfnb.state.patching import Method, shadow
-from perfnb.state.slots import (
-    Memory,
-    Slot,
-    Watched,
-)
+from perfnb.state.slots import Memory, Slot, Watched
 from perfnb.state.visitor import Rule, Visitor, blocked, shared, through
 
 _SOFTWARE_NAMES = ("llvmpipe", "lavapipe", "softpipe", "swiftshader", "basic render")

@@ -6,6 +6,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
+
 import perfnb
 from perfnb import adapters
 
@@ -69,5 +71,17 @@ def test_a_library_that_a_variant_first_imports_is_picked_up(tmp_path):
         report = perfnb.compare({"draws": draws, "idle": lambda: None}, trace="none")
         assert sys.modules["matplotlib.pyplot"].get_fignums() == []
         assert any("drew on a pyplot figure" in why for why in report.evidence.checks[0].measurement.ran_once)
+    """
+    run(code, tmp_path)
+
+
+@pytest.mark.large_library
+def test_numbas_stream_is_put_back_although_its_first_compilation_imports(library, tmp_path):
+    library("numba")
+    code = """
+        import numba, numpy as np, perfnb
+        draw = numba.njit(lambda: np.random.rand())
+        report = perfnb.compare({"a": lambda: draw(), "b": lambda: draw()}, once=True, trace="none")
+        assert report.comparisons.loc["b", "outputs"] == "equal"
     """
     run(code, tmp_path)
