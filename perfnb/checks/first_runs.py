@@ -25,7 +25,7 @@ from perfnb.sandbox.lifetimes import cleans_up, conflicts
 from perfnb.sandbox.sharing import shared_slots
 from perfnb.sandbox.silence import Silence
 from perfnb.sandbox.snapshot import Checkpoint, Snapshot
-from perfnb.sandbox.static_effects import opens_raw_descriptors, suspects
+from perfnb.sandbox.static_effects import likely_side_effects, opens_raw_descriptors
 from perfnb.sandbox.walk import MAX_OBJECTS, Walk
 from perfnb.sandbox.workload import Workload
 from perfnb.state.slots import Binding, Slot
@@ -292,7 +292,7 @@ class FirstRuns:
             ran.end.clear()
 
     def _suspected(self, seen: Observation) -> list[str]:
-        found = [] if seen.run.syscalls else suspects(self.walk, writes_were_seen=seen.saw_writes)
+        found = [] if seen.run.syscalls else likely_side_effects(self.walk, writes_were_seen=seen.saw_writes)
         if seen.opened_descriptors and opens_raw_descriptors(self.walk):
             found.append("it left a file descriptor open")
         return found

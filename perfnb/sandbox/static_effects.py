@@ -21,8 +21,8 @@ _WRITERS = frozenset(("dump", "save", "to_json", "writerow", "writerows")) | {
 }
 
 
-def suspects(walk: Walk, *, writes_were_seen: bool) -> list[str]:
-    """``writes_were_seen``: I/O counters already tell whether anything was written."""
+def likely_side_effects(walk: Walk, *, writes_were_seen: bool) -> list[str]:
+    """Why the code may have side effects. ``writes_were_seen`` if I/O counters already cover writing."""
     modules = {name.partition(".")[0] for name in walk.libraries}
     direct = {name.partition(".")[2] for name in walk.libraries if name.startswith(("os.", "posix.", "nt."))}
     found = {

@@ -17,7 +17,7 @@ from perfnb.collect.syscalls.tracer import SyscallTracer
 from perfnb.model.errors import UsageError
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.snapshot import Snapshot
-from perfnb.sandbox.static_effects import suspects
+from perfnb.sandbox.static_effects import likely_side_effects
 from perfnb.sandbox.workload import Step, Workload
 from perfnb.state.slots import MISSING, Binding
 from perfnb.timing.observe import CodeRaised, Observation, Probe, observe
@@ -247,7 +247,7 @@ class Rig:
         if seen is None:
             return []
         if seen.run.syscalls is None:
-            return [*seen.effects, *suspects(self.runs.walk, writes_were_seen=seen.saw_writes)]
+            return [*seen.effects, *likely_side_effects(self.runs.walk, writes_were_seen=seen.saw_writes)]
         gap = seen.run.syscalls.gap
         return [*seen.effects, *([f"side effects may have gone unseen, because {gap}"] if gap else ())]
 
