@@ -9,11 +9,12 @@ from typing import Any
 
 from perfnb.adapters import Adapter
 from perfnb.model.gpu import Direction
+from perfnb.model.reasons import MemoryKind
 from perfnb.model.units import format_bytes
 from perfnb.state.buffers import Access, Copy, CudaCall
 from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries, readable
-from perfnb.state.slots import Memory, Slot
+from perfnb.state.slots import Slot
 from perfnb.state.visitor import Visitor, blocked, shared
 
 _KERNEL_SOURCE = (
@@ -90,7 +91,7 @@ def _array(value: Any, visit: Visitor) -> None:
         if slot.words.nbytes + slot.words.size > free:  # the copy, and a comparison's booleans
             size, room = format_bytes(slot.words.nbytes), format_bytes(free)
             what = f"a CuPy array of {size}, too large to copy into its device's free {room}"
-            visit.block(what, memory=Memory.DEVICE)
+            visit.block(what, memory=MemoryKind.DEVICE)
             return
     visit.save(slot)
 
@@ -171,10 +172,10 @@ class CuPy(Adapter):
         **entries(
             "cupy",
             "MemoryPointer BaseMemory CUDAarray SurfaceObject",
-            blocked("raw device memory", Memory.DEVICE),
+            blocked("raw device memory", MemoryKind.DEVICE),
         ),
         # A graph writes to the addresses that it captured, which no name need lead to.
-        "cupy.Graph": blocked("a CUDA graph", Memory.DEVICE),
+        "cupy.Graph": blocked("a CUDA graph", MemoryKind.DEVICE),
     }
     converters = {"cupy.ndarray": _freeze_array}
     is_result = entries(

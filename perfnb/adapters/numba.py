@@ -5,8 +5,9 @@ from collections.abc import Iterator, Set
 from typing import Any
 
 from perfnb.adapters import Adapter
+from perfnb.model.reasons import MemoryKind
 from perfnb.state.layout import entries, readable
-from perfnb.state.slots import Memory, Setting, Slot
+from perfnb.state.slots import Setting, Slot
 from perfnb.state.visitor import blocked, shared
 
 
@@ -23,7 +24,7 @@ def _set_streams(helpers: Any, saved: list[Any]) -> None:
 
 class Numba(Adapter):
     rules = {
-        "numba.DeviceNDArrayBase": blocked("a Numba device array", Memory.DEVICE),
+        "numba.DeviceNDArrayBase": blocked("a Numba device array", MemoryKind.DEVICE),
         **entries("numba", "_DispatcherBase DUFunc GUFunc", shared),
         **entries("numba", "CUDADispatcher _LaunchConfiguration ForAll Stream Event", shared),
         **entries("numba", "CUDAUFuncDispatcher CUDAGeneralizedUFunc", shared),

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Set
 from typing import Any
 
 from perfnb.adapters import Adapter
+from perfnb.model.reasons import MemoryKind
 from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries, instance_dict
-from perfnb.state.slots import Memory, Setting, Slot
+from perfnb.state.slots import Setting, Slot
 from perfnb.state.visitor import Rule, Visitor, attributes, shared, through
 
 _CHUNK_ITEMS = 1 << 13  # larger temporaries are mapped afresh each time, which costs more than comparing
@@ -89,7 +90,7 @@ class _Array(Slot):
 
 def _array(value: Any, visit: Visitor) -> None:
     if _is_writable_map(value):
-        visit.block("a writable memory map", memory=Memory.MAPPED)
+        visit.block("a writable memory map", memory=MemoryKind.MAPPED)
         return
     visit.save(_Array(value))
     if visit.mentions("base"):

@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from perfnb.adapters import Adapter
+from perfnb.model.reasons import MemoryKind
 from perfnb.state.buffers import Access
 from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries
 from perfnb.state.nodes import Grid
-from perfnb.state.slots import Memory, Setting, Slot, Watched
+from perfnb.state.slots import Setting, Slot, Watched
 from perfnb.state.visitor import Visitor, blocked, shared
 
 _HIDDEN_PEAK = (
@@ -154,7 +155,7 @@ class PyTorch(Adapter):
         "torch.Tensor": _tensor,
         "torch.Generator": _generator,
         # A graph writes to the addresses that it captured, which no name need lead to.
-        "torch._CUDAGraph": blocked("a CUDA graph", Memory.DEVICE),
+        "torch._CUDAGraph": blocked("a CUDA graph", MemoryKind.DEVICE),
         **entries("torch", "dtype device Size Stream Event", shared),
         **entries("torch", "_CudaStreamBase _CudaEventBase _CudaDeviceProperties", shared),
     }

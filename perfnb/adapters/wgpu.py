@@ -10,13 +10,17 @@ from typing import Any
 
 from perfnb.adapters import Adapter
 from perfnb.model.gpu import GpuDevice
+from perfnb.model.reasons import MemoryKind
 from perfnb.state import webgpu
 from perfnb.state.buffers import Access
 from perfnb.state.freezer import Freezer, unknown
 from perfnb.state.layout import class_keys
 from perfnb.state.nodes import Unknown
 from perfnb.state.patching import Method, shadow
-from perfnb.state.slots import Memory, Slot, Watched
+from perfnb.state.slots import (
+    Slot,
+    Watched,
+)
 from perfnb.state.visitor import Rule, Visitor, blocked, shared, through
 
 _SOFTWARE_NAMES = ("llvmpipe", "lavapipe", "softpipe", "swiftshader", "basic render")
@@ -109,7 +113,7 @@ def _copier_for(buffer: Any) -> webgpu.Copier:
 
 class _Buffer(Slot):
     __slots__ = ("_copier", "is_data")
-    obstacle_memory = Memory.DEVICE
+    obstacle_memory = MemoryKind.DEVICE
 
     def __init__(self, target: Any, copier: webgpu.Copier) -> None:
         super().__init__(target)
@@ -143,18 +147,19 @@ def _buffer(value: Any, visit: Visitor) -> None:
         visit.save(_Buffer(value, copier))
     elif value.usage & webgpu.QUERY_RESOLVE:
         visit.block(
-            "a wgpu buffer that cannot be copied (give it COPY_SRC and COPY_DST usage)", memory=Memory.DEVICE
+            "a wgpu buffer that cannot be copied (give it COPY_SRC and COPY_DST usage)",
+            memory=MemoryKind.DEVICE,
         )
     else:  # no shader can write to it, so every write passes the collector
         what = "a wgpu buffer that is mapped, or lacks COPY_SRC or COPY_DST usage,"
-        visit.save(Watched(value, _writes, what, Memory.DEVICE))
+        visit.save(Watched(value, _writes, what, MemoryKind.DEVICE))
 
 
 def _texture(value: Any, visit: Visitor) -> None:
     if value.usage & (webgpu.TEXTURE_STORAGE | webgpu.TEXTURE_RENDER_TARGET):
-        visit.block("a wgpu texture that shaders can write", memory=Memory.DEVICE)
+        visit.block("a wgpu texture that shaders can write", memory=MemoryKind.DEVICE)
     else:
-        visit.save(Watched(value, _writes, "a wgpu texture", Memory.DEVICE))
+        visit.save(Watched(value, _writes, "a wgpu texture", MemoryKind.DEVICE))
 
 
 def _bind_groups() -> Rule:

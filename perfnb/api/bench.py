@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from perfnb.api.functions import Functions, deliver, measured
 from perfnb.api.project import Project
 from perfnb.api.report import Report
-from perfnb.checks.engine import Plan
+from perfnb.api.reporting import make_report
+from perfnb.checks.plan import Plan
 from perfnb.config.help import takes
 from perfnb.config.options import CHECK_OPTIONS, check_name
 from perfnb.config.table import only, options_of
@@ -62,7 +63,7 @@ def bench(
     validated, work = table_options(options | {"no_compare": True}, list(cases), "none", warmup)
     title = "bench" if name is None else check_name("check", name)
     reader, project = ColumnReader(columns, work), Project.around()
-    plan = project.shape(Plan(title, validated, workloads, named=name is not None, partner=reader))
+    plan = project.shape(Plan(title, validated, workloads, named=name is not None, observer=reader))
     measurement, error = measured(plan)
     if measurement is None:
         return deliver(None, error)
@@ -73,4 +74,4 @@ def bench(
         cases=reader.table,
     )
     problems = tuple(Finding("columns", "warn", problem) for problem in reader.problems)
-    return deliver(project.report(measurement, problems), error)
+    return deliver(make_report(project, measurement, problems), error)

@@ -7,12 +7,14 @@ from typing import Any, TypeVar
 from perfnb.api.project import Project
 from perfnb.api.report import Report
 from perfnb.api.running import run_plan, without_own_frames
-from perfnb.checks.engine import Plan, finish_without_loop, measure
+from perfnb.checks.engine import measure
+from perfnb.checks.plan import Plan
 from perfnb.config.help import takes
 from perfnb.config.options import CHECK_OPTIONS, check_name, make_options
 from perfnb.model.errors import UsageError
 from perfnb.model.measurement import Measurement
 from perfnb.sandbox.workload import function_workload
+from perfnb.timing.driving import finish
 from perfnb.timing.observe import CodeRaised
 
 Functions = Mapping[str, Callable[[], Any]]
@@ -89,13 +91,11 @@ def run_functions(
 
 def drive(plan: Plan, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
     """Run the plan's coroutine to its end, in an event loop only if the user's code needs one."""
-    if not plan.awaits:
-        return finish_without_loop(start())
-    if asyncio._get_running_loop() is None:
-        return asyncio.run(start())
-    raise UsageError(
-        "an async function cannot be checked inside a running event loop; use %perfcheck await f()"
-    )
+    if plan.awaits and asyncio._get_running_loop() is not None:
+        raise UsageError(
+            "an async function cannot be checked inside a running event loop; use %perfcheck await f()"
+        )
+    return finish(start(), awaits=plan.awaits)
 
 
 def measured(plan: Plan) -> tuple[Measurement | None, BaseException | None]:

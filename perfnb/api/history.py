@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from perfnb.api.project import Project
 from perfnb.formats.notebook_copy import abridged
 from perfnb.model.check import Check
-
-if TYPE_CHECKING:
-    from perfnb.api.project import Project
 
 MAX_CHECKS, MAX_RUNS = 200, 30
 _WHOLE_CHECKS = 10  # the rest keep only their first GPU events, of which there may be millions

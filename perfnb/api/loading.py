@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from perfnb.api.project import Project
 from perfnb.api.report import Report
+from perfnb.api.reporting import make_report
 from perfnb.config.options import make_options
 from perfnb.formats.evidence import from_text, is_evidence
 from perfnb.formats.files import as_path, read_text
@@ -46,7 +47,7 @@ def load(path: str | os.PathLike[str], budgets: str | list[str] | None = None) -
     file, options = as_path(path), make_options({"budgets": budgets})
     content = read_any(file)
     if isinstance(content, Measurement):
-        return Project.none().report(replace(content, options=options, named=False))
+        return make_report(Project.none(), replace(content, options=options, named=False))
     if options.budgets:
         raise UsageError(f"{file} is no imported trace, and keeps the judgement that it was saved with")
     return Report(content)

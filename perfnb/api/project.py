@@ -7,30 +7,25 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from msgspec import structs
-
-from perfnb.api.flamegraphs import store_flamegraphs
-from perfnb.api.history import remember
-from perfnb.api.report import Report
-from perfnb.api.rules import custom_findings
-from perfnb.checks.engine import Plan
+from perfnb.checks.plan import Plan
 from perfnb.formats.config.finding import config_for
-from perfnb.formats.evidence import to_json
-from perfnb.formats.files import append_whole, read_text
+from perfnb.formats.files import read_text
 from perfnb.formats.gate_request import gate_request
 from perfnb.formats.golden import golden_in, golden_path, read_baseline, write_golden
 from perfnb.judge.goldens.gating import golden_findings
 from perfnb.judge.goldens.making import golden_of, refusal
 from perfnb.judge.policy.budgets import with_config
-from perfnb.judge.verdict import judge
-from perfnb.model.check import Check, Evidence, Finding
+from perfnb.model.check import Check, Finding
 from perfnb.model.config import Baseline, Config
 from perfnb.model.errors import FormatError, PerfnbError, UsageError
 from perfnb.model.golden import Golden
-from perfnb.model.measurement import Measurement
 from perfnb.model.metrics import collector_of
 from perfnb.model.options import Options
+
+if TYPE_CHECKING:
+    from perfnb.revisions.kernel_server import KernelServer
 
 
 @dataclass(frozen=True)
@@ -42,6 +37,8 @@ class Project:
     gated: bool = False
     channel: str | None = None
     """In a kernel that the gate started, the file that takes each report to it."""
+    server: KernelServer | None = None
+    """In a kernel that is one side of a comparison, its link to the gate."""
 
     @classmethod
     def around(cls, folder: Path | None = None, config: Path | None = None) -> Project:
@@ -49,7 +46,16 @@ class Project:
         if folder is None and (request := gate_request()):
             notebook = Path(request.notebook)
             if request.paired:
-                return cls(cls.none().config, notebook, updating=True, gated=True, channel=request.evidence)
+                from perfnb.revisions.kernel_server import connected_server
+
+                return cls(
+                    cls.none().config,
+                    notebook,
+                    updating=True,
+                    gated=True,
+                    channel=request.evidence,
+                    server=connected_server(),
+                )
             found = config_for(notebook.parent, Path(request.config) if request.config else None)
             return cls(found, notebook, request.update, gated=True, channel=request.evidence)
         try:
@@ -71,7 +77,7 @@ class Project:
         """Add the config's budgets, and the times past which a second measurement is wanted."""
         limits, threshold = {}, self.config.time_threshold
         if plan.named and threshold is not None and not (self.updating or plan.options.update_golden):
-            with suppress(FormatError):  # `report` says what is wrong with it
+            with suppress(FormatError):  # `hold_against_golden` says what is wrong with it
                 golden = self.golden_for(plan.name)
                 for variant in plan.variants if golden else ():
                     stored = golden and golden.variant_for(variant.name, only=variant is plan.variants[-1])
@@ -80,21 +86,6 @@ class Project:
         return replace(
             plan, options=self.options_for(plan.name, plan.options, named=plan.named), time_limits=limits
         )
-
-    def report(self, measurement: Measurement, extra: tuple[Finding, ...] = ()) -> Report:
-        notes = (*measurement.notes, *(() if self.gated else self.config.notes))  # the gate says them once
-        measurement = structs.replace(measurement, notebook=self._relative(self.notebook), notes=notes)
-        check = judge(measurement, self.config)
-        if custom := custom_findings(Report(Evidence((check,)))):
-            check = judge(measurement, self.config, custom)
-        check = structs.replace(check, findings=(*extra, *check.findings))
-        if measurement.named and not self.updating:
-            check = structs.replace(check, findings=(*check.findings, *self._gate(check)))
-        check = store_flamegraphs(check, self.config)
-        remember(check, self)
-        if self.channel:
-            append_whole(Path(self.channel), to_json(Evidence((check,))))
-        return Report(Evidence((check,)))
 
     def store(self, check: Check) -> Path:
         """Write the check's golden trace, or raise the reason not to."""
@@ -139,11 +130,12 @@ class Project:
                 if golden and self._owns(golden):
                     yield path, golden
 
-    def _gate(self, check: Check) -> list[Finding]:
+    def hold_against_golden(self, check: Check) -> list[Finding]:
+        """Compare the check with its golden trace, or under --update-golden store it as that."""
         # Under the gate, a flag left in a notebook must not bless every regression.
         if check.measurement.options.update_golden and not (self.gated and self.path_of(check.name).exists()):
             try:
-                stored = f"stored in {self._relative(self.store(check))}"
+                stored = f"stored in {self.relative(self.store(check))}"
                 if self.gated:
                     return [Finding("golden", "warn", f"{stored}; it gates nothing until it is committed")]
                 return [Finding("golden", "pass", stored)]
@@ -160,8 +152,8 @@ class Project:
         )
         if self.notebook and beside != self.path_of(check.name) and beside.is_file():
             message = (
-                f"{self._relative(beside)} is outside the project's golden folder; "
-                f"move it to {self._relative(Path(self.config.golden_dir))}"
+                f"{self.relative(beside)} is outside the project's golden folder; "
+                f"move it to {self.relative(Path(self.config.golden_dir))}"
             )
             return [Finding("golden", "unmeasured", message)]
         if self.config.baselines or any(self.goldens()):
@@ -194,7 +186,7 @@ class Project:
     def _project_mark(self) -> str:
         return Path(os.path.relpath(self.config.root, self.config.golden_dir)).as_posix()
 
-    def _relative(self, path: Path | None) -> str | None:
+    def relative(self, path: Path | None) -> str | None:
         if path is None:
             return None
         return Path(os.path.relpath(path.resolve(), Path(self.config.root).resolve())).as_posix()

@@ -13,8 +13,7 @@ from msgspec.structs import replace
 from perfnb.api.flamegraphs import KEPT_FOR_SYSCALLS
 from perfnb.api.project import Project
 from perfnb.api.report import Report
-from perfnb.checks.engine import missing_collectors
-from perfnb.checks.stack_sampling import SAMPLED_ONCE, WENT_TO_PY_SPY, Profiles, rival_for_only_run
+from perfnb.api.reporting import make_report
 from perfnb.collect.host import describe_machine
 from perfnb.collect.stacks.capture import Capture
 from perfnb.collect.syscalls.tracer import SyscallTracer
@@ -24,8 +23,12 @@ from perfnb.config.table import only, options_of
 from perfnb.model.errors import PerfnbError, UsageError
 from perfnb.model.measurement import Measurement, Source, Variant, timestamp
 from perfnb.model.options import Options
+from perfnb.model.reasons import Kind, Reason
 from perfnb.model.samples import Samples
+from perfnb.render.reasons import explain
+from perfnb.timing.instruments import missing_collectors
 from perfnb.timing.observe import Probe
+from perfnb.timing.stacks import SAMPLED_ONCE, WENT_TO_PY_SPY, Profiles, finish_capture, rival_for_only_run
 
 _OPTIONS = options_of("record", Options)
 
@@ -99,7 +102,7 @@ class Recording:
             probe.stop()
             seen = probe.finish()
             if self._capture and kind is None:
-                self._profiles.keep(0, self._name, self._capture, 1, seen.run.seconds)
+                self._profiles.keep(0, finish_capture(self._capture, self._name, 1, seen.run.seconds))
         finally:
             if self._capture:
                 self._capture.close()
@@ -124,11 +127,11 @@ class Recording:
                 ),
                 samples=Samples(),
                 named=self._named,
-                ran_once=("a recording is one run",),
+                ran_once=(explain(Reason(Kind.RECORDING)),),
                 unmeasured=unmeasured,
                 notes=(SAMPLED_ONCE,) if self._capture else (),
             )
-            self._report = self._project.report(measurement)
+            self._report = make_report(self._project, measurement)
 
 
 @takes(_OPTIONS)

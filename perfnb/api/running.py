@@ -1,14 +1,15 @@
 """From a plan to a report, and the user's exceptions back to the user."""
 
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from types import TracebackType
 from typing import NamedTuple
 
 from perfnb.api.project import Project
 from perfnb.api.report import Report
-from perfnb.checks.engine import Outcome, Plan, measure
+from perfnb.api.reporting import make_report
+from perfnb.checks.engine import measure
+from perfnb.checks.plan import Outcome, Plan
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.origin import PACKAGE_DIR
 from perfnb.timing.observe import CodeRaised
@@ -21,13 +22,9 @@ class Finished(NamedTuple):
     """To be raised by the caller: the user's exception, or an interrupt."""
 
 
-attendant: Callable[[Plan], AbstractContextManager[Plan]] = nullcontext
-"""Every plan runs inside it. In a kernel that is one side of a comparison, it lets the gate take part."""
-
-
 async def run_plan(plan: Plan, project: Project) -> Finished:
-    with attendant(plan) as attended:
-        return await _run(attended, project)
+    with project.server.serving(plan) if project.server else nullcontext(plan) as served:
+        return await _run(served, project)
 
 
 async def _run(plan: Plan, project: Project) -> Finished:
@@ -36,7 +33,7 @@ async def _run(plan: Plan, project: Project) -> Finished:
         with Shield(gives_way=True):  # a late interrupt must not cost what has been measured
             outcome = await measure(plan)
             # A child that the code forked leaves the golden traces, and the gate, to its parent.
-            report = (project if os.getpid() == pid else Project.none()).report(outcome.measurement)
+            report = make_report(project if os.getpid() == pid else Project.none(), outcome.measurement)
     except CodeRaised as raised:
         return Finished(None, None, without_own_frames(raised.error))
     except KeyboardInterrupt as interrupt:

@@ -13,8 +13,9 @@ from msgspec import structs
 from perfnb.api.functions import deliver, measured
 from perfnb.api.project import Project
 from perfnb.api.report import Report
+from perfnb.api.reporting import make_report
 from perfnb.api.running import without_own_frames
-from perfnb.checks.engine import Plan
+from perfnb.checks.plan import Plan
 from perfnb.config.help import takes
 from perfnb.config.options import CHECK_OPTIONS, check_name
 from perfnb.judge.verdict import judge
@@ -169,7 +170,7 @@ class _Run:
             if error is None
             else structs.replace(largest.options, update_golden=False),
         )
-        return self.project.report(measurement, tuple(extra))
+        return make_report(self.project, measurement, tuple(extra))
 
     def _measure(self, size: Size, *, refined: bool) -> BaseException | None:
         self.place = f"{self.label} {size_text(size)}"

@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 from perfnb.api.progress import ProgressBar
 from perfnb.api.project import Project
 from perfnb.api.report import Report
+from perfnb.api.reporting import make_report
 from perfnb.api.running import without_own_frames
-from perfnb.checks.engine import finish_without_loop
 from perfnb.config.help import takes
 from perfnb.config.options import check_name
 from perfnb.model.errors import TuningError, UsageError
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.workload import underlying
+from perfnb.timing.driving import finish
 from perfnb.tuning import engine
-from perfnb.tuning.findings import tuning_findings
 from perfnb.tuning.job import Job
 from perfnb.tuning.options import SEARCH_OPTIONS, make_job
 from perfnb.tuning.subjects import FunctionSubject, check_accepts, wanted
@@ -85,7 +85,7 @@ def tune(
     bar = ProgressBar(ipython and ipython.get_ipython(), title, quiet=quiet)
     try:
         work = run_job(replace(job, progress=bar.update), Project.around())
-        report, error = asyncio.run(work) if job.awaits else finish_without_loop(work)
+        report, error = finish(work, awaits=job.awaits)
     finally:
         bar.finish(None)
     if error is not None:
@@ -99,10 +99,8 @@ async def run_job(job: Job, project: Project) -> Searched:
     report = None
     try:
         with Shield(gives_way=True):  # a late interrupt must not cost what has been found
-            measurement, best, error = await engine.tune(job)
-            assert measurement.tuning
-            findings = tuple(tuning_findings(measurement.tuning, error, vouched=not job.trusts_first))
-            report = Report(project.report(measurement, findings).evidence, best)
+            measurement, findings, best, error = await engine.tune(job)
+            report = Report(make_report(project, measurement, findings).evidence, best)
     except (KeyboardInterrupt, TuningError, UsageError) as failure:
         error = failure
     if error is not None:

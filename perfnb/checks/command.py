@@ -14,7 +14,9 @@ from perfnb.collect.syscalls.launch import ExecFailed, Launch, Ran
 from perfnb.model.errors import UsageError
 from perfnb.model.measurement import FirstRun, Measurement, Memory, Source, Variant, timestamp
 from perfnb.model.options import Options
+from perfnb.model.reasons import Kind, Reason
 from perfnb.model.samples import Samples
+from perfnb.render.reasons import explain
 
 _NO_GPU = "perfnb cannot see another program's GPU work; profile it with Nsight Systems, and check that trace"
 _NO_MEMORY = (
@@ -52,7 +54,7 @@ def measure_command(command: Sequence[str], name: str, options: Options) -> tupl
         setup=None,
         variants=(Variant(name, Source.of(shlex.join(command), 1), run, None, memory, None),),
         samples=Samples(),
-        ran_once=("a command is one run",),
+        ran_once=(explain(Reason(Kind.COMMAND)),),
         unmeasured={collector: cause for collector, cause in causes.items() if cause},
     )
     return measurement, ran.status

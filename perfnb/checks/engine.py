@@ -1,302 +1,167 @@
-"""Running a whole check: set-up, first runs, results, reruns."""
+"""Running a whole check: set-up, real runs, results, reruns."""
 
 from __future__ import annotations
 
-import asyncio
 import time
-from collections.abc import Callable, Coroutine, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import replace
+from functools import partial
 
-from perfnb.checks.first_runs import FirstRuns
-from perfnb.checks.partner import Partner
-from perfnb.checks.reruns import NO_ROOM, RerunAbandoned, Reruns
-from perfnb.checks.stack_sampling import SAMPLED_ONCE, WENT_TO_PY_SPY
-from perfnb.collect.host import describe_machine
-from perfnb.collect.syscalls.tracer import SyscallTracer
-from perfnb.equivalence.results import compare_results
-from perfnb.model.gpu import GpuTrace
-from perfnb.model.measurement import Measurement, Outputs, Variant, timestamp
-from perfnb.model.options import Options
-from perfnb.model.samples import Samples
-from perfnb.model.units import format_seconds
-from perfnb.sandbox.interrupts import Shield
-from perfnb.sandbox.walk import Walk
-from perfnb.sandbox.workload import Workload
-from perfnb.timing.observe import Probe, observe, run_plainly
-from perfnb.timing.sampler import DEFAULT_SECONDS, STRETCH_SECONDS, stretch_rounds
+from perfnb.checks.first_runs import FirstRuns, make_first_runs
+from perfnb.checks.plan import Outcome, Plan
+from perfnb.checks.reruns import RerunAbandoned, Reruns
+from perfnb.checks.stopping import DEFAULT_SECONDS, STRETCH_SECONDS, stretch_rounds
+from perfnb.checks.summary import Ending, summarise
+from perfnb.equivalence.results import unchecked
+from perfnb.model.measurement import Outputs
+from perfnb.model.reasons import Kind, Reason, because, quoted
+from perfnb.render.reasons import explain
+from perfnb.sandbox.footprint import busy_workers
+from perfnb.sandbox.sandbox import Sandbox
+from perfnb.sandbox.silence import Silence
+from perfnb.timing.driving import INTERRUPTS
+from perfnb.timing.instruments import Instruments
+from perfnb.timing.observe import CodeRaised, Probe, observe, run_plainly
 
-T = TypeVar("T")
-
-_PARTLY_CHECKED = (
-    "Without a syscall trace, side effects were only partly checked: "
-    "by the process's I/O counters, and by what the code mentions."
-)
-_NOTHING_TIMED = "it was interrupted before any rerun was timed"
-
-
-@dataclass(frozen=True)
-class Plan:
-    name: str
-    options: Options
-    variants: tuple[Workload, ...]
-    setup: Workload | None = None
-    named: bool = False
-    """A named cell may be the baseline of a later --vs, which must know whether to repeat its set-up."""
-    time_limits: Mapping[str, float] = field(default_factory=dict)
-    """By variant: a time past this calls for a second measurement."""
-    earlier: Workload | None = None
-    """The baseline that --vs names, and the set-up to run before it."""
-    earlier_setup: Workload | None = None
-    no_baseline: str | None = None
-    """Why the baseline that --vs names cannot run."""
-    show: Callable[[Any], None] = lambda value: None
-    """Called with the last variant's value, as soon as its real run ends."""
-    progress: Callable[[str], None] = lambda text: None
-    partner: Partner = field(default_factory=Partner)
-
-    @property
-    def awaits(self) -> bool:
-        parts = (self.setup, self.earlier, self.earlier_setup, *self.variants)
-        return any(part.rerun.awaits for part in parts if part)
-
-
-class Outcome(NamedTuple):
-    measurement: Measurement
-    side_effect: str | None
-    """One that the last variant had, or may have had."""
-    setup_is_repeatable: bool
-    interrupt: BaseException | None
-    """An interrupt that came during the reruns. The caller reports what there is, then raises it."""
-
-
-def finish_without_loop(work: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine that never really waits. One engine thus serves plain and awaiting cells."""
-    try:
-        work.send(None)
-    except StopIteration as done:
-        result: T = done.value
-        return result
-    work.close()
-    raise RuntimeError("a check that awaits needs an event loop")
+_SETTLE_SECONDS = 30.0
+_MAX_BLOCKERS_NAMED = 3
 
 
 async def measure(plan: Plan) -> Outcome:
-    """The user's own exception arrives as ``CodeRaised``."""
-    with Shield() as shield:
-        tracer = SyscallTracer(plan.options.trace_limit) if "syscalls" in plan.options.trace else None
-        runs = FirstRuns(plan.options, tracer, shield)
-        try:
-            return await _Check(plan, runs).run()
-        finally:
-            if runs.tracer:
-                runs.tracer.close()
-            runs.walk.close()
-            vars(runs).clear()
+    """Leaves the program as the set-up and the last variant would. Their exception is a ``CodeRaised``."""
+    with Instruments(plan.options) as instruments, Sandbox(plan.options) as sandbox:
+        setup_is_repeatable = await _set_up(plan, instruments)
+        began = time.perf_counter()
+        first = await make_first_runs(plan, sandbox, instruments)
+        check = _Check(plan, sandbox, instruments, first)
+        ending = await check.run(began)
+        last = first.observations[-1]
+        gap = last.run.syscalls and last.run.syscalls.gap
+        return Outcome(
+            summarise(plan, first, ending, instruments.tracer, sandbox.saving_seconds),
+            next(iter(last.effects), quoted(gap) if gap else None),
+            setup_is_repeatable,
+            ending.interrupt,
+        )
 
 
-def missing_collectors(options: Options, tracer: SyscallTracer | None, gpu: GpuTrace | str) -> dict[str, str]:
-    missing = {
-        name: f"--trace left out {name}" for name in ("syscalls", "memory") if name not in options.trace
-    }
-    if tracer and tracer.obstacle:
-        missing["syscalls"] = tracer.obstacle
-    return missing | ({"gpu": gpu} if isinstance(gpu, str) else {})
+async def _set_up(plan: Plan, instruments: Instruments) -> bool:
+    """Returns whether a later --vs may run it again."""
+    if plan.setup is None:
+        return False
+    if not plan.named:
+        await run_plainly(plan.setup.first, instruments.shield)
+        return False
+    _, seen = await observe(plan.setup.first, plan.setup.codes, Probe(instruments.tracer), instruments.shield)
+    return seen.run.syscalls is not None and not seen.gap and not seen.effects
 
 
 class _Check:
-    def __init__(self, plan: Plan, runs: FirstRuns) -> None:
-        self._plan, self._runs = plan, runs
-        self._no_baseline = plan.no_baseline
+    """What follows the real runs. Whatever happens, the state ends as the last of them left it."""
 
-    async def run(self) -> Outcome:
-        plan, runs = self._plan, self._runs
-        setup_is_repeatable = await self._set_up()
-        began = time.perf_counter()
-        await self._first_runs()
-        outputs, interrupt = await self._compare()
-        await plan.partner.first_runs_done(runs)
-        ran_once = self._reasons_to_run_once() or [_NOTHING_TIMED] * (interrupt is not None)
-        reruns = Reruns(runs, plan.progress, began, plan.time_limits, plan.partner)
-        try:
-            if not ran_once:
-                try:
-                    await reruns.run()
-                except RerunAbandoned as reason:
-                    ran_once = [f"{reason}; --once avoids the attempt"]
-                except (KeyboardInterrupt, asyncio.CancelledError) as error:
-                    interrupt = error
-                    ran_once = [] if reruns.samples else [_NOTHING_TIMED]
-            elif not interrupt and self._is_only_slow():
-                interrupt = await self._rerun_for_stacks(reruns)
-            measurement = self._measurement(outputs, reruns, ran_once, interrupt is not None)
-        finally:
-            reruns.close()
-        last = runs.variants[-1].seen
-        gap = last.run.syscalls.gap if last.run.syscalls else None
-        return Outcome(measurement, next(iter(last.effects), gap), setup_is_repeatable, interrupt)
+    def __init__(self, plan: Plan, sandbox: Sandbox, instruments: Instruments, first: FirstRuns) -> None:
+        self._plan, self._sandbox, self._instruments, self._first = plan, sandbox, instruments, first
+        self._end = first.results.runs[-1].end
+        self._seconds = sum(seen.untraced_seconds for seen in first.observations)
 
-    async def _set_up(self) -> bool:
-        setup, runs = self._plan.setup, self._runs
-        if setup is None:
-            return False
-        if not self._plan.named:
-            await run_plainly(setup.first, runs.shield)
-            return False
-        _, seen = await observe(setup.first, setup.codes, Probe(runs.tracer), runs.shield)
-        return seen.run.syscalls is not None and not seen.run.syscalls.gap and not seen.effects
+    async def run(self, began: float) -> Ending:
+        first = self._first
+        outputs, interrupt = self._compare()
+        plan = self._shown_to_observer()
+        silence = Silence(writes_to_descriptors=any(s.wrote_console for s in first.observations), rerun=True)
+        reruns = Reruns(plan, self._instruments, silence, began)
+        ran_once = self._blocker() or self._too_slow()
+        stacks_only = ran_once is not None
+        if not interrupt and (not ran_once or self._wants_stacks()):
+            try:
+                with silence:
+                    await self._rerun(reruns, stacks_only=stacks_only)
+            except RerunAbandoned as abandoned:
+                if stacks_only:
+                    first.profiles.cause = f"{explain(abandoned.reason)}; --once gives the only run to py-spy"
+                ran_once = ran_once or because(Kind.RERUN_ABANDONED, abandoned.reason)
+            except INTERRUPTS as error:
+                interrupt = error
+            if stacks_only and first.profiles.found and not interrupt:
+                reruns.notes.append(
+                    "The flamegraph comes from running it again, in silence; that was undone."
+                )
+        if interrupt and not reruns.samples:
+            ran_once = ran_once or Reason(Kind.INTERRUPTED_EARLY)
+        return Ending(outputs, reruns, ran_once, interrupt)
 
-    async def _first_runs(self) -> None:
-        plan, runs = self._plan, self._runs
-        earlier, prelude = plan.earlier, plan.earlier_setup
-        if earlier and not plan.options.repeat and (blocker := _first_blocker(earlier)):
-            self._no_baseline = f"{earlier.name} was not rerun, because {blocker}; --repeat reruns it anyway"
-            earlier = None
-        if earlier is None or (prelude and _first_blocker(prelude)):
-            prelude = None
-        workloads = [earlier, *plan.variants] if earlier else plan.variants
-        await runs.shield.exposed(lambda: runs.save_state(workloads, prelude))
-        if earlier and runs.unsaved:
-            self._no_baseline = f"{earlier.name} was not rerun, because {runs.unsaved}"
-        elif earlier and (error := await runs.run_earlier(earlier, prelude)):
-            self._no_baseline = f"{earlier.name} raised {type(error).__name__} ({error}) on today's variables"
-        for workload in plan.variants:
-            await runs.run(workload, plan.show if workload is plan.variants[-1] else None)
-
-    async def _compare(self) -> tuple[list[Outputs], BaseException | None]:
+    def _compare(self) -> tuple[list[Outputs], BaseException | None]:
         """It runs the user's own ``==``, which may take any time, so an interrupt ends it."""
-        runs, options = self._runs, self._plan.options
-        candidates = len(runs.variants) - 1
-        if not candidates:
+        results = self._first.results
+        if len(results.runs) == 1:
             return [], None
-        if runs.unkept and not options.no_compare and not runs.variants[0].irreversible:
-            return [Outputs("unchecked", runs.unkept)] * candidates, None
-
-        async def compare() -> list[Outputs]:
-            return compare_results(runs, options)
-
         try:
-            return await runs.shield.exposed(compare), None
+            return self._instruments.shield.call_exposed(partial(results.compare, self._plan.options)), None
         except KeyboardInterrupt as interrupt:
-            runs.snapshot.restore(runs.variants[-1].end)
-            return [Outputs("unchecked", "the comparison was interrupted")] * candidates, interrupt
+            self._sandbox.restore(self._end)
+            return [unchecked(Reason(Kind.COMPARISON_INTERRUPTED))] * (len(results.runs) - 1), interrupt
 
-    def _reasons_to_run_once(self) -> list[str]:
-        runs, options = self._runs, self._plan.options
-        if runs.is_forked:
-            return ["this is the process that it forked"]
+    def _shown_to_observer(self) -> Plan:
+        plan = self._plan
+        if plan.observer is None:
+            return plan
+        look = partial(plan.observer.after_real_runs, self._first.results, plan.options)
+        try:
+            return replace(plan, options=self._instruments.shield.call_exposed(look))
+        except KeyboardInterrupt:
+            self._sandbox.restore(self._end)
+            raise
+
+    def _blocker(self) -> Reason | None:
+        """Why a rerun could do harm, or was not asked for."""
+        options, blockers = self._plan.options, self._first.rerun_blockers
+        if self._instruments.is_forked:
+            return Reason(Kind.IN_FORKED_CHILD)
         if options.once:
-            return ["--once was given"]
-        if runs.unsaved:
-            return [runs.unsaved]
-        if runs.doubts and not options.repeat:
-            return [f"{'; '.join(list(dict.fromkeys(runs.doubts))[:3])}; --repeat reruns it anyway"]
-        seconds, count = sum(ran.seen.untraced_seconds for ran in runs.variants), len(runs.variants)
-        limit = options.max_seconds
+            return Reason(Kind.ONCE_GIVEN)
+        if self._sandbox.snapshot_error or options.repeat or not blockers:
+            return self._sandbox.snapshot_error
+        return because(Kind.NEEDS_REPEAT, *blockers[:_MAX_BLOCKERS_NAMED])
+
+    def _too_slow(self) -> Reason | None:
+        count, limit = len(self._first.runners), self._plan.options.max_seconds
         if limit is None:
             limit = DEFAULT_SECONDS if count == 1 else STRETCH_SECONDS / stretch_rounds(count)
-        if seconds > limit:
-            took = f"{'one run' if count == 1 else 'one round'} takes {format_seconds(seconds)}"
-            return [f"{took}, over the limit of {format_seconds(limit)}; a larger --max-time allows reruns"]
-        return []
+        kind = Kind.RUN_TOO_SLOW if count == 1 else Kind.ROUND_TOO_SLOW
+        return Reason(kind, amount=self._seconds, limit=limit) if self._seconds > limit else None
 
-    def _is_only_slow(self) -> bool:
+    def _wants_stacks(self) -> bool:
         """Whether a flamegraph is wanted of code that is too slow to time again, but safe to rerun."""
-        runs, options = self._runs, self._plan.options
-        if not options.flamegraph or options.once or options.max_seconds is not None:
-            return False
-        unsafe = runs.is_forked or runs.unsaved or (runs.doubts and not options.repeat)
-        return not unsafe and sum(ran.seen.untraced_seconds for ran in runs.variants) <= STRETCH_SECONDS
+        options = self._plan.options
+        is_wanted = options.flamegraph and options.max_seconds is None
+        return is_wanted and not self._blocker() and self._seconds <= STRETCH_SECONDS
 
-    async def _rerun_for_stacks(self, reruns: Reruns) -> BaseException | None:
+    async def _rerun(self, reruns: Reruns, *, stacks_only: bool) -> None:
+        """Raises ``RerunAbandoned`` or an interrupt."""
+        first, instruments, busy = self._first, self._instruments, busy_workers()
+        instruments.shield.interrupted = False  # the real run may have swallowed one
         try:
-            await reruns.run(stacks_only=True)
-        except RerunAbandoned as reason:
-            self._runs.profiles.cause = f"{reason}; --once gives the only run to py-spy"
-        except (KeyboardInterrupt, asyncio.CancelledError) as error:
-            return error
-        if self._runs.profiles.found:
-            reruns.notes.append("The flamegraph comes from running it again, in silence; that was undone.")
-        return None
+            runners = {runner.workload.name: runner for runner in first.runners}
+            await reruns.run(runners, first.profiles, stacks_only=stacks_only)
+        except BaseException as failure:
+            instruments.end_stray_child()
+            self._settle(busy)
+            error = failure.error if isinstance(failure, CodeRaised) else failure
+            if isinstance(error, (*INTERRUPTS, RerunAbandoned)):
+                raise error from None
+            kind = Kind.RERUN_RAISED if isinstance(failure, CodeRaised) else Kind.RESET_RAISED
+            raise RerunAbandoned(Reason(kind, type(error).__name__, str(error))) from None
+        finally:
+            instruments.end_stray_child()
+            with self._sandbox.new_obstacles() as obstacles:
+                self._sandbox.restore(self._end)
+            if not self._plan.options.repeat:
+                reruns.notes += (
+                    f"In a rerun {explain(each)}, which could not be undone." for each in obstacles
+                )
 
-    def _no_flamegraph(self, interrupted: bool) -> str | None:
-        runs = self._runs
-        if not self._plan.options.flamegraph or len(runs.profiles.found) == len(runs.variants):
-            return None
-        if runs.profiles.cause or interrupted:
-            return runs.profiles.cause or "the check was interrupted before py-spy had finished"
-        traced = any(ran.seen.run.syscalls for ran in runs.variants)
-        got = "went to the syscall tracer, which py-spy cannot share" if traced else "was not sampled"
-        return f"there was no rerun to sample, and the real run {got}; --once gives that run to py-spy"
-
-    def _measurement(
-        self, outputs: list[Outputs], reruns: Reruns, ran_once: list[str], interrupted: bool
-    ) -> Measurement:
-        plan, runs = self._plan, self._runs
-        gpus = [ran.seen.gpu.trace if ran_once else reruns.gpu[i] for i, ran in enumerate(runs.variants)]
-        unmeasured = missing_collectors(plan.options, runs.tracer, gpus[-1])
-        if self._no_baseline:
-            unmeasured["baseline"] = self._no_baseline
-        if cause := self._no_flamegraph(interrupted):
-            unmeasured["flamegraph"] = cause
-        notes = list(reruns.notes)
-        if runs.sampled:
-            unmeasured.setdefault("syscalls", WENT_TO_PY_SPY)
-            notes.append(SAMPLED_ONCE)
-        if runs.saving_seconds > 1:
-            notes.append(
-                f"Saving all that the code can reach took {format_seconds(runs.saving_seconds)}; "
-                "--once skips that."
-            )
-        if not ran_once:
-            if len(reruns.traces) < len(runs.variants):
-                unmeasured.setdefault("syscalls", NO_ROOM)
-            if runs.doubts and plan.options.repeat:
-                notes.append(f"Rerun because of --repeat, although {runs.doubts[0]}.")
-        if not plan.options.once and any(ran.seen.run.syscalls is None for ran in runs.variants):
-            notes.append(_PARTLY_CHECKED)
-        notes += (
-            f"What {ran.workload.name} did could not be undone before the "
-            f"next variant ran: {ran.irreversible[0]}."
-            for ran in runs.variants[:-1]
-            if ran.irreversible
-        )
-        variants = (
-            Variant(
-                ran.workload.name,
-                ran.workload.source,
-                ran.seen.run,
-                None if ran_once else reruns.traces.get(index),
-                ran.seen.memory if ran_once else reruns.memory.get(index, ran.seen.memory),
-                outputs[index - 1] if index else None,
-                gpu if isinstance(gpu := gpus[index], GpuTrace) else None,
-                runs.profiles.found.get(index),
-            )
-            for index, ran in enumerate(runs.variants)
-        )
-        return Measurement(
-            name=plan.name,
-            created=timestamp(),
-            machine=describe_machine(),
-            options=plan.options,
-            setup=plan.setup.source if plan.setup else None,
-            variants=tuple(variants),
-            samples=Samples.of(() if ran_once else reruns.samples),
-            ran_once=tuple(ran_once),
-            unmeasured=unmeasured,
-            notes=tuple(notes),
-            interrupted=interrupted,
-            second_samples=Samples.of(() if ran_once else reruns.second_samples),
-            other_cores=reruns.other_cores,
-            named=plan.named,
-        )
-
-
-def _first_blocker(workload: Workload) -> str | None:
-    walk = Walk()
-    try:
-        workload.add_to(walk)
-        walk.run()
-        return next(iter(walk.blockers), None)
-    finally:
-        walk.close()
+    def _settle(self, busy: set[int | None]) -> None:
+        """A rerun that was cut short may have left work in a pool, or a lock held."""
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        while busy_workers() - busy and time.monotonic() < deadline:
+            time.sleep(0.01)
+        self._sandbox.snapshot.repair(self._end)

@@ -11,7 +11,7 @@ from perfnb.config.table import only, options_of
 from perfnb.model.errors import UsageError, choose, suggest
 from perfnb.model.options import CLAIMS, Claim, Options
 from perfnb.model.version import __version__
-from perfnb.revisions.options import LOOKS, Wishes
+from perfnb.revisions.options import LOOKS, CompareOptions
 
 _RUN_OPTIONS = options_of("run", Options)
 _EXIT_STATUS = "Exit status: 0 passed, 1 a check failed, 2 perfnb could not do the job."
@@ -115,7 +115,7 @@ def run_options(arguments: argparse.Namespace) -> Options:
     return make_options(only(vars(arguments), _RUN_OPTIONS))
 
 
-def comparison_options(options: argparse.Namespace) -> Wishes:
+def comparison_options(options: argparse.Namespace) -> CompareOptions:
     if (options.against is not None) + (options.against_python is not None) + options.no_against > 1:
         raise UsageError(
             "give one of --against, --against-python and --no-against: a comparison changes one thing"
@@ -127,6 +127,6 @@ def comparison_options(options: argparse.Namespace) -> Wishes:
         (name or None, cast(Claim, choose("claim", claim, CLAIMS)))
         for name, _, claim in (text.rpartition("=") for text in options.expect)
     )
-    return Wishes(
+    return CompareOptions(
         options.against, options.against_python, options.build, options.pairs, claims, options.no_against
     )

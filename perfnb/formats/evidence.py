@@ -5,7 +5,9 @@ import re
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
+from perfnb.formats.migration import migrate_check
 from perfnb.model.check import Evidence
 from perfnb.model.errors import FormatError
 from perfnb.model.record import printable_json
@@ -40,7 +42,7 @@ def from_data(data: object) -> Evidence:
         msgspec.json.encode(evidence)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise FormatError(f"the evidence is damaged: {error}") from None
-    return evidence
+    return replace(evidence, checks=tuple(map(migrate_check, evidence.checks)))
 
 
 def to_json(evidence: Evidence) -> str:

@@ -10,6 +10,7 @@ from msgspec import structs
 
 from perfnb.api.loading import read_any
 from perfnb.api.project import Project
+from perfnb.api.reporting import make_report
 from perfnb.formats.gate_request import GateRequest
 from perfnb.judge.goldens.gating import regression
 from perfnb.judge.verdict import judge
@@ -19,8 +20,8 @@ from perfnb.kernels.signals import terminable
 from perfnb.model.check import Check, Evidence, Finding
 from perfnb.model.errors import PerfnbError, UsageError, suggest
 from perfnb.model.measurement import Measurement, external_measurement
-from perfnb.revisions.comparisons import Comparisons, Rival
-from perfnb.revisions.options import NoBaseline, Wishes
+from perfnb.revisions.comparisons import Baseline, Comparisons
+from perfnb.revisions.options import CompareOptions, NoBaseline
 
 
 @dataclass
@@ -30,7 +31,7 @@ class GateRun:
     kernel: KernelSettings = field(default_factory=KernelSettings)
     on_check: Callable[[Check], None] = lambda check: None
     say: Callable[[str], None] = lambda text: None
-    against: Wishes = field(default_factory=Wishes)
+    against: CompareOptions = field(default_factory=CompareOptions)
 
     def __post_init__(self) -> None:
         self.projects: dict[str, Project] = {}
@@ -49,8 +50,10 @@ class GateRun:
         files = list({file.resolve(): file for path in paths for file in _files(path)}.values())
         # Read everything first: a bad last file should not cost the run of the others.
         inputs = [(file, _read(file), self.project_at(file.resolve().parent)) for file in files]
-        rivals = {file: self._rival(file, project) for file, content, project in inputs if _is_notebook(file)}
-        self._check_wishes(rivals)
+        baselines = {
+            file: self._baseline_of(file, project) for file, content, project in inputs if _is_notebook(file)
+        }
+        self._check_comparison_options(baselines)
         finished: dict[Path, str] = {}  # the source of each notebook that ran to its end
         for file, content, project in inputs:
             if isinstance(content, Evidence):
@@ -69,7 +72,7 @@ class GateRun:
             elif isinstance(content, Measurement):
                 is_own_golden = project.path_of(content.name).resolve() == file.resolve()
                 self.add_measurement(project, structs.replace(content, named=not is_own_golden))
-            elif self._run_notebook(file, content, project, rivals[file]):
+            elif self._run_notebook(file, content, project, baselines[file]):
                 finished[file.resolve()] = "\n".join(cell.source for cell in content.cells)
         folders = [path.resolve() for path in paths if path.is_dir()]
         self._find_vanished(finished, folders)
@@ -89,7 +92,7 @@ class GateRun:
         self, project: Project, measurement: Measurement, extra: tuple[Finding, ...] = ()
     ) -> None:
         options = project.options_for(measurement.name, measurement.options, named=measurement.named)
-        (check,) = project.report(structs.replace(measurement, options=options), extra).evidence.checks
+        (check,) = make_report(project, structs.replace(measurement, options=options), extra).evidence.checks
         self._add(check, project)
 
     def finish(self, title: str) -> Evidence:
@@ -105,24 +108,24 @@ class GateRun:
             self._update_goldens()
         return Evidence(tuple(self._checks.values()), title, tuple(self._problems))
 
-    def _rival(self, file: Path, project: Project) -> Rival | Finding | None:
+    def _baseline_of(self, file: Path, project: Project) -> Baseline | Finding | None:
         """The finding is a warning that the config's comparison cannot be made."""
-        wishes = self.against
-        configured = project.config.profiling.compare_with_baseline and not (wishes.never or self.update)
-        if not (wishes.is_explicit or configured):
+        asked = self.against
+        configured = project.config.profiling.compare_with_baseline and not (asked.never or self.update)
+        if not (asked.is_explicit or configured):
             return None
         try:
-            return self._comparisons.rival_of(file.resolve(), project.config)
+            return self._comparisons.baseline_of(file.resolve(), project.config)
         except NoBaseline as error:
-            if wishes.is_explicit or wishes.claims:
+            if asked.is_explicit or asked.claims:
                 raise
             return Finding("against", "warn", f"compare_with_baseline was passed over: {error}")
 
-    def _check_wishes(self, rivals: dict[Path, Rival | Finding | None]) -> None:
-        wishes = self.against
-        if wishes.is_explicit and not rivals:
+    def _check_comparison_options(self, baselines: dict[Path, Baseline | Finding | None]) -> None:
+        asked = self.against
+        if asked.is_explicit and not baselines:
             raise UsageError("only a notebook can be run again for a comparison, and none was given")
-        if (wishes.build or wishes.pairs or wishes.claims) and not any(rivals.values()):
+        if (asked.build or asked.pairs or asked.claims) and not any(baselines.values()):
             raise UsageError("--build, --pairs and --expect go with --against or --against-python")
 
     def _check_compared(self) -> None:
@@ -137,35 +140,39 @@ class GateRun:
             )
 
     def _run_notebook(
-        self, file: Path, notebook: Notebook, project: Project, rival: Rival | Finding | None
+        self, file: Path, notebook: Notebook, project: Project, baseline: Baseline | Finding | None
     ) -> bool:
         self.say(f"Running {file}")
         settings, own = self.kernel, []
-        if isinstance(rival, Finding):
-            self.say(f"note: {rival.message}")
-        elif rival:
-            self._comparisons.announce(rival)
+        if isinstance(baseline, Finding):
+            self.say(f"note: {baseline.message}")
+        elif baseline:
+            self._comparisons.announce(baseline)
             try:
-                settings = self._comparisons.prepare(rival, file.resolve())
+                settings = self._comparisons.prepare(baseline, file.resolve())
             except PerfnbError as error:
                 self._problems.append(f"{file.name}: {error}")
-                if rival.build:  # the notebook cannot run without it
+                if baseline.build:  # the notebook cannot run without it
                     return False
-                rival = None
+                baseline = None
 
         def add(check: Check) -> None:
             own.append(check)
-            warned = isinstance(rival, Finding) and check.measurement.named
-            self._add(structs.replace(check, findings=(*check.findings, rival)) if warned else check, project)
+            warned = isinstance(baseline, Finding) and check.measurement.named
+            self._add(
+                structs.replace(check, findings=(*check.findings, baseline)) if warned else check, project
+            )
 
         request = GateRequest(
             str(file.resolve()), str(self.config.resolve()) if self.config else None, self.update
         )
         problem = run_notebook(notebook, request, settings, add)
         self._problems += [f"{file.name}: {problem}"] if problem else []
-        if isinstance(rival, Rival) and problem is None:
+        if isinstance(baseline, Baseline) and problem is None:
             try:
-                for check in self._comparisons.compare(rival, file.resolve(), notebook, project.config, own):
+                for check in self._comparisons.compare(
+                    baseline, file.resolve(), notebook, project.config, own
+                ):
                     self._add(check)
             except PerfnbError as error:
                 self._problems.append(f"{file.name} was not fully compared: {error}")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from perfnb.api.project import Project
 from perfnb.api.running import Finished, run_plan
-from perfnb.checks.engine import Plan, finish_without_loop
+from perfnb.checks.plan import Plan
 from perfnb.ipython.cells import Cell, split_cell, to_python
 from perfnb.ipython.compiling import check_compared_names, compile_part
 from perfnb.ipython.display import CheckDisplay
@@ -25,13 +25,15 @@ from perfnb.ipython.lifecycle import (
 )
 from perfnb.ipython.location import project_of
 from perfnb.model.errors import suggest
+from perfnb.model.reasons import Kind, Reason, because
+from perfnb.timing.driving import finish_without_loop
 
 
 class NamedCell(NamedTuple):
     """A named cell that has run. It holds code only, never the user's objects."""
 
     cell: Cell
-    side_effect: str | None
+    side_effect: Reason | None
     setup_is_repeatable: bool
     awaits: bool
 
@@ -148,11 +150,8 @@ class CheckMagic:
             raise UsageError(f"--vs {name}: no cell of that name has run{hint}")
         cell, side_effect, setup_is_repeatable, _ = self._named_cells[name]
         if side_effect and not plan.options.repeat:
-            cause = (
-                f"{name} was not rerun, because it had side effects ({side_effect}); "
-                "--repeat reruns it anyway"
-            )
-            return replace(plan, no_baseline=cause)
+            cause = because(Kind.NEEDS_REPEAT, because(Kind.HAD_SIDE_EFFECTS, side_effect))
+            return replace(plan, no_baseline=because(Kind.BASELINE_NOT_RERUN, cause, subject=name))
         label = f"{name} (earlier)" if any(variant.name == name for variant in plan.variants) else name
         setup = cell.setup if setup_is_repeatable else None
         return replace(

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from perfnb.api.progress import ProgressBar
 from perfnb.api.project import Project
 from perfnb.api.tuning import Searched, run_job
-from perfnb.checks.engine import finish_without_loop
 from perfnb.ipython.cells import split_cell, to_python
 from perfnb.ipython.compiling import check_compared_names, compile_part
 from perfnb.ipython.flags import Flags, parse_tune_flags
@@ -26,6 +25,7 @@ from perfnb.model.errors import suggest
 from perfnb.sandbox.bytecode import mentions
 from perfnb.sandbox.walk import Walk
 from perfnb.state.slots import Binding
+from perfnb.timing.driving import finish_without_loop
 from perfnb.tuning.correctness.temporaries import temporaries
 from perfnb.tuning.job import Job
 from perfnb.tuning.options import make_job

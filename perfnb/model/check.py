@@ -57,6 +57,8 @@ class Finding(Record, frozen=True):
     observed: float | None = None
     limit: float | None = None
     line: int | None = None
+    size: int | float | None = None
+    """In a sweep, the size that it is about, where that is not the largest."""
 
 
 class Check(Record, frozen=True):

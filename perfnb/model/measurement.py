@@ -63,6 +63,8 @@ class Outputs(Record, frozen=True):
     state: OutputState
     detail: str
     """What was compared, where it differs, or why nothing could be."""
+    kind: str = ""
+    """For unchecked results, the kind of the reason that ``detail`` words."""
 
 
 class Variant(Record, frozen=True):

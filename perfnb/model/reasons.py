@@ -16,6 +16,12 @@ class Kind(StrEnum):
     FORKED = auto()
     REPLACED_STREAM = auto()
     LEFT_DESCRIPTOR = auto()
+    CHANGED_FOLDER = auto()
+    LEFT_THREAD = auto()
+    LEFT_TASK = auto()
+    MADE_WIDGET = auto()
+    LIBRARY_EFFECT = auto()
+    MENTIONS_EFFECT = auto()
     TRACER_FAILED = auto()
     TRACE_INCOMPLETE = auto()
 
@@ -50,6 +56,12 @@ class Kind(StrEnum):
     WROTE_SOMEWHERE = auto()
 
     # Why state cannot be saved or put back.
+    IS_UNSAVABLE = auto()
+    HOLDS_UNSAVABLE = auto()
+    USES_UNSAVABLE = auto()
+    ADDS_CALLBACKS = auto()
+    RESIZES_ARRAY = auto()
+    RELEASES_OBJECT = auto()
     SHARED_STATE = auto()
     LATE_STATE = auto()
     TOO_MANY_OBJECTS = auto()
@@ -147,6 +159,13 @@ class Kind(StrEnum):
     EXECUTOR_REFUSED = auto()
 
 
+class MemoryKind(StrEnum):
+    """The kinds of memory that a kernel may write its answer to, and that cannot always be restored."""
+
+    DEVICE = auto()
+    MAPPED = auto()
+
+
 class Reason(Record, frozen=True):
     """Which fields a kind fills shows in its wording."""
 
@@ -159,6 +178,8 @@ class Reason(Record, frozen=True):
     amount: float = 0
     limit: float = 0
     causes: tuple[Reason, ...] = ()
+    memory: MemoryKind | None = None
+    """For state that cannot be put back, the kind of memory that it is, if it is one of those."""
 
     def with_causes(self) -> Iterator[Reason]:
         """This reason and all that lie behind it."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from perfnb.model.reasons import Kind
 from perfnb.model.record import Record
 
 Label = str | int | float | bool | None
@@ -13,7 +14,7 @@ TrialStatus = Literal["ok", "wrong", "error", "unchecked"]
 Positive = Annotated[float, Meta(gt=0)]
 
 NOT_TRIED = "not tried"
-"""How the reason starts for a configuration that never ran."""
+"""The key under which ``Tuning.counts`` has the configurations that never ran."""
 
 
 class Trial(Record, frozen=True, omit_defaults=True):
@@ -32,13 +33,17 @@ class Trial(Record, frozen=True, omit_defaults=True):
     best: bool = False
     tied: bool = False
     """Whether its time cannot be told from the chosen one's."""
+    kind: str = ""
+    """The kind of the reason that ``reason`` words."""
+    transient: bool = False
+    """Whether its error may not come again, as with a lack of memory."""
 
     @property
     def tried(self) -> bool:
-        return not self.reason.startswith(NOT_TRIED)
+        return self.kind != Kind.NOT_TRIED
 
 
-class Challenge(Record, frozen=True):
+class Confirmation(Record, frozen=True):
     """The leader of the race against the reference, on pairs that had no part in choosing it."""
 
     name: str
@@ -60,7 +65,7 @@ class Tuning(Record, frozen=True):
     size: float = 0
     """The combinations of all values, before any constraint."""
     sampled: bool = False
-    challenge: Challenge | None = None
+    challenge: Confirmation | None = None
     confirmed: bool = False
     """Whether the choice rests on a verdict, and not on an unfinished race."""
     checked_by: str = ""

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from perfnb.model.budgets import Budget
-from perfnb.model.cases import Size, Sweep, size_text
+from perfnb.model.cases import size_text
 from perfnb.model.check import Check, Finding, Status
 from perfnb.model.measurement import Variant
 from perfnb.model.metrics import dimension_of
@@ -49,7 +49,7 @@ def bars(check: Check, judged: Iterable[tuple[Budget, Finding]]) -> list[Bar]:
             used = value / budget.limit if budget.limit else float("inf") if value else 0.0
         figure = check.figures.get(finding.variant or "", {}).get(budget.metric)
         whose = [finding.variant or ""] * several
-        if (sweep := check.measurement.sweep) and (size := _size_in(finding, sweep)):
+        if (sweep := check.measurement.sweep) and (size := finding.size or sweep.steps[-1].size):
             figure = figure if size == sweep.steps[-1].size else None
             whose.append(f"at {size_text(size)}")
         text = NOT_MEASURED if value is None else format_quantity(value, dimension)
@@ -64,12 +64,3 @@ def bars(check: Check, judged: Iterable[tuple[Budget, Finding]]) -> list[Bar]:
             )
         )
     return found
-
-
-def _size_in(finding: Finding, sweep: Sweep) -> Size:
-    """A finding of a smaller size starts by naming it."""
-    for step in sweep.steps:
-        place = f"at {sweep.label} {size_text(step.size)}"
-        if finding.message.startswith((f"{place}, ", f"{place} (")):
-            return step.size
-    return sweep.steps[-1].size

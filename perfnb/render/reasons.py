@@ -17,6 +17,12 @@ WORDING = {
     Kind.FORKED: "it forked",
     Kind.REPLACED_STREAM: "it closed or replaced {subject}",
     Kind.LEFT_DESCRIPTOR: "it left a file descriptor open",
+    Kind.CHANGED_FOLDER: "it changed the working directory",
+    Kind.LEFT_THREAD: "it left a thread running",
+    Kind.LEFT_TASK: "it left an asyncio task running",
+    Kind.MADE_WIDGET: "it made a widget",
+    Kind.LIBRARY_EFFECT: "{detail}",
+    Kind.MENTIONS_EFFECT: "it mentions {subject}, and no trace shows what that did",
     Kind.TRACER_FAILED: "the tracer failed in mid-run, so its side effects are unknown",
     Kind.TRACE_INCOMPLETE: "side effects may have gone unseen, because {detail}",
     Kind.WROTE: "{who} wrote {subject}",
@@ -47,6 +53,12 @@ WORDING = {
     ),
     Kind.RAN_SOME_PROGRAM: "it ran another program",
     Kind.WROTE_SOMEWHERE: "it wrote to a file, pipe or device",
+    Kind.IS_UNSAVABLE: "{variable} is {detail}",
+    Kind.HOLDS_UNSAVABLE: "{variable} holds {detail}",
+    Kind.USES_UNSAVABLE: "it uses {detail}",
+    Kind.ADDS_CALLBACKS: "it calls {subject}, and its callbacks would pile up",
+    Kind.RESIZES_ARRAY: "it resizes the array `{subject}` in place",
+    Kind.RELEASES_OBJECT: "it lets go of `{subject}`, whose clean-up can happen only once",
     Kind.SHARED_STATE: "another thread or task can change `{subject}`",
     Kind.LATE_STATE: "it first imported or cached `{subject}`, so its state before is unknown",
     Kind.TOO_MANY_OBJECTS: "it can reach more than {limit:,} objects, too many to save",
@@ -156,7 +168,7 @@ WORDING = {
     Kind.MANY_SIDE_EFFECTS: "several configurations had side effects; --repeat goes on anyway",
     Kind.EXECUTOR_REFUSED: "the executor took no more work ({detail})",
 }
-"""A template names a reason's fields, and ``who``, which is "line 3" or "it"."""
+"""A template names a reason's fields, or what ``explain`` derives from them."""
 
 
 class _Quantities(Formatter):
@@ -177,6 +189,7 @@ def explain(reason: Reason) -> str:
         detail=reason.detail,
         amount=reason.amount,
         limit=reason.limit,
+        variable=f"`{reason.subject}`" if reason.subject else "its function",
         who=f"line {reason.line}" if reason.line else "it",
         causes="; ".join(map(explain, reason.causes)),
     )

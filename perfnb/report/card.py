@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from perfnb.model.check import STATUSES, Check, Finding, Status
 from perfnb.model.metrics import collector_of
+from perfnb.model.reasons import Kind
 from perfnb.model.units import counted, format_percent, format_seconds
 from perfnb.render import wording
 from perfnb.render.panel import Curves, HeatMap
@@ -81,7 +82,7 @@ def _notes(check: Check) -> Iterator[str]:
             if (
                 variant.outputs
                 and variant.outputs.state == "unchecked"
-                and "undone" not in variant.outputs.detail
+                and variant.outputs.kind != Kind.NOT_UNDONE
             ):
                 yield (
                     f"The results of {variant.name} are unchecked: "

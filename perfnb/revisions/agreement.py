@@ -1,7 +1,9 @@
 """Whether the two sides' results agree, over all the pairs."""
 
+from perfnb.equivalence.results import unchecked
 from perfnb.model.measurement import Outputs
 from perfnb.model.options import Options
+from perfnb.model.reasons import Kind, Reason
 from perfnb.revisions.kernel_pair import Match
 from perfnb.revisions.results import compare_labels, read_results
 
@@ -11,7 +13,7 @@ class Agreement:
         self._match, self._options = match, options
         self._answers: dict[str, Outputs] = {}
         self._unsteady: dict[str, str] = {}
-        self._obstacle = "the sides share no result: no last value, common name or changed input"
+        self._obstacle = Reason(Kind.NO_RESULT_ON_BOTH_SIDES)
         self.reference: str | None = None
         """The file with the first baseline's results."""
 
@@ -30,17 +32,13 @@ class Agreement:
             }
         self.reference = self.reference or files[0]
 
-    def refuse(self, cause: str) -> None:
+    def refuse(self, cause: Reason) -> None:
         self._obstacle = cause
 
     @property
     def outputs(self) -> Outputs:
         answers = [
-            Outputs(
-                "unchecked",
-                f"the baseline's own results vary from process to process ({self._unsteady[label]}); "
-                "seed what is random",
-            )
+            unchecked(Reason(Kind.BASELINE_VARIES, detail=self._unsteady[label]))
             if answer.state == "different" and label in self._unsteady
             else answer
             for label, answer in self._answers.items()
@@ -49,5 +47,5 @@ class Agreement:
             if found := [answer for answer in answers if answer.state == state]:
                 return found[0]
         if not answers:
-            return Outputs("unchecked", self._obstacle)
+            return unchecked(self._obstacle)
         return Outputs("equal", ", ".join(answer.detail for answer in answers))

@@ -19,14 +19,14 @@ from perfnb.revisions.building import refuse_installing
 from perfnb.revisions.files import remove
 from perfnb.revisions.git import Repository
 from perfnb.revisions.interpreters import usable_python
-from perfnb.revisions.options import NoBaseline, Wishes
-from perfnb.revisions.series import Series, remark
+from perfnb.revisions.notebook_comparison import NotebookComparison, uncompared
+from perfnb.revisions.options import CompareOptions, NoBaseline
 from perfnb.revisions.side import Side
-from perfnb.revisions.tally import Terms
-from perfnb.revisions.workspace import Stage
+from perfnb.revisions.variant_comparison import Context
+from perfnb.revisions.workspace import Workspace
 
 
-class Rival(NamedTuple):
+class Baseline(NamedTuple):
     """What a notebook is held against."""
 
     name: str
@@ -38,130 +38,141 @@ class Rival(NamedTuple):
 
 
 class Comparisons:
-    def __init__(self, wishes: Wishes, kernel: KernelSettings, say: Callable[[str], None]) -> None:
-        self._wishes, self._kernel, self._say = wishes, kernel, say
-        self._python = None if wishes.python is None else usable_python(wishes.python)
-        self._stages: dict[Rival, Stage | PerfnbError] = {}
+    def __init__(self, options: CompareOptions, kernel: KernelSettings, say: Callable[[str], None]) -> None:
+        self._options, self._kernel, self._say = options, kernel, say
+        self._python = None if options.python is None else usable_python(options.python)
+        self._workspaces: dict[Baseline, Workspace | PerfnbError] = {}
         self._folders: list[Path] = []
 
-    def rival_of(self, notebook: Path, config: Config) -> Rival:
+    def baseline_of(self, notebook: Path, config: Config) -> Baseline:
         """Raises ``NoBaseline``. It runs nothing, so ask for every notebook first."""
-        wishes, build = self._wishes, self._wishes.build or config.profiling.build_command
+        options, build = (
+            self._options,
+            self._options.build or config.profiling.build_command,
+        )
         if os.name != "posix":
             raise NoBaseline("comparing revisions or interpreters needs Linux or macOS")
         refuse_installing(build)
-        if wishes.python is None:
+        if options.python is None:
             repository = Repository.around(notebook.parent)
-            wanted = config.profiling.baseline_branch if wishes.revision is None else wishes.revision
+            wanted = config.profiling.baseline_branch if options.revision is None else options.revision
             name, commit = repository.resolve(wanted)
-            return Rival(name, repository.root, repository, commit, None, build)
+            return Baseline(name, repository.root, repository, commit, None, build)
         try:
             repository = Repository.around(notebook.parent)
         except NoBaseline:
             root = Path(config.root).resolve()
             root = root if notebook.is_relative_to(root) else notebook.parent
-            return Rival(wishes.python, root, None, None, self._python, build)
-        return Rival(wishes.python, repository.root, repository, None, self._python, build)
+            return Baseline(options.python, root, None, None, self._python, build)
+        return Baseline(options.python, repository.root, repository, None, self._python, build)
 
-    def announce(self, rival: Rival) -> None:
-        looks = self._wishes.looks
+    def announce(self, against: Baseline) -> None:
+        looks = self._options.looks
         times = f"{looks[0]} to {looks[-1]}" if len(looks) > 1 else str(looks[0])
-        where = f"with {rival.name}" if rival.python else f"at {rival.name} ({str(rival.commit)[:10]})"
+        where = (
+            f"with {against.name}" if against.python else f"at {against.name} ({str(against.commit)[:10]})"
+        )
         self._say(
             f"It will run once as usual, then {times} times {where} and as often "
-            f"{'with this Python' if rival.python else 'in the working tree'}, in copies of {rival.root}; "
-            "once more each if a check cannot be rerun. Tag a cell perfnb-skip if it must not run."
+            f"{'with this Python' if against.python else 'in the working tree'}, in copies of {against.root}"
+            "; once more each if a check cannot be rerun. Tag a cell perfnb-skip if it must not run."
         )
 
-    def prepare(self, rival: Rival, notebook: Path) -> KernelSettings:
+    def prepare(self, against: Baseline, notebook: Path) -> KernelSettings:
         """Copy the data as it is before the usual run, and return the settings for that run."""
         with _files_named():
-            if rival in self._stages:
-                self._stage(rival).refresh()
+            if against in self._workspaces:
+                self._workspace(against).refresh()
             else:
-                self._set_up(rival)
-            stage = self._stage(rival)
+                self._set_up(against)
+            workspace = self._workspace(against)
             # The user's own tree has not been built, and must not be.
-            return stage.candidate.settings(self._kernel, notebook) if rival.build else self._kernel
+            return workspace.candidate.settings(self._kernel, notebook) if against.build else self._kernel
 
     def compare(
-        self, rival: Rival, file: Path, notebook: Notebook, config: Config, own: Sequence[Check]
+        self, against: Baseline, file: Path, notebook: Notebook, config: Config, own: Sequence[Check]
     ) -> Iterator[Check]:
-        stage = self._stage(rival)
-        name = file.relative_to(rival.root).as_posix()
+        workspace = self._workspace(against)
+        name = file.relative_to(against.root).as_posix()
         with _files_named():
-            if rival.build:
-                stage.keep_outputs()
-            stage.unlink_written()
-            is_borrowed = rival.commit is not None and not stage.has_at_baseline(name)
-            if is_borrowed:
-                self._say(f"note: {rival.name} has no {name}, so today's notebook runs on its code.")
+            if against.build:
+                workspace.keep_outputs()
+            workspace.unlink_written()
+            is_new_notebook = against.commit is not None and not workspace.has_at_baseline(name)
+            if is_new_notebook:
+                self._say(f"note: {against.name} has no {name}, so today's notebook runs on its code.")
             try:
                 old = (
-                    read_notebook(stage.baseline.folder / name)
-                    if rival.commit and not is_borrowed
+                    read_notebook(workspace.baseline.folder / name)
+                    if against.commit and not is_new_notebook
                     else notebook
                 )
             except PerfnbError as error:
                 raise PerfnbError(
-                    str(error).replace(f"{stage.baseline.folder}{os.sep}", f"{rival.name}:")
+                    str(error).replace(f"{workspace.baseline.folder}{os.sep}", f"{against.name}:")
                 ) from None
-            scores = cells_of(old, without=notebook), cells_of(notebook)
+            cells = cells_of(old, without=notebook), cells_of(notebook)
             if not any(check.measurement.named for check in own):
                 self._say(f"note: {name} has no named check, and only those are compared.")
                 if (
-                    not any("perfcheck" in cell.source or "perfnb" in cell.source for cell in scores[0])
-                    or scores[0] == scores[1]
+                    not any("perfcheck" in cell.source or "perfnb" in cell.source for cell in cells[0])
+                    or cells[0] == cells[1]
                 ):
                     return
-            self._say(f"Comparing {name} with {rival.name}\n")
-            terms = Terms(stage, config, self._wishes.looks)
-            yield from Series(file, scores, is_borrowed, terms, self._wishes, self._kernel, self._say).run(
-                own
-            )
+            self._say(f"Comparing {name} with {against.name}\n")
+            context = Context(workspace, config, self._options.looks)
+            yield from NotebookComparison(
+                file, cells, is_new_notebook, context, self._options, self._kernel, self._say
+            ).run(own)
 
     def vanished(self, folders: Sequence[Path]) -> Iterator[Check]:
         """The notebooks with checks that the baseline has in those folders, and the working tree has not."""
-        for rival, stage in self._stages.items():
-            for name in stage.baseline.sealed if isinstance(stage, Stage) and rival.commit else ():
-                file = rival.root / name
+        for against, workspace in self._workspaces.items():
+            for name in (
+                workspace.baseline.sealed if isinstance(workspace, Workspace) and against.commit else ()
+            ):
+                file = against.root / name
                 if file.suffix == ".ipynb" and not file.exists() and any(map(file.is_relative_to, folders)):
-                    assert isinstance(stage, Stage)
-                    copy = stage.baseline.folder / name
-                    if copy.is_file() and stage.has_at_baseline(name) and b"perfnb" in copy.read_bytes():
-                        message = f"removed: {rival.name} has this notebook, and the working tree does not"
-                        yield remark(f"{name} vs {rival.name}", name, Finding("against", "warn", message))
+                    assert isinstance(workspace, Workspace)
+                    copy = workspace.baseline.folder / name
+                    if copy.is_file() and workspace.has_at_baseline(name) and b"perfnb" in copy.read_bytes():
+                        message = f"removed: {against.name} has this notebook, and the working tree does not"
+                        yield uncompared(
+                            f"{name} vs {against.name}", name, Finding("against", "warn", message)
+                        )
 
     def close(self) -> None:
         with uninterrupted():
             while self._folders:
                 remove(self._folders.pop())
 
-    def _stage(self, rival: Rival) -> Stage:
-        stage = self._stages[rival]
-        if isinstance(stage, PerfnbError):
-            raise stage
-        return stage
+    def _workspace(self, against: Baseline) -> Workspace:
+        workspace = self._workspaces[against]
+        if isinstance(workspace, PerfnbError):
+            raise workspace
+        return workspace
 
-    def _set_up(self, rival: Rival) -> None:
+    def _set_up(self, against: Baseline) -> None:
         with uninterrupted():
             self._folders.append(folder := Path(tempfile.mkdtemp(prefix="perfnb-")).resolve())
         # Names of one length, since even the length of a path can move a process's memory about.
-        baseline = Side("baseline", rival.name, rival.root, folder / "a", rival.python, rival.commit is None)
-        candidate = Side(
-            "candidate", "this Python" if rival.python else "working tree", rival.root, folder / "b"
+        baseline = Side(
+            "baseline", against.name, against.root, folder / "a", against.python, against.commit is None
         )
-        stage = Stage(baseline, candidate, rival.repository, rival.build)
+        candidate = Side(
+            "candidate", "this Python" if against.python else "working tree", against.root, folder / "b"
+        )
+        workspace = Workspace(baseline, candidate, against.repository, against.build)
         try:
             with _files_named():
                 self._kernel.progress("copying both sides")
-                stage.set_up(rival.commit)
-                if rival.build:
-                    self._say(f"Building both sides: {rival.build}")
-                stage.build()
-            self._stages[rival] = stage
+                workspace.set_up(against.commit)
+                if against.build:
+                    self._say(f"Building both sides: {against.build}")
+                workspace.build()
+            self._workspaces[against] = workspace
         except PerfnbError as error:
-            self._stages[rival] = error
+            self._workspaces[against] = error
 
 
 @contextmanager

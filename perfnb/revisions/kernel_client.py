@@ -31,7 +31,7 @@ def by_key(checks: Iterable[Check]) -> dict[Key, Check]:
     return found
 
 
-class Player:
+class KernelClient:
     """It runs only inside ``tell`` and ``seek``, so the two of a pair never disturb each other."""
 
     def __init__(self, side: Side, notebook: Path, settings: KernelSettings) -> None:
@@ -52,8 +52,8 @@ class Player:
             self.kernel.start((theirs.fileno(),))
             keeps_reports = any(_KEEPS_REPORTS.search(cell.source) for cell in cells)
             joining = ascii((theirs.fileno(), str(self.side.folder), keeps_reports))
-        self.kernel.queue([Cell(_CALL.format(f"join{joining}"), "joining the comparison", own=True)])
-        self._cells = [*cells, Cell(_CALL.format("leave()"), "listing its modules", own=True)]
+        self.kernel.queue([Cell(_CALL.format(f"connect{joining}"), "joining the comparison", own=True)])
+        self._cells = [*cells, Cell(_CALL.format("send_loaded()"), "listing its modules", own=True)]
 
     def wait_until_ready(self) -> None:
         self.kernel.advance()

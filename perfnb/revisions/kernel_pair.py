@@ -14,17 +14,18 @@ from typing import NamedTuple
 from perfnb.kernels.kernel import Cell, KernelSettings
 from perfnb.model.options import Options
 from perfnb.model.samples import Sample
+from perfnb.render.reasons import explain
 from perfnb.revisions import protocol
 from perfnb.revisions.interleaving import Abandoned, interleave
-from perfnb.revisions.kernel_client import Key, Player
-from perfnb.revisions.workspace import Stage
+from perfnb.revisions.kernel_client import KernelClient, Key
+from perfnb.revisions.workspace import Workspace
 from perfnb.timing.lock import timing_turn
 
 Match = tuple[str, str]
 """A variant's name on the baseline and on the candidate."""
 
 
-class Order(NamedTuple):
+class CheckRequest(NamedTuple):
     """What the gate wants of a check in this pair."""
 
     options: Options
@@ -34,7 +35,7 @@ class Order(NamedTuple):
 
 
 @dataclass
-class Meeting:
+class PairedCheck:
     matches: list[Match]
     unmatched: tuple[list[str], list[str]]
     results: tuple[str, str]
@@ -45,41 +46,43 @@ class Meeting:
     notes: list[str] = field(default_factory=list)
 
 
-class Duet(NamedTuple):
-    players: tuple[Player, Player]
-    meetings: dict[Key, Meeting]
+class KernelPair(NamedTuple):
+    clients: tuple[KernelClient, KernelClient]
+    paired_checks: dict[Key, PairedCheck]
 
 
-def play(
-    stage: Stage,
+def run_pair(
+    workspace: Workspace,
     notebook: Path,
-    scores: Sequence[Sequence[Cell]],
-    orders: Mapping[Key, Order],
+    cells: Sequence[Sequence[Cell]],
+    orders: Mapping[Key, CheckRequest],
     usual: KernelSettings,
     hash_seed: int,
-) -> Duet:
-    """``scores`` holds each side's cells. The kernels have ended when this returns."""
-    chance = random.Random()
+) -> KernelPair:
+    """``cells`` holds each side's cells. The kernels have ended when this returns."""
+    generator = random.Random()
     # The same seed within a pair, so that the order of a set is no difference.
     given = os.environ.get("PYTHONHASHSEED", "")
     hashing = {"PYTHONHASHSEED": given if given.isdigit() else str(hash_seed)}
-    settings = (side.settings(usual, notebook) for side in stage.sides)
-    old, new = players = tuple(
-        Player(side, notebook, each._replace(environment={**(each.environment or {}), **hashing}))
-        for side, each in zip(stage.sides, settings, strict=True)
+    settings = (side.settings(usual, notebook) for side in workspace.sides)
+    old, new = clients = tuple(
+        KernelClient(side, notebook, each._replace(environment={**(each.environment or {}), **hashing}))
+        for side, each in zip(workspace.sides, settings, strict=True)
     )
-    meetings: dict[Key, Meeting] = {}
+    paired_checks: dict[Key, PairedCheck] = {}
     with ExitStack() as stack:
-        for index in chance.sample((0, 1), 2):
-            stack.enter_context(closing(players[index])).start(scores[index])
-        for player in players:
-            player.wait_until_ready()
+        for index in generator.sample((0, 1), 2):
+            stack.enter_context(closing(clients[index])).start(cells[index])
+        for client in clients:
+            client.wait_until_ready()
         # A check that the candidate has passed already must wait for a later pair.
         while key := old.seek(orders.keys() - set(new.arrivals)):
-            if new.seek({key}) and (meeting := _meet((old, new), orders[key], stage, usual.progress)):
-                meetings[key] = meeting
+            if new.seek({key}) and (
+                paired := _compare_check((old, new), orders[key], workspace, usual.progress)
+            ):
+                paired_checks[key] = paired
         new.seek(())
-    return Duet((old, new), meetings)
+    return KernelPair((old, new), paired_checks)
 
 
 def match_variants(old: Sequence[str], new: Sequence[str]) -> list[Match]:
@@ -88,39 +91,42 @@ def match_variants(old: Sequence[str], new: Sequence[str]) -> list[Match]:
     return matches + [(old[-1], new[-1])] * (old[-1] not in new and new[-1] not in old)
 
 
-def _meet(
-    players: tuple[Player, Player], order: Order, stage: Stage, progress: Callable[[str], None]
-) -> Meeting | None:
+def _compare_check(
+    clients: tuple[KernelClient, KernelClient],
+    order: CheckRequest,
+    workspace: Workspace,
+    progress: Callable[[str], None],
+) -> PairedCheck | None:
     """Both wait before the check, and wait after it when this returns."""
     turns = random.Random().sample((0, 1), 2)
     with ExitStack() as stack:
         waiting = "waiting for another perfnb process to finish timing"
         note = stack.enter_context(timing_turn(lambda: progress(waiting))) if order.once else None
         for side in turns:
-            players[side].tell(protocol.Run(order.once, order.reran))
-    old, new = (player.said for player in players)
-    meeting = None
+            clients[side].tell(protocol.Run(order.once, order.reran))
+    old, new = (client.said for client in clients)
+    paired = None
     if isinstance(old, protocol.Ran) and isinstance(new, protocol.Ran):
         matches = match_variants(list(old.changed), list(new.changed))
         alone = [
             [name for name in ran.changed if name not in {m[side] for m in matches}]
             for side, ran in enumerate((old, new))
         ]
-        folder = tempfile.mkdtemp(dir=stage.candidate.home.parent)
+        folder = tempfile.mkdtemp(dir=workspace.candidate.home.parent)
         files = os.path.join(folder, "baseline"), os.path.join(folder, "candidate")
-        meeting = Meeting(matches, (alone[0], alone[1]), files, (old.lost_share, new.lost_share))
+        paired = PairedCheck(matches, (alone[0], alone[1]), files, (old.lost_share, new.lost_share))
         changed = sorted({name for ran in (old, new) for names in ran.changed.values() for name in names})
         for side in turns:
             collect = protocol.Collect(changed, files[side], order.options.compare, order.options.no_compare)
-            players[side].tell(collect)
-        if all(isinstance(player.said, protocol.Ready) for player in players):
+            clients[side].tell(collect)
+        if all(isinstance(client.said, protocol.Ready) for client in clients):
             with suppress(Abandoned), timing_turn(lambda: progress(waiting)) as note:
-                meeting.samples = {
-                    match: interleave(players, match, order.options)
+                paired.samples = {
+                    match: interleave(clients, match, order.options)
                     for match in matches
                     if match not in order.settled
                 }
-        meeting.notes += filter(None, [note])
-    for player in players:
-        player.finish_check()
-    return meeting
+        paired.notes += [explain(note)] if note else []
+    for client in clients:
+        client.finish_check()
+    return paired

@@ -6,8 +6,8 @@ from typing import Any
 from perfnb.model.measurement import Measurement
 from perfnb.model.revisions import Process
 from perfnb.revisions.files import digest
-from perfnb.revisions.provenance import Used
-from perfnb.revisions.workspace import Stage
+from perfnb.revisions.provenance import LoadedFiles
+from perfnb.revisions.workspace import Workspace
 
 
 class Identities:
@@ -17,9 +17,9 @@ class Identities:
     wins. Two hashes then differ only where some file had other contents.
     """
 
-    def __init__(self, stage: Stage, pairs: Sequence[tuple[Used, Used]]) -> None:
-        self._stage, self._first = stage, pairs[0]
-        self._kind = "runtime" if stage.baseline.is_working_tree else "application"
+    def __init__(self, workspace: Workspace, pairs: Sequence[tuple[LoadedFiles, LoadedFiles]]) -> None:
+        self._workspace, self._first = workspace, pairs[0]
+        self._kind = "runtime" if workspace.baseline.is_working_tree else "application"
         self._own: list[dict[str, str]] = [{}, {}]
         self._native: list[dict[str, str]] = [{}, {}]
         for pair in reversed(pairs):
@@ -31,9 +31,11 @@ class Identities:
             self._native = [new | old, old | new]
 
     def modules(self) -> dict[str, tuple[str, ...]]:
-        return {side.arm: tuple(sorted(own)) for side, own in zip(self._stage.sides, self._own, strict=True)}
+        return {
+            side.arm: tuple(sorted(own)) for side, own in zip(self._workspace.sides, self._own, strict=True)
+        }
 
-    def process(self, arm: int, used: Used, peak_bytes: int | None = None) -> Process:
+    def process(self, arm: int, used: LoadedFiles, peak_bytes: int | None = None) -> Process:
         packages: dict[str, dict[str, str]] = {"python": {"interpreter": used.interpreter}}
         for name, sha256 in (self._native[arm] | used.native).items():
             packages.setdefault(name.partition("/")[0], {})[name] = sha256
@@ -43,7 +45,7 @@ class Identities:
     def manifest(
         self, workload: str, measured: tuple[Measurement, Measurement], *, once: bool
     ) -> dict[str, Any]:
-        stage, machine, options = self._stage, measured[1].machine, measured[1].options
+        workspace, machine, options = self._workspace, measured[1].machine, measured[1].options
         assert machine is not None
         tolerance = ", ".join(
             f"{name} {value:g}"
@@ -54,7 +56,7 @@ class Identities:
             "comparison_kind": self._kind,
             "workload": workload,
             "model_identity": "whatever the notebook loads; perfnb knows of no model apart from the inputs",
-            "input_identity": stage.input_identity,
+            "input_identity": workspace.input_identity,
             "cache_state": f"a fresh kernel for each run, timed {'on its first run' if once else 'warm'}",
             "allocation_policy": f"PYTHONMALLOC={machine.environment.get('PYTHONMALLOC', 'default')}; "
             "garbage collection as the notebook left it",
@@ -64,7 +66,9 @@ class Identities:
             if options.no_compare
             else f"the baseline's results, by structure, within {tolerance or 'the tolerance of each type'}",
         }
-        for arm, (side, used, measurement) in enumerate(zip(stage.sides, self._first, measured, strict=True)):
+        for arm, (side, used, measurement) in enumerate(
+            zip(workspace.sides, self._first, measured, strict=True)
+        ):
             process, host = self.process(arm, used), measurement.machine or machine
             manifest[side.arm] = {
                 "source_revision": side.revision,
@@ -72,8 +76,8 @@ class Identities:
                 "binary_sha256": process.binary_sha256,
                 "native_hashes": process.runtime_sha256,
                 "compiler_sha256": used.interpreter,
-                "toolchain_identity": stage.toolchain.identity,
-                "build_environment": stage.toolchain.environment,
+                "toolchain_identity": workspace.toolchain.identity,
+                "build_environment": workspace.toolchain.environment,
                 "software": ", ".join((host.interpreter, *map(" ".join, host.libraries.items()))),
             }
         return manifest

@@ -14,7 +14,7 @@ class NoBaseline(PerfnbError):
 
 
 @dataclass(frozen=True)
-class Wishes:
+class CompareOptions:
     """With neither ``revision`` nor ``python``, the config decides."""
 
     revision: str | None = None

@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from perfnb.model.record import from_message, to_message
+from perfnb.timing.runner import Timing
 
 
 class Message(msgspec.Struct, frozen=True, tag=True):
@@ -63,12 +64,8 @@ class Take(Message, frozen=True):
 
 
 class Timed(Message, frozen=True):
-    wall_ns: int
-    cpu_ns: int
-    delay_ns: int | None
+    timing: Timing
     core: int | None
-    spent_ns: int
-    """All that the sample cost the kernel, with the restoring of inputs, and without waiting for a core."""
 
 
 class Finished(Message, frozen=True):

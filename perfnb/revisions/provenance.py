@@ -12,12 +12,12 @@ from perfnb.model.errors import PerfnbError
 from perfnb.revisions.files import sha256_of
 from perfnb.revisions.protocol import Loaded
 from perfnb.revisions.side import Side
-from perfnb.revisions.workspace import Stage
+from perfnb.revisions.workspace import Workspace
 
 _INSTALLED = ("site-packages", "dist-packages")
 
 
-class Used(NamedTuple):
+class LoadedFiles(NamedTuple):
     """One kernel's code, with the hash of each file."""
 
     own: dict[str, str]
@@ -27,13 +27,13 @@ class Used(NamedTuple):
     interpreter: str
 
 
-def prove(loaded: Loaded, side: Side, stage: Stage) -> Used:
+def prove(loaded: Loaded, side: Side, workspace: Workspace) -> LoadedFiles:
     """Raises ``PerfnbError`` if the side loaded code that is not its revision's."""
     environments = [path for path in _real(loaded.environments) if not side.root.is_relative_to(path)]
     libraries = _real(loaded.libraries)
     own, native = {}, {}
     modules = _real(loaded.modules)
-    for path in [*_real(loaded.installed), *_unannounced_copies(modules, stage)][:1]:
+    for path in [*_real(loaded.installed), *_unannounced_copies(modules, workspace)][:1]:
         raise PerfnbError(
             f"{side.name} imported {path}, an installed copy of this repository's code, and not its own "
             "revision; install the package with pip install -e, and give --build if it has code to compile"
@@ -51,7 +51,7 @@ def prove(loaded: Loaded, side: Side, stage: Stage) -> Used:
         elif path.is_relative_to(side.home.parent):
             raise PerfnbError(f"{side.name} loaded {path.name} from the other side's copy, so it is refused")
         elif path.is_relative_to(side.root) and not is_installed:
-            if not side.is_working_tree or stage.command:
+            if not side.is_working_tree or workspace.command:
                 raise PerfnbError(
                     f"{side.name} loaded {path.relative_to(side.root)} from your working tree, "
                     "and not from its own copy, so the comparison is refused; "
@@ -62,33 +62,35 @@ def prove(loaded: Loaded, side: Side, stage: Stage) -> Used:
         elif path in libraries and (is_installed or not _is_generated(path)) and (found := sha256_of(path)):
             native[_native_name(path)] = found
     executable = _real([loaded.executable])[0]
-    return Used(own, native, sha256_of(executable) or "unreadable")
+    return LoadedFiles(own, native, sha256_of(executable) or "unreadable")
 
 
-def prove_built(baseline: Loaded, candidate: Used, stage: Stage) -> None:
+def prove_built(baseline: Loaded, candidate: LoadedFiles, workspace: Workspace) -> None:
     """A baseline that lacks an extension may fall back on slower code, and so hide a regression."""
-    old = stage.baseline
-    if stage.command or old.is_working_tree:
+    old = workspace.baseline
+    if workspace.command or old.is_working_tree:
         return
     if any(
         path.is_relative_to(old.folder) and path.relative_to(old.folder).as_posix() not in old.sealed
         for path in _real(baseline.libraries)
     ):
         return  # the notebook compiles for itself
-    for name in sorted(name for name in candidate.own if stage.is_shared(name) and name not in old.sealed):
+    for name in sorted(
+        name for name in candidate.own if workspace.is_shared(name) and name not in old.sealed
+    ):
         raise PerfnbError(
             f"the working tree loaded {name}, which is compiled and untracked, so {old.name} ran without "
             "it and the comparison is refused; give --build the command that makes it"
         )
 
 
-def _unannounced_copies(modules: Iterable[Path], stage: Stage) -> Iterator[Path]:
+def _unannounced_copies(modules: Iterable[Path], workspace: Workspace) -> Iterator[Path]:
     """A wheel does not say where it came from. It shows as a changed package's very file, installed."""
-    if stage.baseline.is_working_tree:
+    if workspace.baseline.is_working_tree:
         return
     projects = {""} | {
         name.removesuffix(mark)
-        for name in stage.candidate.sealed
+        for name in workspace.candidate.sealed
         for mark in ("pyproject.toml", "setup.py")
         if name.endswith("/" + mark)
     }
@@ -97,10 +99,10 @@ def _unannounced_copies(modules: Iterable[Path], stage: Stage) -> Iterator[Path]
         inner = re.split("/(?:site|dist)-packages/", path.as_posix())[1:]
         if not inner or (package := inner[-1].partition("/")[0]) == "perfnb":
             continue
-        for home, side in product(homes, stage.sides):
+        for home, side in product(homes, workspace.sides):
             stamp = side.sealed.get(home + inner[-1])
             is_twin = stamp and stamp.size and sha256_of(side.folder / home / inner[-1]) == sha256_of(path)
-            if is_twin and stage.has_changed(home + package):
+            if is_twin and workspace.has_changed(home + package):
                 yield path
 
 

@@ -22,7 +22,7 @@ COPY_BYTES = 256 * 10**6
 MAX_FILES = 500_000
 
 
-class Stage:
+class Workspace:
     def __init__(
         self, baseline: Side, candidate: Side, repository: Repository | None, command: str | None
     ) -> None:

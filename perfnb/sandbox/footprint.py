@@ -7,6 +7,7 @@ from typing import Any
 
 from perfnb import adapters
 from perfnb.collect.threads import independent_threads, other_frames, user_threads
+from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox.origin import is_users_namespace
 
 
@@ -28,7 +29,7 @@ class Footprint:
     def imported(self) -> bool:
         return not self._modules.issuperset(sys.modules)
 
-    def left(self) -> list[str]:
+    def left(self) -> list[Reason]:
         self._undo.close()
         fresh = set(sys.modules) - self._modules
         threads = [
@@ -37,13 +38,17 @@ class Footprint:
             if fresh.isdisjoint((type(thread).__module__, _target_module(thread)))  # or an import started it
         ]
         found = {
-            "it changed the working directory": _working_folder() != self._folder,
-            "it left a thread running": bool(threads or busy_workers() - self._busy),
-            "it left an asyncio task running": bool(user_tasks() - self._tasks),
-            **{text: True for each in adapters.loaded() for text in each.effects(self._libraries.get(each))},
-            "it made a widget": _comms() > self._comms,
+            Reason(Kind.CHANGED_FOLDER): _working_folder() != self._folder,
+            Reason(Kind.LEFT_THREAD): bool(threads or busy_workers() - self._busy),
+            Reason(Kind.LEFT_TASK): bool(user_tasks() - self._tasks),
+            **{
+                Reason(Kind.LIBRARY_EFFECT, each.package, clause): True
+                for each in adapters.loaded()
+                for clause in each.effects(self._libraries.get(each))
+            },
+            Reason(Kind.MADE_WIDGET): _comms() > self._comms,
         }
-        return [text for text, happened in found.items() if happened]
+        return [reason for reason, happened in found.items() if happened]
 
 
 def _target_module(thread: object) -> str | None:

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator, Set
 
 from perfnb import adapters
+from perfnb.model.reasons import Kind, Reason
 
 _LIBRARIES = {
     **dict.fromkeys(("builtins.input", "getpass"), "input(), which asks the user"),
@@ -13,12 +14,17 @@ _SYS_ATTRIBUTES = {"stdin": "standard input", "modules": "sys.modules, which rea
 _CALLBACK_METHODS = frozenset(("call_at", "call_later", "call_soon", "call_soon_threadsafe", "register_hook"))
 
 
-def hazards(libraries: Set[str], attributes: Set[str], imported_before: Container[str]) -> Iterator[str]:
+def hazards(libraries: Set[str], attributes: Set[str], imported_before: Container[str]) -> Iterator[Reason]:
     used = libraries | {".".join(name.split(".")[:parts]) for name in libraries for parts in (1, 2)}
-    yield from (f"it uses {what}" for name, what in _LIBRARIES.items() if name in used)
+    yield from (Reason(Kind.USES_UNSAVABLE, name, what) for name, what in _LIBRARIES.items() if name in used)
     if "sys" in libraries:
-        yield from (f"it uses {what}" for name, what in _SYS_ATTRIBUTES.items() if name in attributes)
+        yield from (
+            Reason(Kind.USES_UNSAVABLE, name, what)
+            for name, what in _SYS_ATTRIBUTES.items()
+            if name in attributes
+        )
     for method in sorted(_CALLBACK_METHODS & attributes):
-        yield f"it calls {method}, and its callbacks would pile up"
+        yield Reason(Kind.ADDS_CALLBACKS, method)
     for adapter in adapters.loaded():
-        yield from adapter.hazards(used, imported_before)
+        for clause in adapter.hazards(used, imported_before):
+            yield Reason(Kind.LIBRARY_EFFECT, adapter.package, clause)

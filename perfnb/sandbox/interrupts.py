@@ -51,13 +51,31 @@ class Shield:
             self._previous(signal.SIGINT, None)
 
     async def exposed(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Run ``work`` open to interrupts."""
+        was_open = self._open
         try:
             self._open = True
             if self._pending:
                 self._deliver(signal.SIGINT, None)
             return await work()
         finally:
-            self._open = False  # a bare store: Python runs no signal handler between the raise and here
+            self._open = was_open  # a bare store: Python runs no signal handler between the raise and here
+
+    def call_exposed(self, work: Callable[[], T]) -> T:
+        """The same for a plain function. A ``with`` block would not do: its exit can be interrupted."""
+        was_open = self._open
+        try:
+            self._open = True
+            if self._pending:
+                self._deliver(signal.SIGINT, None)
+            return work()
+        finally:
+            self._open = was_open
+
+    def raise_if_swallowed(self, *, awaits: bool) -> None:
+        """Stop for an interrupt that the user's code caught. Where that ``awaits``, its event loop does."""
+        if self.interrupted and not awaits:
+            raise KeyboardInterrupt
 
     async def heard(self) -> None:
         """Under an event loop an interrupt becomes a cancellation, which is lost unless the loop turns."""

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from perfnb import adapters
+from perfnb.model.reasons import Kind, Reason
 from perfnb.state.layout import class_keys, instance_dict
 
 
@@ -18,14 +19,16 @@ def cleans_up(value: object) -> bool:
     return "sqlite3.Connection" in keys or hasattr(getattr(type(value), "__del__", None), "__code__")
 
 
-def conflicts(scope: Mapping[str, Any], resized: Collection[str], replaced: Collection[str]) -> Iterator[str]:
+def conflicts(
+    scope: Mapping[str, Any], resized: Collection[str], replaced: Collection[str]
+) -> Iterator[Reason]:
     """``replaced`` names are read and then rebound or deleted."""
     unshared = {key for adapter in adapters.loaded() for key in adapter.resized_only_if_unshared}
     for name in sorted(resized):
         if not unshared.isdisjoint(class_keys(type(scope.get(name)))):
-            yield f"it resizes the array `{name}` in place"
+            yield Reason(Kind.RESIZES_ARRAY, name)
     for name in sorted(replaced):
         value = scope.get(name)
         adapter = adapters.owner(type(value))
         if cleans_up(value) and not (adapter and adapter.finalizers_are_harmless):
-            yield f"it lets go of `{name}`, whose clean-up can happen only once"
+            yield Reason(Kind.RELEASES_OBJECT, name)

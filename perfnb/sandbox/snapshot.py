@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox.walk import SETTINGS, Root, Walk
 from perfnb.state.slots import MISSING, Binding, Slot
 
@@ -17,13 +18,18 @@ class Snapshot:
         self._skipped = skipped
         self._start: dict[int, Any] = {}
         self._known = 0
-        self.obstacles: dict[str, None] = {}
+        self.obstacles: dict[Reason, None] = {}
         """The changes seen so far that cannot be undone."""
-        self.uncopied: str | None = None
+        self.uncopied: Reason | None = None
         self.adopt_new_slots()
 
     def __len__(self) -> int:
         return self._known
+
+    def close(self) -> None:
+        """Drop every saved state. From now on nothing is put back."""
+        self._start.clear()
+        self._skipped = set(range(self._known))
 
     def slot(self, index: int) -> Slot:
         return self._walk.slots[index]
@@ -60,7 +66,15 @@ class Snapshot:
             except MemoryError:
                 pass  # no room to compare, so count it as changed
             if what := slots[index].obstacle(state):
-                self._give_up(index, f"it changed {what} in `{self.root(index).label}`")
+                self._give_up(
+                    index,
+                    Reason(
+                        Kind.CHANGED_UNSAVABLE,
+                        self.root(index).label,
+                        what,
+                        memory=slots[index].obstacle_memory,
+                    ),
+                )
             else:
                 found.append(index)
         return found
@@ -75,10 +89,10 @@ class Snapshot:
         try:
             states[index] = self.slot(index).read()
         except MemoryError:
-            self.uncopied = f"there is not enough memory to copy `{self.root(index).label}`"
+            self.uncopied = Reason(Kind.NO_MEMORY_TO_COPY, self.root(index).label)
             self._give_up(index, self.uncopied)
 
-    def _give_up(self, index: int, reason: str) -> None:
+    def _give_up(self, index: int, reason: Reason) -> None:
         self.obstacles[reason] = None
         self._start.pop(index, None)
         self._skipped.add(index)
@@ -118,7 +132,7 @@ class Snapshot:
             try:
                 self.slot(index).write(checkpoint.get(index, self._start[index]))
             except Exception as error:
-                self._give_up(index, f"it changed `{self.root(index).label}` for good ({error})")
+                self._give_up(index, Reason(Kind.RESTORE_FAILED, self.root(index).label, str(error)))
 
     def is_output(self, index: int) -> bool:
         """Whether the slot is a name that is assigned and never read, so that its old value cannot matter."""

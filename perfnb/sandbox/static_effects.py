@@ -1,6 +1,7 @@
 """Signs of side effects in the code itself, for when no tracer can show them."""
 
 from perfnb import adapters
+from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox.walk import Walk
 
 _LIBRARIES = (
@@ -21,7 +22,7 @@ _WRITERS = frozenset(("dump", "save", "to_json", "writerow", "writerows")) | {
 }
 
 
-def likely_side_effects(walk: Walk, *, writes_were_seen: bool) -> list[str]:
+def likely_side_effects(walk: Walk, *, writes_were_seen: bool) -> list[Reason]:
     """Why the code may have side effects. ``writes_were_seen`` if I/O counters already cover writing."""
     modules = {name.partition(".")[0] for name in walk.libraries}
     direct = {name.partition(".")[2] for name in walk.libraries if name.startswith(("os.", "posix.", "nt."))}
@@ -39,7 +40,7 @@ def likely_side_effects(walk: Walk, *, writes_were_seen: bool) -> list[str]:
         found |= walk.attributes & _WRITERS.union(*(adapter.file_writers for adapter in adapters.loaded()))
     if "open" in walk.attributes or any(name.endswith(".open") for name in walk.libraries):
         found |= {f"open(..., {mode!r})" for mode in walk.strings if _is_write_mode(mode)}
-    return [f"it mentions {', '.join(sorted(found)[:3])}, and no trace shows what that did"] if found else []
+    return [Reason(Kind.MENTIONS_EFFECT, ", ".join(sorted(found)[:3]))] if found else []
 
 
 def opens_raw_descriptors(walk: Walk) -> bool:

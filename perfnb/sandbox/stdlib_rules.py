@@ -8,7 +8,8 @@ import sys
 from typing import Any
 
 from perfnb.collect.threads import independent_threads
-from perfnb.state.slots import Items, Mapping, Memory, Value, Watched
+from perfnb.model.reasons import MemoryKind
+from perfnb.state.slots import Items, Mapping, Value, Watched
 from perfnb.state.visitor import Rule, Visitor, attributes, blocked, shared, through
 
 
@@ -166,7 +167,7 @@ def _mmap(value: Any, visit: Visitor) -> None:
         return
     with memoryview(value) as view:
         if not view.readonly:
-            visit.block("a writable memory map", memory=Memory.MAPPED)
+            visit.block("a writable memory map", memory=MemoryKind.MAPPED)
     visit.save(Value(value, type(value).tell, type(value).seek, is_data=False))
 
 

@@ -11,6 +11,7 @@ from functools import partial
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from perfnb.model.reasons import Kind, MemoryKind, Reason
 from perfnb.sandbox import origin
 from perfnb.sandbox.bytecode import mentions
 from perfnb.sandbox.hazards import hazards
@@ -24,7 +25,6 @@ from perfnb.state.slots import (
     FunctionAttributes,
     Items,
     Mapping,
-    Memory,
     NewNames,
     Slot,
 )
@@ -58,10 +58,8 @@ class Walk:
         self.slots: list[Slot] = []
         self.roots: list[Root] = []
         """The root of each slot."""
-        self.blockers: dict[str, bool] = {}
+        self.blockers: dict[Reason, bool] = {}
         """Why the code cannot be rerun, and for each reason whether a run may make a change unseen."""
-        self.blocker_memory: dict[str, Memory] = {}
-        """For the blockers that are about device memory or a memory map, which of the two."""
         self.too_large = False
         self.attributes: set[str] = set()
         self.strings: set[str] = set()
@@ -193,13 +191,11 @@ class Walk:
         names = (name for scope in scopes.values() for name, held in list(scope.items()) if held is value)
         self.add_object(value, next((name for name in names if not name.startswith("_")), label), public=True)
 
-    def block(self, what: str, *, watched: bool = False, memory: Memory | None = None) -> None:
+    def block(self, what: str, *, watched: bool = False, memory: MemoryKind | None = None) -> None:
         direct = self._root.get() is self._seen[self._current]
-        label = "its function" if self._root.label == _UNDER_TEST else f"`{self._root.label}`"
-        reason = f"{label} {'is' if direct else 'holds'} {what}"
-        self.blockers[reason] = not watched
-        if memory:
-            self.blocker_memory[reason] = memory
+        label = "" if self._root.label == _UNDER_TEST else self._root.label
+        kind = Kind.IS_UNSAVABLE if direct else Kind.HOLDS_UNSAVABLE
+        self.blockers[Reason(kind, label, what, memory=memory)] = not watched
 
     # The kinds of object that lead to more names.
 

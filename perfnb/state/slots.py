@@ -9,21 +9,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from enum import Enum, auto
 from functools import cached_property
 from types import ModuleType
 from typing import Any
 
+from perfnb.model.reasons import MemoryKind
+
 MISSING: Any = object()
 _POINTER_BYTES = 8
-
-
-class Memory(Enum):
-    """The kinds of memory that a kernel may write its answer to, and that cannot always be restored."""
-
-    DEVICE = auto()
-    MAPPED = auto()
-    """On the host, shared with a file or another process."""
 
 
 def same_objects(now: Collection[Any], then: Collection[Any]) -> bool:
@@ -35,7 +28,7 @@ class Slot:
 
     is_data = True
     """Whether a change to it is a result of the code, as opposed to bookkeeping."""
-    obstacle_memory: Memory | None = None
+    obstacle_memory: MemoryKind | None = None
     """The kind of memory that its ``obstacle`` is about, if it is about one."""
 
     def __init__(self, target: Any) -> None:
@@ -291,7 +284,7 @@ class Watched(Value):
     __slots__ = ("_what", "obstacle_memory")
 
     def __init__(
-        self, target: Any, get: Callable[[Any], Any], what: str, memory: Memory | None = None
+        self, target: Any, get: Callable[[Any], Any], what: str, memory: MemoryKind | None = None
     ) -> None:
         super().__init__(target, get, lambda *_: None, is_data=False)
         self._what, self.obstacle_memory = what, memory

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Collection
 from typing import Any, Protocol
 
+from perfnb.model.reasons import MemoryKind
 from perfnb.state.layout import instance_dict, member_slots
-from perfnb.state.slots import Attributes, Fields, Memory, Slot
+from perfnb.state.slots import Attributes, Fields, Slot
 
 
 class Visitor(Protocol):
@@ -20,7 +21,7 @@ class Visitor(Protocol):
     def reveal(self, value: object, label: str) -> None:
         """This object can be reached too, though no attribute leads to it. It is a result by itself."""
 
-    def block(self, what: str, *, watched: bool = False, memory: Memory | None = None) -> None:
+    def block(self, what: str, *, watched: bool = False, memory: MemoryKind | None = None) -> None:
         """The object cannot be restored. ``what`` is a noun: "a generator".
 
         Unless a slot is ``watched`` for it, every run that can reach it counts as having changed it.
@@ -35,7 +36,7 @@ def shared(value: object, visit: Visitor) -> None:
     """For objects that never change, or that are safe to share as they are."""
 
 
-def blocked(what: str, memory: Memory | None = None) -> Rule:
+def blocked(what: str, memory: MemoryKind | None = None) -> Rule:
     """For objects that cannot be restored."""
     return lambda _, visit: visit.block(what, memory=memory)
 

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
 from msgspec.structs import replace
 
-from perfnb.checks.first_runs import FirstRuns, Ran
-from perfnb.checks.partner import Partner
+from perfnb.checks.observer import Observer
+from perfnb.equivalence.results import RealRun, Results
 from perfnb.model.cases import CaseTable, Cell
-from perfnb.model.options import Work
+from perfnb.model.options import Options, Work
 from perfnb.tables.options import Columns, StatedWork, check_heading
 
 _MAX_CHARACTERS = 200
 _MAX_NAMED = 3
 
 
-class ColumnReader(Partner):
+class ColumnReader(Observer):
     """A function that fails costs its own cell, and not the measurement."""
 
     def __init__(self, columns: Columns | None, stated: Sequence[StatedWork]) -> None:
@@ -43,20 +44,16 @@ class ColumnReader(Partner):
             said.append(_short(f"{what} is missing for {', '.join(names[:_MAX_NAMED])}{more}: ") + cause)
         return said
 
-    async def first_runs_done(self, runs: FirstRuns) -> None:
+    def after_real_runs(self, results: Results, options: Options) -> Options:
         calls_user = bool(self._columns) or any(callable(amount) for each in self._stated for amount in each)
-        try:
-            for ran, stated in zip(runs.variants, self._stated, strict=True):
-                if calls_user:  # cases may return one buffer, which each has filled in its turn
-                    runs.snapshot.restore(ran.end)
-                await runs.shield.exposed(partial(self._read, ran, stated))
-        finally:
-            if calls_user:
-                runs.snapshot.restore(runs.variants[-1].end)
-        runs.options = replace(runs.options, variant_work=self.work)  # for budgets on a rate
+        for run, stated in zip(results.runs, self._stated, strict=True):
+            # Cases may return one buffer, which each has filled in its turn.
+            with results.state_of(run, may_change=True) if calls_user else nullcontext():
+                self._read(run, stated)
+        return replace(options, variant_work=self.work)  # for budgets on a rate
 
-    async def _read(self, ran: Ran, stated: StatedWork) -> None:
-        name, result, columns = ran.workload.name, ran.value, self._columns
+    def _read(self, run: RealRun, stated: StatedWork) -> None:
+        name, result, columns = run.workload.name, run.value, self._columns
         self._cells[name] = {}
         flops = self._attempt("flops", name, lambda: stated._replace(bytes_moved=None).given(result).flops)
         moved = self._attempt("bytes", name, lambda: stated._replace(flops=None).given(result).bytes_moved)

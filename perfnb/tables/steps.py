@@ -51,7 +51,7 @@ def merged_findings(by_size: Mapping[Size, Sequence[Finding]], label: str) -> It
         others = ", ".join(size_text(each) for each, _ in rest[:_MAX_SIZES])
         more = f" and {len(rest) - _MAX_SIZES} more" * (len(rest) > _MAX_SIZES)
         also = f" (also at {others}{more})" if rest else ""
-        yield replace(first, message=f"at {label} {size_text(size)}{also}, {first.message}")
+        yield replace(first, message=f"at {label} {size_text(size)}{also}, {first.message}", size=size)
 
 
 def at_smaller_sizes(budget: Budget, measurement: Measurement, index: int) -> Iterator[Finding]:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox.interrupts import blocking
 
 PATIENCE_SECONDS = 30.0
@@ -26,7 +27,7 @@ def lock_path() -> str:
 
 
 @contextmanager
-def timing_turn(on_wait: Callable[[], None]) -> Iterator[str | None]:
+def timing_turn(on_wait: Callable[[], None]) -> Iterator[Reason | None]:
     """Hold the machine-wide lock. Yields a note for the report, if the turn did not come at once."""
     if getattr(_holder, "inside", False):  # a check within a check
         yield None
@@ -38,7 +39,7 @@ def timing_turn(on_wait: Callable[[], None]) -> Iterator[str | None]:
         yield note
 
 
-def _wait(path: str, undo: ExitStack, on_wait: Callable[[], None]) -> str | None:
+def _wait(path: str, undo: ExitStack, on_wait: Callable[[], None]) -> Reason | None:
     began, waited = time.monotonic(), 0.0
     patience = min(PATIENCE_SECONDS, _SHORT_PATIENCE_SECONDS) if path in _stuck else PATIENCE_SECONDS
     with blocking() as stop_if_interrupted:
@@ -47,21 +48,18 @@ def _wait(path: str, undo: ExitStack, on_wait: Callable[[], None]) -> str | None
                 if (_take_with_flock if os.name == "posix" else _take_with_filelock)(path, undo):
                     break
             except (OSError, NotImplementedError) as error:
-                return (
-                    f"Timed without the machine-wide lock, which could not be opened ({error}); "
-                    "PERFNB_LOCK sets its path."
-                )
+                return Reason(Kind.LOCK_UNUSABLE, detail=str(error))
             if (waited := time.monotonic() - began) > patience:
-                how_long = "since an earlier check" if path in _stuck else f"for {waited:.0f} s"
+                kind = Kind.LOCK_STILL_HELD if path in _stuck else Kind.LOCK_TIMED_OUT
                 _stuck.add(path)
-                return f"Another perfnb process kept the timing lock {how_long}; timed beside it."
+                return Reason(kind, amount=waited)
             if waited > 10 * _POLL_SECONDS:
                 on_wait()
             time.sleep(_POLL_SECONDS)
             stop_if_interrupted()
     _stuck.discard(path)
     if waited > 10 * _POLL_SECONDS:
-        return f"Waited {waited:.1f} s for another perfnb process to finish timing."
+        return Reason(Kind.LOCK_WAITED, amount=waited)
     return None
 
 

@@ -18,7 +18,7 @@ from perfnb.collect.syscalls.tracer import SyscallTracer
 from perfnb.collect.workers import worker_pids, workers_cpu_ns
 from perfnb.model.gpu import GpuTrace
 from perfnb.model.measurement import FirstRun, Memory
-from perfnb.render.reasons import explain
+from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox.footprint import Footprint
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.workload import Step
@@ -37,12 +37,14 @@ class CodeRaised(Exception):
     def __init__(self, error: BaseException) -> None:
         super().__init__()
         self.error = error
+        self.observation: Observation | None = None
+        """What the tracers saw of the run, if it was watched."""
 
 
 class Observation(NamedTuple):
     run: FirstRun
     memory: Memory | None
-    effects: tuple[str, ...]
+    effects: tuple[Reason, ...]
     wrote_console: bool
     saw_writes: bool
     """Whether a trace or the I/O counters would have shown a write."""
@@ -54,6 +56,12 @@ class Observation(NamedTuple):
         """Whether the trace shows more descriptors opened than closed."""
         rows = self.run.syscalls.rows if self.run.syscalls else ()
         return sum(_DESCRIPTORS.get(row.syscall, 0) * (row.calls - (row.errors or 0)) for row in rows) > 0
+
+    @property
+    def gap(self) -> Reason | None:
+        """Why the trace may lack side effects."""
+        gap = self.run.syscalls and self.run.syscalls.gap
+        return Reason(Kind.TRACE_INCOMPLETE, detail=gap) if gap else None
 
     @property
     def untraced_seconds(self) -> float:
@@ -104,19 +112,19 @@ class Probe:
             self.tracer.end()
 
     def finish(self) -> Observation:
-        effects = list(map(explain, self._counters.stop())) if self._counters else []
+        effects = self._counters.stop() if self._counters else []
         traced = self.tracer.collect() if self.tracer else None
         grown = self._resident.stop() if self._resident else None
         assert self._gpu
         gpu = self._gpu.stop()
         if traced:
-            effects += map(explain, traced.effects)
+            effects += traced.effects
         elif os.getpid() != self._pid:
-            effects.append("it forked")
+            effects.append(Reason(Kind.FORKED))
         elif not self._counters:
-            effects.append("the tracer failed in mid-run, so its side effects are unknown")
+            effects.append(Reason(Kind.TRACER_FAILED))
         changed = (name for name, state in console_state().items() if state != self._console[name])
-        effects += (f"it closed or replaced {name}" for name in changed)
+        effects += (Reason(Kind.REPLACED_STREAM, name) for name in changed)
         cpu, wall = (max(0.0, end - begin) for begin, end in zip(self._started, self._stopped, strict=True))
         trace = traced and replace(traced.trace, overhead_seconds=min(traced.trace.overhead_seconds, wall))
         if not isinstance(gpu.trace, str):  # a collector is on for longer than the run
@@ -140,13 +148,18 @@ async def observe(
     probe.prepare(codes)
     try:
         value = await shield.exposed(lambda: _take_steps(steps, probe))
-    finally:
-        observation = probe.finish()
-    return value, observation
+    except CodeRaised as raised:
+        raised.observation = probe.finish()
+        raise
+    except BaseException:
+        probe.finish()
+        raise
+    return value, probe.finish()
 
 
-async def run_plainly(steps: Iterable[Step], shield: Shield) -> None:
-    await shield.exposed(lambda: _take_steps(steps, Probe(None)))
+async def run_plainly(steps: Iterable[Step], shield: Shield) -> Any:
+    """The same, unwatched."""
+    return await shield.exposed(lambda: _take_steps(steps, Probe(None)))
 
 
 async def _take_steps(steps: Iterable[Step], probe: Probe) -> Any:

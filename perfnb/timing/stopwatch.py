@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 
 from perfnb.collect.contention import RunQueueClock, sleeps
 from perfnb.collect.workers import worker_pids, workers_cpu_ns
+from perfnb.sandbox.resets import Writers
 from perfnb.sandbox.workload import Step
 from perfnb.timing.observe import CodeRaised
 from perfnb.timing.relocation import relocated
-from perfnb.timing.sampler import Timing
-
-Writers = Sequence[Callable[[], None]]
+from perfnb.timing.runner import Timing
 
 _COPIES = 32
 _WARM_UPS, _WARM_UP_NS = 10, 500_000  # for a new copy: enough runs to specialise it, where they are cheap
@@ -127,11 +126,11 @@ class Stopwatch:
         self._run_ns = min(self._run_ns, elapsed / runs)
         wall = max(1, wall)
         if waited is None or waited_now is None:
-            return Timing(wall, max(0, cpu), None)
+            return Timing(runs, wall, max(0, cpu), None, elapsed)
         # A hypervisor's stall is in no run queue. It shows as a thread that never slept and yet hardly ran.
         delay = elapsed - ran if stayed_awake and elapsed > 2 * ran else waited_now - waited
         lost = delay_within(wall, elapsed, delay, min(ran, max(0, cpu)), stretches)
-        return Timing(wall, max(0, cpu), lost)
+        return Timing(runs, wall, max(0, cpu), lost, max(1, elapsed - delay, wall - lost))
 
 
 def delay_within(wall: int, elapsed: int, delay: int, ran: int, stretches: int) -> int:

@@ -2,32 +2,25 @@
 
 from __future__ import annotations
 
-import re
 import time
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from perfnb.model.errors import FormatError, PerfnbError
-from perfnb.model.tuning import Trial
 from perfnb.tuning.cache_file import Entry, cache_folder, read_entry, remove_entry, write_entry
 from perfnb.tuning.job import Job
-from perfnb.tuning.trial_log import LOST, Ledger
+from perfnb.tuning.trial_log import TrialLog
 
 _SAVE_EVERY_SECONDS = 1.0
 _SAVE_SHARE = 20  # the search runs this many times as long as the last save took, before the next
-# Errors that tell of the machine on that day, which the key cannot see.
-_PASSING = re.compile(
-    rf"^{LOST}|out.?of.?memory|MemoryAllocation|(Memory|Import|NotFound|Permission|Timeout|OS)Error",
-    re.IGNORECASE,
-)
 
 
 class Cache:
     """It does nothing until it has been opened."""
 
-    def __init__(self, job: Job, ledger: Ledger) -> None:
-        self._job, self._ledger = job, ledger
+    def __init__(self, job: Job, log: TrialLog) -> None:
+        self._job, self._log = job, log
         self._path: Path | None = None
         self._next_save = time.monotonic() + _SAVE_EVERY_SECONDS
 
@@ -43,7 +36,7 @@ class Cache:
             if entry and entry.complete and len(entry.trials) != len(known):
                 raise FormatError("some of its trials are missing")
         except FormatError as error:
-            self._ledger.notes.append(f"A damaged cache entry was dropped ({error}).")
+            self._log.notes.append(f"A damaged cache entry was dropped ({error}).")
             remove_entry(self._path)
             return None
         return entry
@@ -55,11 +48,11 @@ class Cache:
         """
         then, count = entry.trials.get(str(anchor)), 0
         for text, trial in entry.trials.items():
-            if trial.seconds or (trial.status in ("wrong", "error") and not _may_pass(trial)):
+            if trial.seconds or (trial.status in ("wrong", "error") and not trial.transient):
                 count += 1
-                if int(text) not in self._ledger.trials:
+                if int(text) not in self._log.trials:
                     kept = replace(trial, best=False, reference=False, tied=trial.tied and entry.complete)
-                    self._ledger.borrow(int(text), kept, anchor, then.seconds if then else None)
+                    self._log.borrow(int(text), kept, anchor, then.seconds if then else None)
         return count
 
     def is_save_due(self) -> bool:
@@ -68,9 +61,11 @@ class Cache:
     def save(self, *, complete: bool = False) -> None:
         if self._path is None:
             return
-        self._ledger.align()
-        trials = {str(position): trial for position, trial in self._ledger.trials.items()}
-        self._write(Entry(self._path.stem, complete and not any(map(_may_pass, trials.values())), trials))
+        self._log.align()
+        trials = {str(position): trial for position, trial in self._log.trials.items()}
+        self._write(
+            Entry(self._path.stem, complete and not any(each.transient for each in trials.values()), trials)
+        )
 
     def keep(self, entry: Entry) -> None:
         """After a hit. One noisy second look must not replace what a whole search found."""
@@ -89,13 +84,7 @@ class Cache:
                 write_entry(self._path, entry)
         except PerfnbError as error:
             cause = str(error).rpartition(": ")[2]
-            self._ledger.notes.append(
-                f"The search was not cached ({cause}); PERFNB_CACHE_DIR sets the folder."
-            )
+            self._log.notes.append(f"The search was not cached ({cause}); PERFNB_CACHE_DIR sets the folder.")
             self._path = None
         now = time.monotonic()
         self._next_save = now + max(_SAVE_EVERY_SECONDS, _SAVE_SHARE * (now - began))
-
-
-def _may_pass(trial: Trial) -> bool:
-    return trial.status == "error" and bool(_PASSING.search(trial.reason))

@@ -6,9 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from perfnb.formats.evidence import parse_json
 from perfnb.formats.files import read_text, write_atomically
+from perfnb.formats.migration import migrate_trial
 from perfnb.model.errors import FormatError
 from perfnb.model.record import Record, printable
 from perfnb.model.tuning import Trial
@@ -51,7 +53,7 @@ def read_entry(path: Path) -> Entry | None:
         raise FormatError(str(error)) from None
     if entry.key != path.stem:
         raise FormatError("it belongs to another search")
-    return entry
+    return replace(entry, trials={position: migrate_trial(each) for position, each in entry.trials.items()})
 
 
 def write_entry(path: Path, entry: Entry) -> None:

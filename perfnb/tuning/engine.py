@@ -5,16 +5,19 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from perfnb.collect.contention import RunQueueClock
+from perfnb.model.check import Finding
 from perfnb.model.errors import TuningError
 from perfnb.model.measurement import Measurement
-from perfnb.sandbox.interrupts import Shield
+from perfnb.model.reasons import Reason
 from perfnb.sandbox.silence import Silence
+from perfnb.timing.driving import INTERRUPTS
+from perfnb.timing.instruments import Instruments
 from perfnb.timing.observe import CodeRaised, Observation, Probe, observe
-from perfnb.tuning.faults import INTERRUPTS, DeviceLost, Failed, flush_devices
+from perfnb.tuning.errors import Failed, Refused
+from perfnb.tuning.faults import DeviceLost, flush_devices
+from perfnb.tuning.findings import tuning_findings
 from perfnb.tuning.job import Job
-from perfnb.tuning.pool import Refused
-from perfnb.tuning.rig import Rig
+from perfnb.tuning.runner import SharedState
 from perfnb.tuning.search import Search
 from perfnb.tuning.space import Configuration
 from perfnb.tuning.summary import Ending, Summary
@@ -26,6 +29,7 @@ _ATTEMPTS = 3
 
 class Tuned(NamedTuple):
     measurement: Measurement
+    findings: tuple[Finding, ...]
     best: dict[str, Any] | None
     """The winner's values themselves, where the records may hold only their names."""
     error: BaseException | None
@@ -33,69 +37,56 @@ class Tuned(NamedTuple):
 
 
 async def tune(job: Job) -> Tuned:
-    with Shield() as shield, RunQueueClock() as queue:
-        tracer = SearchTracer(job.options.trace_limit) if "syscalls" in job.options.trace else None
-        rig = Rig(job, tracer, shield, queue)
-        search = Search(job, rig)
+    with Instruments(job.options, SearchTracer) as instruments, SharedState(job, instruments) as shared:
+        search = Search(shared)
         try:
-            try:
-                flush_devices()
-            except DeviceLost as lost:
-                raise TuningError(f"earlier work failed with {lost.reason}. {_RESTART}") from None
-            await rig.save_state()
-            return await _Conclusion(job, rig, search).run()
+            flush_devices()
+        except DeviceLost as lost:
+            raise TuningError(f"earlier work failed with {lost.reason}. {_RESTART}") from None
+        shared.save()
+        try:
+            return await _Conclusion(shared, search).run()
         finally:
-            if tracer:
-                tracer.close()
-            rig.runs.walk.close()
-            for part in (
-                rig.runs,
-                rig,
-                search.field.gate.poison,
-                search.field.gate,
-                search.field.race,
-                search.field,
-                search.crown,
-                search,
-            ):
-                vars(part).clear()  # their cycles would keep the user's objects alive
+            shared.touched.clear()  # what stands now is the user's, so releasing must put nothing back
+            search.pool.release_all()
 
 
 class _Conclusion:
     """The search, and every way in which it can end."""
 
-    def __init__(self, job: Job, rig: Rig, search: Search) -> None:
-        self._job, self._rig, self._search = job, rig, search
+    def __init__(self, shared: SharedState, search: Search) -> None:
+        self._shared, self._search = shared, search
+        self._job, self._instruments = shared.job, shared.instruments
         self._error: BaseException | None = None
-        self._refusal: Refused | None = None
+        self._refusal: Reason | None = None
         self._warm: dict[int, Observation] = {}
         """By position: a traced run, after the first."""
 
     async def run(self) -> Tuned:
-        search, rig = self._search, self._rig
+        search, shared = self._search, self._shared
         try:
             await search.run()
             await self._trace_warm_runs()
         except Refused as refusal:
-            self._refusal = refusal.with_traceback(None)
+            self._refusal = refusal.reason
         except TuningError as error:
             self._error = error
         except DeviceLost as lost:
-            culprit = f" in {rig.last.configuration.name}" if rig.last else ""
+            culprit = f" in {shared.current.configuration.name}" if shared.current else ""
             self._error = TuningError(f"the search stopped at {lost.reason}{culprit}. {_RESTART}")
-            search.crown.winner = None
-            search.crown.record()
-            if rig.last:  # so that the search, resumed after the restart, goes round it
-                search.ledger.record(rig.last.configuration, "error", lost.reason)
+            search.selection.winner = None
+            search.selection.record()
+            if shared.current:  # so that the search, resumed after the restart, goes round it
+                search.log.record(shared.current.configuration, "error", lost.as_reason())
             search.cache.save()
-            rig.salvage()
+            shared.sandbox.salvage()
             return self._tuned()
         except INTERRUPTS as interrupt:
-            self._error, rig.shield.interrupted = interrupt, False
-            rig.snapshot.repair({})
-            search.crown.settle_for_leader()
+            self._error, self._instruments.shield.interrupted = interrupt, False
+            shared.sandbox.snapshot.repair({})
+            search.selection.settle_for_leader()
         except BaseException:
-            rig.rest()
+            shared.restore()
             raise
         self._store()
         await self._leave()
@@ -103,40 +94,42 @@ class _Conclusion:
 
     def _store(self) -> None:
         search = self._search
-        search.crown.record()
+        search.selection.record()
         if self._refusal or type(self._error) is TuningError:
             search.cache.forget()  # its cause will be mended, perhaps where the key cannot see
         else:
             search.cache.save(
-                complete=not self._error and search.crown.confirmed and not search.ledger.untried()
+                complete=not self._error and search.selection.confirmed and not search.log.untried()
             )
 
     async def _trace_warm_runs(self) -> None:
         """The real run follows a set-up of its own, and so may be a cold one."""
-        rig, search = self._rig, self._search
-        for entrant in filter(None, dict.fromkeys((search.field.baseline, search.crown.winner))):
-            stage, probe = entrant.item, Probe(rig.runs.tracer, self._job.options.trace)
+        instruments, search = self._instruments, self._search
+        for candidate in filter(None, dict.fromkeys((search.pool.baseline, search.selection.winner))):
+            runner, probe = candidate.runner, Probe(instruments.tracer, self._job.options.trace)
             with Silence(rerun=True), suppress(Failed):
-                await rig.enter(stage)
+                await runner.enter()
                 try:
-                    _, seen = await observe([stage.timed.rerun], stage.timed.codes, probe, rig.shield)
-                    self._warm[stage.configuration.position] = seen
+                    _, seen = await observe(
+                        [runner.timed.rerun], runner.timed.codes, probe, instruments.shield
+                    )
+                    self._warm[runner.configuration.position] = seen
                 except CodeRaised as raised:
                     if isinstance(raised.error, INTERRUPTS):
                         raise raised.error from None
 
     async def _leave(self) -> None:
         """The one run that counts: it is visible, and is not undone."""
-        search, rig, winner = self._search, self._rig, self._search.crown.winner
-        if self._refusal and self._refusal.stage:
-            self._job.show(self._refusal.value)
+        search, shared, winner = self._search, self._shared, self._search.selection.winner
+        if search.pool.only_run:
+            self._job.show(search.pool.only_run[1])
             return
-        search.field.release_all()
+        search.pool.release_all()
         if winner or self._refusal:
-            configuration = winner.item.configuration if winner else self._fallback()
+            configuration = winner.configuration if winner else self._fallback()
             for attempts_left in reversed(range(_ATTEMPTS if winner and winner.failed else 1)):
-                if winner or search.field.has_run:
-                    rig.rest()
+                if winner or search.pool.has_run:
+                    shared.restore()
                 try:
                     await self._real_run(configuration)
                     return
@@ -147,11 +140,11 @@ class _Conclusion:
                 except INTERRUPTS as interrupt:
                     self._error = interrupt
                     return
-        rig.rest()
+        shared.restore()
 
     def _fallback(self) -> Configuration:
         """With no winner, the first configuration that is not known to fail."""
-        trials = self._search.ledger.trials
+        trials = self._search.log.trials
         sound = (
             each
             for each in self._job.configurations
@@ -160,19 +153,25 @@ class _Conclusion:
         return next(sound, self._job.configurations[0])
 
     async def _real_run(self, configuration: Configuration) -> None:
-        subject, params, shield = self._job.subject, configuration.params, self._rig.shield
+        subject, params, shield = self._job.subject, configuration.params, self._instruments.shield
         subject.bind(params)
         steps = subject.setup_steps(params)
         made = (await observe(steps, (), Probe(None), shield))[0] if steps else None
         timed = subject.prepared(params, made).timed
         is_traced = configuration.position in self._warm
-        probe = Probe(None) if is_traced else Probe(self._rig.runs.tracer, self._job.options.trace)
+        probe = Probe(None) if is_traced else Probe(self._instruments.tracer, self._job.options.trace)
         value, seen = await observe(timed.first, timed.codes, probe, shield)
         self._warm.setdefault(configuration.position, seen)
         self._job.show(value if timed.has_value else None)
 
     def _tuned(self) -> Tuned:
         ending = Ending(self._error, self._refusal, self._warm, self._fallback())
-        winner = self._search.crown.winner
-        best = dict(winner.item.configuration.params) if winner else None
-        return Tuned(Summary(self._job, self._rig, self._search, ending).measurement(), best, self._error)
+        winner = self._search.selection.winner
+        best = dict(winner.configuration.params) if winner else None
+        measurement = Summary(self._shared, self._search, ending).measurement()
+        doubt, stopped = ending.doubt(self._search), ending.why_untried(self._search)
+        assert measurement.tuning
+        findings = tuning_findings(
+            measurement.tuning, self._error, doubt, stopped, reference_given=not self._job.trusts_first
+        )
+        return Tuned(measurement, tuple(findings), best, self._error)

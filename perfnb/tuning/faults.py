@@ -1,14 +1,12 @@
 """Telling a configuration's own failure from one that has ruined the device."""
 
-import asyncio
 import re
 from contextlib import suppress
 
 from perfnb import adapters
 from perfnb.collect.gpu.cuda.driver import CudaError, load_driver
 from perfnb.model.errors import TuningError
-
-INTERRUPTS = (KeyboardInterrupt, asyncio.CancelledError)
+from perfnb.model.reasons import Kind, Reason
 
 _MAX_CHARACTERS = 240
 # The errors after which, by CUDA's manual, "the process must be terminated and relaunched".
@@ -20,18 +18,6 @@ _STICKY = re.compile(
 )
 
 
-class Failed(Exception):
-    """A configuration raised. The search goes on."""
-
-    def __init__(self, reason: str, error: BaseException) -> None:
-        super().__init__(reason)
-        self.reason, self.error = reason, error
-
-
-class SideEffect(Exception):
-    """A run did something that cannot be undone, so it is not to be run again."""
-
-
 class DeviceLost(Exception):
     """A sticky CUDA error: every later call in this process fails."""
 
@@ -40,8 +26,11 @@ class DeviceLost(Exception):
         self.reason = reason
         self.position: int | None = None
 
+    def as_reason(self) -> Reason:
+        return Reason(Kind.RAISED, detail=self.reason)
 
-class WorkerRuined(TuningError):
+
+class WorkerDeviceLost(TuningError):
     """The same on a worker. What was found until then stays in the cache."""
 
 

@@ -3,20 +3,34 @@
 from collections.abc import Iterator
 
 from perfnb.model.check import Finding
+from perfnb.model.reasons import Kind, Reason
 from perfnb.model.tuning import NOT_TRIED, Tuning
 from perfnb.model.units import counted
+from perfnb.render.reasons import explain
+
+_NAME_THEIR_REMEDY = (
+    *(Kind.NEEDS_REPEAT, Kind.SEARCH_RAN_ONCE, Kind.REFERENCE_HAS_EFFECT),
+    *(Kind.REFERENCE_WRITES_LESS, Kind.REFERENCE_OUTVOTED, Kind.REFERENCE_OUTVOTED_BY_SLOWER),
+)
 
 
-def tuning_findings(tuning: Tuning, error: BaseException | None, *, vouched: bool) -> Iterator[Finding]:
-    """``vouched``: the user said what is right, and it is not merely what the first configuration gives."""
+def tuning_findings(
+    tuning: Tuning,
+    error: BaseException | None,
+    doubt: Reason | None,
+    why_untried: Reason,
+    *,
+    reference_given: bool,
+) -> Iterator[Finding]:
+    """``reference_given``: the user said what is right, so it is not just the first configuration."""
     counts, winner = tuning.counts, next((trial for trial in tuning.trials if trial.best), None)
     if winner is None:
         if isinstance(error, Exception):
             yield Finding("tuning", "fail", str(error) if tuning.doubt is None else tuning.doubt)
         else:
             cause = tuning.doubt or "no configuration had been timed"
-            lifted = cause.endswith(("anyway", "--validate")) or tuning.doubt is None
-            hint = "" if lifted else ". --compare, --validate or --no-strict may help"
+            has_remedy = doubt is None or doubt.kind in _NAME_THEIR_REMEDY
+            hint = "" if has_remedy else ". --compare, --validate or --no-strict may help"
             yield Finding("tuning", "unmeasured", f"no winner is named, because {cause}{hint}")
         return
     name = tuning.name_of(winner)
@@ -34,13 +48,13 @@ def tuning_findings(tuning: Tuning, error: BaseException | None, *, vouched: boo
             else "run it again on a quieter machine, or raise --max-time"
         )
         yield Finding("tuning", "inconclusive", f"{leader} leads, but was not confirmed{against}; {cure}")
-    if untried := next((trial for trial in tuning.trials if not trial.tried), None):
-        cause = untried.reason.removeprefix(f"{NOT_TRIED}: ")
+    if counts.get(NOT_TRIED):
+        cause = explain(why_untried)
         yield Finding(
             "tuning", "warn", f"{counted(counts[NOT_TRIED], 'configuration')} not tried, because {cause}"
         )
     wrong, right = counts.get("wrong", 0), counts.get("ok", 0)
-    if wrong >= max(1, right) and not vouched:
+    if wrong >= max(1, right) and not reference_given:
         example = next(trial for trial in tuning.trials if trial.status == "wrong")
         yield Finding(
             "tuning",

@@ -58,7 +58,7 @@ def search_key(job: Job, walk: Walk, *, on_gpu: bool) -> str:
             for name, values in job.space.axes.items()
         ],
         [each.position for each in job.configurations],
-        (job.configurations[0].labels, job.vouched),
+        (job.configurations[0].labels, job.reference_given),
         sorted(set(_inputs(walk, job))),
         (options.rtol, options.atol, options.compare, options.no_compare, options.margin, options.flush_l2),
         (settings.strict, settings.warmups, settings.samples, settings.read_limit_bytes),

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from perfnb.model.options import Options
-from perfnb.tuning.correctness.validation import Validator
 from perfnb.tuning.settings import Settings
 from perfnb.tuning.space import Configuration, Space
 from perfnb.tuning.subjects import FunctionSubject, Subject
+from perfnb.tuning.validation import Validator
 
 DEFAULT_SECONDS = 300.0
 
@@ -31,7 +31,7 @@ class Job:
     configurations: list[Configuration]
     """A reference that the user chose comes first, and then the rest in the order of the space."""
     sampled: bool = False
-    vouched: bool = False
+    reference_given: bool = False
     """Whether the user chose the first configuration as the reference."""
     oracle: FunctionSubject | None = None
     """A function that gives the right answer, and is never timed."""
@@ -48,7 +48,7 @@ class Job:
     @property
     def trusts_first(self) -> bool:
         """Whether right means only agreeing with whichever configuration happens to come first."""
-        return not (self.vouched or self.oracle or (self.validator and self.validator.arguments < 2))
+        return not (self.reference_given or self.oracle or (self.validator and self.validator.arguments < 2))
 
     @property
     def is_strict(self) -> bool:

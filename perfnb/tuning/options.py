@@ -10,11 +10,11 @@ from perfnb.config.table import check_keywords, only, options_of, read_record
 from perfnb.model.errors import UsageError
 from perfnb.model.flags import one_or_many
 from perfnb.model.options import Options
-from perfnb.tuning.correctness.validation import Validator
 from perfnb.tuning.job import Job
 from perfnb.tuning.settings import Settings, UserObjects
 from perfnb.tuning.space import Constraint, Space
 from perfnb.tuning.subjects import FunctionSubject, Subject, check_accepts, wanted
+from perfnb.tuning.validation import Validator
 
 SEARCH_OPTIONS = options_of("tune", UserObjects, Settings, Options)
 
@@ -47,9 +47,19 @@ def make_job(
     validator = None if given.validate is None else Validator(given.validate)
     if options.no_compare and (validator or oracle):
         raise UsageError("--no-compare contradicts a validator or a reference function; give one")
-    vouched, executor = isinstance(reference, Mapping), given.executor
+    reference_given, executor = isinstance(reference, Mapping), given.executor
     return Job(
-        name, subject, space, options, settings, configurations, sampled, vouched, oracle, validator, executor
+        name,
+        subject,
+        space,
+        options,
+        settings,
+        configurations,
+        sampled,
+        reference_given,
+        oracle,
+        validator,
+        executor,
     )
 
 

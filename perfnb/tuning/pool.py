@@ -1,156 +1,141 @@
-"""The configurations of one process: the reference is settled, and the others pass the gate into the race."""
+"""The configurations of one process: the reference is settled, and the others are checked and raced."""
 
 from __future__ import annotations
 
-import asyncio
-import re
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 
 from perfnb.collect.memory import available_bytes
 from perfnb.model.errors import TuningError
+from perfnb.model.reasons import Kind, MemoryKind, Reason, because
+from perfnb.render.reasons import explain
 from perfnb.timing.lock import timing_turn
-from perfnb.tuning.correctness.checker import Gate
-from perfnb.tuning.faults import DeviceLost, Failed, SideEffect
-from perfnb.tuning.job import Job
-from perfnb.tuning.race import MAX_FINALISTS, Entrant, Race
-from perfnb.tuning.rig import Rig
+from perfnb.timing.sampler import Sampler
+from perfnb.tuning.correctness.checker import ResultChecker
+from perfnb.tuning.errors import Failed, Refused, SideEffect
+from perfnb.tuning.faults import DeviceLost
+from perfnb.tuning.race import MAX_FINALISTS, Candidate, Race
+from perfnb.tuning.runner import ConfigurationRunner, SharedState
 from perfnb.tuning.space import Configuration
-from perfnb.tuning.stage import Stage
-from perfnb.tuning.trial_log import Ledger
+from perfnb.tuning.trial_log import TrialLog
 
 _HEAT, _SMALL_HEAT, _HEAT_SECONDS = 64, 8, 5.0
-_MAX_STAGE_BYTES = 2**30
+_MAX_SET_UP_BYTES = 2**30
 _MAX_SIDE_EFFECTS = 3
-_BUFFER = re.compile(
-    r"memory map|wgpu (buffer|texture)|device (array|memory)|CuPy array|CUDA graph|another thread"
-)
-_ON_DEVICE = re.compile(r"wgpu (buffer|texture)|device (array|memory)|CuPy array|CUDA graph")
 
 
-class Refused(Exception):
-    """No winner can be named. ``stage`` is one whose run must stand, since it cannot be made again."""
-
-    def __init__(self, reason: str, stage: Stage | None = None, value: object = None) -> None:
-        super().__init__(reason)
-        self.reason, self.stage, self.value = reason, stage, value
-
-
-class Field:
-    def __init__(self, job: Job, rig: Rig, ledger: Ledger, report: Callable[[str], None]) -> None:
-        """``report`` is told what is going on, often."""
-        self._job, self._rig, self._ledger, self._report = job, rig, ledger, report
-        self.gate = Gate(job, rig)
-        self.race: Race[Stage] = Race(
-            rig.take, self._dropped, self._after_sample, time.perf_counter, job.settings, job.options.margin
-        )
-        self.baseline: Entrant[Stage] | None = None
+class CandidatePool:
+    def __init__(self, shared: SharedState, log: TrialLog) -> None:
+        self._shared, self._job, self._log = shared, shared.job, log
+        self.checker = ResultChecker(self._job)
+        self.race = Race(self._job.settings, self._job.options.margin, Sampler())
+        self.baseline: Candidate | None = None
         """The reference, or where a function or validator gives the answer, the first right configuration."""
-        self.stopped: str | None = None
+        self.stopped: Reason | None = None
         """Why configurations were left untried."""
         self.has_run = False
-        self._stages: dict[int, Stage] = {}
+        self.only_run: tuple[ConfigurationRunner, object] | None = None
+        """A run that must stand, since it cannot be made again, and its value."""
+        self._runners: dict[int, ConfigurationRunner] = {}
         self._levels: dict[int, float] = {}
+        self._lock_notes: set[Kind] = set()
         self._side_effects = 0
 
     def check_state(self) -> None:
         """Refuse code that plainly cannot be rerun."""
-        runs = self._rig.runs
-        if runs.unsaved:
-            raise Refused(runs.unsaved)
-        effects = [doubt for doubt in runs.doubts if not _ON_DEVICE.search(doubt)]
-        if effects and not self._job.options.repeat:
-            raise Refused(f"{effects[0]}, so it ran only once; --repeat reruns it anyway")
-        self._doubt_buffers(runs.doubts)
-        if runs.doubts and self._job.options.repeat:
-            self._ledger.notes.append(f"Rerun because of --repeat, although {runs.doubts[0]}.")
+        sandbox, repeat = self._shared.sandbox, self._job.options.repeat
+        if sandbox.snapshot_error:
+            raise Refused(sandbox.snapshot_error)
+        effects = [each for each in sandbox.rerun_blockers if each.memory is not MemoryKind.DEVICE]
+        if effects and not repeat:
+            raise Refused(because(Kind.SEARCH_RAN_ONCE, effects[0]))
+        self._doubt_buffers(sandbox.rerun_blockers)
+        if sandbox.rerun_blockers and repeat:
+            self._log.notes.append(
+                f"Rerun because of --repeat, although {explain(sandbox.rerun_blockers[0])}."
+            )
 
-    async def first_run(self, candidates: deque[Configuration]) -> Stage:
-        """Of the first configuration that runs at all. It stays at the head of ``candidates``."""
-        self.has_run = True
-        while candidates:
+    async def first_run(self, pending: deque[Configuration]) -> ConfigurationRunner:
+        """Of the first configuration that runs at all. It stays at the head of ``pending``."""
+        self.has_run, sandbox = True, self._shared.sandbox
+        while pending:
             try:
-                stage = await self._stage(candidates[0])
-                value = await self._rig.run(stage)
-            except Failed as failure:
-                self._failed(candidates[0], failure)
-                if self._job.vouched:
-                    raise TuningError(f"the reference failed: {self._ledger.last_cause}") from failure.error
+                runner = await self._runner_for(pending[0])
+                value = await runner.run()
+            except Failed as failed:
+                self._failed(pending[0], failed)
+                cause, error = self._log.last_cause, failed.failure.error
+                if self._job.reference_given:
+                    raise TuningError(f"the reference failed: {cause}") from error
                 if self._side_effects:
-                    raise TuningError(
-                        f"{self._ledger.last_cause}, after a side effect; --repeat goes on anyway"
-                    ) from failure.error
-                candidates.popleft()
-                self._report("looking for a configuration that runs")
+                    raise TuningError(f"{cause}, after a side effect; --repeat goes on anyway") from error
+                pending.popleft()
+                self._shared.on_progress("looking for a configuration that runs")
                 continue
-            if stage.effect:
-                raise Refused(f"{stage.effect}, so it ran only once; --repeat reruns it anyway", stage, value)
-            self._rig.adopt_late_state()
-            self._doubt_buffers(self._rig.snapshot.obstacles)
-            return stage
+            if runner.effect:
+                self.only_run = runner, value
+                raise Refused(because(Kind.SEARCH_RAN_ONCE, runner.effect))
+            self._shared.restore()
+            sandbox.extend(runner.timed)
+            if sandbox.snapshot_error:
+                raise Refused(sandbox.snapshot_error)
+            self._doubt_buffers(sandbox.snapshot.obstacles)
+            return runner
         raise self.all_failed()
 
-    async def establish(
-        self, candidates: deque[Configuration], scouts: Sequence[Configuration]
-    ) -> Entrant[Stage]:
-        """Learn the right answer, and take from ``candidates`` until one gives it."""
-        job, gate = self._job, self.gate
-        if gate.compares:
-            await self._scout(candidates[0], scouts)
+    async def establish(self, pending: deque[Configuration], probes: Sequence[Configuration]) -> Candidate:
+        """Learn the right answer, and take from ``pending`` until one gives it. That is the baseline.
+
+        ``probes`` are run too where the first configuration does not show which buffers are outputs.
+        """
+        job, checker = self._job, self.checker
+        if checker.compares:
+            await self._find_outputs(pending[0], probes)
         if job.oracle:
-            try:
-                oracle = await self._rig.stage(candidates[0], job.oracle)
-                await gate.learn(oracle)
-                self._rig.release(oracle)
-            except Failed as failure:
-                raise TuningError(f"the reference failed: {failure.reason}") from failure.error
-            except SideEffect as effect:
-                raise Refused(f"in the reference function {effect}; --repeat reruns it anyway") from None
-        while candidates and not self.stopped:
-            configuration = candidates.popleft()
+            await self._learn_from_oracle(pending[0])
+        while pending and not self.stopped:
+            configuration = pending.popleft()
             if not job.oracle and not await self._learn_from(configuration):
                 continue
-            if gate.doubt and job.is_strict:
-                raise Refused(gate.doubt)
-            entrant = await self.admit(configuration)
-            trial = self._ledger.trials[configuration.position]
-            if entrant is None and trial.status == "wrong" and not (job.oracle or job.validator):
-                gate.compares, gate.doubt = (
-                    False,
-                    f"the reference's result differs from run to run ({trial.reason})",
-                )
-                if job.is_strict:
-                    raise Refused(gate.doubt)
-                entrant = await self.admit(configuration)
-            if entrant is None and trial.status == "unchecked":
-                raise Refused(trial.reason)
-            if entrant:
-                gate.doubt = gate.doubt or trial.reason or None
-                self.baseline = entrant
-                return entrant
+            self._refuse_if_in_doubt()
+            candidate = await self.admit(configuration)
+            status, reason = (
+                self._log.trials[configuration.position].status,
+                self._log.reasons[configuration.position],
+            )
+            if reason and status == "wrong" and not (job.oracle or job.validator):
+                checker.compares, checker.doubt = False, because(Kind.REFERENCE_VARIES, reason)
+                self._refuse_if_in_doubt()
+                candidate = await self.admit(configuration)
+            if candidate:
+                checker.doubt, self.baseline = checker.doubt or reason, candidate
+                return candidate
+            if reason and status == "unchecked":
+                raise Refused(reason)
         raise self.all_failed()
 
-    async def admit(self, configuration: Configuration) -> Entrant[Stage] | None:
-        """Check a configuration and record the ruling. Only one that may be timed is returned."""
-        self._report(f"checking {configuration.name}")
+    async def admit(self, configuration: Configuration) -> Candidate | None:
+        """Check a configuration and record the result. Only one that may be timed is returned."""
+        self._shared.on_progress(f"checking {configuration.name}")
         try:
-            stage = await self._stage(configuration)
-            ruling = await self.gate.check(stage)
-        except Failed as failure:
-            self._failed(configuration, failure)
+            runner = await self._runner_for(configuration)
+            result = await self.checker.check(runner)
+        except Failed as failed:
+            self._failed(configuration, failed)
             return None
         except SideEffect as effect:
-            self._ledger.record(configuration, "unchecked", f"{effect}; --repeat reruns it anyway")
+            self._log.record(configuration, "unchecked", because(Kind.NEEDS_REPEAT, effect.reason))
             self._release(configuration)
             return None
         except DeviceLost as lost:
-            self._ledger.record(configuration, "error", lost.reason)
+            self._log.record(configuration, "error", lost.as_reason())
             raise
-        self._ledger.record(configuration, *ruling)
-        if ruling.status == "ok" or (ruling.status == "unchecked" and not self._job.is_strict):
-            return Entrant(stage, stage.seen.untraced_seconds if stage.seen else None)
+        self._log.record(configuration, *result)
+        if result.status == "ok" or (result.status == "unchecked" and not self._job.is_strict):
+            return Candidate(runner)
         self._release(configuration)
         return None
 
@@ -160,132 +145,142 @@ class Field:
         """Check and race them in heats, so that few are set up at once and there is soon a leader."""
         waiting, race = deque(configurations), self.race
         heat = [self.baseline] if first and self.baseline else []
-        room_bytes = min(_MAX_STAGE_BYTES, available_bytes() / 4)
+        room_bytes = min(_MAX_SET_UP_BYTES, available_bytes() / 4)
         while heat or (waiting and not self.stopped):
             began, owed, nbytes = time.perf_counter(), 0.0, 0
             while waiting and len(heat) < _HEAT and nbytes < room_bytes and not self.stopped:
                 now = time.perf_counter()
                 if now + owed > deadline:
                     self.stopped = self._job.settings.out_of_time
-                elif now - began > _HEAT_SECONDS and len(heat) >= max(_SMALL_HEAT, 2 * len(race.entrants)):
+                elif now - began > _HEAT_SECONDS and len(heat) >= max(_SMALL_HEAT, 2 * len(race.candidates)):
                     break
-                elif entrant := await self.admit(waiting.popleft()):
-                    heat.append(entrant)
-                    nbytes += entrant.item.nbytes
-                    owed += 2 * (entrant.gate_seconds or 0.0)
+                elif candidate := await self.admit(waiting.popleft()):
+                    heat.append(candidate)
+                    nbytes += candidate.runner.nbytes
+                    owed += 2 * (candidate.estimate or 0.0)
             if heat:
                 room = max(2, min(MAX_FINALISTS, int(room_bytes * len(heat) / max(1, nbytes))))
-                async with self.turn():
+                with self.turn():
                     await race.heat(heat, deadline, room)
+                self.record_dropped()
             heat = []
 
-    @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    @contextmanager
+    def turn(self) -> Iterator[None]:
         """The machine-wide timing lock. It is let go between heats, so that others are not kept out."""
-
-        async def wait() -> str | None:
-            return held.enter_context(timing_turn(lambda: self._report("waiting for another perfnb process")))
-
-        with ExitStack() as held:
-            note = await self._rig.shield.exposed(wait)
-            if note and not any(known[:6] == note[:6] for known in self._ledger.notes):
-                self._ledger.notes.append(note)
+        with timing_turn(partial(self._shared.on_progress, "waiting for another perfnb process")) as note:
+            if note and note.kind not in self._lock_notes:
+                self._lock_notes.add(note.kind)
+                self._log.notes.append(explain(note))
             yield
 
-    def strike(self, entrant: Entrant[Stage]) -> None:
+    def disqualify(self, candidate: Candidate) -> None:
         """Take one out of the race whose trial has been recorded as a failure."""
-        self.race.entrants.remove(entrant)
-        if entrant is not self.baseline:
-            self._release(entrant.item.configuration)
+        self.race.candidates.remove(candidate)
+        if candidate is not self.baseline:
+            self._release(candidate.configuration)
 
-    def record_entrants(self) -> None:
-        for entrant in self.race.entrants:
-            self._record_times(entrant)
+    def record_dropped(self) -> None:
+        """Record the times of those that have left the race, and let go of them."""
+        dropped, self.race.dropped = self.race.dropped, []
+        for candidate, why in dropped:
+            self._record_times(candidate, why)
+            if candidate is not self.baseline:
+                self._release(candidate.configuration)
 
-    def undo_drift(self, winner: Entrant[Stage]) -> None:
+    def record_candidates(self) -> None:
+        self.record_dropped()
+        for candidate in self.race.candidates:
+            self._record_times(candidate)
+
+    def undo_drift(self, winner: Candidate) -> None:
         """Put the times of earlier rounds on the winner's scale. Or a loser might look the faster."""
-        seconds = self._ledger.trials[winner.item.configuration.position].seconds
+        seconds = self._log.trials[winner.configuration.position].seconds
         if seconds and winner.own:
             scale = seconds / self.race.level(winner)
             for position, level in self._levels.items():
-                self._ledger.rescale(position, level * scale)
-
-    def _record_times(self, entrant: Entrant[Stage], why: str = "") -> None:
-        self._ledger.record_times(entrant.item.configuration, entrant, why)
-        if entrant.own:
-            self._levels[entrant.item.configuration.position] = self.race.level(entrant)
+                self._log.rescale(position, level * scale)
 
     def all_failed(self) -> TuningError:
-        error = TuningError(f"no configuration ran and was right; the last was {self._ledger.last_cause}")
-        error.__cause__ = self._ledger.last_error
+        error = TuningError(f"no configuration ran and was right; the last was {self._log.last_cause}")
+        error.__cause__ = self._log.last_error
         return error
 
     def release_all(self) -> None:
-        for stage in list(self._stages.values()):
-            self._release(stage.configuration)
+        for runner in list(self._runners.values()):
+            self._release(runner.configuration)
 
-    async def _stage(self, configuration: Configuration) -> Stage:
-        if configuration.position not in self._stages:
-            self._stages[configuration.position] = await self._rig.stage(configuration)
-        return self._stages[configuration.position]
+    def _record_times(self, candidate: Candidate, why_dropped: Reason | None = None) -> None:
+        self._log.record_times(candidate, why_dropped)
+        if candidate.own:
+            self._levels[candidate.configuration.position] = self.race.level(candidate)
 
-    async def _scout(self, first: Configuration, others: Sequence[Configuration]) -> None:
+    async def _runner_for(self, configuration: Configuration) -> ConfigurationRunner:
+        if configuration.position not in self._runners:
+            self._runners[configuration.position] = await ConfigurationRunner(
+                self._shared, configuration
+            ).set_up()
+        return self._runners[configuration.position]
+
+    async def _find_outputs(self, first: Configuration, others: Sequence[Configuration]) -> None:
         """The first may be the one that skips work, and then only another shows where the output goes."""
-        poison = self.gate.poison
+        poison = self.checker.poison
         for configuration in (first, *(each for each in others if each is not first)):
-            self._report("looking for the output buffers")
+            self._shared.on_progress("looking for the output buffers")
             try:
-                stage = await self._stage(configuration)
-                writes = await poison.scout(stage, trusted=configuration is first)
+                runner = await self._runner_for(configuration)
+                writes = await poison.find_outputs(runner, trusted=configuration is first)
             except (Failed, SideEffect):
-                continue  # the gate will record it
+                continue  # its check will record it
             except DeviceLost as lost:
-                self._ledger.record(configuration, "error", lost.reason)
+                self._log.record(configuration, "error", lost.as_reason())
                 raise
-            if poison and not self._job.vouched:
+            if poison and not self._job.reference_given:
                 continue  # it may have skipped a tail, or a second output
-            if poison or not poison.has_buffers(stage) or (writes and configuration is first):
+            if poison or not poison.has_buffers(runner) or (writes and configuration is first):
                 return
+
+    async def _learn_from_oracle(self, configuration: Configuration) -> None:
+        try:
+            runner = await ConfigurationRunner(self._shared, configuration, self._job.oracle).set_up()
+            await self.checker.learn(runner)
+            runner.release()
+        except Failed as failed:
+            reason, error = failed.failure
+            raise TuningError(f"the reference failed: {explain(reason)}") from error
+        except SideEffect as effect:
+            raise Refused(because(Kind.REFERENCE_HAS_EFFECT, effect.reason)) from None
 
     async def _learn_from(self, configuration: Configuration) -> bool:
         try:
-            idle = await self.gate.learn(await self._stage(configuration))
-        except Failed as failure:
-            self._failed(configuration, failure)
+            idle = await self.checker.learn(await self._runner_for(configuration))
+        except Failed as failed:
+            self._failed(configuration, failed)
             return False
         except SideEffect as effect:
-            raise Refused(f"{effect}; --repeat reruns it anyway") from None
+            raise Refused(because(Kind.NEEDS_REPEAT, effect.reason)) from None
         if idle:
-            self._ledger.record(configuration, "wrong", idle)
+            self._log.record(configuration, "wrong", idle)
             self._release(configuration)
         return idle is None
 
-    def _doubt_buffers(self, texts: Iterable[str]) -> None:
-        if found := next(filter(_BUFFER.search, texts), None):
-            self.gate.doubt = self.gate.doubt or (
-                f"{found}, which cannot be restored, so a kernel that does nothing would inherit the right "
-                "answer; make a fresh output in the set-up"
-            )
-            if self._job.is_strict and not self.has_run:
-                raise Refused(self.gate.doubt)
+    def _doubt_buffers(self, reasons: Iterable[Reason]) -> None:
+        if found := next((each for each in reasons if each.memory or each.kind is Kind.SHARED_STATE), None):
+            self.checker.doubt = self.checker.doubt or because(Kind.OUTPUT_NOT_RESTORED, found)
+            if not self.has_run:
+                self._refuse_if_in_doubt()
 
-    def _failed(self, configuration: Configuration, failure: Failed) -> None:
-        self._ledger.record(configuration, "error", failure.reason, failure.error)
+    def _refuse_if_in_doubt(self) -> None:
+        if self.checker.doubt and self._job.is_strict:
+            raise Refused(self.checker.doubt)
+
+    def _failed(self, configuration: Configuration, failed: Failed) -> None:
+        self._log.record(configuration, "error", *failed.failure)
         self._release(configuration)
 
     def _release(self, configuration: Configuration) -> None:
-        if stage := self._stages.pop(configuration.position, None):
-            self._side_effects += stage.effect is not None
+        if runner := self._runners.pop(configuration.position, None):
+            self._side_effects += runner.effect is not None
             if self._side_effects >= _MAX_SIDE_EFFECTS:
-                self.stopped = "several configurations had side effects; --repeat goes on anyway"
-            self._rig.release(stage)
-
-    def _dropped(self, entrant: Entrant[Stage], why: str) -> None:
-        self._record_times(entrant, why)
-        if entrant is not self.baseline:
-            self._release(entrant.item.configuration)
-
-    async def _after_sample(self) -> None:
-        self._report("timing")
-        if self._job.awaits:
-            await asyncio.sleep(0)  # an awaiting cell hears of an interrupt only through its event loop
+                self.stopped = Reason(Kind.MANY_SIDE_EFFECTS)
+            runner.release()

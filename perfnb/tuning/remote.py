@@ -11,12 +11,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from perfnb.model.tuning import Trial
-from perfnb.tuning.faults import WorkerRuined, described
+from perfnb.model.reasons import Kind, Reason, quoted
+from perfnb.tuning.faults import WorkerDeviceLost, described
 from perfnb.tuning.settings import Settings
 from perfnb.tuning.space import Configuration
-from perfnb.tuning.trial_log import LOST, Ledger
-from perfnb.tuning.worker import Ruined, screen
+from perfnb.tuning.trial_log import TrialLog
+from perfnb.tuning.worker import DeviceFailure, Screened, lost_to, screen
 
 Batch = Sequence[Configuration]
 
@@ -29,24 +29,24 @@ class Dispatcher:
     """A task that is lost is split up and sent again, so that only the culprit is recorded as an error."""
 
     def __init__(
-        self, executor: Any, parcel: bytes, ledger: Ledger, reference: Configuration, settings: Settings
+        self, executor: Any, payload: bytes, log: TrialLog, reference: Configuration, settings: Settings
     ) -> None:
-        self._ledger, self._anchor = ledger, reference.position
+        self._log, self._anchor = log, reference.position
         self._settings = settings
-        self._parcel: Any = parcel
+        self._payload: Any = payload
         self._window: int = getattr(executor, "_max_workers", None) or _UNKNOWN_WORKERS
         if hasattr(executor, "get_executor"):  # Dask
             self._window = max(_UNKNOWN_WORKERS, 2 * sum(executor.nthreads().values()))
             # Sent once. Unlike scattered data, a task's result comes back after its worker is lost.
-            self._parcel = executor.submit(bytes, parcel, pure=False)
+            self._payload = executor.submit(bytes, payload, pure=False)
             executor = executor.get_executor(pure=False)
         self._executor = executor
-        self._running: dict[Future[dict[int, Trial] | Ruined], tuple[Batch, bool]] = {}
+        self._running: dict[Future[Screened], tuple[Batch, bool]] = {}
         self._suspects: deque[Configuration] = deque()
         self._undo = ExitStack()
         self._replacements = 0
 
-    def run(self, configurations: Batch, deadline: float, report: Callable[[str], None]) -> str | None:
+    def run(self, configurations: Batch, deadline: float, report: Callable[[str], None]) -> Reason | None:
         """Returns why some configurations were left untried, if any were."""
         size = max(1, min(_LARGEST_BATCH, len(configurations) // _TASKS))
         waiting = deque(configurations[start : start + size] for start in range(0, len(configurations), size))
@@ -65,7 +65,7 @@ class Dispatcher:
                     future.cancel()
         return None
 
-    def _fill(self, waiting: deque[Batch]) -> str | None:
+    def _fill(self, waiting: deque[Batch]) -> Reason | None:
         """A suspect runs alone, since one death breaks a whole process pool."""
         try:
             if self._suspects and not self._running:
@@ -80,11 +80,11 @@ class Dispatcher:
             if self._running:
                 return None  # what they end with comes first
             if not (isinstance(error, BrokenExecutor) and self._replace_pool()):
-                return f"the executor took no more work ({described(error)})"
+                return Reason(Kind.EXECUTOR_REFUSED, detail=described(error))
         return None
 
     def _submit(self, batch: Batch, *, alone: bool) -> None:
-        future = self._executor.submit(screen, self._parcel, [each.position for each in batch])
+        future = self._executor.submit(screen, self._payload, [each.position for each in batch])
         self._running[future] = batch, alone
 
     def _replace_pool(self) -> bool:
@@ -92,7 +92,7 @@ class Dispatcher:
         if type(pool) is not ProcessPoolExecutor or self._replacements > _MAX_REPLACEMENTS:
             return False
         if not self._replacements:
-            self._ledger.notes.append(
+            self._log.notes.append(
                 "A worker's death broke the process pool, so a temporary one finished the sweep."
             )
         self._replacements += 1
@@ -103,26 +103,29 @@ class Dispatcher:
         self._undo.callback(self._executor.shutdown, wait=False, cancel_futures=True)
         return True
 
-    def _collect(self, future: Future[dict[int, Trial] | Ruined], batch: Batch, alone: bool) -> None:
+    def _collect(self, future: Future[Screened], batch: Batch, alone: bool) -> None:
         try:
             trials = future.result()
         except Exception as error:
             if len(batch) > 1 or (isinstance(error, BrokenExecutor) and not alone):
                 self._suspects += batch
             else:
-                self._ledger.record(batch[0], "error", f"{LOST}: {described(error)}")
+                self._log.record(batch[0], "error", lost_to(error))
             return
-        if isinstance(trials, Ruined):
+        if isinstance(trials, DeviceFailure):
             culprit = next((each for each in batch if each.position == trials.position), None)
             if culprit:
-                self._ledger.record(culprit, "error", trials.reason)
-            raise WorkerRuined(
+                self._log.record(culprit, "error", Reason(Kind.RAISED, detail=trials.reason))
+            raise WorkerDeviceLost(
                 f"the search stopped at {trials.reason}{f' in {culprit.name}' if culprit else ''}. A CUDA "
                 "error of this kind ruins the device for the whole process, so restart the workers"
             )
         for configuration in batch:
+            if isinstance(trials, Reason):
+                self._log.record(configuration, "error", trials)
+                continue
             trial = trials[configuration.position]
-            self._ledger.record(configuration, trial.status, trial.reason)
-            self._ledger.borrow(
+            self._log.record(configuration, trial.status, quoted(trial.reason))
+            self._log.borrow(
                 configuration.position, replace(trial, values=configuration.labels), self._anchor, 1.0
             )

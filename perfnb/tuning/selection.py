@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 
+from perfnb.model.reasons import Kind, because
 from perfnb.model.samples import Sample
-from perfnb.model.tuning import Challenge
+from perfnb.model.tuning import Confirmation
 from perfnb.stats.paired import PairedRatio, min_pairs
-from perfnb.tuning.faults import Failed, SideEffect
+from perfnb.tuning.errors import Failed, SideEffect
 from perfnb.tuning.job import Job
-from perfnb.tuning.pool import Field
-from perfnb.tuning.race import Entrant
-from perfnb.tuning.stage import Stage
-from perfnb.tuning.trial_log import Ledger
+from perfnb.tuning.pool import CandidatePool
+from perfnb.tuning.race import Candidate
+from perfnb.tuning.trial_log import TrialLog
 
 _PLAIN_GAIN_MARGINS = 5
 
@@ -25,33 +24,31 @@ def is_settled(ratio: PairedRatio, margin: float) -> bool:
     return bool(ratio.ratio and ratio.interval and ratio.ratio * (1 + margin) >= 1)
 
 
-class Crown:
-    """What it has settled is in its attributes, however ``award`` ends."""
+class WinnerSelection:
+    """Verify the fastest configuration against the reference. Partial results survive an interrupt."""
 
-    def __init__(self, job: Job, field: Field, ledger: Ledger) -> None:
-        self._job, self._field, self._ledger = job, field, ledger
-        self.winner: Entrant[Stage] | None = None
-        self.challenger: Entrant[Stage] | None = None
-        self.challenge: Challenge | None = None
+    def __init__(self, job: Job, pool: CandidatePool, log: TrialLog) -> None:
+        self._job, self._pool, self._log = job, pool, log
+        self.winner: Candidate | None = None
+        self.challenger: Candidate | None = None
+        self.challenge: Confirmation | None = None
         self.confirmed = False
         self.samples: list[Sample] = []
         """Fresh ones: of the reference as variant 0, and of its challenger as variant 1."""
-        self.finalists: list[Entrant[Stage]] = []
-        self._rechecked: Entrant[Stage] | None = None
+        self.finalists: list[Candidate] = []
+        self._rechecked: Candidate | None = None
 
-    async def strike_wrong_leaders(self) -> bool:
+    async def disqualify_wrong_leaders(self) -> bool:
         """Check finalists again until one is still right, and say whether any was not."""
-        struck = False
+        found_wrong = False
         while self.finalists and not await self._is_still_right(self.finalists[0]):
-            self._field.strike(self.finalists.pop(0))
-            struck = True
+            self._pool.disqualify(self.finalists.pop(0))
+            found_wrong = True
         self._rechecked = next(iter(self.finalists), None)
-        return struck
+        return found_wrong
 
-    async def award(
-        self, baseline: Entrant[Stage], ranked: Sequence[Entrant[Stage]], deadline: float
-    ) -> None:
-        race = self._field.race
+    async def select(self, baseline: Candidate, ranked: Sequence[Candidate], deadline: float) -> None:
+        race = self._pool.race
         for leader in ranked:
             if leader is not self._rechecked and not await self._is_still_right(leader):
                 continue
@@ -68,22 +65,21 @@ class Crown:
             self.samples, self.challenger = [], None
             if not (self.is_sound(baseline) and await self._is_still_right(baseline)):
                 self.record()
-                raise self._field.all_failed()
+                raise self._pool.all_failed()
             self.winner = baseline
         winner, wanted = self.winner, max(min_pairs(2), self._job.settings.samples)
-        while len(self.samples) < wanted and not winner.is_broken and time.perf_counter() < deadline:
-            self.samples += filter(None, [await race.sample(winner, 0, len(self.samples))])
+        await race.time_alone(winner, wanted, self.samples, deadline)
         if winner.is_broken:
             self.winner = None
             self.record()
-            raise self._field.all_failed()
+            raise self._pool.all_failed()
         self.confirmed = winner is baseline and len(self.samples) >= wanted
 
-    def _decide(self, baseline: Entrant[Stage], leader: Entrant[Stage], ratio: PairedRatio) -> None:
+    def _decide(self, baseline: Candidate, leader: Candidate, ratio: PairedRatio) -> None:
         margin, verdict = self._job.options.margin, ratio.verdict(self._job.options.margin)
         if ratio.ratio:
             low, high = ratio.interval or (None, None)
-            self.challenge = Challenge(leader.item.configuration.name, ratio.ratio, low, high, len(ratio))
+            self.challenge = Confirmation(leader.configuration.name, ratio.ratio, low, high, len(ratio))
         seen = (
             ratio.ratio
             or (leader.own and baseline.own and min(leader.own.values()) / min(baseline.own.values()))
@@ -94,65 +90,61 @@ class Crown:
         self.winner = leader if wins or baseline.is_broken else baseline
         self.confirmed = is_settled(ratio, margin) and not baseline.is_broken
 
-    async def _is_still_right(self, entrant: Entrant[Stage]) -> bool:
+    async def _is_still_right(self, candidate: Candidate) -> bool:
         """A kernel with a data race may pass once and fail later."""
-        configuration = entrant.item.configuration
+        configuration = candidate.configuration
         for _ in range(3):  # one that fails now and then has had those samples dropped, and may still win
             try:
-                ruling = await self._field.gate.check(entrant.item)
-            except Failed as failure:
-                entrant.failed, entrant.failure = entrant.failed + 1, failure
+                result = await self._pool.checker.check(candidate.runner)
+            except Failed as failed:
+                candidate.failed, candidate.failure = candidate.failed + 1, failed.failure
                 continue
             except SideEffect as effect:
-                self._ledger.record(configuration, "error", str(effect))
+                self._log.record(configuration, "error", effect.reason)
                 return False
-            if ruling.status in ("wrong", "error") or (ruling.status == "unchecked" and self._job.is_strict):
-                self._ledger.record(configuration, "wrong", f"it passed at first, and then {ruling.reason}")
+            if result.reason and (result.status != "unchecked" or self._job.is_strict):
+                self._log.record(configuration, "wrong", because(Kind.FAILED_RECHECK, result.reason))
                 return False
             return True
-        assert entrant.failure
-        self._ledger.record(configuration, "error", entrant.failure.reason, entrant.failure.error)
+        assert candidate.failure
+        self._log.record(configuration, "error", *candidate.failure)
         return False
 
-    def is_sound(self, entrant: Entrant[Stage]) -> bool:
-        status = self._ledger.trials[entrant.item.configuration.position].status
-        return status in ("ok", "unchecked") and not entrant.is_broken
+    def is_sound(self, candidate: Candidate) -> bool:
+        status = self._log.trials[candidate.configuration.position].status
+        return status in ("ok", "unchecked") and not candidate.is_broken
 
     def settle_for_leader(self) -> None:
         """After an interrupt."""
-        leaders = [each for each in self.finalists or self._field.race.ranked() if self.is_sound(each)]
+        leaders = [each for each in self.finalists or self._pool.race.ranked() if self.is_sound(each)]
         self.winner = self.winner or next(iter(leaders), None)
 
     def record(self) -> None:
-        """Bring the ledger up to date with the race."""
-        field, race = self._field, self._field.race
-        field.record_entrants()
-        for entrant in (field.baseline, self.challenger):
-            if entrant and entrant not in race.entrants:
-                configuration = entrant.item.configuration
-                self._ledger.record_times(
-                    configuration, entrant, self._ledger.trials[configuration.position].reason
-                )
-        if field.baseline:
-            configuration = field.baseline.item.configuration
-            is_clean = (
-                self._ledger.trials[configuration.position].status == "ok" and not field.baseline.failed
-            )
-            self._ledger.amend(configuration, reference=True, **({"reason": ""} if is_clean else {}))
+        """Bring the log up to date with the race."""
+        pool, race = self._pool, self._pool.race
+        pool.record_candidates()
+        for candidate in (pool.baseline, self.challenger):
+            if candidate and candidate not in race.candidates:
+                self._log.record_times(candidate, self._log.reasons[candidate.configuration.position])
+        if pool.baseline:
+            configuration = pool.baseline.configuration
+            self._log.amend(configuration, reference=True)
+            if self._log.trials[configuration.position].status == "ok" and not pool.baseline.failed:
+                self._log.set_reason(configuration, None)
         if winner := self.winner:
-            field.undo_drift(winner)
-            seconds = self._ledger.trials[winner.item.configuration.position].seconds
-            if seconds and field.baseline and self.challenger and self.challenge:  # the fresh pairs know best
-                other, power = (field.baseline, -1) if winner is self.challenger else (self.challenger, 1)
-                self._ledger.rescale(other.item.configuration.position, seconds * self.challenge.ratio**power)
-            for entrant in filter(self.is_sound, self.finalists):
-                is_tied = race.is_tied(winner, entrant)
-                if entrant is self.challenger and self.challenge:  # not shown to be slower on fresh pairs
+            pool.undo_drift(winner)
+            seconds = self._log.trials[winner.configuration.position].seconds
+            if seconds and pool.baseline and self.challenger and self.challenge:  # the fresh pairs know best
+                other, power = (pool.baseline, -1) if winner is self.challenger else (self.challenger, 1)
+                self._log.rescale(other.configuration.position, seconds * self.challenge.ratio**power)
+            for candidate in filter(self.is_sound, self.finalists):
+                is_tied = race.is_tied(winner, candidate)
+                if candidate is self.challenger and self.challenge:  # not shown to be slower on fresh pairs
                     is_tied = (self.challenge.low or 0) <= 1 + self._job.options.margin / 2
-                self._ledger.amend(entrant.item.configuration, tied=is_tied)
-            self._ledger.amend(winner.item.configuration, best=True, tied=False)
-            if self.challenger is winner and field.baseline:
-                self._ledger.amend(field.baseline.item.configuration, tied=False)
-            if not self._ledger.trials[winner.item.configuration.position].failed and not field.gate.doubt:
-                self._ledger.amend(winner.item.configuration, reason="")
-        self._ledger.align()
+                self._log.amend(candidate.configuration, tied=is_tied)
+            self._log.amend(winner.configuration, best=True, tied=False)
+            if self.challenger is winner and pool.baseline:
+                self._log.amend(pool.baseline.configuration, tied=False)
+            if not self._log.trials[winner.configuration.position].failed and not pool.checker.doubt:
+                self._log.set_reason(winner.configuration, None)
+        self._log.align()

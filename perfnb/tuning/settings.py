@@ -5,6 +5,7 @@ from typing import Annotated, Any, NamedTuple
 from perfnb.model import flags
 from perfnb.model.errors import UsageError
 from perfnb.model.flags import Flag
+from perfnb.model.reasons import Kind, Reason
 
 
 def _read_limit(flag: str, value: object) -> float:
@@ -46,9 +47,8 @@ class Settings(NamedTuple):
     cache: Annotated[bool, Flag("--no-cache", "neither read nor write the cache", keywords=("cache",))] = True
 
     @property
-    def out_of_time(self) -> str:
-        resumes = self.cache and not self.fresh
-        return f"the time ran out; {'run it again to go on, or ' * resumes}raise --max-time"
+    def out_of_time(self) -> Reason:
+        return Reason(Kind.OUT_OF_TIME_RESUMABLE if self.cache and not self.fresh else Kind.OUT_OF_TIME)
 
 
 class UserObjects(NamedTuple):

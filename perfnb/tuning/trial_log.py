@@ -1,27 +1,35 @@
-"""The trials so far."""
+"""The record of a search's trials, as they are made."""
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from typing import Any
 
 from msgspec.structs import replace
 
+from perfnb.model.reasons import Kind, Reason, because
 from perfnb.model.tuning import NOT_TRIED, Trial, TrialStatus
+from perfnb.render.reasons import explain
 from perfnb.stats.median import MedianSequence
 from perfnb.tuning.job import Job
-from perfnb.tuning.race import Entrant
+from perfnb.tuning.race import Candidate
 from perfnb.tuning.space import Configuration
 
-LOST = "its worker was lost"
+# Errors that tell of the machine on that day, which the cache's key cannot see.
+_TRANSIENT_ERROR = re.compile(
+    r"out.?of.?memory|MemoryAllocation|(Memory|Import|NotFound|Permission|Timeout|OS)Error", re.IGNORECASE
+)
 
 _WITHIN_REACH = 1.5
 
 
-class Ledger:
+class TrialLog:
     def __init__(self, job: Job) -> None:
         self._known = {each.position: each for each in job.configurations}
         self.trials: dict[int, Trial] = {}
+        self.reasons: dict[int, Reason | None] = {}
+        """By position: the record behind the ``reason`` of each trial that was checked here."""
         self.notes: list[str] = []
         self.last_cause = ""
         self.last_error: BaseException | None = None
@@ -32,34 +40,50 @@ class Ledger:
         self,
         configuration: Configuration,
         status: TrialStatus,
-        reason: str = "",
+        reason: Reason | None = None,
         error: BaseException | None = None,
     ) -> None:
-        self.trials[configuration.position] = Trial(configuration.labels, status, reason)
+        self.trials[configuration.position] = trial = Trial(
+            configuration.labels,
+            status,
+            transient=status == "error" and _is_transient(reason),
+            **_worded(reason),
+        )
+        self.reasons[configuration.position] = reason
         self._borrowed.pop(configuration.position, None)
         if status in ("wrong", "error"):
-            self.last_cause, self.last_error = f"{configuration.name}: {reason}", error
+            self.last_cause, self.last_error = f"{configuration.name}: {trial.reason}", error
 
-    def record_times(self, configuration: Configuration, entrant: Entrant[Any], why: str = "") -> None:
+    def record_times(self, candidate: Candidate, why_dropped: Reason | None = None) -> None:
         """One that was dropped during its warm-ups has only those to go by, and gets no interval."""
-        trial, failure = self.trials[configuration.position], entrant.failure
-        if failure and (entrant.is_broken or not (entrant.times or entrant.early)):
-            what = "its samples kept failing" if entrant.times else "it has no valid sample"
-            self.record(configuration, "error", f"{what}: {failure.reason}", failure.error)
-            self.amend(configuration, failed=entrant.failed)
-        elif trial.status in ("ok", "unchecked") and (times := entrant.times or entrant.early):
+        configuration, failure = candidate.configuration, candidate.failure
+        trial, times = self.trials[configuration.position], candidate.times or candidate.early
+        if failure and (candidate.is_broken or not times):
+            kind = Kind.KEPT_FAILING if candidate.times else Kind.NO_VALID_SAMPLE
+            self.record(configuration, "error", because(kind, failure.reason), failure.error)
+            self.amend(configuration, failed=candidate.failed)
+        elif trial.status in ("ok", "unchecked") and times:
             sequence = MedianSequence(times)
-            low, high = (entrant.times and sequence.interval) or (None, None)
-            dropped = failure and f"{entrant.failed:,} of its samples failed: {failure.reason}"
+            low, high = (candidate.times and sequence.interval) or (None, None)
+            seconds = sequence.median if candidate.times else min(times)
             self.amend(
                 configuration,
-                reason=trial.reason if trial.status == "unchecked" else dropped or why,
-                seconds=sequence.median if entrant.times else min(times),
+                seconds=seconds,
                 low=low,
                 high=high,
                 samples=len(times),
-                failed=entrant.failed,
+                failed=candidate.failed,
             )
+            if trial.status == "ok":
+                if failure:
+                    why_dropped = Reason(
+                        Kind.SOME_SAMPLES_FAILED, amount=candidate.failed, causes=(failure.reason,)
+                    )
+                self.set_reason(configuration, why_dropped)
+
+    def set_reason(self, configuration: Configuration, reason: Reason | None) -> None:
+        self.reasons[configuration.position] = reason
+        self.amend(configuration, **_worded(reason))
 
     def amend(self, configuration: Configuration, **fields: Any) -> None:
         self.trials[configuration.position] = replace(self.trials[configuration.position], **fields)
@@ -112,12 +136,22 @@ class Ledger:
             if (self.trials[position].low or seconds) <= _WITHIN_REACH * timed[0][0]
         ]
 
-    def all_trials(self, why_not: str) -> tuple[tuple[Trial, ...], dict[str, int]]:
+    def all_trials(self, why_not: Reason) -> tuple[tuple[Trial, ...], dict[str, int]]:
         """In the order of the space, and their tally."""
-        reason = f"{NOT_TRIED}: {why_not}"
+        untried = _worded(because(Kind.NOT_TRIED, why_not))
         trials = tuple(
-            self.trials.get(position) or Trial(self._known[position].labels, "unchecked", reason)
+            self.trials.get(position) or Trial(self._known[position].labels, "unchecked", **untried)
             for position in sorted(self._known)
         )
         counts = Counter(trial.status if trial.tried else NOT_TRIED for trial in trials)
         return trials, dict(counts + Counter(tied=sum(trial.tied for trial in trials)))
+
+
+def _worded(reason: Reason | None) -> dict[str, Any]:
+    """A trial's fields for this reason."""
+    return {"reason": explain(reason), "kind": reason.kind.value} if reason else {"reason": "", "kind": ""}
+
+
+def _is_transient(reason: Reason | None) -> bool:
+    causes = reason.with_causes() if reason else ()
+    return any(each.kind is Kind.WORKER_LOST or _TRANSIENT_ERROR.search(each.detail) for each in causes)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 import pickle
 import threading
@@ -16,25 +15,25 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from perfnb.checks.engine import finish_without_loop
-from perfnb.collect.contention import RunQueueClock
 from perfnb.model.errors import UsageError
+from perfnb.model.reasons import Kind, Reason, because
 from perfnb.model.tuning import Trial
-from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.silence import Silence
+from perfnb.timing.driving import finish
+from perfnb.timing.instruments import Instruments
+from perfnb.tuning.errors import Refused
 from perfnb.tuning.faults import DeviceLost, described, flush_devices
 from perfnb.tuning.job import Job
-from perfnb.tuning.pool import Field, Refused
-from perfnb.tuning.race import Entrant
-from perfnb.tuning.rig import Rig
+from perfnb.tuning.pool import CandidatePool
+from perfnb.tuning.race import Candidate
+from perfnb.tuning.runner import SharedState
 from perfnb.tuning.space import Configuration, Space
-from perfnb.tuning.stage import Stage
-from perfnb.tuning.trial_log import LOST, Ledger
+from perfnb.tuning.trial_log import TrialLog
 
 _one_at_a_time = threading.Lock()  # a worker's threads share its memory and its cores
 
 
-class Ruined(NamedTuple):
+class DeviceFailure(NamedTuple):
     """A sticky CUDA error. This worker would fail every task that it was given from now on."""
 
     reason: str
@@ -42,12 +41,16 @@ class Ruined(NamedTuple):
     """Of the configuration that ran last."""
 
 
+Screened = dict[int, Trial] | DeviceFailure | Reason
+"""The trials by position, or why there are none."""
+
+
 def pack(job: Job, reference: Configuration) -> bytes:
     """All that a worker needs. cloudpickle, which Dask brings, can also send lambdas and cells."""
     dumps = import_module("cloudpickle" if find_spec("cloudpickle") else "pickle").dumps
-    options = structs.replace(job.options, repeat=True)  # the reference has been traced here already
+    options = structs.replace(job.options, repeat=True, trace=())  # the reference was traced here
     try:
-        parcel: bytes = dumps(
+        payload: bytes = dumps(
             (job.subject, job.space.axes, options, job.settings, reference, job.oracle, job.validator)
         )
     except Exception as error:  # whatever a foreign __reduce__ raises
@@ -55,61 +58,68 @@ def pack(job: Job, reference: Configuration) -> bytes:
             f"the code cannot be sent to the executor ({described(error)}); make devices and other such "
             "objects in the set-up, and install perfnb[dask] for lambdas and cells"
         ) from None
-    return parcel
+    return payload
 
 
-def screen(parcel: bytes, positions: Sequence[int]) -> dict[int, Trial] | Ruined:
+def screen(payload: bytes, positions: Sequence[int]) -> Screened:
     """The trials' times are ratios to the reference's, so they hold on a machine of any speed."""
     with _one_at_a_time:
         try:
-            subject, axes, options, settings, reference, oracle, validator = pickle.loads(parcel)
+            subject, axes, options, settings, reference, oracle, validator = pickle.loads(payload)
             space = Space(axes)
             job = Job(
-                "", subject, space, options, settings, [reference, *map(space.at, positions)], vouched=True
+                "",
+                subject,
+                space,
+                options,
+                settings,
+                [reference, *map(space.at, positions)],
+                reference_given=True,
             )
-            work = _screen(replace(job, oracle=oracle, validator=validator))
-            return (
-                asyncio.run(work)
-                if subject.awaits or (oracle and oracle.awaits)
-                else finish_without_loop(work)
-            )
+            job = replace(job, oracle=oracle, validator=validator)
+            return finish(_screen(job), awaits=job.awaits)
         except DeviceLost as lost:
-            return Ruined(lost.reason, lost.position)
+            return DeviceFailure(lost.reason, lost.position)
         except Refused as stop:
-            reason = f"{LOST}: {stop.reason}"
+            return because(Kind.WORKER_LOST, stop.reason)
         except Exception as error:
-            reason = f"{LOST}: {described(error)}"
-        return {position: Trial((), "error", reason) for position in positions}
+            return lost_to(error)
+
+
+def lost_to(error: BaseException) -> Reason:
+    return because(Kind.WORKER_LOST, Reason(Kind.RAISED, detail=described(error)))
 
 
 async def _screen(job: Job) -> dict[int, Trial]:
     reference, *others = job.configurations
-    with Shield() as shield, RunQueueClock() as queue, Silence(rerun=True):
-        rig, ledger = Rig(job, None, shield, queue), Ledger(job)
-        field = Field(job, rig, ledger, lambda text: None)
+    with (
+        Instruments(job.options) as instruments,
+        SharedState(job, instruments) as shared,
+        Silence(rerun=True),
+    ):
+        pool = CandidatePool(shared, log := TrialLog(job))
         flush_devices()
-        await rig.save_state()
-        entrants: list[Entrant[Stage]] = []
+        shared.save()
+        candidates: list[Candidate] = []
         try:
-            field.check_state()
-            await field.first_run(deque([reference]))
-            pacer = field.race.pacer = await field.establish(deque([reference]), others)
-            entrants = [entrant for each in others if (entrant := await field.admit(each))]
-            async with field.turn():
-                await field.race.heat([pacer, *entrants], math.inf)
-                await field.race.final(math.inf)
-            field.record_entrants()
+            pool.check_state()
+            await pool.first_run(deque([reference]))
+            anchor = pool.race.anchor = await pool.establish(deque([reference]), others)
+            candidates = [candidate for each in others if (candidate := await pool.admit(each))]
+            with pool.turn():
+                await pool.race.heat([anchor, *candidates], math.inf)
+                await pool.race.final(math.inf)
+            pool.record_candidates()
         except DeviceLost as lost:
-            lost.position = rig.last.configuration.position if rig.last else None
+            lost.position = shared.current.configuration.position if shared.current else None
             raise
         finally:
             with suppress(Exception):  # a lost device must not hide its own report
-                field.release_all()
-                rig.rest()
-            rig.runs.walk.close()
-    for entrant in entrants:
-        configuration, ratio = entrant.item.configuration, field.race.against(pacer, entrant)
-        if ledger.trials[configuration.position].seconds:
+                pool.release_all()
+                shared.restore()
+    for candidate in candidates:
+        configuration, ratio = candidate.configuration, pool.race.against(anchor, candidate)
+        if log.trials[configuration.position].seconds:
             low, high = ratio.interval or (None, None)
-            ledger.amend(configuration, seconds=ratio.ratio, low=low, high=high)
-    return {each.position: ledger.trials[each.position] for each in others}
+            log.amend(configuration, seconds=ratio.ratio, low=low, high=high)
+    return {each.position: log.trials[each.position] for each in others}

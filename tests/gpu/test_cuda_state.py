@@ -9,8 +9,8 @@ from doubles.host_cupy import install_copying, on_device, on_host
 from doubles.machine import needs
 
 from perfnb.adapters.cupy import CuPy, _array
+from perfnb.model.reasons import MemoryKind
 from perfnb.state.layout import class_keys
-from perfnb.state.slots import Memory
 
 RULES = CuPy.rules
 
@@ -84,7 +84,7 @@ def test_an_array_blocks_reruns_when_the_device_and_the_pool_lack_room(cupy):
     _array(on_device(np.ones(201)), visit := Visit())
     assert not visit.slots
     assert visit.blocked == ["a CuPy array of 1.61 kB, too large to copy into its device's free 1.80 kB"]
-    assert visit.memory is Memory.DEVICE
+    assert visit.memory is MemoryKind.DEVICE
 
 
 def test_running_out_of_memory_later(cupy, monkeypatch):

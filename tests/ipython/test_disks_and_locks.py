@@ -12,6 +12,7 @@ from kernel_driver import Kernel
 
 import perfnb
 from perfnb.formats.files import append_whole
+from perfnb.render.reasons import explain
 from perfnb.timing import lock
 
 NOBODY = 65534
@@ -137,7 +138,7 @@ def test_a_stopped_holder_is_waited_for_once_and_a_dead_one_never(kernel, monkey
             for patience, said in ((0.1, "lock for"), (3600, "lock since an earlier check")):
                 monkeypatch.setattr(lock, "PATIENCE_SECONDS", patience)
                 with lock.timing_turn(list) as note:
-                    assert said in note
+                    assert said in explain(note)
         finally:
             holder.kill(), holder.wait()
         kernel.ok("log = []")

@@ -12,6 +12,7 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from perfnb.api.project import Project
+from perfnb.api.reporting import make_report
 from perfnb.model.check import STATUSES, Check, Evidence, Figure, Finding
 from perfnb.model.gpu import GpuEvent, GpuTrace
 from perfnb.model.measurement import Source, Variant
@@ -205,5 +206,5 @@ def test_an_imported_syscall_trace_has_no_time():
 
 def test_markdown_shows_gpu_work():
     trace = GpuTrace("CUPTI", (GpuEvent("kernel", "saxpy", "imported", 0, 1000, line=3),), ())
-    text = Page(markdown(Project.none().report(imported(gpu=trace)).evidence)).text
+    text = Page(markdown(make_report(Project.none(), imported(gpu=trace)).evidence)).text
     assert "GPU work by line" in text and "launches" in text

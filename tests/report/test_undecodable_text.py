@@ -20,6 +20,7 @@ from msgspec.structs import replace
 import perfnb
 from perfnb.api.progress import ProgressBar
 from perfnb.api.project import Project
+from perfnb.api.reporting import make_report
 from perfnb.cli.main import main
 from perfnb.formats.evidence import MIME_TYPE, from_data
 from perfnb.model.gpu import GpuDevice, GpuEvent, GpuTrace
@@ -121,7 +122,7 @@ def test_a_threads_name(tracing):
 
 def test_gpu_labels():
     gpu = GpuTrace("CUPTI", (GpuEvent("kernel", BAD, "physical", 0, 10, buffer=BAD),), (DEVICE,))
-    report = Project.none().report(external_measurement("run", "unknown", gpu=gpu))
+    report = make_report(Project.none(), external_measurement("run", "unknown", gpu=gpu))
     assert report.gpu["name"].tolist() == [SHOWN]
     assert_every_output_works(report)
 

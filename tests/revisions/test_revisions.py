@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from builders import report
+from fake_timing import timing
 from msgspec.structs import replace
 from scipy import stats
 
@@ -31,7 +32,7 @@ from perfnb.model.samples import Samples
 from perfnb.revisions.interleaving import interleave
 from perfnb.revisions.panel import revisions_panel
 from perfnb.revisions.protocol import Timed
-from perfnb.revisions.results import Results, compare_labels
+from perfnb.revisions.results import PackedResults, compare_labels
 from perfnb.revisions.verdict import is_settled, judge_revisions
 from perfnb.stats.processes import ProcessRatio, student_quantile
 
@@ -61,9 +62,9 @@ def test_student_s_quantiles(freedom):
 
 
 def test_the_interval_holds_the_truth_at_every_look():
-    chance, missed = random.Random(1), 0
+    generator, missed = random.Random(1), 0
     for _ in range(1500):
-        ratios = [1.2 * math.exp(chance.gauss(0, 0.03)) for _ in range(10)]
+        ratios = [1.2 * math.exp(generator.gauss(0, 0.03)) for _ in range(10)]
         intervals = [ProcessRatio(ratios[:pairs], 3).interval for pairs in (3, 5, 10)]
         missed += any(not low < 1.2 < high for low, high in intervals)
     assert 3 <= missed <= 25  # 15 are expected
@@ -112,15 +113,15 @@ def test_rare_slow_runs_are_pointed_out():
 
 
 def first_samples(*run_ns):
-    def player(each_ns):
+    def client(each_ns):
         def tell(order):
             time.sleep(0.003)  # as when each message waits for a core
             cold_ns = 20_000 + order.runs * each_ns
-            return Timed(cold_ns, cold_ns, 0, None, cold_ns)
+            return Timed(timing(order.runs, cold_ns / 1e9), None)
 
         return SimpleNamespace(estimates={"v": 0.06}, tell=tell)  # the estimate met a stall too
 
-    return sorted(interleave(list(map(player, run_ns)), ("v", "v"), Options(max_seconds=0.01))[:2])
+    return sorted(interleave(list(map(client, run_ns)), ("v", "v"), Options(max_seconds=0.01))[:2])
 
 
 def test_slow_messages_do_not_shrink_the_samples():
@@ -212,7 +213,7 @@ def across(old, new):
         data = pickle.dumps(Packer(folder).pack(freeze(value)), 4)
         words = {word for _, word, _ in pickletools.genops(data) if isinstance(word, str)}
         assert not any(word.partition(".")[0] in ("numpy", "pandas", __name__) for word in words)
-        sides.append(Results({"`x`": pickle.loads(data)}))
+        sides.append(PackedResults({"`x`": pickle.loads(data)}))
     return compare_labels(*sides, Options())["`x`"]
 
 

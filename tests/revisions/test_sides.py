@@ -18,7 +18,7 @@ from perfnb.revisions.git import Repository
 from perfnb.revisions.protocol import Loaded
 from perfnb.revisions.provenance import prove, prove_built
 from perfnb.revisions.side import Side
-from perfnb.revisions.workspace import Stage
+from perfnb.revisions.workspace import Workspace
 
 FINDER = """import sys
 from importlib.util import spec_from_file_location
@@ -44,7 +44,7 @@ def staged(root, revision="main", command=None):
         Side("baseline", revision, root, home / "a", None, False),
         Side("candidate", "now", root, home / "b"),
     )
-    stage = Stage(*sides, Repository(root), command)
+    stage = Workspace(*sides, Repository(root), command)
     stage.set_up(Repository(root).resolve(revision)[1])
     stage.build()
     return stage

@@ -1,7 +1,6 @@
 """What reruns copy, how often, and the cap on it."""
 
 import tracemalloc
-from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +8,11 @@ import pytest
 
 import perfnb
 from perfnb.adapters.numpy import _Array
-from perfnb.api import running
-from perfnb.checks.partner import Partner
+from perfnb.api.project import Project
+from perfnb.checks.observer import Observer
+from perfnb.model.reasons import Kind
+from perfnb.render.reasons import explain
+from perfnb.revisions.protocol import Collect
 from perfnb.revisions.results import read_results, write_results
 from perfnb.sandbox import copy_budget
 
@@ -98,14 +100,15 @@ def test_results_that_were_not_kept_are_not_called_equal():
 def test_results_that_were_not_kept_are_not_handed_to_another_revision(monkeypatch, tmp_path):
     data, path = np.zeros(MB), str(tmp_path / "results")
 
-    class Handing(Partner):
-        async def first_runs_done(self, runs):
-            write_results(runs, (), str(tmp_path), path)
+    class Handing(Observer):
+        def after_real_runs(self, results, options):
+            write_results(results, Collect([], path, (), False), str(tmp_path))
+            return options
 
-    monkeypatch.setattr(running, "attendant", lambda plan: nullcontext(replace(plan, partner=Handing())))
+    monkeypatch.setattr(Project, "shape", lambda project, plan: replace(plan, observer=Handing()))
     perfnb.compare({"a": lambda: data.fill(1), "b": lambda: data.fill(2)}, copy_limit=20 * MB, **QUICK)
     first, last = (read_results(path, name) for name in "ab")
-    assert (first.values, "--copy-limit" in first.obstacle, last.obstacle) == ({}, True, None)
+    assert (first.values, "--copy-limit" in explain(first.obstacle), last.obstacle) == ({}, True, None)
 
 
 def test_a_result_that_memory_cannot_hold_is_not_called_equal(monkeypatch):
@@ -126,4 +129,5 @@ def test_a_result_that_memory_cannot_hold_is_not_called_equal(monkeypatch):
 def test_the_default_cap(monkeypatch, free, limit):
     monkeypatch.setattr(copy_budget, "available_bytes", lambda: free)
     budget = copy_budget.CopyBudget(None)
-    assert budget.excess(limit) is None and "over the limit" in budget.excess(limit + 1)
+    fits, excess = (budget.excess(nbytes, Kind.INPUTS_TOO_LARGE) for nbytes in (limit, limit + 1))
+    assert fits is None and "over the limit" in explain(excess)

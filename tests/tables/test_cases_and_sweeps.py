@@ -10,19 +10,18 @@ from functools import partial
 import numpy as np
 import pytest
 from builders import report
+from fake_timing import sampled_by_rule, timing
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 import perfnb
 from perfnb.api.explorer import _Services
-from perfnb.checks.engine import finish_without_loop
 from perfnb.config.options import make_options
 from perfnb.model.cases import Matchup, Reading, Step
 from perfnb.render.budget_bars import budget_bars
 from perfnb.tables.crossovers import RESOLUTION, find_crossovers, next_size
 from perfnb.tables.panel import cases_panel
-from perfnb.timing.sampler import Sampler, Timing
 from perfnb.timing.stopwatch import Stopwatch
 
 bench, sweep = (partial(function, trace="none") for function in (perfnb.bench, perfnb.sweep))
@@ -51,8 +50,7 @@ class Clock:
         function = getattr(call, "func", call)
         cost = self.costs[function]
         self.taken.append((function, runs))
-        total = round(runs * 1e9 * (cost(*getattr(call, "args", ())) if callable(cost) else cost))
-        return Timing(total, total, 0)
+        return timing(runs, runs * (cost(*getattr(call, "args", ())) if callable(cost) else cost))
 
 
 @pytest.fixture
@@ -147,15 +145,12 @@ def sampled(costs, **keywords):
         state["turns"][variant] += 1
         seconds = runs * costs[variant][state["turns"][variant] % len(costs[variant])]
         state["now"] += seconds
-        return Timing(round(seconds * 1e9), round(seconds * 1e9), 0)
-
-    async def nothing():
-        pass
+        return timing(runs, seconds)
 
     own = {key: keywords.pop(key) for key in ("pairing", "warmup_seconds") if key in keywords}
-    sampler = Sampler(len(costs), replace(make_options(keywords), **own), take, lambda: state["now"], seed=1)
-    finish_without_loop(sampler.run([each[0] for each in costs], nothing))
-    return sampler.rounds, state["now"]
+    options = replace(make_options(keywords), **own)
+    rule = sampled_by_rule(take, [each[0] for each in costs], options, lambda: state["now"], 1)
+    return rule.rounds, state["now"]
 
 
 def test_sampling_goes_on_for_what_is_undecided():

@@ -6,14 +6,14 @@ import random
 import statistics
 
 import pytest
+from fake_timing import sampled_by_rule, timing
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perfnb.checks.engine import finish_without_loop
 from perfnb.config.options import make_options
 from perfnb.stats.median import MedianSequence, refuted_ranks
 from perfnb.stats.paired import PairedRatio, min_pairs
-from perfnb.timing.sampler import Sampler, Timing
+from perfnb.timing.driving import finish_without_loop
 
 
 class Machine:
@@ -39,16 +39,11 @@ class Machine:
         seconds += self.random.expovariate(1 / 0.004) if self.random.random() < self.spikes else 0
         self.taken += 1
         self.clock += seconds
-        return Timing(round(seconds * 1e9), round(seconds * 1e9), 0)
+        return timing(runs, seconds)
 
     def sample(self, **keywords):
-        async def nothing():
-            pass
-
         seed = self.random.getrandbits(32)
-        sampler = Sampler(len(self.costs), make_options(keywords), self.take, lambda: self.clock, seed=seed)
-        finish_without_loop(sampler.run(self.costs, nothing))
-        return sampler
+        return sampled_by_rule(self.take, self.costs, make_options(keywords), lambda: self.clock, seed)
 
 
 ROUGH = {"noise": 0.03, "drift": 0.005, "spikes": 0.05, "order_bias": 0.03}
@@ -130,10 +125,10 @@ def test_each_round_has_a_fresh_order():
 
 
 def test_samples_are_short_and_few():
-    machine = Machine([1e-6, 1e-4], noise=2)
-    sampler = machine.sample(margin="0.0001%", budgets="time==100us")
-    assert 1.5 < machine.clock < 2.5
-    assert len(sampler.samples) < 2000
+    machines = [Machine([1e-6, 1e-4], seed, noise=2) for seed in range(30)]
+    counts = [len(each.sample(margin="0.0001%", budgets="time==100us").samples) for each in machines]
+    assert 1.5 < statistics.median(each.clock for each in machines) < 2.5  # one sample may take seconds
+    assert max(counts) < 2000
     assert [sample.runs for sample in sorted(Machine([1e-6, 1e-4]).sample().samples[:2])] == [500, 5]
 
 
@@ -155,8 +150,8 @@ def test_how_long_slow_code_is_sampled(costs, options, rounds):
 def test_a_claim_waits_out_a_passing_disturbance():
     class Disturbed(Machine):
         async def take(self, variant, runs):
-            timing = await super().take(variant, runs)
-            return timing._replace(delay_ns=timing.wall_ns // 2 * (self.clock < 0.3))
+            taken = await super().take(variant, runs)
+            return taken._replace(delay_ns=taken.wall_ns // 2 * (self.clock < 0.3))
 
     rounds = [Disturbed([0.01, 0.005]).sample(**claim).rounds for claim in ({}, {"expect": "faster"})]
     assert rounds[0] == 10

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from perfnb.checks.engine import finish_without_loop
 from perfnb.sandbox.workload import Step
 from perfnb.timing import stopwatch
+from perfnb.timing.driving import finish_without_loop
 from perfnb.timing.stopwatch import Device, Stopwatch, delay_within
 
 # wall, elapsed, delay, ran, stretches; and the delay on the clock

@@ -13,9 +13,9 @@ import perfnb
 from perfnb.collect.gpu.cuda.driver import Context, CudaError
 from perfnb.tuning import faults
 from perfnb.tuning.correctness.temporaries import temporaries
-from perfnb.tuning.correctness.uninitialised import dirty_memory
-from perfnb.tuning.correctness.validation import Validator
 from perfnb.tuning.panel import tuning_panel
+from perfnb.tuning.uninitialised import dirty_memory
+from perfnb.tuning.validation import Validator
 
 X = np.random.default_rng(0).random(4096) + 1
 X.flags.writeable = False
@@ -147,7 +147,7 @@ def check_positive(number):
 
 def test_an_expression_may_call_a_function_that_asserts():
     rulings = [Validator(lambda number: check_positive(number)).judge(number, None) for number in (1, 0)]
-    assert [ruling.status for ruling in rulings] == ["ok", "wrong"]
+    assert [result.status for result in rulings] == ["ok", "wrong"]
 
 
 def test_a_validator_that_returns_the_error_crowns_nobody():

@@ -6,22 +6,24 @@ import math
 import random
 import shutil
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+from fake_timing import FakeRunner, timing
 from hypothesis import given
 from hypothesis import strategies as st
 
 import perfnb
-from perfnb.checks.engine import finish_without_loop
 from perfnb.formats.evidence import MIME_TYPE, from_data
 from perfnb.ipython.flags import parse_tune_flags
 from perfnb.render.panel import Curves, HeatMap
-from perfnb.timing.sampler import Timing
+from perfnb.timing.driving import finish_without_loop
+from perfnb.timing.sampler import Sampler
 from perfnb.tuning.cache_file import read_entry
 from perfnb.tuning.panel import tuning_panel
-from perfnb.tuning.race import Entrant, Race
+from perfnb.tuning.race import Candidate, Race
 from perfnb.tuning.settings import Settings
 from perfnb.tuning.space import Space
 
@@ -124,34 +126,42 @@ def test_any_line_is_read_or_refused_in_one_sentence(pieces):
 # The race.
 
 
+def entered(take, item, estimate=None):
+    return Candidate(FakeRunner(take, item, estimate))
+
+
+def frozen_race(**settings):
+    return Race(Settings(**settings), 0.02, Sampler(now=lambda: 0.0))
+
+
 def simulate(costs, seed, noise=0.02, **settings):
     """Noise is one-sided, and one sample in twenty is disturbed."""
-    generator, clock, dropped = random.Random(seed), [0.0], {}
+    generator, clock = random.Random(seed), [0.0]
 
     async def take(index, runs):
         seconds = costs[index] * runs * (1 + generator.expovariate(1 / noise) + (generator.random() < 0.05))
         clock[0] += seconds
-        return Timing(round(seconds * 1e9), 0, None)
+        return timing(runs, seconds)._replace(cpu_ns=0, delay_ns=None)
 
-    async def nothing():
-        pass
-
-    race = Race(take, dropped.__setitem__, nothing, lambda: clock[0], Settings(**settings), 0.02, seed=seed)
-    finish_without_loop(race.heat(map(Entrant, range(len(costs))), math.inf))
+    race = Race(Settings(**settings), 0.02, Sampler(now=lambda: clock[0], seed=seed))
+    finish_without_loop(race.heat(map(partial(entered, take), range(len(costs))), math.inf))
     return race, finish_without_loop(race.final(math.inf)), clock[0]
 
 
 def test_racing_finds_the_best_for_a_fraction_of_the_cost():
     costs = [0.01 * 1.015**i for i in range(64)]
     runs = [simulate(costs, seed) for seed in range(20)]
-    assert all(costs[ranked[0].item] <= 1.031 * costs[0] for _, ranked, _ in runs)
+    assert all(costs[ranked[0].runner.item] <= 1.031 * costs[0] for _, ranked, _ in runs)
     assert max(seconds for *_, seconds in runs) < 0.4 * 13 * sum(costs)
 
 
 def test_contenders_get_their_warm_ups_and_samples_and_ties_are_told():
     race, (leader, *others), _ = simulate([0.01, 0.01, 0.011, 0.03], 1, 0.002, warmups=5, samples=15)
     assert len(leader.early) + 1 == 5 and len(leader.times) >= 15
-    assert {leader.item, *(each.item for each in others if race.is_tied(leader, each))} == {0, 1}
+    assert {leader.runner.item, *(each.runner.item for each in others if race.is_tied(leader, each))} == {
+        0,
+        1,
+    }
 
 
 @pytest.mark.parametrize(("first", "warmups", "calls"), [(0.03, 3, 1), (0.5, 3, 2), (0.03, 4, 3)])
@@ -160,14 +170,11 @@ def test_a_hopeless_one_is_spared_a_warm_up_unless_it_may_be_warming(first, warm
 
     async def take(seconds, runs):
         taken.append(seconds)
-        return Timing(round(seconds * 1e9), 0, None)
+        return timing(runs, seconds)._replace(cpu_ns=0, delay_ns=None)
 
-    async def nothing():
-        pass
-
-    race = Race(take, lambda *_: None, nothing, lambda: 0.0, Settings(warmups=warmups), 0.02)
+    race = frozen_race(warmups=warmups)
     finish_without_loop(
-        race.heat([Entrant(0.03, first), *(Entrant(0.01, 0.01) for _ in range(16))], math.inf)
+        race.heat([entered(take, 0.03, first), *(entered(take, 0.01, 0.01) for _ in range(16))], math.inf)
     )
     assert taken.count(0.03) == calls
 
@@ -176,31 +183,24 @@ def test_the_best_so_far_outlasts_a_heat_in_which_it_stalls():
     stalls = []
 
     async def take(seconds, runs):
-        return Timing(round(seconds * (40 if stalls and seconds == 0.01 else 1) * 1e9), 0, None)
+        return timing(runs, seconds * (40 if stalls and seconds == 0.01 else 1))
 
-    async def nothing():
-        pass
-
-    race = Race(take, lambda *_: None, nothing, lambda: 0.0, Settings(), 0.02)
-    finish_without_loop(race.heat(map(Entrant, (0.01, 0.04)), math.inf))
+    race = frozen_race()
+    finish_without_loop(race.heat(map(partial(entered, take), (0.01, 0.04)), math.inf))
     stalls.append(True)
-    finish_without_loop(race.heat([Entrant(0.04) for _ in range(64)], math.inf))
+    finish_without_loop(race.heat([entered(take, 0.04) for _ in range(64)], math.inf))
     stalls.clear()
-    finish_without_loop(race.heat([Entrant(0.04) for _ in range(64)], math.inf))
-    assert finish_without_loop(race.final(math.inf))[0].item == 0.01
+    finish_without_loop(race.heat([entered(take, 0.04) for _ in range(64)], math.inf))
+    assert finish_without_loop(race.final(math.inf))[0].runner.item == 0.01
 
 
 def test_a_wait_outside_the_clock_makes_no_sample_look_quick():
     async def take(seconds, runs):
-        ns = round(seconds * 1e9)
-        return Timing(ns, ns, round(ns * 0.97) if seconds > 0.01 else 0)
+        return timing(runs, seconds)._replace(delay_ns=round(seconds * 0.97e9) if seconds > 0.01 else 0)
 
-    async def nothing():
-        pass
-
-    race = Race(take, lambda *_: None, nothing, lambda: 0.0, Settings(), 0.02)
-    finish_without_loop(race.heat(map(Entrant, (0.02, 0.01)), math.inf))
-    assert [each.item for each in race.ranked()] == [0.01]
+    race = frozen_race()
+    finish_without_loop(race.heat(map(partial(entered, take), (0.02, 0.01)), math.inf))
+    assert [each.runner.item for each in race.ranked()] == [0.01]
 
 
 def test_the_reference_is_kept_where_the_gain_is_inside_the_margin():

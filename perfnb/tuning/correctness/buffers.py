@@ -16,7 +16,7 @@ from perfnb.sandbox.walk import Root
 from perfnb.state.buffers import Access
 from perfnb.state.layout import entry_for
 from perfnb.state.slots import Watched
-from perfnb.tuning.stage import Stage
+from perfnb.tuning.runner import ConfigurationRunner
 
 Numbers = NDArray[Any]
 Key = tuple[str, int]
@@ -33,10 +33,10 @@ class Buffer(NamedTuple):
     """By the stage's last checked run."""
 
 
-def buffers_of(shared: Snapshot, stage: Stage) -> dict[Key, Buffer]:
-    found = {("", index): buffer for index, buffer in _buffers(shared, stage.changed)}
+def buffers_of(runner: ConfigurationRunner) -> dict[Key, Buffer]:
+    found = {("", index): buffer for index, buffer in _buffers(runner.sandbox.snapshot, runner.changed)}
     counts: dict[str, int] = {}
-    for _, buffer in _buffers(stage.own, stage.own_changed):
+    for _, buffer in _buffers(runner.own.snapshot, runner.own_changed):
         counts[buffer.root.label] = counts.get(buffer.root.label, 0) + 1
         found[buffer.root.label, counts[buffer.root.label]] = buffer
     return found

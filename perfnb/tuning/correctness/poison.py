@@ -1,4 +1,4 @@
-"""Spoiling the output buffers that already hold the answer.
+"""Poisoning the output buffers that already hold the answer.
 
 A notebook has usually run its kernel before tuning it, so restoring an output buffer puts the right
 answer back into it, for a kernel that does nothing to inherit. Such an output is filled with wrong
@@ -17,14 +17,12 @@ import numpy as np
 from perfnb.equivalence.equality import Comparer
 from perfnb.equivalence.numbers import Tolerance
 from perfnb.equivalence.shapes import freeze
-from perfnb.model.units import counted
 from perfnb.sandbox.walk import Root
 from perfnb.tuning.correctness.buffers import Buffer, Key, Numbers, buffers_of
-from perfnb.tuning.correctness.uninitialised import dirty_memory
-from perfnb.tuning.correctness.write_detection import Marker
-from perfnb.tuning.faults import Failed
-from perfnb.tuning.rig import Rig
-from perfnb.tuning.stage import Stage
+from perfnb.tuning.correctness.write_detection import WriteDetector
+from perfnb.tuning.errors import Failed
+from perfnb.tuning.runner import ConfigurationRunner
+from perfnb.tuning.uninitialised import dirty_memory
 
 _LOOSE_RTOL = 0.02
 
@@ -36,8 +34,8 @@ class Written(NamedTuple):
 
 
 class Poison:
-    def __init__(self, rig: Rig, tolerance: Tolerance, read_limit_bytes: float) -> None:
-        self._rig, self._tolerance, self._limit = rig, tolerance, read_limit_bytes
+    def __init__(self, tolerance: Tolerance, read_limit_bytes: float) -> None:
+        self._tolerance, self._limit = tolerance, read_limit_bytes
         self._starts: dict[Key, Numbers] = {}
         self._masks: dict[Key, Numbers] = {}
         self.unread: str | None = None
@@ -46,69 +44,69 @@ class Poison:
     def __bool__(self) -> bool:
         return bool(self._starts)
 
-    def has_buffers(self, stage: Stage) -> bool:
-        return bool(self._readable(stage))
+    def has_buffers(self, runner: ConfigurationRunner) -> bool:
+        return bool(self._readable(runner))
 
-    def roots(self, stage: Stage) -> list[Root]:
-        return [buffer.root for buffer, _ in self._targets(stage, self._starts)]
+    def roots(self, runner: ConfigurationRunner) -> list[Root]:
+        return [buffer.root for buffer, _ in self._targets(runner, self._starts)]
 
-    def untouched(self, stage: Stage) -> list[Root]:
-        """After a run: the spoilt buffers that it never wrote to."""
-        targets = self._targets(stage, self._starts)
+    def untouched(self, runner: ConfigurationRunner) -> list[Root]:
+        """After a run: the poisoned buffers that it never wrote to."""
+        targets = self._targets(runner, self._starts)
         return [buffer.root for buffer, start in targets if buffer.access.get().tobytes() == start.tobytes()]
 
-    def skipped(self, stage: Stage) -> str | None:
-        """After a run: a buffer in which some spoilt number is left, as it would not be by the reference."""
-        for key, buffer in self._readable(stage).items() if self._starts else ():
+    def skipped(self, runner: ConfigurationRunner) -> str | None:
+        """After a run: a buffer that still holds poison where the reference writes."""
+        for key, buffer in self._readable(runner).items() if self._starts else ():
             if key in self._starts and (now := buffer.access.get()).nbytes == self._starts[key].nbytes:
-                spoilt = self._starts[key]
-                if (self._masks[key] & (now.view(spoilt.dtype) == spoilt)).any():
+                poisoned = self._starts[key]
+                if (self._masks[key] & (now.view(poisoned.dtype) == poisoned)).any():
                     return buffer.root.label
         return None
 
-    async def writes(self, stage: Stage) -> dict[Key, Written]:
+    async def writes(self, runner: ConfigurationRunner) -> dict[Key, Written]:
         """Just after a checked run: what it did to each buffer. The run is undone."""
-        keys = [key for key, b in self._readable(stage).items() if b.changed or key in self._starts]
-        after = self._copies(stage, keys)
-        await self._rig.enter(stage)
-        with self.applied(stage):
-            before = self._copies(stage, keys)
+        keys = [key for key, b in self._readable(runner).items() if b.changed or key in self._starts]
+        after = self._copies(runner, keys)
+        await runner.enter()
+        with self.applied(runner):
+            before = self._copies(runner, keys)
         return {
             key: Written(_differs(before[key], now), now)
             for key, now in after.items()
             if key in before and before[key].nbytes == now.nbytes
         }
 
-    def goes_further(self, one: dict[Key, Written], other: dict[Key, Written]) -> str | None:
-        """Whether ``one`` wrote all that ``other`` did, and then more of the same buffer."""
+    def goes_further(self, one: dict[Key, Written], other: dict[Key, Written]) -> int:
+        """How many more numbers ``one`` wrote, where it wrote all that ``other`` did. Otherwise zero."""
         extra = 0
         for key, (places, numbers) in other.items():
             if key not in one or one[key].places.shape != places.shape:
-                return None
+                return 0
             theirs = one[key].numbers
             if theirs.itemsize != numbers.itemsize:
-                return None
+                return 0
             if not self._close(theirs.view(numbers.dtype)[places], numbers[places]).all():
-                return None
+                return 0
             extra += int(np.count_nonzero(one[key].places & ~places))
-        return counted(extra, "more number") if extra else None
+        return extra
 
-    def applied(self, stage: Stage) -> AbstractContextManager[None]:
-        return self._applied(stage, self._starts)
+    def applied(self, runner: ConfigurationRunner) -> AbstractContextManager[None]:
+        return self._applied(runner, self._starts)
 
-    async def scout(self, stage: Stage, *, trusted: bool) -> bool:
+    async def find_outputs(self, runner: ConfigurationRunner, *, trusted: bool) -> bool:
         """Learn from one configuration, and say whether it writes to any buffer.
 
         One that is not ``trusted`` may be wrong, so only a buffer that it leaves as it was counts.
         """
-        if not self._readable(stage):
+        if not self._readable(runner):
             return False
-        value = _frozen(await self._rig.run(stage, dirty_memory), self._limit)
-        changed = {key for key, buffer in self._readable(stage).items() if buffer.changed}
-        rights = self._copies(stage, changed)
-        written = await Marker(self._rig, self._readable).written(stage, changed)
-        await self._rig.enter(stage)
-        starts, masks = self._copies(stage, changed | written), {}
+        value = _frozen(await runner.run(dirty_memory), self._limit)
+        changed = {key for key, buffer in self._readable(runner).items() if buffer.changed}
+        rights = self._copies(runner, changed)
+        written = await WriteDetector(self._readable).written(runner, changed)
+        await runner.enter()
+        starts, masks = self._copies(runner, changed | written), {}
         for key, start in starts.items():
             right = rights.setdefault(key, start)
             if right.nbytes != start.nbytes:
@@ -125,57 +123,59 @@ class Poison:
                 masks[key] = same & (start != 0)
         for key, mask in masks.items():
             if key not in self._starts or self._is_wider(key, mask):
-                await self._try_spoiling(stage, key, starts[key], rights[key], mask, value)
+                await self._try_poisoning(runner, key, starts[key], rights[key], mask, value)
         return bool(changed | written)
 
     def _is_wider(self, key: Key, mask: Numbers) -> bool:
         known = self._masks[key]
         return bool(mask.shape == known.shape and (mask >= known).all() and (mask > known).any())
 
-    async def _try_spoiling(
-        self, stage: Stage, key: Key, start: Numbers, right: Numbers, mask: Numbers, value: Any
+    async def _try_poisoning(
+        self, runner: ConfigurationRunner, key: Key, start: Numbers, right: Numbers, mask: Numbers, value: Any
     ) -> None:
         for _ in ("everywhere", "where the run writes"):
-            spoilt = np.where(mask, self._wrong(start), start)
+            poisoned = np.where(mask, self._wrong(start), start)
             try:
-                now = await self._rig.run(stage, partial(self._applied, stage, {key: spoilt}), learn=False)
+                now = await runner.run(partial(self._applied, runner, {key: poisoned}), learn=False)
             except Failed:
                 return
-            after = self._readable(stage)[key].access.get()
+            after = self._readable(runner)[key].access.get()
             if after.nbytes != right.nbytes:
                 return
             agrees = self._close(after.view(right.dtype), right)
             if agrees.all():
                 is_new = key not in self._starts or self._is_wider(key, mask)
                 if is_new and not Comparer(self._tolerance).difference(value, _frozen(now, self._limit), ""):
-                    self._starts[key], self._masks[key] = spoilt, mask
+                    self._starts[key], self._masks[key] = poisoned, mask
                 return
             if not (mask := mask & agrees).any():
                 return
 
     @contextmanager
-    def _applied(self, stage: Stage, starts: dict[Key, Numbers]) -> Iterator[None]:
-        for buffer, start in self._targets(stage, starts):
+    def _applied(self, runner: ConfigurationRunner, starts: dict[Key, Numbers]) -> Iterator[None]:
+        for buffer, start in self._targets(runner, starts):
             buffer.access.put(start)
         with dirty_memory():
             yield
 
-    def _targets(self, stage: Stage, starts: dict[Key, Numbers]) -> list[tuple[Buffer, Numbers]]:
-        buffers = self._readable(stage) if starts else {}
+    def _targets(
+        self, runner: ConfigurationRunner, starts: dict[Key, Numbers]
+    ) -> list[tuple[Buffer, Numbers]]:
+        buffers = self._readable(runner) if starts else {}
         found = [(key, buffers[key], start) for key, start in starts.items() if key in buffers]
         # What a set-up makes may have another size in another configuration.
         return [(b, start) for key, b, start in found if not key[0] or b.access.get().nbytes == start.nbytes]
 
-    def _readable(self, stage: Stage) -> dict[Key, Buffer]:
-        buffers = buffers_of(self._rig.snapshot, stage)
+    def _readable(self, runner: ConfigurationRunner) -> dict[Key, Buffer]:
+        buffers = buffers_of(runner)
         for key, buffer in list(buffers.items()):
             if buffer.access.device_bytes > self._limit:
                 self.unread = self.unread or buffers[key].root.label
                 del buffers[key]
         return buffers
 
-    def _copies(self, stage: Stage, keys: Iterable[Key]) -> dict[Key, Numbers]:
-        buffers = self._readable(stage)
+    def _copies(self, runner: ConfigurationRunner, keys: Iterable[Key]) -> dict[Key, Numbers]:
+        buffers = self._readable(runner)
         return {key: buffers[key].access.get().copy() for key in keys if key in buffers}
 
     def _close(self, one: Numbers, other: Numbers) -> Numbers:
@@ -201,7 +201,7 @@ def _frozen(value: Any, limit: float) -> Any:
 
     try:
         return freeze(value, reading)
-    except Exception:  # the gate will say what is wrong with it
+    except Exception:  # the checker will say what is wrong with it
         return None
 
 

@@ -6,13 +6,12 @@ import math
 from contextlib import suppress
 from typing import NamedTuple
 
-from perfnb.model.units import counted
-from perfnb.tuning.correctness.checker import Answer, Gate
-from perfnb.tuning.faults import Failed, SideEffect
-from perfnb.tuning.race import own_ns
-from perfnb.tuning.rig import Rig
-from perfnb.tuning.stage import Stage
-from perfnb.tuning.trial_log import Ledger
+from perfnb.model.reasons import Kind, Reason
+from perfnb.timing.sampler import Round, Sampler
+from perfnb.tuning.correctness.checker import Answer, ResultChecker
+from perfnb.tuning.errors import Failed, SideEffect
+from perfnb.tuning.runner import ConfigurationRunner, SharedState
+from perfnb.tuning.trial_log import TrialLog
 
 _MAX_ASKED, _MAX_ANSWERS = 12, 4
 _SLOWER = ((1.25, 200e-6), (3.0, 20e-6))  # a factor and a gap in seconds, which noise could hardly explain
@@ -28,76 +27,74 @@ class _Vote(NamedTuple):
     is_faster: bool
 
 
-_Party = list[_Vote]
+_Group = list[_Vote]
 """Those that give one answer."""
 
 
-async def outvoted(reference: Stage, rig: Rig, gate: Gate, ledger: Ledger) -> str | None:
+async def suspect_reference(
+    reference: ConfigurationRunner, shared: SharedState, checker: ResultChecker, log: TrialLog
+) -> Reason | None:
     """A reason to name no winner: the reference bears a mark of skipping work.
 
     A vote alone proves nothing, since kernels that do nothing agree too.
     """
-    wrong, right = ledger.having("wrong"), ledger.count("ok")
-    if not wrong or gate.doubt:
+    wrong, right = log.having("wrong"), log.count("ok")
+    if not wrong or checker.doubt:
         return None
     try:
-        await gate.answer(reference)
-        written = await gate.poison.writes(reference)
+        await checker.answer(reference)
+        written = await checker.poison.writes(reference)
     except (Failed, SideEffect):
         return None
+    suspect = reference.configuration.name
     has_quorum = len(wrong) >= right
     asked = wrong[:: math.ceil(len(wrong) / _MAX_ASKED)] if has_quorum or written else []
-    parties: list[tuple[Answer, _Party]] = []
+    groups: list[tuple[Answer, _Group]] = []
     for configuration in asked:
         with suppress(Failed, SideEffect):
-            stage = await rig.stage(configuration)
+            runner = await ConfigurationRunner(shared, configuration).set_up()
             try:
-                answer = await gate.answer(stage)
-                theirs = await gate.poison.writes(stage)
-                if more := gate.poison.goes_further(theirs, written):
-                    return _reason(reference, f"{configuration.name} writes all that it does, and {more}")
-                skips = (written and not theirs) or gate.poison.goes_further(written, theirs)
+                answer = await checker.answer(runner)
+                theirs = await checker.poison.writes(runner)
+                if more := checker.poison.goes_further(theirs, written):
+                    return Reason(Kind.REFERENCE_WRITES_LESS, suspect, configuration.name, amount=more)
+                skips = (written and not theirs) or checker.poison.goes_further(written, theirs)
                 if answer and has_quorum and not skips:
-                    _join(parties, answer, gate).append(await _vote(rig, reference, stage))
+                    _join(groups, answer, checker).append(await _vote(reference, runner))
             finally:
-                rig.release(stage)
-    for members in (members for _, members in parties if members):
+                runner.release()
+    for members in (members for _, members in groups if members):
         votes, name = len(members) * len(wrong) // len(asked), members[0].name
         if votes >= right and all(each.is_slower for each in members):
-            others = counted(votes, "slower configuration")
-            return _reason(reference, f"{others}, such as {name}, gave another answer")
+            return Reason(Kind.REFERENCE_OUTVOTED_BY_SLOWER, suspect, name, amount=votes)
         if votes > right and len(members) > 1 and not all(each.is_faster for each in members):
-            return _reason(reference, f"{votes:,} against {right:,}, such as {name}, agree on another answer")
+            return Reason(Kind.REFERENCE_OUTVOTED, suspect, name, amount=votes, limit=right)
     return None
 
 
-def _join(parties: list[tuple[Answer, _Party]], answer: Answer, gate: Gate) -> _Party:
-    for known, members in parties:
-        if gate.agree(known, answer):
+def _join(groups: list[tuple[Answer, _Group]], answer: Answer, checker: ResultChecker) -> _Group:
+    for known, members in groups:
+        if checker.agree(known, answer):
             return members
-    party: _Party = []
-    if len(parties) < _MAX_ANSWERS:
-        parties.append((answer, party))
-    return party
+    group: _Group = []
+    if len(groups) < _MAX_ANSWERS:
+        groups.append((answer, group))
+    return group
 
 
 def _is_slower(seconds: float, than: float) -> bool:
     return any(seconds > max(than * factor, than + gap) for factor, gap in _SLOWER)
 
 
-def _reason(reference: Stage, evidence: str) -> str:
-    return (
-        f"the first configuration, {reference.configuration.name}, may be the wrong one: {evidence}; "
-        "say which is right with --reference or --validate"
-    )
-
-
-async def _vote(rig: Rig, reference: Stage, stage: Stage) -> _Vote:
+async def _vote(reference: ConfigurationRunner, runner: ConfigurationRunner) -> _Vote:
     """The two take turns, so that a busy spell does not pass for a difference."""
-    least = [math.inf, math.inf]
-    for _ in range(_PAIRS):
-        for index, each in enumerate((reference, stage)):
-            least[index] = min(least[index], own_ns(await rig.take(each, 1)) / 1e9)
-        if min(least) > _LONG_SECONDS:
-            break
-    return _Vote(stage.configuration.name, _is_slower(least[1], least[0]), _is_slower(*least))
+    times: dict[ConfigurationRunner, list[float]] = {reference: [], runner: []}
+
+    def has_enough(taken: Round[ConfigurationRunner]) -> bool:
+        for each, timing in taken.timings.items():
+            times[each] += [timing.own_seconds] if timing else []
+        return len(times[runner]) >= _PAIRS or min(map(min, times.values())) > _LONG_SECONDS
+
+    await Sampler[ConfigurationRunner]().run(list(times), has_enough)
+    theirs, own = map(min, times.values())
+    return _Vote(runner.configuration.name, _is_slower(own, theirs), _is_slower(theirs, own))

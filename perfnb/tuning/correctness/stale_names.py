@@ -10,23 +10,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from perfnb.state.slots import MISSING, Binding
-from perfnb.tuning.faults import Failed
-from perfnb.tuning.rig import Rig
-from perfnb.tuning.stage import Stage
+from perfnb.tuning.runner import ConfigurationRunner
 
 _MAX_TRIED = 8
 
 
-class Leftovers:
-    def __init__(self, rig: Rig) -> None:
-        self._rig = rig
+class StaleNames:
+    def __init__(self) -> None:
         self._tried: set[int] = set()
         self.hidden: list[Binding] = []
 
-    def suspects(self, stage: Stage) -> list[Binding]:
+    def suspects(self, runner: ConfigurationRunner) -> list[Binding]:
         """After a run: the inputs that it bound anew. Each is returned only once."""
-        snapshot, found = self._rig.snapshot, []
-        for index in sorted(stage.changed - stage.armed.keys() - self._tried):
+        snapshot, found = runner.sandbox.snapshot, []
+        for index in sorted(runner.changed - runner.start.keys() - self._tried):
             slot = snapshot.slot(index)
             if isinstance(slot, Binding) and slot.is_input and len(self._tried) < _MAX_TRIED:
                 self._tried.add(index)
@@ -45,7 +42,7 @@ class Leftovers:
                 if slot.read() is MISSING:
                     slot.write(value)
 
-    def missed(self, failure: Failed) -> str | None:
+    def missed(self, error: BaseException) -> str | None:
         """The name for lack of which a run failed."""
-        name = failure.error.name if isinstance(failure.error, NameError) else None
+        name = error.name if isinstance(error, NameError) else None
         return name if any(slot.name == name for slot in self.hidden) else None

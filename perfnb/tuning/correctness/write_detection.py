@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 
 from perfnb.tuning.correctness.buffers import Buffer, Key, Numbers
-from perfnb.tuning.faults import Failed
-from perfnb.tuning.rig import Rig
-from perfnb.tuning.stage import Stage
+from perfnb.tuning.errors import Failed
+from perfnb.tuning.runner import ConfigurationRunner
 
 _MARKS, _INTEGER_MARKS = 1024, 4
 _MAX_LOCK_RUNS = 16
@@ -25,36 +24,36 @@ class _Marked(int):
     """Equal to the number that it stands for, and gone once that place is written."""
 
 
-class Marker:
-    def __init__(self, rig: Rig, readable: Callable[[Stage], dict[Key, Buffer]]) -> None:
-        self._rig, self._readable = rig, readable
+class WriteDetector:
+    def __init__(self, readable: Callable[[ConfigurationRunner], dict[Key, Buffer]]) -> None:
+        self._readable = readable
 
-    async def written(self, stage: Stage, changed: set[Key]) -> set[Key]:
+    async def written(self, runner: ConfigurationRunner, changed: set[Key]) -> set[Key]:
         """Of the buffers that a run leaves as they were, those that it writes to."""
-        await self._rig.enter(stage)
-        kept = {key: buffer for key, buffer in self._readable(stage).items() if key not in changed}
+        await runner.enter()
+        kept = {key: buffer for key, buffer in self._readable(runner).items() if key not in changed}
         safe = {key for key, b in kept.items() if type(b.target) is list or b.access.get().dtype.kind in "fc"}
         lockable = [key for key, b in kept.items() if key not in safe and isinstance(b.target, np.ndarray)]
-        written = await self._overwritten(stage, safe)
+        written = await self._overwritten(runner, safe)
         risky = kept.keys() - safe - set(lockable)
-        refusal = await self._refusal(stage, lockable)
+        refusal = await self._refusal(runner, lockable)
         if refusal and refusal.endswith("is read-only") and "buffer source" not in refusal:
             for key in lockable[:_MAX_LOCK_RUNS]:
-                written |= {key} if len(lockable) == 1 or await self._refusal(stage, [key]) else set()
-        elif refusal or not self._rig.runs.walk.attributes.isdisjoint(
+                written |= {key} if len(lockable) == 1 or await self._refusal(runner, [key]) else set()
+        elif refusal or not runner.sandbox.walk.attributes.isdisjoint(
             ("ctypes", "from_buffer", "from_numpy")
         ):
             risky |= set(lockable)  # compiled code, which asks for write access or never asks
         # Integers may be indexes, so they are changed only where nothing else shows what a run does.
-        return written or (set() if changed else await self._overwritten(stage, risky))
+        return written or (set() if changed else await self._overwritten(runner, risky))
 
-    async def _overwritten(self, stage: Stage, keys: set[Key]) -> set[Key]:
+    async def _overwritten(self, runner: ConfigurationRunner, keys: set[Key]) -> set[Key]:
         tests: dict[Key, Callable[[], bool]] = {}
         found: set[Key] = set()
 
         @contextmanager
         def marked() -> Iterator[None]:
-            generator, buffers = random.Random(0), self._readable(stage)
+            generator, buffers = random.Random(0), self._readable(runner)
             places = {key: _mark(buffers[key], generator) for key in sorted(keys)}
             tests.update({key: _watch(buffers[key], where) for key, where in places.items()})  # views overlap
             yield
@@ -62,15 +61,15 @@ class Marker:
 
         if keys:
             with suppress(Failed):
-                await self._rig.run(stage, marked, learn=False)
+                await runner.run(marked, learn=False)
         return found
 
-    async def _refusal(self, stage: Stage, keys: list[Key]) -> str | None:
+    async def _refusal(self, runner: ConfigurationRunner, keys: list[Key]) -> str | None:
         """The error of a run in which these NumPy arrays are read-only."""
 
         @contextmanager
         def locked() -> Iterator[None]:
-            buffers = self._readable(stage)
+            buffers = self._readable(runner)
             arrays = sorted((buffers[key].target for key in keys), key=lambda array: array.base is not None)
             # A view of a foreign buffer may refuse to become writable again.
             arrays = [array for array in arrays if _can_unlock(array)]
@@ -84,9 +83,9 @@ class Marker:
 
         try:
             if keys:
-                await self._rig.run(stage, locked, learn=False)
-        except Failed as failure:
-            return failure.reason
+                await runner.run(locked, learn=False)
+        except Failed as failed:
+            return failed.failure.reason.detail
         return None
 
 

@@ -17,19 +17,19 @@ from perfnb.model.samples import Sample, Samples
 from perfnb.revisions.agreement import Agreement
 from perfnb.revisions.kernel_pair import Match
 from perfnb.revisions.manifest import Identities
-from perfnb.revisions.provenance import Used
+from perfnb.revisions.provenance import LoadedFiles
 from perfnb.revisions.verdict import is_settled, judge_revisions
-from perfnb.revisions.workspace import Stage
+from perfnb.revisions.workspace import Workspace
 
 DEFAULT_THRESHOLD = 0.10
 
 Both = tuple[Measurement, Measurement]
 
 
-class Terms(NamedTuple):
+class Context(NamedTuple):
     """What all the comparisons of one notebook share."""
 
-    stage: Stage
+    workspace: Workspace
     config: Config
     looks: tuple[int, ...]
 
@@ -37,19 +37,19 @@ class Terms(NamedTuple):
 class _Pair(NamedTuple):
     samples: Sequence[Sample]
     peaks: list[int | None]
-    used: tuple[Used, Used]
+    used: tuple[LoadedFiles, LoadedFiles]
 
 
 @dataclass
-class Tally:
+class VariantComparison:
     title: str
     notebook: str | None
     match: Match
     options: Options
-    terms: Terms
+    context: Context
     traced: Both
     """The runs that the counts come from."""
-    used: tuple[Used, Used]
+    used: tuple[LoadedFiles, LoadedFiles]
 
     def __post_init__(self) -> None:
         self.agreement = Agreement(self.match, self.options)
@@ -63,16 +63,18 @@ class Tally:
         """A side cannot rerun, so from now on each kernel gives one time."""
         self.traced, self._pairs = traced, []
 
-    def add(self, samples: Sequence[Sample], measured: Both, used: tuple[Used, Used]) -> None:
+    def add(self, samples: Sequence[Sample], measured: Both, used: tuple[LoadedFiles, LoadedFiles]) -> None:
         memories = (variant.memory for variant in self._variants(measured))
         peaks = [memory.bytes if memory and not memory.lower_bound else None for memory in memories]
         self._pairs.append(_Pair(samples, peaks, used))
-        if len(self._pairs) in self.terms.looks:
+        if len(self._pairs) in self.context.looks:
             check = self.judged()
-            if is_settled(check) or len(self._pairs) == self.terms.looks[-1]:
+            if is_settled(check) or len(self._pairs) == self.context.looks[-1]:
                 self.verdict = check
 
-    def add_only_runs(self, measured: Both, losses: Sequence[float | None], used: tuple[Used, Used]) -> None:
+    def add_only_runs(
+        self, measured: Both, losses: Sequence[float | None], used: tuple[LoadedFiles, LoadedFiles]
+    ) -> None:
         samples = []
         for side, (variant, lost) in enumerate(zip(self._variants(measured), losses, strict=True)):
             assert variant.first is not None
@@ -81,8 +83,8 @@ class Tally:
         self.add(samples, measured, used)
 
     def judged(self) -> Check:
-        stage, config, looks = self.terms
-        identities = Identities(stage, [pair.used for pair in self._pairs] or [self.used])
+        workspace, config, looks = self.context
+        identities = Identities(workspace, [pair.used for pair in self._pairs] or [self.used])
         samples: list[Sample] = []
         pairs = []
         for pair in self._pairs:
@@ -101,7 +103,7 @@ class Tally:
         )
         missing = {key: cause for each in self.traced for key, cause in each.unmeasured.items()}
         measurement = Measurement(
-            name=f"{self.title} vs {stage.baseline.name}",
+            name=f"{self.title} vs {workspace.baseline.name}",
             created=timestamp(),
             machine=self.traced[1].machine,
             options=self.options,
@@ -121,11 +123,11 @@ class Tally:
     def _reasons_to_run_once(self) -> tuple[str, ...]:
         old, new = (
             tuple(reason.replace(f"{side.folder}/", "") for reason in measured.ran_once)
-            for side, measured in zip(self.terms.stage.sides, self.traced, strict=True)
+            for side, measured in zip(self.context.workspace.sides, self.traced, strict=True)
         )
         if old and new:
             return new
-        return tuple(f"in {self.terms.stage.sides[not old].name}, {reason}" for reason in old or new)
+        return tuple(f"in {self.context.workspace.sides[not old].name}, {reason}" for reason in old or new)
 
     def _variants(self, measured: Both) -> list[Variant]:
         return [
@@ -136,7 +138,7 @@ class Tally:
     def _sides(self, once: bool) -> tuple[Variant, ...]:
         sides = []
         for index, (side, variant) in enumerate(
-            zip(self.terms.stage.sides, self._variants(self.traced), strict=True)
+            zip(self.context.workspace.sides, self._variants(self.traced), strict=True)
         ):
             if once and not self.traced[index].ran_once:  # a warm run's figures are not like an only run's
                 variant = replace(variant, syscalls=None, memory=None, gpu=None)
@@ -151,26 +153,26 @@ class Tally:
         return tuple(sides)
 
     def _remarks(self, revisions: Revisions) -> list[str]:
-        stage, remarks = self.terms.stage, []
+        workspace, remarks = self.context.workspace, []
         texts = [
             [source and source.text.strip() for source in (measurement.setup, variant.source)]
             for measurement, variant in zip(self.traced, self._variants(self.traced), strict=True)
         ]
         if texts[0] != texts[1]:
-            remarks.append(f"The check's own code has changed since {stage.baseline.name}.")
+            remarks.append(f"The check's own code has changed since {workspace.baseline.name}.")
         if revisions.is_runtime:
             return remarks
-        old, new = (revisions.manifest[side.arm] for side in stage.sides)
+        old, new = (revisions.manifest[side.arm] for side in workspace.sides)
         if old["source_tree_sha256"] == new["source_tree_sha256"]:
-            remarks.append(f"The working tree has no change from {stage.baseline.name}.")
+            remarks.append(f"The working tree has no change from {workspace.baseline.name}.")
         elif not any(revisions.modules.values()):
             remarks.append(
                 "Neither side imported anything from the repository, so only the notebook was compared."
             )
         elif old["binary_sha256"] == new["binary_sha256"]:
             remarks.append("None of the repository's modules that the notebook imported has changed.")
-        if shared := [name for name in revisions.modules["baseline"] if stage.is_shared(name)]:
+        if shared := [name for name in revisions.modules["baseline"] if workspace.is_shared(name)]:
             remarks.append(
-                f"Git ignores {', '.join(shared[:3])}, so {stage.baseline.name} started from today's."
+                f"Git ignores {', '.join(shared[:3])}, so {workspace.baseline.name} started from today's."
             )
         return remarks

@@ -9,14 +9,16 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from perfnb.model.errors import UsageError
+from perfnb.model.reasons import Kind, Reason
 from perfnb.model.tuning import TrialStatus
 from perfnb.sandbox.workload import underlying
 from perfnb.tuning.faults import described
 
 
-class Ruling(NamedTuple):
+class CheckResult(NamedTuple):
     status: TrialStatus
-    reason: str = ""
+    reason: Reason | None = None
+    """Why it is not "ok"."""
 
 
 class Validator:
@@ -28,21 +30,19 @@ class Validator:
         self.function = function
         self.arguments = _count_arguments(function)
 
-    def judge(self, result: Any, expected: Any) -> Ruling:
+    def judge(self, result: Any, expected: Any) -> CheckResult:
         try:
             answer = self.function(*(result, expected)[: self.arguments])
             if answer is None:
-                silent = Ruling(
-                    "unchecked", "the validator returned None, and asserts nothing; return a bool"
-                )
-                return Ruling("ok") if _asserts(self.function) else silent
+                silent = CheckResult("unchecked", Reason(Kind.VALIDATOR_RETURNED_NONE))
+                return CheckResult("ok") if _asserts(self.function) else silent
             if (accepted := _truth(answer)) is None:
-                return Ruling("unchecked", f"the validator returned {_kind(answer)}; return a bool")
-            return Ruling("ok") if accepted else Ruling("wrong", "the validator refused its result")
+                return CheckResult("unchecked", Reason(Kind.VALIDATOR_RETURNED_OTHER, detail=_kind(answer)))
+            return CheckResult("ok") if accepted else CheckResult("wrong", Reason(Kind.VALIDATOR_REFUSED))
         except AssertionError as error:
-            return Ruling("wrong", f"the validator refused its result: {described(error)}")
+            return CheckResult("wrong", Reason(Kind.VALIDATOR_ASSERTED, detail=described(error)))
         except Exception as error:
-            return Ruling("error", f"the validator raised {described(error)}")
+            return CheckResult("error", Reason(Kind.VALIDATOR_RAISED, detail=described(error)))
 
 
 def _asserts(function: Callable[..., Any]) -> bool:

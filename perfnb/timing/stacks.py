@@ -1,18 +1,17 @@
-"""The flamegraph's pass: reruns under py-spy, or the only run where there can be no other."""
+"""Sampling stacks for a flamegraph: in reruns, or in the only run where there can be no other."""
 
 from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from functools import partial
 from itertools import repeat
 from types import CodeType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from perfnb.collect.stacks.capture import Capture
-from perfnb.collect.stacks.core_pinning import one_core
 from perfnb.collect.stacks.pyspy import SamplingFailed
 from perfnb.collect.stacks.selection import Target
 from perfnb.model.measurement import Source
@@ -23,17 +22,14 @@ from perfnb.model.units import format_seconds
 from perfnb.sandbox.footprint import busy_workers
 from perfnb.sandbox.origin import is_users_namespace
 from perfnb.sandbox.workload import Step, Workload
+from perfnb.timing.instruments import Instruments
 from perfnb.timing.observe import CodeRaised
-from perfnb.timing.stopwatch import Device, Writers
-
-if TYPE_CHECKING:
-    from perfnb.checks.first_runs import FirstRuns
+from perfnb.timing.stopwatch import Device
 
 WENT_TO_PY_SPY = "the only run went to py-spy, which cannot share it with the syscall tracer"
 SAMPLED_ONCE = "The only run went to py-spy, so its time includes the cost of sampling."
 
 _ENOUGH_SAMPLES = 300
-_EACH_SECONDS, _ALL_SECONDS, _MAX_VARIANTS = 3.0, 12.0, 16
 _BATCH_SECONDS = 0.02
 
 
@@ -58,34 +54,46 @@ class Profiles:
         self._options = options
 
     def start_on(self, workload: Workload, caller: CodeType) -> Capture | None:
-        file = workload.codes[0].co_filename if workload.codes else None
-        return self._start(Target(caller, file, workload.source, _is_users, is_cell=bool(workload.scopes)))
+        return self._start(_target(workload, caller))
 
     def start_in(self, code: CodeType, block: Source | None) -> Capture | None:
         return self._start(Target(code, code.co_filename, block, _is_users, is_block=True))
 
     def _start(self, target: Target) -> Capture | None:
         try:
-            return Capture(target, native=self._options.native, busy=busy_workers())
+            return _capture(target, self._options)
         except SamplingFailed as error:
             self.cause = str(error)
             return None
 
-    def keep(self, index: int, name: str, capture: Capture, runs: int, seconds: float) -> None:
-        try:
-            profile = capture.finish(runs, seconds)
-        except SamplingFailed as error:
-            self.cause = str(error)
-            return
-        if profile.samples:
-            self.found[index] = profile
-        elif profile.gap:
-            self.cause = profile.gap
+    def keep(self, index: int, profile: Profile | str) -> None:
+        if isinstance(profile, str):
+            self.cause = profile
         else:
-            self.cause = (
-                f"no sample fell in {name}, which ran for {format_seconds(seconds)} in all while py-spy "
-                f"looked {capture.rate} times a second; give it more work"
-            )
+            self.found[index] = profile
+
+
+def finish_capture(capture: Capture, name: str, runs: int, seconds: float) -> Profile | str:
+    """The profile of so many runs, which took ``seconds`` in all, or why there is none."""
+    try:
+        profile = capture.finish(runs, seconds)
+    except SamplingFailed as error:
+        return str(error)
+    if profile.samples:
+        return profile
+    return profile.gap or (
+        f"no sample fell in {name}, which ran for {format_seconds(seconds)} in all while py-spy "
+        f"looked {capture.rate} times a second; give it more work"
+    )
+
+
+def _target(workload: Workload, caller: CodeType) -> Target:
+    file = workload.codes[0].co_filename if workload.codes else None
+    return Target(caller, file, workload.source, _is_users, is_cell=bool(workload.scopes))
+
+
+def _capture(target: Target, options: Options) -> Capture:
+    return Capture(target, native=options.native, busy=busy_workers())
 
 
 def _is_users(file: str) -> bool:
@@ -101,38 +109,22 @@ def watched(steps: Iterable[Step], capture: Capture) -> list[Step]:
     return [Step(partial(begin, step), True) if step.awaits else step for step in steps]
 
 
-def is_repeated(seconds: float) -> bool:
-    """Whether two runs of this length fit in the pass."""
-    return 2 * seconds < _EACH_SECONDS
-
-
 async def sample_reruns(
-    runs: FirstRuns,
-    reset: Callable[[int], None],
-    between: Sequence[Writers],
-    say: Callable[[str], None],
-    shares_core: Callable[[int], bool],
-) -> None:
-    """``reset`` puts a variant's starting state back, and ``between`` what one run of it changes."""
-    profiles, chosen = runs.profiles, runs.variants[:_MAX_VARIANTS]
-    allowed = min(_EACH_SECONDS, min(_ALL_SECONDS, runs.options.max_seconds or _ALL_SECONDS) / len(chosen))
-    for index, ran in enumerate(chosen):
-        say(f"sampling the stacks of {ran.workload.name}")
-        with ExitStack() as stack:
-            if shares_core(index) and not (runs.options.native or ran.workload.rerun.awaits):
-                stack.enter_context(one_core())
-            capture = profiles.start_on(ran.workload, _counted.__code__)
-            if capture is None:
-                return
-            stack.callback(capture.close)
-            (step,) = watched([ran.workload.rerun], capture)
-            device, wanted = Device(ran.seen.gpu.waiters), _ENOUGH_SAMPLES / capture.rate
-            count, seconds = await runs.shield.exposed(
-                partial(_repeat, step, device, partial(reset, index), not between[index], wanted, allowed)
-            )
-            profiles.keep(index, ran.workload.name, capture, count, seconds)
-    if len(chosen) < len(runs.variants):
-        profiles.cause = f"only the first {_MAX_VARIANTS} of {len(runs.variants)} variants were sampled"
+    workload: Workload,
+    instruments: Instruments,
+    device: Device,
+    reset: Callable[[], None],
+    allowed_seconds: float,
+    *,
+    can_batch: bool,
+) -> Profile | str:
+    """Rerun it under py-spy. Raises ``SamplingFailed`` if that cannot start."""
+    with closing(_capture(_target(workload, _counted.__code__), instruments.options)) as capture:
+        (step,), wanted = watched([workload.rerun], capture), _ENOUGH_SAMPLES / capture.rate
+        count, seconds = await instruments.shield.exposed(
+            partial(_repeat, step, device, reset, can_batch, wanted, allowed_seconds)
+        )
+        return finish_capture(capture, workload.name, count, seconds)
 
 
 async def _repeat(

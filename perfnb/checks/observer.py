@@ -1,0 +1,23 @@
+"""How a feature outside the engine takes part in a check."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from perfnb.equivalence.results import Results
+from perfnb.model.options import Options
+from perfnb.timing.runner import Runner
+
+
+class Observer:
+    """Each method does nothing unless a subclass says otherwise. Both are open to interrupts."""
+
+    needs_samples = True
+    """Whether the engine takes its own timed samples."""
+
+    def after_real_runs(self, results: Results, options: Options) -> Options:
+        """Look at the results, and return the options for the reruns."""
+        return options
+
+    async def after_reruns(self, runners: Mapping[str, Runner]) -> None:
+        """Rerun the variants further, without the timing lock. A cell that runs once never gets here."""

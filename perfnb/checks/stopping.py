@@ -1,0 +1,115 @@
+"""When a check has enough samples: the data have decided, or the time is up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+from perfnb.model.budgets import Budget
+from perfnb.model.options import Options
+from perfnb.model.samples import Sample
+from perfnb.stats.median import MedianSequence
+from perfnb.stats.paired import PairedRatio, min_pairs
+from perfnb.timing.runner import Timer
+from perfnb.timing.sampler import Round
+
+DEFAULT_SECONDS = 2.0
+STRETCH_SECONDS = 60.0
+LONE_SECONDS = 0.25
+_PRECISE_ROUNDS, _PRECISE_SECONDS = 30, 0.15  # the first interval is wide, and more rounds may be nearly free
+
+
+def stretch_rounds(variants: int) -> int:
+    """The rounds that slow code is given, where they fit in ``STRETCH_SECONDS``."""
+    return min_pairs(variants) + 2
+
+
+class UntilDecided:
+    """A stopping rule for the sampler."""
+
+    def __init__(self, runners: Sequence[Timer], options: Options, spent: float = 0.0) -> None:
+        """The baseline's runner is the first. Earlier reruns have ``spent`` some seconds of a cap."""
+        self.options = options
+        self.samples: list[Sample] = []
+        """Whole rounds only, so that it is usable after an interrupt."""
+        self._indexes = {runner: index for index, runner in enumerate(runners)}
+        self._variants, self._spent = len(runners), spent
+        self.ratios = [PairedRatio(self._variants) for _ in runners[1:]]
+        pairs = list(combinations(range(self._variants), 2)) if options.pairing == "all" else []
+        self._pairs = {pair: PairedRatio(len(pairs) + 1) for pair in pairs}  # they share one error rate
+        self._medians = [{key: MedianSequence() for key in ("time", "cpu", "lost")} for _ in runners]
+
+    @property
+    def rounds(self) -> int:
+        return len(self.samples) // self._variants
+
+    def __call__(self, taken: Round[Any]) -> bool:
+        timings = taken.timings.items()
+        self._add([timing.as_sample(self._indexes[each], self.rounds) for each, timing in timings if timing])
+        return self._should_stop(taken.elapsed, taken.seconds)
+
+    def _add(self, taken: list[Sample]) -> None:
+        self.samples += taken
+        baseline, *others = ordered = sorted(taken)
+        for ratio, sample in zip(self.ratios, others, strict=True):
+            ratio.add(baseline.seconds, sample.seconds)
+        for (earlier, later), ratio in self._pairs.items():
+            ratio.add(ordered[earlier].seconds, ordered[later].seconds)
+        for medians, sample in zip(self._medians, ordered, strict=True):
+            medians["time"].add(sample.seconds)
+            medians["cpu"].add(sample.cpu_seconds)
+            medians["lost"].add(sample.lost_share or 0.0)
+
+    def _should_stop(self, elapsed: float, round_seconds: float) -> bool:
+        decided = self._budgets_decided()
+        cap = self.options.max_seconds
+        if cap is not None and self._spent + elapsed + round_seconds > cap:
+            return True
+        if self.options.pairing == "none":
+            # Each case gets the time that it would get alone, but never leaves without an interval.
+            enough = min(DEFAULT_SECONDS, LONE_SECONDS * self._variants)
+            if decided and cap is None and elapsed > enough and self._medians[0]["time"].interval:
+                return True
+            decided &= self._fits_margin()
+        elif self._variants > 1:
+            ratios = (*self.ratios, *self._pairs.values())
+            decided &= all(ratio.verdict(self.options.margin) != "inconclusive" for ratio in ratios)
+            # A claim cannot pass on contended samples, and the disturbance may well be over soon.
+            if decided and self.options.expect and elapsed + round_seconds <= DEFAULT_SECONDS:
+                decided = all(medians["lost"].median <= self.options.margin for medians in self._medians)
+        elif decided and cap is None and self._spent + elapsed + round_seconds > LONE_SECONDS:
+            return True
+        else:
+            decided &= self._fits_margin()
+        if decided:
+            return self.rounds >= _PRECISE_ROUNDS or elapsed >= _PRECISE_SECONDS
+        if cap is not None or elapsed + round_seconds <= DEFAULT_SECONDS:
+            return False
+        rivals = 1 if self.options.pairing == "none" else max(self._variants, len(self._pairs) + 1)
+        missing = stretch_rounds(rivals) - self.rounds
+        return missing <= 0 or elapsed + missing * elapsed / self.rounds > STRETCH_SECONDS
+
+    def _budgets_decided(self) -> bool:
+        has_baseline = self._variants > 1 and self.options.pairing != "none"
+        judged = range(has_baseline, self._variants)
+        return all(self._decides(budget, index) for budget in self.options.time_budgets for index in judged)
+
+    def _decides(self, budget: Budget, variant: int) -> bool:
+        medians = self._medians[variant]
+        if budget.metric in medians:
+            interval = medians[budget.metric].interval
+        elif (work := self.options.work_of(variant).billions.get(budget.metric)) is None:
+            return True  # no sample will measure it
+        else:
+            times = medians["time"].interval
+            interval = times and (work / times[1], work / times[0])
+        return interval is not None and budget.holds(*interval) is not None
+
+    def _fits_margin(self) -> bool:
+        allowed = 1 + self.options.margin
+        return all(
+            (interval := times.interval) is not None
+            and times.median / allowed <= interval[0] <= interval[1] <= times.median * allowed
+            for times in (medians["time"] for medians in self._medians)
+        )

@@ -1,0 +1,117 @@
+"""The records of a check that has ended."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from perfnb.checks.first_runs import FirstRuns
+from perfnb.checks.plan import Plan
+from perfnb.checks.reruns import Reruns
+from perfnb.collect.host import describe_machine
+from perfnb.collect.syscalls.tracer import SyscallTracer
+from perfnb.model.gpu import GpuTrace
+from perfnb.model.measurement import Measurement, Outputs, Variant, timestamp
+from perfnb.model.options import Options
+from perfnb.model.reasons import Reason
+from perfnb.model.samples import Samples
+from perfnb.model.units import format_seconds
+from perfnb.render.reasons import explain
+from perfnb.timing.instruments import missing_collectors
+from perfnb.timing.stacks import SAMPLED_ONCE, WENT_TO_PY_SPY
+
+_NO_ROOM = "--max-time left no room to trace a warm run"
+_PARTLY_CHECKED = (
+    "Without a syscall trace, side effects were only partly checked: "
+    "by the process's I/O counters, and by what the code mentions."
+)
+
+
+class Ending(NamedTuple):
+    """What followed the real runs."""
+
+    outputs: list[Outputs]
+    """For each variant after the baseline."""
+    reruns: Reruns
+    ran_once: Reason | None
+    interrupt: BaseException | None
+
+
+def summarise(
+    plan: Plan, first: FirstRuns, ending: Ending, tracer: SyscallTracer | None, saving_seconds: float
+) -> Measurement:
+    reruns, ran_once, count = ending.reruns, ending.ran_once, len(first.runners)
+    variants = tuple(_variant(index, first, ending) for index in range(count))
+    unmeasured = missing_collectors(plan.options, tracer, _gpu(count - 1, first, ending))
+    if first.no_baseline:
+        unmeasured["baseline"] = explain(first.no_baseline)
+    if plan.options.flamegraph and len(first.profiles.found) < count:
+        unmeasured["flamegraph"] = _why_no_flamegraph(first, interrupted=ending.interrupt is not None)
+    if first.sampled:
+        unmeasured.setdefault("syscalls", WENT_TO_PY_SPY)
+    if not ran_once and not all(variant.syscalls for variant in variants):
+        unmeasured.setdefault("syscalls", _NO_ROOM)
+    return Measurement(
+        name=plan.name,
+        created=timestamp(),
+        machine=describe_machine(),
+        options=plan.options,
+        setup=plan.setup.source if plan.setup else None,
+        variants=variants,
+        samples=Samples.of(() if ran_once else reruns.samples),
+        ran_once=(explain(ran_once),) if ran_once else (),
+        unmeasured=unmeasured,
+        notes=(*reruns.notes, *_notes(plan.options, first, saving_seconds, reran=not ran_once)),
+        interrupted=ending.interrupt is not None,
+        second_samples=Samples.of(() if ran_once else reruns.second_samples),
+        other_cores=reruns.other_cores,
+        named=plan.named,
+    )
+
+
+def _variant(index: int, first: FirstRuns, ending: Ending) -> Variant:
+    workload, seen, reruns = first.runners[index].workload, first.observations[index], ending.reruns
+    warm, gpu = None if ending.ran_once else reruns.traced.get(index), _gpu(index, first, ending)
+    return Variant(
+        workload.name,
+        workload.source,
+        seen.run,
+        warm and warm.run.syscalls,
+        seen.memory if ending.ran_once else reruns.memory.get(index, seen.memory),
+        ending.outputs[index - 1] if index else None,
+        gpu if isinstance(gpu, GpuTrace) else None,
+        first.profiles.found.get(index),
+    )
+
+
+def _gpu(index: int, first: FirstRuns, ending: Ending) -> GpuTrace | str:
+    """The trace of a warm run or of the only run, or why there is none."""
+    real = first.observations[index].gpu.trace
+    if ending.ran_once:
+        return real
+    if warm := ending.reruns.traced.get(index):
+        return warm.gpu.trace
+    return real if isinstance(real, str) else _NO_ROOM
+
+
+def _why_no_flamegraph(first: FirstRuns, *, interrupted: bool) -> str:
+    if first.profiles.cause or interrupted:
+        return first.profiles.cause or "the check was interrupted before py-spy had finished"
+    traced = any(seen.run.syscalls for seen in first.observations)
+    got = "went to the syscall tracer, which py-spy cannot share" if traced else "was not sampled"
+    return f"there was no rerun to sample, and the real run {got}; --once gives that run to py-spy"
+
+
+def _notes(options: Options, first: FirstRuns, saving_seconds: float, *, reran: bool) -> Iterator[str]:
+    if first.sampled:
+        yield SAMPLED_ONCE
+    if saving_seconds > 1:
+        yield f"Saving all that the code can reach took {format_seconds(saving_seconds)}; --once skips that."
+    if reran and first.rerun_blockers and options.repeat:
+        yield f"Rerun because of --repeat, although {explain(first.rerun_blockers[0])}."
+    if not options.once and any(seen.run.syscalls is None for seen in first.observations):
+        yield _PARTLY_CHECKED
+    for run in first.results.runs[:-1]:
+        if run.irreversible:
+            cause = explain(run.irreversible[0])
+            yield f"What {run.workload.name} did could not be undone before the next variant ran: {cause}."

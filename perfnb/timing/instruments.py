@@ -1,0 +1,94 @@
+"""What all the runs of one check or search share: the interrupt shield, the tracer and the clocks."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Self
+
+from perfnb.collect.contention import RunQueueClock
+from perfnb.collect.gpu.cuda.driver import CudaError
+from perfnb.collect.gpu.cuda.waiting import L2Flusher, device_waiter
+from perfnb.collect.syscalls.tracer import SyscallTracer
+from perfnb.model.gpu import GpuTrace
+from perfnb.model.options import Options
+from perfnb.sandbox.interrupts import Shield
+
+
+class Instruments:
+    """A context manager. Inside it an interrupt waits, except while the user's code runs."""
+
+    def __init__(self, options: Options, make_tracer: Callable[[int], SyscallTracer] = SyscallTracer) -> None:
+        self.options = options
+        self.shield = Shield()
+        self.tracer: SyscallTracer | None = None
+        self.flush: Callable[[], None] | None = None
+        """Called before each timed run."""
+        self._make_tracer = make_tracer
+        self._pid = os.getpid()
+        self._undo = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as undo:
+            undo.enter_context(self.shield)
+            self.open_tracer()
+            self._undo = undo.pop_all()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, *_: object) -> None:
+        try:
+            self.close_tracer()
+        finally:
+            self._undo.__exit__(kind, error, None)
+
+    @cached_property
+    def queue(self) -> RunQueueClock:
+        """Opened at first use, so that a real run never meets its descriptor."""
+        return self._undo.enter_context(RunQueueClock())
+
+    @property
+    def traces_syscalls(self) -> bool:
+        return self.tracer is not None and not self.tracer.obstacle
+
+    def open_tracer(self) -> None:
+        if "syscalls" in self.options.trace:
+            self.tracer = self._make_tracer(self.options.trace_limit)
+
+    def close_tracer(self, *, before_timing: bool = False) -> None:
+        if self.tracer:
+            self.tracer.close(before_timing=before_timing)
+
+    def start_flushing(self) -> list[str]:
+        """Act on --flush-l2, once the code has made its CUDA contexts. Returns the notes for the report."""
+        if not self.options.flush_l2:
+            return []
+        try:
+            if device_waiter() is None:
+                raise CudaError("this process uses no CUDA device")
+            self.flush = flusher = L2Flusher()
+        except CudaError as error:
+            return [f"--flush-l2 did nothing: {error}."]
+        self._undo.callback(flusher.close)
+        return ["L2 was flushed before each timed run."]
+
+    @property
+    def is_forked(self) -> bool:
+        """Whether this is a child that the code forked, and that has come back into perfnb."""
+        return os.getpid() != self._pid
+
+    def end_stray_child(self) -> None:
+        """After a run that is undone, such a child would go on as a second copy of the whole program."""
+        if self.is_forked:
+            os._exit(0)
+
+
+def missing_collectors(options: Options, tracer: SyscallTracer | None, gpu: GpuTrace | str) -> dict[str, str]:
+    """For each collector that gave nothing, the cause."""
+    missing = {
+        name: f"--trace left out {name}" for name in ("syscalls", "memory") if name not in options.trace
+    }
+    if tracer and tracer.obstacle:
+        missing["syscalls"] = tracer.obstacle
+    return missing | ({"gpu": gpu} if isinstance(gpu, str) else {})

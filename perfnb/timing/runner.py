@@ -1,0 +1,80 @@
+"""What the rest of perfnb asks of whatever runs a variant, wherever that happens."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+from perfnb.model.measurement import Memory
+from perfnb.model.reasons import Reason
+from perfnb.model.samples import Sample
+from perfnb.model.stacks import Profile
+from perfnb.timing.observe import Observation
+
+
+class Timing(NamedTuple):
+    """Some runs, timed together. Times are totals."""
+
+    runs: int
+    wall_ns: int
+    cpu_ns: int
+    delay_ns: int | None
+    """The part of ``wall_ns`` that was spent waiting for a core."""
+    spent_ns: int
+    """All that the runs cost, with the restoring of their inputs, and without waiting for a core."""
+
+    @property
+    def seconds(self) -> float:
+        return self.wall_ns / self.runs / 1e9
+
+    @property
+    def own_seconds(self) -> float:
+        """A run's time less what other processes took, but never less than the code itself used.
+
+        A wait while inputs were being put back is shared out over the sample, which may have lost nothing.
+        """
+        wall_ns = self.wall_ns
+        own_ns = max(wall_ns - (self.delay_ns or 0), min(wall_ns, self.cpu_ns), wall_ns / 100)
+        return own_ns / self.runs / 1e9
+
+    def as_sample(self, variant: int, round_number: int) -> Sample:
+        return Sample(variant, round_number, self.runs, self.wall_ns, self.cpu_ns, self.delay_ns)
+
+
+class WarmTrace(NamedTuple):
+    observation: Observation
+    """Of the last traced rerun."""
+    blocker: Reason | None
+    """Why there must be no further rerun."""
+    comparing_seconds: float
+    """The time that it took to find what the rerun had changed."""
+
+
+class Timer(Protocol):
+    """The part of a runner that the sampler needs."""
+
+    @property
+    def estimate(self) -> float | None:
+        """The seconds that one run is expected to take, from a run that was no sample."""
+
+    async def time(self, runs: int) -> Timing | None:
+        """Time up to so many runs. ``None`` means that this code can give no more samples."""
+
+
+class Runner(Timer, Protocol):
+    """Reruns one variant. Every run begins at the variant's starting state, and only records come back.
+
+    The user's exception arrives as ``CodeRaised``.
+    """
+
+    @property
+    def estimate(self) -> float: ...
+
+    async def time(self, runs: int) -> Timing: ...
+
+    async def trace(self) -> WarmTrace:
+        """Rerun it under the tracers. The first rerun may take another path than the real run did."""
+
+    async def peak_memory(self) -> Memory: ...
+
+    async def profile(self, seconds: float, *, shares_core: bool) -> Profile | str:
+        """Sample its stacks for up to so long, or say why that gave nothing. Raises ``SamplingFailed``."""

@@ -1,0 +1,286 @@
+"""Running any configuration from the same starting state, and switching between them cheaply."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any, NoReturn, Self
+
+from msgspec import structs
+
+from perfnb import adapters
+from perfnb.model.reasons import Kind, Reason
+from perfnb.sandbox.resets import Changes, ResetPlan
+from perfnb.sandbox.sandbox import Sandbox
+from perfnb.sandbox.snapshot import Checkpoint
+from perfnb.sandbox.workload import Workload
+from perfnb.state.slots import MISSING, Binding
+from perfnb.timing.driving import INTERRUPTS
+from perfnb.timing.instruments import Instruments
+from perfnb.timing.local_runner import LocalRunner
+from perfnb.timing.observe import CodeRaised, Observation, Probe, observe, run_plainly
+from perfnb.timing.runner import Timing
+from perfnb.tuning.errors import Failed, SideEffect
+from perfnb.tuning.faults import DeviceLost, described, drain_cuda, is_sticky
+from perfnb.tuning.job import Job
+from perfnb.tuning.space import Configuration
+from perfnb.tuning.subjects import Subject
+from perfnb.tuning.uninitialised import dirty_memory
+
+
+class SharedState:
+    """The state that all configurations start from. A context manager, like the sandbox that holds it."""
+
+    def __init__(self, job: Job, instruments: Instruments) -> None:
+        self.job, self.instruments = job, instruments
+        self.sandbox = Sandbox(structs.replace(job.options, compare=()))
+        self.setup: Observation | None = None
+        """The first set-up, which is the only one that is watched."""
+        self.current: ConfigurationRunner | None = None
+        """The runner whose state is in place."""
+        self.touched: set[Sandbox] = set()
+        """The set-ups' sandboxes in which code has run since they were last restored."""
+        self.outputs: frozenset[int] = frozenset()
+        """The slots of the names that the timed code assigns and never reads."""
+        self.parameters: dict[int, str] = {}
+        """By slot: a cell's parameters, which are variables."""
+        self.on_progress: Callable[[str], None] = _ignore
+        """Told what is going on, often."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.sandbox.close()
+        self.touched.clear()
+        self.current, self.on_progress = None, _ignore
+
+    def save(self) -> None:
+        job, walk = self.job, self.sandbox.walk
+        timed, setup = job.subject.timed, job.subject.setup
+        for name, values in job.space.axes.items():
+            for value in () if isinstance(values, range) else values:
+                walk.add_callable(value) if callable(value) else walk.add_object(value, name)
+        # What these names hold now is never read, and so need not be saved.
+        unread = frozenset(job.space.axes)
+        if setup:
+            setup = _not_reading(setup, unread)
+            unread |= setup.names.overwritten
+        outputs = timed.names.overwritten - unread
+        workloads = [_not_reading(timed, unread), *([job.oracle.timed] if job.oracle else [])]
+        for name in job.space.axes if timed.scopes else ():
+            walk.binding(timed.scopes[0], name)
+        self.instruments.shield.call_exposed(lambda: self.sandbox.save(workloads, setup, undoes_runs=True))
+        names = {
+            index: slot
+            for index, slot in enumerate(walk.slots)
+            if isinstance(slot, Binding) and timed.scopes and slot.target is timed.scopes[0]
+        }
+        self.parameters = {index: slot.name for index, slot in names.items() if slot.name in job.space.axes}
+        self.outputs = frozenset(i for i, slot in names.items() if slot.name in outputs and not slot.is_input)
+
+    def restore(self, checkpoint: Checkpoint | None = None) -> None:
+        """Undo all runs and set-ups, and go to the checkpoint or to the start."""
+        while self.touched:
+            self.touched.pop().restore()
+        self.sandbox.restore(checkpoint)
+        self.current = None
+
+
+class ConfigurationRunner:
+    """One configuration, with what its set-up made. The user's exceptions arrive as ``Failed``."""
+
+    own: Sandbox
+    """What the set-up made."""
+    timed: Workload
+    start: Checkpoint
+    """The shared state as the set-up left it."""
+
+    def __init__(
+        self, shared: SharedState, configuration: Configuration, subject: Subject | None = None
+    ) -> None:
+        """It is of no use until ``set_up`` has been awaited."""
+        self.configuration, self.subject = configuration, subject or shared.job.subject
+        self.sandbox = shared.sandbox
+        self.changed: set[int] = set()
+        self.own_changed: set[int] = set()
+        """The slots of ``sandbox`` and of ``own`` that its last checked run changed."""
+        self.first: Observation | None = None
+        self.effect: Reason | None = None
+        """The side effect for which it may not run again."""
+        self._shared = shared
+        self._local: LocalRunner | None = None
+        self._plan = ResetPlan()
+        self._changes = Changes(self.sandbox.snapshot, {}, shared.outputs.__contains__)
+        self._renews = False
+        """Whether ``own`` cannot be restored, so that every run needs a set-up of its own."""
+        self._is_used = False
+
+    @property
+    def estimate(self) -> float | None:
+        return self.first.untraced_seconds if self.first else None
+
+    @property
+    def nbytes(self) -> int:
+        """About what keeping it set up costs."""
+        sizes = (slot.nbytes or getattr(slot.target, "nbytes", 0) for slot in self.own.walk.slots)
+        return 2 * sum(size for size in sizes if isinstance(size, int))
+
+    async def set_up(self) -> Self:
+        shared, params = self._shared, self.configuration.params
+        has_setup = self.subject.setup is not None
+        if self._local:
+            shared.touched.discard(self.own)
+            self.own.close()
+        if has_setup:
+            shared.restore()
+            self.subject.bind(params)
+        is_new = adapters.made_from_now()
+        self.timed, parts = self.subject.prepared(params, await self._run_setup() if has_setup else None)
+        self.start = (
+            (self.sandbox.snapshot.checkpoint() if has_setup else {})
+            | {index: params[name] for index, name in shared.parameters.items() if name not in parts}
+            | dict.fromkeys(
+                shared.outputs, MISSING
+            )  # an old value must not be there for a run that sets none
+        )
+        self.own = own = self.sandbox.nested(parts, is_new)
+        self._renews |= bool(own.rerun_blockers or own.snapshot_error)
+        self._plan, self._is_used = ResetPlan(), False
+        self._changes = self._plan.add(replace(self._changes, start=self.start))
+        layers = [(self.sandbox, self._changes), (own, self._plan.add(Changes(own.snapshot, {}, _never)))]
+        self._local = LocalRunner(
+            self.timed,
+            shared.instruments,
+            self._plan,
+            layers,
+            paired=not self._renews,
+            awaits=shared.job.awaits,
+        )
+        self._local.first = self.first
+        if has_setup:
+            shared.current = self
+            self.sandbox.hand_to(self._plan)
+        return self
+
+    async def enter(self) -> None:
+        """Put exactly its starting state in place."""
+        if self._renews and self._is_used:
+            await self.set_up()
+        self._shared.restore(self.start)
+        self._use()
+        self.sandbox.hand_to(self._plan)
+
+    async def run(
+        self, around: Callable[[], AbstractContextManager[object]] = nullcontext, *, learn: bool = True
+    ) -> Any:
+        """One checked run, whose state stays in place. The first is watched for side effects."""
+        if self.effect:
+            raise SideEffect(self.effect)
+        await self.enter()
+        local, is_first, value, error = self._local, self.first is None, None, None
+        assert local
+        with self.sandbox.new_obstacles() as obstacles:
+            with around():
+                try:
+                    value = await local.run()
+                except CodeRaised as raised:
+                    error = raised.error
+                self.first, error = local.first, self._outcome(error)
+            if error is None and learn:
+                self.changed, self.own_changed = local.learn()
+                self._renews |= bool(self.own.snapshot.obstacles)
+        effects = [*local.side_effects(), self.first.gap] if is_first and self.first else []
+        if not self._shared.job.options.repeat:
+            self.effect = next(filter(None, (*effects, *obstacles)), None)
+        if error is not None:
+            self._fail(Kind.RAISED, error)
+        return value
+
+    async def time(self, runs: int) -> Timing:
+        if self._renews:
+            await self.set_up()
+        assert self._local
+        self._use()
+        try:
+            timing = await self._local.time(1 if self._renews else runs)
+        except CodeRaised as raised:
+            self._fail(Kind.RAISED, raised.error)
+        self._raise_swallowed_interrupt()
+        self._shared.on_progress("timing")
+        return timing
+
+    def release(self) -> None:
+        """Let go of what the set-up made. Its configuration and its first run stay known."""
+        if self._local:
+            if self.own in self._shared.touched:
+                self._shared.touched.remove(self.own)
+                self.own.restore()
+            self.own.close()
+            self._local, self.timed = None, self.subject.timed
+            self.start, self._plan = {}, ResetPlan()
+            self._changes = replace(self._changes, start={})
+
+    def _use(self) -> None:
+        self._shared.current, self._is_used = self, True
+        if not self._renews:
+            self._shared.touched.add(self.own)
+
+    async def _run_setup(self) -> Any:
+        shared, setup, made, error = self._shared, self.subject.setup, None, None
+        steps, instruments = self.subject.setup_steps(self.configuration.params), shared.instruments
+        assert setup
+        with dirty_memory():
+            seen = None
+            try:
+                if shared.setup:
+                    made = await run_plainly(steps, instruments.shield)
+                else:
+                    made, seen = await observe(
+                        steps, setup.codes, Probe(instruments.tracer), instruments.shield
+                    )
+            except CodeRaised as raised:
+                error, seen = raised.error, raised.observation
+            error = self._outcome(error)
+        shared.setup = shared.setup or seen
+        if seen and seen.imported:
+            self.sandbox.snapshot.adopt_settings()
+        if error is not None:
+            self._fail(Kind.SETUP_RAISED, error)
+        return made
+
+    def _outcome(self, error: BaseException | None) -> BaseException | None:
+        """Raise an interrupt, and return the run's error. A launch that succeeded may fail later."""
+        if isinstance(error, INTERRUPTS):
+            raise error from None
+        self._raise_swallowed_interrupt()
+        pending = drain_cuda()
+        return pending if error is None else error
+
+    def _raise_swallowed_interrupt(self) -> None:
+        self._shared.instruments.shield.raise_if_swallowed(awaits=self._shared.job.awaits)
+
+    def _fail(self, kind: Kind, error: BaseException) -> NoReturn:
+        if isinstance(error, INTERRUPTS):
+            raise error from None
+        self._raise_swallowed_interrupt()
+        if is_sticky(error):
+            raise DeviceLost(described(error)) from None
+        drain_cuda()
+        self.sandbox.snapshot.repair({})
+        if self._shared.current and not self._shared.current.effect:
+            self._shared.restore()  # it may have stopped anywhere
+        raise Failed(Reason(kind, detail=described(error)), error) from None
+
+
+def _ignore(text: str) -> None:
+    pass
+
+
+def _never(index: int) -> bool:
+    return False
+
+
+def _not_reading(workload: Workload, names: frozenset[str]) -> Workload:
+    return replace(workload, names=workload.names._replace(overwritten=workload.names.overwritten | names))
