@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from library_cases import CASES
-from perfnb.tuning.correctness.uninitialised import dirty_memory
 
 import perfnb
 from perfnb import adapters
@@ -18,6 +17,7 @@ from perfnb.equivalence.numbers import Tolerance
 from perfnb.equivalence.shapes import freeze
 from perfnb.sandbox.walk import Walk
 from perfnb.state.layout import class_keys
+from perfnb.tuning.uninitialised import dirty_memory
 
 _names = {}
 
