@@ -85,6 +85,17 @@ class Adapter:
         """What a run did for good. ``before`` is ``None`` if the run itself imported the library."""
         return ()
 
+    def guard(self, undo: ExitStack, stop: Callable[[str], None]) -> None:
+        """Until ``undo`` closes, call ``stop`` with a reason just before anything is changed for good.
+
+        It is on during runs that must leave nothing behind, and never during timed ones. ``stop`` raises.
+        """
+
+    dependencies: ClassVar[Collection[str]] = ()
+    """The packages that it calls, and in which that changes nothing. Any other package is unknown code."""
+    survives_fork: ClassVar[bool] = True
+    """False if it works on threads of its own, so that a forked copy would hang or give untrue times."""
+
     # Work that is the library's own, and not the cell's.
 
     worker_modules: ClassVar[tuple[str, ...]] = ()

@@ -56,6 +56,7 @@ class Kind(StrEnum):
     WROTE_SOMEWHERE = auto()
 
     # Why state cannot be saved or put back.
+    UNKNOWN_LIBRARY = auto()
     IS_UNSAVABLE = auto()
     HOLDS_UNSAVABLE = auto()
     USES_UNSAVABLE = auto()

@@ -53,6 +53,7 @@ WORDING = {
     ),
     Kind.RAN_SOME_PROGRAM: "it ran another program",
     Kind.WROTE_SOMEWHERE: "it wrote to a file, pipe or device",
+    Kind.UNKNOWN_LIBRARY: "it uses {subject}, whose state perfnb cannot put back",
     Kind.IS_UNSAVABLE: "{variable} is {detail}",
     Kind.HOLDS_UNSAVABLE: "{variable} holds {detail}",
     Kind.USES_UNSAVABLE: "it uses {detail}",
