@@ -88,6 +88,18 @@ class Kind(StrEnum):
     COMMAND = auto()
     NO_WINNER = auto()
 
+    # Why no forked copy can be made, or what became of one.
+    FORK_SWITCHED_OFF = auto()
+    FORK_NEEDS_LINUX = auto()
+    CANNOT_CONFINE = auto()
+    NO_MEMORY_TO_FORK = auto()
+    COPY_NOT_MADE = auto()
+    COPY_HUNG = auto()
+    COPY_TIMED_OUT = auto()
+    COPY_CONFINED = auto()
+    COPY_DIED = auto()
+    COPY_RAISED = auto()
+
     # Why the cell that --vs names is no baseline.
     BASELINE_NOT_RERUN = auto()
     BASELINE_RAISED = auto()

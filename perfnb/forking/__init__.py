@@ -1,0 +1,1 @@
+"""Forked copies of this process, in which code can run without changing anything outside them."""

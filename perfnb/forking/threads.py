@@ -1,0 +1,76 @@
+"""Whether a run leant on other threads. A copy has none of them, so its times would be untrue."""
+
+import threading
+import time
+from contextlib import suppress
+
+from perfnb.collect.threads import housekeeping_ids
+from perfnb.forking import libc
+
+_REAL_SHARE, _MIN_WORK_NS = 0.05, 20_000
+_SPIN_SECONDS, _LOOK_SECONDS = 0.3, 0.002
+
+_settled: dict[int, int] = {}
+"""The CPU time of each native thread when it was last seen asleep, or -1 if it never goes to sleep."""
+
+
+class ThreadWatch:
+    """Make one before a run.
+
+    A pool spins for a while after its work, which no clock tells from working. So if native threads are
+    running, this first waits for them to go to sleep.
+    """
+
+    def __init__(self) -> None:
+        self._before = _cpu_by_thread()
+        if _let_pools_settle(self._before):
+            self._before = _cpu_by_thread()
+
+    def stop(self, run_seconds: float) -> bool:
+        """Whether threads that are still alive, other than housekeeping, did a real share of the work."""
+        spent = {tid: ns - self._before.get(tid, 0) for tid, ns in _cpu_by_thread().items()}
+        enough = max(_MIN_WORK_NS, _REAL_SHARE * run_seconds * 1e9)
+        if sum(spent.values()) < enough:
+            return False
+        return sum(spent[tid] for tid in spent.keys() - housekeeping_ids()) >= enough
+
+
+def has_native_workers() -> bool:
+    """Whether this process has threads that are neither Python's nor housekeeping."""
+    native = set(libc.thread_ids()) - _python_ids()
+    return bool(native and native - housekeeping_ids())
+
+
+def _python_ids() -> set[int | None]:
+    # A dummy is a native thread that once called into Python.
+    threads = [each for each in threading.enumerate() if type(each).__name__ != "_DummyThread"]
+    # Before Python 3.13, the thread that forked a copy keeps the id that it had in the parent.
+    return {threading.get_native_id(), *(each.native_id for each in threads)}
+
+
+def _cpu_by_thread() -> dict[int, int]:
+    """Of the other threads."""
+    times = {}
+    for tid in set(libc.thread_ids()) - {threading.get_native_id()}:
+        with suppress(OSError):  # it has ended
+            times[tid] = time.clock_gettime_ns(~tid << 3 | 6)  # the id that pthread_getcpuclockid would give
+    return times
+
+
+def _let_pools_settle(cpu: dict[int, int]) -> bool:
+    """Returns whether it had to wait."""
+    python = _python_ids()
+    moved = [tid for tid, ns in cpu.items() if tid not in python and _settled.get(tid) not in (ns, -1)]
+    running = spinners = set(filter(_is_running, moved))
+    if running:
+        running = spinners = running - housekeeping_ids()
+    deadline = time.monotonic() + _SPIN_SECONDS
+    while running and time.monotonic() < deadline:
+        time.sleep(_LOOK_SECONDS)
+        running = set(filter(_is_running, running))
+    _settled.update({tid: -1 if tid in running else cpu[tid] for tid in moved})
+    return bool(spinners)
+
+
+def _is_running(tid: int) -> bool:
+    return libc.read_proc(f"self/task/{tid}/stat").rpartition(b") ")[2].startswith(b"R")
