@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from perfnb.checks.file_writes import without_harmless_writes
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -73,6 +74,10 @@ class _Sequence:
             no_baseline = await self._run_earlier(earlier, prelude)
         for workload in plan.variants:
             await self._run(workload, {}, plan.show if workload is plan.variants[-1] else None)
+        files = [runner.first and runner.first.files for runner in self._runners]
+        for i, run in enumerate(self._runs[:-1]):
+            lasting = without_harmless_writes(run.irreversible, files[i], files[i + 1 :], sandbox.walk)
+            self._runs[i] = run._replace(irreversible=lasting)
         return FirstRuns(
             Results(sandbox, self._runs),
             tuple(self._runners),

@@ -1,5 +1,6 @@
 """Deciding whether the evidence supports an ``--expect``."""
 
+from perfnb.model.reasons import Kind
 from collections.abc import Iterator
 from typing import Literal
 
@@ -49,9 +50,10 @@ def judge_claim(
     elif comparison.outputs == "unchecked" and not options.no_compare and status in ("pass", "inconclusive"):
         outputs = next(each.outputs for each in measurement.variants if each.name == comparison.variant)
         status = "unmeasured"
+        can_pick = not options.compare and not (outputs and outputs.kind == Kind.NOT_UNDONE)
         message += (
             f", but the results are unchecked: {outputs and outputs.detail}. "
-            "Give --compare NAME or --no-compare"
+            f"Give {'--compare NAME or ' * can_pick}--no-compare"
         )
     return Finding(f"expect {claim}", status, message, comparison.variant, observed)
 

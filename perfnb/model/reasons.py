@@ -108,6 +108,7 @@ class Kind(StrEnum):
     # Why results are unchecked.
     NO_COMPARE = auto()
     NOT_UNDONE = auto()
+    CHANGED_USED_FILE = auto()
     COMPARISON_INTERRUPTED = auto()
     COMPARISON_RAISED = auto()
     HANDOVER_RAISED = auto()

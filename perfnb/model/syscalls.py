@@ -85,6 +85,18 @@ class IoPatterns(Record, frozen=True):
     cores: Cores | None = None
 
 
+class FileUse(Record, frozen=True):
+    """The absolute paths that a run used. They are never stored, since they name the user's folders."""
+
+    changed: tuple[str, ...]
+    read: tuple[str, ...]
+    """Files and folders that it opened to read, or tried to, other than those that it had written anew."""
+    looked_up: tuple[str, ...]
+    """The same for calls such as ``stat``."""
+    already_open: tuple[str, ...]
+    is_complete: bool
+
+
 class SyscallTrace(Record, frozen=True):
     rows: tuple[SyscallRow, ...]
     backend: str
@@ -102,6 +114,8 @@ class SyscallTrace(Record, frozen=True):
     """Entries and exits that the tracepoints had no room for. They make a ``gap``."""
     import_seconds: float = 0.0
     """Roughly how much of the traced run went on first imports, which no rerun repeats."""
+    written_bytes: int | None = None
+    """What the run wrote to the user's files. A write through a memory map cannot be measured."""
 
     def counts(self, syscall: str) -> bool:
         """Whether the call is in the total. An imported total stays as its tool gave it."""

@@ -99,6 +99,7 @@ WORDING = {
     Kind.HAD_SIDE_EFFECTS: "it had side effects ({causes})",
     Kind.NO_COMPARE: "--no-compare was given",
     Kind.NOT_UNDONE: "{subject} could not be undone before {detail} ran: {causes}",
+    Kind.CHANGED_USED_FILE: "it changed {subject}, which a later variant uses",
     Kind.COMPARISON_INTERRUPTED: "the comparison was interrupted",
     Kind.COMPARISON_RAISED: "the results could not be compared: {detail}",
     Kind.HANDOVER_RAISED: "the results could not be handed over: {detail}",

@@ -84,10 +84,8 @@ def _notes(check: Check) -> Iterator[str]:
                 and variant.outputs.state == "unchecked"
                 and variant.outputs.kind != Kind.NOT_UNDONE
             ):
-                yield (
-                    f"The results of {variant.name} are unchecked: "
-                    f"{variant.outputs.detail}. --compare NAME picks one."
-                )
+                advice = "" if measurement.options.compare else " --compare NAME picks one."
+                yield f"The results of {variant.name} are unchecked: {variant.outputs.detail}.{advice}"
     budgeted = {collector_of(budget.metric) for budget in measurement.options.budgets}
     live = measurement.machine and "syscalls" in measurement.options.trace
     if live and "syscalls" in measurement.unmeasured.keys() - budgeted:

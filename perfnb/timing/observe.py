@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from perfnb.model.syscalls import FileUse
 import os
 import time
 from collections.abc import Collection, Iterable
@@ -50,6 +51,7 @@ class Observation(NamedTuple):
     """Whether a trace or the I/O counters would have shown a write."""
     imported: bool
     gpu: GpuSeen
+    files: FileUse | None = None
 
     @property
     def opened_descriptors(self) -> bool:
@@ -137,6 +139,7 @@ class Probe:
             wrote_console=traced.wrote_console if traced else True,
             saw_writes=self._counters.sees_writes if self._counters else True,
             gpu=gpu,
+            files=traced.files if traced else None,
             imported=self._footprint.imported,
         )
 

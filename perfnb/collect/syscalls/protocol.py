@@ -63,6 +63,16 @@ if TYPE_CHECKING:
     Effect = tuple[str, str]
     """A kind from ``ptrace.effect_kinds``, and its subject: a path, a socket's name, a call, or ""."""
 
+    class Files(TypedDict):
+        """The fields of ``model.syscalls.FileUse``, and the trace's ``written_bytes``."""
+
+        written_bytes: int | None
+        changed: list[str]
+        read: list[str]
+        looked_up: list[str]
+        already_open: list[str]
+        is_complete: bool
+
     class Result(TypedDict):
         rows: list[tuple[int, str, int, int, int, int | None, int, int]]
         io_patterns: dict[str, list[Repeat]]
@@ -71,6 +81,7 @@ if TYPE_CHECKING:
         """Of a command: each process's peak resident bytes, as it exited."""
         effects: list[tuple[int, Effect]]
         """Each with the first line that had it."""
+        files: Files
         wrote_console: bool
         gap: str | None
         overhead_ns: int

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from perfnb.model import syscalls
 from perfnb.model.reasons import Kind, Reason
-from perfnb.model.syscalls import Cores, IoPatterns, Repeat, SyscallRow, SyscallTrace
+from perfnb.model.syscalls import Cores, FileUse, IoPatterns, Repeat, SyscallRow, SyscallTrace
 
 if TYPE_CHECKING:
     from perfnb.collect.syscalls import protocol
@@ -42,6 +42,18 @@ def trace_from(result: protocol.Result) -> SyscallTrace:
         streamed=result["streamed"],
         lost_events=result["lost_events"],
         import_seconds=result["import_ns"] / 1e9,
+        written_bytes=result["files"]["written_bytes"],
+    )
+
+
+def files_from(result: protocol.Result) -> FileUse:
+    files = result["files"]
+    return FileUse(
+        changed=tuple(files["changed"]),
+        read=tuple(files["read"]),
+        looked_up=tuple(files["looked_up"]),
+        already_open=tuple(files["already_open"]),
+        is_complete=files["is_complete"] and not result["gap"],
     )
 
 

@@ -14,12 +14,12 @@ from perfnb.collect.syscalls import backends, exclusions, frames, protocol
 from perfnb.collect.syscalls.diagnosis import TracerFailed, known_obstacle
 from perfnb.collect.syscalls.link import HelperLink
 from perfnb.collect.syscalls.ptrace.backend import Backend
-from perfnb.collect.syscalls.results import KINDS, effects_from, trace_from
+from perfnb.collect.syscalls.results import KINDS, effects_from, files_from, trace_from
 from perfnb.collect.threads import housekeeping_ids
 from perfnb.collect.workers import worker_pids
 from perfnb.model.reasons import Reason
 from perfnb.model.syscall_names import syscall_table
-from perfnb.model.syscalls import SyscallTrace
+from perfnb.model.syscalls import FileUse, SyscallTrace
 
 if TYPE_CHECKING:
     from perfnb.collect.syscalls.protocol import Request, Result
@@ -29,6 +29,7 @@ class Traced(NamedTuple):
     trace: SyscallTrace
     effects: tuple[Reason, ...]
     wrote_console: bool
+    files: FileUse
 
 
 class SyscallTracer:
@@ -100,7 +101,7 @@ class SyscallTracer:
             return None
         self._attached = False
         self._backend.restore()
-        return Traced(trace_from(result), effects_from(result), result["wrote_console"])
+        return Traced(trace_from(result), effects_from(result), result["wrote_console"], files_from(result))
 
     def close(self, *, before_timing: bool = False) -> None:
         """``before_timing``, it waits until calls have their usual speed."""

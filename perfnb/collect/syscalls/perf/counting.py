@@ -45,6 +45,8 @@ class BurstCounter(CallCounter):
     def _note_pattern(self, task: Task, result: int) -> None:
         if _seen(task) != TOO_LATE or task.name not in self._families["lookups"]:  # a lookup needs its path
             super()._note_pattern(task, result)
+        elif task.name in self._families["opens"]:
+            self.files.is_complete = False
 
     def _inspect(self, inspect: Inspector, task: Task) -> Effect | None:
         if _seen(task) == TOO_LATE and task.name == "execve":

@@ -13,6 +13,7 @@ from perfnb.collect.syscalls.ptrace.effects import (
     EffectWatcher,
     c_int,
 )
+from perfnb.collect.syscalls.ptrace.file_use import FileWatcher
 from perfnb.collect.syscalls.ptrace.io_patterns import IoPatternWatcher
 from perfnb.collect.syscalls.ptrace.lines import LineReader
 from perfnb.collect.syscalls.ptrace.scheduling import Scheduling
@@ -34,7 +35,7 @@ _TRANSFERS = frozenset(
 RESTARTS = range(-516, -511)  # ERESTARTSYS and its kin, which the program never sees
 # Idle BLAS threads spin on sched_yield, so those calls use up the limit ten times slower.
 CHEAP_CALLS, FULL_COST = ("futex", "sched_yield"), 10
-_MAX_EFFECTS = 4
+_MAX_EFFECTS = 4  # beyond these, only the first of each kind is kept
 _FLOOR_NS = 50  # about the price of entering the kernel; jitter in the stop cost can subtract more
 _IMPORT_GAP_NS = 250_000_000  # a longer wait between two of an import's calls may hold other work
 _CALLS, _ERRORS, _NANOSECONDS, _BYTES, _IMPORTING, _UNSTEADY = range(6)
@@ -48,6 +49,7 @@ class CallCounter:
     def __init__(self, request: Request, cell: Task) -> None:
         self.effect_watcher = EffectWatcher(request, cell.process)
         self.io_patterns = IoPatternWatcher(request["kinds"], self.effect_watcher.quiet_targets)
+        self.files = FileWatcher(request["kinds"], cell.process.inherited.values())
         self.scheduling = Scheduling()
         self.resident_peaks: list[int] = []
         self.anchor = 0
@@ -101,6 +103,7 @@ class CallCounter:
     def _note_pattern(self, task: Task, result: int) -> None:
         if note := self.io_patterns.handlers.get(task.name):
             note(task, result)
+        self.files.note_lookup(task, result)
 
     def _time_import(self, importing: bool) -> None:
         now = monotonic_ns() if importing else 0
@@ -124,9 +127,12 @@ class CallCounter:
             row[_BYTES] += result
         if task.effect:
             self.note_effect(task, task.effect)
+            if not task.importing:
+                self.files.note_change(task, result if task.name in _TRANSFERS else 0)
 
     def note_effect(self, task: Task, effect: Effect) -> None:
-        if not task.importing and len(self._effects) < _MAX_EFFECTS:
+        has_room = len(self._effects) < _MAX_EFFECTS or all(kind != effect[0] for kind, _ in self._effects)
+        if has_room and not task.importing:
             self._effects.setdefault(effect, task.line)
 
     def result(self) -> Result:
@@ -152,6 +158,7 @@ class CallCounter:
             "cores": self.scheduling.result(self.io_patterns.longest_wait_line()),
             "resident_peaks": self.resident_peaks,
             "effects": [(line, effect) for effect, line in self._effects.items()],
+            "files": self.files.result(),
             "wrote_console": self.effect_watcher.wrote_console,
             "gap": self.gap,
             "overhead_ns": self.overhead_ns,

@@ -1,0 +1,92 @@
+"""Cells that write files: single runs side by side, with their variables still compared."""
+
+import pytest
+
+from perfnb.model.units import format_bytes
+
+pytestmark = pytest.mark.usefixtures("tracing")
+
+SERIES = "s = pd.Series([' a ', ' b '] * 500); p = 'out.csv'"
+STRIP, UPPER = (f"out = s.str.{method}(); out.to_csv(p)" for method in ("strip", "upper"))
+WRITE = "Path('f').write_text('abc')"
+
+
+def compared(kernel, first, second, flags=""):
+    return kernel.ok(f"%%perfcheck {flags}\n# variant: a\n{first}\n# variant: b\n{second}")
+
+
+def text(reply):
+    return " ".join(reply.card["text/plain"].split())
+
+
+@pytest.mark.parametrize("flags", ["", "--compare out", "--repeat --compare out --margin 50%"])
+@pytest.mark.parametrize(("second", "state"), [(UPPER, "different"), (STRIP, "equal")])
+def test_variants_that_write_a_file_have_their_variables_compared(kernel, flags, second, state):
+    kernel.ok(SERIES)
+    reply = compared(kernel, STRIP, second, flags)
+    assert reply.measurement.variants[1].outputs.state == state
+    assert "undone" not in text(reply) and "picks one" not in text(reply)
+    assert bool(reply.ran_once) != ("--repeat" in flags)
+    assert (reply.report.evidence.checks[0].comparisons[0].ratio is None) == bool(reply.ran_once)
+
+
+def test_the_card_sets_single_runs_side_by_side_with_the_bytes_written(kernel, tmp_path):
+    kernel.ok("from pathlib import Path")
+    reply = compared(kernel, "print('x' * 99); n = Path('a').write_bytes(bytes(7000))", "n = 7000")
+    assert [each.first_syscalls.written_bytes for each in reply.measurement.variants] == [7000, 0]
+    markdown = reply.report.save(tmp_path / "report.md").read_text()
+    for form in (text(reply), reply.card["text/html"], markdown.replace("\\", "")):
+        for words in ("Single runs", "no verdict on speed", "written to files", format_bytes(7000)):
+            assert words in form
+        assert "For a verdict add --repeat" in form
+
+
+@pytest.mark.parametrize(
+    ("flags", "code"), [("--trace none", "np.save('m', [1])"), ("", "np.memmap('m', mode='w+', shape=9)[:] = 1")]
+)
+def test_bytes_that_were_not_measured_are_not_shown_as_zero(kernel, flags, code):
+    row = next(line for line in compared(kernel, code, code, flags).card["text/plain"].splitlines() if line.startswith("  b "))
+    assert row.split("unchecked")[1].split()[:2] == ["not", "measured"]
+
+
+DEPENDENT = {
+    "reads it": (f"{WRITE}; n = 3", "n = len(Path('f').read_text())"),
+    "reads it by a link": (f"{WRITE}; n = 3", "n = len(Path('link').read_text())"),
+    "appends and reads": ("with open('f', 'a') as f: f.write('x')\nn = Path('f').read_text()",) * 2,
+    "asks whether it exists": (f"n = os.path.exists('f'); {WRITE}",) * 2,
+    "lists its folder": (f"n = len(os.listdir()); {WRITE}",) * 2,
+    "reads its new name": (f"{WRITE}; os.rename('f', 'g'); n = 3", "n = len(Path('g').read_text())"),
+    "moves it, then reads": (f"{WRITE}; n = 3", "os.rename('f', 'g'); n = len(Path('g').read_text())"),
+    "reads the last of many": ("for i in range(9): Path(str(i)).touch()\nn = ''", "n = Path('8').read_text()"),
+    "has it open": ("Path('held').write_text('x'); n = b'x'", "n = os.pread(held, 1, 0)"),
+}
+
+
+@pytest.mark.parametrize("case", DEPENDENT)
+def test_results_are_unchecked_where_a_later_variant_uses_the_file(kernel, case):
+    kernel.ok("from pathlib import Path; os.symlink('f', 'link'); held = os.open('held', os.O_CREAT)")
+    reply = compared(kernel, *DEPENDENT[case], "--compare n --expect faster")
+    kernel.ok("os.close(held)")
+    outputs = reply.measurement.variants[1].outputs
+    assert (outputs.state, "a later variant uses" in outputs.detail) == ("unchecked", True)
+    assert "--compare" not in text(reply)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        f"{WRITE}; n = Path('f').read_text(), os.path.getsize('f')",
+        f"if os.path.exists('f'): os.remove('f')\nn = {WRITE}",
+        "Path('t').write_text('abc'); os.replace('t', 'f'); n = Path('f').read_text()",
+        "os.makedirs('d', exist_ok=True); Path('d/f').write_text('abc'); n = Path('d/f').read_text()",
+        "with open('f', 'a') as f: n = f.write('x')",
+    ],
+)
+def test_a_variant_may_read_what_it_wrote_itself(kernel, code):
+    kernel.ok("from pathlib import Path")
+    assert compared(kernel, code, code).measurement.variants[1].outputs.state == "equal"
+
+
+def test_many_writes_do_not_hide_another_side_effect(kernel):
+    code = "for i in range(9): open(str(i), 'w').close()\nn = os.system('true')"
+    assert compared(kernel, code, code).measurement.variants[1].outputs.state == "unchecked"
