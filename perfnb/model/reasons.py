@@ -65,6 +65,7 @@ class Kind(StrEnum):
     RELEASES_OBJECT = auto()
     SHARED_STATE = auto()
     LATE_STATE = auto()
+    BEING_ITERATED = auto()
     TOO_MANY_OBJECTS = auto()
     INPUTS_TOO_LARGE = auto()
     CHANGES_TOO_LARGE = auto()

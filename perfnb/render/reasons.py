@@ -62,6 +62,7 @@ WORDING = {
     Kind.RELEASES_OBJECT: "it lets go of `{subject}`, whose clean-up can happen only once",
     Kind.SHARED_STATE: "another thread or task can change `{subject}`",
     Kind.LATE_STATE: "it first imported or cached `{subject}`, so its state before is unknown",
+    Kind.BEING_ITERATED: "an iterator over `{subject}` is still in use, and any change would end it",
     Kind.TOO_MANY_OBJECTS: "it can reach more than {limit:,} objects, too many to save",
     Kind.INPUTS_TOO_LARGE: (
         f"saving its inputs {_OVER_COPY_LIMIT} (raise --copy-limit, or make the arrays read-only)"

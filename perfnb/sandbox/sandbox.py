@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from perfnb.sandbox.live_iterators import iterated_containers
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -65,6 +66,7 @@ class Sandbox:
             self._walk_all(workloads, prelude)
             self.snapshot_error = self._reserve(range(len(self.walk.slots)))
             skipped = self._find_shared(first)
+            self.rerun_blockers += iterated_containers(self.walk) if undoes_runs else ()
             self._check_compared_names(first)
             self._release_old_outputs(workloads, undoes_runs=undoes_runs)
         if not undoes_runs and (self.snapshot_error or (self.rerun_blockers and not options.repeat)):

@@ -1,5 +1,8 @@
 """How to save the standard library's types. Rules are keyed by ``package.Class``."""
 
+from collections.abc import Callable
+from perfnb.state import set_table
+from perfnb.state.slots import DequeItems, Fields
 import array
 import collections
 import io
@@ -23,22 +26,32 @@ class _Lock(Watched):
                 self.target.release()
 
 
-def _items(base: type) -> Rule:
+def _items(slot_for: Callable[[Any], Items]) -> Rule:
     def rule(value: Any, visit: Visitor) -> None:
-        slot = Items(value, base)
+        slot = slot_for(value)
         visit.save(slot)
         visit.follow(slot.read())
 
     return rule
 
 
+def _set(value: Any, visit: Visitor) -> None:
+    if set_table.is_supported():
+        visit.save(set_table.SetTable(value))
+    else:
+        visit.block("a set, whose order cannot be restored in this interpreter", watched=True)
+        visit.save(Watched(value, lambda members: list(set.__iter__(members)), "a set"))
+    visit.follow(list(set.__iter__(value)))
+
+
 def _mapping(base: type) -> Rule:
     def rule(value: Any, visit: Visitor) -> None:
         slot = Mapping(value, base)
         visit.save(slot)
-        for children in slot.read():
+        for children in slot.contents():
             visit.follow(children)
         if isinstance(value, collections.defaultdict):
+            visit.save(Fields(value, [vars(collections.defaultdict)["default_factory"]]))
             visit.follow([value.default_factory], private=True)
 
     return rule
@@ -179,9 +192,9 @@ _POOL = _watched("a pool, by closing it or leaving work in it", _pool_state)
 
 # These describe an object's native part. Its attributes, if it has any, are saved as well.
 NATIVE_RULES: dict[str, Rule] = {
-    "builtins.list": _items(list),
-    "builtins.set": _items(set),
-    "collections.deque": _items(collections.deque),
+    "builtins.list": _items(lambda value: Items(value, list)),
+    "builtins.set": _set,
+    "collections.deque": _items(DequeItems),
     "builtins.dict": _mapping(dict),
     "collections.defaultdict": _mapping(dict),
     "collections.OrderedDict": _mapping(collections.OrderedDict),

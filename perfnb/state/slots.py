@@ -6,6 +6,9 @@ own. Writing in place keeps every alias, view and identity as it was.
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Sequence
+from perfnb.state.dict_gaps import key_positions, refill
 import operator
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -108,7 +111,7 @@ class NewNames(Slot):
 
 
 class Items(Slot):
-    """A list, deque or set. It uses the base type's methods, which a subclass cannot have overridden."""
+    """A list or deque. It uses the base type's methods, which a subclass cannot have overridden."""
 
     __slots__ = ("_base",)
 
@@ -123,16 +126,40 @@ class Items(Slot):
     def read(self) -> list[Any]:
         return list(self._base.__iter__(self.target))
 
-    def holds(self, state: list[Any]) -> bool:
-        now = self.read()
-        return same_objects(now, state) or (self._base is set and set(map(id, now)) == set(map(id, state)))
-
     def write(self, state: list[Any]) -> None:
         if self._base is list:
             list.__setitem__(self.target, slice(None), state)
         else:
             self._base.clear(self.target)
-            (set.update if self._base is set else self._base.extend)(self.target, state)
+            self._base.extend(self.target, state)
+
+
+class DequeItems(Items):
+    """A deque. Where runs have only replaced items, so does the way back, which keeps iterators valid."""
+
+    __slots__ = ("_probe",)
+
+    def __init__(self, target: Any) -> None:
+        super().__init__(target, deque)
+        self._probe = deque.__iter__(target)
+        deque(self._probe, maxlen=0)
+
+    def write(self, state: list[Any]) -> None:
+        try:
+            next(self._probe, None)
+            pairs = list(zip(self.read(), state, strict=True))
+        except (RuntimeError, ValueError):  # its iterators are invalid already
+            super().write(state)
+            return
+        for index, (now, then) in enumerate(pairs):
+            if now is not then:
+                deque.__setitem__(self.target, index, then)
+
+
+class _Keys(list[Any]):
+    """The keys of a dict that has gaps among its entries."""
+
+    positions: Sequence[int]
 
 
 class Mapping(Slot):
@@ -148,21 +175,31 @@ class Mapping(Slot):
     def nbytes(self) -> int:
         return 2 * dict.__len__(self.target) * _POINTER_BYTES
 
-    def read(self) -> tuple[list[Any], list[Any]]:
+    def contents(self) -> tuple[list[Any], list[Any]]:
         return list(self._base.keys(self.target)), list(self._base.values(self.target))
 
+    def read(self) -> tuple[list[Any], list[Any]]:
+        keys, values = self.contents()
+        if self._base is dict and (positions := key_positions(self.target)):
+            keys = _Keys(keys)
+            keys.positions = positions
+        return keys, values
+
     def holds(self, state: tuple[list[Any], list[Any]]) -> bool:
-        keys, values = self.read()
+        keys, values = self.contents()
         return same_objects(keys, state[0]) and same_objects(values, state[1])
 
     def write(self, state: tuple[list[Any], list[Any]]) -> None:
-        if not same_objects(self._base.keys(self.target), state[0]):
-            self._base.clear(self.target)
-        if self._base is dict:
-            dict.update(self.target, zip(*state, strict=True))
-        else:
-            for key, value in zip(*state, strict=True):
+        items, has_keys = zip(*state, strict=True), same_objects(self._base.keys(self.target), state[0])
+        if self._base is not dict:
+            if not has_keys:
+                self._base.clear(self.target)
+            for key, value in items:
                 self._base.__setitem__(self.target, key, value)
+        elif has_keys:
+            dict.update(self.target, items)
+        else:
+            refill(self.target, items, getattr(state[0], "positions", ()))
 
 
 class Attributes(Mapping):
@@ -175,7 +212,7 @@ class Attributes(Mapping):
         self._owner = owner
 
     def only_warmed(self, state: tuple[list[Any], list[Any]]) -> bool:
-        keys, values = self.read()
+        keys, values = self.contents()
         old = len(state[0])
         return (
             same_objects(keys[:old], state[0])
