@@ -95,11 +95,21 @@ def user_threads() -> list[threading.Thread]:
     ]
 
 
+def user_frames() -> dict[int, FrameType]:
+    """The top frames of the other threads that may run the user's code, with those unknown to ``threading``."""
+    housekeeping = {thread.ident for thread in _others() if _comes_from(thread, _HOUSEKEEPING_MODULES)}
+    return {ident: frame for ident, frame in other_frames().items() if ident not in housekeeping}
+
+
+def serves_pool(thread: threading.Thread) -> bool:
+    return _comes_from(thread, _pool_modules())
+
+
 def independent_threads() -> list[threading.Thread]:
     """The user's threads that go their own way, and serve no pool."""
-    return [thread for thread in user_threads() if not _comes_from(thread, _pool_modules())]
+    return [thread for thread in user_threads() if not serves_pool(thread)]
 
 
 def bystander_idents() -> set[int | None]:
     """The idents of running threads that a cell does not hand work to."""
-    return {thread.ident for thread in _others() if not _comes_from(thread, _pool_modules())}
+    return {thread.ident for thread in _others() if not serves_pool(thread)}

@@ -60,7 +60,7 @@ WORDING = {
     Kind.ADDS_CALLBACKS: "it calls {subject}, and its callbacks would pile up",
     Kind.RESIZES_ARRAY: "it resizes the array `{subject}` in place",
     Kind.RELEASES_OBJECT: "it lets go of `{subject}`, whose clean-up can happen only once",
-    Kind.SHARED_STATE: "another thread or task can change `{subject}`",
+    Kind.SHARED_STATE: "another thread, a task or a callback can change `{subject}`",
     Kind.LATE_STATE: "it first imported or cached `{subject}`, so its state before is unknown",
     Kind.BEING_ITERATED: "an iterator over `{subject}` is still in use, and any change would end it",
     Kind.TOO_MANY_OBJECTS: "it can reach more than {limit:,} objects, too many to save",

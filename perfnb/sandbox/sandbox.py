@@ -16,7 +16,7 @@ from perfnb.sandbox import ambient
 from perfnb.sandbox.copy_budget import CopyBudget
 from perfnb.sandbox.lifetimes import cleans_up, conflicts
 from perfnb.sandbox.resets import Changes, ResetPlan
-from perfnb.sandbox.sharing import shared_slots
+from perfnb.sandbox.sharing import find_sharing
 from perfnb.sandbox.snapshot import Checkpoint, Snapshot
 from perfnb.sandbox.walk import MAX_OBJECTS, Walk
 from perfnb.sandbox.workload import Workload
@@ -38,6 +38,7 @@ class Sandbox:
         self.checkpoint_error: Reason | None = None
         """Why what a run left could not be kept."""
         self.saving_seconds = 0.0
+        self._has_background_work = False
         self._hidden: dict[str, list[Reason]] = {}
         self._last_plan: ResetPlan | None = None
 
@@ -74,7 +75,7 @@ class Sandbox:
             self.walk = Walk()
         if self.snapshot_error:
             skipped |= {i for i, slot in enumerate(self.walk.slots) if not isinstance(slot, Binding)}
-        self.snapshot = Snapshot(self.walk, skipped)
+        self.snapshot = Snapshot(self.walk, skipped, watches_changes=self._has_background_work)
         self.saving_seconds = time.perf_counter() - began
         errors = list(filter(None, (self.snapshot_error, self.snapshot.uncopied)))
         self._hidden.setdefault(first.name, []).extend(errors)
@@ -190,8 +191,8 @@ class Sandbox:
         walk.run()
 
     def _find_shared(self, first: Workload) -> set[int]:
-        """The slots that another thread can change. They are left alone."""
-        shared = shared_slots(self.walk)
+        """The slots that a thread, a task or a callback can change. They are left alone."""
+        shared, self._has_background_work = find_sharing(self.walk)
         if shared:
             reason = Reason(Kind.SHARED_STATE, self.walk.roots[min(shared)].label)
             self.rerun_blockers.append(reason)

@@ -1,5 +1,6 @@
 """Saving the reachable state once, and moving between checkpoints of it."""
 
+import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -11,9 +12,13 @@ from perfnb.state.slots import MISSING, Binding, Slot
 Checkpoint = dict[int, Any]
 """By slot index, the states that differ from the start. The start itself is the empty checkpoint."""
 
+_WATCH_SECONDS, _MAX_WATCHED_BYTES = 0.05, 2**20
+
 
 class Snapshot:
-    def __init__(self, walk: Walk, skipped: set[int]) -> None:
+    def __init__(self, walk: Walk, skipped: set[int], *, watches_changes: bool = False) -> None:
+        """One that ``watches_changes`` makes sure that a slot has stopped changing before it first writes it."""
+        self._watched: set[int] | None = set() if watches_changes else None
         self._walk = walk
         self._skipped = skipped
         self._start: dict[int, Any] = {}
@@ -77,7 +82,21 @@ class Snapshot:
                 )
             else:
                 found.append(index)
-        return found
+        if moving := self._still_changing(found):
+            for index in sorted(moving):
+                self._give_up(index, Reason(Kind.SHARED_STATE, self.root(index).label))
+        return [index for index in found if index not in moving]
+
+    def _still_changing(self, changed: list[int]) -> set[int]:
+        """The slots that go on changing while none of the checked code runs. Each is watched once."""
+        if self._watched is None:
+            return set()
+        fresh = [i for i in changed if i not in self._watched and self.slot(i).nbytes < _MAX_WATCHED_BYTES]
+        self._watched.update(changed)
+        states = {index: self.slot(index).read() for index in fresh if not self.is_output(index)}
+        if states:
+            time.sleep(_WATCH_SECONDS)
+        return {index for index, state in states.items() if not self.slot(index).holds(state)}
 
     def checkpoint(self) -> Checkpoint:
         states: Checkpoint = {}
