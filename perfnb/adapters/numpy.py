@@ -57,6 +57,10 @@ class _Array(Slot):
     def nbytes(self) -> int:
         return int(self.target.nbytes) if self._copied else 0
 
+    @property
+    def storage(self) -> object:
+        return self.target if self.target.base is None else self.target.base
+
     def _form(self) -> tuple[Any, ...]:
         array = _plain(self.target)
         return array.shape, array.dtype, array.flags.writeable, array.nbytes

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from perfnb.checks.file_writes import without_harmless_writes
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from perfnb.checks.file_writes import without_harmless_writes
 from perfnb.checks.plan import Plan
 from perfnb.collect.stacks.capture import Capture
 from perfnb.equivalence.results import RealRun, Results

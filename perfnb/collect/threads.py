@@ -96,7 +96,7 @@ def user_threads() -> list[threading.Thread]:
 
 
 def user_frames() -> dict[int, FrameType]:
-    """The top frames of the other threads that may run the user's code, with those unknown to ``threading``."""
+    """The other threads' top frames, where they may run the user's code. Bare threads count too."""
     housekeeping = {thread.ident for thread in _others() if _comes_from(thread, _HOUSEKEEPING_MODULES)}
     return {ident: frame for ident, frame in other_frames().items() if ident not in housekeeping}
 

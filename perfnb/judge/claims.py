@@ -1,6 +1,5 @@
 """Deciding whether the evidence supports an ``--expect``."""
 
-from perfnb.model.reasons import Kind
 from collections.abc import Iterator
 from typing import Literal
 
@@ -11,6 +10,7 @@ from perfnb.judge.figures import lost_share
 from perfnb.model.check import Check, Comparison, Figure, Finding, Status, worst
 from perfnb.model.measurement import Measurement
 from perfnb.model.options import Claim
+from perfnb.model.reasons import Kind
 from perfnb.model.revisions import Assessment
 from perfnb.model.runs import run_records
 from perfnb.model.units import counted, format_bytes, format_number, format_percent

@@ -1,9 +1,9 @@
 """The card's main table: a row of figures for each variant."""
 
-from perfnb.model.measurement import Measurement, Variant
 from msgspec.structs import replace
 
 from perfnb.model.check import Check, Comparison, Figure
+from perfnb.model.measurement import Measurement, Variant
 from perfnb.model.units import format_bytes, format_seconds
 from perfnb.render.table import VARIANT, Column, Table, TimeBar, numbers
 from perfnb.render.wording import NOT_MEASURED, figure_text, short_verdict

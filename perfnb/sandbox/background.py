@@ -1,4 +1,4 @@
-"""Finding what can run while a check does: threads, event loops, signal handlers and the collector's callbacks."""
+"""Finding what can run while a check does: threads, event loops, signal handlers and finalizers."""
 
 import gc
 import signal
@@ -11,7 +11,7 @@ from inspect import CO_OPTIMIZED
 from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
-from perfnb.collect.threads import user_frames, is_plumbing_module
+from perfnb.collect.threads import is_plumbing_module, user_frames
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.origin import is_users_class, is_users_namespace
 
@@ -42,7 +42,7 @@ def local_values(frame: FrameType) -> list[Any]:
 
 
 def loop_work() -> list[Any]:
-    """This thread's event loop, with all that is scheduled on it. Other loops are in their threads' frames."""
+    """This thread's event loop, with its work. Other loops are in their threads' frames."""
     asyncio = sys.modules.get("asyncio")
     if asyncio is None or (loop := asyncio._get_running_loop()) is None:
         return []
@@ -60,7 +60,7 @@ def signal_handlers() -> list[Any]:
 
 
 def interpreter_callbacks(variables: Iterable[Any]) -> list[Any]:
-    """The user's callbacks for collections, deaths and tracing. Weak references are sought in ``variables``."""
+    """The user's callbacks for collections, finalizers, tracing, and weak references in ``variables``."""
     found = [*gc.callbacks, sys.gettrace(), sys.getprofile()]
     found += (value.__callback__ for value in variables if issubclass(type(value), weakref.ref))
     finalizers = list(vars(weakref.finalize)["_registry"].values())

@@ -11,7 +11,9 @@ from operator import length_hint
 from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox.walk import Walk
 
-_ITERATORS = frozenset(map(type, (iter(deque[None]()), reversed(deque[None]()), iter(OrderedDict[None, None]()))))
+_ITERATORS = frozenset(
+    map(type, (iter(deque[None]()), reversed(deque[None]()), iter(OrderedDict[None, None]())))
+)
 
 
 def iterated_containers(walk: Walk) -> list[Reason]:

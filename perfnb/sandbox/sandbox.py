@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from perfnb.sandbox.live_iterators import iterated_containers
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox import ambient
 from perfnb.sandbox.copy_budget import CopyBudget
 from perfnb.sandbox.lifetimes import cleans_up, conflicts
+from perfnb.sandbox.live_iterators import iterated_containers
 from perfnb.sandbox.resets import Changes, ResetPlan
 from perfnb.sandbox.sharing import find_sharing
 from perfnb.sandbox.snapshot import Checkpoint, Snapshot

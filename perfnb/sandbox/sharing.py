@@ -42,7 +42,9 @@ class Sharing(NamedTuple):
 def find_sharing(walk: Walk) -> Sharing:
     """This reads their code and does not watch for a change, which might come only once a minute."""
     scopes = {id(slot.target): slot.target for slot in walk.slots if type(slot) is Binding}
-    variables = [value for scope in scopes.values() if is_users_namespace(scope) for value in list(scope.values())]
+    variables = [
+        value for scope in scopes.values() if is_users_namespace(scope) for value in list(scope.values())
+    ]
     background.run_pending_finalizers(variables)
     reach, handlers, frames = _Reach(), background.signal_handlers(), background.thread_frames()
     try:
@@ -81,7 +83,7 @@ class _Reach:
         def is_shared(slot: Slot, label: str) -> bool:
             if isinstance(slot, Binding):
                 return _place(slot) in places
-            is_held = id(slot.target) in self._seen or (is_unknown and slot.is_data)
+            is_held = id(slot.storage) in self._seen or (is_unknown and slot.is_data)
             return (_place(slot) in places or (is_held and label != SETTINGS)) and _can_change(slot)
 
         return {index for index, slot in enumerate(walk.slots) if is_shared(slot, walk.roots[index].label)}
@@ -150,7 +152,7 @@ def _is_housekeeping(namespace: dict[str, Any]) -> bool:
 
 
 def _place(slot: Slot) -> tuple[int, str | None]:
-    return id(slot.target), slot.name if isinstance(slot, Binding) else None
+    return id(slot.storage), slot.name if isinstance(slot, Binding) else None
 
 
 def _can_change(slot: Slot) -> bool:

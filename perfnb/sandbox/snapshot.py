@@ -17,7 +17,7 @@ _WATCH_SECONDS, _MAX_WATCHED_BYTES = 0.05, 2**20
 
 class Snapshot:
     def __init__(self, walk: Walk, skipped: set[int], *, watches_changes: bool = False) -> None:
-        """One that ``watches_changes`` makes sure that a slot has stopped changing before it first writes it."""
+        """One that ``watches_changes`` never writes a slot that goes on changing by itself."""
         self._watched: set[int] | None = set() if watches_changes else None
         self._walk = walk
         self._skipped = skipped

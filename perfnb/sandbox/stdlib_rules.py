@@ -1,18 +1,17 @@
 """How to save the standard library's types. Rules are keyed by ``package.Class``."""
 
-from collections.abc import Callable
-from perfnb.state import set_table
-from perfnb.state.slots import DequeItems, Fields
 import array
 import collections
 import io
 import random
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from perfnb.collect.threads import independent_threads
 from perfnb.model.reasons import MemoryKind
-from perfnb.state.slots import Items, Mapping, Value, Watched
+from perfnb.state import set_table
+from perfnb.state.slots import DequeItems, Fields, Items, Mapping, Value, Watched
 from perfnb.state.visitor import Rule, Visitor, attributes, blocked, shared, through
 
 

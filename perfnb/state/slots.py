@@ -6,10 +6,8 @@ own. Writing in place keeps every alias, view and identity as it was.
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Sequence
-from perfnb.state.dict_gaps import key_positions, refill
 import operator
+from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -17,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from perfnb.model.reasons import MemoryKind
+from perfnb.state.dict_layout import Layout, layout_of, refill
 
 MISSING: Any = object()
 _POINTER_BYTES = 8
@@ -41,6 +40,11 @@ class Slot:
     def nbytes(self) -> int:
         """About what one saved state costs."""
         return 0
+
+    @property
+    def storage(self) -> object:
+        """The object that owns the state. Slots for views of one buffer have the same."""
+        return self.target
 
     def read(self) -> Any:
         raise NotImplementedError
@@ -157,9 +161,8 @@ class DequeItems(Items):
 
 
 class _Keys(list[Any]):
-    """The keys of a dict that has gaps among its entries."""
-
-    positions: Sequence[int]
+    __slots__ = ("layout",)
+    layout: Layout
 
 
 class Mapping(Slot):
@@ -179,11 +182,9 @@ class Mapping(Slot):
         return list(self._base.keys(self.target)), list(self._base.values(self.target))
 
     def read(self) -> tuple[list[Any], list[Any]]:
-        keys, values = self.contents()
-        if self._base is dict and (positions := key_positions(self.target)):
-            keys = _Keys(keys)
-            keys.positions = positions
-        return keys, values
+        keys = _Keys(self._base.keys(self.target))
+        keys.layout = layout_of(self.target)
+        return keys, list(self._base.values(self.target))
 
     def holds(self, state: tuple[list[Any], list[Any]]) -> bool:
         keys, values = self.contents()
@@ -199,7 +200,7 @@ class Mapping(Slot):
         elif has_keys:
             dict.update(self.target, items)
         else:
-            refill(self.target, items, getattr(state[0], "positions", ()))
+            refill(self.target, items, getattr(state[0], "layout", Layout(0, ())))
 
 
 class Attributes(Mapping):

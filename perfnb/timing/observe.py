@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from perfnb.model.syscalls import FileUse
 import os
 import time
 from collections.abc import Collection, Iterable
@@ -20,6 +19,7 @@ from perfnb.collect.workers import worker_pids, workers_cpu_ns
 from perfnb.model.gpu import GpuTrace
 from perfnb.model.measurement import FirstRun, Memory
 from perfnb.model.reasons import Kind, Reason
+from perfnb.model.syscalls import FileUse
 from perfnb.sandbox.footprint import Footprint
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.workload import Step

@@ -12,7 +12,7 @@ WRITE = "Path('f').write_text('abc')"
 
 
 def compared(kernel, first, second, flags=""):
-    return kernel.ok(f"%%perfcheck {flags}\n# variant: a\n{first}\n# variant: b\n{second}")
+    return kernel.run(f"%%perfcheck {flags}\n# variant: a\n{first}\n# variant: b\n{second}")
 
 
 def text(reply):
@@ -42,10 +42,15 @@ def test_the_card_sets_single_runs_side_by_side_with_the_bytes_written(kernel, t
 
 
 @pytest.mark.parametrize(
-    ("flags", "code"), [("--trace none", "np.save('m', [1])"), ("", "np.memmap('m', mode='w+', shape=9)[:] = 1")]
+    ("flags", "code"),
+    [("--trace none", "np.save('m', [1])"), ("", "np.memmap('m', mode='w+', shape=9)[:] = 1")],
 )
 def test_bytes_that_were_not_measured_are_not_shown_as_zero(kernel, flags, code):
-    row = next(line for line in compared(kernel, code, code, flags).card["text/plain"].splitlines() if line.startswith("  b "))
+    row = next(
+        line
+        for line in compared(kernel, code, code, flags).card["text/plain"].splitlines()
+        if line.startswith("  b ")
+    )
     assert row.split("unchecked")[1].split()[:2] == ["not", "measured"]
 
 
@@ -57,7 +62,10 @@ DEPENDENT = {
     "lists its folder": (f"n = len(os.listdir()); {WRITE}",) * 2,
     "reads its new name": (f"{WRITE}; os.rename('f', 'g'); n = 3", "n = len(Path('g').read_text())"),
     "moves it, then reads": (f"{WRITE}; n = 3", "os.rename('f', 'g'); n = len(Path('g').read_text())"),
-    "reads the last of many": ("for i in range(9): Path(str(i)).touch()\nn = ''", "n = Path('8').read_text()"),
+    "reads the last of many": (
+        "for i in range(9): Path(str(i)).touch()\nn = ''",
+        "n = Path('8').read_text()",
+    ),
     "has it open": ("Path('held').write_text('x'); n = b'x'", "n = os.pread(held, 1, 0)"),
 }
 

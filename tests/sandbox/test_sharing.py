@@ -44,7 +44,10 @@ WRITERS = {
         "def again(): stop.is_set() or loop.call_soon(again); len(results)\nloop.call_soon(again)",
         "stop.set(); await asyncio.sleep(0.01)",
     ),
-    "reader": ("r, w = os.pipe(); loop.add_reader(r, feed)", "loop.remove_reader(r); os.close(r); os.close(w)"),
+    "reader": (
+        "r, w = os.pipe(); loop.add_reader(r, feed)",
+        "loop.remove_reader(r); os.close(r); os.close(w)",
+    ),
     "tornado's timeout": ("handle = IOLoop.current().call_later(999, feed)", "handle.cancel()"),
     "tornado's periodic": ("timer = PeriodicCallback(feed, 1e6); timer.start()", "timer.stop()"),
     "tornado's handler": (
@@ -52,7 +55,8 @@ WRITERS = {
         "IOLoop.current().remove_handler(r); os.close(r); os.close(w)",
     ),
     "task": (
-        "async def later(out): await asyncio.sleep(999); out.append(1)\ntask = loop.create_task(later(results))",
+        "async def later(out): await asyncio.sleep(999); out.append(1)\n"
+        "task = loop.create_task(later(results))",
         "task.cancel(); await asyncio.sleep(0.01)",
     ),
     "task's callback": (
@@ -74,16 +78,23 @@ WRITERS = {
         "pool = multiprocessing.pool.ThreadPool(1); pool.apply_async(stop.wait, callback=results.append)",
         "stop.set(); pool.close(); pool.join()",
     ),
-    "timer": ("timer = threading.Timer(999, results.append, [1]); timer.start()", "timer.cancel(); timer.join()"),
+    "timer": (
+        "timer = threading.Timer(999, results.append, [1]); timer.start()",
+        "timer.cancel(); timer.join()",
+    ),
     "sched": (
-        "plan = sched.scheduler(delayfunc=stop.wait); event = plan.enter(999, 1, feed); thread = start(plan.run)",
+        "plan = sched.scheduler(delayfunc=stop.wait); event = plan.enter(999, 1, feed)\n"
+        "thread = start(plan.run)",
         "plan.cancel(event); stop.set(); thread.join()",
     ),
     "native target": (
         "inbox = queue.SimpleQueue(); thread = start(results.extend, iter(inbox.get, None))",
         "inbox.put(None); thread.join()",
     ),
-    "bare thread": ("_thread.start_new_thread(lambda: stop.wait() and feed(), ())", "stop.set(); time.sleep(0.1)"),
+    "bare thread": (
+        "_thread.start_new_thread(lambda: stop.wait() and feed(), ())",
+        "stop.set(); time.sleep(0.1)",
+    ),
     "queue listener": (
         "handler = logging.handlers.BufferingHandler(99); handler.buffer = results\n"
         "listener = logging.handlers.QueueListener(queue.Queue(), handler); listener.start()",
@@ -107,7 +118,9 @@ def test_what_background_work_can_reach_is_shared_until_it_ends(kernel, writer):
     assert kernel.value("blockers(lambda: len(results))") == []
 
 
-@pytest.mark.parametrize("pool", ["ThreadPoolExecutor(1, '', len, (results,))", "multiprocessing.Pool(1, len, (results,))"])
+@pytest.mark.parametrize(
+    "pool", ["ThreadPoolExecutor(1, '', len, (results,))", "multiprocessing.Pool(1, len, (results,))"]
+)
 def test_an_idle_pool_shares_nothing(kernel, pool):
     kernel.ok(f"{PRELUDE}pool = {pool}.__enter__(); list(pool.map(len, [results])); time.sleep(0.1)")
     try:
@@ -129,7 +142,10 @@ FEEDERS = {
         "signal.signal(signal.SIGALRM, feed); signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)",
         "signal.setitimer(signal.ITIMER_REAL, 0); signal.signal(signal.SIGALRM, signal.SIG_DFL)",
     ),
-    "call_later": ("def again(): feed(); stop.is_set() or loop.call_later(0.005, again)\nagain()", "stop.set()"),
+    "call_later": (
+        "def again(): feed(); stop.is_set() or loop.call_later(0.005, again)\nagain()",
+        "stop.set()",
+    ),
     "future's callback": (
         "pool = ThreadPoolExecutor(1)\n"
         "for _ in range(3000): pool.submit(stop.wait, 0.005).add_done_callback(feed)",

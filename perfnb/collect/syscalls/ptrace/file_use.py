@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from perfnb.collect.syscalls.ptrace import effect_kinds as kinds
-from perfnb.collect.syscalls.ptrace.effects import AT_FDCWD, PATH_CALLS, c_int, resolve_path
+from perfnb.collect.syscalls.ptrace.effects import AT_FDCWD, c_int, resolve_path
 from perfnb.collect.syscalls.ptrace.tasks import Task
 
 TYPE_CHECKING = False
@@ -48,7 +48,9 @@ class FileWatcher:
             self._bytes += moved_bytes
         if kind == kinds.RENAMED:
             folder, name = _NEW_NAMES[task.name]
-            new = resolve_path(task, AT_FDCWD if folder is None else c_int(task.args[folder]), task.args[name])
+            new = resolve_path(
+                task, AT_FDCWD if folder is None else c_int(task.args[folder]), task.args[name]
+            )
             self._add(self._changed, new)
             self._add(self._replaced if path in self._replaced else self._read, new)
             self._note_use(self._read, path)
