@@ -17,7 +17,7 @@ class _PandasAttributes(Attributes):
 
     __slots__ = ()
 
-    def read(self) -> tuple[list[Any], list[Any]]:
+    def contents(self) -> tuple[list[Any], list[Any]]:
         kept = {name: value for name, value in self.target.items() if name != "_cache"}
         return list(kept), list(kept.values())
 

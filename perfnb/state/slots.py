@@ -182,9 +182,10 @@ class Mapping(Slot):
         return list(self._base.keys(self.target)), list(self._base.values(self.target))
 
     def read(self) -> tuple[list[Any], list[Any]]:
-        keys = _Keys(self._base.keys(self.target))
+        plain_keys, values = self.contents()
+        keys = _Keys(plain_keys)
         keys.layout = layout_of(self.target)
-        return keys, list(self._base.values(self.target))
+        return keys, values
 
     def holds(self, state: tuple[list[Any], list[Any]]) -> bool:
         keys, values = self.contents()
