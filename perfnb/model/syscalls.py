@@ -115,7 +115,9 @@ class SyscallTrace(Record, frozen=True):
     import_seconds: float = 0.0
     """Roughly how much of the traced run went on first imports, which no rerun repeats."""
     written_bytes: int | None = None
-    """What the run wrote to the user's files. A write through a memory map cannot be measured."""
+    """What the run wrote to the user's files."""
+    has_uncounted_writes: bool = False
+    """Whether it also wrote where no call shows the size, as through a memory map."""
 
     def counts(self, syscall: str) -> bool:
         """Whether the call is in the total. An imported total stays as its tool gave it."""

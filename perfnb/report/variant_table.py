@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from perfnb.model.check import Check, Comparison, Figure
-from perfnb.model.measurement import Measurement, Variant
+from perfnb.model.syscalls import SyscallTrace
 from perfnb.model.units import format_bytes, format_seconds
 from perfnb.render.table import VARIANT, Column, Table, TimeBar, numbers
 from perfnb.render.wording import NOT_MEASURED, figure_text, short_verdict
@@ -12,8 +12,11 @@ from perfnb.render.wording import NOT_MEASURED, figure_text, short_verdict
 def variant_table(check: Check) -> Table:
     comparisons = {comparison.variant: comparison for comparison in check.comparisons}
     slowest = max((each["time"].value for each in check.figures.values() if "time" in each), default=0)
-    are_single_runs = bool(comparisons and check.measurement.ran_once)
-    written = _written(check.measurement, are_single_runs=are_single_runs)
+    traces = [variant.first_syscalls for variant in check.measurement.variants if variant.first]
+    wrote = any(map(_wrote_files, traces))
+    # With no trace, any of them may have written files.
+    are_single_runs = bool(comparisons and check.measurement.ran_once) and (wrote or None in traces)
+    shows_writes = wrote or are_single_runs
     rows, bars = [], []
     for variant in check.measurement.variants:
         if variant.first is None:
@@ -25,7 +28,7 @@ def variant_table(check: Check) -> Table:
                 figure_text("time", figures["time"]),
                 short_verdict(comparison) if comparison else "baseline",
                 comparison.outputs if comparison else "",
-                *([written[variant.name]] if written else []),
+                *[_written_text(variant.first_syscalls)] * shows_writes,
                 _cpu_text(figures.get("cpu")),
                 *(figure_text(metric, figures.get(metric)) for metric in ("memory", "syscalls")),
                 _first_run_text(variant.first.seconds, figures.get("first.syscalls")),
@@ -37,39 +40,29 @@ def variant_table(check: Check) -> Table:
         Column("single run" if are_single_runs else "time", "time"),
         Column("verdict", "verdict", redundant=not comparisons),
         Column("results", "results", redundant=not comparisons),
-        *numbers(*["written to files"] * bool(written)),
+        *numbers(*["written to files"] * shows_writes),
         Column("CPU", text_heading="cpu"),
         *numbers("memory", "syscalls"),
         Column("first run", "faint", redundant=bool(check.measurement.ran_once)),
     )
     table = Table("", columns, rows, bars=bars if comparisons else ())
-    return _as_single_runs(table, check.measurement) if are_single_runs else table
-
-
-def _as_single_runs(table: Table, measurement: Measurement) -> Table:
+    if not are_single_runs:
+        return table
     remark = "Each ran once, in this order, so a later one may gain from warm caches."
-    options = measurement.options
-    if any(map(_wrote_files, measurement.variants)) and not (options.once or options.repeat):
+    if wrote and not (check.measurement.options.once or check.measurement.options.repeat):
         remark += " For a verdict add --repeat, which writes the files many times."
     return table._replace(title="Single runs", subtitle="no verdict on speed", remark=remark)
 
 
-def _written(measurement: Measurement, *, are_single_runs: bool) -> dict[str, str]:
-    """By variant, what its real run wrote to files. It is empty where there is nothing to say."""
-    traces = {variant.name: variant.first_syscalls for variant in measurement.variants}
-    is_unknown = any(trace is None or trace.written_bytes is None for trace in traces.values())
-    if not (any(map(_wrote_files, measurement.variants)) or (are_single_runs and is_unknown)):
-        return {}
-    return {
-        name: NOT_MEASURED
-        if trace is None or trace.written_bytes is None
-        else "≥ " * bool(trace.gap) + format_bytes(trace.written_bytes)
-        for name, trace in traces.items()
-    }
+def _wrote_files(trace: SyscallTrace | None) -> bool:
+    return bool(trace and (trace.written_bytes or trace.has_uncounted_writes))
 
 
-def _wrote_files(variant: Variant) -> bool:
-    return bool(variant.first_syscalls and variant.first_syscalls.written_bytes)
+def _written_text(trace: SyscallTrace | None) -> str:
+    is_bound = bool(trace and (trace.gap or trace.has_uncounted_writes))
+    if trace is None or trace.written_bytes is None or (is_bound and not trace.written_bytes):
+        return NOT_MEASURED
+    return "≥ " * is_bound + format_bytes(trace.written_bytes)
 
 
 def _cpu_text(cpu: Figure | None) -> str:

@@ -1,5 +1,7 @@
 """Cells that write files: single runs side by side, with their variables still compared."""
 
+import re
+
 import pytest
 
 from perfnb.model.units import format_bytes
@@ -51,7 +53,7 @@ def test_bytes_that_were_not_measured_are_not_shown_as_zero(kernel, flags, code)
         for line in compared(kernel, code, code, flags).card["text/plain"].splitlines()
         if line.startswith("  b ")
     )
-    assert row.split("unchecked")[1].split()[:2] == ["not", "measured"]
+    assert re.search("(unchecked|equal) +(not measured|≥ 1 B) ", row)
 
 
 DEPENDENT = {

@@ -64,9 +64,10 @@ if TYPE_CHECKING:
     """A kind from ``ptrace.effect_kinds``, and its subject: a path, a socket's name, a call, or ""."""
 
     class Files(TypedDict):
-        """The fields of ``model.syscalls.FileUse``, and the trace's ``written_bytes``."""
+        """The fields of ``model.syscalls.FileUse``, and those of the trace on what was written."""
 
-        written_bytes: int | None
+        written_bytes: int
+        has_uncounted_writes: bool
         changed: list[str]
         read: list[str]
         looked_up: list[str]

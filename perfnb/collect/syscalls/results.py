@@ -43,6 +43,7 @@ def trace_from(result: protocol.Result) -> SyscallTrace:
         lost_events=result["lost_events"],
         import_seconds=result["import_ns"] / 1e9,
         written_bytes=result["files"]["written_bytes"],
+        has_uncounted_writes=result["files"]["has_uncounted_writes"],
     )
 
 

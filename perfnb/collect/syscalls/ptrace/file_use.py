@@ -29,7 +29,8 @@ class FileWatcher:
         self.is_complete = True
         self._families = families
         self._already_open = list(already_open)
-        self._bytes: int | None = 0
+        self._bytes = 0
+        self._has_uncounted_writes = False
         self._changed: set[str] = set()
         self._replaced: set[str] = set()
         """The files that hold nothing from before the run."""
@@ -39,13 +40,11 @@ class FileWatcher:
     def note_change(self, task: Task, moved_bytes: int) -> None:
         """After a call that succeeded, and had a side effect."""
         kind, path = task.effect or ("", "")
-        if kind in _UNCOUNTED_WRITES:
-            self._bytes = None
+        self._has_uncounted_writes |= kind in _UNCOUNTED_WRITES
         if kind not in _CHANGES:
             return
         self._add(self._changed, path)
-        if self._bytes is not None:
-            self._bytes += moved_bytes
+        self._bytes += moved_bytes
         if kind == kinds.RENAMED:
             folder, name = _NEW_NAMES[task.name]
             new = resolve_path(
@@ -78,6 +77,7 @@ class FileWatcher:
     def result(self) -> Files:
         return {
             "written_bytes": self._bytes,
+            "has_uncounted_writes": self._has_uncounted_writes,
             "changed": list(self._changed),
             "read": list(self._read),
             "looked_up": list(self._looked_up),
