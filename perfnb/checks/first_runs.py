@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from perfnb.checks.file_writes import without_harmless_writes
+from perfnb.checks.low_memory import check_room_to_go_on, run_with_priority
 from perfnb.checks.plan import Plan
 from perfnb.collect.stacks.capture import Capture
 from perfnb.equivalence.results import RealRun, Results
@@ -74,6 +75,7 @@ class _Sequence:
             no_baseline = await self._run_earlier(earlier, prelude)
         for workload in plan.variants:
             await self._run(workload, {}, plan.show if workload is plan.variants[-1] else None)
+        check_room_to_go_on(self._runners, sandbox)
         files = [runner.first and runner.first.files for runner in self._runners]
         for i, run in enumerate(self._runs[:-1]):
             lasting = without_harmless_writes(run.irreversible, files[i], files[i + 1 :], sandbox.walk)
@@ -112,7 +114,8 @@ class _Sequence:
         paired = bool(self._runs) or not show or not self._plan.needs_samples
         runner = LocalRunner(workload, self._instruments, self._resets, [(sandbox, changes)], paired=paired)
         with sandbox.new_obstacles() as obstacles:
-            value = await self._observe(runner, silent=not show)
+            observing = partial(self._observe, runner, silent=not show)
+            value = await (run_with_priority(observing, runner, sandbox) if show else observing())
             if show:  # the value's own repr may take any time
                 self._instruments.shield.call_exposed(partial(show, value))
             end = sandbox.checkpoint()

@@ -19,12 +19,12 @@ class ResidentPeak:
         self._start = self._peak = 0
 
     def start(self) -> None:
-        _release_free_pages()
+        release_free_pages()
         try:
             Path("/proc/self/clear_refs").write_bytes(b"5")  # resets the high-water mark
             self._start = _status_bytes(b"VmHWM")
         except (OSError, ValueError):
-            self._start = self._peak = _resident_bytes()
+            self._start = self._peak = resident_bytes()
             self._poller = threading.Thread(target=self._poll, name="perfnb-memory", daemon=True)
             self._poller.start()
 
@@ -33,11 +33,11 @@ class ResidentPeak:
             return max(0, _status_bytes(b"VmHWM") - self._start)
         self._done.set()
         self._poller.join()
-        return max(self._peak, _resident_bytes()) - self._start
+        return max(self._peak, resident_bytes()) - self._start
 
     def _poll(self) -> None:
         while not self._done.wait(_POLL_SECONDS):
-            self._peak = max(self._peak, _resident_bytes())
+            self._peak = max(self._peak, resident_bytes())
 
 
 class AllocatedPeak:
@@ -63,22 +63,7 @@ class AllocatedPeak:
             tracemalloc.stop()
 
 
-def available_bytes() -> int:
-    """The memory that this process can still use, within its container's limit."""
-    import psutil
-
-    available = psutil.virtual_memory().available
-    for limit, used in (("memory.max", "memory.current"), ("memory/memory.limit_in_bytes", None)):
-        with suppress(OSError, ValueError):  # no such cgroup, or "max"
-            group = Path("/sys/fs/cgroup")
-            ceiling = int((group / limit).read_text())
-            # The group's usage counts page cache, which gives way; our own size does not.
-            taken = min(int((group / used).read_text()), 2 * _resident_bytes()) if used else _resident_bytes()
-            available = min(available, max(0, ceiling - taken))
-    return available
-
-
-def _release_free_pages() -> None:
+def release_free_pages() -> None:
     """Without this, a run that reuses what glibc kept from an earlier one would show no growth."""
     if sys.platform.startswith("linux"):
         with suppress(AttributeError):  # musl has no such call
@@ -90,7 +75,7 @@ def _status_bytes(field: bytes) -> int:
     return int(after.partition(b"kB")[0]) * 1024
 
 
-def _resident_bytes() -> int:
+def resident_bytes() -> int:
     import psutil
 
     return psutil.Process().memory_info().rss

@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Self
 
-from perfnb.collect.memory import available_bytes
+from perfnb.collect.headroom import available_bytes
 from perfnb.forking import isolation, libc
 from perfnb.forking.channel import Channel
 from perfnb.forking.confinement import confinement_obstacle

@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from perfnb.collect.memory import available_bytes
+from perfnb.collect.headroom import available_bytes
 from perfnb.forking import libc
 
 _MAP_FIXED, _MAP_NORESERVE, _MREMAP_TO_ADDRESS = 0x10, 0x4000, 3

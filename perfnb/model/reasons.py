@@ -69,7 +69,7 @@ class Kind(StrEnum):
     TOO_MANY_OBJECTS = auto()
     INPUTS_TOO_LARGE = auto()
     CHANGES_TOO_LARGE = auto()
-    NO_MEMORY_TO_COPY = auto()
+    LOW_MEMORY = auto()
     CHANGED_UNSAVABLE = auto()
     RESTORE_FAILED = auto()
 

@@ -68,7 +68,7 @@ WORDING = {
         f"saving its inputs {_OVER_COPY_LIMIT} (raise --copy-limit, or make the arrays read-only)"
     ),
     Kind.CHANGES_TOO_LARGE: f"saving its inputs and its changes {_OVER_COPY_LIMIT} (raise --copy-limit)",
-    Kind.NO_MEMORY_TO_COPY: "there is not enough memory to copy `{subject}`",
+    Kind.LOW_MEMORY: "there is not enough memory to keep copies of its data; free some, or use less data",
     Kind.CHANGED_UNSAVABLE: "it changed {detail} in `{subject}`",
     Kind.RESTORE_FAILED: "it changed `{subject}` for good ({detail})",
     Kind.ONCE_GIVEN: "--once was given",

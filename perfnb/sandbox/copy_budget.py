@@ -1,10 +1,25 @@
 """The cap on the memory that copies of the user's data may take."""
 
-from perfnb.collect.memory import available_bytes
+from perfnb.collect.headroom import available_bytes
 from perfnb.model.reasons import Kind, Reason
 
+LOW_MEMORY = Reason(Kind.LOW_MEMORY)
+TRIFLE_BYTES = 2**20
+"""Too little to ask the system about."""
+
 _MAX_BYTES = 4 * 2**30
-_TRIFLE_BYTES = 2**24  # not worth asking the system about
+_ALWAYS_ALLOWED_BYTES = 2**24
+
+
+def has_room(nbytes: float) -> bool:
+    """Whether perfnb can take so much more, and leave as much again."""
+    return nbytes < TRIFLE_BYTES or 2 * nbytes <= available_bytes()
+
+
+def require_room(nbytes: float) -> None:
+    """Fail ahead of an allocation, which in a control group would not fail but end the process."""
+    if not has_room(nbytes):
+        raise MemoryError
 
 
 class CopyBudget:
@@ -14,9 +29,11 @@ class CopyBudget:
         self.spent = 0
 
     def excess(self, nbytes: int, kind: Kind) -> Reason | None:
-        """A reason of that kind, if so many more bytes would not fit."""
+        """A reason of that kind if so many more bytes are over the limit, or ``LOW_MEMORY``."""
+        if not has_room(nbytes):
+            return LOW_MEMORY
         needed = self.spent + nbytes
-        if self._limit is None and needed > _TRIFLE_BYTES:
+        if self._limit is None and needed > _ALWAYS_ALLOWED_BYTES:
             self._limit = min(_MAX_BYTES, available_bytes() / 4)
         if self._limit is not None and needed > self._limit:
             return Reason(kind, amount=needed, limit=self._limit)

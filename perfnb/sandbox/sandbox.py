@@ -8,17 +8,19 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any, Self
 
+from perfnb.collect.memory import release_free_pages, resident_bytes
 from perfnb.model.errors import UsageError, suggest
 from perfnb.model.options import Options
 from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox import ambient
-from perfnb.sandbox.copy_budget import CopyBudget
+from perfnb.sandbox.copy_budget import LOW_MEMORY, CopyBudget
 from perfnb.sandbox.lifetimes import cleans_up, conflicts
 from perfnb.sandbox.live_iterators import iterated_containers
 from perfnb.sandbox.resets import Changes, ResetPlan
 from perfnb.sandbox.sharing import find_sharing
 from perfnb.sandbox.snapshot import Checkpoint, Snapshot
 from perfnb.sandbox.walk import MAX_OBJECTS, Walk
+from perfnb.sandbox.walk_limits import OBJECT_BYTES
 from perfnb.sandbox.workload import Workload
 from perfnb.state.slots import Binding
 
@@ -39,6 +41,8 @@ class Sandbox:
         """Why what a run left could not be kept."""
         self.saving_seconds = 0.0
         self._has_background_work = False
+        self._resident_at_start = 0
+        self._checkpoints: list[Checkpoint] = []
         self._hidden: dict[str, list[Reason]] = {}
         self._last_plan: ResetPlan | None = None
 
@@ -51,7 +55,7 @@ class Sandbox:
     def close(self) -> None:
         self.walk.close()
         self.snapshot.close()
-        self._last_plan = None
+        self._checkpoints, self._last_plan = [], None
 
     # Saving.
 
@@ -64,10 +68,12 @@ class Sandbox:
         began = time.perf_counter()
         self.snapshot_error = _lifetime_conflict(workloads)
         if self.snapshot_error is None and (undoes_runs or not options.once):
-            self._walk_all(workloads, prelude)
-            self.snapshot_error = self._reserve(range(len(self.walk.slots)))
-            skipped = self._find_shared(first)
-            self.rerun_blockers += iterated_containers(self.walk) if undoes_runs else ()
+            try:
+                self._walk_all(workloads, prelude)
+                self.snapshot_error = self._reserve(range(len(self.walk.slots)))
+                skipped = self._find_shared(first, undoes_runs=undoes_runs)
+            except MemoryError:
+                self.snapshot_error = LOW_MEMORY
             self._check_compared_names(first)
             self._release_old_outputs(workloads, undoes_runs=undoes_runs)
         if not undoes_runs and (self.snapshot_error or (self.rerun_blockers and not options.repeat)):
@@ -80,6 +86,9 @@ class Sandbox:
         errors = list(filter(None, (self.snapshot_error, self.snapshot.uncopied)))
         self._hidden.setdefault(first.name, []).extend(errors)
         self.snapshot_error = self.snapshot.uncopied or self.snapshot_error
+        if self.snapshot_error == LOW_MEMORY:
+            self._keep_only_names(workloads if undoes_runs else ())
+        self._resident_at_start = resident_bytes()
 
     def extend(self, workload: Workload) -> range:
         """Also save the modules that a run imported and the values that it cached. Returns their slots."""
@@ -126,6 +135,7 @@ class Sandbox:
             return {}
         end = snapshot.checkpoint()
         copies.spent += self._size(end)
+        self._checkpoints.append(end)
         return end
 
     def abandon(self) -> None:
@@ -133,6 +143,25 @@ class Sandbox:
         self.checkpoint_error = self.checkpoint_error or self.snapshot.uncopied
         self.snapshot_error = self.snapshot_error or self.checkpoint_error
         self.snapshot.close()
+
+    # Memory.
+
+    @property
+    def held_bytes(self) -> int:
+        """About what its copies take."""
+        return self._copies.spent + len(self.snapshot) * OBJECT_BYTES
+
+    def grown_bytes(self) -> int:
+        """How much the process has grown since the state was saved."""
+        return resident_bytes() - self._resident_at_start
+
+    def release(self) -> None:
+        """Give all its memory back. While the last real run is under way, another thread may call this."""
+        self.snapshot_error = self.checkpoint_error = LOW_MEMORY
+        for end in self._checkpoints:
+            end.clear()
+        self.close()
+        release_free_pages()
 
     # Putting state back.
 
@@ -190,17 +219,25 @@ class Sandbox:
         ambient.add_settings(walk)
         walk.run()
 
-    def _find_shared(self, first: Workload) -> set[int]:
+    def _find_shared(self, first: Workload, *, undoes_runs: bool) -> set[int]:
         """The slots that a thread, a task or a callback can change. They are left alone."""
         shared, self._has_background_work = find_sharing(self.walk)
-        if shared:
-            reason = Reason(Kind.SHARED_STATE, self.walk.roots[min(shared)].label)
-            self.rerun_blockers.append(reason)
-            self._hidden[first.name].append(reason)
+        reasons = [Reason(Kind.SHARED_STATE, self.walk.roots[min(shared)].label)] if shared else []
+        reasons += iterated_containers(self.walk) if undoes_runs else ()
+        self.rerun_blockers += reasons
+        self._hidden[first.name] += reasons
         return shared
 
+    def _keep_only_names(self, workloads: Sequence[Workload]) -> None:
+        self.close()
+        self.walk, self._copies.spent = Walk(), 0
+        for workload in workloads:
+            workload.add_to(self.walk)
+        self.snapshot = Snapshot(self.walk, set())
+        release_free_pages()
+
     def _check_compared_names(self, first: Workload) -> None:
-        for name in () if first.scopes else self._options.compare:
+        for name in () if first.scopes or self.snapshot_error else self._options.compare:
             if name not in self.walk.named:
                 raise UsageError(
                     f"compare: the functions use no variable {name!r}{suggest(name, self.walk.named)}"
@@ -238,6 +275,8 @@ def first_blocker(workload: Workload) -> Reason | None:
 
 
 def _too_many_objects(walk: Walk) -> Reason | None:
+    if walk.is_short_of_memory:
+        return LOW_MEMORY
     return Reason(Kind.TOO_MANY_OBJECTS, limit=MAX_OBJECTS) if walk.too_large else None
 
 

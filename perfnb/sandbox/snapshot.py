@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from perfnb.model.reasons import Kind, Reason
+from perfnb.sandbox.copy_budget import LOW_MEMORY
 from perfnb.sandbox.walk import SETTINGS, Root, Walk
 from perfnb.state.slots import MISSING, Binding, Slot
 
@@ -23,6 +24,7 @@ class Snapshot:
         self._skipped = skipped
         self._start: dict[int, Any] = {}
         self._known = 0
+        self._is_closed = False
         self.obstacles: dict[Reason, None] = {}
         """The changes seen so far that cannot be undone."""
         self.uncopied: Reason | None = None
@@ -34,7 +36,7 @@ class Snapshot:
     def close(self) -> None:
         """Drop every saved state. From now on nothing is put back."""
         self._start.clear()
-        self._skipped = set(range(self._known))
+        self._is_closed = True
 
     def slot(self, index: int) -> Slot:
         return self._walk.slots[index]
@@ -63,6 +65,8 @@ class Snapshot:
 
     def differences(self, checkpoint: Checkpoint) -> list[int]:
         """The slots that differ from ``checkpoint`` and can go back to it. The rest become obstacles."""
+        if self._is_closed:
+            return []
         found, slots = [], self._walk.slots
         for index, state in (self._start | checkpoint).items():
             try:
@@ -106,10 +110,12 @@ class Snapshot:
 
     def _read_into(self, states: Checkpoint, index: int) -> None:
         try:
-            states[index] = self.slot(index).read()
+            if not self.uncopied or isinstance(self.slot(index), Binding):  # after one failure, try no more
+                states[index] = self.slot(index).read()
+                return
         except MemoryError:
-            self.uncopied = Reason(Kind.NO_MEMORY_TO_COPY, self.root(index).label)
-            self._give_up(index, self.uncopied)
+            self.uncopied = LOW_MEMORY
+        self._give_up(index, LOW_MEMORY)
 
     def _give_up(self, index: int, reason: Reason) -> None:
         self.obstacles[reason] = None
@@ -129,7 +135,7 @@ class Snapshot:
         return [
             partial(self.slot(index).write, checkpoint.get(index, self._start[index]))
             for index in sorted(indexes)
-            if index not in self._skipped
+            if index not in self._skipped and not self._is_closed
         ]
 
     def move(self, now: Checkpoint, to: Checkpoint) -> None:
@@ -147,7 +153,7 @@ class Snapshot:
 
     def _write_all(self, checkpoint: Checkpoint, indexes: Iterable[int]) -> None:
         """One slot that refuses, such as a buffer that something still views, must not strand the others."""
-        for index in sorted(set(indexes) - self._skipped):
+        for index in () if self._is_closed else sorted(set(indexes) - self._skipped):
             try:
                 self.slot(index).write(checkpoint.get(index, self._start[index]))
             except Exception as error:

@@ -10,6 +10,7 @@ from typing import Any
 
 from perfnb.collect.threads import independent_threads
 from perfnb.model.reasons import MemoryKind
+from perfnb.sandbox.copy_budget import require_room
 from perfnb.state import set_table
 from perfnb.state.slots import DequeItems, Fields, Items, Mapping, Value, Watched
 from perfnb.state.visitor import Rule, Visitor, attributes, blocked, shared, through
@@ -28,6 +29,7 @@ class _Lock(Watched):
 def _items(slot_for: Callable[[Any], Items]) -> Rule:
     def rule(value: Any, visit: Visitor) -> None:
         slot = slot_for(value)
+        require_room(slot.nbytes)
         visit.save(slot)
         visit.follow(slot.read())
 
@@ -35,6 +37,7 @@ def _items(slot_for: Callable[[Any], Items]) -> Rule:
 
 
 def _set(value: Any, visit: Visitor) -> None:
+    require_room(set.__sizeof__(value))
     if set_table.is_supported():
         visit.save(set_table.SetTable(value))
     else:
@@ -46,6 +49,7 @@ def _set(value: Any, visit: Visitor) -> None:
 def _mapping(base: type) -> Rule:
     def rule(value: Any, visit: Visitor) -> None:
         slot = Mapping(value, base)
+        require_room(slot.nbytes)
         visit.save(slot)
         for children in slot.contents():
             visit.follow(children)

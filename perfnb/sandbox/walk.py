@@ -16,6 +16,7 @@ from perfnb.sandbox import origin
 from perfnb.sandbox.bytecode import mentions
 from perfnb.sandbox.hazards import hazards
 from perfnb.sandbox.rules import rule_for
+from perfnb.sandbox.walk_limits import Forecast
 from perfnb.state.layout import ATOMS
 from perfnb.state.slots import (
     MISSING,
@@ -61,6 +62,9 @@ class Walk:
         self.blockers: dict[Reason, bool] = {}
         """Why the code cannot be rerun, and for each reason whether a run may make a change unseen."""
         self.too_large = False
+        self.is_short_of_memory = False
+        """Whether that is why it is ``too_large``."""
+        self._forecast = Forecast(MAX_OBJECTS)
         self.attributes: set[str] = set()
         self.strings: set[str] = set()
         self.libraries: set[str] = set()
@@ -177,6 +181,10 @@ class Walk:
     def follow(self, children: Collection[Any], *, private: bool = False) -> None:
         if ATOMS.issuperset(map(type, children)):
             return
+        waiting = (value for queue in self._queues for value, _ in queue)
+        if self.too_large or not self._forecast.admits(children, waiting, self._seen):
+            self.too_large = True
+            return
         root = self._root._replace(public=False) if private else self._root
         queue = self._queues[not root.public]
         queue.extend((child, root) for child in children if type(child) not in ATOMS)
@@ -233,6 +241,8 @@ class Walk:
                 self.follow([cls])
         try:
             rule(value, self)
+        except MemoryError:
+            self.too_large = self.is_short_of_memory = True
         except Exception as error:  # a half-built or closed object, or a library that has changed
             self.block(f"a {cls.__qualname__} that cannot be inspected ({type(error).__name__})")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from perfnb.collect.memory import available_bytes
+from perfnb.collect.headroom import available_bytes
 from perfnb.model.errors import TuningError
 from perfnb.model.reasons import Kind, MemoryKind, Reason, because
 from perfnb.render.reasons import explain

@@ -1,0 +1,77 @@
+"""Giving the real run the memory that perfnb's copies hold, when it turns out to need it."""
+
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from perfnb.collect.headroom import address_room, resident_room
+from perfnb.sandbox.copy_budget import LOW_MEMORY, TRIFLE_BYTES, has_room
+from perfnb.sandbox.sandbox import Sandbox
+from perfnb.timing.local_runner import LocalRunner
+from perfnb.timing.observe import CodeRaised
+
+T = TypeVar("T")
+
+_WATCHED_BYTES = 2**24
+_MAX_RESERVE_BYTES = 2**28
+_FASTEST_GROWTH = 8 * 2**30  # bytes a second
+_SHORTEST_PAUSE_SECONDS = 0.005
+_RERUN_PEAKS = 1.5  # with the margin that `has_room` leaves, this covers tracemalloc's tables
+
+
+async def run_with_priority(run: Callable[[], Awaitable[T]], runner: LocalRunner, sandbox: Sandbox) -> T:
+    """Make the last real run. If it lacks memory and can be undone, it starts again with no copies."""
+    try:
+        with _releasing_when_short(sandbox):
+            return await run()
+    except CodeRaised as raised:
+        if not (isinstance(raised.error, MemoryError) and _can_start_again(runner, sandbox)):
+            raise
+    sandbox.restore()
+    sandbox.release()
+    runner.first = None
+    return await run()
+
+
+def check_room_to_go_on(runners: Iterable[LocalRunner], sandbox: Sandbox) -> None:
+    """After the real runs: comparing copies their results, and a rerun needs a run's peak once more."""
+    peaks = [each.first.memory.bytes for each in runners if each.first and each.first.memory]
+    if not has_room(sandbox.grown_bytes()):
+        sandbox.release()
+    elif not has_room(_RERUN_PEAKS * max(peaks, default=0)):
+        sandbox.snapshot_error = LOW_MEMORY
+
+
+def _can_start_again(runner: LocalRunner, sandbox: Sandbox) -> bool:
+    if sandbox.held_bytes < TRIFLE_BYTES or sandbox.snapshot_error or sandbox.rerun_blockers:
+        return False
+    sandbox.snapshot.differences({})
+    return not (sandbox.snapshot.obstacles or runner.side_effects() or not runner.first or runner.first.gap)
+
+
+@contextmanager
+def _releasing_when_short(sandbox: Sandbox) -> Iterator[None]:
+    """A process that outgrows its control group or its machine gets no error, so a thread keeps watch."""
+    # Under a tighter limit on addresses there is an error, and a thread would take some of them.
+    if sandbox.held_bytes < _WATCHED_BYTES or address_room() < (room := resident_room()):
+        yield
+        return
+    done = threading.Event()
+    watcher = threading.Thread(target=_watch, args=(sandbox, room, done), name="perfnb-headroom", daemon=True)
+    with suppress(RuntimeError):  # no thread can be started
+        watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        if watcher.ident:
+            watcher.join()
+
+
+def _watch(sandbox: Sandbox, room: int, done: threading.Event) -> None:
+    reserve = min(room / 2, _MAX_RESERVE_BYTES)
+    while not done.wait(max(_SHORTEST_PAUSE_SECONDS, (room - reserve) / _FASTEST_GROWTH)):
+        if (room := resident_room()) < reserve:
+            sandbox.release()
+            return

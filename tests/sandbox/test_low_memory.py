@@ -1,0 +1,157 @@
+"""Short of memory, perfnb gives up its copies and the cell runs."""
+
+import time
+
+import numpy as np
+import pytest
+from kernel_driver import Kernel
+
+import perfnb
+from perfnb.checks import low_memory
+from perfnb.collect import headroom
+from perfnb.model.options import Options
+from perfnb.model.reasons import Kind
+from perfnb.sandbox import copy_budget, walk
+from perfnb.sandbox.sandbox import Sandbox
+from perfnb.sandbox.workload import function_workload
+
+MB = 2**20
+QUICK = {"trace": "none", "margin": 0.9}
+LIMIT = """
+import resource, psutil
+def limit(kind, megabytes):
+    sizes = psutil.Process().memory_info()
+    size = {"AS": sizes.vms, "DATA": sizes.data}[kind]
+    resource.setrlimit(getattr(resource, f"RLIMIT_{kind}"), (size + megabytes * 2**20, -1))
+"""
+
+
+@pytest.fixture(scope="module")
+def own_kernel():
+    with Kernel() as kernel:
+        yield kernel
+
+
+@pytest.fixture
+def tight(own_kernel, tmp_path):
+    """A kernel in which a cell can call ``limit``."""
+    own_kernel.reset(tmp_path)
+    own_kernel.ok(LIMIT)
+    yield own_kernel
+    own_kernel.ok(
+        "for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA): resource.setrlimit(kind, (-1, -1))"
+    )
+
+
+@pytest.mark.parametrize(("kind", "megabytes"), [("AS", 120), ("DATA", 120), ("AS", 25)])
+def test_a_cell_runs_where_its_inputs_cannot_be_saved(tight, kind, megabytes):
+    tight.ok(f"rows = [{{'a': i}} for i in range(500_000)]; limit({kind!r}, {megabytes})")
+    assert "not enough memory" in tight.ok("%%perfcheck\ns = sum(d['a'] for d in rows)").ran_once
+    assert tight.value("s") == sum(range(500_000))
+
+
+@pytest.mark.parametrize("kind", ["AS", "DATA"])
+def test_a_cell_that_needs_the_memory_of_the_copies_runs(tight, kind):
+    tight.ok(f"data, log = np.zeros(140 * 2**17), []; limit({kind!r}, 600)")
+    reply = tight.ok("%%perfcheck\nlog.append(1); data += 1; n = len(np.empty(500 * 2**17))")
+    assert "not enough memory" in reply.ran_once
+    assert tight.value("log, int(data.min()), int(data.max()), n") == ([1], 1, 1, 500 * 2**17)
+
+
+def test_a_cell_that_is_too_large_by_itself_raises_as_the_plain_one(tight):
+    tight.ok("data, log = np.zeros(2**20), []; limit('AS', 400)")
+    assert tight.run("%%perfcheck\nlog.append(1); np.empty(2**30)").error == "MemoryError"
+    assert tight.value("log") == [1]
+
+
+def test_a_result_that_fits_only_once_is_not_made_again(tight):
+    tight.ok("limit('AS', 400)")
+    assert "not enough memory" in tight.ok("%%perfcheck\nout = np.ones(250 * 2**17)").ran_once
+    assert tight.value("len(out)") == 250 * 2**17
+
+
+@pytest.fixture
+def room(monkeypatch):
+    """The memory that is left, as a control group would report it."""
+    left = [10_000 * MB]
+    for module, name in ((copy_budget, "available_bytes"), (low_memory, "resident_room")):
+        monkeypatch.setattr(module, name, lambda: left[0])
+    return left
+
+
+def ran_once(report):
+    return " ".join(report.evidence.checks[0].measurement.ran_once)
+
+
+def test_no_limit_on_copies_overrides_a_lack_of_memory(room):
+    data, room[0] = np.zeros(MB), 10 * MB
+    assert "not enough memory" in ran_once(perfnb.check(lambda: data.sum(), copy_limit="1GB", **QUICK))
+
+
+def test_copies_go_as_soon_as_a_run_is_about_to_use_up_the_memory(monkeypatch):
+    data, freed = np.zeros(4 * MB), []
+    release = Sandbox.release
+    monkeypatch.setattr(Sandbox, "release", lambda sandbox: (release(sandbox), freed.append(1)))
+    monkeypatch.setattr(low_memory, "resident_room", lambda: MB if data[0] else 200 * MB)
+
+    def grow():
+        data[0] += 1
+        deadline = time.monotonic() + 30
+        while not freed:
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+
+    assert "not enough memory" in ran_once(perfnb.check(grow, **QUICK))
+    assert data[0] == 1
+
+
+def test_results_are_not_compared_where_their_copies_would_not_fit(room):
+    room[0] = 50 * MB
+    report = perfnb.compare(dict.fromkeys("ab", lambda: np.ones(5 * MB)), **QUICK)
+    outputs = report.evidence.checks[0].measurement.variants[1].outputs
+    assert (outputs.state, outputs.kind) == ("unchecked", Kind.LOW_MEMORY)
+
+
+@pytest.mark.parametrize(
+    ("line", "folder", "names"),
+    [
+        ("0::/pod/kernel", "pod", ("memory.max", "memory.current", "")),
+        ("0::/seen/from/outside", "", ("memory.max", "memory.current", "")),
+        ("4:memory:/job", "memory/job", ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_")),
+    ],
+)
+def test_a_control_groups_room_includes_its_page_cache(monkeypatch, tmp_path, line, folder, names):
+    group, (limit, used, prefix) = tmp_path / folder, names
+    (group / "kernel").mkdir(parents=True)
+    files = {
+        limit: 9000,
+        used: 8000,
+        "memory.stat": f"anon 1\n{prefix}inactive_file 500",
+        "kernel/memory.max": "max",
+    }
+    for name, text in files.items():
+        (group / name).write_text(f"{text}\n")
+    (tmp_path / "cgroup").write_text(f"1:cpu:/\n{line}\n")
+    monkeypatch.setattr(headroom, "_MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(headroom, "_GROUPS", tmp_path)
+    assert headroom.available_bytes() == 1500
+
+
+@pytest.mark.parametrize(
+    ("make", "fits"),
+    [
+        (lambda: [{"a": i} for i in range(60_000)], False),
+        (lambda: {i: {"a": [i]} for i in range(30_000)}, False),
+        (lambda: [[[i] for i in range(100)] for _ in range(600)], False),
+        (lambda: [{"a": 1}] * 200_000, True),
+    ],
+)
+def test_too_many_objects_are_recognised_without_visiting_them(monkeypatch, make, fits):
+    monkeypatch.setattr(walk, "MAX_OBJECTS", 50_000)
+    rows = make()
+    with Sandbox(Options()) as sandbox:
+        sandbox.save([function_workload("f", lambda: len(rows))], None, undoes_runs=True)
+        assert (sandbox.snapshot_error and sandbox.snapshot_error.kind) == (
+            None if fits else Kind.TOO_MANY_OBJECTS
+        )
+        assert len(sandbox.walk.slots) < 1000
