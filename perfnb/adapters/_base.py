@@ -93,6 +93,8 @@ class Adapter:
 
     dependencies: ClassVar[Collection[str]] = ()
     """The packages that it calls, and in which that changes nothing. Any other package is unknown code."""
+    companions: ClassVar[Collection[str]] = ()
+    """The other top-level packages that are part of it, and that the user's code may name as freely."""
     survives_fork: ClassVar[bool] = True
     """False if it works on threads of its own, so that a forked copy would hang or give untrue times."""
 

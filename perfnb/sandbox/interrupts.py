@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
+import _thread
 import signal
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType, TracebackType
+from types import CodeType, FrameType, TracebackType
 from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
 _LOOP_TURNS = 10  # ipykernel takes four to turn a signal into a cancellation
+_HOOKS: set[CodeType] = set()
+
+
+def uninterruptible(hook: Callable[..., T]) -> Callable[..., T]:
+    """For a trace or profile function. One that raised just before an ``__exit__`` would skip it."""
+    _HOOKS.add(hook.__code__)
+    return hook
+
+
+class _Again:
+    """Returned by a signal handler, it raises the signal anew once that handler is over."""
+
+    __del__ = _thread.interrupt_main
 
 
 class Shield:
@@ -85,11 +99,14 @@ class Shield:
             for _ in range(_LOOP_TURNS):
                 await asyncio.sleep(0)
 
-    def _handle(self, number: int, frame: FrameType | None) -> None:
+    def _handle(self, number: int, frame: FrameType | None) -> object:
+        if _is_in_hook(frame):
+            return _Again()
         if self._open or (self._gives_way and self._pending):
             self._deliver(number, frame)
         else:
             self._pending = True
+        return None
 
     def _deliver(self, number: int, frame: FrameType | None) -> None:
         self._pending, self.interrupted = False, True
@@ -112,6 +129,12 @@ def blocking() -> Iterator[Callable[[], None]]:
         if shield is None:  # whoever owns the signal decides what it means
             own._open = True
         yield check
+
+
+def _is_in_hook(frame: FrameType | None) -> bool:
+    while frame is not None and frame.f_code not in _HOOKS:
+        frame = frame.f_back
+    return frame is not None
 
 
 def _on_main_thread() -> bool:

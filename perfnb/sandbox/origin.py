@@ -4,39 +4,92 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
-from types import ModuleType
+from types import BuiltinFunctionType, MethodDescriptorType, ModuleType
+from typing import Any
 
 PACKAGE_DIR = str(Path(__file__).parents[1]) + os.sep
+_COMPILED = tuple(EXTENSION_SUFFIXES)
 
 
 @cache
-def _installed_dirs() -> tuple[str, ...]:
+def installed_dirs() -> tuple[str, ...]:
     paths = sysconfig.get_paths()
     folders = [paths[key] for key in ("stdlib", "platstdlib", "purelib", "platlib")]
     folders += [site.getusersitepackages(), os.path.dirname(os.__file__), PACKAGE_DIR]
-    return tuple(os.path.realpath(folder) + os.sep for folder in folders)
+    return tuple({os.path.join(form, "") for each in folders for form in (each, os.path.realpath(each))})
+
+
+def _is_installed(path: str) -> bool:
+    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+    return in_packages or path.startswith(installed_dirs())
 
 
 @lru_cache(maxsize=4096)
 def _is_users_file(path: str) -> bool:
-    real = os.path.realpath(path)
-    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(real.split(os.sep))
-    return not in_packages and not real.startswith(_installed_dirs())
+    return not _is_installed(os.path.realpath(path))
 
 
 def is_users_namespace(namespace: Mapping[str, object]) -> bool:
-    """Whether these globals are a notebook's, or those of a module that is not installed."""
+    """Whether these globals are a notebook's, or those of Python source that is not installed."""
+    return _is_source(namespace, _is_users_file)
+
+
+def looks_like_users(namespace: Mapping[str, object]) -> bool:
+    """The same without a system call, and so without following links."""
+    return _is_source(namespace, lambda path: not _is_installed(path))
+
+
+def _is_source(namespace: Mapping[str, object], is_users_file: Callable[[str], bool]) -> bool:
     file = namespace.get("__file__")
     if isinstance(file, str):
-        return _is_users_file(file)
+        return not file.endswith(_COMPILED) and is_users_file(file)
     return getattr(namespace.get("__spec__"), "origin", None) not in ("built-in", "frozen")
 
 
+def package_of(namespace: Mapping[str, object]) -> str:
+    """The top-level package of a module. A compiled one may know its full name only from its spec."""
+    name = getattr(namespace.get("__spec__"), "name", None) or namespace.get("__name__")
+    return str(name).partition(".")[0]
+
+
+def namespace_named(module: object) -> dict[str, object] | None:
+    """The globals of the module that a ``__module__`` names, or of its package if it has no file."""
+    found = [sys.modules.get(name) for name in (str(module), str(module).partition(".")[0])]
+    namespaces = [module_namespace(each) for each in found if is_module(each)]
+    return next((each for each in namespaces if each.get("__file__")), namespaces[-1] if namespaces else None)
+
+
+def native_namespace(function: Any) -> dict[str, object] | None:
+    """The globals of the module that defines a compiled function or method. ``None`` for other objects."""
+    cls = type(function)
+    if cls is MethodDescriptorType:
+        return namespace_named(function.__objclass__.__module__)
+    if not is_native_function(cls):
+        return None
+    owner = getattr(function, "__self__", None)
+    if is_module(owner) and module_namespace(owner).get("__file__"):
+        return module_namespace(owner)
+    if function.__module__ or owner is None:
+        return namespace_named(function.__module__)
+    bases = (*(owner.__mro__ if issubclass(type(owner), type) else ()), *type(owner).__mro__)
+    return namespace_named(next((each.__module__ for each in bases if function.__name__ in vars(each)), None))
+
+
+def is_native_function(cls: type) -> bool:
+    return issubclass(cls, BuiltinFunctionType) or "cython_function" in cls.__name__
+
+
+def is_module(value: object) -> bool:
+    """Unlike ``isinstance``, it runs no code of a proxy's."""
+    return issubclass(type(value), ModuleType)
+
+
 def is_users_module(module: object) -> bool:
-    if not issubclass(type(module), ModuleType):
+    if not is_module(module):
         return False
     namespace = module_namespace(module)
     # Compiled packages make submodules that have no file; they belong to their parent.

@@ -1,0 +1,212 @@
+"""Stopping a run just before it does what cannot be undone: unknown code, or an adapter's lasting call."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from threading import get_ident
+from types import FrameType
+from typing import Any
+
+from perfnb import adapters
+from perfnb.collect.gpu.imports import ImportWatch
+from perfnb.collect.threads import bystander_idents
+from perfnb.model.reasons import Kind, Reason
+from perfnb.sandbox import origin
+from perfnb.sandbox.footprint import user_tasks
+from perfnb.sandbox.hooks import listen
+from perfnb.sandbox.swallowing import Unwinding
+from perfnb.sandbox.workload import Step
+
+_EVENT_LOOPS = ("nest_asyncio", "nest_asyncio2", "tornado", "uvloop")
+_PLUMBING = (
+    *("IPython", "ipykernel", "comm", "matplotlib_inline", "google.colab", "spyder_kernels", "_pytest"),
+    *("debugpy", "pydevd", "_pydev", "coverage", "perfnb.api", "perfnb.ipython", "perfnb.collect.syscalls"),
+)
+"""Prefixes of the modules that show output or watch the run. What they call is not the cell's doing."""
+_IMPORTING = ("importlib._bootstrap", "importlib.metadata")
+_EXITS = ("__exit__", "__aexit__")
+
+_RUNNING: ContextVar[Guard | None] = ContextVar("perfnb_guard", default=None)
+"""The cell's tasks and callbacks inherit it, and the event loop's other work does not."""
+
+
+class Stopped(BaseException):
+    """Raised in the guarded code. It is no ``Exception``, so that ordinary handlers let it pass."""
+
+
+@dataclass
+class _Awaitable:
+    """A guarded coroutine. It shows the frame of the cell's own, whose lines the tracer follows."""
+
+    guarded: Awaitable[Any]
+    cr_frame: FrameType | None
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self.guarded.__await__()
+
+
+class Guard:
+    """Guards one run. A ``brief`` one gives up some watchfulness, so that a long run keeps its speed."""
+
+    def __init__(self, *, brief: bool) -> None:
+        self.stopped: Reason | None = None
+        """Why it stopped the run, even if the code swallowed the exception."""
+        self._brief = brief
+        self._known: set[str] = {*sys.stdlib_module_names, *_EVENT_LOOPS, "perfnb"}
+        self._undo = ExitStack()
+        self._resume: Callable[[], None] = lambda: None
+        self._unwinding: Unwinding | None = None
+        self._collecting: int | None = None
+        self._pid = self._thread = 0
+        self._bystanders: set[int | None] = set()
+
+    def around(self, steps: Sequence[Step]) -> list[Step]:
+        """The same steps, guarded while they run. Call it where they will run, before the trace begins."""
+        self._pid, self._thread, self._bystanders = os.getpid(), get_ident(), bystander_idents()
+        adapters.loaded()  # this and the next read files the first time
+        origin.installed_dirs()
+        tasks = user_tasks() if any(step.awaits for step in steps) else set()
+        return [
+            Step(partial(self._begin, call, tasks) if awaits else partial(self._call, call), awaits)
+            for call, awaits in steps
+        ]
+
+    def _call(self, call: Callable[[], Any]) -> Any:
+        with self._undo:
+            self._start()
+            value = call()
+        return self._unless_stopped(value)
+
+    def _begin(self, call: Callable[[], Any], earlier_tasks: set[Any]) -> _Awaitable:
+        work = self._call(call)
+        return _Awaitable(self._await(work, earlier_tasks), getattr(work, "cr_frame", None))
+
+    async def _await(self, work: Awaitable[Any], earlier_tasks: set[Any]) -> Any:
+        with self._undo:
+            self._start()
+            try:
+                value = await work
+            finally:
+                if self.stopped and (tasks := user_tasks() - earlier_tasks):  # they would go on unguarded
+                    for task in tasks:
+                        task.cancel()
+                    await asyncio.wait(tasks, timeout=1)
+        return self._unless_stopped(value)
+
+    def _unless_stopped(self, value: Any) -> Any:
+        if self.stopped:
+            raise Stopped(self.stopped)
+        return value
+
+    def _start(self) -> None:
+        undo, self._unwinding = self._undo, None
+        undo.callback(_RUNNING.reset, _RUNNING.set(self))
+        loaded = [adapter.package for adapter in adapters.loaded()]
+        for package in loaded:
+            self._install(package)
+        undo.callback(ImportWatch(set(adapters.packages()).difference(loaded), self._install).close)
+        # Around the other callbacks, and in this order, since a collection may come between the two.
+        for position, phase in ((len(gc.callbacks), "stop"), (0, "start")):
+            gc.callbacks.insert(position, callback := partial(self._note_collection, phase))
+            undo.callback(gc.callbacks.remove, callback)
+        self._resume = listen(self, undo, brief=self._brief)
+
+    def _install(self, package: str) -> None:
+        adapter = adapters.for_package(package)
+        self._known.update((package, *adapter.companions, *adapter.dependencies))
+        adapter.guard(self._undo, partial(self._library_effect, package))
+
+    def _note_collection(self, wanted: str, phase: str, _: object) -> None:
+        if phase == wanted:
+            self._collecting = get_ident() if phase == "start" else None
+
+    # What the hooks report: the Listener protocol.
+
+    def entering(self, frame: FrameType) -> bool:
+        package = self._unknown_package(frame.f_globals)
+        if package:
+            self._unknown_code(package, frame, frame.f_code.co_name)
+        return not package
+
+    def calling(self, function: Any, caller: FrameType) -> bool:
+        namespace = origin.native_namespace(function)
+        package = namespace and self._unknown_package(namespace)
+        if package:
+            self._unknown_code(package, caller, getattr(function, "__name__", ""))
+        return not package
+
+    def distrusts(self, module: object) -> bool:
+        namespace = origin.module_namespace(module) if origin.is_module(module) else {}
+        return bool(self._unknown_package(namespace)) and not self._is_excused(sys._getframe(3))
+
+    # Deciding.
+
+    def _unknown_package(self, namespace: dict[str, Any]) -> str | None:
+        package = origin.package_of(namespace)
+        if package in self._known or adapters.has_adapter(package) or origin.looks_like_users(namespace):
+            return None
+        return package if "__name__" in namespace else None  # generated code, such as a template's
+
+    def _unknown_code(self, package: str, frame: FrameType, name: str) -> None:
+        if get_ident() != self._thread or self._is_excused(frame) or os.getpid() != self._pid:
+            return
+        reason = Reason(Kind.UNKNOWN_LIBRARY, package)
+        if name in _EXITS or any(map(self._is_unknown_exit, _callers(frame))):
+            self.stopped = self.stopped or reason  # a block that was entered must be left
+        else:
+            self._stop(reason, frame)
+
+    def _is_unknown_exit(self, frame: FrameType) -> bool:
+        return frame.f_code.co_name in _EXITS and bool(self._unknown_package(frame.f_globals))
+
+    def _library_effect(self, package: str, clause: str) -> None:
+        frame = sys._getframe(1)
+        if not self._is_excused(frame) and os.getpid() == self._pid:
+            self._stop(Reason(Kind.LIBRARY_EFFECT, package, clause), frame)
+
+    def _is_excused(self, frame: FrameType) -> bool:
+        """Whether something other than the cell is at work: an import, a finaliser, the kernel."""
+        thread = get_ident()
+        if thread in self._bystanders or thread == self._collecting:
+            return True
+        if thread == self._thread and _RUNNING.get() is not self:
+            return True
+        below_user, codes = True, set()
+        for caller in _callers(frame):
+            module = str(caller.f_globals.get("__name__"))
+            if module.startswith(_IMPORTING) or caller.f_code.co_name == "__del__":
+                return True
+            if below_user and module.startswith(_PLUMBING):
+                return True
+            below_user = below_user and not origin.looks_like_users(caller.f_globals)
+            codes.add(caller.f_code)
+        handlers = map(signal.getsignal, signal.valid_signals())
+        return any(getattr(handler, "__code__", None) in codes for handler in handlers)
+
+    def _stop(self, reason: Reason, frame: FrameType) -> None:
+        self.stopped = self.stopped or reason
+        if get_ident() == self._thread:
+            self._resume()
+            self._unwinding = self._unwinding or Unwinding(Stopped, self._resume, self._undo)
+            for caller in _callers(frame):
+                self._unwinding.follow(caller, is_users=origin.looks_like_users(caller.f_globals))
+        raise Stopped(reason)
+
+
+_OUTERMOST = (Guard._call.__code__, Guard._await.__code__, asyncio.Handle._run.__code__)
+
+
+def _callers(frame: FrameType | None) -> Iterator[FrameType]:
+    """This frame and those that led to it, as far as they belong to the run."""
+    while frame is not None and frame.f_code not in _OUTERMOST:
+        yield frame
+        frame = frame.f_back

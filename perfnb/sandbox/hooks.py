@@ -1,0 +1,161 @@
+"""Hearing of each function just before it is entered, in the way that this Python offers."""
+
+from __future__ import annotations
+
+import builtins
+import importlib
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from threading import get_ident
+from time import perf_counter
+from types import CodeType, FrameType
+from typing import Any, Protocol
+
+from perfnb.sandbox.interrupts import uninterruptible
+from perfnb.state.patching import Method, shadow
+
+BRIEF_SECONDS = 0.1
+_TOOL_IDS = (4, 3, 5, 2)  # the first two are assigned to nobody
+
+
+class Listener(Protocol):
+    """The first two methods may raise, and return whether they need never hear of that code again."""
+
+    def entering(self, frame: FrameType) -> bool: ...
+
+    def calling(self, function: Any, caller: FrameType) -> bool: ...
+
+    def distrusts(self, module: object) -> bool: ...
+
+
+def listen(listener: Listener, undo: ExitStack, *, brief: bool) -> Callable[[], None]:
+    """Until ``undo`` closes. A ``brief`` hook may miss calls, in order to be cheap.
+
+    The returned call brings back a hook that is off, whether it was brief or has raised.
+    """
+    monitoring = getattr(sys, "monitoring", None)
+    if monitoring and (free := [tool for tool in _TOOL_IDS if monitoring.get_tool(tool) is None]):
+        _monitor(monitoring, free[0], listener, undo, brief=brief)
+        return lambda: None
+    return _Profiler(listener, undo, brief=brief).resume
+
+
+def _monitor(monitoring: Any, tool: int, listener: Listener, undo: ExitStack, *, brief: bool) -> None:
+    """Trusted code is reported only once, so this costs next to nothing."""
+
+    @uninterruptible
+    def on_start(code: CodeType, offset: int) -> object:
+        return monitoring.DISABLE if listener.entering(sys._getframe(1)) else None
+
+    @uninterruptible
+    def on_call(code: CodeType, offset: int, function: Any, argument: object) -> object:
+        return monitoring.DISABLE if listener.calling(function, sys._getframe(1)) and brief else None
+
+    events = monitoring.events
+    callbacks = {events.PY_START: on_start, events.PY_RESUME: on_start, events.CALL: on_call}
+    monitoring.use_tool_id(tool, "perfnb")
+    undo.callback(monitoring.free_tool_id, tool)
+    undo.callback(monitoring.restart_events)
+    for event, callback in callbacks.items():
+        undo.callback(monitoring.register_callback, tool, event, None)
+        monitoring.register_callback(tool, event, callback)
+    undo.callback(monitoring.set_events, tool, 0)
+    monitoring.set_events(tool, sum(callbacks))
+
+
+def _set_profile(function: Any) -> None:
+    if function is None or callable(function):
+        sys.setprofile(function)
+    else:
+        function.enable()  # cProfile's
+
+
+def _profile_function(listener: Listener) -> Callable[[FrameType, str, Any], None]:
+    namespaces: dict[int, object] = {}
+    natives: set[object] = set()
+
+    @uninterruptible
+    def on_event(frame: FrameType, event: str, function: Any) -> None:
+        if event == "call":
+            if id(frame.f_globals) not in namespaces and listener.entering(frame):
+                namespaces[id(frame.f_globals)] = frame.f_globals  # held, so that no id is reused
+        elif event == "c_call":
+            key = function.__module__ or (id(type(function.__self__)), function.__qualname__)
+            if key not in natives and listener.calling(function, frame):
+                natives.add(key)
+
+    return on_event
+
+
+class _Profiler:
+    """A brief one takes its function off after a moment, unless or until an unknown package is imported.
+
+    A trace function is the clock: a loop need make no calls, and a timer would make system calls.
+    """
+
+    def __init__(self, listener: Listener, undo: ExitStack, *, brief: bool) -> None:
+        self._listener, self._function, self._previous = (
+            listener,
+            _profile_function(listener),
+            sys.getprofile(),
+        )
+        self._thread: int | None = get_ident()
+        self._tick: Callable[..., object] | None = None
+        if brief:
+            shadow(undo, builtins, "__import__", self._import_statement)
+            shadow(undo, vars(importlib)["_bootstrap"], "_gcd_import", self._import_module)
+        undo.callback(self._close)
+        sys.setprofile(self._function)
+        if brief and sys.gettrace() is None:  # under a debugger, speed is lost already
+            self._start_clock(perf_counter() + BRIEF_SECONDS)
+
+    def resume(self) -> None:
+        if get_ident() == self._thread:
+            self._stop_clock()
+            if sys.getprofile() is not self._function:
+                sys.setprofile(self._function)
+
+    def _close(self) -> None:
+        self._thread = None
+        self._stop_clock()
+        self._pause()
+
+    def _pause(self) -> None:
+        if sys.getprofile() in (self._function, None):
+            _set_profile(self._previous)
+
+    def _start_clock(self, deadline: float) -> None:
+        @uninterruptible
+        def tick(frame: FrameType, event: str, _: object) -> object:
+            if perf_counter() < deadline:
+                return self._tick
+            frame.f_trace = None
+            if self._tick:
+                self._stop_clock()
+                self._pause()
+            return None
+
+        self._tick = tick
+        sys.settrace(tick)  # type: ignore[arg-type]
+
+    def _stop_clock(self) -> None:
+        if self._tick and sys.gettrace() is self._tick:
+            sys.settrace(None)
+        self._tick = None
+
+    def _import_statement(self, original: Method) -> Method:
+        def __import__(
+            name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+        ) -> Any:
+            return self._note(original(name, globals, locals, fromlist, level))
+
+        return __import__
+
+    def _import_module(self, original: Method) -> Method:
+        return lambda *args, **kwargs: self._note(original(*args, **kwargs))
+
+    def _note(self, module: Any) -> Any:
+        if self._listener.distrusts(module):
+            self.resume()
+        return module
