@@ -161,6 +161,8 @@ class _Pool:
 
 
 class CuPy(Adapter):
+    dependencies = ("cuda", "fastrlock")
+    companions = ("cupy_backends", "cupyx")
     rules = {
         "cupy.ndarray": _array,
         **entries("cupy", "RawKernel RawModule ElementwiseKernel _AbstractReductionKernel ufunc", shared),

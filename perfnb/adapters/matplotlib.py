@@ -128,6 +128,18 @@ def _artist_counts() -> list[tuple[int, int]]:
 
 
 class Matplotlib(Adapter):
+    companions = ("mpl_toolkits", "pylab")
+    dependencies = (
+        "PIL",
+        "contourpy",
+        "cycler",
+        "dateutil",
+        "fontTools",
+        "kiwisolver",
+        "packaging",
+        "pyparsing",
+        "six",
+    )
     rules = {
         "matplotlib.Artist": _artist,
         "matplotlib.CallbackRegistry": _callbacks,

@@ -23,6 +23,7 @@ def _set_streams(helpers: Any, saved: list[Any]) -> None:
 
 
 class Numba(Adapter):
+    dependencies = ("llvmlite",)
     rules = {
         "numba.DeviceNDArrayBase": blocked("a Numba device array", MemoryKind.DEVICE),
         **entries("numba", "_DispatcherBase DUFunc GUFunc", shared),

@@ -116,6 +116,17 @@ def _copy_values(column: Any) -> Any:
 
 
 class Pandas(Adapter):
+    dependencies = (
+        "bottleneck",
+        "dateutil",
+        "jinja2",
+        "markupsafe",
+        "numexpr",
+        "packaging",
+        "pytz",
+        "six",
+        "tzdata",
+    )
     rules = {
         "pandas.MultiIndex": _multi_index,
         "pandas.NDArrayBacked": _backed_array,

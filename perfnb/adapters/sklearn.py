@@ -20,6 +20,7 @@ def _freeze_search(value: Any, freezer: Freezer) -> Any:
 
 
 class ScikitLearn(Adapter):
+    dependencies = ("cloudpickle", "joblib", "narwhals", "threadpoolctl")
     # Built once and then only queried. The trees do count their queries, which is no state to speak of.
     rules = entries("sklearn", "BinaryTree64 BinaryTree32", shared)
     converters = {"sklearn.BaseSearchCV": _freeze_search}

@@ -151,6 +151,8 @@ def _pool_peak(start: dict[int, _Usage]) -> int | str:
 
 
 class PyTorch(Adapter):
+    dependencies = ("mpmath", "networkx", "sympy", "typing_extensions")
+    companions = ("functorch", "torchgen")
     rules = {
         "torch.Tensor": _tensor,
         "torch.Generator": _generator,

@@ -226,6 +226,7 @@ def _access(buffer: Any) -> Access | None:
 
 
 class Wgpu(Adapter):
+    dependencies = ("_cffi_backend", "cffi", "pycparser")
     rules = {
         "wgpu.GPUBuffer": _buffer,
         "wgpu.GPUTexture": _texture,
