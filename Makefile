@@ -12,10 +12,11 @@ demo: $(VENV)/.has-core
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(FLAGS)
 
-# PyTorch, polars, pyarrow and Numba get an environment of their own.
+# The large libraries get an environment of their own.
 test-libraries:
-	$(MAKE) VENV=$(LIBRARIES_VENV) $(LIBRARIES_VENV)/.has-test-libraries
+	$(MAKE) VENV=$(LIBRARIES_VENV) $(LIBRARIES_VENV)/.has-test-libraries $(LIBRARIES_VENV)/.has-corpus
 	$(LIBRARIES_VENV)/bin/python -m pytest -m 'large_library or conformance' $(FLAGS)
+	$(LIBRARIES_VENV)/bin/python benchmarks/differential.py --sample 40 --seed 1
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -27,10 +28,11 @@ lab: $(VENV)/.has-lab
 	$(BIN)/jupyter lab $(FLAGS) notebooks/quickstart.ipynb
 
 # Every script runs, even after one has missed a target.
-BENCHMARKS ?= verdicts costs syscalls tuning gate against scale gpu_events docstrings
-bench: $(VENV)/.has-bench
+BENCHMARKS ?= verdicts forks costs syscalls tuning gate against scale gpu_events docstrings differential rewrites
+bench:
+	$(MAKE) VENV=$(LIBRARIES_VENV) $(LIBRARIES_VENV)/.has-bench
 	@status=0; for name in $(BENCHMARKS); do \
-	  echo "== $$name"; $(BIN)/python benchmarks/$$name.py $(FLAGS) || status=1; \
+	  echo "== $$name"; $(LIBRARIES_VENV)/bin/python benchmarks/$$name.py $(FLAGS) || status=1; \
 	done; exit $$status
 
 reach:

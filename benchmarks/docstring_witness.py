@@ -1,25 +1,18 @@
 """Runs inside a kernel: starts each example alike, and describes what it left. Uses nothing of perfnb's."""
 
-import hashlib
-import inspect
-import io
 import json
 import os
 import random
-import re
 import warnings
 from pathlib import Path
-from typing import Any
 
 import matplotlib as mpl
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import sklearn
+from digests import digest
 from IPython import get_ipython
-
-# scikit-learn's searches time themselves, and its vectorizers keep an address.
-_ACCIDENTS = re.compile(r"(fit|score)_time_?$|^_stop_words_id$")
 
 _shell = get_ipython()
 plt.close(plt.figure())  # loads the inline back end, which changes rcParams
@@ -67,57 +60,4 @@ def testify() -> None:
         "the files": {str(path): path.stat().st_size for path in sorted(Path().rglob("*")) if path.is_file()},
     }
     with warnings.catch_warnings(action="ignore"):
-        print(json.dumps({name: _digest(value, {}) for name, value in facts.items()}))
-
-
-def _digest(value: Any, seen: dict[int, Any]) -> str:
-    if isinstance(value, str | int | float | complex | bytes | np.dtype | None):
-        return hashlib.sha1(re.sub(r"0x[0-9a-f]{6,}", "", repr(value)).encode()).hexdigest()
-    if id(value) not in seen:
-        seen[id(value)] = value, "a cycle"
-        parts = [type(value).__name__, *(_digest(part, seen) for part in _parts(value))]
-        seen[id(value)] = value, hashlib.sha1(" ".join(parts).encode()).hexdigest()
-    return str(seen[id(value)][1])
-
-
-def _parts(value: Any) -> list[Any]:
-    if inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):
-        return [getattr(value, "__name__", None)]
-    if isinstance(value, np.ma.MaskedArray):
-        return [value.filled(), np.ma.getmaskarray(value), value.hardmask]
-    if isinstance(value, np.ndarray | np.generic):
-        exact = value.dtype.kind in "biufcmM" and value.dtype.char not in "gG"  # the rest have padding
-        data = hashlib.sha1(value.tobytes()).hexdigest() if exact else value.tolist()
-        return [
-            value.dtype,
-            value.shape,
-            value.flags.writeable,
-            repr(data) if value.dtype.char in "gG" else data,
-        ]
-    if isinstance(value, pd.DataFrame):
-        return [value.index, value.columns, value.attrs, *(column for _, column in value.items())]
-    if isinstance(value, pd.Series):
-        return [value.index, value.name, value.attrs, repr(value.flags), repr(value.dtype), value.to_numpy()]
-    if isinstance(value, pd.Index):
-        return [list(value.names), repr(value.dtype), repr(getattr(value, "freq", None)), value.to_numpy()]
-    if isinstance(value, mpl.figure.Figure):
-        value.savefig(pixels := io.BytesIO(), format="raw", dpi=30)
-        return [hashlib.sha1(pixels.getvalue()).hexdigest(), len(value.findobj())]
-    if isinstance(value, mpl.artist.Artist):
-        return [str(value), value.figure]
-    if isinstance(value, mpl.transforms.TransformNode | mpl.cbook.CallbackRegistry):  # they hold addresses
-        return [str(value)]
-    if isinstance(value, dict):
-        kept = (item for item in value.items() if not _ACCIDENTS.search(str(item[0])))
-        return [part for item in kept for part in item]
-    if isinstance(value, list | tuple):
-        return list(value)
-    if isinstance(value, set | frozenset):
-        return sorted(map(repr, value))
-    try:
-        recipe = value.__reduce_ex__(4)
-    except Exception:  # a generator, an open file
-        return [getattr(value, "__dict__", None)]
-    if isinstance(recipe, str):
-        return [recipe]
-    return [list(part) if index > 2 and part else part for index, part in enumerate(recipe)]
+        print(json.dumps({name: digest(value) for name, value in facts.items()}))

@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from docstring_examples import Example, documented_names, read_example
-from harness import Targets, fresh_kernel, run
+from harness import EVIDENCE, Targets, fresh_kernel, run
 
 PURE = {
     "pandas": """DataFrame.merge DataFrame.pivot_table DataFrame.update DataFrame.insert DataFrame.pop
@@ -59,7 +59,6 @@ IMPURE = {
 LIBRARIES = {"pandas": "pandas", "numpy": "numpy", "sklearn": "scikit-learn", "matplotlib": "matplotlib"}
 # The timing is not on trial: a wide margin ends it early, and a long limit keeps load from refusing a rerun.
 MAGIC = "%%perfcheck --warn --margin 90% --max-time 60s\n"
-EVIDENCE = "application/vnd.perfnb.v1+json"
 WITNESS = "__import__('docstring_witness')"
 
 

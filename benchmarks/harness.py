@@ -10,6 +10,7 @@ from typing import Any
 
 from jupyter_client.manager import start_new_kernel
 
+EVIDENCE = "application/vnd.perfnb.v1+json"
 # Bursts of memory traffic and short naps, so that the load comes and goes as a real one does.
 LOAD = """
 import random, time
@@ -34,8 +35,8 @@ def loaded_machine(processes: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def fresh_kernel(*, extension: bool = True) -> Iterator[Any]:
-    manager, client = start_new_kernel(stderr=subprocess.DEVNULL)
+def fresh_kernel(*, extension: bool = True, cwd: str | None = None) -> Iterator[Any]:
+    manager, client = start_new_kernel(stderr=subprocess.DEVNULL, cwd=cwd)
     try:
         run(client, "%load_ext perfnb\n" * extension + "from itertools import repeat")
         yield client
@@ -44,29 +45,34 @@ def fresh_kernel(*, extension: bool = True) -> Iterator[Any]:
         manager.shutdown_kernel(now=True)
 
 
-def run(client: Any, code: str) -> tuple[float, list[dict[str, Any]]]:
+def run(client: Any, code: str, timeout: float = 600) -> tuple[float, list[dict[str, Any]]]:
     """The seconds from sending a cell to its reply, and its messages."""
     messages: list[dict[str, Any]] = []
     began = time.perf_counter()
-    reply = client.execute_interactive(code, output_hook=messages.append, timeout=600)["content"]
+    reply = client.execute_interactive(code, output_hook=messages.append, timeout=timeout)["content"]
     if reply["status"] != "ok":
-        raise RuntimeError(reply["evalue"])
+        raise RuntimeError(f"{reply['ename']}: {reply['evalue']}")
     return time.perf_counter() - began, messages
 
 
+def printed(messages: list[dict[str, Any]]) -> str:
+    return "".join(each["content"]["text"] for each in messages if each["content"].get("name") == "stdout")
+
+
 def value(client: Any, expression: str) -> Any:
-    messages = run(client, f"print(repr(({expression})))")[1]
-    return ast.literal_eval(
-        "".join(each["content"]["text"] for each in messages if each["msg_type"] == "stream")
-    )
+    return ast.literal_eval(printed(run(client, f"print(repr(({expression})))")[1]))
+
+
+def evidence_in(messages: list[dict[str, Any]]) -> dict[str, Any]:
+    """The evidence of a cell's check. Empty if it showed no card."""
+    bundles = (message["content"].get("data", {}) for message in messages)
+    return next((data[EVIDENCE]["checks"][0] for data in bundles if EVIDENCE in data), {})
 
 
 def checked(client: Any, cell: str) -> tuple[float, dict[str, Any]]:
     """The seconds that a %%perfcheck cell took, and its evidence."""
     seconds, messages = run(client, cell)
-    bundles = (message["content"].get("data", {}) for message in messages)
-    evidence = next(filter(None, (data.get("application/vnd.perfnb.v1+json") for data in bundles)))
-    return seconds, evidence["checks"][0]
+    return seconds, evidence_in(messages)
 
 
 class Targets:

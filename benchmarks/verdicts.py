@@ -20,15 +20,30 @@ def work(change: float) -> str:
     return WORK.format(turns=round(TURNS * (1 + change)))
 
 
-def verdicts(trials: int, change: float, flags: str = "") -> list[tuple[str, float]]:
-    """Compare a loop with the same loop made longer. Half the trials put the longer one first."""
+def verdicts(
+    trials: int,
+    change: float,
+    flags: str = "",
+    *,
+    before: str = "",
+    first_line: str = "",
+    reruns_in: str = "kernel",
+) -> list[tuple[str, float]]:
+    """Compare a loop with the same loop made longer. Half the trials put the longer one first.
+
+    Each variant starts with ``first_line``. A trial not rerun in ``reruns_in`` counts as "elsewhere".
+    """
     found = []
     for start in range(0, trials, 20):  # a process has biases of its own, so use several
         with fresh_kernel() as client:
+            run(client, before)
             for trial in range(start, min(trials, start + 20)):
                 old, new = (work(change), work(0)) if trial % 2 else (work(0), work(change))
-                cell = f"%%perfcheck --no-compare {flags}\n# variant: old\n{old}\n# variant: new\n{new}"
-                seconds, check = checked(client, cell)
+                body = f"# variant: old\n{first_line}\n{old}\n# variant: new\n{first_line}\n{new}"
+                seconds, check = checked(client, f"%%perfcheck --no-compare {flags}\n{body}")
+                if check["measurement"].get("reruns_in") != reruns_in:
+                    found.append(("elsewhere", seconds))
+                    continue
                 verdict = check["comparisons"][0]["verdict"]
                 if verdict in ("faster", "slower"):
                     right = (verdict == "faster") == bool(trial % 2)
@@ -90,7 +105,7 @@ def main() -> int:
             same = verdicts(options.trials, 0.0, flags)
             targets.show(
                 f"identical code {flags}: at most 1% false alarms",
-                share(same, "false alarm") <= 0.01,
+                share(same, "false alarm") <= 0.01 and not share(same, "elsewhere"),
                 summary(same),
             )
         five = verdicts(options.trials, 0.05)

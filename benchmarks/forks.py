@@ -1,0 +1,90 @@
+"""Whether times from a forked copy agree with the kernel's, and whether its verdicts are as good.
+
+The same work is checked in the kernel, in one copy and in fresh copies, in turn. A machine's speed drifts, so
+each figure is the median ratio within a round. The times want a quiet machine; the verdicts load it.
+"""
+
+import argparse
+import statistics
+import sys
+from typing import Any
+
+from harness import Targets, checked, fresh_kernel, loaded_machine, run
+from verdicts import share, summary, verdicts
+
+BEFORE = "import cachetools, itertools, math; tickets = (n for n in itertools.count())"
+PLACES = {
+    "kernel": "math.sqrt; ticket = abs(1)",
+    "copy": "cachetools.LRUCache; ticket = abs(1)",
+    "fresh copies": "cachetools.LRUCache; ticket = next(tickets)",
+}
+"""A line of next to no cost that sends a cell's reruns there. cachetools has no adapter."""
+
+DATA = """
+import sqlite3, numpy as np, pandas as pd
+rng = np.random.default_rng(0)
+levels = rng.random(2_000_000)
+sales = pd.DataFrame({"shop": rng.integers(0, 500, 200_000), "amount": rng.random(200_000)})
+con = sqlite3.connect(":memory:")
+sales.head(30_000).to_sql("sales", con)
+"""
+WORK = {
+    "a 10 µs cell": "total = sum(range(700))",
+    "a Python loop": "total = 0\nfor i in repeat(3, 100_000):\n    total = (total + i) % 251",
+    "NumPy in place": "np.sqrt(levels, out=levels);",
+    "pandas": "means = sales.groupby('shop')['amount'].mean()",
+    "sqlite3": "sums = con.execute('select sum(amount) from sales group by shop').fetchall()",
+}
+
+
+def compare_times(targets: Targets, client: Any, name: str, rounds: int) -> None:
+    seconds: dict[str, list[float]] = {place: [] for place in PLACES}
+    strays = set()
+    for turn in range(rounds):
+        for place in [*PLACES, *PLACES][turn % len(PLACES) :][: len(PLACES)]:
+            check = checked(client, f"%%perfcheck\n{PLACES[place]}\n{WORK[name]}")[1]
+            (figures,) = check["figures"].values()
+            seconds[place].append(figures["time"]["value"])
+            if (found := check["measurement"].get("reruns_in")) != place:
+                strays.add(f"; the reruns meant for {place!r} were in {found!r}")
+    kernel = seconds.pop("kernel")
+    for place, times in seconds.items():
+        ratios = [ours / theirs for ours, theirs in zip(times, kernel, strict=True)]
+        ratio = statistics.median(ratios)
+        targets.show(
+            f"{name}, {place}: within 10% of the kernel's time",
+            abs(ratio - 1) <= 0.1 and not strays,
+            f"{ratio:.3f}× ({min(ratios):.2f} to {max(ratios):.2f}) "
+            + f"of {statistics.median(kernel) * 1e6:,.1f} µs"
+            + "".join(sorted(strays)),
+        )
+
+
+def compare_verdicts(targets: Targets, place: str, trials: int) -> None:
+    same, five = (
+        verdicts(trials, change, before=BEFORE, first_line=PLACES[place], reruns_in=place)
+        for change in (0, 0.05)
+    )
+    quiet = share(same, "false alarm") <= 0.01 and not share(same, "elsewhere")
+    targets.show(f"identical code, {place}: at most 1% false alarms", quiet, summary(same))
+    targets.show(f"a 5% change, {place}: at least 95% caught", share(five, "caught") >= 0.95, summary(five))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=15, help="for each kind of work; 0 skips the times")
+    parser.add_argument("--trials", type=int, default=100, help="for each verdict figure; 0 skips them")
+    parser.add_argument("--load", type=int, default=1, help="the number of loading processes")
+    options, targets = parser.parse_args(), Targets()
+    for name in WORK if options.rounds else ():
+        with fresh_kernel() as client:
+            run(client, BEFORE + DATA)
+            compare_times(targets, client, name, options.rounds)
+    with loaded_machine(options.load):
+        for place in ("copy", "fresh copies") if options.trials else ():
+            compare_verdicts(targets, place, options.trials)
+    return targets.exit_status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
