@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 
 from perfnb.checks.first_runs import FirstRuns, make_first_runs
+from perfnb.checks.placement import can_be_copied, open_copies, why_no_times_in_copy, with_way_out
 from perfnb.checks.plan import Outcome, Plan
-from perfnb.checks.reruns import RerunAbandoned, Reruns
+from perfnb.checks.reruns import Reruns
 from perfnb.checks.stopping import DEFAULT_SECONDS, STRETCH_SECONDS, stretch_rounds
 from perfnb.checks.summary import Ending, summarise
-from perfnb.equivalence.results import unchecked
-from perfnb.model.measurement import Outputs
+from perfnb.equivalence.frozen import unchecked
+from perfnb.forking.copy import CopyFailed
+from perfnb.model.measurement import Outputs, Place
 from perfnb.model.reasons import Kind, Reason, because, quoted
 from perfnb.render.reasons import explain
 from perfnb.sandbox.footprint import busy_workers
 from perfnb.sandbox.sandbox import Sandbox
 from perfnb.sandbox.silence import Silence
 from perfnb.timing.driving import INTERRUPTS
+from perfnb.timing.forked_runner import ForkedRunner
 from perfnb.timing.instruments import Instruments
 from perfnb.timing.observe import CodeRaised, Probe, observe, run_plainly
+from perfnb.timing.runner import RerunAbandoned, RunStopped
 
 _SETTLE_SECONDS = 30.0
 _MAX_BLOCKERS_NAMED = 3
@@ -28,12 +34,11 @@ _MAX_BLOCKERS_NAMED = 3
 
 async def measure(plan: Plan) -> Outcome:
     """Leaves the program as the set-up and the last variant would. Their exception is a ``CodeRaised``."""
-    with Instruments(plan.options) as instruments, Sandbox(plan.options) as sandbox:
+    with Instruments(plan.options) as instruments, Sandbox(plan.options) as sandbox, ExitStack() as copies:
         setup_is_repeatable = await _set_up(plan, instruments)
         began = time.perf_counter()
-        first = await make_first_runs(plan, sandbox, instruments)
-        check = _Check(plan, sandbox, instruments, first)
-        ending = await check.run(began)
+        first = await make_first_runs(plan, sandbox, instruments, copies)
+        ending = await _Check(plan, sandbox, instruments, first, began).run()
         last = first.observations[-1]
         gap = last.run.syscalls and last.run.syscalls.gap
         return Outcome(
@@ -58,36 +63,44 @@ async def _set_up(plan: Plan, instruments: Instruments) -> bool:
 class _Check:
     """What follows the real runs. Whatever happens, the state ends as the last of them left it."""
 
-    def __init__(self, plan: Plan, sandbox: Sandbox, instruments: Instruments, first: FirstRuns) -> None:
+    def __init__(
+        self, plan: Plan, sandbox: Sandbox, instruments: Instruments, first: FirstRuns, began: float
+    ) -> None:
         self._plan, self._sandbox, self._instruments, self._first = plan, sandbox, instruments, first
-        self._end = first.results.runs[-1].end
+        self._began, self._end = began, first.results.runs[-1].end
         self._seconds = sum(seen.untraced_seconds for seen in first.observations)
+        self._reruns = Reruns(plan, instruments, None, began)
+        self._place: Place = "kernel"
+        self._cause: Reason | None = None
 
-    async def run(self, began: float) -> Ending:
-        first = self._first
+    async def run(self) -> Ending:
+        first, error = self._first, self._sandbox.snapshot_error
         outputs, interrupt = self._compare()
-        plan = self._shown_to_observer()
-        silence = Silence(writes_to_descriptors=any(s.wrote_console for s in first.observations), rerun=True)
-        reruns = Reruns(plan, self._instruments, silence, began)
-        ran_once = self._blocker() or self._too_slow()
-        stacks_only = ran_once is not None
-        if not interrupt and (not ran_once or self._wants_stacks()):
+        self._plan = self._shown_to_observer()
+        overridden = self._plan.options.repeat and not error
+        blockers = [] if overridden else [*filter(None, [error]), *first.rerun_blockers]
+        ran_once = self._forbidden(blockers)
+        stacks_only = not ran_once and self._wants_only_stacks()
+        ran_once = ran_once or self._too_slow()
+        if not interrupt and (not ran_once or stacks_only):
             try:
-                with silence:
-                    await self._rerun(reruns, stacks_only=stacks_only)
+                await self._rerun(blockers, stacks_only=stacks_only)
             except RerunAbandoned as abandoned:
                 if stacks_only:
                     first.profiles.cause = f"{explain(abandoned.reason)}; --once gives the only run to py-spy"
-                ran_once = ran_once or because(Kind.RERUN_ABANDONED, abandoned.reason)
-            except INTERRUPTS as error:
-                interrupt = error
+                is_explained = abandoned.reason.kind in (Kind.NEEDS_REPEAT, Kind.SEVERAL)
+                ran_once = ran_once or (
+                    abandoned.reason if is_explained else because(Kind.RERUN_ABANDONED, abandoned.reason)
+                )
+            except INTERRUPTS as raised:
+                interrupt = raised
             if stacks_only and first.profiles.found and not interrupt:
-                reruns.notes.append(
+                self._reruns.notes.append(
                     "The flamegraph comes from running it again, in silence; that was undone."
                 )
-        if interrupt and not reruns.samples:
+        if interrupt and not self._reruns.samples:
             ran_once = ran_once or Reason(Kind.INTERRUPTED_EARLY)
-        return Ending(outputs, reruns, ran_once, interrupt)
+        return Ending(outputs, self._reruns, ran_once, interrupt, self._place, self._cause)
 
     def _compare(self) -> tuple[list[Outputs], BaseException | None]:
         """It runs the user's own ``==``, which may take any time, so an interrupt ends it."""
@@ -111,16 +124,21 @@ class _Check:
             self._sandbox.restore(self._end)
             raise
 
-    def _blocker(self) -> Reason | None:
-        """Why a rerun could do harm, or was not asked for."""
-        options, blockers = self._plan.options, self._first.rerun_blockers
+    def _forbidden(self, blockers: Sequence[Reason]) -> Reason | None:
+        """Why there is no rerun at all: it could do harm, its time would be untrue, or none is wanted."""
         if self._instruments.is_forked:
             return Reason(Kind.IN_FORKED_CHILD)
-        if options.once:
+        if self._plan.options.once:
             return Reason(Kind.ONCE_GIVEN)
-        if self._sandbox.snapshot_error or options.repeat or not blockers:
-            return self._sandbox.snapshot_error
-        return because(Kind.NEEDS_REPEAT, *blockers[:_MAX_BLOCKERS_NAMED])
+        if lasting := [each for each in blockers if not can_be_copied([each])]:
+            error = self._sandbox.snapshot_error
+            return (
+                error
+                if error in lasting
+                else with_way_out(*filter(None, [error]), *lasting[:_MAX_BLOCKERS_NAMED])
+            )
+        obstacle = why_no_times_in_copy(self._sandbox, self._first.runners) if blockers else None
+        return _without_copy(blockers, obstacle) if obstacle else None
 
     def _too_slow(self) -> Reason | None:
         count, limit = len(self._first.runners), self._plan.options.max_seconds
@@ -129,16 +147,58 @@ class _Check:
         kind = Kind.RUN_TOO_SLOW if count == 1 else Kind.ROUND_TOO_SLOW
         return Reason(kind, amount=self._seconds, limit=limit) if self._seconds > limit else None
 
-    def _wants_stacks(self) -> bool:
-        """Whether a flamegraph is wanted of code that is too slow to time again, but safe to rerun."""
+    def _wants_only_stacks(self) -> bool:
+        """Whether a flamegraph is wanted of code that is too slow to time again."""
         options = self._plan.options
         is_wanted = options.flamegraph and options.max_seconds is None
-        return is_wanted and not self._blocker() and self._seconds <= STRETCH_SECONDS
+        return is_wanted and self._too_slow() is not None and self._seconds <= STRETCH_SECONDS
 
-    async def _rerun(self, reruns: Reruns, *, stacks_only: bool) -> None:
-        """Raises ``RerunAbandoned`` or an interrupt."""
-        first, instruments, busy = self._first, self._instruments, busy_workers()
+    async def _rerun(self, blockers: Sequence[Reason], *, stacks_only: bool) -> None:
+        """In the kernel where nothing stands in the way, and else in copies.
+
+        Raises ``RerunAbandoned`` or an interrupt.
+        """
+        first, instruments = self._first, self._instruments
         instruments.shield.interrupted = False  # the real run may have swallowed one
+        printed = any(seen.wrote_console for seen in first.observations)
+        if not blockers:
+            silence = Silence(writes_to_descriptors=printed, rerun=True)
+            try:
+                with silence:
+                    await self._rerun_here(silence, stacks_only=stacks_only)
+                printed = silence.dropped
+            except RunStopped as stopped:
+                blockers = [stopped.reason]
+                if reason := self._forbidden(blockers):
+                    raise RerunAbandoned(reason) from None
+        if blockers:
+            await self._rerun_in_copies(blockers, stacks_only=stacks_only)
+        if printed and not stacks_only and (not blockers or instruments.traces_syscalls):
+            self._reruns.notes.append(
+                "Reruns are silent, so only the first run's figures include the cost of its output."
+            )
+
+    async def _rerun_in_copies(self, blockers: Sequence[Reason], *, stacks_only: bool) -> None:
+        first, instruments = self._first, self._instruments
+        self._reruns = Reruns(self._plan, instruments, None, self._began)
+        try:
+            opening = partial(
+                open_copies, blockers, first.results, first.runners, instruments, first.template
+            )
+            with closing(instruments.shield.call_blocking(opening)) as copies:
+                self._place = "fresh copies" if copies is first.template else "copy"
+                self._cause = blockers[0]
+                runners = {
+                    local.workload.name: ForkedRunner(index, local, copies, instruments)
+                    for index, local in enumerate(first.runners)
+                }
+                await self._reruns.run(runners, first.profiles, stacks_only=stacks_only)
+        except (CopyFailed, RerunAbandoned) as failure:
+            raise RerunAbandoned(_without_copy(blockers, failure.reason)) from None
+
+    async def _rerun_here(self, silence: Silence, *, stacks_only: bool) -> None:
+        first, instruments, busy = self._first, self._instruments, busy_workers()
+        self._reruns = reruns = Reruns(self._plan, instruments, silence, self._began)
         try:
             runners = {runner.workload.name: runner for runner in first.runners}
             await reruns.run(runners, first.profiles, stacks_only=stacks_only)
@@ -165,3 +225,7 @@ class _Check:
         while busy_workers() - busy and time.monotonic() < deadline:
             time.sleep(0.01)
         self._sandbox.snapshot.repair(self._end)
+
+
+def _without_copy(blockers: Sequence[Reason], obstacle: Reason) -> Reason:
+    return with_way_out(*blockers[: _MAX_BLOCKERS_NAMED - 1], because(Kind.NO_COPY, obstacle))

@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack, closing, nullcontext, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from perfnb.checks.file_writes import without_harmless_writes
+from perfnb.checks.isolated_run import IsolatedRun
 from perfnb.checks.low_memory import check_room_to_go_on, run_with_priority
+from perfnb.checks.placement import can_be_copied, why_no_real_run_in_copy, why_no_times_in_copy, with_way_out
 from perfnb.checks.plan import Plan
 from perfnb.collect.stacks.capture import Capture
 from perfnb.equivalence.results import RealRun, Results
+from perfnb.forking.copy import CopyFailed, fork_obstacle
 from perfnb.model.reasons import Kind, Reason, because
+from perfnb.sandbox.guard import Guard
 from perfnb.sandbox.resets import Changes, ResetPlan
-from perfnb.sandbox.sandbox import Sandbox, first_blocker
+from perfnb.sandbox.sandbox import Sandbox, blockers_of, only_libraries
 from perfnb.sandbox.silence import Silence
-from perfnb.sandbox.snapshot import Checkpoint
 from perfnb.sandbox.workload import Workload
+from perfnb.timing.forked_runner import FreshCopies
 from perfnb.timing.instruments import Instruments
 from perfnb.timing.local_runner import LocalRunner
-from perfnb.timing.observe import STEPS_CALLER, CodeRaised, Observation, run_plainly
+from perfnb.timing.observe import STEPS_CALLER, CodeRaised, Observation
+from perfnb.timing.runner import RunStopped
 from perfnb.timing.stacks import Profiles, finish_capture, rival_for_only_run, watched
 
 
@@ -33,117 +38,218 @@ class FirstRuns(NamedTuple):
     runners: tuple[LocalRunner, ...]
     observations: tuple[Observation, ...]
     rerun_blockers: tuple[Reason, ...]
-    """Reasons not to rerun, which --repeat overrides."""
+    """Reasons not to rerun in the kernel, which --repeat overrides."""
     no_baseline: Reason | None
-    """Why the cell that --vs names did not run."""
+    """Why the cell that --vs names did not run, or none of the earlier variants."""
+    template: FreshCopies | None
+    """A forked copy with the state from before the last run, where reruns may need one."""
     profiles: Profiles
     sampled: bool
     """Whether a real run went to py-spy, in place of the syscall tracer."""
 
 
-async def make_first_runs(plan: Plan, sandbox: Sandbox, instruments: Instruments) -> FirstRuns:
-    """Save the state and run the variants. Only the last run is visible, and it is not undone."""
-    return await _Sequence(plan, sandbox, instruments).run()
+async def make_first_runs(
+    plan: Plan, sandbox: Sandbox, instruments: Instruments, copies: ExitStack
+) -> FirstRuns:
+    """Save the state and run the variants. Only the last run is visible, and it alone leaves a mark.
+
+    The forked copies that it makes live until ``copies`` closes.
+    """
+    return await _Sequence(plan, sandbox, instruments, copies).run()
+
+
+class _NotRun(Exception):
+    """An earlier variant could be neither undone nor isolated."""
+
+    def __init__(self, *causes: Reason) -> None:
+        super().__init__(*causes)
+        self.reason = with_way_out(*causes)
 
 
 class _Sequence:
-    def __init__(self, plan: Plan, sandbox: Sandbox, instruments: Instruments) -> None:
-        self._plan, self._sandbox, self._instruments = plan, sandbox, instruments
+    def __init__(self, plan: Plan, sandbox: Sandbox, instruments: Instruments, copies: ExitStack) -> None:
+        self._plan, self._sandbox, self._instruments, self._copies = plan, sandbox, instruments, copies
+        self._reader = plan.observer.read if plan.observer else None
         self._resets = ResetPlan()
         self._runs: list[RealRun] = []
         self._runners: list[LocalRunner] = []
         self._late_slots: list[range] = []
         """For each run, the slots that were found only after it."""
         self._blockers: list[Reason] = []
+        self._hidden: list[Reason] = []
+        """Why the next run might change something that the sandbox cannot put back."""
         self._profiles = Profiles(plan.options)
         self._sampled = False
 
     async def run(self) -> FirstRuns:
         plan, sandbox = self._plan, self._sandbox
-        earlier, prelude, no_baseline = plan.earlier, plan.earlier_setup, plan.no_baseline
-        if earlier and not plan.options.repeat and (blocker := first_blocker(earlier)):
-            cause = because(Kind.NEEDS_REPEAT, blocker)
-            no_baseline, earlier = because(Kind.BASELINE_NOT_RERUN, cause, subject=earlier.name), None
-        if earlier is None or (prelude and first_blocker(prelude)):
-            prelude = None
-        workloads = [earlier, *plan.variants] if earlier else plan.variants
+        earlier, prelude, no_baseline = self._usable_baseline()
+        *others, last = workloads = [earlier, *plan.variants] if earlier else plan.variants
         self._instruments.shield.call_exposed(
-            lambda: sandbox.save(workloads, prelude, undoes_runs=len(workloads) > 1)
+            lambda: sandbox.save(workloads, prelude, undoes_runs=bool(others), has_copies=not fork_obstacle())
         )
         self._blockers += sandbox.rerun_blockers
         if earlier:
-            no_baseline = await self._run_earlier(earlier, prelude)
-        for workload in plan.variants:
-            await self._run(workload, {}, plan.show if workload is plan.variants[-1] else None)
+            no_baseline = await self._run_baseline_cell(others.pop(0), prelude)
+        for workload in others:
+            try:
+                await self._run_earlier(workload, None, may_write=True)
+            except _NotRun as refusal:
+                no_baseline = because(Kind.ONLY_LAST_RAN, refusal.reason, subject=workload.name)
+                self._runs, self._runners, self._late_slots = [], [], []
+                self._profiles.found.clear()
+                break
+        runner, changes = self._runner_for(last, None, is_last=True)
+        template = self._make_template(runner)
+        await self._run_here(runner, changes, plan.show)
         check_room_to_go_on(self._runners, sandbox)
-        files = [runner.first and runner.first.files for runner in self._runners]
+        files = [each.first and each.first.files for each in self._runners]
         for i, run in enumerate(self._runs[:-1]):
             lasting = without_harmless_writes(run.irreversible, files[i], files[i + 1 :], sandbox.walk)
             self._runs[i] = run._replace(irreversible=lasting)
         return FirstRuns(
-            Results(sandbox, self._runs),
+            Results(sandbox, self._runs, self._reader),
             tuple(self._runners),
             tuple(runner.first for runner in self._runners if runner.first),
             tuple(dict.fromkeys(self._blockers)),
             no_baseline,
+            template,
             self._profiles,
             self._sampled,
         )
 
-    async def _run_earlier(self, workload: Workload, prelude: Workload | None) -> Reason | None:
+    def _usable_baseline(self) -> tuple[Workload | None, Workload | None, Reason | None]:
+        """The cell that --vs names and the set-up to run before it, or why it is not to run."""
+        plan, repeat = self._plan, self._plan.options.repeat
+        if plan.earlier is None:
+            return None, None, plan.no_baseline
+        blockers = [] if repeat else blockers_of(plan.earlier)
+        if blockers and (obstacle := why_no_real_run_in_copy(blockers)):
+            cause = _NotRun(blockers[0], because(Kind.NO_COPY, obstacle)).reason
+            return None, None, because(Kind.BASELINE_NOT_RERUN, cause, subject=plan.earlier.name)
+        blockers = blockers_of(plan.earlier_setup) if plan.earlier_setup else []
+        can_run = not blockers or (only_libraries(blockers) and (repeat or not fork_obstacle()))
+        return plan.earlier, plan.earlier_setup if can_run else None, None
+
+    async def _run_baseline_cell(self, workload: Workload, prelude: Workload | None) -> Reason | None:
         """Run another cell as the baseline, or return why it is none. Its failure must not stop this cell."""
-        sandbox = self._sandbox
-        if sandbox.snapshot_error:
-            return because(Kind.BASELINE_NOT_RERUN, sandbox.snapshot_error, subject=workload.name)
         try:
-            if prelude:
-                with Silence():
-                    await run_plainly([prelude.rerun], self._instruments.shield)
-            await self._run(workload, sandbox.follow_rebound_names() if prelude else {}, None)
+            await self._run_earlier(workload, prelude, may_write=False)
+        except _NotRun as refusal:
+            return because(Kind.BASELINE_NOT_RERUN, refusal.reason, subject=workload.name)
         except CodeRaised as raised:
-            sandbox.restore()
+            self._sandbox.restore()
             if not isinstance(error := raised.error, Exception):
                 raise
             return Reason(Kind.BASELINE_RAISED, workload.name, f"{type(error).__name__} ({error})")
         return None
 
-    async def _run(self, workload: Workload, start: Checkpoint, show: Callable[[Any], None] | None) -> None:
-        """Without ``show`` the run is silent, and is undone."""
-        sandbox, snapshot = self._sandbox, self._sandbox.snapshot
-        changes = Changes(snapshot, start, snapshot.is_output)
-        paired = bool(self._runs) or not show or not self._plan.needs_samples
-        runner = LocalRunner(workload, self._instruments, self._resets, [(sandbox, changes)], paired=paired)
+    async def _run_earlier(self, workload: Workload, prelude: Workload | None, *, may_write: bool) -> None:
+        """Run it so that it leaves nothing behind: here if it can be undone, and else in a forked copy."""
+        sandbox, repeat = self._sandbox, self._plan.options.repeat
+        self._hidden += sandbox.hidden_changes(workload)
+        if not sandbox.snapshot_error and (repeat or not self._hidden):
+            runner, changes = self._runner_for(workload, prelude)
+            try:
+                return await self._run_here(runner, changes, None)
+            except RunStopped as stopped:
+                sandbox.snapshot.repair({})
+                sandbox.restore()
+                self._hidden.append(stopped.reason)
+                self._blockers.append(stopped.reason)
+                for effect in (each for each in runner.side_effects() if not can_be_copied([each])):
+                    cause = because(Kind.NO_COPY, because(Kind.STOPPED_AFTER_EFFECT, effect))
+                    raise _NotRun(stopped.reason, cause) from None
+                # A library that guards its calls keeps its files in step with its memory.
+                may_write = may_write and stopped.reason.kind is Kind.UNKNOWN_LIBRARY
+        blockers = [*filter(None, [sandbox.snapshot_error]), *self._hidden]
+        try:
+            if obstacle := why_no_real_run_in_copy(blockers):
+                raise CopyFailed(obstacle)
+            self._run_in_copy(*self._runner_for(workload, prelude), may_write=may_write)
+        except CopyFailed as failure:
+            raise _NotRun(blockers[0], because(Kind.NO_COPY, failure.reason)) from None
+
+    def _runner_for(
+        self, workload: Workload, prelude: Workload | None, *, is_last: bool = False
+    ) -> tuple[LocalRunner, Changes]:
+        snapshot = self._sandbox.snapshot
+        changes = Changes(snapshot, {}, snapshot.is_output)
+        paired = bool(self._runs) or not is_last or not self._plan.needs_samples
+        layers = [(self._sandbox, changes)]
+        return LocalRunner(
+            workload, self._instruments, self._resets, layers, paired=paired, prelude=prelude
+        ), changes
+
+    def _make_template(self, last: LocalRunner) -> FreshCopies | None:
+        """Only where it may be needed: while it lives, the real run pays for each page that it writes."""
+        options, error, runners = self._plan.options, self._sandbox.snapshot_error, [*self._runners, last]
+        blockers = [*self._blockers, *filter(None, [error])]
+        if options.once or not (error or (blockers and not options.repeat)) or not can_be_copied(blockers):
+            return None
+        with suppress(CopyFailed):
+            if not why_no_times_in_copy(self._sandbox, runners):
+                return self._copies.enter_context(closing(FreshCopies(runners, self._instruments)))
+        return None
+
+    def _run_in_copy(self, runner: LocalRunner, changes: Changes, *, may_write: bool) -> None:
+        copy = IsolatedRun(runner, changes, self._sandbox, self._instruments, self._reader)
+        found = self._copies.enter_context(closing(copy)).run(may_write=may_write)
+        runner.first, runner.estimate = found.observation, found.observation.untraced_seconds
+        runner.used_threads, runner.imported = found.used_threads, found.modules
+        changes.modified, changes.warmed = found.modified, found.warmed
+        self._resets.add(changes)
+        self._blockers += filter(None, (*found.effects, found.observation.gap))
+        stand_in = object() if found.returned is None else self._sandbox.snapshot.root(found.returned).get()
+        lasting = (
+            () if found.is_confined else tuple(each for each in found.effects if not can_be_copied([each]))
+        )
+        value = stand_in if found.has_result else None
+        self._add(
+            runner, RealRun(runner.workload, value, {}, frozenset(found.modified), lasting, copy), range(0)
+        )
+
+    async def _run_here(
+        self, runner: LocalRunner, changes: Changes, show: Callable[[Any], None] | None
+    ) -> None:
+        """Without ``show`` the run is silent and guarded, and is undone."""
+        sandbox, snapshot, workload = self._sandbox, self._sandbox.snapshot, runner.workload
         with sandbox.new_obstacles() as obstacles:
             observing = partial(self._observe, runner, silent=not show)
             value = await (run_with_priority(observing, runner, sandbox) if show else observing())
             if show:  # the value's own repr may take any time
                 self._instruments.shield.call_exposed(partial(show, value))
             end = sandbox.checkpoint()
-            is_known = not (start or sandbox.checkpoint_error)
+            is_known = not (changes.start or sandbox.checkpoint_error)
             modified = self._resets.learn(self._resets.add(changes), end if is_known else None)
             self._blame_late_state(modified | changes.warmed)
-            self._late_slots.append(
-                range(0) if show and sandbox.checkpoint_error else sandbox.extend(workload)
-            )
+            late = range(0) if show and sandbox.checkpoint_error else sandbox.extend(workload)
             if not show:
                 sandbox.restore() if sandbox.checkpoint_error else snapshot.move(end, {})
         effects = [*runner.side_effects(), *obstacles]
         self._blockers += filter(None, (*effects, runner.first and runner.first.gap))
+        self._hidden += obstacles
         irreversible = (*effects, *sandbox.hidden_changes(workload))
-        self._runs.append(RealRun(workload, value, end, frozenset(modified), irreversible))
-        self._runners.append(runner)
+        self._add(runner, RealRun(workload, value, end, frozenset(modified), irreversible), late)
         if show and (sandbox.checkpoint_error or snapshot.uncopied):
             sandbox.abandon()
             for run in self._runs:
                 run.end.clear()
 
+    def _add(self, runner: LocalRunner, run: RealRun, late_slots: range) -> None:
+        self._runners.append(runner)
+        self._runs.append(run)
+        self._late_slots.append(late_slots)
+
     async def _observe(self, runner: LocalRunner, *, silent: bool) -> Any:
         workload = runner.workload
         with Silence() if silent else nullcontext():
+            guard = Guard(brief=True) if silent and not self._plan.options.repeat else None
+            await runner.run_prelude(guard)
             capture = self._capture_if_only_run(workload)
             try:
                 value = await runner.run(
-                    self._plan.options.trace, watched(workload.first, capture) if capture else None
+                    self._plan.options.trace, watched(workload.first, capture) if capture else None, guard
                 )
                 if capture and runner.first:
                     profile = finish_capture(capture, workload.name, 1, runner.first.run.seconds)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 from perfnb.checks.plan import Plan
@@ -14,7 +15,6 @@ from perfnb.collect.stacks.core_pinning import can_share_core
 from perfnb.collect.stacks.pyspy import SamplingFailed
 from perfnb.model.measurement import Memory
 from perfnb.model.metrics import collector_of
-from perfnb.model.reasons import Reason
 from perfnb.model.samples import Sample
 from perfnb.model.units import counted, format_number
 from perfnb.render.reasons import explain
@@ -23,7 +23,7 @@ from perfnb.sandbox.silence import Silence
 from perfnb.timing.instruments import Instruments
 from perfnb.timing.lock import timing_turn
 from perfnb.timing.observe import Observation
-from perfnb.timing.runner import Runner
+from perfnb.timing.runner import RerunAbandoned, Runner
 from perfnb.timing.sampler import Round, Sampler
 from perfnb.timing.stacks import Profiles
 
@@ -34,19 +34,11 @@ _ROUNDS_TO_SPARE = {"syscalls": 4, "memory": 16}
 _PROFILE_SECONDS, _ALL_PROFILES_SECONDS, _MAX_PROFILES = 3.0, 12.0, 16
 
 
-class RerunAbandoned(Exception):
-    """A rerun did something that the first run gave no sign of."""
-
-    def __init__(self, reason: Reason) -> None:
-        super().__init__(reason)
-        self.reason = reason
-
-
 class Reruns:
     """It knows the variants only as runners. What it has measured survives an interrupt."""
 
-    def __init__(self, plan: Plan, instruments: Instruments, silence: Silence, began: float) -> None:
-        """``began`` is when the user started to wait."""
+    def __init__(self, plan: Plan, instruments: Instruments, silence: Silence | None, began: float) -> None:
+        """``began`` is when the user started to wait. ``silence`` is on for reruns in this process."""
         self.traced: dict[int, Observation] = {}
         self.memory: dict[int, Memory] = {}
         self.samples: list[Sample] = []
@@ -73,10 +65,6 @@ class Reruns:
             await self._sample()
             if observer := self._plan.observer:
                 await self._instruments.shield.exposed(partial(observer.after_reruns, runners))
-            if self._silence.dropped:
-                self.notes.append(
-                    "Reruns are silent, so only the first run's figures include the cost of its output."
-                )
         if self._options.flamegraph:
             await self._profile(profiles)
 
@@ -99,6 +87,8 @@ class Reruns:
             if blocker:
                 raise RerunAbandoned(blocker)
         self._instruments.close_tracer(before_timing=True)
+        for runner in self._runners:
+            await runner.vet()
 
     async def _measure_memory(self) -> None:
         if "memory" in self._options.trace and self._has_time_for("memory"):
@@ -159,7 +149,7 @@ class Reruns:
             samples, seen = [each for each in self.samples if each.variant == index], self.traced.get(index)
             shares_core = can_share_core(samples, seen and seen.run.syscalls)
             try:
-                profiles.keep(index, await runner.profile(seconds, shares_core=shares_core))
+                profiles.keep(index, await runner.profile(seconds, shares_core))
             except SamplingFailed as error:
                 profiles.cause = str(error)
                 return
@@ -168,6 +158,9 @@ class Reruns:
 
     def _report(self, text: str) -> None:
         if time.perf_counter() >= self._next_progress:
-            with Shield(), self._silence.lifted():  # half muted, the console would stay so
+            with (
+                Shield(),
+                self._silence.lifted() if self._silence else nullcontext(),
+            ):  # half muted, the console would stay so
                 self._plan.progress(text)
             self._next_progress = time.perf_counter() + _PROGRESS_EVERY_SECONDS

@@ -11,9 +11,9 @@ from perfnb.checks.reruns import Reruns
 from perfnb.collect.host import describe_machine
 from perfnb.collect.syscalls.tracer import SyscallTracer
 from perfnb.model.gpu import GpuTrace
-from perfnb.model.measurement import Measurement, Outputs, Variant, timestamp
+from perfnb.model.measurement import Measurement, Outputs, Place, Variant, timestamp
 from perfnb.model.options import Options
-from perfnb.model.reasons import Reason
+from perfnb.model.reasons import Kind, Reason, because
 from perfnb.model.samples import Samples
 from perfnb.model.units import format_seconds
 from perfnb.render.reasons import explain
@@ -35,6 +35,9 @@ class Ending(NamedTuple):
     reruns: Reruns
     ran_once: Reason | None
     interrupt: BaseException | None
+    place: Place
+    cause: Reason | None
+    """Why the reruns were not in the kernel."""
 
 
 def summarise(
@@ -51,6 +54,8 @@ def summarise(
         unmeasured.setdefault("syscalls", WENT_TO_PY_SPY)
     if not ran_once and not all(variant.syscalls for variant in variants):
         unmeasured.setdefault("syscalls", _NO_ROOM)
+    kind = Kind.RERUN_IN_COPY if ending.place == "copy" else Kind.RERUN_IN_FRESH_COPIES
+    where = [explain(because(kind, ending.cause))] if ending.cause and not ran_once else []
     return Measurement(
         name=plan.name,
         created=timestamp(),
@@ -61,11 +66,12 @@ def summarise(
         samples=Samples.of(() if ran_once else reruns.samples),
         ran_once=(explain(ran_once),) if ran_once else (),
         unmeasured=unmeasured,
-        notes=(*reruns.notes, *_notes(plan.options, first, saving_seconds, reran=not ran_once)),
+        notes=(*where, *reruns.notes, *_notes(plan.options, first, saving_seconds, reran=not ran_once)),
         interrupted=ending.interrupt is not None,
         second_samples=Samples.of(() if ran_once else reruns.second_samples),
         other_cores=reruns.other_cores,
         named=plan.named,
+        reruns_in=None if ran_once else ending.place,
     )
 
 
@@ -88,6 +94,8 @@ def _gpu(index: int, first: FirstRuns, ending: Ending) -> GpuTrace | str:
     """The trace of a warm run or of the only run, or why there is none."""
     real = first.observations[index].gpu.trace
     if ending.ran_once:
+        return real
+    if ending.place != "kernel":  # its real run gave a GPU no work
         return real
     if warm := ending.reruns.traced.get(index):
         return warm.gpu.trace

@@ -1,6 +1,7 @@
 """Measuring a run's peak memory, as resident and as allocated bytes. Each sees what the other misses."""
 
 import ctypes
+import os
 import sys
 import threading
 import tracemalloc
@@ -8,10 +9,19 @@ from contextlib import suppress
 from pathlib import Path
 
 _POLL_SECONDS = 0.002
+_RESET_FILE = "/proc/self/clear_refs"  # writing 5 to it resets the high-water mark
 
 
 class ResidentPeak:
     """The growth in resident memory: it sees native allocations, and misses reused pages."""
+
+    _reset_file: int | None = None
+
+    @classmethod
+    def before_confinement(cls) -> None:
+        """Open the file that resets the high-water mark, in a copy that soon may open none for writing."""
+        with suppress(OSError):
+            cls._reset_file = os.open(_RESET_FILE, os.O_WRONLY)
 
     def __init__(self) -> None:
         self._poller: threading.Thread | None = None
@@ -21,7 +31,10 @@ class ResidentPeak:
     def start(self) -> None:
         release_free_pages()
         try:
-            Path("/proc/self/clear_refs").write_bytes(b"5")  # resets the high-water mark
+            if self._reset_file is None:
+                Path(_RESET_FILE).write_bytes(b"5")
+            else:
+                os.write(self._reset_file, b"5")
             self._start = _status_bytes(b"VmHWM")
         except (OSError, ValueError):
             self._start = self._peak = resident_bytes()

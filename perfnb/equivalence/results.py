@@ -2,25 +2,38 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from perfnb.equivalence.equality import Comparer
-from perfnb.equivalence.numbers import Tolerance
+from perfnb.equivalence.frozen import VALUE, Result, compare_frozen, unchecked
 from perfnb.equivalence.shapes import freeze, is_random_generator, is_result
+from perfnb.equivalence.transfer import pickled
+from perfnb.forking.copy import CopyFailed
 from perfnb.model.measurement import Outputs
 from perfnb.model.options import Options
-from perfnb.model.reasons import Kind, Reason, quoted
-from perfnb.render.reasons import explain
+from perfnb.model.reasons import Kind, Reason, because
 from perfnb.sandbox.sandbox import Sandbox
 from perfnb.sandbox.snapshot import Checkpoint, Snapshot
 from perfnb.sandbox.walk import Root
 from perfnb.sandbox.workload import Workload
 from perfnb.state.slots import MISSING, Binding
 
-_VALUE = "result"
-_UNSET = "<not set>"
+
+class Holder(Protocol):
+    """A forked copy in which a variant ran."""
+
+    def call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """Call ``function(results, run, *arguments)`` there."""
+
+
+class _Selection(NamedTuple):
+    """Which results to freeze, in terms that a copy shares: a slot that leads to each, and its label."""
+
+    roots: list[tuple[int | None, str]]
+    with_value: bool
+    named: bool
 
 
 class RealRun(NamedTuple):
@@ -33,20 +46,37 @@ class RealRun(NamedTuple):
     """The slots that it changed, other than by warming a cache."""
     irreversible: tuple[Reason, ...]
     """What it did that could not be undone."""
+    copy: Holder | None = None
+    """Where it ran, if not here. ``value`` is then only a stand-in, and ``end`` is empty."""
+
+
+Reader = Callable[["Results", RealRun, Any], Any]
 
 
 class Results:
     """A view of the real runs, the baseline's first. The state is the last one's, and stays so."""
 
-    def __init__(self, sandbox: Sandbox, runs: Sequence[RealRun]) -> None:
+    def __init__(self, sandbox: Sandbox, runs: Sequence[RealRun], reader: Reader | None = None) -> None:
         self.runs = tuple(runs)
         self.lost = sandbox.checkpoint_error
         """Why the state that the earlier runs left is gone."""
-        self._sandbox = sandbox
+        self._sandbox, self._reader = sandbox, reader
 
     def compare(self, options: Options) -> list[Outputs]:
         """One answer for each variant after the baseline."""
         return [self._compare(position, options) for position in range(1, len(self.runs))]
+
+    def read(self, run: RealRun, request: object) -> Any:
+        """Call the observer's ``read`` in the process that holds the run."""
+        if run.copy:
+            return run.copy.call(Results.read, request)
+        assert self._reader
+        return self._reader(self, run, request)
+
+    def as_they_are(self, run: RealRun, options: Options) -> list[Result]:
+        """Just after a rerun: all that would count as its results."""
+        alone = Results(self._sandbox, [run])
+        return alone.frozen(run, *alone.choose(run, run, options.compare), named=bool(options.compare))
 
     @contextmanager
     def state_of(self, run: RealRun, *, may_change: bool = False) -> Iterator[None]:
@@ -90,59 +120,89 @@ class Results:
         forgot = len(values) == 1 and not assigned and all(run.workload.has_value for run in pair)
         return list(changed | assigned), forgot and not any(root.get() is values[0] for root in changed)
 
-    def frozen(
-        self, run: RealRun, roots: Sequence[Root], with_value: bool, *, named: bool
-    ) -> list[tuple[str, Any]]:
-        """The results as that run left them, by label. Those that the user ``named`` always count."""
-        getters: list[tuple[str, Callable[[], Any]]] = [(root.label, root.get) for root in roots]
-        if with_value:
-            getters.insert(0, (_VALUE, lambda: run.value))
+    def frozen(self, run: RealRun, roots: Sequence[Root], with_value: bool, *, named: bool) -> list[Result]:
+        """The results as that run left them in this process. Those that the user ``named`` always count."""
+
+        def result(label: str, value: object, is_value: bool = False) -> Result:
+            is_set = value is not MISSING and (named or counts_as_result(value))
+            return Result(label, is_set, freeze(value) if is_set else None, is_value)
+
         with self.state_of(run):
-            values = [(label, get()) for label, get in getters]
-            return [
-                (
-                    label,
-                    freeze(each) if each is not MISSING and (named or counts_as_result(each)) else MISSING,
-                )
-                for label, each in values
-            ]
+            last_value = [result(VALUE, run.value, True)] if with_value else []
+            return [*last_value, *(result(root.label, root.get()) for root in roots)]
 
     def _compare(self, position: int, options: Options) -> Outputs:
         baseline, candidate = self.runs[0], self.runs[position]
         if options.no_compare:
             return unchecked(Reason(Kind.NO_COMPARE))
-        if self.lost and not baseline.irreversible:
+        if (
+            self.lost
+            and not baseline.irreversible
+            and not (baseline.copy and (candidate.copy or candidate is self.runs[-1]))
+        ):
             return unchecked(self.lost)
         if spoiler := next((run for run in self.runs[:position] if run.irreversible), None):
             names = spoiler.workload.name, candidate.workload.name
             return unchecked(Reason(Kind.NOT_UNDONE, *names, causes=spoiler.irreversible[:1]))
         try:
             return self._difference(baseline, candidate, options)
+        except CopyFailed as failure:
+            return unchecked(because(Kind.COPY_LOST_RESULTS, failure.reason))
         except Exception as error:  # the user's own objects run code here; it must not cost them the check
             return unchecked(Reason(Kind.COMPARISON_RAISED, detail=describe_failure(error)))
 
     def _difference(self, baseline: RealRun, candidate: RealRun, options: Options) -> Outputs:
         roots, with_value = self.choose(baseline, candidate, options.compare)
-        old, new = (
-            self.frozen(run, roots, with_value, named=bool(options.compare)) for run in (baseline, candidate)
-        )
-        comparer, labels = Comparer(Tolerance(options.rtol, options.atol)), []
-        for (label, before), (_, after) in zip(old, new, strict=True):
-            if before is MISSING and after is MISSING:
-                if options.compare:
-                    return unchecked(Reason(Kind.NAME_NOT_SET, label))
+        pair, named = (baseline, candidate), bool(options.compare)
+        holder, other = pair if baseline.copy else pair[::-1]
+        if holder.copy is None:
+            old, new = (self.frozen(run, roots, with_value, named=named) for run in pair)
+            return compare_frozen(old, new, options)
+        # They meet in a copy, since unpickling and == run the code of libraries that are not known.
+        slots = {root: index for index, root in reversed(list(enumerate(self._sandbox.walk.roots)))}
+        selection = _Selection([(slots.get(root), root.label) for root in roots], with_value, named)
+        for whole in (True, False):
+            arguments = selection, whole
+            data = (
+                other.copy.call(Results._pickled, *arguments)
+                if other.copy
+                else self._pickled(other, *arguments)
+            )
+            if data is None:
                 continue
-            labels.append("the results" if label == _VALUE and with_value else f"`{label}`")
-            before, after = (_UNSET if side is MISSING else side for side in (before, after))
-            if found := comparer.difference(before, after, label):
-                return Outputs("different", found)
-        if comparer.unknown:
-            return unchecked(quoted(comparer.unknown))
-        return Outputs("equal", ", ".join(labels)) if labels else unchecked(Reason(Kind.NO_SHARED_RESULT))
+            answer: Outputs | None = holder.copy.call(
+                Results._compare_with, selection, data, holder is baseline, options
+            )
+            if answer and (whole or answer.state != "different"):
+                return answer
+        return unchecked(Reason(Kind.NOT_TRANSFERABLE, holder.workload.name))
 
+    def _selected(self, run: RealRun, selection: _Selection) -> list[Result]:
+        known = self._sandbox.walk.roots
+        roots = [
+            known[slot]
+            if slot is not None and slot < len(known) and known[slot].label == label
+            else self.named(label, run)
+            for slot, label in selection.roots
+        ]
+        return self.frozen(run, roots, selection.with_value, named=selection.named)
 
-def unchecked(reason: Reason) -> Outputs:
-    return Outputs("unchecked", explain(reason), reason.kind.value)
+    def _pickled(self, run: RealRun, selection: _Selection, whole: bool) -> bytes | None:
+        frozen = self._selected(run, selection)
+        try:
+            return pickled(frozen, whole=whole)
+        except Exception:  # whatever a foreign __reduce__ raises
+            return None
+
+    def _compare_with(
+        self, run: RealRun, selection: _Selection, data: bytes, is_baseline: bool, options: Options
+    ) -> Outputs | None:
+        own = self._selected(run, selection)
+        try:
+            theirs = pickle.loads(data)
+        except Exception:  # such as a class that only the other variant defines
+            return None
+        return compare_frozen(own, theirs, options) if is_baseline else compare_frozen(theirs, own, options)
 
 
 def describe_failure(error: Exception) -> str:

@@ -15,6 +15,7 @@ from perfnb.model.stacks import Profile
 from perfnb.model.syscalls import SyscallTrace
 from perfnb.model.tuning import Tuning
 
+Place = Literal["kernel", "copy", "fresh copies"]
 OutputState = Literal["equal", "different", "unchecked"]
 
 
@@ -115,6 +116,8 @@ class Measurement(Record, frozen=True):
     cases: CaseTable | None = None
     sweep: Sweep | None = None
     revisions: Revisions | None = None
+    reruns_in: Place | None = None
+    """Where the reruns happened. ``None`` if there were none, or the evidence does not say."""
 
     @property
     def judged(self) -> tuple[Variant, ...]:

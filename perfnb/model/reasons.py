@@ -57,6 +57,7 @@ class Kind(StrEnum):
 
     # Why state cannot be saved or put back.
     UNKNOWN_LIBRARY = auto()
+    WORKER_PROCESSES = auto()
     IS_UNSAVABLE = auto()
     HOLDS_UNSAVABLE = auto()
     USES_UNSAVABLE = auto()
@@ -101,6 +102,21 @@ class Kind(StrEnum):
     COPY_DIED = auto()
     COPY_RAISED = auto()
 
+    # Why reruns were not in the kernel.
+    RERUN_IN_COPY = auto()
+    RERUN_IN_FRESH_COPIES = auto()
+
+    # Why a forked copy cannot stand in for the kernel.
+    NO_COPY = auto()
+    NEEDS_GPU = auto()
+    NEEDS_WORKERS = auto()
+    NEEDS_OWN_THREADS = auto()
+    USED_THREADS = auto()
+    NOT_REPEATABLE = auto()
+    STOPPED_AFTER_EFFECT = auto()
+    ONLY_LAST_RAN = auto()
+    SEVERAL = auto()
+
     # Why the cell that --vs names is no baseline.
     BASELINE_NOT_RERUN = auto()
     BASELINE_RAISED = auto()
@@ -114,6 +130,8 @@ class Kind(StrEnum):
     COMPARISON_RAISED = auto()
     HANDOVER_RAISED = auto()
     LABEL_NOT_COMPARED = auto()
+    NOT_TRANSFERABLE = auto()
+    COPY_LOST_RESULTS = auto()
     NAME_NOT_SET = auto()
     NO_SHARED_RESULT = auto()
     NO_RESULT_ON_BOTH_SIDES = auto()

@@ -67,6 +67,8 @@ def build_card(check: Check) -> Card:
 def _notes(check: Check) -> Iterator[str]:
     measurement = check.measurement
     yield from (f"Ran once: {reason}." for reason in measurement.ran_once)
+    if measurement.reruns_in == "kernel":  # elsewhere, a note of the measurement says so and why
+        yield "Rerun in the kernel, with its state put back each time."
     for variant in measurement.variants:
         trace = measurement.trace_of(variant)
         if trace and trace.gap:

@@ -1,6 +1,6 @@
 """Whether the two sides' results agree, over all the pairs."""
 
-from perfnb.equivalence.results import unchecked
+from perfnb.equivalence.frozen import unchecked
 from perfnb.model.measurement import Outputs
 from perfnb.model.options import Options
 from perfnb.model.reasons import Kind, Reason

@@ -20,10 +20,10 @@ from perfnb.checks.stopping import DEFAULT_SECONDS
 from perfnb.collect.contention import RunQueueClock
 from perfnb.collect.cores import current_core, move_to
 from perfnb.collect.loaded import module_files, native_files
-from perfnb.equivalence.results import Results
+from perfnb.equivalence.results import RealRun, Results
 from perfnb.model.options import Options
 from perfnb.revisions import protocol
-from perfnb.revisions.results import write_results
+from perfnb.revisions.results import pack_results, write_results
 from perfnb.sandbox.origin import PACKAGE_DIR
 from perfnb.timing.runner import Runner
 
@@ -131,8 +131,11 @@ class _Watched(_Unwatched):
         }
         order = self._server.ask(protocol.Ran(changed, lost))
         if isinstance(order, protocol.Collect):
-            write_results(results, order, self._server.folder)
+            write_results(results, order)
         return options
+
+    def read(self, results: Results, run: RealRun, request: protocol.Collect) -> bytes:
+        return pack_results(results, run, request, self._server.folder)
 
     async def after_reruns(self, runners: Mapping[str, Runner]) -> None:
         estimates = {name: runner.estimate for name, runner in runners.items() if name in self._own}

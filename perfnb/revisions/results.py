@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from perfnb.equivalence.equality import Comparer
+from perfnb.equivalence.frozen import unchecked
 from perfnb.equivalence.numbers import Tolerance
 from perfnb.equivalence.portable import Packer, unpack
-from perfnb.equivalence.results import RealRun, Results, describe_failure, unchecked
+from perfnb.equivalence.results import RealRun, Results, describe_failure
 from perfnb.model.measurement import Outputs
 from perfnb.model.options import Options
 from perfnb.model.reasons import Kind, Reason, quoted
 from perfnb.revisions.protocol import Collect
-from perfnb.state.slots import MISSING
 
 VALUE = "result"
 _PROTOCOL = 4  # every supported Python reads it
@@ -26,17 +26,22 @@ class PackedResults:
     obstacle: Reason | None = None
 
 
-def write_results(results: Results, order: Collect, folder: str) -> None:
-    """Write each variant's results to the order's file. ``folder`` is this side's copy of the repository."""
+def write_results(results: Results, order: Collect) -> None:
+    """Write each variant's results to the order's file."""
     found = {}
     for run in results.runs:
         try:
-            found[run.workload.name] = pickle.dumps(_packed(results, run, order, folder), _PROTOCOL)
+            found[run.workload.name] = results.read(run, order)
         except Exception as error:  # the user's own objects run code here
             failure = PackedResults(obstacle=Reason(Kind.HANDOVER_RAISED, detail=describe_failure(error)))
             found[run.workload.name] = pickle.dumps(failure, _PROTOCOL)
     with open(order.path, "wb") as file:
         pickle.dump(found, file, _PROTOCOL)
+
+
+def pack_results(results: Results, run: RealRun, order: Collect, folder: str) -> bytes:
+    """One variant's, in the process that holds them. ``folder`` is this side's copy of the repository."""
+    return pickle.dumps(_packed(results, run, order, folder), _PROTOCOL)
 
 
 def _packed(results: Results, run: RealRun, order: Collect, folder: str) -> PackedResults:
@@ -50,9 +55,9 @@ def _packed(results: Results, run: RealRun, order: Collect, folder: str) -> Pack
     frozen = results.frozen(run, list(dict.fromkeys(roots)), with_value, named=bool(names))
     values = {
         # The backticks keep a variable called "result" apart from the last value.
-        VALUE if with_value and not index else f"`{label}`": packer.pack(value)
-        for index, (label, value) in enumerate(frozen)
-        if value is not MISSING
+        VALUE if each.is_value else f"`{each.label}`": packer.pack(each.frozen)
+        for each in frozen
+        if each.is_set
     }
     # A `return` that was lost must show as a difference, and not as nothing to compare.
     return PackedResults(

@@ -39,7 +39,7 @@ class Shield:
         self.interrupted = False
         """Whether an interrupt was delivered, even if the user's code then swallowed it."""
         self._gives_way = gives_way
-        self._open = self._pending = False
+        self._open = self._pending = self._blocks = False
         self._previous: Any = None
         self._outer: Shield | None = None
 
@@ -86,6 +86,14 @@ class Shield:
         finally:
             self._open = was_open
 
+    def call_blocking(self, work: Callable[[], T]) -> T:
+        """The same for a wait that keeps the event loop from turning, which no cancellation could end."""
+        self._blocks = True
+        try:
+            return self.call_exposed(work)
+        finally:
+            self._blocks = False
+
     def raise_if_swallowed(self, *, awaits: bool) -> None:
         """Stop for an interrupt that the user's code caught. Where that ``awaits``, its event loop does."""
         if self.interrupted and not awaits:
@@ -114,6 +122,8 @@ class Shield:
             self._outer._deliver(number, frame)
         else:
             self._previous(number, frame)
+        if self._blocks:
+            raise KeyboardInterrupt
 
 
 @contextmanager

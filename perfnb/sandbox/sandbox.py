@@ -44,6 +44,7 @@ class Sandbox:
         self._resident_at_start = 0
         self._checkpoints: list[Checkpoint] = []
         self._hidden: dict[str, list[Reason]] = {}
+        self._packages: set[str] = set()
         self._last_plan: ResetPlan | None = None
 
     def __enter__(self) -> Self:
@@ -59,10 +60,18 @@ class Sandbox:
 
     # Saving.
 
-    def save(self, workloads: Sequence[Workload], prelude: Workload | None, *, undoes_runs: bool) -> None:
+    def save(
+        self,
+        workloads: Sequence[Workload],
+        prelude: Workload | None,
+        *,
+        undoes_runs: bool,
+        has_copies: bool = False,
+    ) -> None:
         """Save all that the workloads and their ``prelude`` can reach.
 
         Unless the caller ``undoes_runs``, the first run stands, and state is saved only for reruns.
+        One that ``has_copies`` can make those in spite of unknown libraries.
         """
         options, first, skipped = self._options, workloads[0], set[int]()
         began = time.perf_counter()
@@ -76,7 +85,11 @@ class Sandbox:
                 self.snapshot_error = LOW_MEMORY
             self._check_compared_names(first)
             self._release_old_outputs(workloads, undoes_runs=undoes_runs)
-        if not undoes_runs and (self.snapshot_error or (self.rerun_blockers and not options.repeat)):
+        may_reset = (
+            options.repeat or not self.rerun_blockers or (has_copies and only_libraries(self.rerun_blockers))
+        )
+        if not undoes_runs and (self.snapshot_error or not may_reset):
+            self._packages = self._reached_packages()
             self.walk.close()  # nothing will be put back, so hold on to nothing
             self.walk = Walk()
         if self.snapshot_error:
@@ -189,6 +202,10 @@ class Sandbox:
 
     # Why not.
 
+    def reaches(self, package: str) -> bool:
+        """Whether the code can reach a module or an object of that top-level package."""
+        return package in self._packages or package in self._reached_packages()
+
     def hidden_changes(self, workload: Workload) -> list[Reason]:
         """Why a run of it may change something that the snapshot does not hold."""
         return list(self._hidden.get(workload.name, ()))
@@ -203,6 +220,10 @@ class Sandbox:
         finally:
             found += islice(self.snapshot.obstacles, obstacles, None)
             found += islice(self.walk.blockers, blockers, None)
+
+    def _reached_packages(self) -> set[str]:
+        modules = (str(cls.__module__) for cls in set(map(type, self.walk.reached())))
+        return {name.partition(".")[0] for name in (*self.walk.libraries, *modules)}
 
     def _walk_all(self, workloads: Sequence[Workload], prelude: Workload | None) -> None:
         walk = self.walk
@@ -263,15 +284,20 @@ class Sandbox:
         return sum(self.walk.slots[index].nbytes for index in slots)
 
 
-def first_blocker(workload: Workload) -> Reason | None:
+def blockers_of(workload: Workload) -> list[Reason]:
     """Why the workload could not be rerun, found without saving anything."""
     walk = Walk()
     try:
         workload.add_to(walk)
         walk.run()
-        return next(iter(walk.blockers), None)
+        return list(walk.blockers)
     finally:
         walk.close()
+
+
+def only_libraries(blockers: Iterable[Reason]) -> bool:
+    """Whether all the state is saved, except what unknown libraries keep for themselves."""
+    return all(each.kind is Kind.UNKNOWN_LIBRARY for each in blockers)
 
 
 def _too_many_objects(walk: Walk) -> Reason | None:

@@ -45,12 +45,23 @@ class ColumnReader(Observer):
         return said
 
     def after_real_runs(self, results: Results, options: Options) -> Options:
-        calls_user = bool(self._columns) or any(callable(amount) for each in self._stated for amount in each)
-        for run, stated in zip(results.runs, self._stated, strict=True):
-            # Cases may return one buffer, which each has filled in its turn.
-            with results.state_of(run, may_change=True) if calls_user else nullcontext():
-                self._read(run, stated)
+        for index, run in enumerate(results.runs):
+            index += len(self._stated) - len(results.runs)  # where only the last case could run
+            work, cells, headings, problems = results.read(run, index)
+            self.work += work
+            self._cells |= cells
+            self._headings |= headings
+            for what, causes in problems.items():
+                self._problems.setdefault(what, {}).update(causes)
         return replace(options, variant_work=self.work)  # for budgets on a rate
+
+    def read(self, results: Results, run: RealRun, request: int) -> Any:
+        stated, row = self._stated[request], ColumnReader(self._columns, ())
+        calls_user = bool(self._columns) or any(map(callable, stated))
+        # Cases may return one buffer, which each has filled in its turn.
+        with results.state_of(run, may_change=True) if calls_user else nullcontext():
+            row._read(run, stated)
+        return row.work, row._cells, row._headings, row._problems
 
     def _read(self, run: RealRun, stated: StatedWork) -> None:
         name, result, columns = run.workload.name, run.value, self._columns

@@ -11,10 +11,12 @@ from typing import Self
 from perfnb.collect.contention import RunQueueClock
 from perfnb.collect.gpu.cuda.driver import CudaError
 from perfnb.collect.gpu.cuda.waiting import L2Flusher, device_waiter
+from perfnb.collect.memory import ResidentPeak
 from perfnb.collect.syscalls.tracer import SyscallTracer
 from perfnb.model.gpu import GpuTrace
 from perfnb.model.options import Options
 from perfnb.sandbox.interrupts import Shield
+from perfnb.sandbox.silence import Silence
 
 
 class Instruments:
@@ -26,6 +28,11 @@ class Instruments:
         self.tracer: SyscallTracer | None = None
         self.flush: Callable[[], None] | None = None
         """Called before each timed run."""
+        self.before_run: Callable[[], None] | None = None
+        """Called before each rerun."""
+        self.in_copy = False
+        self._inherited: list[object] = []
+        """In a copy, the parent's. Freeing them would hand out descriptors that confinement forbids."""
         self._make_tracer = make_tracer
         self._pid = os.getpid()
         self._undo = ExitStack()
@@ -51,6 +58,18 @@ class Instruments:
     @property
     def traces_syscalls(self) -> bool:
         return self.tracer is not None and not self.tracer.obstacle
+
+    def enter_copy(self) -> None:
+        """In a forked copy: leave the parent's instruments alone from now on, and keep silent."""
+        if self.in_copy and not self.is_forked:
+            return
+        if not self.in_copy:
+            Silence(writes_to_descriptors=True, rerun=True).__enter__()
+        self.in_copy, self._pid = True, os.getpid()
+        self._inherited += self.tracer, self._undo
+        self.shield, self.tracer, self.flush, self._undo = Shield(), None, None, ExitStack()
+        vars(self).pop("queue", None)
+        ResidentPeak.before_confinement()
 
     def open_tracer(self) -> None:
         if "syscalls" in self.options.trace:

@@ -5,30 +5,35 @@ from __future__ import annotations
 import asyncio
 import gc
 import inspect
+import sys
 import time
-from collections.abc import Collection, Sequence
-from contextlib import ExitStack
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 from perfnb.collect.stacks.core_pinning import one_core
+from perfnb.forking.threads import ThreadWatch
 from perfnb.model.errors import UsageError
 from perfnb.model.measurement import Memory
 from perfnb.model.reasons import Kind, Reason, because
 from perfnb.model.stacks import Profile
 from perfnb.sandbox.footprint import descriptor_count
+from perfnb.sandbox.guard import Guard
+from perfnb.sandbox.origin import is_users_module
 from perfnb.sandbox.resets import Changes, ResetPlan
 from perfnb.sandbox.sandbox import Sandbox
 from perfnb.sandbox.static_effects import likely_side_effects, opens_raw_descriptors
 from perfnb.sandbox.workload import Step, Workload
 from perfnb.timing.instruments import Instruments
 from perfnb.timing.observe import CodeRaised, Observation, Probe, observe, run_plainly
-from perfnb.timing.peak_memory import measure_peak
-from perfnb.timing.runner import Timing, WarmTrace
+from perfnb.timing.peak_memory import measure_peak, metered_run
+from perfnb.timing.runner import RunStopped, Timing, WarmTrace
 from perfnb.timing.stacks import sample_reruns
 from perfnb.timing.stopwatch import Device, Stopwatch
 
 _QUICK_SECONDS = 0.02
+_FULLY_GUARDED_SECONDS = 0.25
 _LEAK_RUNS = 4
 
 
@@ -44,36 +49,50 @@ class LocalRunner:
         *,
         paired: bool,
         awaits: bool = False,
+        prelude: Workload | None = None,
     ) -> None:
         """``layers`` holds its starting state in the main sandbox, and then in any nested one.
 
         ``paired`` says that its time will be held against another's, and ``awaits`` that it runs in an
-        event loop even if its own code does not await.
+        event loop even if its own code does not await. A ``prelude`` leads to its starting state.
         """
-        self.workload = workload
+        self.workload, self.prelude = workload, prelude
         self.first: Observation | None = None
         """What the tracers saw of its first run."""
+        self.used_threads = False
+        """Whether that run gave work to threads that outlived it."""
+        self.imported: list[str] = []
+        """The installed modules that it was the first to import."""
         self.estimate = 0.0
         self._instruments, self._plan, self._layers, self._paired = instruments, plan, layers, paired
         self._sandbox = layers[0][0]
-        self._awaits = awaits or workload.rerun.awaits
+        self.awaits = awaits or any(part.rerun.awaits for part in (workload, prelude) if part)
+        self._is_vetted = instruments.options.repeat
+        self._repeats = True
         self._stopwatch: Stopwatch | None = None
 
-    async def run(self, collectors: Collection[str] = (), steps: Sequence[Step] | None = None) -> Any:
+    async def run_prelude(self, guard: Guard | None = None) -> None:
+        """Run its prelude, if it has one, and take the state that follows for its start."""
+        if self.prelude:
+            with _reporting_stop(guard):
+                await run_plainly(_guarded([self.prelude.rerun], guard), self._instruments.shield)
+            self._layers[0][1].start = self._sandbox.follow_rebound_names()
+
+    async def run(
+        self,
+        collectors: Collection[str] = (),
+        steps: Sequence[Step] | None = None,
+        guard: Guard | None = None,
+    ) -> Any:
         """Run it from the state that is in place, and return its value. Only the first run is watched."""
-        workload, shield = self.workload, self._instruments.shield
-        *before, last = steps or workload.first
-        if self.first:
-            waiting = Step(self._device.waiting(*last), last.awaits)
-            value = await run_plainly([*before, waiting], shield)
-        else:
-            probe = Probe(self._instruments.tracer, collectors)
-            try:
-                value, seen = await observe([*before, last], workload.codes, probe, shield)
-            except CodeRaised as raised:
-                self._note_first(raised.observation)
-                raise
-            self._note_first(seen)
+        workload = self.workload
+        *before, last = _guarded(steps or workload.first, guard)
+        with _reporting_stop(guard):
+            if self.first:
+                waiting = Step(self._device.waiting(*last), last.awaits)
+                value = await run_plainly([*before, waiting], self._instruments.shield)
+            else:
+                value = await self._first_run([*before, last], collectors)
         value = value if workload.has_value else None
         if not workload.scopes and inspect.iscoroutine(value):
             value.close()
@@ -101,9 +120,18 @@ class LocalRunner:
 
     def reset(self) -> None:
         self._instruments.end_stray_child()
-        self._instruments.shield.raise_if_swallowed(awaits=self._awaits)
-        for sandbox, changes in self._layers:
+        self._instruments.shield.raise_if_swallowed(awaits=self.awaits)
+        if self._instruments.before_run:
+            self._instruments.before_run()
+        for sandbox, changes in self._layers if self._repeats else ():
             sandbox.reset(self._plan, changes)
+
+    async def prepare_only_run(self) -> None:
+        """In a fresh copy, whose state is the start: from now on a call runs it once, with no reset."""
+        self._repeats = False
+        if self.prelude:
+            self.reset()
+            await run_plainly([self.prelude.rerun], self._instruments.shield)
 
     async def time(self, runs: int) -> Timing:
         instruments = self._instruments
@@ -118,14 +146,23 @@ class LocalRunner:
         resetting_ns = time.thread_time_ns() - began
         timing = await instruments.shield.exposed(partial(self._stopwatch.take, runs))
         instruments.end_stray_child()
-        if self._awaits:  # an awaiting cell hears of an interrupt only through its event loop
+        if self.awaits:  # an awaiting cell hears of an interrupt only through its event loop
             await instruments.shield.exposed(partial(asyncio.sleep, 0))
         return timing._replace(spent_ns=timing.spent_ns + resetting_ns)
 
+    async def vet(self) -> None:
+        if guard := self._first_guard():
+            self.reset()
+            with _reporting_stop(guard):
+                await run_plainly(guard.around([self.workload.rerun]), self._instruments.shield)
+
     async def trace(self) -> WarmTrace:
-        options = self._instruments.options
+        options, guard = self._instruments.options, self._first_guard()
+        if not self._repeats:
+            return WarmTrace(await self._traced_run(), None, 0.0)
         with self._sandbox.new_obstacles() as obstacles:
-            seen = await self._traced_run()
+            with _reporting_stop(guard):
+                seen = await self._traced_run(guard)
             began = time.perf_counter()
             self.learn()  # a rerun may change more, such as the values that the first run put in a cache
             comparing_seconds = time.perf_counter() - began
@@ -133,17 +170,25 @@ class LocalRunner:
         if not blocker and seen.opened_descriptors and await self._leaks_descriptors():
             blocker = Reason(Kind.LEAKS_DESCRIPTORS)
         made_calls = seen.run.syscalls and seen.run.syscalls.total
-        if not blocker and made_calls and seen.run.seconds <= _QUICK_SECONDS and not options.repeat:
-            await self._plain_runs(2)  # malloc takes a few runs to stop asking the kernel for memory
-            seen = await self._traced_run()
+        is_unsettled = made_calls and seen.run.seconds <= _QUICK_SECONDS and not options.repeat
+        # The guard slows the host, which would pass for a device that is kept waiting.
+        if not blocker and (is_unsettled or (guard and seen.gpu.waiters)):
+            await self._plain_runs(
+                2 if is_unsettled else 0
+            )  # malloc takes a few runs to stop asking for memory
+            seen, guard = await self._traced_run(), None
             blocker = self._surprise(*seen.effects)
-        self.estimate = seen.untraced_seconds
+        self.estimate = min(self.estimate, seen.untraced_seconds) if guard else seen.untraced_seconds
         return WarmTrace(seen, blocker, comparing_seconds)
 
     async def peak_memory(self) -> Memory:
-        return await measure_peak(self.workload.rerun, self.reset, self._instruments.shield)
+        return await measure_peak(self.metered_run)
 
-    async def profile(self, seconds: float, *, shares_core: bool) -> Profile | str:
+    async def metered_run(self, traces_allocations: bool) -> tuple[int, int]:
+        self.reset()
+        return await metered_run(self.workload.rerun, traces_allocations, self._instruments.shield)
+
+    async def profile(self, seconds: float, shares_core: bool) -> Profile | str:
         options, workload = self._instruments.options, self.workload
         can_batch = not any(self._plan.between(changes) for _, changes in self._layers)
         with ExitStack() as stack:
@@ -157,17 +202,43 @@ class LocalRunner:
     def _device(self) -> Device:
         return Device(self.first.gpu.waiters if self.first else ())
 
+    def _probe(self, collectors: Collection[str]) -> Probe:
+        return Probe(self._instruments.tracer, collectors, has_gpu=not self._instruments.in_copy)
+
+    async def _first_run(self, steps: Sequence[Step], collectors: Collection[str]) -> Any:
+        known, threads = set(sys.modules), ThreadWatch()
+        try:
+            value, seen = await observe(
+                steps, self.workload.codes, self._probe(collectors), self._instruments.shield
+            )
+        except CodeRaised as raised:
+            self._note_first(raised.observation)
+            raise
+        self._note_first(seen)
+        self.used_threads = threads.stop(seen.untraced_seconds)
+        # Importing a module of the user's own again may have side effects.
+        fresh = [(name, module) for name, module in list(sys.modules.items()) if name not in known]
+        self.imported = [name for name, module in fresh if not is_users_module(module)]
+        return value
+
     def _note_first(self, seen: Observation | None) -> None:
         if seen:
             self.first, self.estimate = seen, seen.untraced_seconds
             if seen.imported:
                 self._sandbox.snapshot.adopt_settings()
 
-    async def _traced_run(self) -> Observation:
+    def _first_guard(self) -> Guard | None:
+        """For its first rerun in the kernel. The later ones start alike, and so take the same path."""
+        is_vetted, self._is_vetted = self._is_vetted or self._instruments.in_copy, True
+        return None if is_vetted else Guard(brief=self.estimate > _FULLY_GUARDED_SECONDS)
+
+    async def _traced_run(self, guard: Guard | None = None) -> Observation:
         instruments, workload = self._instruments, self.workload
         self.reset()
-        probe = Probe(instruments.tracer, {"gpu"} & set(instruments.options.trace))
-        return (await observe([workload.rerun], workload.codes, probe, instruments.shield))[1]
+        probe = self._probe({"gpu"} & set(instruments.options.trace))
+        return (await observe(_guarded([workload.rerun], guard), workload.codes, probe, instruments.shield))[
+            1
+        ]
 
     async def _plain_runs(self, count: int) -> None:
         for _ in range(count):
@@ -187,3 +258,19 @@ class LocalRunner:
             gc.collect()
             counts.append(descriptor_count())
         return counts[1] - counts[0] >= _LEAK_RUNS - 1  # the kernel's own threads open and close one too
+
+
+def _guarded(steps: Sequence[Step], guard: Guard | None) -> Sequence[Step]:
+    return guard.around(steps) if guard else steps
+
+
+@contextmanager
+def _reporting_stop(guard: Guard | None) -> Iterator[None]:
+    """Raise ``RunStopped`` if the guard stops the run inside, whatever the code made of that."""
+    try:
+        yield
+    except CodeRaised as raised:
+        if not (guard and guard.stopped) or isinstance(raised.error, KeyboardInterrupt):
+            raise
+    if guard and guard.stopped:
+        raise RunStopped(guard.stopped)

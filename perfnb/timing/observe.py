@@ -24,6 +24,7 @@ from perfnb.sandbox.footprint import Footprint
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.workload import Step
 
+_IN_COPY = "it ran in a forked copy, which can use no GPU"
 _DESCRIPTORS = {
     **dict.fromkeys(("open", "openat", "openat2", "dup", "socket", "eventfd2", "memfd_create"), 1),
     **dict.fromkeys(("epoll_create1", "inotify_init1", "timerfd_create", "pidfd_open"), 1),
@@ -77,8 +78,11 @@ class Observation(NamedTuple):
 class Probe:
     """The instruments around one run: ``prepare``, ``start``, ``stop``, ``finish``."""
 
-    def __init__(self, tracer: SyscallTracer | None, trace: Collection[str] = ()) -> None:
-        """``trace`` may name "memory" and "gpu"."""
+    def __init__(
+        self, tracer: SyscallTracer | None, trace: Collection[str] = (), *, has_gpu: bool = True
+    ) -> None:
+        """``trace`` may name "memory" and "gpu". A forked copy must leave the devices alone."""
+        self._has_gpu = has_gpu
         self.tracer = tracer
         self._resident = ResidentPeak() if "memory" in trace else None
         self._traces_gpu = "gpu" in trace
@@ -91,8 +95,9 @@ class Probe:
         self._console = console_state()
         self._footprint = Footprint()
         self._children_seconds = _children_seconds()
-        self._gpu = GpuWatch(codes, trace=self._traces_gpu)
-        self._gpu.start()
+        if self._has_gpu:
+            self._gpu = GpuWatch(codes, trace=self._traces_gpu)
+            self._gpu.start()
         if self._resident:
             self._resident.start()
         own = (Probe.start.__code__, Probe.stop.__code__)
@@ -117,8 +122,7 @@ class Probe:
         effects = self._counters.stop() if self._counters else []
         traced = self.tracer.collect() if self.tracer else None
         grown = self._resident.stop() if self._resident else None
-        assert self._gpu
-        gpu = self._gpu.stop()
+        gpu = self._gpu.stop() if self._gpu else GpuSeen(_IN_COPY, ())
         if traced:
             effects += traced.effects
         elif os.getpid() != self._pid:

@@ -1,6 +1,6 @@
 """The peak memory of one run, from two meters that each miss something."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from perfnb.collect.memory import AllocatedPeak, ResidentPeak
 from perfnb.model.measurement import Memory
@@ -11,18 +11,18 @@ from perfnb.timing.observe import CodeRaised
 _RESIDENT_NOISE_BYTES = 2**17
 
 
-async def measure_peak(step: Step, reset: Callable[[], None], shield: Shield) -> Memory:
-    reset()
-    allocated, resident = await _metered_run(step, AllocatedPeak(), shield)
+async def measure_peak(metered: Callable[[bool], Awaitable[tuple[int, int]]]) -> Memory:
+    """``metered`` makes a ``metered_run``, with tracemalloc or without."""
+    allocated, resident = await metered(True)
     if resident > allocated + _RESIDENT_NOISE_BYTES:
         # Native allocations, or only tracemalloc's own tables? A run without it tells.
-        reset()
-        _, resident = await _metered_run(step, None, shield)
+        _, resident = await metered(False)
     return Memory(resident if resident > allocated + _RESIDENT_NOISE_BYTES else allocated, lower_bound=False)
 
 
-async def _metered_run(step: Step, allocations: AllocatedPeak | None, shield: Shield) -> tuple[int, int]:
+async def metered_run(step: Step, traces_allocations: bool, shield: Shield) -> tuple[int, int]:
     """The peak that tracemalloc saw, and the growth in resident memory."""
+    allocations = AllocatedPeak() if traces_allocations else None
     resident, peak, kept = ResidentPeak(), 0, []
 
     async def metered() -> None:

@@ -49,6 +49,18 @@ class WarmTrace(NamedTuple):
     """The time that it took to find what the rerun had changed."""
 
 
+class RerunAbandoned(Exception):
+    """There must be no further rerun, or there can be none."""
+
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class RunStopped(RerunAbandoned):
+    """The guard stopped a run just before it did something that could not be undone."""
+
+
 class Timer(Protocol):
     """The part of a runner that the sampler needs."""
 
@@ -71,10 +83,13 @@ class Runner(Timer, Protocol):
 
     async def time(self, runs: int) -> Timing: ...
 
+    async def vet(self) -> None:
+        """Make sure that reruns do no harm, where ``trace`` has not. Both raise ``RunStopped``."""
+
     async def trace(self) -> WarmTrace:
         """Rerun it under the tracers. The first rerun may take another path than the real run did."""
 
     async def peak_memory(self) -> Memory: ...
 
-    async def profile(self, seconds: float, *, shares_core: bool) -> Profile | str:
+    async def profile(self, seconds: float, shares_core: bool) -> Profile | str:
         """Sample its stacks for up to so long, or say why that gave nothing. Raises ``SamplingFailed``."""

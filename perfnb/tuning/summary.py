@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from perfnb.collect.gpu.watch import NO_LIBRARY
 from perfnb.collect.host import describe_machine
-from perfnb.equivalence.results import unchecked
+from perfnb.equivalence.frozen import unchecked
 from perfnb.model.gpu import GpuTrace
 from perfnb.model.measurement import Measurement, Outputs, Variant, timestamp
 from perfnb.model.reasons import Kind, Reason

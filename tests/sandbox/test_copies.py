@@ -13,7 +13,7 @@ from perfnb.checks.observer import Observer
 from perfnb.model.reasons import Kind
 from perfnb.render.reasons import explain
 from perfnb.revisions.protocol import Collect
-from perfnb.revisions.results import read_results, write_results
+from perfnb.revisions.results import pack_results, read_results, write_results
 from perfnb.sandbox import copy_budget
 
 MB = 10**6
@@ -102,8 +102,11 @@ def test_results_that_were_not_kept_are_not_handed_to_another_revision(monkeypat
 
     class Handing(Observer):
         def after_real_runs(self, results, options):
-            write_results(results, Collect([], path, (), False), str(tmp_path))
+            write_results(results, Collect([], path, (), False))
             return options
+
+        def read(self, results, run, request):
+            return pack_results(results, run, request, str(tmp_path))
 
     monkeypatch.setattr(Project, "shape", lambda project, plan: replace(plan, observer=Handing()))
     perfnb.compare({"a": lambda: data.fill(1), "b": lambda: data.fill(2)}, copy_limit=20 * MB, **QUICK)

@@ -1,0 +1,209 @@
+"""Rerunning variants in confined copies of this process, whose mistakes die with them."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from typing import Any, NamedTuple, Protocol
+
+from perfnb.collect.stacks.pyspy import SamplingFailed
+from perfnb.forking.confinement import confine
+from perfnb.forking.copy import CopyFailed, ForkedCopy
+from perfnb.forking.pages import prefault, touched_pages
+from perfnb.model.measurement import Memory
+from perfnb.model.reasons import Kind, Reason
+from perfnb.model.stacks import Profile
+from perfnb.render.reasons import explain
+from perfnb.timing.driving import finish
+from perfnb.timing.instruments import Instruments
+from perfnb.timing.local_runner import LocalRunner
+from perfnb.timing.observe import CodeRaised
+from perfnb.timing.peak_memory import measure_peak
+from perfnb.timing.runner import RerunAbandoned, Timing, WarmTrace
+
+# A copy may take this many times as long as its runs should, and this much more. Tracing is slow.
+_SLOWDOWN, _GRACE_SECONDS = 100, 20.0
+
+
+class Request(NamedTuple):
+    """A call of one of a ``LocalRunner``'s methods."""
+
+    variant: int
+    method: str
+    arguments: tuple[Any, ...] = ()
+
+
+class Copies(Protocol):
+    def call(self, request: Request, seconds: float) -> Any:
+        """The method's result. Raises ``CopyFailed``."""
+
+    def close(self) -> None: ...
+
+
+class ForkedRunner:
+    """A ``Runner`` whose runs happen in a copy."""
+
+    def __init__(self, variant: int, local: LocalRunner, copies: Copies, instruments: Instruments) -> None:
+        self.estimate = local.estimate
+        self._variant, self._copies, self._shield = variant, copies, instruments.shield
+        self._awaits = local.awaits
+
+    async def time(self, runs: int) -> Timing:
+        timing: Timing = self._call("time", runs, runs=runs)
+        if self._awaits:  # an awaiting cell hears of an interrupt only through its event loop
+            await self._shield.exposed(partial(asyncio.sleep, 0))
+        return timing
+
+    async def vet(self) -> None:
+        """Nothing that a run does in a copy can last."""
+
+    async def trace(self) -> WarmTrace:
+        traced: WarmTrace = self._call("trace")
+        self.estimate = traced.observation.untraced_seconds
+        return traced
+
+    async def peak_memory(self) -> Memory:
+        async def metered(traces_allocations: bool) -> Any:
+            return self._call("metered_run", traces_allocations)
+
+        return await measure_peak(metered)
+
+    async def profile(self, seconds: float, shares_core: bool) -> Profile | str:
+        try:
+            profile: Profile | str = self._call("profile", seconds, shares_core)
+        except RerunAbandoned as abandoned:  # it costs only the flamegraph
+            return explain(abandoned.reason)
+        return profile
+
+    def _call(self, method: str, *arguments: object, runs: int = 1) -> Any:
+        request, seconds = Request(self._variant, method, arguments), allowed_seconds(runs * self.estimate)
+        try:
+            return self._shield.call_blocking(partial(self._copies.call, request, seconds))
+        except CopyFailed as failure:
+            raise RerunAbandoned(failure.reason) from None
+
+
+class OneCopy:
+    """All reruns in one copy of the process as it is now, with the sandbox's resets between them."""
+
+    def __init__(
+        self,
+        runners: Sequence[LocalRunner],
+        instruments: Instruments,
+        modules: Collection[str],
+        trial: Callable[[], Awaitable[bool]],
+    ) -> None:
+        """``modules`` are imported before the copy is confined. ``try_out`` awaits ``trial`` in it."""
+        self._serve = partial(
+            _Server(runners, instruments, repeats=True).answer, modules=modules, trial=trial
+        )
+        self._copy = ForkedCopy(self._serve)
+
+    def try_out(self, seconds: float) -> bool:
+        return bool(self._copy.call(Request(0, "trial"), seconds))
+
+    def call(self, request: Request, seconds: float) -> Any:
+        if request.method != "profile":
+            return self._copy.call(request, seconds)
+        with ForkedCopy(self._serve) as copy:  # one that is confined already could not start py-spy
+            return copy.call(request, seconds)
+
+    def close(self) -> None:
+        self._copy.close()
+
+
+class FreshCopies:
+    """Each rerun in a new copy of the process as it is now. A template keeps that state meanwhile."""
+
+    def __init__(self, runners: Sequence[LocalRunner], instruments: Instruments) -> None:
+        self._server = _Server(runners, instruments, repeats=False)
+        self._pages: dict[int, bytes] = {}
+        """In the template: by variant, the pages that a run touches."""
+        self._template = ForkedCopy(self._in_template)
+
+    def preload(self, modules: Collection[str]) -> None:
+        """Import what the real runs did, or every rerun would pay for that."""
+        self._template.call((Request(0, "import", (modules,)), 0.0), watch=False)
+
+    def call(self, request: Request, seconds: float) -> Any:
+        return self._template.call((request, seconds), watch=False)
+
+    def close(self) -> None:
+        self._template.close()
+
+    def _in_template(self, message: tuple[Request, float]) -> Any:
+        request, seconds = message
+        if request.method == "import":
+            return self._server.enter(*request.arguments)
+        if request.method == "time" and request.variant not in self._pages:
+            self._pages[request.variant] = self._in_new_copy(request, seconds)
+        return self._in_new_copy(request, seconds)
+
+    def _in_new_copy(self, request: Request, seconds: float) -> Any:
+        with ForkedCopy(self._run_once) as copy:
+            return copy.call(request, seconds)
+
+    def _run_once(self, request: Request) -> Any:
+        if request.method == "profile":
+            return self._server.answer(request._replace(arguments=(0.0, *request.arguments[1:])))
+        if request.method != "time":
+            return self._server.answer(request)
+        # A first run copies each page that it writes. That is the fork's cost, so it is paid off the clock.
+        if pages := self._pages.get(request.variant):
+            prefault(pages)
+        timing = self._server.answer(request._replace(arguments=(1,)))
+        return touched_pages() if pages is None else timing
+
+
+class _Server:
+    """What a copy does with a request."""
+
+    def __init__(self, runners: Sequence[LocalRunner], instruments: Instruments, *, repeats: bool) -> None:
+        self._runners, self._instruments, self._repeats = runners, instruments, repeats
+        self._awaits = any(runner.awaits for runner in runners)
+        self._is_entered = False
+
+    def enter(self, modules: Collection[str]) -> None:
+        self._instruments.enter_copy()
+        for name in modules:
+            with suppress(Exception):  # the run that needs it will say so
+                import_module(name)
+
+    def answer(
+        self,
+        request: Request,
+        modules: Collection[str] = (),
+        trial: Callable[[], Awaitable[bool]] | None = None,
+    ) -> Any:
+        instruments = self._instruments
+        if not self._is_entered:
+            self._is_entered = True
+            self.enter(modules)
+            instruments.before_run = confine
+            if request.method in ("trial", "trace"):
+                instruments.open_tracer()
+        elif request.method != "trace":
+            instruments.close_tracer(before_timing=True)
+        try:
+            return finish(self._run(request, trial), awaits=self._awaits)
+        except CodeRaised as raised:
+            error = raised.error
+            raise CopyFailed(Reason(Kind.RERUN_RAISED, type(error).__name__, str(error))) from None
+        except SamplingFailed as error:
+            return str(error)
+
+    async def _run(self, request: Request, trial: Callable[[], Awaitable[bool]] | None) -> Any:
+        if trial and request.method == "trial":
+            return await trial()
+        runner = self._runners[request.variant]
+        if not self._repeats:
+            await runner.prepare_only_run()
+        return await getattr(runner, request.method)(*request.arguments)
+
+
+def allowed_seconds(expected: float) -> float:
+    """The time after which a copy counts as stuck, although it is busy."""
+    return _GRACE_SECONDS + _SLOWDOWN * expected

@@ -1,0 +1,181 @@
+"""Where reruns happen, and that the notebook ends as the plain cell would leave it wherever that is."""
+
+import os
+import time
+
+import psutil
+import pytest
+
+pytestmark = pytest.mark.usefixtures("tracing")
+
+LIBRARY = """
+import threading, queue
+count, jobs = 0, queue.SimpleQueue()
+def add(amount):
+    global count
+    count += amount
+    return count
+def double(x): return 2 * x
+def is_parent(pid): return __import__('os').getpid() == pid
+class Money:
+    def __init__(self, cents, memo): self.cents, self.memo = cents, memo
+    def __eq__(self, other): return self.cents == other.cents
+def _serve():
+    while True:
+        turns, done = jobs.get()
+        sum(range(turns)); done.set()
+def start(): threading.Thread(target=_serve, daemon=True).start()
+def on_worker(turns):
+    jobs.put((turns, done := threading.Event())); done.wait()
+    return turns
+"""
+QUICK = "--margin 50%"
+
+
+@pytest.fixture
+def kernel(kernel, tmp_path):
+    """With `stranger`, an installed package that perfnb knows nothing of."""
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "stranger.py").write_text(LIBRARY)
+    kernel.ok(f"sys.path.insert(0, {str(folder)!r}); import stranger; del sys.path[0]")
+    yield kernel
+    kernel.ok("del sys.modules['stranger']; os.environ.pop('PERFNB_FORK', None)")
+
+
+def versus(first, second, flags=QUICK):
+    return f"%%perfcheck {flags}\n# variant: a\n{first}\n# variant: b\n{second}"
+
+
+def children(kernel):
+    return psutil.Process(kernel.value("os.getpid()")).children(recursive=True)
+
+
+def test_known_code_is_rerun_in_the_kernel_and_the_card_says_so(kernel):
+    reply = kernel.ok(f"%%perfcheck {QUICK}\nout = np.arange(9).sum()")
+    assert reply.measurement.reruns_in == "kernel" and "Rerun in the kernel" in repr(reply.report)
+
+
+def test_an_unknown_library_is_rerun_in_one_copy_with_all_its_figures(kernel):
+    reply = kernel.ok(
+        versus("out = stranger.double(4)", "os.getppid(); out = len(bytes(stranger.double(4)))")
+    )
+    report = reply.report
+    assert reply.measurement.reruns_in == "copy" and "because it uses stranger" in repr(report)
+    assert report.comparisons.loc["b", "outputs"] == "equal" and report.comparisons.loc["b", "pairs"] >= 10
+    assert report.metrics["syscalls"].tolist() == [0, 1] and report.metrics["memory"].notna().all()
+    assert children(kernel) == []
+
+
+def test_a_library_whose_state_moves_on_gets_a_fresh_copy_for_each_run(kernel):
+    reply = kernel.ok(versus("out = stranger.add(10)", "out = stranger.add(5 + 5)"))
+    assert reply.measurement.reruns_in == "fresh copies"
+    assert reply.report.comparisons.loc["b", "outputs"] == "equal"
+    assert kernel.value("stranger.count, out") == (10, 10)
+
+
+def test_a_generator_is_whole_in_every_timed_run(kernel):
+    kernel.ok("slow = (time.sleep(0.01) or i for i in range(3))")
+    reply = kernel.ok(f"%%perfcheck {QUICK}\nout = sum(slow)")
+    assert reply.measurement.reruns_in == "fresh copies" and reply.report.samples["seconds"].min() > 0.03
+    assert kernel.value("out, list(slow)") == (3, [])
+
+
+def test_a_wrong_rewrite_is_caught_across_processes(kernel):
+    kernel.ok("data = np.arange(5.0)")
+    reply = kernel.run(versus("data[:] = stranger.double(data)", "data[:4] = stranger.double(data[:4])"))
+    assert reply.report.status == "fail" and "data[4]" in reply.measurement.variants[1].outputs.detail
+    assert kernel.value("data.tolist()") == [0, 2, 4, 6, 4]
+
+
+@pytest.mark.parametrize(
+    ("memos", "cents", "state"),
+    [("1 2", 5, "equal"), ("1 2", 6, "different"), ("lambda:1 lambda:1", 5, "equal")],
+)
+def test_objects_keep_their_own_equality_across_processes(kernel, memos, cents, state):
+    old, new = memos.split()
+    reply = kernel.run(versus(f"out = stranger.Money(5, {old})", f"out = stranger.Money({cents}, {new})"))
+    assert reply.measurement.variants[1].outputs.state == state
+
+
+def test_without_fork_only_the_last_variant_runs_and_only_once(kernel):
+    kernel.ok("os.environ['PERFNB_FORK'] = '0'")
+    reply = kernel.ok(versus("stranger.add(10)", "stranger.add(10)", "--expect faster"))
+    assert kernel.value("stranger.count") == 10 and reply.report.status == "unmeasured"
+    assert "only the last variant ran" in reply.measurement.unmeasured["baseline"]
+    assert "stranger" in reply.measurement.ran_once[0] and "--repeat" in reply.measurement.ran_once[0]
+
+
+def test_repeat_reruns_in_the_kernel_as_it_is_told(kernel):
+    reply = kernel.ok(versus("stranger.add(0)", "stranger.add(0)", f"{QUICK} --repeat"))
+    assert reply.measurement.reruns_in == "kernel" and len(reply.measurement.variants) == 2
+
+
+def test_work_on_another_thread_is_not_timed_in_a_copy(kernel):
+    kernel.ok("stranger.start()")
+    reply = kernel.ok("%%perfcheck\nout = stranger.on_worker(2_000_000)")
+    assert "used other threads" in reply.measurement.ran_once[0]
+
+
+def test_an_earlier_variant_that_hangs_in_its_copy_is_left_out(kernel):
+    kernel.ok("stranger.start()")
+    reply = kernel.ok(versus("out = stranger.on_worker(10)", "out = stranger.double(5)"))
+    assert [variant.name for variant in reply.measurement.variants] == ["b"]
+    assert kernel.value("out") == 10 and children(kernel) == []
+
+
+def test_each_variant_still_writes_its_file_once(kernel, tmp_path):
+    write = "with open('log', 'a') as f: f.write(str(stranger.add(1)))"
+    reply = kernel.ok(versus(write, write))
+    assert (tmp_path / "log").read_text() == "11" and kernel.value("stranger.count") == 1
+    assert reply.measurement.ran_once and len(reply.measurement.variants) == 2
+
+
+def test_a_rerun_that_would_write_is_stopped_by_its_confinement(kernel, tmp_path):
+    kernel.ok("pid = os.getpid()")
+    reply = kernel.ok("%%perfcheck\nif not stranger.is_parent(pid): open('log', 'w')\nout = 1")
+    assert reply.measurement.ran_once and not (tmp_path / "log").exists()
+
+
+def test_an_awaiting_cell_is_rerun_in_a_copy(kernel):
+    reply = kernel.ok(versus(*["await asyncio.sleep(0); out = stranger.add(1)"] * 2))
+    assert reply.measurement.reruns_in and kernel.value("stranger.count") == 1
+
+
+def test_vs_reruns_the_earlier_cell_and_its_set_up_in_a_copy(kernel):
+    kernel.ok("%%perfcheck old --once\nn = stranger.double(2)\n# variant: v\nout = stranger.double(n)")
+    reply = kernel.ok(f"%%perfcheck new --vs old {QUICK}\nout = stranger.add(8)")
+    assert reply.report.comparisons.loc["new", "outputs"] == "equal" and reply.measurement.reruns_in
+    assert kernel.value("stranger.count") == 8
+
+
+def test_a_table_reads_its_columns_where_each_case_ran(kernel):
+    kernel.ok("""
+        import perfnb
+        cases = {"one": lambda: stranger.add(1), "two": lambda: stranger.add(2)}
+        table = perfnb.bench(cases, columns={"total": lambda result: result}, max_time=0.5).cases
+        """)
+    assert kernel.value("table['total'].tolist(), stranger.count") == ([1, 2], 2)
+
+
+def test_a_flamegraph_comes_from_a_copy(kernel):
+    reply = kernel.ok("%%perfcheck --flamegraph\nout = sum(stranger.double(i) for i in range(20_000))")
+    assert reply.measurement.reruns_in == "copy" and reply.report.stacks["samples"].sum() > 0
+
+
+def test_an_interrupt_ends_the_copies(kernel, tmp_path):
+    kernel.ok("pid = os.getpid()")
+    before = kernel.value("pid")
+    request = kernel.send(
+        "%%perfcheck\nout = stranger.add(1) if stranger.is_parent(pid) else time.sleep(600)"
+    )
+    deadline = time.monotonic() + 60
+    while len(psutil.Process(before).children()) < 3 and time.monotonic() < deadline:
+        time.sleep(0.05)
+    os.kill(before, 2)
+    assert kernel.wait(request).status == "error"
+    assert kernel.value("stranger.count") == 1 and children(kernel) == []
+
+
+def test_a_search_refuses_an_unknown_library(kernel):
+    reply = kernel.ok("%%perftune n=[1, 2] --no-cache\nout = stranger.add(n) * 0")
+    assert reply.report.best is None and kernel.value("stranger.count") == 1
