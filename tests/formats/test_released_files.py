@@ -10,6 +10,7 @@ import pytest
 
 import perfnb
 from perfnb.formats.golden import read_baseline, write_golden
+from perfnb.model.reasons import Kind
 from perfnb.tuning.cache_file import read_entry, write_entry
 
 RELEASE = Path(__file__).parents[1] / "fixtures" / "release-0.1.0"
@@ -88,6 +89,36 @@ def test_every_format_can_be_made(report, tmp_path):
         assert check.status.upper() in check._repr_mimebundle_()["text/html"]
     assert "Where flame spends its time" in "".join(ElementTree.fromstring(saved(".svg")).itertext())
     assert [profile["name"] for profile in json.loads(saved(".speedscope.json"))["profiles"]] == ["flame"]
+
+
+def checks_by_name(report):
+    return {check.name: check for check in report.evidence.checks}
+
+
+def test_reasons_get_their_kinds(report):
+    measured = {name: check.measurement for name, check in checks_by_name(report).items()}
+    kinds = [measured[name].variants[1].outputs.kind for name in ("spent", "opaque", "faster", "different")]
+    assert kinds == [Kind.NOT_UNDONE, Kind.QUOTED, "", ""]
+    trials = measured["cut short"].tuning.trials
+    assert [trial.kind for trial in trials] == [""] * 3 + [Kind.NOT_TRIED] * 12
+    assert [trial.tried for trial in trials] == [True] * 3 + [False] * 12
+
+
+def test_only_a_lack_of_memory_is_transient_in_evidence_and_in_a_cache(report, tmp_path):
+    path = shutil.copy(RELEASE / "tuning-cache.json", tmp_path / f"{stored('tuning-cache.json')['key']}.json")
+    searched = checks_by_name(report)["search"].measurement.tuning.trials
+    for trials in (searched, read_entry(path).trials.values()):
+        assert [(trial.status, trial.kind, trial.transient) for trial in trials] == [
+            ("ok", "", False),
+            ("error", Kind.QUOTED, True),
+            ("error", Kind.QUOTED, False),
+            ("wrong", Kind.QUOTED, False),
+            ("ok", "", False),
+        ]
+
+
+def test_a_sweeps_findings_get_their_sizes(report):
+    assert [finding.size for finding in checks_by_name(report)["sweep"].findings] == [1, None]
 
 
 def test_a_golden_trace_keeps_every_field(tmp_path):
