@@ -8,7 +8,7 @@ from perfnb.interop.identity import validate_identity
 from perfnb.judge.claims import assessed, judge_claim
 from perfnb.judge.comparisons import judge_outputs, judge_totals
 from perfnb.judge.figures import lost_share
-from perfnb.judge.goldens.counts import DEFAULT_DEVIATION, judge_counts
+from perfnb.judge.goldens.counts import DEFAULT_DEVIATION, Wording, judge_counts
 from perfnb.judge.goldens.gating import regression
 from perfnb.judge.goldens.making import golden_of
 from perfnb.judge.verdict import NO_CONFIG, all_figures
@@ -132,11 +132,10 @@ def _counts(check: Check, config: Config) -> Iterator[Finding]:
         kept = {key: value for key, value in golden.metrics.items() if collector_of(key) != "syscalls"}
         golden = replace(golden, metrics=kept)
     deviation = DEFAULT_DEVIATION if config.count_threshold is None else config.count_threshold
-    for finding in judge_counts(check, new, golden, deviation):
-        message = finding.message.partition("; if that is meant")[0].replace("the golden trace", old.name, 1)
+    wording = Wording(old.name, remedy="", without_memory="memory was not compared")
+    for finding in judge_counts(check, new, golden, deviation, wording):
         yield replace(
             finding,
             rule=f"against {finding.rule.partition(' ')[2] or 'counts'}",
             status="warn" if finding.status == "unmeasured" else finding.status,
-            message=message.replace("it does not gate memory", "memory was not compared"),
         )

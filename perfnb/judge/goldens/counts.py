@@ -2,6 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from perfnb.judge.budgets import costliest_line
 from perfnb.judge.goldens.making import GPU_COUNTS, calls_by_line, steady_counts, traced_counts
@@ -24,8 +27,24 @@ _IDLE_FUTEX_CALLS = 20
 _THREADED_MEMORY_FACTOR = 4  # how many threads hold their temporaries at one moment is luck
 
 
+class Wording(NamedTuple):
+    """The words that depend on where the old counts come from."""
+
+    source: str
+    remedy: str
+    """Added to the message of a regression."""
+    without_memory: str
+
+
+_GOLDEN = Wording(
+    "the golden trace",
+    "; if that is meant, accept it with --update-golden or perfnb check --update",
+    "it does not gate memory",
+)
+
+
 def judge_counts(
-    check: Check, variant: Variant, golden: GoldenVariant, deviation: float
+    check: Check, variant: Variant, golden: GoldenVariant, deviation: float, wording: Wording = _GOLDEN
 ) -> Iterator[Finding]:
     figures = check.figures[variant.name]
     old = {metric: golden.metrics[metric] for metric in ("memory", *GPU_COUNTS) if metric in golden.metrics}
@@ -43,18 +62,19 @@ def judge_counts(
     if any(syscall_of(metric) for metric in grown) and "syscalls" in grown:
         grown.remove("syscalls")  # the names say it better
     for metric in grown:
-        yield _regression(check, variant, golden, metric, old[metric], new[metric], deviation)
+        finding = _regression(check, variant, golden, metric, old[metric], new[metric], deviation)
+        yield replace(finding, message=finding.message + wording.remedy)
     causes = {
         _why_unproven(check, variant, metric): metric for metric in reversed(old) if metric not in grown
     }
     causes.pop(None, None)
     for cause, metric in causes.items():
         message = (
-            f"the golden trace holds {collector_of(metric)} figures, which were not measured in full: {cause}"
+            f"{wording.source} holds {collector_of(metric)} figures, which were not measured in full: {cause}"
         )
         yield Finding("golden", "unmeasured", message, variant.name)
     if not grown and not causes and old:
-        yield Finding("golden", "pass", _no_regression(old, new, deviation), variant.name)
+        yield Finding("golden", "pass", _no_regression(old, new, deviation, wording), variant.name)
 
 
 def _limit(metric: str, old: float, deviation: float) -> float:
@@ -95,7 +115,6 @@ def _regression(
     if line:
         code = ((variant.source and variant.source.line(line)) or "").strip()[:80]
         message += f", mostly on line {line}" + (f" ({code})" if code else "")
-    message += "; if that is meant, accept it with --update-golden or perfnb check --update"
     may_be_scheduling = (
         metric == "memory" and new < old * _THREADED_MEMORY_FACTOR and _is_threaded(check, variant)
     )
@@ -128,7 +147,7 @@ def _is_threaded(check: Check, variant: Variant) -> bool:
     return calls["clone"] + calls["clone3"] > 0 or calls["futex"] > _IDLE_FUTEX_CALLS
 
 
-def _no_regression(old: dict[str, float], new: dict[str, float], deviation: float) -> str:
+def _no_regression(old: dict[str, float], new: dict[str, float], deviation: float, wording: Wording) -> str:
     changes = []
     for metric in new:
         before, after = (format_quantity(value, dimension_of(metric)) for value in (old[metric], new[metric]))
@@ -140,5 +159,5 @@ def _no_regression(old: dict[str, float], new: dict[str, float], deviation: floa
             changes.append(f"{metric} is new, at {after}, within the slack")
         elif _limit(metric, new[metric], deviation) < old[metric]:
             changes.append(f"{metric} fell from {before} to {after}")
-    ungated = [] if "memory" in old else ["it does not gate memory"]
-    return "; ".join(["no count has grown beyond the golden trace", *changes[:6], *ungated])
+    ungated = [] if "memory" in old else [wording.without_memory]
+    return "; ".join([f"no count has grown beyond {wording.source}", *changes[:6], *ungated])
