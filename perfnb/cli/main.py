@@ -56,7 +56,7 @@ def _check(options: Namespace) -> int:
 
     gate = _gate(options, options.paths)
     gate.kernel = KernelSettings(options.kernel, timeout_seconds(options.timeout), _progress)
-    gate.against = comparison_options(options)
+    gate.comparison = comparison_options(options)
     return _finish(gate.run(options.paths), options, gate.projects.values())
 
 

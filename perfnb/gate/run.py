@@ -31,7 +31,7 @@ class GateRun:
     kernel: KernelSettings = field(default_factory=KernelSettings)
     on_check: Callable[[Check], None] = lambda check: None
     say: Callable[[str], None] = lambda text: None
-    against: CompareOptions = field(default_factory=CompareOptions)
+    comparison: CompareOptions = field(default_factory=CompareOptions)
 
     def __post_init__(self) -> None:
         self.projects: dict[str, Project] = {}
@@ -42,7 +42,7 @@ class GateRun:
         self._stale: list[Path] = []
 
     def run(self, paths: Sequence[Path]) -> Evidence:
-        self._comparisons = Comparisons(self.against, self.kernel, self.say)
+        self._comparisons = Comparisons(self.comparison, self.kernel, self.say)
         with terminable(), closing(self._comparisons):
             return self._run(paths)
 
@@ -110,7 +110,7 @@ class GateRun:
 
     def _baseline_of(self, file: Path, project: Project) -> Baseline | Finding | None:
         """The finding is a warning that the config's comparison cannot be made."""
-        asked = self.against
+        asked = self.comparison
         configured = project.config.profiling.compare_with_baseline and not (asked.never or self.update)
         if not (asked.is_explicit or configured):
             return None
@@ -122,7 +122,7 @@ class GateRun:
             return Finding("against", "warn", f"compare_with_baseline was passed over: {error}")
 
     def _check_comparison_options(self, baselines: dict[Path, Baseline | Finding | None]) -> None:
-        asked = self.against
+        asked = self.comparison
         if asked.is_explicit and not baselines:
             raise UsageError("only a notebook can be run again for a comparison, and none was given")
         if (asked.build or asked.pairs or asked.claims) and not any(baselines.values()):
@@ -132,9 +132,9 @@ class GateRun:
         names = {check.name for _, check in self._fresh}
         if self._problems:
             return
-        if (self.against.is_explicit or self.against.claims) and self._checks and not names:
+        if (self.comparison.is_explicit or self.comparison.claims) and self._checks and not names:
             self._problems.append("No check has a name, so nothing was compared. Write %%perfcheck NAME.")
-        for name in sorted({name for name, _ in self.against.claims if name} - names):
+        for name in sorted({name for name, _ in self.comparison.claims if name} - names):
             self._problems.append(
                 f"--expect names {name!r}, and no such check ran{suggest(name, names) or '.'}"
             )

@@ -64,8 +64,8 @@ class Step(Record, frozen=True, omit_defaults=True):
     """Why there were no timed samples."""
     lost_share: float | None = None
 
-    def duel(self, variant: str, against: str) -> Matchup | None:
-        return next((each for each in self.duels if (each.variant, each.against) == (variant, against)), None)
+    def matchup(self, variant: str, other: str) -> Matchup | None:
+        return next((each for each in self.duels if (each.variant, each.against) == (variant, other)), None)
 
 
 class Crossover(Record, frozen=True):

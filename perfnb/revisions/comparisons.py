@@ -1,4 +1,4 @@
-"""All the comparisons of one gate run: what each notebook is held against, and the copies for it."""
+"""All the comparisons of one gate run: what each notebook is compared with, and the copies for it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from perfnb.revisions.workspace import Workspace
 
 
 class Baseline(NamedTuple):
-    """What a notebook is held against."""
+    """The revision or interpreter that a notebook is compared with."""
 
     name: str
     root: Path
@@ -66,50 +66,53 @@ class Comparisons:
             return Baseline(options.python, root, None, None, self._python, build)
         return Baseline(options.python, repository.root, repository, None, self._python, build)
 
-    def announce(self, against: Baseline) -> None:
+    def announce(self, baseline: Baseline) -> None:
         looks = self._options.looks
         times = f"{looks[0]} to {looks[-1]}" if len(looks) > 1 else str(looks[0])
         where = (
-            f"with {against.name}" if against.python else f"at {against.name} ({str(against.commit)[:10]})"
+            f"with {baseline.name}"
+            if baseline.python
+            else f"at {baseline.name} ({str(baseline.commit)[:10]})"
         )
         self._say(
             f"It will run once as usual, then {times} times {where} and as often "
-            f"{'with this Python' if against.python else 'in the working tree'}, in copies of {against.root}"
-            "; once more each if a check cannot be rerun. Tag a cell perfnb-skip if it must not run."
+            f"{'with this Python' if baseline.python else 'in the working tree'}, in copies of "
+            f"{baseline.root}; once more each if a check cannot be rerun. "
+            "Tag a cell perfnb-skip if it must not run."
         )
 
-    def prepare(self, against: Baseline, notebook: Path) -> KernelSettings:
+    def prepare(self, baseline: Baseline, notebook: Path) -> KernelSettings:
         """Copy the data as it is before the usual run, and return the settings for that run."""
         with _files_named():
-            if against in self._workspaces:
-                self._workspace(against).refresh()
+            if baseline in self._workspaces:
+                self._workspace(baseline).refresh()
             else:
-                self._set_up(against)
-            workspace = self._workspace(against)
+                self._set_up(baseline)
+            workspace = self._workspace(baseline)
             # The user's own tree has not been built, and must not be.
-            return workspace.candidate.settings(self._kernel, notebook) if against.build else self._kernel
+            return workspace.candidate.settings(self._kernel, notebook) if baseline.build else self._kernel
 
     def compare(
-        self, against: Baseline, file: Path, notebook: Notebook, config: Config, own: Sequence[Check]
+        self, baseline: Baseline, file: Path, notebook: Notebook, config: Config, own: Sequence[Check]
     ) -> Iterator[Check]:
-        workspace = self._workspace(against)
-        name = file.relative_to(against.root).as_posix()
+        workspace = self._workspace(baseline)
+        name = file.relative_to(baseline.root).as_posix()
         with _files_named():
-            if against.build:
+            if baseline.build:
                 workspace.keep_outputs()
             workspace.unlink_written()
-            is_new_notebook = against.commit is not None and not workspace.has_at_baseline(name)
+            is_new_notebook = baseline.commit is not None and not workspace.has_at_baseline(name)
             if is_new_notebook:
-                self._say(f"note: {against.name} has no {name}, so today's notebook runs on its code.")
+                self._say(f"note: {baseline.name} has no {name}, so today's notebook runs on its code.")
             try:
                 old = (
                     read_notebook(workspace.baseline.folder / name)
-                    if against.commit and not is_new_notebook
+                    if baseline.commit and not is_new_notebook
                     else notebook
                 )
             except PerfnbError as error:
                 raise PerfnbError(
-                    str(error).replace(f"{workspace.baseline.folder}{os.sep}", f"{against.name}:")
+                    str(error).replace(f"{workspace.baseline.folder}{os.sep}", f"{baseline.name}:")
                 ) from None
             cells = cells_of(old, without=notebook), cells_of(notebook)
             if not any(check.measurement.named for check in own):
@@ -119,7 +122,7 @@ class Comparisons:
                     or cells[0] == cells[1]
                 ):
                     return
-            self._say(f"Comparing {name} with {against.name}\n")
+            self._say(f"Comparing {name} with {baseline.name}\n")
             context = Context(workspace, config, self._options.looks)
             yield from NotebookComparison(
                 file, cells, is_new_notebook, context, self._options, self._kernel, self._say
@@ -127,18 +130,18 @@ class Comparisons:
 
     def vanished(self, folders: Sequence[Path]) -> Iterator[Check]:
         """The notebooks with checks that the baseline has in those folders, and the working tree has not."""
-        for against, workspace in self._workspaces.items():
+        for baseline, workspace in self._workspaces.items():
             for name in (
-                workspace.baseline.sealed if isinstance(workspace, Workspace) and against.commit else ()
+                workspace.baseline.sealed if isinstance(workspace, Workspace) and baseline.commit else ()
             ):
-                file = against.root / name
+                file = baseline.root / name
                 if file.suffix == ".ipynb" and not file.exists() and any(map(file.is_relative_to, folders)):
                     assert isinstance(workspace, Workspace)
                     copy = workspace.baseline.folder / name
                     if copy.is_file() and workspace.has_at_baseline(name) and b"perfnb" in copy.read_bytes():
-                        message = f"removed: {against.name} has this notebook, and the working tree does not"
+                        message = f"removed: {baseline.name} has this notebook, and the working tree does not"
                         yield uncompared(
-                            f"{name} vs {against.name}", name, Finding("against", "warn", message)
+                            f"{name} vs {baseline.name}", name, Finding("against", "warn", message)
                         )
 
     def close(self) -> None:
@@ -146,33 +149,33 @@ class Comparisons:
             while self._folders:
                 remove(self._folders.pop())
 
-    def _workspace(self, against: Baseline) -> Workspace:
-        workspace = self._workspaces[against]
+    def _workspace(self, baseline: Baseline) -> Workspace:
+        workspace = self._workspaces[baseline]
         if isinstance(workspace, PerfnbError):
             raise workspace
         return workspace
 
-    def _set_up(self, against: Baseline) -> None:
+    def _set_up(self, baseline: Baseline) -> None:
         with uninterrupted():
             self._folders.append(folder := Path(tempfile.mkdtemp(prefix="perfnb-")).resolve())
         # Names of one length, since even the length of a path can move a process's memory about.
-        baseline = Side(
-            "baseline", against.name, against.root, folder / "a", against.python, against.commit is None
+        old = Side(
+            "baseline", baseline.name, baseline.root, folder / "a", baseline.python, baseline.commit is None
         )
-        candidate = Side(
-            "candidate", "this Python" if against.python else "working tree", against.root, folder / "b"
+        new = Side(
+            "candidate", "this Python" if baseline.python else "working tree", baseline.root, folder / "b"
         )
-        workspace = Workspace(baseline, candidate, against.repository, against.build)
+        workspace = Workspace(old, new, baseline.repository, baseline.build)
         try:
             with _files_named():
                 self._kernel.progress("copying both sides")
-                workspace.set_up(against.commit)
-                if against.build:
-                    self._say(f"Building both sides: {against.build}")
+                workspace.set_up(baseline.commit)
+                if baseline.build:
+                    self._say(f"Building both sides: {baseline.build}")
                 workspace.build()
-            self._workspaces[against] = workspace
+            self._workspaces[baseline] = workspace
         except PerfnbError as error:
-            self._workspaces[against] = error
+            self._workspaces[baseline] = error
 
 
 @contextmanager

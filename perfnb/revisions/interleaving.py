@@ -61,18 +61,19 @@ def interleave(clients: Sequence[KernelClient], variants: Sequence[str], options
         cores.clear()
         return _is_enough(ratio, taken.elapsed, options)
 
-    finish_without_loop(Sampler[RemoteRunner](equal_lengths=True).run(runners, should_stop))
+    sampler = Sampler[RemoteRunner](equal_lengths=True, batches_grow=False)
+    finish_without_loop(sampler.run(runners, should_stop))
     return samples
 
 
 def _is_enough(ratio: PairedRatio, elapsed: float, options: Options) -> bool:
-    """Past the processes' own bias, more rounds buy nothing that another pair would not buy better."""
+    """Each process has a bias of its own, so past some precision another pair helps more than more rounds."""
     rounds, interval = len(ratio), ratio.interval
     if rounds >= _MAX_ROUNDS or (
         rounds >= _USUAL_ROUNDS and interval and interval[1] / interval[0] <= 1 + options.margin
     ):
         return True
     cap = options.max_seconds
-    if rounds < _MIN_ROUNDS:  # one stall must not leave a pair with a single, spoilt round
+    if rounds < _MIN_ROUNDS:  # one stall must not leave a pair with a single, disturbed round
         cap = _STRETCH_SECONDS if cap is None else max(cap, DEFAULT_SECONDS)
     return elapsed + elapsed / rounds > (DEFAULT_SECONDS if cap is None else cap)

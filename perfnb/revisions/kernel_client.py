@@ -32,7 +32,7 @@ def by_key(checks: Iterable[Check]) -> dict[Key, Check]:
 
 
 class KernelClient:
-    """It runs only inside ``tell`` and ``seek``, so the two of a pair never disturb each other."""
+    """The kernel runs only inside ``tell`` and ``seek``, so the two of a pair never disturb each other."""
 
     def __init__(self, side: Side, notebook: Path, settings: KernelSettings) -> None:
         self.side = side
@@ -40,7 +40,7 @@ class KernelClient:
         self.arrivals: list[Key] = []
         self.loaded: protocol.Loaded | None = None
         self.said: protocol.Message | None = None
-        """What it waits for an answer to."""
+        """The kernel's last message, if the kernel waits for an answer to it."""
         self.estimates: dict[str, float] = {}
         """By variant of the check that it is ready to sample: the seconds of one run."""
         self._link: protocol.Link | None = None
@@ -75,7 +75,7 @@ class KernelClient:
             self.tell(protocol.Proceed())
 
     def tell(self, order: protocol.Message) -> protocol.Message | None:
-        """The answer, or ``None`` once the notebook has ended."""
+        """Send an order and return the answer, or ``None`` once the notebook has ended."""
         waits, self.said = self.said is not None, None
         try:
             if waits and self._link:

@@ -39,7 +39,7 @@ class PairedCheck:
     matches: list[Match]
     unmatched: tuple[list[str], list[str]]
     results: tuple[str, str]
-    """The files that hold them."""
+    """The files that hold the two sides' results."""
     first_run_losses: tuple[float | None, float | None]
     samples: dict[Match, list[Sample]] | None = None
     """``None`` where a side could not rerun."""
@@ -55,7 +55,7 @@ def run_pair(
     workspace: Workspace,
     notebook: Path,
     cells: Sequence[Sequence[Cell]],
-    orders: Mapping[Key, CheckRequest],
+    requests: Mapping[Key, CheckRequest],
     usual: KernelSettings,
     hash_seed: int,
 ) -> KernelPair:
@@ -76,9 +76,9 @@ def run_pair(
         for client in clients:
             client.wait_until_ready()
         # A check that the candidate has passed already must wait for a later pair.
-        while key := old.seek(orders.keys() - set(new.arrivals)):
+        while key := old.seek(requests.keys() - set(new.arrivals)):
             if new.seek({key}) and (
-                paired := _compare_check((old, new), orders[key], workspace, usual.progress)
+                paired := _compare_check((old, new), requests[key], workspace, usual.progress)
             ):
                 paired_checks[key] = paired
         new.seek(())
@@ -93,17 +93,17 @@ def match_variants(old: Sequence[str], new: Sequence[str]) -> list[Match]:
 
 def _compare_check(
     clients: tuple[KernelClient, KernelClient],
-    order: CheckRequest,
+    request: CheckRequest,
     workspace: Workspace,
     progress: Callable[[str], None],
 ) -> PairedCheck | None:
-    """Both wait before the check, and wait after it when this returns."""
+    """Run and time the check at which both kernels wait. They wait again after it."""
     turns = random.Random().sample((0, 1), 2)
     with ExitStack() as stack:
         waiting = "waiting for another perfnb process to finish timing"
-        note = stack.enter_context(timing_turn(lambda: progress(waiting))) if order.once else None
+        note = stack.enter_context(timing_turn(lambda: progress(waiting))) if request.once else None
         for side in turns:
-            clients[side].tell(protocol.Run(order.once, order.reran))
+            clients[side].tell(protocol.Run(request.once, request.reran))
     old, new = (client.said for client in clients)
     paired = None
     if isinstance(old, protocol.Ran) and isinstance(new, protocol.Ran):
@@ -117,14 +117,16 @@ def _compare_check(
         paired = PairedCheck(matches, (alone[0], alone[1]), files, (old.lost_share, new.lost_share))
         changed = sorted({name for ran in (old, new) for names in ran.changed.values() for name in names})
         for side in turns:
-            collect = protocol.Collect(changed, files[side], order.options.compare, order.options.no_compare)
+            collect = protocol.Collect(
+                changed, files[side], request.options.compare, request.options.no_compare
+            )
             clients[side].tell(collect)
         if all(isinstance(client.said, protocol.Ready) for client in clients):
             with suppress(Abandoned), timing_turn(lambda: progress(waiting)) as note:
                 paired.samples = {
-                    match: interleave(clients, match, order.options)
+                    match: interleave(clients, match, request.options)
                     for match in matches
-                    if match not in order.settled
+                    if match not in request.settled
                 }
         paired.notes += [explain(note)] if note else []
     for client in clients:

@@ -29,7 +29,6 @@ from perfnb.timing.runner import Runner
 
 _NO_TIME = 1e-15  # unlike --once, a cap that nothing meets still shows which inputs the run changes
 
-
 _servers: list[KernelServer] = []
 
 
@@ -115,6 +114,8 @@ class _Unwatched(Observer):
 
 
 class _Watched(_Unwatched):
+    """Hands the check's results to the gate, and takes the samples that the gate asks for."""
+
     def __init__(self, server: KernelServer, plan: Plan, queue: RunQueueClock) -> None:
         super().__init__(server)
         self._server, self._queue = server, queue

@@ -28,7 +28,7 @@ from perfnb.revisions.kernel_pair import (
     run_pair,
 )
 from perfnb.revisions.options import CompareOptions
-from perfnb.revisions.provenance import LoadedFiles, prove, prove_built
+from perfnb.revisions.provenance import LoadedFiles, verify_built, verify_loaded
 from perfnb.revisions.variant_comparison import Both, Context, VariantComparison
 
 
@@ -50,12 +50,12 @@ class _Target:
         )
 
     @property
-    def order(self) -> CheckRequest:
+    def request(self) -> CheckRequest:
         settled = {match for match, each in self.comparisons.items() if each.verdict}
         return CheckRequest(self.options, self.once, not self.own.measurement.ran_once, settled)
 
     @property
-    def is_disputed(self) -> bool:
+    def has_different_results(self) -> bool:
         return any(
             not each.verdict and each.agreement.outputs.state == "different"
             for each in self.comparisons.values()
@@ -85,10 +85,10 @@ class NotebookComparison:
             while removed is None or any(target.is_open for target in targets.values()):
                 number += 1
                 # Under another hash seed, a wrong list(set(...)) would pass for one that varies by itself.
-                if not any(each.is_disputed for each in targets.values()):
+                if not any(each.has_different_results for each in targets.values()):
                     seed = random.Random().randrange(1, 2**32)
-                orders = {key: each.order for key, each in targets.items() if each.is_open}
-                pair = self._run_pair(number, orders, seed)
+                requests = {key: each.request for key, each in targets.items() if each.is_open}
+                pair = self._run_pair(number, requests, seed)
                 if removed is None:
                     removed = [key for key in by_key(pair.clients[0].kernel.checks) if key not in known]
                 self._add_pair(pair, {key: each for key, each in targets.items() if each.is_open})
@@ -122,12 +122,12 @@ class NotebookComparison:
             )
         return target
 
-    def _run_pair(self, number: int, orders: dict[Key, CheckRequest], seed: int) -> KernelPair:
+    def _run_pair(self, number: int, requests: dict[Key, CheckRequest], seed: int) -> KernelPair:
         workspace, usual = self.context.workspace, self.kernel
         workspace.reset()
         settings = usual._replace(progress=lambda text: usual.progress(f"process pair {number}: {text}"))
         before = workspace.listing() if number == 1 else None
-        pair = run_pair(workspace, self.notebook, self.cells, orders, settings, seed)
+        pair = run_pair(workspace, self.notebook, self.cells, requests, settings, seed)
         for name in workspace.written_through_links()[:1]:
             raise PerfnbError(
                 f"{name} changed during the comparison, which was stopped. It is too large to copy, so the "
@@ -144,7 +144,7 @@ class NotebookComparison:
         old, new = pair.clients
         used = self._used(old), self._used(new)
         assert old.loaded is not None
-        prove_built(old.loaded, used[1], self.context.workspace)
+        verify_built(old.loaded, used[1], self.context.workspace)
         before, after = (by_key(client.kernel.checks) for client in pair.clients)
         if old.kernel.problem and not targets and not self.is_new_notebook:
             self.say(f"note: removed checks may be missing from the list: {self._stopped(old)}")
@@ -205,9 +205,8 @@ class NotebookComparison:
             if target.once:
                 comparison.add_only_runs(measured, paired.first_run_losses, used)
             elif paired.samples is None:
-                comparison.start_again(
-                    measured
-                )  # this pair's only runs were traced, so their times are not used
+                # This pair's only runs were traced, so their times are not used.
+                comparison.start_again(measured)
             else:
                 comparison.add(paired.samples[match], measured, used)
         target.once = paired.samples is None
@@ -238,7 +237,7 @@ class NotebookComparison:
     def _used(self, client: KernelClient) -> LoadedFiles:
         if client.loaded is None:
             raise PerfnbError(self._stopped(client, "the kernel did not say what it had imported"))
-        return prove(client.loaded, client.side, self.context.workspace)
+        return verify_loaded(client.loaded, client.side, self.context.workspace)
 
     def _stopped(self, client: KernelClient, otherwise: str = "") -> str:
         problem, workspace = client.kernel.problem or otherwise, self.context.workspace

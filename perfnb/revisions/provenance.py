@@ -1,4 +1,4 @@
-"""Proving from the paths of what a kernel loaded that it ran its own revision."""
+"""Verifying from the paths of what a kernel loaded that it ran its own revision."""
 
 import os
 import re
@@ -27,7 +27,7 @@ class LoadedFiles(NamedTuple):
     interpreter: str
 
 
-def prove(loaded: Loaded, side: Side, workspace: Workspace) -> LoadedFiles:
+def verify_loaded(loaded: Loaded, side: Side, workspace: Workspace) -> LoadedFiles:
     """Raises ``PerfnbError`` if the side loaded code that is not its revision's."""
     environments = [path for path in _real(loaded.environments) if not side.root.is_relative_to(path)]
     libraries = _real(loaded.libraries)
@@ -65,7 +65,7 @@ def prove(loaded: Loaded, side: Side, workspace: Workspace) -> LoadedFiles:
     return LoadedFiles(own, native, sha256_of(executable) or "unreadable")
 
 
-def prove_built(baseline: Loaded, candidate: LoadedFiles, workspace: Workspace) -> None:
+def verify_built(baseline: Loaded, candidate: LoadedFiles, workspace: Workspace) -> None:
     """A baseline that lacks an extension may fall back on slower code, and so hide a regression."""
     old = workspace.baseline
     if workspace.command or old.is_working_tree:

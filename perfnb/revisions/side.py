@@ -58,7 +58,7 @@ class Side:
         """Some data is too large to copy, so its processes must look before they write."""
         (self.home / "hook" / redirect.GUARD_MARK).touch()
 
-    def aim(self, name: str, target: str) -> None:
+    def copy_link(self, name: str, target: str) -> None:
         """Make a link as the user's tree has it, but never one that leads back into that tree."""
         place = Path(os.path.normpath((self.root / name).parent / target))
         place = place if place.is_relative_to(self.root) else place.parent.resolve() / place.name

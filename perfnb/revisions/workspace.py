@@ -61,7 +61,7 @@ class Workspace:
             self._own[side.arm] = {name: sha256_of(side.folder / name) for name in files}
             side.tree_sha256 = digest(self._own[side.arm])
             for name in (name for name, stamp in files.items() if stamp.is_link):
-                side.aim(name, os.readlink(side.folder / name))
+                side.copy_link(name, os.readlink(side.folder / name))
         self._share(listing)
 
     def build(self) -> None:
@@ -175,7 +175,7 @@ class Workspace:
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         if stamp.is_link:
-            side.aim(name, os.readlink(source))
+            side.copy_link(name, os.readlink(source))
         elif stamp.is_environment or name in self._linked:
             remove(target)
             target.symlink_to(source)

@@ -46,18 +46,18 @@ def _middle(low: Size, high: Size, multiple_of: Size | None) -> Size | None:
     return next((size for size in near if low < size < high), None)
 
 
-def _of_pair(steps: Sequence[Step], variant: str, against: str) -> Iterator[Crossover]:
-    duels = [(step.size, duel) for step in steps if (duel := step.duel(variant, against))]
-    decided = [(size, duel.winner) for size, duel in duels if duel.winner]
+def _of_pair(steps: Sequence[Step], variant: str, other: str) -> Iterator[Crossover]:
+    matchups = [(step.size, matchup) for step in steps if (matchup := step.matchup(variant, other))]
+    decided = [(size, matchup.winner) for size, matchup in matchups if matchup.winner]
     for (low, before), (high, after) in pairwise(decided):
         if before != after:
-            estimate = _estimate([(size, duel) for size, duel in duels if low <= size <= high])
+            estimate = _estimate([(size, matchup) for size, matchup in matchups if low <= size <= high])
             yield Crossover(after, before, min(max(estimate, low), high), low, high)
 
 
-def _estimate(duels: Sequence[tuple[Size, Matchup]]) -> float:
+def _estimate(matchups: Sequence[tuple[Size, Matchup]]) -> float:
     """Where the ratio passes 1, on logarithmic axes. Noise may make it do so several times."""
-    curve = [(math.log(size), math.log(duel.ratio)) for size, duel in duels if duel.ratio]
+    curve = [(math.log(size), math.log(matchup.ratio)) for size, matchup in matchups if matchup.ratio]
     roots = [
         x0 + (x1 - x0) * y0 / (y0 - y1) for (x0, y0), (x1, y1) in pairwise(curve) if (y0 > 0) != (y1 > 0)
     ]

@@ -44,7 +44,7 @@ def sweep(checks: Sequence[Check]) -> pd.DataFrame:
     def rows(check: Check) -> Rows:
         for step in _steps(check):
             for one in step.readings:
-                matchup = step.duel(one.variant, step.readings[0].variant)
+                matchup = step.matchup(one.variant, step.readings[0].variant)
                 versus = (
                     (matchup.ratio, matchup.low, matchup.high, matchup.verdict) if matchup else (None,) * 4
                 )

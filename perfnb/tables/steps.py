@@ -22,7 +22,7 @@ def step_of(size: Size, check: Check, *, refined: bool) -> Step:
     measurement = check.measurement
     readings = tuple(_reading(check, index) for index in range(len(measurement.variants)))
     ran_once = next(iter(measurement.ran_once), None)
-    return Step(size, readings, tuple(_duels(measurement)), refined, ran_once, _brief(check.lost_share))
+    return Step(size, readings, tuple(_matchups(measurement)), refined, ran_once, _brief(check.lost_share))
 
 
 def lasting_findings(check: Check, *, refined: bool) -> list[Finding]:
@@ -102,7 +102,7 @@ def _reading(check: Check, index: int) -> Reading:
     )
 
 
-def _duels(measurement: Measurement) -> Iterator[Matchup]:
+def _matchups(measurement: Measurement) -> Iterator[Matchup]:
     """Every round holds every variant, so any two are paired. All pairs share one error rate."""
     names = [variant.name for variant in measurement.variants]
     times = [[sample.seconds for sample in measurement.samples.of_variant(i)] for i in range(len(names))]

@@ -97,7 +97,7 @@ def _times(sweep: Sweep) -> Table:
         (
             _size(step),
             *map(_time, step.readings),
-            *(_verdict(reading, step.duel(reading.variant, baseline)) for reading in step.readings[1:]),
+            *(_verdict(reading, step.matchup(reading.variant, baseline)) for reading in step.readings[1:]),
         )
         for step in sorted(sweep.steps, key=lambda step: step.refined)  # the user's own sizes first
     ]

@@ -40,12 +40,17 @@ class Sampler(Generic[T]):
         self,
         *,
         equal_lengths: bool = False,
+        batches_grow: bool = True,
         now: Callable[[], float] = time.perf_counter,
         seed: int | None = None,
     ) -> None:
-        """With ``equal_lengths``, quick code is batched until its samples are as long as slow code's."""
+        """With ``equal_lengths``, quick code is batched until its samples are as long as slow code's.
+
+        Where ``batches_grow``, they double every few hundred samples, which keeps the evidence of a long
+        measurement small. That suits only a rule that stops by the clock, and not one that counts samples.
+        """
         self.now = now
-        self._equal_lengths = equal_lengths
+        self._equal_lengths, self._batches_grow = equal_lengths, batches_grow
         self._random = random.Random(seed)  # never the global one, which is the user's
         self._costs: dict[T, float] = {}
 
@@ -64,8 +69,8 @@ class Sampler(Generic[T]):
         while runners:
             round_began, order = self.now(), self._random.sample(runners, len(runners))
             calibrated = {each: await self._calibrate(each) for each in order if each not in self._costs}
-            # Batches grow on long measurements, which keeps the evidence small.
-            growth = 2 ** (taken // max(_SAMPLES_PER_DOUBLING, _ROUNDS_PER_DOUBLING * len(order)))
+            doublings = taken // max(_SAMPLES_PER_DOUBLING, _ROUNDS_PER_DOUBLING * len(order))
+            growth = 2**doublings if self._batches_grow else 1
             batches, timings = self._batches(runners, growth), {}
             for runner in order:
                 timing = calibrated.get(runner)
@@ -96,7 +101,7 @@ class Sampler(Generic[T]):
     def _batches(self, runners: Sequence[T], growth: int) -> dict[T, int]:
         """How many runs of each make a sample."""
         first = self._costs[runners[0]]
-        # Close rivals get the same batch, so that a sample's fixed cost cannot tilt their ratio.
+        # Runners of similar cost get the same batch, so that a sample's fixed cost cannot tilt their ratio.
         costs = [self._costs[each] for each in runners]
         costs = [first if first / _CLOSE < cost < first * _CLOSE else cost for cost in costs]
         length = SAMPLE_SECONDS

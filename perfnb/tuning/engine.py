@@ -17,8 +17,8 @@ from perfnb.tuning.errors import Failed, Refused
 from perfnb.tuning.faults import DeviceLost, flush_devices
 from perfnb.tuning.findings import tuning_findings
 from perfnb.tuning.job import Job
-from perfnb.tuning.runner import SharedState
 from perfnb.tuning.search import Search
+from perfnb.tuning.shared_state import SharedState
 from perfnb.tuning.space import Configuration
 from perfnb.tuning.summary import Ending, Summary
 from perfnb.tuning.tracing import SearchTracer
@@ -45,14 +45,14 @@ async def tune(job: Job) -> Tuned:
             raise TuningError(f"earlier work failed with {lost.reason}. {_RESTART}") from None
         shared.save()
         try:
-            return await _Conclusion(shared, search).run()
+            return await _SearchRun(shared, search).run()
         finally:
             shared.touched.clear()  # what stands now is the user's, so releasing must put nothing back
             search.pool.release_all()
 
 
-class _Conclusion:
-    """The search, and every way in which it can end."""
+class _SearchRun:
+    """Runs the search, and handles every way in which it can end."""
 
     def __init__(self, shared: SharedState, search: Search) -> None:
         self._shared, self._search = shared, search
@@ -72,12 +72,12 @@ class _Conclusion:
         except TuningError as error:
             self._error = error
         except DeviceLost as lost:
-            culprit = f" in {shared.current.configuration.name}" if shared.current else ""
+            culprit = f" in {shared.current.name}" if shared.current else ""
             self._error = TuningError(f"the search stopped at {lost.reason}{culprit}. {_RESTART}")
             search.selection.winner = None
             search.selection.record()
             if shared.current:  # so that the search, resumed after the restart, goes round it
-                search.log.record(shared.current.configuration, "error", lost.as_reason())
+                search.log.record(shared.current, "error", lost.as_reason())
             search.cache.save()
             shared.sandbox.salvage()
             return self._tuned()
@@ -89,7 +89,7 @@ class _Conclusion:
             shared.restore()
             raise
         self._store()
-        await self._leave()
+        await self._leave_result()
         return self._tuned()
 
     def _store(self) -> None:
@@ -118,8 +118,8 @@ class _Conclusion:
                     if isinstance(raised.error, INTERRUPTS):
                         raise raised.error from None
 
-    async def _leave(self) -> None:
-        """The one run that counts: it is visible, and is not undone."""
+    async def _leave_result(self) -> None:
+        """Make the one run that is visible and is not undone, or else restore the starting state."""
         search, shared, winner = self._search, self._shared, self._search.selection.winner
         if search.pool.only_run:
             self._job.show(search.pool.only_run[1])

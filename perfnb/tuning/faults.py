@@ -1,4 +1,4 @@
-"""Telling a configuration's own failure from one that has ruined the device."""
+"""Telling a configuration's own failure from one that has left the device unusable."""
 
 import re
 from contextlib import suppress

@@ -40,14 +40,14 @@ def tuning_findings(
         yield Finding("tuning", "pass", f"{name} was {tuning.checked_by}")
     if not tuning.confirmed:
         leader = tuning.challenge.name if tuning.challenge else name
-        against = "" if winner.reference and not tuning.challenge else " against the reference"
+        beside = "" if winner.reference and not tuning.challenge else " against the reference"
         interrupted = error is not None and not isinstance(error, Exception)
         cure = (
             "run it again to go on"
             if interrupted
             else "run it again on a quieter machine, or raise --max-time"
         )
-        yield Finding("tuning", "inconclusive", f"{leader} leads, but was not confirmed{against}; {cure}")
+        yield Finding("tuning", "inconclusive", f"{leader} leads, but was not confirmed{beside}; {cure}")
     if counts.get(NOT_TRIED):
         cause = explain(why_untried)
         yield Finding(

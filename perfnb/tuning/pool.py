@@ -1,4 +1,4 @@
-"""The configurations of one process: the reference is settled, and the others are checked and raced."""
+"""The steps of a search that the main process and an executor's workers both take."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ from perfnb.tuning.correctness.checker import ResultChecker
 from perfnb.tuning.errors import Failed, Refused, SideEffect
 from perfnb.tuning.faults import DeviceLost
 from perfnb.tuning.race import MAX_FINALISTS, Candidate, Race
-from perfnb.tuning.runner import ConfigurationRunner, SharedState
+from perfnb.tuning.runner import ConfigurationRunner
+from perfnb.tuning.shared_state import SharedState
 from perfnb.tuning.space import Configuration
 from perfnb.tuning.trial_log import TrialLog
 
@@ -28,10 +29,12 @@ _MAX_SIDE_EFFECTS = 3
 
 
 class CandidatePool:
+    """Sets configurations up, checks them, enters them in the race, and records what becomes of each."""
+
     def __init__(self, shared: SharedState, log: TrialLog) -> None:
         self._shared, self._job, self._log = shared, shared.job, log
         self.checker = ResultChecker(self._job)
-        self.race = Race(self._job.settings, self._job.options.margin, Sampler())
+        self.race = Race(self._job.settings, self._job.options.margin, Sampler(batches_grow=False))
         self.baseline: Candidate | None = None
         """The reference, or where a function or validator gives the answer, the first right configuration."""
         self.stopped: Reason | None = None
@@ -40,7 +43,7 @@ class CandidatePool:
         self.only_run: tuple[ConfigurationRunner, object] | None = None
         """A run that must stand, since it cannot be made again, and its value."""
         self._runners: dict[int, ConfigurationRunner] = {}
-        self._levels: dict[int, float] = {}
+        self._adjusted_seconds: dict[int, float] = {}
         self._lock_notes: set[Kind] = set()
         self._side_effects = 0
 
@@ -59,7 +62,7 @@ class CandidatePool:
             )
 
     async def first_run(self, pending: deque[Configuration]) -> ConfigurationRunner:
-        """Of the first configuration that runs at all. It stays at the head of ``pending``."""
+        """Run the first configuration that runs at all. It stays at the head of ``pending``."""
         self.has_run, sandbox = True, self._shared.sandbox
         while pending:
             try:
@@ -86,7 +89,9 @@ class CandidatePool:
             return runner
         raise self.all_failed()
 
-    async def establish(self, pending: deque[Configuration], probes: Sequence[Configuration]) -> Candidate:
+    async def establish_baseline(
+        self, pending: deque[Configuration], probes: Sequence[Configuration]
+    ) -> Candidate:
         """Learn the right answer, and take from ``pending`` until one gives it. That is the baseline.
 
         ``probes`` are run too where the first configuration does not show which buffers are outputs.
@@ -139,35 +144,35 @@ class CandidatePool:
         self._release(configuration)
         return None
 
-    async def sweep(
-        self, configurations: Iterable[Configuration], deadline: float, *, first: bool = False
+    async def run_heats(
+        self, configurations: Iterable[Configuration], deadline: float, *, with_baseline: bool = False
     ) -> None:
         """Check and race them in heats, so that few are set up at once and there is soon a leader."""
         waiting, race = deque(configurations), self.race
-        heat = [self.baseline] if first and self.baseline else []
+        heat = [self.baseline] if with_baseline and self.baseline else []
         room_bytes = min(_MAX_SET_UP_BYTES, available_bytes() / 4)
         while heat or (waiting and not self.stopped):
-            began, owed, nbytes = time.perf_counter(), 0.0, 0
+            began, warm_up_seconds, nbytes = time.perf_counter(), 0.0, 0
             while waiting and len(heat) < _HEAT and nbytes < room_bytes and not self.stopped:
                 now = time.perf_counter()
-                if now + owed > deadline:
+                if now + warm_up_seconds > deadline:
                     self.stopped = self._job.settings.out_of_time
                 elif now - began > _HEAT_SECONDS and len(heat) >= max(_SMALL_HEAT, 2 * len(race.candidates)):
                     break
                 elif candidate := await self.admit(waiting.popleft()):
                     heat.append(candidate)
                     nbytes += candidate.runner.nbytes
-                    owed += 2 * (candidate.estimate or 0.0)
+                    warm_up_seconds += 2 * (candidate.estimate or 0.0)
             if heat:
                 room = max(2, min(MAX_FINALISTS, int(room_bytes * len(heat) / max(1, nbytes))))
-                with self.turn():
+                with self.timing_lock():
                     await race.heat(heat, deadline, room)
                 self.record_dropped()
             heat = []
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        """The machine-wide timing lock. It is let go between heats, so that others are not kept out."""
+    def timing_lock(self) -> Iterator[None]:
+        """Hold the machine-wide lock. It is let go between heats, so that others are not kept out."""
         with timing_turn(partial(self._shared.on_progress, "waiting for another perfnb process")) as note:
             if note and note.kind not in self._lock_notes:
                 self._lock_notes.add(note.kind)
@@ -197,11 +202,12 @@ class CandidatePool:
         """Put the times of earlier rounds on the winner's scale. Or a loser might look the faster."""
         seconds = self._log.trials[winner.configuration.position].seconds
         if seconds and winner.own:
-            scale = seconds / self.race.level(winner)
-            for position, level in self._levels.items():
-                self._log.rescale(position, level * scale)
+            scale = seconds / self.race.adjusted_seconds(winner)
+            for position, adjusted in self._adjusted_seconds.items():
+                self._log.rescale(position, adjusted * scale)
 
     def all_failed(self) -> TuningError:
+        """The error to raise when no configuration is left."""
         error = TuningError(f"no configuration ran and was right; the last was {self._log.last_cause}")
         error.__cause__ = self._log.last_error
         return error
@@ -213,7 +219,7 @@ class CandidatePool:
     def _record_times(self, candidate: Candidate, why_dropped: Reason | None = None) -> None:
         self._log.record_times(candidate, why_dropped)
         if candidate.own:
-            self._levels[candidate.configuration.position] = self.race.level(candidate)
+            self._adjusted_seconds[candidate.configuration.position] = self.race.adjusted_seconds(candidate)
 
     async def _runner_for(self, configuration: Configuration) -> ConfigurationRunner:
         if configuration.position not in self._runners:
@@ -265,6 +271,7 @@ class CandidatePool:
         return idle is None
 
     def _doubt_buffers(self, reasons: Iterable[Reason]) -> None:
+        """Results show nothing if a buffer that may be the output cannot be put back."""
         if found := next((each for each in reasons if each.memory or each.kind is Kind.SHARED_STATE), None):
             self.checker.doubt = self.checker.doubt or because(Kind.OUTPUT_NOT_RESTORED, found)
             if not self.has_run:

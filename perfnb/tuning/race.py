@@ -1,5 +1,6 @@
 """Racing: short samples in shuffled rounds, in which clear losers drop out early.
 
+Configurations enter in groups, called heats, and those that are left after all heats meet in a final.
 Dropping out is a matter of economy and makes no claim, so it goes by a rule of thumb: a
 configuration is out once even its quickest sample is well behind the leader's typical one. The
 claim, that the winner beats the reference, comes from fresh pairs and a confidence sequence.
@@ -30,9 +31,9 @@ _KEPT_SHARE = 0.4
 _HOPELESS, _STEADY = 1.5, 2.0
 _SPARE_SECONDS, _SPARE_ROUNDS = 0.15, 40  # of cheap code, more rounds are nearly free
 _USUAL_WARM_UPS = 3
-_PLAY_OFF = 3
-_MIN_WITNESSES, _MAX_SLOWING = 5, 2.0
-_MAX_LEVEL_ROUNDS = 40
+_MAX_LEADERS = 3  # that get more than the samples asked for
+_MIN_KNOWN, _MAX_SLOWING = 5, 2.0
+_MAX_ADJUSTED_ROUNDS = 40
 _CONFIRM_SECONDS, _MAX_PAIRS = 2.0, 200
 
 
@@ -44,11 +45,13 @@ class Candidate:
     taken: int = 1
     """Its samples so far, of which the checked run was the first."""
     early: list[float] = field(default_factory=list)
-    """The seconds a run in its warm-ups."""
+    """The seconds per run in each warm-up."""
     times: list[float] = field(default_factory=list)
-    """And after them."""
+    """The seconds per run in each later sample."""
     own: dict[int, float] = field(default_factory=dict)
-    """By round: the seconds a run, less the time that other processes took."""
+    """By round: the seconds per run, less the time that other processes took."""
+    latest: Timing | None = None
+    """Its last timing, even if that calibrated it or its round was never finished."""
     failed: int = 0
     failure: Failure | None = None
     is_broken: bool = False
@@ -60,14 +63,15 @@ class Candidate:
 
     @property
     def estimate(self) -> float | None:
-        """Its first run, which was traced and so is only a rough guide."""
+        """The seconds of its first run, which was traced and so is only a rough guide."""
         return self.runner.estimate
 
     async def time(self, runs: int) -> Timing | None:
         for _ in range(0 if self.is_broken else _MAX_FAILURES):
             try:
                 # A long batch of code that sometimes fails might never get through.
-                return await self.runner.time(1 if self.failure else runs)
+                self.latest = await self.runner.time(1 if self.failure else runs)
+                return self.latest
             except Failed as failed:
                 self.failed, self.failure = self.failed + 1, failed.failure
         self.is_broken = True
@@ -75,6 +79,8 @@ class Candidate:
 
 
 class Race:
+    """Times candidates beside each other, and drops those that cannot win."""
+
     def __init__(self, settings: Settings, margin: float, sampler: Sampler[Candidate]) -> None:
         self.settings, self.margin = settings, margin
         self.candidates: list[Candidate] = []
@@ -87,13 +93,13 @@ class Race:
         self._round = self._first_round = 0
         self._incumbent: Candidate | None = None
         """The best of the earlier heats. A stall or two in this one must not undo all that it has shown."""
-        self._paces: dict[int, float] = {}
+        self._slowdowns: dict[int, float] = {}
         """By round: how slow the machine was, going by the candidates that had run before."""
 
-    def level(self, candidate: Candidate) -> float:
+    def adjusted_seconds(self, candidate: Candidate) -> float:
         """Its time with the machine's drift taken out, so that it compares with one from another heat."""
-        rounds = [number for number in candidate.own if number in self._paces][-_MAX_LEVEL_ROUNDS:]
-        times = [candidate.own[number] / self._paces[number] for number in rounds] or list(
+        rounds = [number for number in candidate.own if number in self._slowdowns][-_MAX_ADJUSTED_ROUNDS:]
+        times = [candidate.own[number] / self._slowdowns[number] for number in rounds] or list(
             candidate.own.values()
         )
         return statistics.median(times) if len(times) > 2 else min(times)
@@ -105,15 +111,17 @@ class Race:
         whole = set.intersection(*(set(candidate.own) for candidate in current)) if current else set()
         whole = {number for number in whole if number >= self._first_round}
         if len(current) < len(timed) or len(whole) < 3:
-            return sorted(timed, key=self.level)
+            return sorted(timed, key=self.adjusted_seconds)
         typical = {
             number: statistics.median(candidate.own[number] for candidate in timed) for number in whole
         }
-        return sorted(timed, key=lambda e: statistics.median(e.own[n] / typical[n] for n in whole))
+        return sorted(timed, key=lambda each: statistics.median(each.own[n] / typical[n] for n in whole))
 
     async def heat(self, newcomers: Iterable[Candidate], deadline: float, room: int = MAX_FINALISTS) -> None:
         """Warm the newcomers up beside those still in, and keep at most ``room`` of them all."""
-        self._incumbent = min((each for each in self.candidates if each.own), key=self.level, default=None)
+        self._incumbent = min(
+            (each for each in self.candidates if each.own), key=self.adjusted_seconds, default=None
+        )
         self.candidates += newcomers
         self._first_round = self._round  # the machine's speed drifts, so older samples no longer count
         allowed = len(self.candidates)
@@ -151,14 +159,14 @@ class Race:
             if fewest < wanted:
                 return must_stop
             leader, *rest = self.ranked()
-            if all(self.against(leader, candidate).verdict(self.margin) == "same" for candidate in rest):
+            if all(self.paired_ratio(leader, candidate).verdict(self.margin) == "same" for candidate in rest):
                 return True
             if taken.elapsed < _SPARE_SECONDS and count < _SPARE_ROUNDS:
                 return must_stop
             if len(leader.times) >= 3 * wanted:
                 return True
             # Those behind have had their samples, and may yet be called tied.
-            finished.extend(rest[_PLAY_OFF - 1 if len(leader.times) < 2 * wanted else 1 :])
+            finished.extend(rest[_MAX_LEADERS - 1 if len(leader.times) < 2 * wanted else 1 :])
             self.candidates[:] = [c for c in self.candidates if c not in finished or c is self.anchor]
             return must_stop
 
@@ -206,14 +214,22 @@ class Race:
         if len(samples) < count and self._now() <= deadline:
             await self._sampler.run([candidate], has_enough)
 
-    def against(self, leader: Candidate, other: Candidate) -> PairedRatio:
+    def keep_unfinished_round(self) -> None:
+        """After an interrupt: give a time to the newcomers that have run, but in no whole round."""
+        for candidate in self.candidates:
+            if candidate.latest and not candidate.own:
+                candidate.own[self._round] = candidate.latest.own_seconds
+                candidate.early.append(candidate.latest.seconds)
+
+    def paired_ratio(self, leader: Candidate, other: Candidate) -> PairedRatio:
+        """The other's time over the leader's, from the rounds in which both ran."""
         return PairedRatio(
             2, ((leader.own[n], seconds) for n, seconds in other.own.items() if n in leader.own)
         )
 
     def is_tied(self, leader: Candidate, other: Candidate) -> bool:
         """Not shown to be slower, and typically close."""
-        ratio = self.against(leader, other)
+        ratio = self.paired_ratio(leader, other)
         if ratio.ratio is None or len(other.times) < self.settings.samples:
             return False
         return ratio.verdict(self.margin) != "slower" and ratio.ratio <= 1 + 2 * self.margin
@@ -235,11 +251,13 @@ class Race:
                 candidate.own[number] = timings[candidate].own_seconds
             else:
                 self._drop(candidate, None)
-        known = [each.own[number] / self.level(each) for each in self.candidates if len(each.own) > 1]
-        last = self._paces.get(number - 1, 1.0)
+        known = [
+            each.own[number] / self.adjusted_seconds(each) for each in self.candidates if len(each.own) > 1
+        ]
+        last = self._slowdowns.get(number - 1, 1.0)
         # Where few have run before, a stall of theirs would make every newcomer look quick.
-        most = last * _MAX_SLOWING if len(known) < _MIN_WITNESSES else math.inf
-        self._paces[number] = min(statistics.median(known), most) if known else last
+        most = last * _MAX_SLOWING if len(known) < _MIN_KNOWN else math.inf
+        self._slowdowns[number] = min(statistics.median(known), most) if known else last
 
     def _drop_hopeless(self, room: int) -> None:
         """Spare the last warm-up of those far behind in both runs, unless the two show them warming up."""
@@ -267,7 +285,8 @@ class Race:
         bar = typical * math.exp(self.margin + (_FIRST_SLACK + 2 * noise) / (count - 1))
         for candidate, times in recent.items():
             behind = (
-                count >= min_pairs(2) and self.against(leader, candidate).verdict(self.margin) == "slower"
+                count >= min_pairs(2)
+                and self.paired_ratio(leader, candidate).verdict(self.margin) == "slower"
             )
             if min(times) > bar or (behind and len(candidate.times) >= self.settings.samples):
                 self._drop(

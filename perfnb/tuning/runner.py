@@ -1,4 +1,4 @@
-"""Running any configuration from the same starting state, and switching between them cheaply."""
+"""Setting up one configuration, and running and timing it from its starting state."""
 
 from __future__ import annotations
 
@@ -7,85 +7,23 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, NoReturn, Self
 
-from msgspec import structs
-
 from perfnb import adapters
 from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox.resets import Changes, ResetPlan
 from perfnb.sandbox.sandbox import Sandbox
 from perfnb.sandbox.snapshot import Checkpoint
 from perfnb.sandbox.workload import Workload
-from perfnb.state.slots import MISSING, Binding
+from perfnb.state.slots import MISSING
 from perfnb.timing.driving import INTERRUPTS
-from perfnb.timing.instruments import Instruments
 from perfnb.timing.local_runner import LocalRunner
 from perfnb.timing.observe import CodeRaised, Observation, Probe, observe, run_plainly
 from perfnb.timing.runner import Timing
 from perfnb.tuning.errors import Failed, SideEffect
 from perfnb.tuning.faults import DeviceLost, described, drain_cuda, is_sticky
-from perfnb.tuning.job import Job
+from perfnb.tuning.shared_state import SharedState
 from perfnb.tuning.space import Configuration
 from perfnb.tuning.subjects import Subject
 from perfnb.tuning.uninitialised import dirty_memory
-
-
-class SharedState:
-    """The state that all configurations start from. A context manager, like the sandbox that holds it."""
-
-    def __init__(self, job: Job, instruments: Instruments) -> None:
-        self.job, self.instruments = job, instruments
-        self.sandbox = Sandbox(structs.replace(job.options, compare=()))
-        self.setup: Observation | None = None
-        """The first set-up, which is the only one that is watched."""
-        self.current: ConfigurationRunner | None = None
-        """The runner whose state is in place."""
-        self.touched: set[Sandbox] = set()
-        """The set-ups' sandboxes in which code has run since they were last restored."""
-        self.outputs: frozenset[int] = frozenset()
-        """The slots of the names that the timed code assigns and never reads."""
-        self.parameters: dict[int, str] = {}
-        """By slot: a cell's parameters, which are variables."""
-        self.on_progress: Callable[[str], None] = _ignore
-        """Told what is going on, often."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.sandbox.close()
-        self.touched.clear()
-        self.current, self.on_progress = None, _ignore
-
-    def save(self) -> None:
-        job, walk = self.job, self.sandbox.walk
-        timed, setup = job.subject.timed, job.subject.setup
-        for name, values in job.space.axes.items():
-            for value in () if isinstance(values, range) else values:
-                walk.add_callable(value) if callable(value) else walk.add_object(value, name)
-        # What these names hold now is never read, and so need not be saved.
-        unread = frozenset(job.space.axes)
-        if setup:
-            setup = _not_reading(setup, unread)
-            unread |= setup.names.overwritten
-        outputs = timed.names.overwritten - unread
-        workloads = [_not_reading(timed, unread), *([job.oracle.timed] if job.oracle else [])]
-        for name in job.space.axes if timed.scopes else ():
-            walk.binding(timed.scopes[0], name)
-        self.instruments.shield.call_exposed(lambda: self.sandbox.save(workloads, setup, undoes_runs=True))
-        names = {
-            index: slot
-            for index, slot in enumerate(walk.slots)
-            if isinstance(slot, Binding) and timed.scopes and slot.target is timed.scopes[0]
-        }
-        self.parameters = {index: slot.name for index, slot in names.items() if slot.name in job.space.axes}
-        self.outputs = frozenset(i for i, slot in names.items() if slot.name in outputs and not slot.is_input)
-
-    def restore(self, checkpoint: Checkpoint | None = None) -> None:
-        """Undo all runs and set-ups, and go to the checkpoint or to the start."""
-        while self.touched:
-            self.touched.pop().restore()
-        self.sandbox.restore(checkpoint)
-        self.current = None
 
 
 class ConfigurationRunner:
@@ -128,6 +66,7 @@ class ConfigurationRunner:
         return 2 * sum(size for size in sizes if isinstance(size, int))
 
     async def set_up(self) -> Self:
+        """Run the set-up, and save what it made and changed as this configuration's starting state."""
         shared, params = self._shared, self.configuration.params
         has_setup = self.subject.setup is not None
         if self._local:
@@ -138,17 +77,15 @@ class ConfigurationRunner:
             self.subject.bind(params)
         is_new = adapters.made_from_now()
         self.timed, parts = self.subject.prepared(params, await self._run_setup() if has_setup else None)
-        self.start = (
-            (self.sandbox.snapshot.checkpoint() if has_setup else {})
-            | {index: params[name] for index, name in shared.parameters.items() if name not in parts}
-            | dict.fromkeys(
-                shared.outputs, MISSING
-            )  # an old value must not be there for a run that sets none
-        )
+        self.start = self.sandbox.snapshot.checkpoint() if has_setup else {}
+        self.start |= {index: params[name] for index, name in shared.parameters.items() if name not in parts}
+        self.start |= dict.fromkeys(shared.outputs, MISSING)  # or a run that sets none would inherit one
         self.own = own = self.sandbox.nested(parts, is_new)
         self._renews |= bool(own.rerun_blockers or own.snapshot_error)
         self._plan, self._is_used = ResetPlan(), False
-        self._changes = self._plan.add(replace(self._changes, start=self.start))
+        # All its runs see the same set-up, so what that changed is no reason to empty caches between them.
+        self._changes = self._plan.add(replace(self._changes, start={}))
+        self._changes.start = self.start
         layers = [(self.sandbox, self._changes), (own, self._plan.add(Changes(own.snapshot, {}, _never)))]
         self._local = LocalRunner(
             self.timed,
@@ -160,7 +97,7 @@ class ConfigurationRunner:
         )
         self._local.first = self.first
         if has_setup:
-            shared.current = self
+            shared.current = self.configuration
             self.sandbox.hand_to(self._plan)
         return self
 
@@ -169,7 +106,7 @@ class ConfigurationRunner:
         if self._renews and self._is_used:
             await self.set_up()
         self._shared.restore(self.start)
-        self._use()
+        self._mark_used()
         self.sandbox.hand_to(self._plan)
 
     async def run(
@@ -202,7 +139,7 @@ class ConfigurationRunner:
         if self._renews:
             await self.set_up()
         assert self._local
-        self._use()
+        self._mark_used()
         try:
             timing = await self._local.time(1 if self._renews else runs)
         except CodeRaised as raised:
@@ -222,8 +159,8 @@ class ConfigurationRunner:
             self.start, self._plan = {}, ResetPlan()
             self._changes = replace(self._changes, start={})
 
-    def _use(self) -> None:
-        self._shared.current, self._is_used = self, True
+    def _mark_used(self) -> None:
+        self._shared.current, self._is_used = self.configuration, True
         if not self._renews:
             self._shared.touched.add(self.own)
 
@@ -269,18 +206,10 @@ class ConfigurationRunner:
             raise DeviceLost(described(error)) from None
         drain_cuda()
         self.sandbox.snapshot.repair({})
-        if self._shared.current and not self._shared.current.effect:
+        if not self.effect:
             self._shared.restore()  # it may have stopped anywhere
         raise Failed(Reason(kind, detail=described(error)), error) from None
 
 
-def _ignore(text: str) -> None:
-    pass
-
-
 def _never(index: int) -> bool:
     return False
-
-
-def _not_reading(workload: Workload, names: frozenset[str]) -> Workload:
-    return replace(workload, names=workload.names._replace(overwritten=workload.names.overwritten | names))

@@ -21,8 +21,8 @@ from perfnb.tuning.fingerprint import search_key
 from perfnb.tuning.job import DEFAULT_SECONDS, Progress
 from perfnb.tuning.pool import CandidatePool
 from perfnb.tuning.race import MAX_FINALISTS, Candidate
-from perfnb.tuning.runner import SharedState
 from perfnb.tuning.selection import WinnerSelection
+from perfnb.tuning.shared_state import SharedState
 from perfnb.tuning.space import Configuration
 from perfnb.tuning.trial_log import TrialLog
 
@@ -64,7 +64,7 @@ class Search:
         if job.settings.cache:
             on_gpu = bool(seen and seen.gpu.waiters)
             entry = self.cache.open(search_key(job, self._shared.sandbox.walk, on_gpu=on_gpu))
-        baseline = await pool.establish(pending, self._probes(list(pending), entry))
+        baseline = await pool.establish_baseline(pending, self._probes(list(pending), entry))
         if baseline.configuration is not job.configurations[0]:
             self._note_new_reference(job.configurations[0], baseline)
         log.notes += self._shared.instruments.start_flushing()
@@ -86,7 +86,7 @@ class Search:
         """A leader that turns out wrong may have knocked out the true winner, so those get another heat."""
         pool, selection, deadline = self.pool, self.selection, self._deadline(_FINAL_SHARE)
         for finals_left in reversed(range(_MAX_FINALS)):
-            with pool.turn():
+            with pool.timing_lock():
                 selection.finalists = await pool.race.final(deadline)
                 pool.record_dropped()
                 found_wrong = await selection.disqualify_wrong_leaders()
@@ -97,8 +97,10 @@ class Search:
             pool.record_candidates()
             racing = {each.configuration.position for each in (baseline, *pool.race.candidates)}
             again = [each for each in self.log.fastest(MAX_FINALISTS // 2) if each.position not in racing]
-            await pool.sweep(
-                again, deadline, first=selection.is_sound(baseline) and baseline not in pool.race.candidates
+            await pool.run_heats(
+                again,
+                deadline,
+                with_baseline=selection.is_sound(baseline) and baseline not in pool.race.candidates,
             )
             if not (selection.is_sound(baseline) or self._job.reference_given) and pool.race.candidates:
                 successor = min(pool.race.candidates, key=lambda each: each.configuration.position)
@@ -132,7 +134,7 @@ class Search:
         self.cache.adopt(entry, best.position)
         leader = baseline if best is baseline.configuration else await pool.admit(best)
         if leader:
-            with pool.turn():
+            with pool.timing_lock():
                 for candidate in dict.fromkeys((baseline, leader)):
                     await pool.race.time_alone(candidate, self._job.settings.warmups - 1, [])
                 await self.selection.select(baseline, [leader], self._deadline(1.0))
@@ -156,14 +158,14 @@ class Search:
         untried = untried if len(untried) >= _SHUFFLED_FROM else log.untried()
         is_remote = job.executor is not None and not isinstance(job.executor, ThreadPoolExecutor)
         if is_remote:
-            await pool.sweep((), deadline, first=True)
+            await pool.run_heats((), deadline, with_baseline=True)
             self._dispatch(untried, baseline, deadline)
             untried, deadline = [], self._deadline(_FINAL_SHARE)
         elif job.executor is not None:
             log.notes.append("The executor was not used: threads share this process's memory and cores.")
         earlier = [each for each in log.fastest(MAX_FINALISTS // 2) if each is not baseline.configuration]
         stopped, pool.stopped = pool.stopped, None
-        await pool.sweep([*earlier, *untried], deadline, first=not is_remote)
+        await pool.run_heats([*earlier, *untried], deadline, with_baseline=not is_remote)
         pool.stopped = stopped or pool.stopped
 
     def _dispatch(self, untried: list[Configuration], baseline: Candidate, deadline: float) -> None:

@@ -31,6 +31,7 @@ class WinnerSelection:
         self._job, self._pool, self._log = job, pool, log
         self.winner: Candidate | None = None
         self.challenger: Candidate | None = None
+        """The leader that is timed in fresh pairs with the reference."""
         self.challenge: Confirmation | None = None
         self.confirmed = False
         self.samples: list[Sample] = []
@@ -48,6 +49,7 @@ class WinnerSelection:
         return found_wrong
 
     async def select(self, baseline: Candidate, ranked: Sequence[Candidate], deadline: float) -> None:
+        """Choose between the baseline and the first of ``ranked`` that passes a second check."""
         race = self._pool.race
         for leader in ranked:
             if leader is not self._rechecked and not await self._is_still_right(leader):
@@ -85,7 +87,7 @@ class WinnerSelection:
             or (leader.own and baseline.own and min(leader.own.values()) / min(baseline.own.values()))
             or 1.0
         )
-        # Without a verdict, only a gain that noise could hardly explain unseats the reference.
+        # Without a verdict, only a gain that noise could hardly explain beats the reference.
         wins = seen * (1 + margin * (1 if verdict == "faster" else _PLAIN_GAIN_MARGINS)) < 1
         self.winner = leader if wins or baseline.is_broken else baseline
         self.confirmed = is_settled(ratio, margin) and not baseline.is_broken
@@ -115,7 +117,8 @@ class WinnerSelection:
         return status in ("ok", "unchecked") and not candidate.is_broken
 
     def settle_for_leader(self) -> None:
-        """After an interrupt."""
+        """After an interrupt: take the fastest so far as the winner, unconfirmed."""
+        self._pool.race.keep_unfinished_round()
         leaders = [each for each in self.finalists or self._pool.race.ranked() if self.is_sound(each)]
         self.winner = self.winner or next(iter(leaders), None)
 

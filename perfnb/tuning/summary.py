@@ -19,8 +19,8 @@ from perfnb.timing.driving import INTERRUPTS
 from perfnb.timing.instruments import missing_collectors
 from perfnb.timing.observe import Observation
 from perfnb.tuning.race import Candidate
-from perfnb.tuning.runner import SharedState
 from perfnb.tuning.search import Search
+from perfnb.tuning.shared_state import SharedState
 from perfnb.tuning.space import Configuration
 
 

@@ -26,7 +26,7 @@ from perfnb.tuning.faults import DeviceLost, described, flush_devices
 from perfnb.tuning.job import Job
 from perfnb.tuning.pool import CandidatePool
 from perfnb.tuning.race import Candidate
-from perfnb.tuning.runner import SharedState
+from perfnb.tuning.shared_state import SharedState
 from perfnb.tuning.space import Configuration, Space
 from perfnb.tuning.trial_log import TrialLog
 
@@ -38,7 +38,7 @@ class DeviceFailure(NamedTuple):
 
     reason: str
     position: int | None
-    """Of the configuration that ran last."""
+    """The position of the configuration that ran last."""
 
 
 Screened = dict[int, Trial] | DeviceFailure | Reason
@@ -104,21 +104,21 @@ async def _screen(job: Job) -> dict[int, Trial]:
         try:
             pool.check_state()
             await pool.first_run(deque([reference]))
-            anchor = pool.race.anchor = await pool.establish(deque([reference]), others)
+            anchor = pool.race.anchor = await pool.establish_baseline(deque([reference]), others)
             candidates = [candidate for each in others if (candidate := await pool.admit(each))]
-            with pool.turn():
+            with pool.timing_lock():
                 await pool.race.heat([anchor, *candidates], math.inf)
                 await pool.race.final(math.inf)
             pool.record_candidates()
         except DeviceLost as lost:
-            lost.position = shared.current.configuration.position if shared.current else None
+            lost.position = shared.current.position if shared.current else None
             raise
         finally:
             with suppress(Exception):  # a lost device must not hide its own report
                 pool.release_all()
                 shared.restore()
     for candidate in candidates:
-        configuration, ratio = candidate.configuration, pool.race.against(anchor, candidate)
+        configuration, ratio = candidate.configuration, pool.race.paired_ratio(anchor, candidate)
         if log.trials[configuration.position].seconds:
             low, high = ratio.interval or (None, None)
             log.amend(configuration, seconds=ratio.ratio, low=low, high=high)

@@ -16,7 +16,7 @@ from perfnb.revisions import workspace
 from perfnb.revisions.building import build, refuse_installing
 from perfnb.revisions.git import Repository
 from perfnb.revisions.protocol import Loaded
-from perfnb.revisions.provenance import prove, prove_built
+from perfnb.revisions.provenance import verify_built, verify_loaded
 from perfnb.revisions.side import Side
 from perfnb.revisions.workspace import Workspace
 
@@ -38,16 +38,16 @@ def needs_git(program, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
 
 
-def staged(root, revision="main", command=None):
-    home = root.parent / "stage"
+def copied(root, revision="main", command=None):
+    home = root.parent / "copies"
     sides = (
         Side("baseline", revision, root, home / "a", None, False),
         Side("candidate", "now", root, home / "b"),
     )
-    stage = Workspace(*sides, Repository(root), command)
-    stage.set_up(Repository(root).resolve(revision)[1])
-    stage.build()
-    return stage
+    copies = Workspace(*sides, Repository(root), command)
+    copies.set_up(Repository(root).resolve(revision)[1])
+    copies.build()
+    return copies
 
 
 def answer(python, side, code):
@@ -83,15 +83,15 @@ def test_each_side_imports_its_own_revision(tmp_path, install, old_home):
             packages / "lib-1.dist-info", {"direct_url.json": json.dumps(origin), "RECORD": "lib/core.py,,"}
         )
     start = f"import sys; sys.path.insert(0, {str(root / 'src')!r}); " if install == "sys.path" else ""
-    python, stage = root / ".venv/bin/python", staged(root)
+    python, copies = root / ".venv/bin/python", copied(root)
     code = start + "import lib.core, third; print(lib.word, lib.core.word, third.word)"
-    assert answer(python, stage.baseline, code) == "old old third"
-    assert answer(python, stage.candidate, code) == "new new third"
+    assert answer(python, copies.baseline, code) == "old old third"
+    assert answer(python, copies.candidate, code) == "new new third"
     assert (
-        answer(python, stage.baseline, start + "import lib.added")
+        answer(python, copies.baseline, start + "import lib.added")
         == "ModuleNotFoundError: No module named 'lib.added'"
     )
-    assert answer(python, stage.baseline, start + "import lib.gone; print(lib.gone.word)") == "old"
+    assert answer(python, copies.baseline, start + "import lib.gone; print(lib.gone.word)") == "old"
 
 
 def test_the_environment_s_own_sitecustomize_still_runs(tmp_path, monkeypatch):
@@ -100,7 +100,7 @@ def test_the_environment_s_own_sitecustomize_still_runs(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     venv.create(tmp_path / "venv", symlinks=True)
     assert (
-        answer(tmp_path / "venv/bin/python", staged(root).baseline, "import sys; print(sys.customised)")
+        answer(tmp_path / "venv/bin/python", copied(root).baseline, "import sys; print(sys.customised)")
         == "True"
     )
 
@@ -118,7 +118,7 @@ def test_data_is_shared_and_new_or_built_code_is_not(tmp_path):
         root, {"was_tracked.csv": "new", "data/é x.csv": "1", "new.py": "", "core.so": "", "_version.py": ""}
     )
     write(tmp_path, {"beside/input.csv": "2"})
-    old, new = (side.folder for side in staged(root).sides)
+    old, new = (side.folder for side in copied(root).sides)
     everywhere = {".git", ".gitignore", ".gitattributes", "kept", "was_tracked.csv", "data", "_version.py"}
     assert (set(os.listdir(old)), set(os.listdir(new))) == (everywhere, everywhere | {"new.py", "core.so"})
     assert [(side / "was_tracked.csv").read_text() for side in (old, new)] == ["old", "new"]
@@ -129,16 +129,16 @@ def test_a_side_s_writes_are_undone_and_never_reach_the_user(tmp_path):
     root = repository(tmp_path / "project", {"a.py": "a"})
     write(root, {"data/b.csv": "b", "data/c.csv": "c"})
     (root / "absolute").symlink_to(root / "data")
-    before, stage = fingerprint(root), staged(root)
-    folder = stage.baseline.folder
+    before, copies = fingerprint(root), copied(root)
+    folder = copies.baseline.folder
     pristine = fingerprint(folder)
     write(folder, {"a.py": "changed", "absolute/b.csv": "changed", "data/c.csv": None, "out/deep/d": ""})
     (folder / "out/deep").chmod(0o500)
     (folder / "data/c.csv").symlink_to(root / "a.py")
-    stage.reset()
+    copies.reset()
     assert fingerprint(folder) == pristine and fingerprint(root) == before
     write(root, {"data/b.csv": None, "data/later.csv": "from an earlier notebook"})
-    stage.refresh()
+    copies.refresh()
     assert sorted(os.listdir(folder / "data")) == ["c.csv", "later.csv"]
 
 
@@ -146,14 +146,14 @@ def test_large_files_are_linked_unless_the_usual_run_writes_them(tmp_path, monke
     monkeypatch.setattr(workspace, "COPY_BYTES", 10)
     root = repository(tmp_path / "project", {"a.py": ""})
     write(root, {"small": "1", "input": "x" * 99, "output": "x" * 99})
-    stage = staged(root)
+    copies = copied(root)
     write(root, {"output": "y" * 100})
-    stage.unlink_written()
-    folder = stage.baseline.folder
+    copies.unlink_written()
+    folder = copies.baseline.folder
     assert [(folder / name).is_symlink() for name in ("small", "input", "output")] == [False, True, False]
-    assert not stage.written_through_links()
+    assert not copies.written_through_links()
     write(folder, {"input": "only the baseline writes this"})
-    assert stage.written_through_links() == ["input"]
+    assert copies.written_through_links() == ["input"]
 
 
 def test_submodules_tags_and_hooks(tmp_path, monkeypatch):
@@ -168,9 +168,9 @@ def test_submodules_tags_and_hooks(tmp_path, monkeypatch):
     with monkeypatch.context() as hook:  # as git sets them for a pre-commit hook
         hook.setenv("GIT_DIR", str(root / ".git"))
         hook.setenv("GIT_INDEX_FILE", str(root / ".git/index"))
-        stage = staged(root, "v1")
-    assert [(side.folder / "vendor/word.py").read_text() for side in stage.sides] == ["old", "new"]
-    assert git(stage.baseline.folder, "describe") == "v1"
+        copies = copied(root, "v1")
+    assert [(side.folder / "vendor/word.py").read_text() for side in copies.sides] == ["old", "new"]
+    assert git(copies.baseline.folder, "describe") == "v1"
     assert fingerprint(root) == before
 
 
@@ -188,21 +188,21 @@ def test_a_large_file_that_only_the_baseline_writes_is_safe(tmp_path, monkeypatc
     monkeypatch.setattr(workspace, "COPY_BYTES", 10)
     root = repository(tmp_path / "project", {"a.py": ""})
     write(root, dict.fromkeys(("replaced", "extended", "read"), "x" * 99))
-    before, stage = fingerprint(root), staged(root)
+    before, copies = fingerprint(root), copied(root)
     code = (
-        f"import os; os.chdir({str(stage.baseline.folder)!r}); "
+        f"import os; os.chdir({str(copies.baseline.folder)!r}); "
         "open('replaced', 'w').write('y'); open('extended', 'ab').write(b'y'); "
         "print([len(open(name).read()) for name in ('replaced', 'extended', 'read')], os.path.islink('read'))"
     )
-    assert answer(sys.executable, stage.baseline, code) == "[1, 100, 99] True"
-    stage.reset()
-    assert fingerprint(root) == before and (stage.baseline.folder / "extended").read_text() == "x" * 99
+    assert answer(sys.executable, copies.baseline, code) == "[1, 100, 99] True"
+    copies.reset()
+    assert fingerprint(root) == before and (copies.baseline.folder / "extended").read_text() == "x" * 99
 
 
 def test_data_far_outside_the_repository_is_found(tmp_path):
     root = repository(tmp_path / "work/team/project", {"a.py": ""})
     write(tmp_path, {"data/far.csv": "3"})
-    assert (staged(root).baseline.folder / "../../../data/far.csv").read_text() == "3"
+    assert (copied(root).baseline.folder / "../../../data/far.csv").read_text() == "3"
 
 
 def test_programs_and_variables_that_name_the_repository_get_the_copy(tmp_path, monkeypatch):
@@ -211,11 +211,11 @@ def test_programs_and_variables_that_name_the_repository_get_the_copy(tmp_path, 
     git(root, "commit", "-qam", "make it a program")
     write(root, {"bin/tool": "#!/bin/sh\necho new", "script.py": "print('new')", "env/pyvenv.cfg": ""})
     monkeypatch.setenv("PATH", f"{root}/bin:{root}/env/bin:{os.environ['PATH']}")
-    stage = staged(root)
-    assert stage.baseline.environment()["PATH"].split(":")[1] == f"{root}/env/bin"
+    copies = copied(root)
+    assert copies.baseline.environment()["PATH"].split(":")[1] == f"{root}/env/bin"
     for command in (["tool"], [sys.executable, "-u", str(root / "script.py"), "-c"]):
         code = f"import subprocess; subprocess.run({command})"
-        assert [answer(sys.executable, side, code) for side in stage.sides] == ["old", "new"]
+        assert [answer(sys.executable, side, code) for side in copies.sides] == ["old", "new"]
 
 
 def test_a_module_that_is_loaded_by_its_path_is_seen(tmp_path):
@@ -225,7 +225,7 @@ def test_a_module_that_is_loaded_by_its_path_is_seen(tmp_path):
         f"spec = util.spec_from_file_location('m', {str(root / 'a.py')!r}); "
         "spec.loader.exec_module(util.module_from_spec(spec)); print(*perfnb_redirect.SOURCES_READ)"
     )
-    assert str(root / "a.py") in answer(sys.executable, staged(root).baseline, code)
+    assert str(root / "a.py") in answer(sys.executable, copied(root).baseline, code)
 
 
 def loaded(modules=(), libraries=()):
@@ -238,27 +238,27 @@ def test_a_wheel_of_the_changed_package_is_refused(tmp_path, changed, is_refused
     root = repository(tmp_path / "project", files)
     write(root, {changed: "new"})
     write(tmp_path, {"site-packages/lib/__init__.py": "version = 1"})
-    stage, said = staged(root), loaded([tmp_path / "site-packages/lib/__init__.py"])
+    copies, said = copied(root), loaded([tmp_path / "site-packages/lib/__init__.py"])
     if is_refused:
         with pytest.raises(PerfnbError, match=r"main imported .*an installed copy"):
-            prove(said, stage.baseline, stage)
+            verify_loaded(said, copies.baseline, copies)
     else:
-        assert prove(said, stage.baseline, stage).own == {}
+        assert verify_loaded(said, copies.baseline, copies).own == {}
 
 
 def test_a_baseline_that_went_without_the_extension_is_refused(tmp_path):
     root = repository(tmp_path / "project", {".gitignore": "*.so"})
     write(root, {"fast.so": "compiled"})
-    stage = staged(root)
-    used = prove(loaded(libraries=[stage.candidate.folder / "fast.so"]), stage.candidate, stage)
+    copies = copied(root)
+    used = verify_loaded(loaded(libraries=[copies.candidate.folder / "fast.so"]), copies.candidate, copies)
     with pytest.raises(PerfnbError, match=r"loaded fast\.so.*give --build"):
-        prove_built(loaded(), used, stage)
-    prove_built(loaded(libraries=[stage.baseline.folder / "made_by_the_notebook.so"]), used, stage)
+        verify_built(loaded(), used, copies)
+    verify_built(loaded(libraries=[copies.baseline.folder / "made_by_the_notebook.so"]), used, copies)
 
 
 def test_a_build_that_installs_its_copy_is_reported(tmp_path):
     refuse_installing("pip install cython && pip install --no-deps --target built . && make install")
-    side = staged(repository(tmp_path / "project", {"a.py": ""})).baseline
+    side = copied(repository(tmp_path / "project", {"a.py": ""})).baseline
     side.python = str(tmp_path / "env/bin/python")
     (packages := tmp_path / "env/lib/python3/site-packages").mkdir(parents=True)
     with pytest.raises(PerfnbError, match=r"lib\.pth.*Install your package again"):
@@ -267,13 +267,13 @@ def test_a_build_that_installs_its_copy_is_reported(tmp_path):
 
 def test_with_a_build_a_notebook_s_output_reaches_the_next(tmp_path):
     root = repository(tmp_path / "project", {"a.py": "a"})
-    stage = staged(root, command="true")
-    write(stage.candidate.folder, {"out/table.csv": "1", "out/jit.so": "", "a.py": "changed"})
-    stage.keep_outputs()
-    stage.unlink_written()
-    assert not (stage.candidate.folder / "out").exists()
-    stage.refresh()
-    for side in stage.sides:
+    copies = copied(root, command="true")
+    write(copies.candidate.folder, {"out/table.csv": "1", "out/jit.so": "", "a.py": "changed"})
+    copies.keep_outputs()
+    copies.unlink_written()
+    assert not (copies.candidate.folder / "out").exists()
+    copies.refresh()
+    for side in copies.sides:
         assert os.listdir(side.folder / "out") == ["table.csv"] and (side.folder / "a.py").read_text() == "a"
     assert not (root / "out").exists()
 

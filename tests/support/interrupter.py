@@ -27,11 +27,11 @@ CHECK_PHASES = {
 TUNE_PHASES = {
     "planning": "perfnb.ipython.perftune:_plan",
     "first run": "perfnb.tuning.pool:CandidatePool.first_run",
-    "reference": "perfnb.tuning.pool:CandidatePool.establish",
+    "reference": "perfnb.tuning.pool:CandidatePool.establish_baseline",
     "heats": "perfnb.tuning.search:Search._heats",
     "confirming": "perfnb.tuning.selection:WinnerSelection.select",
-    "caching": "perfnb.tuning.engine:_Conclusion._store",
-    "last run": "perfnb.tuning.engine:_Conclusion._leave",
+    "caching": "perfnb.tuning.engine:_SearchRun._store",
+    "last run": "perfnb.tuning.engine:_SearchRun._leave_result",
     **{name: CHECK_PHASES[name] for name in ("saving state", "restoring", "judging", "display", "export")},
 }
 _ENDS = ("perfnb.ipython.perfcheck:deliver_report", "perfnb.ipython.perftune:deliver_report")

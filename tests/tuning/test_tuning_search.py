@@ -6,7 +6,7 @@ import math
 import random
 import shutil
 import time
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -215,6 +215,55 @@ def test_the_time_budget_leaves_configurations_untried():
     assert "the time ran out" in " ".join(report.findings["message"])
 
 
+def test_many_samples_stay_short():
+    batches = tune(lambda n: 1, {"n": [1]}, samples=1000).samples["runs"]
+    assert len(batches) == 1000 and batches.nunique() == 1
+
+
+def test_a_run_that_needs_a_set_up_of_its_own_counts_as_one_run():
+    def spin(spent, micros):
+        end = time.perf_counter() + micros * 1e-6
+        while time.perf_counter() < end:
+            pass
+        return sum(spent)
+
+    report = tune(spin, {"micros": [100, 50]}, setup=lambda: (i for i in range(3)))
+    assert list(report.trials["status"]) == ["ok", "ok"] and set(report.samples["runs"]) == {1}
+    assert report.samples["seconds"].min() > 45e-6
+
+
+def test_what_a_failed_set_up_changed_reaches_no_other_configuration():
+    shared = [0]
+
+    def setup(n):
+        notes()["ran"].append(n)
+        if n == 1:
+            return []
+        if notes()["ran"].count(2) > 4:
+            shared[0] = 9
+            raise ValueError("worn out")
+        return (i for i in range(3))
+
+    def read(made, n):
+        notes()["seen"] = notes().get("seen", set()) | set(shared)
+        return 1
+
+    assert list(tune(read, {"n": [1, 2]}, setup=setup).trials["status"]) == ["ok", "error"]
+    assert notes()["seen"] == {0} and shared == [0]
+
+
+def test_a_cached_property_stays_warm_although_the_set_up_changes_data():
+    class Model:
+        @cached_property
+        def table(self):
+            time.sleep(0.05)
+            return 1
+
+    model, out = Model(), np.zeros(4)
+    frame = tune(lambda n: model.table, {"n": [1, 2]}, setup=lambda n: out.fill(n)).trials
+    assert list(frame["status"]) == ["ok", "ok"] and frame["time"].max() < 0.025
+
+
 def test_set_up_is_outside_the_clock_and_inputs_are_fresh():
     def setup(pause):
         time.sleep(pause)
@@ -337,6 +386,22 @@ def test_an_interrupt_keeps_what_was_found_and_the_next_search_resumes():
     resumed = tune(quick, {"n": range(100)})
     assert "Resumed" in said(resumed) and resumed.trials["time"].notna().all()
     assert len(timed & set(notes()["ran"])) <= 9
+
+
+def test_an_interrupt_in_the_first_round_keeps_the_times_that_were_taken():
+    def slow(n):
+        notes()["ran"].append(n)
+        if len(set(notes()["ran"])) == 5 and len(notes()["ran"]) - notes()["ran"].index(4) == 4:
+            notes()["timed"] = set(notes()["ran"][-3:-1])  # all five are checked, and two more runs ended
+            raise KeyboardInterrupt
+        time.sleep(0.002)
+        return 1
+
+    with pytest.raises(KeyboardInterrupt) as raised:
+        tune(slow, {"n": range(5)})
+    report = raised.value.report
+    timed = set(report.trials.dropna(subset="time")["n"])
+    assert timed == notes()["timed"] and report.best["n"] in timed
 
 
 @pytest.mark.parametrize(

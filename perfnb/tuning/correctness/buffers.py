@@ -30,7 +30,7 @@ class Buffer(NamedTuple):
     root: Root
     access: Access
     changed: bool
-    """By the stage's last checked run."""
+    """Whether the configuration's last checked run changed it."""
 
 
 def buffers_of(runner: ConfigurationRunner) -> dict[Key, Buffer]:

@@ -10,7 +10,8 @@ from perfnb.model.reasons import Kind, Reason
 from perfnb.timing.sampler import Round, Sampler
 from perfnb.tuning.correctness.checker import Answer, ResultChecker
 from perfnb.tuning.errors import Failed, SideEffect
-from perfnb.tuning.runner import ConfigurationRunner, SharedState
+from perfnb.tuning.runner import ConfigurationRunner
+from perfnb.tuning.shared_state import SharedState
 from perfnb.tuning.trial_log import TrialLog
 
 _MAX_ASKED, _MAX_ANSWERS = 12, 4
@@ -34,9 +35,9 @@ _Group = list[_Vote]
 async def suspect_reference(
     reference: ConfigurationRunner, shared: SharedState, checker: ResultChecker, log: TrialLog
 ) -> Reason | None:
-    """A reason to name no winner: the reference bears a mark of skipping work.
+    """Look for signs that the reference skips work, and return them as a reason to name no winner.
 
-    A vote alone proves nothing, since kernels that do nothing agree too.
+    A majority for another answer is not enough, since kernels that do nothing agree too.
     """
     wrong, right = log.having("wrong"), log.count("ok")
     if not wrong or checker.doubt:
