@@ -23,7 +23,7 @@ def _set_streams(helpers: Any, saved: list[Any]) -> None:
 
 
 class Numba(Adapter):
-    dependencies = ("llvmlite",)
+    dependencies = ("_cffi_backend", "cffi", "llvmlite")
     rules = {
         "numba.DeviceNDArrayBase": blocked("a Numba device array", MemoryKind.DEVICE),
         **entries("numba", "_DispatcherBase DUFunc GUFunc", shared),

@@ -151,7 +151,7 @@ def _pool_peak(start: dict[int, _Usage]) -> int | str:
 
 
 class PyTorch(Adapter):
-    dependencies = ("mpmath", "networkx", "sympy", "typing_extensions")
+    dependencies = ("mpmath", "networkx", "sympy", "tqdm", "typing_extensions")
     companions = ("functorch", "torchgen")
     rules = {
         "torch.Tensor": _tensor,

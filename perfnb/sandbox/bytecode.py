@@ -11,7 +11,6 @@ _KINDS = {
     **dict.fromkeys(("DELETE_NAME", "DELETE_GLOBAL"), ("loads", "stores")),
     **dict.fromkeys(("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"), ("attributes",)),
     **dict.fromkeys(("STORE_ATTR", "DELETE_ATTR"), ("attributes", "stored_attributes")),
-    "IMPORT_NAME": ("imports",),
 }
 
 
@@ -21,22 +20,34 @@ class Mentions(NamedTuple):
     attributes: tuple[str, ...]
     stored_attributes: tuple[str, ...]
     imports: tuple[str, ...]
-    """Modules, and ``module.name`` for each name imported from one (``module.*`` included)."""
+    """Modules, and ``module.name`` for each name imported from one (``module.*`` included).
+
+    Relative names begin with their dots.
+    """
+    whole_loads: tuple[str, ...]
+    """The loads that do more than look up one named attribute."""
+    stores_items: tuple[str, ...]
+    """The instructions that assign to or delete an item."""
     strings: tuple[str, ...]
 
 
 @lru_cache(maxsize=2048)
 def mentions(code: CodeType) -> Mentions:
     found: dict[str, list[str]] = {field: [] for field in Mentions._fields}
-    constant: object = None
-    for instruction in dis.get_instructions(code):
+    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    for position, instruction in enumerate(instructions):
         name = instruction.argval
         for field in _KINDS.get(instruction.opname, ()):
             found[field].append(name)
-        if instruction.opname == "IMPORT_NAME" and isinstance(constant, tuple):
-            found["imports"] += (f"{name}.{item}" for item in constant)
-        elif instruction.opname == "LOAD_CONST":
-            constant = name
+        if instruction.opname == "IMPORT_NAME":
+            level, items = (each.argval for each in instructions[position - 2 : position])
+            found["imports"] += _imports("." * level + name, items)
+        elif _KINDS.get(instruction.opname) == ("loads",):
+            following = instructions[position + 1]
+            if "attributes" not in _KINDS.get(following.opname, ()) or following.argval == "__dict__":
+                found["whole_loads"].append(name)
+        elif instruction.opname in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR"):
+            found["stores_items"].append(instruction.opname)
         elif instruction.opname == "SETUP_ANNOTATIONS":
             found["stores"].append("__annotations__")
     for constant in code.co_consts:
@@ -46,3 +57,9 @@ def mentions(code: CodeType) -> Mentions:
         elif isinstance(constant, str):
             found["strings"].append(constant)
     return Mentions(**{field: tuple(dict.fromkeys(names)) for field, names in found.items()})
+
+
+def _imports(module: str, items: tuple[str, ...] | None) -> list[str]:
+    if items is None:  # `import a.b` binds `a`
+        return [module, module.partition(".")[0]]
+    return [module, *(f"{module}{item}" if module.endswith(".") else f"{module}.{item}" for item in items)]

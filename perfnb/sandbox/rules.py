@@ -35,6 +35,12 @@ def rule_for(cls: type) -> Rule:
     return _both(native, next(filter(None, special), attributes))
 
 
+def has_own_rule(cls: type) -> bool:
+    """Whether a rule names this very class, whichever package defines it. A base's says nothing of it."""
+    key = next(class_keys(cls))
+    return key in adapters.merged(lambda adapter: adapter.rules) or bool(entry_for(cls, _NOTEBOOK_RULES))
+
+
 def _both(first: Rule, second: Rule) -> Rule:
     def rule(value: Any, visit: Visitor) -> None:
         first(value, visit)

@@ -2,6 +2,7 @@
 
 import array
 import collections
+import gc
 import io
 import random
 import sys
@@ -251,6 +252,8 @@ RULES: dict[str, Rule] = {
     "builtins.method-wrapper": through("__self__"),
     "builtins.property": through("fget", "fset", "fdel"),
     **dict.fromkeys(("builtins.classmethod", "builtins.staticmethod"), through("__func__")),
+    "operator.methodcaller": lambda value, visit: visit.follow(gc.get_referents(value)),
+    "logging.Logger": through("filters"),  # unlike its handlers, they run in reruns too
     "functools.cached_property": through("func"),
     **dict.fromkeys(
         (
@@ -261,7 +264,7 @@ RULES: dict[str, Rule] = {
             ),
             *("re.Pattern", "re.Match", "decimal.Decimal", "fractions.Fraction", "uuid.UUID"),
             *("datetime.date", "datetime.time", "datetime.timedelta", "datetime.tzinfo"),
-            *("_struct.Struct", "operator.itemgetter", "operator.attrgetter", "operator.methodcaller"),
+            *("_struct.Struct", "operator.itemgetter", "operator.attrgetter"),
             *("builtins.slice", "builtins.code", "builtins.traceback", "builtins.NotImplementedType"),
             *("_json.Scanner", "_json.Encoder", "builtins.PyCapsule", "dataclasses.Field", "_abc._abc_data"),
             *("types.GenericAlias", "types.UnionType", "typing._Final", "typing.TypeVar", "typing.Union"),
