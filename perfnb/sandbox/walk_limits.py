@@ -4,6 +4,7 @@ import gc
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Collection, Container, Iterable
 from itertools import compress, islice
+from operator import not_
 from typing import Any
 
 from perfnb.sandbox.copy_budget import require_room
@@ -13,7 +14,7 @@ OBJECT_BYTES = 700
 """About what the walk and the snapshot keep for a small container."""
 
 _STEP = 10_000
-_COUNTING_BYTES = 100
+_COUNTING_BYTES, _ITEM_BYTES = 100, 16
 _CONTAINERS = frozenset({list, tuple, dict, set, frozenset, deque, defaultdict, OrderedDict, Counter})
 
 
@@ -44,18 +45,19 @@ class Forecast:
 def _count(level: list[Any], seen: Container[int], most: int) -> int:
     """A lower bound on the new objects within these. It opens only plain containers, at the speed of C."""
     found: set[int] = set()
-    while level and len(found) <= most:
-        values = compress(level, map(False.__eq__, map(ATOMS.__contains__, map(type, level))))
-        level = []
-        while len(found) <= most and (batch := list(islice(values, 10 * _STEP))):
-            require_room(len(batch) * _COUNTING_BYTES + len(found) * _COUNTING_BYTES // 2)
-            fresh = dict(zip(map(id, batch), batch, strict=True))
-            for known in (*found.intersection(fresh), *filter(seen.__contains__, fresh)):
-                fresh.pop(known, None)
-            found.update(fresh)
-            containers = list(
-                compress(fresh.values(), map(_CONTAINERS.__contains__, map(type, fresh.values())))
-            )
-            require_room(sum(map(len, containers)) * 2 * 8)
-            level += gc.get_referents(*containers)
+    while level:
+        values = compress(level, map(not_, map(ATOMS.__contains__, map(type, level))))
+        fresh: list[Any] = []
+        while batch := list(islice(values, 10 * _STEP)):
+            require_room((len(batch) + len(found) // 2) * _COUNTING_BYTES)
+            by_id = dict(zip(map(id, batch), batch, strict=True))
+            for known in (*found.intersection(by_id), *filter(seen.__contains__, by_id)):
+                by_id.pop(known, None)
+            found.update(by_id)
+            if len(found) > most:
+                return len(found)
+            fresh += by_id.values()
+        containers = list(compress(fresh, map(_CONTAINERS.__contains__, map(type, fresh))))
+        require_room(sum(map(len, containers)) * _ITEM_BYTES)
+        level = gc.get_referents(*containers)
     return len(found)
