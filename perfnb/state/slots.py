@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import operator
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from types import ModuleType
 from typing import Any
 
 from perfnb.model.reasons import MemoryKind
-from perfnb.state.dict_layout import Layout, layout_of, refill
+from perfnb.state.dict_layout import positions_of, refill
 
 MISSING: Any = object()
 _POINTER_BYTES = 8
@@ -161,8 +161,9 @@ class DequeItems(Items):
 
 
 class _Keys(list[Any]):
-    __slots__ = ("layout",)
-    layout: Layout
+    """The keys of a dict that has gaps among its entries."""
+
+    positions: Sequence[int]
 
 
 class Mapping(Slot):
@@ -182,9 +183,10 @@ class Mapping(Slot):
         return list(self._base.keys(self.target)), list(self._base.values(self.target))
 
     def read(self) -> tuple[list[Any], list[Any]]:
-        plain_keys, values = self.contents()
-        keys = _Keys(plain_keys)
-        keys.layout = layout_of(self.target)
+        keys, values = self.contents()
+        if self._base is dict and (positions := positions_of(self.target)):
+            keys = _Keys(keys)
+            keys.positions = positions
         return keys, values
 
     def holds(self, state: tuple[list[Any], list[Any]]) -> bool:
@@ -201,7 +203,7 @@ class Mapping(Slot):
         elif has_keys:
             dict.update(self.target, items)
         else:
-            refill(self.target, items, getattr(state[0], "layout", Layout(0, ())))
+            refill(self.target, items, getattr(state[0], "positions", ()))
 
 
 class Attributes(Mapping):

@@ -132,7 +132,8 @@ def test_replacing_an_item_leaves_an_iterator_valid(make):
     items = make()
     iterator = iter(items.values() if isinstance(items, dict) else items)
     next(iterator)
-    assert len(perfnb.check(lambda: items.__setitem__(2, items[2] + 10), **QUICK).samples)
+    report = perfnb.check(lambda: items.__setitem__(2, items[2] + 10), **QUICK)
+    assert not report.evidence.checks[0].measurement.ran_once
     assert list(iterator) == [1, 12]
 
 

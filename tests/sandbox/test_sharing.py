@@ -72,7 +72,7 @@ WRITERS = {
     "queued work": (BUSY_POOL + "pool.submit(results.append, 1)", "stop.set(); pool.shutdown()"),
     "process pool's callback": (
         "pool = ProcessPoolExecutor(1); pool.submit(time.sleep, 999).add_done_callback(feed)",
-        "[each.kill() for each in list(pool._processes.values())]; pool.shutdown()",
+        "[each.kill() for each in list(pool._processes.values())]; pool.shutdown(); gc.collect()",
     ),
     "apply_async's callback": (
         "pool = multiprocessing.pool.ThreadPool(1); pool.apply_async(stop.wait, callback=results.append)",
