@@ -11,13 +11,14 @@ from msgspec.structs import replace
 
 from perfnb.checks.file_writes import without_harmless_writes
 from perfnb.checks.isolated_run import IsolatedRun
-from perfnb.checks.low_memory import check_room_to_go_on, run_with_priority
+from perfnb.checks.low_memory import check_room_to_go_on, may_lack_our_memory, run_with_priority
 from perfnb.checks.placement import can_be_copied, why_no_real_run_in_copy, why_no_times_in_copy, with_way_out
 from perfnb.checks.plan import Plan
 from perfnb.collect.stacks.capture import Capture
 from perfnb.equivalence.results import RealRun, Results
 from perfnb.forking.copy import CopyFailed, fork_obstacle
 from perfnb.model.reasons import Kind, Reason, because
+from perfnb.sandbox.copy_budget import LOW_MEMORY
 from perfnb.sandbox.guard import Guard
 from perfnb.sandbox.resets import Changes, ResetPlan
 from perfnb.sandbox.sandbox import Sandbox, blockers_of, only_libraries
@@ -152,6 +153,11 @@ class _Sequence:
             runner, changes = self._runner_for(workload, prelude)
             try:
                 return await self._run_here(runner, changes, None)
+            except CodeRaised as raised:
+                if not may_lack_our_memory(raised, sandbox):
+                    raise
+                sandbox.restore()
+                raise _NotRun(LOW_MEMORY) from None
             except RunStopped as stopped:
                 sandbox.snapshot.repair({})
                 sandbox.restore()

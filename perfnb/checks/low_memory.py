@@ -26,12 +26,16 @@ async def run_with_priority(run: Callable[[], Awaitable[T]], runner: LocalRunner
         with _releasing_when_short(sandbox):
             return await run()
     except CodeRaised as raised:
-        if not (isinstance(raised.error, MemoryError) and _can_start_again(runner, sandbox)):
+        if not (may_lack_our_memory(raised, sandbox) and _can_start_again(runner, sandbox)):
             raise
     sandbox.restore()
     sandbox.release()
     runner.first = None
     return await run()
+
+
+def may_lack_our_memory(raised: CodeRaised, sandbox: Sandbox) -> bool:
+    return isinstance(raised.error, MemoryError) and sandbox.held_bytes >= TRIFLE_BYTES
 
 
 def check_room_to_go_on(runners: Iterable[LocalRunner], sandbox: Sandbox) -> None:
@@ -44,7 +48,7 @@ def check_room_to_go_on(runners: Iterable[LocalRunner], sandbox: Sandbox) -> Non
 
 
 def _can_start_again(runner: LocalRunner, sandbox: Sandbox) -> bool:
-    if sandbox.held_bytes < TRIFLE_BYTES or sandbox.snapshot_error or sandbox.rerun_blockers:
+    if sandbox.snapshot_error or sandbox.rerun_blockers:
         return False
     sandbox.snapshot.differences({})
     return not (sandbox.snapshot.obstacles or runner.side_effects() or not runner.first or runner.first.gap)

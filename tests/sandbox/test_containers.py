@@ -148,6 +148,12 @@ def test_a_change_is_not_undone_under_an_iterator_that_it_would_end(make, iterat
     assert len(list(held)) == 3
 
 
+def test_an_earlier_variant_does_not_end_an_iterator(kernel):
+    kernel.ok("from collections import deque; jobs = deque(range(3)); pending = iter(jobs); next(pending)")
+    kernel.ok("%%perfcheck --no-compare --margin 50%\n# variant: a\njobs.append(3)\n# variant: b\nlen(jobs)")
+    assert kernel.value("list(pending), len(jobs)") == ([1, 2], 3)
+
+
 def test_a_default_factory_is_put_back():
     counts = defaultdict(int)
     variants = {"a": lambda: setattr(counts, "default_factory", None), "b": lambda: counts["x"]}

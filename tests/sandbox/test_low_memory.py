@@ -58,6 +58,17 @@ def test_a_cell_that_needs_the_memory_of_the_copies_runs(tight, kind):
     assert tight.value("log, int(data.min()), int(data.max()), n") == ([1], 1, 1, 500 * 2**17)
 
 
+@pytest.mark.parametrize(
+    ("megabytes", "first", "last"), [(150, 0, 0), (600, 500, 0), (600, 0, 500), (600, 500, 500)]
+)
+def test_two_variants_that_are_short_of_memory_leave_one_run(tight, megabytes, first, last):
+    tight.ok(f"data = np.zeros(140 * 2**17); limit('DATA', {megabytes})")
+    a, b = (f"data += 10; n = np.empty({size} * 2**17).ndim" for size in (first, last))
+    reply = tight.ok(f"%%perfcheck --max-time 1s\n# variant: a\n{a}\n# variant: b\n{b}")
+    assert "not enough memory" in " ".join(reply.card["text/plain"].split())
+    assert tight.value("int(data.min()), int(data.max()), n") == (10, 10, 1)
+
+
 def test_a_cell_that_is_too_large_by_itself_raises_as_the_plain_one(tight):
     tight.ok("data, log = np.zeros(2**20), []; limit('AS', 400)")
     assert tight.run("%%perfcheck\nlog.append(1); np.empty(2**30)").error == "MemoryError"
