@@ -202,6 +202,9 @@ class _Check:
         try:
             runners = {runner.workload.name: runner for runner in first.runners}
             await reruns.run(runners, first.profiles, stacks_only=stacks_only)
+            if len(runners) > 1 and any(seen.effects for seen in first.observations):
+                first.runners[-1].reset()  # the rounds are shuffled, and files must end as the last one's
+                await first.runners[-1].run()
         except BaseException as failure:
             instruments.end_stray_child()
             self._settle(busy)

@@ -97,6 +97,13 @@ def test_a_variant_may_read_what_it_wrote_itself(kernel, code):
     assert compared(kernel, code, code).measurement.variants[1].outputs.state == "equal"
 
 
+def test_repeated_variants_leave_the_last_ones_file(kernel, tmp_path):
+    for _ in range(6):
+        first, last = (f"with open('f', 'w') as f: n = f.write({name!r})" for name in "ab")
+        assert not compared(kernel, first, last, "--repeat --margin 90%").ran_once
+        assert (tmp_path / "f").read_text() == "b"
+
+
 def test_many_writes_do_not_hide_another_side_effect(kernel):
     code = "for i in range(9): open(str(i), 'w').close()\nn = os.system('true')"
     assert compared(kernel, code, code).measurement.variants[1].outputs.state == "unchecked"
