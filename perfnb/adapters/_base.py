@@ -88,7 +88,8 @@ class Adapter:
     def guard(self, undo: ExitStack, stop: Callable[[str], None]) -> None:
         """Until ``undo`` closes, call ``stop`` with a reason just before anything is changed for good.
 
-        It is on during runs that must leave nothing behind, and never during timed ones. ``stop`` raises.
+        It is on during runs that must leave nothing behind, and never during timed ones.
+        ``stop`` raises, unless this run may stand.
         """
 
     dependencies: ClassVar[Collection[str]] = ()

@@ -19,7 +19,7 @@ from perfnb.equivalence.results import RealRun, Results
 from perfnb.forking.copy import CopyFailed, fork_obstacle
 from perfnb.model.reasons import Kind, Reason, because
 from perfnb.sandbox.copy_budget import LOW_MEMORY
-from perfnb.sandbox.guard import Guard
+from perfnb.sandbox.guard import TIMED_ALLOWANCE, Guard
 from perfnb.sandbox.resets import Changes, ResetPlan
 from perfnb.sandbox.sandbox import Sandbox, blockers_of, only_libraries
 from perfnb.sandbox.silence import Silence
@@ -250,7 +250,7 @@ class _Sequence:
     async def _observe(self, runner: LocalRunner, *, silent: bool) -> Any:
         workload = runner.workload
         with Silence() if silent else nullcontext():
-            guard = Guard(brief=True) if silent and not self._plan.options.repeat else None
+            guard = Guard(TIMED_ALLOWANCE) if silent and not self._plan.options.repeat else None
             await runner.run_prelude(guard)
             capture = self._capture_if_only_run(workload)
             try:

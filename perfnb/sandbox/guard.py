@@ -33,6 +33,8 @@ _PLUMBING = (
 )
 """Prefixes of the modules that show output or watch the run. What they call is not the cell's doing."""
 _IMPORTING = ("importlib._bootstrap", "importlib.metadata")
+TIMED_ALLOWANCE = 0.002
+"""The allowance for a run whose time is shown."""
 _EXITS = ("__exit__", "__aexit__")
 
 _RUNNING: ContextVar[Guard | None] = ContextVar("perfnb_guard", default=None)
@@ -55,12 +57,13 @@ class _Awaitable:
 
 
 class Guard:
-    """Guards one run. A ``brief`` one gives up some watchfulness, so that a long run keeps its speed."""
+    """Guards one run."""
 
-    def __init__(self, *, brief: bool) -> None:
+    def __init__(self, allowance: float | None = None, *, stops: bool = True) -> None:
+        """``allowance`` is the seconds that it may add to the run. Unless it ``stops``, it takes note."""
         self.stopped: Reason | None = None
-        """Why it stopped the run, even if the code swallowed the exception."""
-        self._brief = brief
+        """Why it stopped the run or would have, even if the code swallowed the exception."""
+        self.stops, self._allowance = stops, allowance
         self._known: set[str] = {*sys.stdlib_module_names, *_EVENT_LOOPS, "perfnb"}
         self._undo = ExitStack()
         self._resume: Callable[[], None] = lambda: None
@@ -96,14 +99,16 @@ class Guard:
             try:
                 value = await work
             finally:
-                if self.stopped and (tasks := user_tasks() - earlier_tasks):  # they would go on unguarded
+                if (
+                    self.stopped and self.stops and (tasks := user_tasks() - earlier_tasks)
+                ):  # they would go on unguarded
                     for task in tasks:
                         task.cancel()
                     await asyncio.wait(tasks, timeout=1)
         return self._unless_stopped(value)
 
     def _unless_stopped(self, value: Any) -> Any:
-        if self.stopped:
+        if self.stopped and self.stops:
             raise Stopped(self.stopped)
         return value
 
@@ -118,7 +123,7 @@ class Guard:
         for position, phase in ((len(gc.callbacks), "stop"), (0, "start")):
             gc.callbacks.insert(position, callback := partial(self._note_collection, phase))
             undo.callback(gc.callbacks.remove, callback)
-        self._resume = listen(self, undo, brief=self._brief)
+        self._resume = listen(self, undo, self._allowance)
 
     def _install(self, package: str) -> None:
         adapter = adapters.for_package(package)
@@ -135,20 +140,24 @@ class Guard:
         package = self._unknown_package(frame.f_globals)
         if package:
             self._unknown_code(package, frame, frame.f_code.co_name)
-        return not package
+        return not package or self._has_heard_enough
 
     def calling(self, function: Any, caller: FrameType) -> bool:
         namespace = origin.native_namespace(function)
         package = namespace and self._unknown_package(namespace)
         if package:
             self._unknown_code(package, caller, getattr(function, "__name__", ""))
-        return not package
+        return not package or self._has_heard_enough
 
     def distrusts(self, module: object) -> bool:
         namespace = origin.module_namespace(module) if origin.is_module(module) else {}
         return bool(self._unknown_package(namespace)) and not self._is_excused(sys._getframe(3))
 
     # Deciding.
+
+    @property
+    def _has_heard_enough(self) -> bool:
+        return bool(self.stopped) and not self.stops
 
     def _unknown_package(self, namespace: dict[str, Any]) -> str | None:
         package = origin.package_of(namespace)
@@ -194,6 +203,8 @@ class Guard:
 
     def _stop(self, reason: Reason, frame: FrameType) -> None:
         self.stopped = self.stopped or reason
+        if not self.stops:
+            return
         if get_ident() == self._thread:
             self._resume()
             self._unwinding = self._unwinding or Unwinding(Stopped, self._resume, self._undo)

@@ -15,7 +15,9 @@ from typing import Any, Protocol
 from perfnb.sandbox.interrupts import uninterruptible
 from perfnb.state.patching import Method, shadow
 
-BRIEF_SECONDS = 0.1
+_EVENT_SECONDS = 0.5e-6
+"""About what a line or a call costs under a trace and a profile function."""
+_SHARE = 0.02
 _TOOL_IDS = (4, 3, 5, 2)  # the first two are assigned to nobody
 
 
@@ -29,16 +31,16 @@ class Listener(Protocol):
     def distrusts(self, module: object) -> bool: ...
 
 
-def listen(listener: Listener, undo: ExitStack, *, brief: bool) -> Callable[[], None]:
-    """Until ``undo`` closes. A ``brief`` hook may miss calls, in order to be cheap.
+def listen(listener: Listener, undo: ExitStack, allowance: float | None) -> Callable[[], None]:
+    """Until ``undo`` closes. A hook with an ``allowance`` misses calls sooner than cost more seconds.
 
     The returned call brings back a hook that is off, whether it was brief or has raised.
     """
     monitoring = getattr(sys, "monitoring", None)
     if monitoring and (free := [tool for tool in _TOOL_IDS if monitoring.get_tool(tool) is None]):
-        _monitor(monitoring, free[0], listener, undo, brief=brief)
+        _monitor(monitoring, free[0], listener, undo, brief=allowance is not None)
         return lambda: None
-    return _Profiler(listener, undo, brief=brief).resume
+    return _Profiler(listener, undo, allowance).resume
 
 
 def _monitor(monitoring: Any, tool: int, listener: Listener, undo: ExitStack, *, brief: bool) -> None:
@@ -89,12 +91,13 @@ def _profile_function(listener: Listener) -> Callable[[FrameType, str, Any], Non
 
 
 class _Profiler:
-    """A brief one takes its function off after a moment, unless or until an unknown package is imported.
+    """Takes its function off once that has cost the allowance and a share of the run's time.
 
-    A trace function is the clock: a loop need make no calls, and a timer would make system calls.
+    The import of an unknown package brings it back. A trace function is the meter:
+    a loop need make no calls, and a timer would make system calls.
     """
 
-    def __init__(self, listener: Listener, undo: ExitStack, *, brief: bool) -> None:
+    def __init__(self, listener: Listener, undo: ExitStack, allowance: float | None) -> None:
         self._listener, self._function, self._previous = (
             listener,
             _profile_function(listener),
@@ -102,44 +105,48 @@ class _Profiler:
         )
         self._thread: int | None = get_ident()
         self._tick: Callable[..., object] | None = None
-        if brief:
+        if allowance is not None:
             shadow(undo, builtins, "__import__", self._import_statement)
             shadow(undo, vars(importlib)["_bootstrap"], "_gcd_import", self._import_module)
         undo.callback(self._close)
         sys.setprofile(self._function)
-        if brief and sys.gettrace() is None:  # under a debugger, speed is lost already
-            self._start_clock(perf_counter() + BRIEF_SECONDS)
+        if allowance is not None and sys.gettrace() is None:  # under a debugger, speed is lost already
+            self._start_meter(allowance)
 
     def resume(self) -> None:
         if get_ident() == self._thread:
-            self._stop_clock()
+            self._stop_meter()
             if sys.getprofile() is not self._function:
                 sys.setprofile(self._function)
 
     def _close(self) -> None:
         self._thread = None
-        self._stop_clock()
+        self._stop_meter()
         self._pause()
 
     def _pause(self) -> None:
         if sys.getprofile() in (self._function, None):
             _set_profile(self._previous)
 
-    def _start_clock(self, deadline: float) -> None:
+    def _start_meter(self, allowance: float) -> None:
+        began, spent, limit = perf_counter(), 0.0, allowance
+
         @uninterruptible
         def tick(frame: FrameType, event: str, _: object) -> object:
-            if perf_counter() < deadline:
+            nonlocal spent, limit
+            spent += _EVENT_SECONDS
+            if spent < limit or spent < (limit := allowance + _SHARE * (perf_counter() - began)):
                 return self._tick
             frame.f_trace = None
             if self._tick:
-                self._stop_clock()
+                self._stop_meter()
                 self._pause()
             return None
 
         self._tick = tick
         sys.settrace(tick)  # type: ignore[arg-type]
 
-    def _stop_clock(self) -> None:
+    def _stop_meter(self) -> None:
         if self._tick and sys.gettrace() is self._tick:
             sys.settrace(None)
         self._tick = None

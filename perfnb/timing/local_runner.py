@@ -33,7 +33,7 @@ from perfnb.timing.stacks import sample_reruns
 from perfnb.timing.stopwatch import Device, Stopwatch
 
 _QUICK_SECONDS = 0.02
-_FULLY_GUARDED_SECONDS = 0.25
+_GUARD_SECONDS = 0.25
 _LEAK_RUNS = 4
 
 
@@ -230,7 +230,7 @@ class LocalRunner:
     def _first_guard(self) -> Guard | None:
         """For its first rerun in the kernel. The later ones start alike, and so take the same path."""
         is_vetted, self._is_vetted = self._is_vetted or self._instruments.in_copy, True
-        return None if is_vetted else Guard(brief=self.estimate > _FULLY_GUARDED_SECONDS)
+        return None if is_vetted else Guard(_GUARD_SECONDS if self.estimate > _GUARD_SECONDS else None)
 
     async def _traced_run(self, guard: Guard | None = None) -> Observation:
         instruments, workload = self._instruments, self.workload
@@ -270,7 +270,7 @@ def _reporting_stop(guard: Guard | None) -> Iterator[None]:
     try:
         yield
     except CodeRaised as raised:
-        if not (guard and guard.stopped) or isinstance(raised.error, KeyboardInterrupt):
+        if not (guard and guard.stopped and guard.stops) or isinstance(raised.error, KeyboardInterrupt):
             raise
-    if guard and guard.stopped:
+    if guard and guard.stopped and guard.stops:
         raise RunStopped(guard.stopped)

@@ -68,6 +68,8 @@ class CandidatePool:
             try:
                 runner = await self._runner_for(pending[0])
                 value = await runner.run()
+            except SideEffect as effect:
+                raise Refused(because(Kind.SEARCH_RAN_ONCE, effect.reason)) from None
             except Failed as failed:
                 self._failed(pending[0], failed)
                 cause, error = self._log.last_cause, failed.failure.error

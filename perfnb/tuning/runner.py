@@ -17,7 +17,7 @@ from perfnb.state.slots import MISSING
 from perfnb.timing.driving import INTERRUPTS
 from perfnb.timing.local_runner import LocalRunner
 from perfnb.timing.observe import CodeRaised, Observation, Probe, observe, run_plainly
-from perfnb.timing.runner import Timing
+from perfnb.timing.runner import RunStopped, Timing
 from perfnb.tuning.errors import Failed, SideEffect
 from perfnb.tuning.faults import DeviceLost, described, drain_cuda, is_sticky
 from perfnb.tuning.shared_state import SharedState
@@ -118,19 +118,22 @@ class ConfigurationRunner:
         await self.enter()
         local, is_first, value, error = self._local, self.first is None, None, None
         assert local
+        guard = self._shared.guard_for_first_run() if is_first else None
         with self.sandbox.new_obstacles() as obstacles:
             with around():
                 try:
-                    value = await local.run()
+                    value = await local.run(guard=guard)
                 except CodeRaised as raised:
                     error = raised.error
+                except RunStopped as stopped:
+                    self._undo_stopped_run(stopped.reason)
                 self.first, error = local.first, self._outcome(error)
             if error is None and learn:
                 self.changed, self.own_changed = local.learn()
                 self._renews |= bool(self.own.snapshot.obstacles)
         effects = [*local.side_effects(), self.first.gap] if is_first and self.first else []
         if not self._shared.job.options.repeat:
-            self.effect = next(filter(None, (*effects, *obstacles)), None)
+            self.effect = next(filter(None, (*effects, *obstacles, guard.stopped if guard else None)), None)
         if error is not None:
             self._fail(Kind.RAISED, error)
         return value
@@ -158,6 +161,12 @@ class ConfigurationRunner:
             self._local, self.timed = None, self.subject.timed
             self.start, self._plan = {}, ResetPlan()
             self._changes = replace(self._changes, start={})
+
+    def _undo_stopped_run(self, reason: Reason) -> NoReturn:
+        self.effect = reason
+        self.sandbox.snapshot.repair({})
+        self._shared.restore()
+        raise SideEffect(reason) from None
 
     def _mark_used(self) -> None:
         self._shared.current, self._is_used = self.configuration, True

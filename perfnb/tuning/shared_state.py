@@ -8,6 +8,7 @@ from typing import Self
 
 from msgspec import structs
 
+from perfnb.sandbox.guard import TIMED_ALLOWANCE, Guard
 from perfnb.sandbox.sandbox import Sandbox
 from perfnb.sandbox.snapshot import Checkpoint
 from perfnb.sandbox.workload import Workload
@@ -36,6 +37,7 @@ class SharedState:
         """By slot: a cell's parameters, which are variables."""
         self.on_progress: Callable[[str], None] = _ignore
         """Told what is going on, often."""
+        self._has_run = False
 
     def __enter__(self) -> Self:
         return self
@@ -69,6 +71,11 @@ class SharedState:
         }
         self.parameters = {index: slot.name for index, slot in names.items() if slot.name in job.space.axes}
         self.outputs = frozenset(i for i, slot in names.items() if slot.name in outputs and not slot.is_input)
+
+    def guard_for_first_run(self) -> Guard | None:
+        """Of a configuration. The search's very first run is not stopped: it can stand as the only one."""
+        stops, self._has_run = self._has_run, True
+        return None if self.job.options.repeat else Guard(TIMED_ALLOWANCE, stops=stops)
 
     def restore(self, checkpoint: Checkpoint | None = None) -> None:
         """Undo all runs and set-ups, and go to the checkpoint or to the start."""

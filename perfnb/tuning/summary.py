@@ -98,6 +98,7 @@ class Summary:
             interrupted=interrupted,
             named=False,  # the winner, and with it every count, may change from run to run: no golden trace
             tuning=tuning,
+            reruns_in="kernel" if winner else None,
         )
 
     def _variants(self, tuning: Tuning) -> tuple[tuple[Variant, ...], Sequence[Sample]]:

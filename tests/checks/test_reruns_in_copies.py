@@ -2,6 +2,8 @@
 
 import os
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -162,6 +164,11 @@ def test_a_flamegraph_comes_from_a_copy(kernel):
     assert reply.measurement.reruns_in == "copy" and reply.report.stacks["samples"].sum() > 0
 
 
+def is_asleep(process):
+    with suppress(OSError):
+        return "nanosleep" in Path(f"/proc/{process.pid}/wchan").read_text()
+
+
 def test_an_interrupt_ends_the_copies(kernel, tmp_path):
     kernel.ok("pid = os.getpid()")
     before = kernel.value("pid")
@@ -169,8 +176,8 @@ def test_an_interrupt_ends_the_copies(kernel, tmp_path):
         "%%perfcheck\nout = stranger.add(1) if stranger.is_parent(pid) else time.sleep(600)"
     )
     deadline = time.monotonic() + 60
-    while len(psutil.Process(before).children()) < 3 and time.monotonic() < deadline:
-        time.sleep(0.05)
+    while not any(map(is_asleep, psutil.Process(before).children(True))) and time.monotonic() < deadline:
+        time.sleep(0.02)
     os.kill(before, 2)
     assert kernel.wait(request).status == "error"
     assert kernel.value("stranger.count") == 1 and children(kernel) == []
@@ -179,3 +186,13 @@ def test_an_interrupt_ends_the_copies(kernel, tmp_path):
 def test_a_search_refuses_an_unknown_library(kernel):
     reply = kernel.ok("%%perftune n=[1, 2] --no-cache\nout = stranger.add(n) * 0")
     assert reply.report.best is None and kernel.value("stranger.count") == 1
+
+
+@pytest.mark.parametrize("reached_by", [1, 2])
+def test_a_search_stops_a_library_that_its_code_does_not_name(kernel, reached_by):
+    kernel.ok("pd.Series.bump = lambda self, add=stranger.add: add(1); s = pd.Series([1])")
+    call = "s.bump()"
+    reply = kernel.run(f"%%perftune n=[1, 2] --no-cache\nif n == {reached_by}: {call}\nout = 0")
+    kernel.ok("del pd.Series.bump")
+    assert kernel.value("stranger.count") == (1 if reached_by == 1 else 0)
+    assert "stranger" in repr(reply.report)

@@ -16,8 +16,7 @@ import pytest
 
 from perfnb import adapters
 from perfnb.model.reasons import Kind, Reason
-from perfnb.sandbox import hooks
-from perfnb.sandbox.guard import Guard, Stopped
+from perfnb.sandbox.guard import TIMED_ALLOWANCE, Guard, Stopped
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.workload import Step
 
@@ -60,7 +59,7 @@ def stranger(installed):
 
 
 def guarded(*calls, brief=False):
-    guard = Guard(brief=brief)
+    guard = Guard(TIMED_ALLOWANCE if brief else None)
     with suppress(Stopped):
         for step in guard.around([Step(call, False) for call in calls]):
             step.call()
@@ -68,8 +67,7 @@ def guarded(*calls, brief=False):
 
 
 def outlast_the_hook():
-    end = time.perf_counter() + 1.5 * hooks.BRIEF_SECONDS
-    while time.perf_counter() < end:
+    for _ in range(200_000):
         pass
 
 
@@ -173,7 +171,7 @@ def test_an_interrupt_never_skips_an_exit(brief):
         previous = signal.signal(signal.SIGVTALRM, signal.getsignal(signal.SIGINT))
         try:
             for _ in range(30):
-                (step,) = Guard(brief=brief).around([Step(spin, False)])
+                (step,) = Guard(TIMED_ALLOWANCE if brief else None).around([Step(spin, False)])
                 with pytest.raises(KeyboardInterrupt):
                     shield.call_exposed(step.call)
                 assert not lock.locked()
@@ -193,7 +191,7 @@ def test_finalisers_signal_handlers_and_other_threads_run(stranger):
 
 
 def test_awaiting_code_is_guarded_and_the_rest_of_the_loop_is_not(stranger):
-    guard = Guard(brief=False)
+    guard = Guard()
 
     async def later(seconds):
         await asyncio.sleep(seconds)
@@ -213,8 +211,7 @@ def test_awaiting_code_is_guarded_and_the_rest_of_the_loop_is_not(stranger):
     assert (guard.stopped, stranger.calls) == (STOP, ["touch"])
 
 
-def test_a_brief_guard_leaves_a_loop_that_makes_no_calls(monkeypatch):
-    monkeypatch.setattr(hooks, "BRIEF_SECONDS", 0.002)
+def test_a_brief_guard_leaves_a_loop_that_makes_no_calls():
     seen = []
 
     def count():
@@ -225,6 +222,16 @@ def test_a_brief_guard_leaves_a_loop_that_makes_no_calls(monkeypatch):
 
     assert guarded(count, brief=True) is None
     assert seen == [None, None]
+
+
+def test_a_brief_guard_stays_through_a_wait_since_that_costs_it_nothing(stranger):
+    assert guarded(lambda: (time.sleep(0.2), stranger.touch()), brief=True) == STOP
+
+
+def test_a_guard_that_does_not_stop_takes_note(stranger):
+    guard = Guard(stops=False)
+    (step,) = guard.around([Step(lambda: (stranger.touch(), stranger.touch(), "done")[-1], False)])
+    assert (step.call(), guard.stopped, stranger.calls) == ("done", STOP, ["touch", "touch"])
 
 
 @pytest.mark.parametrize("reach", [importlib.import_module, lambda name: __import__(name)])
@@ -272,9 +279,9 @@ def test_an_adapter_can_stop_the_run(installed, monkeypatch, imported_before):
 def test_in_a_kernel_output_passes_and_no_system_call_is_made(kernel, tracing, brief):
     kernel.ok(f"""
         import perfnb
-        from perfnb.sandbox.guard import Guard
+        from perfnb.sandbox.guard import TIMED_ALLOWANCE, Guard
         from perfnb.sandbox.workload import Step
-        frame, guard = pd.DataFrame({{"a": [1, 2]}}), Guard(brief={brief})
+        frame, guard = pd.DataFrame({{"a": [1, 2]}}), Guard({0.1 if brief else None})
         calls = lambda: (print(1, flush=True), display(frame)), lambda: (frame.sum(), os.getppid())
         show, compute = guard.around([Step(call, False) for call in calls])
         show.call(), frame.sum()
