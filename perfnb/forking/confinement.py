@@ -44,6 +44,7 @@ def confine() -> None:
         return
     if not is_copy():
         raise RuntimeError("only a forked copy can be confined")
+    descriptors.forget_reused_numbers()
     pid, emulator = os.getpid(), Emulator()
     children = children_of(pid) if has_children() else []
     code = policy.program(pid, children, descriptors.unusable, {*descriptors.unwritable, *emulator.reserved})

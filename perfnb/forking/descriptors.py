@@ -18,16 +18,26 @@ unwritable: set[int] = set()
 
 
 def detach_descriptors(keep: Collection[int]) -> None:
-    inherited = {}
-    for fd in set(map(int, os.listdir("/proc/self/fd"))).difference(keep):
-        with suppress(OSError):  # the listing's own
-            inherited[fd] = fcntl.fcntl(fd, fcntl.F_GETFL)
-    # A copy of a copy: the numbers may have been closed and used again since.
-    unusable.intersection_update(fd for fd, flags in inherited.items() if flags & os.O_PATH)
-    unwritable.intersection_update(inherited)
-    for fd, flags in inherited.items():
+    forget_reused_numbers()
+    for fd, flags in _flags(set(map(int, os.listdir("/proc/self/fd"))).difference(keep)).items():
         if not flags & os.O_PATH:  # which has neither an offset nor a use
             _replace(fd, flags)
+
+
+def forget_reused_numbers() -> None:
+    """Since it was isolated, a copy may have closed some of those descriptors, and opened others."""
+    now = _flags(unusable | unwritable)
+    unusable.intersection_update(fd for fd, flags in now.items() if flags & os.O_PATH)
+    unwritable.intersection_update(fd for fd, flags in now.items() if flags & os.O_ACCMODE == os.O_RDONLY)
+
+
+def _flags(fds: Collection[int]) -> dict[int, int]:
+    """Of those that are open."""
+    found = {}
+    for fd in fds:
+        with suppress(OSError):
+            found[fd] = fcntl.fcntl(fd, fcntl.F_GETFL)
+    return found
 
 
 def _replace(fd: int, flags: int) -> None:

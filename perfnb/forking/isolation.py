@@ -1,6 +1,5 @@
 """Forking without disturbing the parent, and cutting the child off from the parent's world."""
 
-import contextvars
 import gc
 import operator
 import os
@@ -13,12 +12,10 @@ import warnings
 import weakref
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import compress
 from typing import Any
 
 from perfnb.collect.console import console_outlets
-from perfnb.collect.threads import user_threads
-from perfnb.forking import libc
+from perfnb.forking import libc, other_threads
 from perfnb.forking.descriptors import detach_descriptors
 from perfnb.forking.maps import detach_maps
 from perfnb.state.patching import shadow
@@ -50,7 +47,7 @@ def fork(
     parent, random_state, collects = os.getpid(), random.getstate(), gc.isenabled()
     follows_main_thread = threading.get_native_id() == parent
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-    held = _owned_by_other_threads()
+    held = other_threads.local_data()
 
     def isolate() -> None:
         _kept.append(held)
@@ -69,7 +66,7 @@ def fork(
     try:
         gc.disable()
         libc.library().pthread_sigmask(signal.SIG_SETMASK, b"\xff" * 128, None)
-        with _no_fork_warnings():
+        with _no_fork_warnings(), other_threads.outside_native_code():
             pids.extend(map(operator.call, [os.fork]))  # no signal handler runs between the two
         if os.getpid() != parent:
             serve(isolate)
@@ -95,18 +92,6 @@ def _no_fork_warnings() -> Iterator[None]:
             filters.remove(_FORK_WARNINGS)
 
 
-def _owned_by_other_threads() -> list[object]:
-    """A child drops other threads' local data before it is isolated, which may flush or delete files."""
-    if not user_threads():
-        return []
-    kinds: list[type] = [threading.local, contextvars.Context]
-    for kind in kinds:
-        kinds += type.__subclasses__(kind)
-    objects = gc.get_objects()
-    owners = list(compress(objects, map(set(map(id, kinds)).__contains__, map(id, map(type, objects)))))
-    return [owners, *(list(part.values()) for part in gc.get_referents(*owners) if type(part) is dict)]
-
-
 def _die_with_parent(parent: int, lifeline: int, *, follows_main_thread: bool) -> None:
     os.setsid()  # out of reach of the notebook's interrupt and of its terminal
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
@@ -130,6 +115,7 @@ def _disarm_interpreter() -> None:
     global _is_copy
     _is_copy = sys.dont_write_bytecode = True
     gc.freeze()
+    vars(threading.current_thread())["_native_id"] = os.getpid()  # before 3.13 it stays the parent's
     registries = [weakref.finalize._registry]  # type: ignore[attr-defined]
     if processes := sys.modules.get("multiprocessing.process"):
         registries.append(processes._children)  # or a tracer would attach to the parent's workers

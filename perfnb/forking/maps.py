@@ -35,10 +35,6 @@ class Mapping(NamedTuple):
         return sum(1 << bit for bit, letter in enumerate(b"rwx") if letter in self.permissions)
 
 
-def mappings() -> list[Mapping]:
-    return list(map(Mapping.parse, libc.read_proc("self/maps").splitlines()))
-
-
 def detach_maps() -> None:
     """Addresses stay as they are. What cannot be made private faults when it is touched."""
     with open("/proc/self/maps", "rb", buffering=0) as file:

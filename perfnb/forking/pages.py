@@ -1,6 +1,7 @@
 """Taking a fresh copy's page faults before its run, so that they are not timed.
 
 A copy shares its pages with its parent until it writes to them, and maps files anew as it reads them.
+Even its first read of a shared page is slow, because the processor must mark the page as used.
 """
 
 import errno
@@ -8,71 +9,83 @@ import mmap
 import os
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from perfnb.forking import libc
-from perfnb.forking.maps import Mapping, mappings
+from perfnb.forking.maps import Mapping
 
-_READ, _WRITE = 22, 23  # MADV_POPULATE_READ and MADV_POPULATE_WRITE
+_READ, _WRITE, _COLLAPSE = 1, 2, 3
 _PRESENT, _FILE, _EXCLUSIVE = 0x80, 0x20, 0x01  # in the top byte of a page's entry
-_CHUNK_PAGES = 2**13
-_FUTEX_COMPARE, _FUTEX_OPERATE, _ADD_ZERO = 128 | 4, 128 | 5, 1 << 28
+_MADV_POPULATE_WRITE, _MADV_COLLAPSE = 23, 25
+_FUTEX_OPERATE, _ADD_ZERO = 128 | 5, 1 << 28
+_CHUNK_PAGES, _MAX_VECTORS, _HUGE_BYTES = 2**13, 1024, 2**21
 
-
-def _advice_for(flags: int) -> int:
-    if flags & _PRESENT and flags & (_FILE | _EXCLUSIVE):
-        return _READ if flags & _FILE else _WRITE
-    return 0
-
-
-_ADVICE = bytes(map(_advice_for, range(256)))
+_STEPS = bytes(
+    0 if not flags & _PRESENT else _WRITE if flags & (_FILE | _EXCLUSIVE) == _EXCLUSIVE else _READ
+    for flags in range(256)
+)
 _RUNS = re.compile(b"%c+|%c+" % (_READ, _WRITE))
+_USED_MAPPING = re.compile(
+    rb"^(\w+-\w+ r.*)\n(?:[A-Z].*\n)*?Referenced: +[1-9].*\n((?:[A-Z].*\n)*)", re.MULTILINE
+)
+_HAS_HUGE_PAGES = re.compile(rb"THPeligible:\s+1")
 
 
 def touched_pages() -> bytes:
-    """In a copy, after a run: the pages that it has faulted in or copied."""
+    """In a copy, after a run: the pages that it has copied, and those of the maps that it has read."""
     runs = array("Q")
     with suppress(OSError), open("/proc/self/pagemap", "rb", buffering=0) as pagemap:
-        for mapping in mappings():
-            if mapping.permissions.startswith(b"r"):
-                runs.extend(_runs_in(mapping, pagemap.fileno()))
+        for line, details in _USED_MAPPING.findall(libc.read_proc("self/smaps")):
+            for address, size, step in _runs_in(Mapping.parse(line), pagemap.fileno()):
+                runs.extend((address, size, step))
+                if step == _WRITE and size >= _HUGE_BYTES and _HAS_HUGE_PAGES.search(details):
+                    runs.extend((address, size, _COLLAPSE))
     return runs.tobytes()
 
 
-def _runs_in(mapping: Mapping, pagemap: int) -> Iterator[int]:
-    """The address, the size and the advice of each run of like pages."""
-    first, count = mapping.start // mmap.PAGESIZE, mapping.size // mmap.PAGESIZE
-    for page in range(first, first + count, _CHUNK_PAGES):
-        entries = os.pread(pagemap, 8 * min(_CHUNK_PAGES, first + count - page), 8 * page)
-        for run in _RUNS.finditer(entries[7::8].translate(_ADVICE)):
-            yield from ((page + run.start()) * mmap.PAGESIZE, len(run[0]) * mmap.PAGESIZE, run[0][0])
+def _runs_in(mapping: Mapping, pagemap: int) -> Iterator[tuple[int, int, int]]:
+    """The address, the size and the step for each run of like pages."""
+    page, end = mapping.start // mmap.PAGESIZE, (mapping.start + mapping.size) // mmap.PAGESIZE
+    while page < end:
+        count = min(_CHUNK_PAGES - page % _CHUNK_PAGES, end - page)  # never across a huge page
+        for run in _RUNS.finditer(os.pread(pagemap, 8 * count, 8 * page)[7::8].translate(_STEPS)):
+            yield (page + run.start()) * mmap.PAGESIZE, len(run[0]) * mmap.PAGESIZE, run[0][0]
+        page += count
 
 
 def prefault(pages: bytes) -> None:
     """In a sibling of that copy, before the same run: take those faults. No content changes."""
-    runs = array("Q", pages)
-    populate = _populate if _can_populate() else _touch
-    for address, size, advice in zip(runs[::3], runs[1::3], runs[2::3], strict=True):
-        with suppress(OSError):  # the other copy mapped it during its run
-            populate(address, size, advice)
+    runs = memoryview(pages).cast("Q")
+    with open(os.memfd_create("prefault"), "wb", buffering=0) as sink:
+        steps: dict[int, Callable[[int, int], object]] = {
+            _READ: lambda address, size: _read(address, size, sink.fileno()),
+            _WRITE: _write,
+            # Copying splits huge pages, and NumPy is a fifth slower without them.
+            _COLLAPSE: lambda address, size: libc.syscall("madvise", address, size, _MADV_COLLAPSE),
+        }
+        for wanted, take in steps.items():  # in this order, so that what the run writes stays in the caches
+            for address, size, step in zip(runs[::3], runs[1::3], runs[2::3], strict=True):
+                if step == wanted:
+                    with suppress(OSError):  # the other copy mapped it during its run
+                        take(address, size)
 
 
-def _can_populate() -> bool:
+def _read(address: int, size: int, sink: int) -> None:
+    """Have Linux read one byte of each page, since it survives a page that is not there."""
+    pages = range(address, address + size, mmap.PAGESIZE)
+    for first in range(0, len(pages), _MAX_VECTORS):
+        batch = array("Q", pages[first : first + _MAX_VECTORS])
+        vectors = array("Q", [1]) * (2 * len(batch))
+        vectors[::2] = batch
+        libc.syscall("pwritev", sink, vectors.buffer_info()[0], len(batch))
+
+
+def _write(address: int, size: int) -> None:
     try:
-        _populate(0, 0, _WRITE)
+        libc.syscall("madvise", address, size, _MADV_POPULATE_WRITE)
     except OSError as error:
-        return error.errno != errno.EINVAL
-    return True
-
-
-def _populate(address: int, size: int, advice: int) -> None:
-    libc.syscall("madvise", address, size, advice)
-
-
-def _touch(address: int, size: int, advice: int) -> None:
-    """Before Linux 5.14. A futex call reads a word, or adds zero to it atomically, and fails if it cannot."""
-    operation = _FUTEX_OPERATE if advice == _WRITE else _FUTEX_COMPARE
-    for page in range(address, address + size, mmap.PAGESIZE):
-        with suppress(BlockingIOError):
-            libc.syscall("futex", page, operation, 0, 0, page, _ADD_ZERO)
+        if error.errno != errno.EINVAL:
+            raise
+        for page in range(address, address + size, mmap.PAGESIZE):  # before Linux 5.14: add zero, atomically
+            libc.syscall("futex", page, _FUTEX_OPERATE, 0, 0, page, _ADD_ZERO)

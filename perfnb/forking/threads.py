@@ -44,7 +44,6 @@ def has_native_workers() -> bool:
 def _python_ids() -> set[int | None]:
     # A dummy is a native thread that once called into Python.
     threads = [each for each in threading.enumerate() if type(each).__name__ != "_DummyThread"]
-    # Before Python 3.13, the thread that forked a copy keeps the id that it had in the parent.
     return {threading.get_native_id(), *(each.native_id for each in threads)}
 
 

@@ -19,12 +19,15 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
+from kernel_driver import has_ended, wait_until
 
 from perfnb.collect.stacks.pyspy import PySpy
 from perfnb.collect.syscalls.tracer import SyscallTracer
 from perfnb.forking import libc
 from perfnb.forking.confinement import confine
+from perfnb.forking.copy import ForkedCopy
 from perfnb.model.reasons import Kind, Reason
 
 CONFINED = Reason(Kind.COPY_CONFINED)
@@ -104,6 +107,33 @@ def test_using_what_a_descriptor_has_lost_is_fatal(in_copy):
         for work in (lambda: log.write(b"x"), lambda: near.send(b"x"), lambda: near.recv(1)):
             assert in_copy(swallowing(work), confined=True) == CONFINED
             assert in_copy(lambda work=work: in_copy(swallowing(work), confined=True)) == CONFINED
+
+
+def test_a_lost_descriptors_number_may_be_used_again(in_copy):
+    with open("file", "ab") as log:
+
+        def work():
+            os.dup2(os.memfd_create("scratch"), log.fileno())
+            confine()
+            return os.write(log.fileno(), b"x")
+
+        assert in_copy(work) == 1
+
+
+def test_the_profilers_that_it_started_end_when_it_is_killed(tracing):
+    kept = []
+
+    def handler(_):
+        kept.extend((SyscallTracer(100), PySpy(native=False)))
+        confine()
+        return os.getpid()
+
+    with ForkedCopy(handler) as copy:
+        process = psutil.Process(copy.call(None, 60))
+        started = process.children(recursive=True)
+        process.kill()
+        wait_until(lambda: all(map(has_ended, started)), 20)
+    assert len(started) >= 2
 
 
 def test_it_may_signal_its_own_children_only(in_copy):

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from kernel_driver import wait_until
+from kernel_driver import has_ended, wait_until
 
 from perfnb.forking import copy as copy_module
 from perfnb.forking.confinement import confinement_obstacle
@@ -24,13 +24,6 @@ from perfnb.forking.copy import CopyFailed, ForkedCopy, fork_obstacle
 from perfnb.model.reasons import Kind, Reason
 
 SLEEPER = [sys.executable, "-S", "-c", "import time; time.sleep(100)"]
-
-
-def has_ended(process):
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_a_copy_keeps_its_own_state_between_calls():
