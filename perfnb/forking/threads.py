@@ -7,7 +7,9 @@ from contextlib import suppress
 from perfnb.collect.threads import housekeeping_ids
 from perfnb.forking import libc
 
-_REAL_SHARE, _MIN_WORK_NS = 0.05, 20_000
+_REAL_SHARE = 0.05
+_MIN_WORK_NS = 200_000
+"""An idle thread spends up to about half of this when the tracer stops it."""
 _SPIN_SECONDS, _LOOK_SECONDS = 0.3, 0.002
 
 _settled: dict[int, int] = {}
@@ -29,6 +31,7 @@ class ThreadWatch:
     def stop(self, run_seconds: float) -> bool:
         """Whether threads that are still alive, other than housekeeping, did a real share of the work."""
         spent = {tid: ns - self._before.get(tid, 0) for tid, ns in _cpu_by_thread().items()}
+        spent = {tid: ns for tid, ns in spent.items() if ns >= _MIN_WORK_NS}
         enough = max(_MIN_WORK_NS, _REAL_SHARE * run_seconds * 1e9)
         if sum(spent.values()) < enough:
             return False
