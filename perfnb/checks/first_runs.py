@@ -19,6 +19,7 @@ from perfnb.equivalence.results import RealRun, Results
 from perfnb.forking.copy import CopyFailed, fork_obstacle
 from perfnb.model.reasons import Kind, Reason, because
 from perfnb.sandbox.copy_budget import LOW_MEMORY
+from perfnb.sandbox.footprint import user_tasks
 from perfnb.sandbox.guard import TIMED_ALLOWANCE, Guard
 from perfnb.sandbox.resets import Changes, ResetPlan
 from perfnb.sandbox.sandbox import Sandbox, blockers_of, only_libraries
@@ -248,7 +249,7 @@ class _Sequence:
         self._late_slots.append(late_slots)
 
     async def _observe(self, runner: LocalRunner, *, silent: bool) -> Any:
-        workload = runner.workload
+        workload, tasks = runner.workload, user_tasks()
         with Silence() if silent else nullcontext():
             guard = Guard(TIMED_ALLOWANCE) if silent and not self._plan.options.repeat else None
             await runner.run_prelude(guard)
@@ -266,6 +267,8 @@ class _Sequence:
                     capture.close()
                 if silent:
                     self._instruments.end_stray_child()
+                    for task in user_tasks() - tasks:
+                        task.cancel()
 
     def _capture_if_only_run(self, workload: Workload) -> Capture | None:
         """Without --once the syscall tracer keeps the run, wherever there is one: goldens rely on it."""

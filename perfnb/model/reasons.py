@@ -62,6 +62,7 @@ class Kind(StrEnum):
     HOLDS_UNSAVABLE = auto()
     USES_UNSAVABLE = auto()
     ADDS_CALLBACKS = auto()
+    MAY_OUTLAST = auto()
     RESIZES_ARRAY = auto()
     RELEASES_OBJECT = auto()
     SHARED_STATE = auto()

@@ -59,6 +59,7 @@ WORDING = {
     Kind.HOLDS_UNSAVABLE: "{variable} holds {detail}",
     Kind.USES_UNSAVABLE: "it uses {detail}",
     Kind.ADDS_CALLBACKS: "it calls {subject}, and its callbacks would pile up",
+    Kind.MAY_OUTLAST: "it calls {subject}, and the effect may outlast it",
     Kind.RESIZES_ARRAY: "it resizes the array `{subject}` in place",
     Kind.RELEASES_OBJECT: "it lets go of `{subject}`, whose clean-up can happen only once",
     Kind.SHARED_STATE: "another thread, a task or a callback can change `{subject}`",

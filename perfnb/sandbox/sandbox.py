@@ -19,6 +19,7 @@ from perfnb.sandbox.live_iterators import iterated_containers
 from perfnb.sandbox.resets import Changes, ResetPlan
 from perfnb.sandbox.sharing import find_sharing
 from perfnb.sandbox.snapshot import Checkpoint, Snapshot
+from perfnb.sandbox.static_effects import outlasting_calls
 from perfnb.sandbox.walk import MAX_OBJECTS, Walk
 from perfnb.sandbox.walk_limits import OBJECT_BYTES
 from perfnb.sandbox.workload import Workload
@@ -234,7 +235,7 @@ class Sandbox:
             workload.add_to(walk)
             walk.run()
             hidden = [each for each, hides in walk.blockers.items() if hides and each not in known]
-            self._hidden.setdefault(workload.name, []).extend(hidden)
+            self._hidden.setdefault(workload.name, []).extend(hidden + outlasting_calls(walk))
         self.rerun_blockers += walk.blockers
         ambient.add_random_state(walk)
         ambient.add_settings(walk)

@@ -1,4 +1,4 @@
-"""Signs of side effects in the code itself, for when no tracer can show them."""
+"""Signs of side effects in the code itself, for when no tracer can show them, or none in time."""
 
 from perfnb import adapters
 from perfnb.model.reasons import Kind, Reason
@@ -41,6 +41,16 @@ def likely_side_effects(walk: Walk, *, writes_were_seen: bool) -> list[Reason]:
     if "open" in walk.attributes or any(name.endswith(".open") for name in walk.libraries):
         found |= {f"open(..., {mode!r})" for mode in walk.strings if _is_write_mode(mode)}
     return [Reason(Kind.MENTIONS_EFFECT, ", ".join(sorted(found)[:3]))] if found else []
+
+
+def outlasting_calls(walk: Walk) -> list[Reason]:
+    """What may leave the process changed. The run itself would tell too late for it to be undone."""
+    modules = {name.partition(".")[0] for name in walk.libraries}
+    names = walk.attributes | {name.rpartition(".")[2] for name in walk.libraries}
+    found = names & {"chdir", "fchdir"} if modules & {"os", "posix", "nt"} else set()
+    if modules & {"threading", "_thread"} and "start" in names and "join" not in names:
+        found |= names & {"Thread", "Timer"}
+    return [Reason(Kind.MAY_OUTLAST, name) for name in sorted(found | names & {"start_new_thread"})]
 
 
 def opens_raw_descriptors(walk: Walk) -> bool:

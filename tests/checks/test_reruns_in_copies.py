@@ -107,6 +107,26 @@ def test_without_fork_only_the_last_variant_runs_and_only_once(kernel):
     assert "stranger" in reply.measurement.ran_once[0] and "--repeat" in reply.measurement.ran_once[0]
 
 
+@pytest.mark.parametrize(
+    ("code", "probe"),
+    [
+        ("os.chdir('d')", "len(os.listdir())"),
+        (
+            "threading.Thread(target=gate.wait, name='left').start()",
+            "repr(threading.enumerate()).count('(left')",
+        ),
+        ("asyncio.ensure_future(add())", "await asyncio.sleep(0.1) or len(hits)"),
+    ],
+)
+def test_an_earlier_variant_leaves_no_folder_thread_or_task(kernel, tmp_path, code, probe):
+    (tmp_path / "d/d").mkdir(parents=True)
+    kernel.ok("gate, hits = threading.Event(), []\nasync def add(): hits.append(1)")
+    reply = kernel.ok(versus(code, code))
+    left = kernel.value(probe)
+    kernel.ok("gate.set()")
+    assert left == 1 and len(reply.measurement.variants) == 2
+
+
 def test_repeat_reruns_in_the_kernel_as_it_is_told(kernel):
     reply = kernel.ok(versus("stranger.add(0)", "stranger.add(0)", f"{QUICK} --repeat"))
     assert reply.measurement.reruns_in == "kernel" and len(reply.measurement.variants) == 2
