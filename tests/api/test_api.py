@@ -115,7 +115,9 @@ def test_cpu_includes_the_workers_of_a_pool():
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         pool.apply(int)
         alone = perfnb.check(lambda: sum(range(3_000_000))).metrics["cpu"].iloc[0]
-        assert perfnb.check(lambda: pool.apply(sum, [range(3_000_000)])).metrics["cpu"].iloc[0] > alone / 4
+        report = perfnb.check(lambda: pool.apply(sum, [range(3_000_000)]), repeat=True)
+        assert len(report.samples) > 0
+        assert report.metrics["cpu"].iloc[0] > alone / 4
 
 
 def test_timed_runs_are_never_traced(tracing):
