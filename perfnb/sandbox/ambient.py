@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from perfnb import adapters
+from perfnb.sandbox.origin import is_users_class
 from perfnb.sandbox.walk import SETTINGS, Walk
 from perfnb.state.slots import Items, Setting, Slot
 
@@ -24,6 +25,9 @@ def add_settings(walk: Walk) -> None:
     walk.add_slot(_OpenObjects(), "what a library keeps open")
     _add(walk, [os.environ, Items(sys.path, list), Items(warnings.filters, list)], SETTINGS)
     _add(walk, [Setting(sys.modules.get(name), get, put) for name, get, put in _SETTINGS], SETTINGS)
+    if (logging := sys.modules.get("logging")) and "getLogger" in walk.attributes:
+        filters = [each for logger in _loggers(logging) for each in logger.filters]
+        _add(walk, [each for each in filters if is_users_class(type(each))], "a logger's filter")
     for adapter in adapters.loaded():
         _add(walk, adapter.settings(), SETTINGS)
 

@@ -1,5 +1,6 @@
 """Whether a ``functools`` cache, which stays warm, could hand a run a result that is out of date."""
 
+import gc
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
@@ -11,27 +12,52 @@ from perfnb.state.layout import ATOMS
 _MUTATORS = frozenset(
     ("add", "append", "clear", "discard", "extend", "fill", "insert", "pop", "remove", "setdefault", "update")
 )
+_IMMUTABLE = ATOMS | {frozenset, tuple}
+_CONTAINERS = frozenset(("bytearray", "dict", "list", "set", "sorted"))
 _CONSTRUCTORS = ("__init__", "__post_init__")
 
 
-def depends_on_changes(function: Any, codes: Iterable[CodeType]) -> bool:
-    """Whether the cached function changes something, or reads what these pieces of code can change."""
-    rebound, edited, stored = set[str](), set[str](), set[str]()
+def depends_on_changes(cache: Any, codes: Iterable[CodeType]) -> bool:
+    """Whether the cached function changes something, or this code can change its inputs or results."""
+    functions = list(_with_callees(cache, set()))
+    inside = {function.__code__ for function in functions}
+    rebound, exposed, stored, is_edited = set[str](), set[str](), set[str](), False
     for code in codes:
         names = mentions(code)
         rebound.update(names.stores)
-        if names.stores_items or not _MUTATORS.isdisjoint(names.attributes):
-            edited.update(names.loads)
+        if code not in inside or _edits(code):
+            exposed.update(names.loads)
         if code.co_name not in _CONSTRUCTORS:
             stored.update(names.stored_attributes)
-    for each in _with_callees(function, set()):
-        names = mentions(each.__code__)
-        values = {name: each.__globals__[name] for name in names.loads if name in each.__globals__}
-        data = {name for name, value in values.items() if not callable(value) and not origin.is_module(value)}
-        mutable = {name for name in data if type(values[name]) not in (*ATOMS, tuple, frozenset)}
-        if names.stores or data & rebound or mutable & edited or not stored.isdisjoint(names.attributes):
+            is_edited |= code not in inside and _edits(code)
+    for function in functions:
+        names, scope = mentions(function.__code__), function.__globals__
+        data = {name for name in names.loads if name in scope and _is_data(scope[name])}
+        mutable = {name for name in data if type(scope[name]) not in _IMMUTABLE}
+        if names.stores or data & rebound or mutable & exposed or not stored.isdisjoint(names.attributes):
+            return True
+        # What it caches during a run was never saved as it was at first.
+        makes_objects = names.builds or names.attributes or not _CONTAINERS.isdisjoint(names.loads)
+        if is_edited and (makes_objects or any(map(_is_mutable, _enclosed(function)))):
             return True
     return False
+
+
+def _edits(code: CodeType) -> bool:
+    names = mentions(code)
+    return bool(names.stores_items or names.stored_attributes) or not _MUTATORS.isdisjoint(names.attributes)
+
+
+def _is_data(value: object) -> bool:
+    return not callable(value) and not origin.is_module(value)
+
+
+def _is_mutable(value: object) -> bool:
+    return _is_data(value) and type(value) not in _IMMUTABLE
+
+
+def _enclosed(function: FunctionType) -> list[Any]:
+    return [item for cell in function.__closure__ or () for item in gc.get_referents(cell)]
 
 
 def _with_callees(function: Any, seen: set[int]) -> Iterator[FunctionType]:

@@ -111,8 +111,15 @@ def _suspended(frame: str, what: str) -> Rule:
     return lambda value, visit: visit.block(what) if getattr(value, frame) is not None else None
 
 
-def _watched(what: str, get: Any) -> Rule:
-    return lambda value, visit: visit.save(Watched(value, get, what))
+def _watched(what: str, get: Any, *changers: str) -> Rule:
+    """``changers`` are the methods that change it for good, which shows before any run."""
+
+    def rule(value: Any, visit: Visitor) -> None:
+        visit.save(Watched(value, get, what))
+        if any(map(visit.mentions, changers)):
+            visit.block(what)
+
+    return rule
 
 
 def _random(value: Any, visit: Visitor) -> None:
@@ -192,6 +199,49 @@ def _dict_view(value: Any, visit: Visitor) -> None:
     visit.follow([*value.mapping.keys(), *value.mapping.values()])
 
 
+def _properties(*names: str, is_data: bool = True) -> Rule:
+    """For native objects whose state is in attributes that can be set."""
+
+    def put(value: Any, state: list[Any]) -> None:
+        for name, item in zip(names, state, strict=True):
+            setattr(value, name, item)
+
+    return lambda value, visit: visit.save(
+        Value(value, lambda _: [getattr(value, name) for name in names], put, is_data=is_data)
+    )
+
+
+def _exception(value: Any, visit: Visitor) -> None:
+    visit.save(Fields(value, [vars(BaseException)["args"]]))
+    visit.follow(value.args)
+    attributes(value, visit)
+
+
+def _cell(value: Any, visit: Visitor) -> None:
+    slot = Fields(value, [vars(type(value))["cell_contents"]])
+    visit.save(slot)
+    visit.follow(slot.read())
+
+
+def _decimal_context(value: Any, visit: Visitor) -> None:
+    _properties("prec", "rounding", "Emin", "Emax", "capitals", "clamp")(value, visit)
+    for signals in (value.traps, value.flags):
+        visit.save(Value(signals, dict, lambda target, old: target.update(old), is_data=False))
+
+
+def _element(value: Any, visit: Visitor) -> None:
+    _properties("tag", "text", "tail")(value, visit)
+    visit.save(Value(value, list, lambda element, children: element.__setitem__(slice(None), children)))
+    visit.follow([value.attrib, *value])
+
+
+def _log_handler(value: Any, visit: Visitor) -> None:
+    """Reruns never call it, so only what the code does to it by name matters."""
+    _properties("level", is_data=False)(value, visit)
+    named = [item for name, item in vars(value).items() if visit.mentions(name)]
+    visit.follow([item for item in named if isinstance(item, list | dict | collections.deque)], private=True)
+
+
 _POOL = _watched("a pool, by closing it or leaving work in it", _pool_state)
 
 # These describe an object's native part. Its attributes, if it has any, are saved as well.
@@ -227,9 +277,12 @@ RULES: dict[str, Rule] = {
     "_thread._local": _thread_local,
     "_thread.lock": lambda value, visit: visit.save(_Lock(value, lambda lock: lock.locked(), "a lock")),
     "_thread.RLock": lambda value, visit: visit.save(_Lock(value, lambda lock: lock._is_owned(), "a lock")),
-    "threading.Event": _watched("an event that threads wait on", lambda event: event.is_set()),
+    "threading.Event": _watched(
+        "an event that threads wait on", lambda event: event.is_set(), "set", "clear"
+    ),
     "threading.Semaphore": _watched("a semaphore", lambda semaphore: semaphore._value),
-    **dict.fromkeys(("threading.Condition", "threading.Barrier"), shared),
+    "threading.Barrier": _watched("a barrier", lambda barrier: barrier.broken, "abort", "reset"),
+    "threading.Condition": shared,
     **dict.fromkeys(("concurrent.Executor", "multiprocessing.Pool"), _POOL),
     **dict.fromkeys(("concurrent.Future", "_asyncio.Future"), _future),
     "multiprocessing.SemLock": _watched("a lock", lambda lock: lock._semlock._count()),
@@ -242,7 +295,12 @@ RULES: dict[str, Rule] = {
         blocked("a link to another process"),
     ),
     "pathlib.PurePath": lambda value, visit: visit.follow([type(value)]),
-    "builtins.BaseException": attributes,
+    "builtins.BaseException": _exception,
+    "builtins.cell": _cell,
+    "builtins.slice": through("start", "stop", "step"),
+    "decimal.Context": _decimal_context,
+    "xml.Element": _element,
+    "logging.Handler": _log_handler,
     "random.Random": _random,
     "os._Environ": lambda value, visit: visit.save(Value(value, dict, _put_environment, is_data=False)),
     "builtins.mappingproxy": lambda value, visit: visit.follow(list(value.values()), private=True),
@@ -265,7 +323,7 @@ RULES: dict[str, Rule] = {
             *("re.Pattern", "re.Match", "decimal.Decimal", "fractions.Fraction", "uuid.UUID"),
             *("datetime.date", "datetime.time", "datetime.timedelta", "datetime.tzinfo"),
             *("_struct.Struct", "operator.itemgetter", "operator.attrgetter"),
-            *("builtins.slice", "builtins.code", "builtins.traceback", "builtins.NotImplementedType"),
+            *("builtins.code", "builtins.traceback", "builtins.NotImplementedType"),
             *("_json.Scanner", "_json.Encoder", "builtins.PyCapsule", "dataclasses.Field", "_abc._abc_data"),
             *("types.GenericAlias", "types.UnionType", "typing._Final", "typing.TypeVar", "typing.Union"),
             *(f"builtins.{kind}_descriptor" for kind in ("member", "getset", "method", "wrapper")),

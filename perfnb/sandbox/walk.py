@@ -41,6 +41,7 @@ SETTINGS = "a process-wide setting"
 _ANY_NAME = frozenset({"eval", "exec", "globals"})
 _SHELL_NAMES = frozenset({"In", "Out", "exit", "quit", "get_ipython", "open"})
 _SETTERS = frozenset({"delattr", "setattr"})
+_STRUCTURE = frozenset({"__bases__", "__class__", "__code__", "__defaults__", "__kwdefaults__"})
 _UNDER_TEST = "the function"
 _CELL_CONTENTS = vars(CellType)["cell_contents"]
 
@@ -93,6 +94,7 @@ class Walk:
         self._held: dict[int, Callable[[], object]] = {}
         """What is trusted only because a library holds it, and how to judge it if the user names it too."""
         self._packages: set[str] = set()
+        self._patch_names: dict[str, set[str]] = {}
         self._whole_modules: set[int] = set()
         self._root = _NO_ROOT
         self._current = 0
@@ -144,8 +146,9 @@ class Walk:
             else:
                 self.libraries.add(f"builtins.{name}")
                 self._trust.note("builtins", name)
-                if name == "get_ipython":
-                    self.add_object(getattr(builtins, name), name)
+                value = getattr(builtins, name)  # the user may have put it there
+                if name == "get_ipython" or not callable(value) or _is_users_code(value):
+                    self.add_object(value, name)
 
     def add_object(self, value: object, label: str, *, public: bool = False) -> None:
         self._queue(value, Root(label, lambda: value, public))
@@ -191,6 +194,8 @@ class Walk:
                 yield Reason(
                     Kind.HOLDS_UNSAVABLE, _shown(root), "a cache of results that depend on what it changes"
                 )
+        for name in sorted(_STRUCTURE & self._stored_attributes):
+            yield Reason(Kind.UNKNOWN_LIBRARY, name)
         yield from self._trust.blockers(self.attributes)
 
     def follow_rebound_names(self) -> None:
@@ -422,7 +427,10 @@ class Walk:
     def _visit_patches(self) -> None:
         """What others have added to a library's classes is reached by its name alone."""
         for package in sorted(self._packages - {""}):
-            for code in patches.added_code(package, self.attributes):
+            looked_up = self._patch_names.setdefault(package, set())
+            names = self.attributes - looked_up
+            looked_up |= names
+            for code in patches.added_code(package, names) if names else ():
                 if id(code) not in self._seen and id(code) not in self._covered:
                     self._queue(code, Root(code.__name__, lambda: None, public=False), frozenset({package}))
 

@@ -274,7 +274,9 @@ def test_a_library_s_one_survey_of_the_machine_is_no_side_effect(kernel, tracing
 import sklearn.cluster, sklearn.utils.parallel, joblib.externals.loky.backend.context as loky
 loky.physical_cores_cache = sklearn.utils.parallel._threadpool_controller = None
 """)
-    cell = "from sklearn.utils import parallel as p; p.joblib.cpu_count(True); p._get_threadpool_controller();"
+    cell = (
+        "from sklearn.utils import parallel as p; p.joblib.cpu_count(True); p._get_threadpool_controller();"
+    )
     reply = kernel.ok(f"%%perfcheck --margin 90% --max-time 60s\n{cell}")
     assert reply.measurement.variants[0].first_syscalls.by_name()["execve"] > 0
     assert not reply.ran_once
