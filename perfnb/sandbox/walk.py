@@ -79,7 +79,7 @@ class Walk:
         self._seen: dict[int, object] = {}
         self._queues: tuple[deque[tuple[Any, Root, Holders]], ...] = (deque(), deque())
         self._rules: dict[type, Rule] = {}
-        self._modules: list[ModuleType] = []
+        self._modules: list[tuple[ModuleType, Holders]] = []
         self._library_classes: list[type] = []
         self._imported_before = tuple(sys.modules)
         self._imports: set[str] = set()
@@ -392,7 +392,7 @@ class Walk:
         self.follow([*slot.read().values(), *cls.__bases__, type(cls)])
 
     def _module(self, module: ModuleType) -> None:
-        self._modules.append(module)
+        self._modules.append((module, self._holders))
         if not origin.is_users_module(module):
             self.libraries.add(str(origin.module_namespace(module).get("__name__")))
             self._judge_code(origin.module_namespace(module))
@@ -406,7 +406,7 @@ class Walk:
             if module is None and name not in self.libraries:
                 self.libraries.add(name)
                 self._trust.note_import(name)
-        for module in self._modules:
+        for module, outer in self._modules:
             namespace = origin.module_namespace(module)
             if origin.is_users_module(module):
                 starred = (
@@ -416,7 +416,7 @@ class Walk:
                     if not name.startswith("__"):
                         self._bind(namespace, name, read=True)
             else:
-                holders = frozenset({origin.package_of(namespace)})
+                holders = outer | {origin.package_of(namespace)}
                 for name in self.attributes & namespace.keys():
                     self._library_attribute(None if name.startswith("__") else namespace[name], holders)
             for name in self._stored_attributes:  # `module.name = ...` works on installed modules too

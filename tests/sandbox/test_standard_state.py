@@ -12,7 +12,8 @@ CELLS = {
         "v.get()",
     ),
     "a pool's thread-local data": (
-        "from concurrent.futures import ThreadPoolExecutor as T\nl=threading.local(); p=T(1)\n' 'def f():\n l.n=getattr(l,'n',0)+1; return l.n",
+        "from concurrent.futures import ThreadPoolExecutor as T\nl=threading.local(); p=T(1)\n"
+        "def f():\n l.n=getattr(l,'n',0)+1; return l.n",
         "p.submit(f).result();",
         "p.submit(f).result();",
         "p.submit(f).result()",

@@ -31,6 +31,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import SGDRegressor
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.tree import DecisionTreeRegressor
 
 import perfnb
 from perfnb.equivalence.equality import Comparer
@@ -432,10 +433,11 @@ def test_the_baselines_settings_do_not_leak():
 
 
 def test_a_native_object_is_shared_only_while_it_stays_the_same():
-    context, variable = decimal.Context(prec=5), contextvars.ContextVar("v")
-    assert not ran_once(perfnb.check(lambda: context.prec, **QUICK))
-    assert "changed a decimal" in ran_once(perfnb.check(lambda: setattr(context, "prec", context.prec + 1)))
-    assert context.prec == 6
+    tree, variable = DecisionTreeRegressor().fit([[0], [1]], [0, 1]).tree_, contextvars.ContextVar("v")
+    assert not ran_once(perfnb.check(lambda: tree.max_depth, **QUICK))
+    report = perfnb.check(lambda: setattr(tree, "max_depth", tree.max_depth + 1))
+    assert "changed a sklearn" in ran_once(report)
+    assert tree.max_depth == 2
     assert "cannot be saved" in ran_once(perfnb.check(lambda: variable.set(1)))
 
 

@@ -10,14 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 import perfnb
 
 KERNEL = """
-import json, os, signal, sys, time, perfnb
+import json, os, sys, time, perfnb
 HOME, FLAG = os.getpid(), sys.argv[1]
 
 def kernel(n):
     away = os.getpid() != HOME
     if away and n == 5 and not (ONCE and os.path.exists(FLAG)):
         open(FLAG, "w").close()
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), 9)
     if ONCE and not away and not hasattr(time, "waited"):  # a traced run, in which Dask's hearts beat
         setattr(time, "waited", time.sleep(0.6))
     time.sleep((0.0002 if n == 3 else 0.002) * (10 if away else 1))  # the workers are slower machines
