@@ -10,7 +10,6 @@ import textwrap
 import threading
 import time
 from contextlib import suppress
-from types import SimpleNamespace
 
 import pytest
 
@@ -82,9 +81,8 @@ def test_it_stops_before_the_function_is_entered(stranger, brief):
 
 @both
 def test_it_stops_before_a_compiled_function(library, brief):
-    speedups = library("markupsafe._speedups")
-    escape = getattr(speedups, "_escape_inner", None) or speedups.escape
-    assert guarded(lambda: escape("<"), brief=brief) == Reason(Kind.UNKNOWN_LIBRARY, "markupsafe")
+    convert = library("msgspec").to_builtins
+    assert guarded(lambda: convert(1), brief=brief) == Reason(Kind.UNKNOWN_LIBRARY, "msgspec")
 
 
 def test_it_stops_what_a_known_library_calls(library):
@@ -263,7 +261,8 @@ def test_an_adapter_can_stop_the_run(installed, monkeypatch, imported_before):
         patch = undo.enter_context(pytest.MonkeyPatch.context())
         patch.setattr("stranger.touch", lambda: stop("it touched"))
 
-    adapter = SimpleNamespace(package="stranger", companions=(), dependencies=(), guard=guard)
+    adapter = adapters.Adapter("stranger")
+    adapter.guard = guard
     monkeypatch.setattr(adapters, "packages", lambda: ("stranger",))
     monkeypatch.setattr(adapters, "for_package", lambda _: adapter)
     monkeypatch.setattr(adapters, "loaded", lambda: [adapter] if "stranger" in sys.modules else [])

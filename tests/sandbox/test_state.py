@@ -432,7 +432,8 @@ def test_the_baselines_settings_do_not_leak():
     assert settings() == before
 
 
-def test_a_native_object_is_shared_only_while_it_stays_the_same():
+def test_a_native_object_is_shared_only_while_it_stays_the_same(monkeypatch):
+    monkeypatch.setenv("PERFNB_FORK", "0")
     tree, variable = DecisionTreeRegressor().fit([[0], [1]], [0, 1]).tree_, contextvars.ContextVar("v")
     assert not ran_once(perfnb.check(lambda: tree.max_depth, **QUICK))
     report = perfnb.check(lambda: setattr(tree, "max_depth", tree.max_depth + 1))

@@ -10,16 +10,20 @@ from concurrent.futures import ThreadPoolExecutor
 import perfnb
 
 KERNEL = """
-import json, os, sys, time, perfnb
+import functools, json, os, sys, time, perfnb
 HOME, FLAG = os.getpid(), sys.argv[1]
+
+@functools.cache
+def wait_once():
+    time.sleep(0.6)
 
 def kernel(n):
     away = os.getpid() != HOME
     if away and n == 5 and not (ONCE and os.path.exists(FLAG)):
         open(FLAG, "w").close()
         os.kill(os.getpid(), 9)
-    if ONCE and not away and not hasattr(time, "waited"):  # a traced run, in which Dask's hearts beat
-        setattr(time, "waited", time.sleep(0.6))
+    if ONCE and not away:  # a traced run, in which Dask's hearts beat
+        wait_once()
     time.sleep((0.0002 if n == 3 else 0.002) * (10 if away else 1))  # the workers are slower machines
     return n == 4
 
