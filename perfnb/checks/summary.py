@@ -21,6 +21,7 @@ from perfnb.timing.instruments import missing_collectors
 from perfnb.timing.stacks import SAMPLED_ONCE, WENT_TO_PY_SPY
 
 _NO_ROOM = "--max-time left no room to trace a warm run"
+_SHARED_PAGES = "The time includes copying the memory that the run shared with a forked copy."
 _PARTLY_CHECKED = (
     "Without a syscall trace, side effects were only partly checked: "
     "by the process's I/O counters, and by what the code mentions."
@@ -117,6 +118,8 @@ def _notes(options: Options, first: FirstRuns, saving_seconds: float, *, reran: 
         yield f"Saving all that the code can reach took {format_seconds(saving_seconds)}; --once skips that."
     if reran and first.rerun_blockers and options.repeat:
         yield f"Rerun because of --repeat, although {explain(first.rerun_blockers[0])}."
+    if not reran and (first.template or any(run.copy for run in first.results.runs)):
+        yield _SHARED_PAGES
     if not options.once and any(seen.run.syscalls is None for seen in first.observations):
         yield _PARTLY_CHECKED
     for run in first.results.runs[:-1]:

@@ -15,7 +15,7 @@ import threading, queue
 count, jobs = 0, queue.SimpleQueue()
 def add(amount):
     global count
-    count += amount
+    count += amount + 0 * sum(range(50_000))
     return count
 def double(x): return 2 * x
 def is_parent(pid): return __import__('os').getpid() == pid
@@ -125,6 +125,12 @@ def test_an_earlier_variant_leaves_no_folder_thread_or_task(kernel, tmp_path, co
     left = kernel.value(probe)
     kernel.ok("gate.set()")
     assert left == 1 and len(reply.measurement.variants) == 2
+
+
+def test_a_run_too_quick_for_fresh_copies_gets_no_time_from_them(kernel):
+    kernel.ok("import itertools; numbers = itertools.count()")
+    reply = kernel.ok("%%perfcheck\nout = next(numbers)")
+    assert "cold caches" in reply.ran_once and kernel.value("out, next(numbers)") == (0, 1)
 
 
 def test_repeat_reruns_in_the_kernel_as_it_is_told(kernel):
