@@ -44,6 +44,7 @@ class Trial(NamedTuple):
     case: Case
     differences: list[str]
     reruns_in: str
+    """Where the reruns happened, or that there were none."""
 
 
 def perform(client: Any, case: Case, cells: list[str], parent: str) -> tuple[Facts, dict[str, Any] | None]:

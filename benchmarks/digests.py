@@ -105,6 +105,7 @@ _PARTS: dict[str, Callable[[Any], list[Any]]] = {
     "networkx.Graph": lambda graph: [graph.graph, list(graph.nodes.data()), list(graph.edges.data())],
     "sympy.Printable": _text,
     "lxml._Element": lambda element: [element.tag, element.items(), element.text, element.tail, *element],
+    "sqlalchemy.DeclarativeBase": lambda row: sorted(vars(row).items()),  # loaded in no fixed order
     "sqlalchemy.Session": _probed,
     "sqlalchemy.Engine": _probed,
     "sqlalchemy.InstanceState": _probed,

@@ -47,6 +47,7 @@ def compare_times(targets: Targets, client: Any, name: str, rounds: int) -> None
             seconds[place].append(figures["time"]["value"])
             if (found := check["measurement"].get("reruns_in")) != place:
                 strays.add(f"; the reruns meant for {place!r} were in {found!r}")
+                strays.update(f"; {cause}" for cause in check["measurement"]["ran_once"])
     kernel = seconds.pop("kernel")
     for place, times in seconds.items():
         ratios = [ours / theirs for ours, theirs in zip(times, kernel, strict=True)]
