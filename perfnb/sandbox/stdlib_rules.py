@@ -280,7 +280,7 @@ RULES: dict[str, Rule] = {
     "threading.Event": _watched(
         "an event that threads wait on", lambda event: event.is_set(), "set", "clear"
     ),
-    "threading.Semaphore": _watched("a semaphore", lambda semaphore: semaphore._value),
+    "threading.Semaphore": _watched("a semaphore", lambda semaphore: semaphore._value, "acquire", "release"),
     "threading.Barrier": _watched("a barrier", lambda barrier: barrier.broken, "abort", "reset"),
     "threading.Condition": shared,
     **dict.fromkeys(("concurrent.Executor", "multiprocessing.Pool"), _POOL),

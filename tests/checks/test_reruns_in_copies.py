@@ -116,11 +116,14 @@ def test_without_fork_only_the_last_variant_runs_and_only_once(kernel):
             "repr(threading.enumerate()).count('(left')",
         ),
         ("asyncio.ensure_future(add())", "await asyncio.sleep(0.1) or len(hits)"),
+        ("permits.acquire()", "permits._value"),
+        ("hits.append(lock.acquire(timeout=1))", "sum(hits)"),
     ],
 )
-def test_an_earlier_variant_leaves_no_folder_thread_or_task(kernel, tmp_path, code, probe):
+def test_an_earlier_variant_leaves_no_folder_thread_task_or_lock(kernel, tmp_path, code, probe):
     (tmp_path / "d/d").mkdir(parents=True)
     kernel.ok("gate, hits = threading.Event(), []\nasync def add(): hits.append(1)")
+    kernel.ok("permits, lock = threading.Semaphore(2), threading.Lock()")
     reply = kernel.ok(versus(code, code))
     left = kernel.value(probe)
     kernel.ok("gate.set()")

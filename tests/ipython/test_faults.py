@@ -14,14 +14,11 @@ pytestmark = pytest.mark.usefixtures("tracing")
 
 FORK = "pid = os.fork()\nif not pid: os._exit(0)\nos.waitpid(pid, 0);"
 POOL = "import multiprocessing\nwith multiprocessing.Pool(2) as pool: log += pool.map(abs, [-2])"
-MAGIC = "a magic or a ! command"
 # the cell, why it runs once, and what it adds to `log`
 UNRULY = {
     "fork": (FORK, "started a process", []),
     "multiprocessing": (POOL, "started a process", [2]),
-    "line magic": ("%time log.append(2)", MAGIC, [2]),
-    "a magic that repeats": ("%timeit -n2 -r1 log.append(2)", MAGIC, [2, 2]),
-    "shell command": ("said = !echo 2\nlog += said", MAGIC, ["2"]),
+    "shell command": ("said = !echo 2\nlog += said", "started a process", ["2"]),
     "replaced stdout": (
         "import io; screen = sys.stdout; sys.stdout = caught = io.StringIO()",
         "closed or replaced standard output",
@@ -36,6 +33,15 @@ def test_an_unruly_cell_runs_once(kernel, cell, reason, added):
     reply = kernel.ok(f"%%perfcheck\nlog.append(1)\n{cell}")
     kernel.ok("if 'screen' in dir(): sys.stdout, left = screen, sys.stdout; assert left is caught")
     assert reason in reply.ran_once
+    assert kernel.value("log") == [1, *added]
+    kernel.assert_nothing_left()
+
+
+@pytest.mark.parametrize(("magic", "added"), [("%time", [2]), ("%timeit -n2 -r1", [2, 2])])
+def test_a_magic_is_never_rerun_in_the_kernel(kernel, magic, added):
+    kernel.ok("log = []")
+    reply = kernel.ok(f"%%perfcheck --margin 50%\nlog.append(1)\n{magic} log.append(2)")
+    assert reply.measurement.reruns_in != "kernel" and "a magic or a ! command" in repr(reply.measurement)
     assert kernel.value("log") == [1, *added]
     kernel.assert_nothing_left()
 
