@@ -188,7 +188,8 @@ def test_two_variants_that_each_add_ten_to_an_image_add_ten(notebook):
 
 def test_two_variants_that_each_add_ten_to_a_million_dicts_add_ten(notebook):
     notebook.ok(MILLION)
-    notebook.ok(variants("for i in range(len(rows)): rows[i]['p'] += 10", "for row in rows: row['p'] += 10"))
+    by_index, by_row = "for i in range(len(rows)): rows[i]['p'] += 10", "for row in rows: row['p'] += 10"
+    notebook.ok(variants(by_index, by_row, f"{QUICK} --max-time 2s"))
     assert notebook.value("{row['p'] for row in rows}") == {110}
 
 
