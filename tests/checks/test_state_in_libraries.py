@@ -219,8 +219,8 @@ def test_two_selects_on_an_open_connection_get_a_verdict(kernel, tracing, module
 @large
 def test_calling_a_jitted_function_gets_a_verdict(kernel, tracing):
     kernel.ok("import jax, jax.numpy as jnp; double = jax.jit(lambda v: v * 2); x = jnp.arange(100.0)")
-    assert_a_verdict(kernel, "y = jnp.stack([double(v) for v in x])", "y = double(x)")
-    assert kernel.value("float(y.sum())") == 9900
+    assert_a_verdict(kernel, "total = sum(float(double(v)) for v in x)", "total = float(double(x).sum())")
+    assert kernel.value("total") == 9900
 
 
 def test_reading_an_image_gets_a_verdict(kernel, tracing):
