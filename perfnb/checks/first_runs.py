@@ -232,7 +232,6 @@ class _Sequence:
             self._blame_late_state(modified | changes.warmed)
             late = range(0) if show and sandbox.checkpoint_error else sandbox.extend(workload)
             if not show:
-                snapshot.repair({})
                 sandbox.restore() if sandbox.checkpoint_error else snapshot.move(end, {})
         effects = [*runner.side_effects(), *obstacles]
         self._blockers += filter(None, (*effects, runner.first and runner.first.gap))

@@ -67,14 +67,18 @@ def other_frames() -> dict[int, FrameType]:
     return frames
 
 
+def _is_xdist_messenger(frame: FrameType) -> bool:
+    """That thread of pytest-xdist's is unknown to `threading`."""
+    while frame.f_back is not None:
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__")).startswith("execnet")
+
+
 def housekeeping_ids() -> set[int]:
     """The native ids of threads that work for the kernel and never for a cell."""
     ids = {t.native_id for t in _others() if t.native_id and _comes_from(t, _HOUSEKEEPING_MODULES)}
     for ident, frame in other_frames().items():
-        # pytest-xdist's messenger is unknown to `threading`. A thread's CPU clock is made from its id.
-        while frame.f_back is not None:
-            frame = frame.f_back
-        if str(frame.f_globals.get("__name__")).startswith("execnet") and sys.platform == "linux":
+        if _is_xdist_messenger(frame) and sys.platform == "linux":  # a thread's CPU clock is made from its id
             with suppress(OSError):
                 ids.add(~(time.pthread_getcpuclockid(ident) >> 3))
     with suppress(OSError):
@@ -98,7 +102,8 @@ def user_threads() -> list[threading.Thread]:
 def user_frames() -> dict[int, FrameType]:
     """The other threads' top frames, where they may run the user's code. Bare threads count too."""
     housekeeping = {thread.ident for thread in _others() if _comes_from(thread, _HOUSEKEEPING_MODULES)}
-    return {ident: frame for ident, frame in other_frames().items() if ident not in housekeeping}
+    frames = other_frames().items()
+    return {ident: top for ident, top in frames if ident not in housekeeping and not _is_xdist_messenger(top)}
 
 
 def serves_pool(thread: threading.Thread) -> bool:

@@ -122,6 +122,15 @@ def _watched(what: str, get: Any, *changers: str) -> Rule:
     return rule
 
 
+def _lock(what: str, get: Any, slot: type[Watched] = _Lock) -> Rule:
+    def rule(value: Any, visit: Visitor) -> None:
+        visit.save(slot(value, get, what))
+        if visit.mentions("acquire") != visit.mentions("release"):
+            visit.block(what)
+
+    return rule
+
+
 def _random(value: Any, visit: Visitor) -> None:
     if not isinstance(value, random.SystemRandom):
         visit.save(Value(value, random.Random.getstate, random.Random.setstate, is_data=False))
@@ -275,12 +284,12 @@ RULES: dict[str, Rule] = {
     "subprocess.Popen": blocked("a child process"),
     "threading.Thread": _thread,
     "_thread._local": _thread_local,
-    "_thread.lock": lambda value, visit: visit.save(_Lock(value, lambda lock: lock.locked(), "a lock")),
-    "_thread.RLock": lambda value, visit: visit.save(_Lock(value, lambda lock: lock._is_owned(), "a lock")),
+    "_thread.lock": _lock("a lock", lambda lock: lock.locked()),
+    "_thread.RLock": _lock("a lock", lambda lock: lock._is_owned()),
     "threading.Event": _watched(
         "an event that threads wait on", lambda event: event.is_set(), "set", "clear"
     ),
-    "threading.Semaphore": _watched("a semaphore", lambda semaphore: semaphore._value, "acquire", "release"),
+    "threading.Semaphore": _lock("a semaphore", lambda semaphore: semaphore._value, Watched),
     "threading.Barrier": _watched("a barrier", lambda barrier: barrier.broken, "abort", "reset"),
     "threading.Condition": shared,
     **dict.fromkeys(("concurrent.Executor", "multiprocessing.Pool"), _POOL),

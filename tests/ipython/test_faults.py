@@ -18,7 +18,7 @@ POOL = "import multiprocessing\nwith multiprocessing.Pool(2) as pool: log += poo
 UNRULY = {
     "fork": (FORK, "started a process", []),
     "multiprocessing": (POOL, "started a process", [2]),
-    "shell command": ("said = !echo 2\nlog += said", "started a process", ["2"]),
+    "shell command": ("said = !echo 2\nlog += said", "started the program", ["2"]),
     "replaced stdout": (
         "import io; screen = sys.stdout; sys.stdout = caught = io.StringIO()",
         "closed or replaced standard output",

@@ -80,7 +80,7 @@ SCENARIOS = {
     "harmless": (lambda folder: perfnb.check(os.getppid, max_time="5s"), {"reran": True}),
     "side effect": (lambda folder: perfnb.check(appending(folder / "log")), {"reran": False}),
     "repeated": (lambda folder: perfnb.check(appending(folder / "log"), repeat=True), {"reran": True}),
-    "not undone": (spending_a_generator, {"reran": False, "outputs": [None, "unchecked"]}),
+    "in a copy": (spending_a_generator, {"outputs": [None, "equal"]}),
     "search": (searching_among_failures, {"winner": {"n": 4}}),
     "search with a side effect": (lambda folder: tuned(appending(folder / "log")), {"winner": None}),
     "search that cannot restore": (searching_into_a_memory_map, {"winner": None}),
