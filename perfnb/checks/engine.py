@@ -116,8 +116,9 @@ class _Check:
         try:
             return self._instruments.shield.call_exposed(partial(results.compare, self._plan.options)), None
         except KeyboardInterrupt as interrupt:
-            self._sandbox.restore(self._end)
             return [unchecked(Reason(Kind.COMPARISON_INTERRUPTED))] * (len(results.runs) - 1), interrupt
+        finally:  # reading can change an object, as it reorders an LRU cache
+            self._sandbox.restore(self._end)
 
     def _shown_to_observer(self) -> Plan:
         plan = self._plan

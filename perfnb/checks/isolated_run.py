@@ -9,7 +9,7 @@ from perfnb.equivalence.results import Reader, RealRun, Results
 from perfnb.equivalence.shapes import is_result
 from perfnb.forking.confinement import confine
 from perfnb.forking.copy import CopyFailed, ForkedCopy
-from perfnb.forking.threads import has_native_workers
+from perfnb.forking.threads import called_absent_threads
 from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox.resets import Changes
 from perfnb.sandbox.sandbox import Sandbox
@@ -60,9 +60,7 @@ class IsolatedRun:
             if failure.reason.kind is not Kind.COPY_CONFINED or not may_write or _has_database_open():
                 raise
             found = self._start(confined=False)
-        # Threads that were started earlier are not in the copy, so their share of the work was done alone.
-        trace = found.observation.run.syscalls
-        woke_threads = bool(trace and trace.by_name()["futex"] and has_native_workers())
+        woke_threads = called_absent_threads(found.observation.run.syscalls)
         return found._replace(used_threads=found.used_threads or woke_threads)
 
     def call(self, function: Callable[..., Any], *arguments: object) -> Any:

@@ -2,10 +2,12 @@
 
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 
 from perfnb.collect.threads import housekeeping_ids
 from perfnb.forking import libc
+from perfnb.model.syscalls import SyscallTrace
 
 _REAL_SHARE = 0.05
 _MIN_WORK_NS = 200_000
@@ -28,14 +30,27 @@ class ThreadWatch:
         if _let_pools_settle(self._before):
             self._before = _cpu_by_thread()
 
-    def stop(self, run_seconds: float) -> bool:
-        """Whether threads that are still alive, other than housekeeping, did a real share of the work."""
+    def stop(self, run_seconds: float, *, imported: bool = False) -> bool:
+        """Whether threads that are still alive, other than housekeeping, did a real share of the work.
+
+        A pool spins when it starts, so after a run that ``imported`` something, new threads show nothing.
+        """
         spent = {tid: ns - self._before.get(tid, 0) for tid, ns in _cpu_by_thread().items()}
-        spent = {tid: ns for tid, ns in spent.items() if ns >= _MIN_WORK_NS}
+        spent = {
+            tid: ns
+            for tid, ns in spent.items()
+            if ns >= _MIN_WORK_NS and (tid in self._before or not imported)
+        }
         enough = max(_MIN_WORK_NS, _REAL_SHARE * run_seconds * 1e9)
         if sum(spent.values()) < enough:
             return False
         return sum(spent[tid] for tid in spent.keys() - housekeeping_ids()) >= enough
+
+
+def called_absent_threads(trace: SyscallTrace | None) -> bool:
+    """Whether a run in a copy woke or awaited threads that it did not start, and so did their work alone."""
+    calls = trace.by_name() if trace else Counter()
+    return bool(calls["futex"] and not (calls["clone"] or calls["clone3"]) and has_native_workers())
 
 
 def has_native_workers() -> bool:

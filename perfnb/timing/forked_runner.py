@@ -13,6 +13,7 @@ from perfnb.collect.stacks.pyspy import SamplingFailed
 from perfnb.forking.confinement import confine
 from perfnb.forking.copy import CopyFailed, ForkedCopy
 from perfnb.forking.pages import prefault, touched_pages
+from perfnb.forking.threads import called_absent_threads
 from perfnb.model.measurement import Memory
 from perfnb.model.reasons import Kind, Reason
 from perfnb.model.stacks import Profile
@@ -49,7 +50,7 @@ class ForkedRunner:
     def __init__(self, variant: int, local: LocalRunner, copies: Copies, instruments: Instruments) -> None:
         self.estimate = local.estimate
         self._variant, self._copies, self._shield = variant, copies, instruments.shield
-        self._awaits = local.awaits
+        self._awaits, self._may_have_new_pool = local.awaits, bool(local.imported)
 
     async def time(self, runs: int) -> Timing:
         timing: Timing = self._call("time", runs, runs=runs)
@@ -62,6 +63,8 @@ class ForkedRunner:
 
     async def trace(self) -> WarmTrace:
         traced: WarmTrace = self._call("trace")
+        if self._may_have_new_pool and called_absent_threads(traced.observation.run.syscalls):
+            raise RerunAbandoned(Reason(Kind.USED_THREADS))
         self.estimate = traced.observation.untraced_seconds
         return traced
 

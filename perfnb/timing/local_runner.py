@@ -215,7 +215,7 @@ class LocalRunner:
             self._note_first(raised.observation)
             raise
         self._note_first(seen)
-        self.used_threads = threads.stop(seen.untraced_seconds)
+        self.used_threads = threads.stop(seen.untraced_seconds, imported=seen.imported)
         # Importing a module of the user's own again may have side effects.
         fresh = [(name, module) for name, module in list(sys.modules.items()) if name not in known]
         self.imported = [name for name, module in fresh if not is_users_module(module)]

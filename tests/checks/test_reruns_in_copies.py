@@ -225,3 +225,15 @@ def test_a_search_stops_a_library_that_its_code_does_not_name(kernel, reached_by
     kernel.ok("del pd.Series.bump")
     assert kernel.value("stranger.count") == (1 if reached_by == 1 else 0)
     assert "stranger" in repr(reply.report)
+
+
+def test_comparing_leaves_a_mapping_that_reading_changes(kernel):
+    kernel.ok("""
+        import collections
+        class Counted(collections.UserDict):
+            reads = 0
+            def __getitem__(self, key): self.reads += 1; return self.data[key]
+        table = Counted(a=1)
+        """)
+    reply = kernel.ok(versus("table['b'] = table['a']", "table['b'] = 1 * table['a']", "--once"))
+    assert reply.measurement.variants[1].outputs.state == "equal" and kernel.value("table.reads") == 1
