@@ -377,7 +377,8 @@ def test_caches_stay_warm_and_what_they_hold_stays_whole(size):
     def load():
         return [1]
 
-    assert not ran_once(perfnb.check(lambda: load().append(2), **QUICK))
+    assert not ran_once(perfnb.check(lambda: len(load()), **QUICK))
+    perfnb.check(lambda: load().append(2), **QUICK)
     assert (load.cache_info().misses, load()) == (1, [1, 2])
 
 
