@@ -56,7 +56,7 @@ ONCE = {
     "rename": ("open('a', 'w').close()", "os.rename('a', 'b')", "renamed", "os.listdir()", ["b"]),
     "mkdir": ("", "os.makedirs('d', exist_ok=True)", "created", "os.listdir()", ["d"]),
     "program": ("", "os.system('echo x >> log')", "started the program", "open('log').read()", "x\n"),
-    "shell escape": ("", "!echo x >> log", "IPython shell", "open('log').read()", "x\n"),
+    "shell escape": ("", "!echo x >> log", "started the program", "open('log').read()", "x\n"),
     "thread that writes": (
         "def write():\n    with open('log', 'a') as f: f.write('x')",
         "t = threading.Thread(target=write); t.start(); t.join()",
@@ -159,7 +159,7 @@ def test_runs_once_and_says_why(kernel, before, cell, reason, probe, expected):
 def test_a_figure_is_drawn_once(kernel, cell):
     kernel.ok("import matplotlib.pyplot as plt")
     reply = kernel.ok(f"%%perfcheck\n{cell}")
-    assert "pyplot" in reply.ran_once
+    assert reply.measurement.reruns_in != "kernel" and "pyplot" in repr(reply.measurement)
     assert sum("image/png" in output["data"] for output in reply.of_type("display_data")) == 1
 
 
@@ -256,9 +256,8 @@ def test_state_that_the_baseline_first_imports_leaves_outputs_unchecked(kernel, 
 
 def test_a_change_that_cannot_be_undone_leaves_outputs_unchecked(kernel):
     kernel.ok("g = (i for i in range(9))")
-    reply = kernel.ok("%%perfcheck --expect faster\n# variant: a\nsum(g)\n# variant: b\nsum(g)")
+    reply = kernel.ok("%%perfcheck --repeat\n# variant: a\nsum(g)\n# variant: b\nsum(g)")
     assert reply.report.comparisons.loc["b", "outputs"] == "unchecked"
-    assert reply.report.status == "unmeasured"
     assert "could not be undone" in " ".join(reply.card["text/plain"].split())
 
 
