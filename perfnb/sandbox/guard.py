@@ -27,6 +27,7 @@ from perfnb.sandbox.swallowing import Unwinding
 from perfnb.sandbox.workload import Step
 
 _EVENT_LOOPS = ("nest_asyncio", "nest_asyncio2", "tornado", "uvloop")
+_OURS = ("perfnb", "msgspec")  # a GPU trace makes records in mid-run
 _PLUMBING = (
     *("IPython", "ipykernel", "comm", "matplotlib_inline", "google.colab", "spyder_kernels", "_pytest"),
     *("debugpy", "pydevd", "_pydev", "coverage", "perfnb.api", "perfnb.ipython", "perfnb.collect.syscalls"),
@@ -64,7 +65,7 @@ class Guard:
         self.stopped: Reason | None = None
         """Why it stopped the run or would have, even if the code swallowed the exception."""
         self.stops, self._allowance = stops, allowance
-        self._known: set[str] = {*sys.stdlib_module_names, *_EVENT_LOOPS, "perfnb"}
+        self._known: set[str] = {*sys.stdlib_module_names, *_EVENT_LOOPS, *_OURS}
         self._undo = ExitStack()
         self._resume: Callable[[], None] = lambda: None
         self._unwinding: Unwinding | None = None

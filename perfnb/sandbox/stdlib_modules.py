@@ -66,6 +66,7 @@ _SAFE_EXCEPT = {
     "tempfile": "tempdir",
     "threading": "setprofile setprofile_all_threads settrace settrace_all_threads stack_size",
     "time": "tzset",
+    "tracemalloc": "clear_traces reset_peak start stop",
     "urllib": "install_opener",
     "xml": "register_namespace registerDOMImplementation",
     "zoneinfo": "clear_cache reset_tzpath",
@@ -80,7 +81,7 @@ UNKNOWN = _names(
     "code codeop compileall ctypes distutils doctest ensurepip imp importlib lib2to3 modulefinder "
     "pkgutil py_compile pyclbr pydoc pydoc_data runpy unittest venv zipapp zipimport "
     # They hook into the interpreter.
-    "bdb cProfile cgitb pdb profile pstats trace tracemalloc "
+    "bdb cProfile cgitb pdb profile pstats trace "
     # They drive terminals, windows, devices and servers.
     "antigravity asynchat asyncore cgi cmd curses idlelib msilib msvcrt nis ossaudiodev pipes pty "
     "readline rlcompleter smtpd socketserver tabnanny termios this tkinter tty turtle turtledemo winreg "

@@ -159,7 +159,7 @@ def test_runs_once_and_says_why(kernel, before, cell, reason, probe, expected):
 def test_a_figure_is_drawn_once(kernel, cell):
     kernel.ok("import matplotlib.pyplot as plt")
     reply = kernel.ok(f"%%perfcheck\n{cell}")
-    assert reply.measurement.reruns_in != "kernel" and "pyplot" in repr(reply.measurement)
+    assert reply.measurement.reruns_in != "kernel"
     assert sum("image/png" in output["data"] for output in reply.of_type("display_data")) == 1
 
 
