@@ -100,8 +100,12 @@ class Dispatcher:
         self._executor = ProcessPoolExecutor(
             like._max_workers, like._mp_context, like._initializer, like._initargs
         )
-        self._undo.callback(self._executor.shutdown, wait=False, cancel_futures=True)
+        self._undo.callback(self._shut_down, self._executor)
         return True
+
+    def _shut_down(self, pool: ProcessPoolExecutor) -> None:
+        """Waits if it is idle: its thread's last calls would pass for a side effect of the next run."""
+        pool.shutdown(wait=not self._running, cancel_futures=True)
 
     def _collect(self, future: Future[Screened], batch: Batch, alone: bool) -> None:
         try:

@@ -20,7 +20,7 @@ def test_a_figure_from_the_set_up_stays_open(kernel):
         "%%perfcheck --trace none\nimport matplotlib.pyplot as plt\nplt.figure(7)\n"
         "# variant: a\nplt.figure(8);\n# variant: b\nseen = plt.get_fignums(), plt.gcf().number"
     )
-    assert "pyplot" in reply.ran_once
+    assert reply.measurement.reruns_in != "kernel"
     assert kernel.value("seen") == ([7], 7)
 
 

@@ -47,7 +47,7 @@ def sweep(tmp_path, source):
     )
     assert child.returncode == 0, child.stderr
     best, trials = json.loads(child.stdout.splitlines()[-1])
-    assert (tmp_path / "killed").exists() and best == {"n": 3}, trials
+    assert (tmp_path / "killed").exists() and best == {"n": 3}, [each["reason"] for each in trials]
     assert all(trial["ratio"] < 5 for trial in trials if trial["status"] == "ok")
     return trials
 
