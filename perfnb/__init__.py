@@ -12,6 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from perfnb.adapters import Adapter
     from perfnb.api.bench import bench
     from perfnb.api.functions import check, compare
     from perfnb.api.loading import load
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from perfnb.model.version import __version__
 
 __all__ = [
+    "Adapter",
     "FormatError",
     "PerfCheckFailed",
     "PerfnbError",
@@ -49,6 +51,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "adapters": ("Adapter",),
     "api.bench": ("bench",),
     "api.functions": ("check", "compare"),
     "api.loading": ("load",),

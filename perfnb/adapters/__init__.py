@@ -1,18 +1,51 @@
 """One file for each library, with all that perfnb knows of it, and the registry that finds those files.
 
 A file is named after its library's top-level package, and defines one subclass of ``Adapter``.
+Other distributions add theirs through an entry point, and import what they need from here.
 """
 
 import pkgutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from importlib import import_module
 from typing import Any, TypeVar
 
 from perfnb.adapters._base import Adapter
+from perfnb.adapters._plugins import Plugin, declared
+from perfnb.model.reasons import Reason
+from perfnb.state.freezer import Freezer, unknown
+from perfnb.state.layout import entries
+from perfnb.state.patching import override, shadow
+from perfnb.state.slots import Setting, Slot, Value, Watched
+from perfnb.state.visitor import Visitor, attributes, blocked, shared, through
 
-__all__ = ["Adapter", "for_package", "has_adapter", "loaded", "made_from_now", "merged", "owner", "packages"]
+__all__ = [
+    "Adapter",
+    "Freezer",
+    "Setting",
+    "Slot",
+    "Value",
+    "Visitor",
+    "Watched",
+    "attributes",
+    "blocked",
+    "entries",
+    "excuse",
+    "for_package",
+    "has_adapter",
+    "loaded",
+    "made_from_now",
+    "merged",
+    "override",
+    "owner",
+    "packages",
+    "shadow",
+    "shared",
+    "through",
+    "unknown",
+    "variables_in",
+]
 
 T = TypeVar("T")
 
@@ -21,17 +54,23 @@ _PACKAGES = tuple(module.name for module in pkgutil.iter_modules(__path__) if no
 
 def packages() -> tuple[str, ...]:
     """The top-level packages that have an adapter, imported or not."""
-    return _PACKAGES
+    return (*_PACKAGES, *(package for package in declared() if package not in _PACKAGES))
 
 
 def has_adapter(package: str) -> bool:
-    """Whether this top-level package has an adapter. It loads nothing."""
-    return package in _PACKAGES
+    """Whether this top-level package has an adapter that works. It imports no library."""
+    if package in _PACKAGES:
+        return True
+    if package not in declared():
+        return False
+    return sys.modules.get(package) is None or not getattr(for_package(package), "fault", None)
 
 
 @cache
 def for_package(package: str) -> Adapter:
     """Load the adapter of a library that has been imported, or is about to be."""
+    if package not in _PACKAGES:
+        return Plugin(package, declared()[package])
     module = import_module(f"{__name__}.{package}")
     own = (
         item
@@ -44,7 +83,7 @@ def for_package(package: str) -> Adapter:
 
 def loaded() -> list[Adapter]:
     """The adapters of the libraries that have been imported by now. Ask anew each time: it is cheap."""
-    return [for_package(package) for package in _PACKAGES if sys.modules.get(package) is not None]
+    return [for_package(package) for package in packages() if sys.modules.get(package) is not None]
 
 
 def merged(table: Callable[[Adapter], Mapping[str, T]]) -> dict[str, T]:
@@ -58,6 +97,16 @@ def merged(table: Callable[[Adapter], Mapping[str, T]]) -> dict[str, T]:
 def owner(cls: type) -> Adapter | None:
     """The adapter of the library that defines this class."""
     return next((adapter for adapter in loaded() if adapter.owns(cls)), None)
+
+
+def variables_in(texts: Collection[str]) -> set[str]:
+    """The names in these strings that some library would look up among its caller's variables."""
+    return {name for adapter in loaded() for text in texts for name in adapter.variables_in(text)}
+
+
+def excuse(effect: Reason) -> bool:
+    """Whether some adapter vouches for what the syscall tracer saw."""
+    return any(adapter.excuses(effect) for adapter in loaded())
 
 
 def made_from_now() -> Callable[[Any], bool]:

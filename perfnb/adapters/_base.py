@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Container, Iterable, Mapping, 
 from contextlib import ExitStack
 from typing import Any, ClassVar
 
+from perfnb.model.reasons import Reason
 from perfnb.state.buffers import Access, CudaCall
 from perfnb.state.freezer import Converter
 from perfnb.state.slots import Slot
@@ -43,6 +44,10 @@ class Adapter:
     finalizers_are_harmless: ClassVar[bool] = False
     """Whether its objects' ``__del__`` only frees memory, so that a saved state may delay it."""
 
+    def variables_in(self, text: str) -> Iterable[str]:
+        """The names in a string that it would look up among its caller's variables, as SQL engines do."""
+        return ()
+
     def default_rule(self, cls: type) -> Rule | None:
         """The rule for one of its classes that no table names. Each walk asks once for each class."""
         return None
@@ -69,6 +74,12 @@ class Adapter:
 
     file_writers: ClassVar[Collection[str]] = ()
     """The names of its functions and methods that write files, for when no tracer can show that."""
+
+    irreversible: ClassVar[Mapping[str, str]] = {}
+    """A noun for each thing that cannot be put back, and the names of the calls that change it, with spaces.
+
+    Code that uses the library and mentions one of them is not rerun in the kernel.
+    """
 
     def hazards(self, used: Set[str], imported_before: Container[str]) -> Iterable[str]:
         """Why code that refers to the ``used`` modules and functions cannot be rerun.
@@ -108,6 +119,10 @@ class Adapter:
         """The functions that finish its import on first use. Their system calls are no side effects."""
         return ()
 
+    def excuses(self, effect: Reason) -> bool:
+        """Whether something that the syscall tracer saw is its own affair, and leaves nothing behind."""
+        return False
+
     # Comparing results. Without a converter, an object is compared by its attributes or its own ==.
 
     converters: ClassVar[Mapping[str, Converter]] = {}
@@ -122,8 +137,15 @@ class Adapter:
     # Devices. CUDA's work is waited for through the driver, whichever library queued it.
 
     def waiters(self) -> Iterable[Callable[[], None]]:
-        """For each device, a call that returns once it is idle. It keeps earlier work out of a run."""
+        """For each device, a call that returns once it is idle. A run's time ends only then."""
         return ()
+
+    def watch_work(self, undo: ExitStack) -> Callable[[], bool]:
+        """Until ``undo`` closes, look out for work that it queues. The returned call tells if it did any.
+
+        Only the timings of code that did are made to call the ``waiters``.
+        """
+        return lambda: True
 
     def cuda_calls(self) -> Collection[CudaCall]:
         """The calls to wrap in a traced run, so that copies and waits get a line and a buffer."""

@@ -14,9 +14,11 @@ from perfnb.model.units import format_bytes
 from perfnb.state.buffers import Access, Copy, CudaCall
 from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries, readable
+from perfnb.state.patching import Method, shadow
 from perfnb.state.slots import Slot
 from perfnb.state.visitor import Visitor, blocked, shared
 
+_DRAWS = "it uses CuPy's global random state, which cannot be saved"
 _KERNEL_SOURCE = (
     *("name", "code", "options", "backend", "file_path", "preamble", "in_params", "out_params"),
     *("operation", "map_expr", "reduce_expr", "post_map_expr", "identity", "_func", "func"),
@@ -179,6 +181,12 @@ class CuPy(Adapter):
         # A graph writes to the addresses that it captured, which no name need lead to.
         "cupy.Graph": blocked("a CUDA graph", MemoryKind.DEVICE),
     }
+    irreversible = {
+        "CuPy's memory pools": "set_allocator set_limit set_pinned_memory_allocator",
+        "the current CUDA device or stream": "setDevice use",
+        "CuPy's set-up": "set_cufft_gpus set_plan_cache_size",
+    }
+    survives_fork = False
     converters = {"cupy.ndarray": _freeze_array}
     is_result = entries(
         "cupy", "RawKernel RawModule ElementwiseKernel Function Device _BaseStream Event", False
@@ -196,7 +204,20 @@ class CuPy(Adapter):
 
     def hazards(self, used: Set[str], imported_before: Container[str]) -> Iterator[str]:
         if "cupy.random" in used:  # its generators live on the device, and give no access to their state
-            yield "it uses CuPy's global random state, which cannot be saved"
+            yield _DRAWS
+
+    def guard(self, undo: ExitStack, stop: Callable[[str], None]) -> None:
+        """Other parts of it draw too, such as ``cupyx.scipy.sparse.random``."""
+
+        def stopping(original: Method) -> Method:
+            def get_random_state() -> Any:
+                stop(_DRAWS)
+                return original()
+
+            return get_random_state
+
+        for module in ("cupy.random", "cupy.random._generator"):
+            shadow(undo, sys.modules.get(module), "get_random_state", stopping)
 
     def cuda_calls(self) -> list[CudaCall]:
         if not self._is_ready:

@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Container, Iterator, Set
+from collections.abc import Callable, Container, Iterator, Set
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -13,10 +13,11 @@ from perfnb.state.freezer import Freezer
 from perfnb.state.layout import entries
 from perfnb.state.nodes import Unknown
 from perfnb.state.patching import Method, shadow
-from perfnb.state.slots import Attributes, Setting, Slot, Watched, same_objects
+from perfnb.state.slots import Attributes, Mapping, Setting, Slot, Watched, same_objects
 from perfnb.state.visitor import Visitor, attributes
 
 _PYPLOT = "matplotlib.pyplot"
+_CHOOSES_BACK_END = "it chooses matplotlib's back end"
 # The first figure chooses these, and starts a back end that cannot be stopped.
 _BACK_END = ("backend", "backend_fallback", "interactive")
 
@@ -146,6 +147,11 @@ class Matplotlib(Adapter):
         "matplotlib.TransformNode": _transform,
         **entries("matplotlib", "Triangulation TrapezoidMapTriFinder", _mesh),
     }
+    irreversible = {
+        "matplotlib's back end": "interactive ioff ion register_backend switch_backend",
+        "matplotlib's set-up": "addfont register_projection register_scale set_epoch set_loglevel",
+    }
+    survives_fork = True
     file_writers = ("savefig",)
     converters = {
         "matplotlib.Artist": _freeze_artist,
@@ -171,6 +177,9 @@ class Matplotlib(Adapter):
     def settings(self) -> Iterator[Slot]:
         if isinstance(params := getattr(self.library, "rcParams", None), dict):
             yield _Params(params)
+        for registry, name in (("colormaps", "_cmaps"), ("color_sequences", "_color_sequences")):
+            if table := getattr(getattr(self.library, registry, None), name, None):
+                yield Mapping(table)
 
     def open_objects(self) -> Slot:
         return _OpenFigures()
@@ -180,6 +189,20 @@ class Matplotlib(Adapter):
         uses_pyplot = _PYPLOT in sys.modules and not used.isdisjoint((_PYPLOT, "pylab"))
         if uses_pyplot and (_PYPLOT not in imported_before or _managers()):
             yield "it uses pyplot, whose figures are global"
+        if "matplotlib.use" in used:
+            yield _CHOOSES_BACK_END
+
+    def guard(self, undo: ExitStack, stop: Callable[[str], None]) -> None:
+        """By its name alone, ``matplotlib.use`` could be ``style.use``."""
+
+        def stopping(original: Method) -> Method:
+            def use(*args: Any, **kwargs: Any) -> Any:
+                stop(_CHOOSES_BACK_END)
+                return original(*args, **kwargs)
+
+            return use
+
+        shadow(undo, self.library, "use", stopping)
 
     def before_run(self, undo: ExitStack) -> _Drawing:
         drawing = _Drawing(_artist_counts())

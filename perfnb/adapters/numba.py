@@ -22,6 +22,12 @@ def _set_streams(helpers: Any, saved: list[Any]) -> None:
     helpers.rnd_set_state(helpers.rnd_get_py_state_ptr(), saved[1])
 
 
+def _get_threads(numba: Any) -> int:
+    """Asking would start its threads."""
+    has_started = getattr(sys.modules.get("numba.np.ufunc.parallel"), "_is_initialized", False)
+    return int(numba.get_num_threads() if has_started else numba.config.NUMBA_NUM_THREADS)
+
+
 class Numba(Adapter):
     dependencies = ("_cffi_backend", "cffi", "llvmlite")
     rules = {
@@ -30,10 +36,18 @@ class Numba(Adapter):
         **entries("numba", "CUDADispatcher _LaunchConfiguration ForAll Stream Event", shared),
         **entries("numba", "CUDAUFuncDispatcher CUDAGeneralizedUFunc", shared),
     }
+    irreversible = {
+        "what Numba can compile": "lower_builtin overload overload_attribute overload_method register_model",
+        "how Numba splits loops": "set_parallel_chunksize",
+    }
+    survives_fork = True  # a run that used its threads is never timed in a copy
     compiles_calls_to = ("numpy",)
 
     def random_streams(self, attributes: Set[str]) -> Iterator[Slot]:
         yield Setting(sys.modules.get("numba._helperlib"), _get_streams, _set_streams)
+
+    def settings(self) -> Iterator[Slot]:
+        yield Setting(self.library, _get_threads, lambda numba, old: numba.set_num_threads(old))
 
     def traits(self, value: Any) -> Iterator[object]:
         return readable(value, ("name", "options", "identity", "py_func"))

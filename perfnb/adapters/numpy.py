@@ -150,6 +150,12 @@ class NumPy(Adapter):
     }
     resized_only_if_unshared = ("numpy.ndarray",)
     file_writers = ("savetxt", "savez", "tofile")
+    irreversible = {
+        "NumPy's global bit generator": "set_bit_generator",
+        "the style of NumPy's polynomials": "set_default_printstyle",
+        "the native libraries that are loaded": "load_library",
+    }
+    survives_fork = True
     converters = {
         **entries("numpy", "ndarray generic", _freeze_array),
         "numpy.MaskedArray": _freeze_masked,
@@ -164,8 +170,11 @@ class NumPy(Adapter):
             getattr(self.library, "random", None)  # or it would load in mid-run, with a state we never saw
         yield getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
 
-    def settings(self) -> Iterator[Slot]:
+    def settings(self) -> Iterator[object]:
         yield Setting(self.library, lambda np: np.geterr(), lambda np, old: np.seterr(**old))
+        yield Setting(self.library, lambda np: np.geterrcall(), lambda np, old: np.seterrcall(old))
+        yield Setting(self.library, lambda np: np.getbufsize(), lambda np, old: np.setbufsize(old))
+        yield getattr(self.library, "geterrcall", lambda: None)()  # it may be the user's code
         yield Setting(
             self.library, lambda np: np.get_printoptions(), lambda np, old: np.set_printoptions(**old)
         )

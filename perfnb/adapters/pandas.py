@@ -138,6 +138,13 @@ class Pandas(Adapter):
         "pandas.ExtensionDtype": shared,
     }
     file_writers = ("to_csv", "to_excel", "to_feather", "to_hdf", "to_parquet", "to_pickle", "to_sql")
+    irreversible = {
+        "pandas' accessors": "register_dataframe_accessor register_index_accessor register_series_accessor",
+        "pandas' list of types": "register_extension_dtype",
+        "pandas' list of options": "register_option",
+        "matplotlib's converters": "deregister_matplotlib_converters register_matplotlib_converters",
+    }
+    survives_fork = True
     converters = {
         "pandas.DataFrame": _freeze_frame,
         "pandas.Series": _freeze_series,

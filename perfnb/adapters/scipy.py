@@ -1,10 +1,13 @@
 """SciPy: sparse matrices. Most of its other objects are plain attributes and NumPy arrays."""
 
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 from perfnb.adapters import Adapter
 from perfnb.state.freezer import Freezer
 from perfnb.state.layout import entries
+from perfnb.state.slots import Setting, Slot
 from perfnb.state.visitor import shared
 
 
@@ -22,3 +25,10 @@ class SciPy(Adapter):
     # A factorisation never changes. Older releases give its class no module.
     rules = {"scipy.SuperLU": shared, "builtins.SuperLU": shared}
     converters = entries("scipy", "_spbase spmatrix", _freeze_sparse)
+    irreversible = {"SciPy's choice of back ends": "register_backend set_global_backend use_solver"}
+    survives_fork = True
+
+    def settings(self) -> Iterator[Slot]:
+        yield Setting(
+            sys.modules.get("scipy.special"), lambda sc: sc.geterr(), lambda sc, old: sc.seterr(**old)
+        )

@@ -25,6 +25,7 @@ class ScikitLearn(Adapter):
     rules = entries("sklearn", "BinaryTree64 BinaryTree32", shared)
     converters = {"sklearn.BaseSearchCV": _freeze_search}
     bookkeeping = {"sklearn.BaseSearchCV": ("refit_time_",), "sklearn._VectorizerMixin": ("_stop_words_id",)}
+    survives_fork = True  # a run that used its OpenMP threads is never timed in a copy
 
     def settings(self) -> Iterator[Slot]:
         yield Setting(self.library, lambda sk: sk.get_config(), lambda sk, old: sk.set_config(**old))

@@ -97,6 +97,85 @@ def _generator(value: Any, visit: Visitor) -> None:
     visit.save(Setting(value, lambda generator: bytes(generator.get_state().tolist()), put))
 
 
+class _CudaStreams(Slot):
+    """The devices' global generators. Until CUDA starts, a seed is only a call that waits for it."""
+
+    __slots__ = ()
+    is_data = False
+
+    def read(self) -> tuple[list[Any], list[Any]]:
+        cuda = self.target
+        states = [generator.get_state() for generator in cuda.default_generators]
+        return states, [] if states else [
+            call for call, _ in filter(None, cuda._lazy_seed_tracker.get_calls())
+        ]
+
+    def holds(self, state: tuple[list[Any], list[Any]]) -> bool:
+        states = self.read()[0]
+        return len(states) == len(state[0]) and all(map(sys.modules["torch"].equal, states, state[0]))
+
+    def write(self, state: tuple[list[Any], list[Any]]) -> None:
+        for index, generator in enumerate(self.target.default_generators):
+            generator.set_state(state[0][index]) if state[0] else generator.set_offset(0)
+        for seed in state[1] if self.target.default_generators else ():
+            seed()
+
+
+def _flag(name: str, *key: str) -> tuple[Callable[[Any], Any], Callable[[Any, Any], object]]:
+    getter, setter = (f"_{verb}_{name}_{verb}ter" if key else f"_{verb}_{name}" for verb in ("get", "set"))
+    return (
+        lambda torch: getattr(torch._C, getter)(*key),
+        lambda torch, old: getattr(torch._C, setter)(*key, old),
+    )
+
+
+def _by_name(getter: str, setter: str) -> tuple[Callable[[Any], Any], Callable[[Any, Any], object]]:
+    return lambda torch: getattr(torch, getter)(), lambda torch, old: getattr(torch, setter)(old)
+
+
+# In this order, because the precision of matrix products also sets some of those after it.
+_SETTINGS = (
+    *(_by_name(f"get_{name}", f"set_{name}") for name in ("default_dtype", "num_threads")),
+    *(_by_name(f"is_{name}_enabled", f"set_{name}_enabled") for name in ("grad", "anomaly")),
+    _by_name("is_warn_always_enabled", "set_warn_always"),
+    _by_name("get_deterministic_debug_mode", "set_deterministic_debug_mode"),
+    *map(
+        _flag,
+        ("cudnn_benchmark", "cudnn_deterministic", "cudnn_enabled", "mkldnn_deterministic", "mkldnn_enabled"),
+    ),
+    *map(_flag, ("qengine", "float32_matmul_precision", "cudnn_allow_tf32", "cublas_allow_tf32")),
+    *(
+        _flag("fp32_precision", *key.split("."))
+        for key in (
+            "generic.all",
+            "cuda.all",
+            "cuda.matmul",
+            "cuda.conv",
+            "cuda.rnn",
+            "mkldnn.all",
+            "mkldnn.matmul",
+        )
+    ),
+)
+
+
+def _get_settings(torch: Any) -> list[Any]:
+    return [_setting(get, torch) for get, _ in _SETTINGS]
+
+
+def _setting(get: Callable[[Any], Any], torch: Any) -> Any:
+    try:
+        return get(torch)
+    except (AttributeError, RuntimeError):  # another release's, or one that a newer setting has overruled
+        return None
+
+
+def _set_settings(torch: Any, saved: list[Any]) -> None:
+    for (get, put), old in zip(_SETTINGS, saved, strict=True):
+        if old is not None and _setting(get, torch) != old:
+            put(torch, old)
+
+
 def _freeze_tensor(value: Any, freezer: Freezer) -> Any:
     if value.is_leaf and value.grad is not None:
         return freezer.parts("tensor with a gradient", data=value.detach(), grad=value.grad)
@@ -161,6 +240,20 @@ class PyTorch(Adapter):
         **entries("torch", "dtype device Size Stream Event", shared),
         **entries("torch", "_CudaStreamBase _CudaEventBase _CudaDeviceProperties", shared),
     }
+    irreversible = {
+        "PyTorch's set-up": (
+            "set_autocast_dtype set_autocast_enabled set_default_device set_default_tensor_type "
+            "set_flush_denormal set_num_interop_threads set_stance"
+        ),
+        "PyTorch's choice of kernels": (
+            "enable_cudnn_sdp enable_flash_sdp enable_math_sdp enable_mem_efficient_sdp "
+            "preferred_blas_library preferred_linalg_library"
+        ),
+        "the current CUDA device or stream": "set_device set_per_process_memory_fraction set_stream",
+        "PyTorch's operators": "custom_op load_library register_autograd register_fake register_kernel",
+        "a tensor's hooks": "register_post_accumulate_grad_hook retain_grad",
+    }
+    survives_fork = False
     converters = {"torch.Tensor": _freeze_tensor}
     random_generators = ("torch.Generator",)
     buffers = {"torch.Tensor": _access}
@@ -168,12 +261,18 @@ class PyTorch(Adapter):
 
     def random_streams(self, attributes: Set[str]) -> Iterator[object]:
         yield getattr(self.library, "default_generator", None)
+        cuda = sys.modules.get("torch.cuda")
+        yield from (getattr(cuda, "_lazy_seed_tracker", None), _CudaStreams(cuda))
 
-    def settings(self) -> Iterator[Slot]:
-        torch = self.library
-        yield Setting(torch, lambda _: torch.is_grad_enabled(), lambda _, old: torch.set_grad_enabled(old))
-        yield Setting(torch, lambda _: torch.get_default_dtype(), lambda _, old: torch.set_default_dtype(old))
-        yield Setting(torch, lambda _: torch.get_num_threads(), lambda _, old: torch.set_num_threads(old))
+    def settings(self) -> Iterator[object]:
+        yield Setting(self.library, _get_settings, _set_settings)
+        yield getattr(sys.modules.get("torch._tensor_str"), "PRINT_OPTS", None)
+        for module in filter(
+            None, map(sys.modules.get, ("torch.nn.modules.module", "torch.optim.optimizer"))
+        ):
+            yield from (
+                hooks for name, hooks in vars(module).items() if name.lstrip("_").startswith("global_")
+            )
 
     def watch_pool(self, undo: ExitStack) -> Callable[[], int | str]:
         return partial(_pool_peak, _pool_usage())

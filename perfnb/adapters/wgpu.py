@@ -237,6 +237,7 @@ class Wgpu(Adapter):
     }
     finalizers_are_harmless = True
     worker_modules = ("wgpu.",)
+    survives_fork = False
     converters = {"wgpu.GPUBuffer": _freeze_buffer, "wgpu.GPUTexture": unknown("wgpu texture")}
     is_result = {"wgpu.GPUBuffer": True, "wgpu.GPUTexture": True, "wgpu.GPUObjectBase": False}
     buffers = {"wgpu.GPUBuffer": _access}

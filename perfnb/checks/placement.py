@@ -20,7 +20,13 @@ from perfnb.timing.runner import Runner
 _SWAMPED_SECONDS, _AFFECTED_SECONDS = 200e-6, 1e-3
 _WITHIN_PROCESS = frozenset(
     {
-        *(Kind.UNKNOWN_LIBRARY, Kind.LIBRARY_EFFECT, Kind.SHARED_STATE, Kind.ADDS_CALLBACKS),
+        *(
+            Kind.UNKNOWN_LIBRARY,
+            Kind.LIBRARY_EFFECT,
+            Kind.IRREVERSIBLE_CALL,
+            Kind.SHARED_STATE,
+            Kind.ADDS_CALLBACKS,
+        ),
         *(Kind.IS_UNSAVABLE, Kind.HOLDS_UNSAVABLE, Kind.CHANGED_UNSAVABLE, Kind.RESTORE_FAILED),
         *(Kind.TOO_MANY_OBJECTS, Kind.RESIZES_ARRAY, Kind.MOVED_POSITION, Kind.CLOSED_OPEN_FILE),
         *(Kind.BEING_ITERATED, Kind.MAY_OUTLAST),

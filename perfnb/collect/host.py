@@ -10,7 +10,6 @@ from perfnb import adapters
 from perfnb.model.machine import Machine
 from perfnb.model.version import __version__
 
-_LIBRARIES = sorted({"IPython", "ipykernel", "jax", *adapters.packages()})
 # The environment often holds secrets, so nothing outside this list is ever read.
 ENVIRONMENT = (
     "BLIS_NUM_THREADS",
@@ -31,7 +30,8 @@ def describe_machine() -> Machine:
     """The libraries listed are the well-known ones that this process has imported."""
     import psutil
 
-    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
+    names = sorted({"IPython", "ipykernel", *adapters.packages()})
+    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in names}
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return Machine(
         system=platform.system(),

@@ -58,6 +58,7 @@ class Kind(StrEnum):
     # Why state cannot be saved or put back.
     UNKNOWN_LIBRARY = auto()
     WORKER_PROCESSES = auto()
+    IRREVERSIBLE_CALL = auto()
     IS_UNSAVABLE = auto()
     HOLDS_UNSAVABLE = auto()
     USES_UNSAVABLE = auto()

@@ -55,6 +55,7 @@ WORDING = {
     Kind.WROTE_SOMEWHERE: "it wrote to a file, pipe or device",
     Kind.UNKNOWN_LIBRARY: "it uses {subject}, whose state perfnb cannot put back",
     Kind.WORKER_PROCESSES: "it uses worker processes, whose state perfnb cannot put back",
+    Kind.IRREVERSIBLE_CALL: "it uses {subject}, which changes {detail} for good",
     Kind.IS_UNSAVABLE: "{variable} is {detail}",
     Kind.HOLDS_UNSAVABLE: "{variable} holds {detail}",
     Kind.USES_UNSAVABLE: "it uses {detail}",

@@ -152,26 +152,6 @@ def _thread_local(value: Any, visit: Visitor) -> None:
     visit.follow([value.__dict__])
 
 
-def _database(value: Any, visit: Visitor) -> None:
-    connection = getattr(value, "connection", value)
-    if _changes(connection) is not None:
-        visit.block("a database connection", watched=connection is value)
-        visit.save(Watched(connection, _changes, "a database"))
-
-
-def _changes(connection: Any) -> tuple[object, ...] | None:
-    try:
-        rows = connection.total_changes
-    except connection.ProgrammingError:  # closed
-        return None
-    try:  # rows are counted, but new tables and indexes are not
-        return rows, str(
-            sys.modules["sqlite3"].Cursor(connection).execute("pragma schema_version").fetchall()
-        )
-    except connection.Error:  # it belongs to another thread, or is busy
-        return (rows,)
-
-
 def _pool_state(pool: Any) -> tuple[object, ...]:
     """Whether a pool is open, and how much work is waiting in it."""
     queue = getattr(pool, "_work_queue", None)
@@ -279,7 +259,6 @@ RULES: dict[str, Rule] = {
     "builtins.async_generator": _suspended("ag_frame", "a generator"),
     "builtins.memoryview": _memoryview,
     "mmap.mmap": _mmap,
-    **dict.fromkeys(("sqlite3.Connection", "sqlite3.Cursor"), _database),
     "_socket.socket": lambda value, visit: visit.block("a socket") if value.fileno() >= 0 else None,
     "subprocess.Popen": blocked("a child process"),
     "threading.Thread": _thread,

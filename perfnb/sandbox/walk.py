@@ -13,6 +13,7 @@ from importlib.util import resolve_name
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from perfnb import adapters
 from perfnb.model.reasons import Kind, MemoryKind, Reason
 from perfnb.sandbox import caches, origin, patches, workers
 from perfnb.sandbox.bytecode import mentions
@@ -138,6 +139,8 @@ class Walk:
             loads += (name for name in scope if not name.startswith("_") and name not in _SHELL_NAMES)
         if "vars" in loads or "locals" in loads:  # as in `locals()["name"]`
             loads += (text for text in names.strings if text in scope)
+        texts = [*names.strings, *(value for name in loads if type(value := scope.get(name)) is str)]
+        loads += sorted(adapters.variables_in(texts) & scope.keys())
         for name in names.stores:
             self._bind(scope, name, read=False).is_stored = True
         for name in loads:
@@ -187,7 +190,7 @@ class Walk:
 
     def _hidden_state(self) -> Iterator[Reason]:
         """The blockers that show only in what has been reached as a whole."""
-        yield from hazards(self.libraries, self.attributes, self._imported_before)
+        yield from hazards(self.libraries | self._packages, self.attributes, self._imported_before)
         yield from workers.hidden_state(self.libraries, self.attributes, self.strings, self._classes)
         for cache, root in self._caches:
             if caches.depends_on_changes(cache, self._codes):
@@ -375,7 +378,11 @@ class Walk:
             self._judge_code(namespace, function.__name__)
         if isinstance(owner, ModuleType):
             self.libraries.add(f"{owner.__name__}.{function.__name__}")
-        elif not type(owner).__module__.startswith("pybind11"):  # its record of a plain function
+        elif type(owner).__module__.startswith("pybind11"):  # its record of a plain function
+            self.libraries.add(f"{function.__module__}.{function.__name__}")
+        else:
+            if adapters.owner(type(owner)):  # an adapter's guard cannot wrap a method that is bound already
+                self.libraries.add(f"{next(class_keys(type(owner)))}.{function.__name__}")
             self.follow([owner])
 
     def _class(self, cls: type) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from perfnb import adapters
 from perfnb.collect.console import console_state
 from perfnb.collect.counters import CounterWatch
 from perfnb.collect.gpu.watch import GpuSeen, GpuWatch
@@ -124,7 +125,7 @@ class Probe:
         grown = self._resident.stop() if self._resident else None
         gpu = self._gpu.stop() if self._gpu else GpuSeen(_IN_COPY, ())
         if traced:
-            effects += traced.effects
+            effects += (each for each in traced.effects if not adapters.excuse(each))
         elif os.getpid() != self._pid:
             effects.append(Reason(Kind.FORKED))
         elif not self._counters:

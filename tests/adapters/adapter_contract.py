@@ -2,9 +2,11 @@
 
 import ast
 import inspect
+import os
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from library_cases import CASES
@@ -15,11 +17,21 @@ from perfnb.collect.gpu.watch import GpuWatch
 from perfnb.equivalence.equality import Comparer
 from perfnb.equivalence.numbers import Tolerance
 from perfnb.equivalence.shapes import freeze
+from perfnb.render.reasons import explain
 from perfnb.sandbox.walk import Walk
 from perfnb.state.layout import class_keys
 from perfnb.tuning.uninitialised import dirty_memory
 
-_names = {}
+
+def fails(call):
+    try:
+        call()
+    except Exception:
+        return True
+    return False
+
+
+_names = {"fails": fails}
 
 
 def load(package):
@@ -28,6 +40,7 @@ def load(package):
     def is_loaded():
         return package in [adapter.package for adapter in adapters.loaded()]
 
+    os.environ["PERFNB_FORK"] = "0"  # a forked copy would hide what an adapter fails to put back
     seen = {"loaded unasked": is_loaded() or f"perfnb.adapters.{package}" in sys.modules}
     before = set(sys.modules)
     adapters.for_package(package)
@@ -56,7 +69,9 @@ def changes_are_put_back(package):
         assert _value(look) != start, f"{change} shows no change"
         exec(prepare, _names)
         # The state ends as the last variant alone would leave it.
-        perfnb.compare({"changes": _function(change), "idle": lambda: None}, once=True, trace="none")
+        variants = {"changes": _function(change), "idle": lambda: None}
+        report = perfnb.compare(variants, once=True, trace="none")
+        assert len(report.evidence.checks[0].measurement.variants) == 2, f"{change} did not run"
         assert _value(look) == start, change
         exec(prepare, _names)
 
@@ -82,13 +97,65 @@ def values_are_compared(package):
             assert (bool(found), comparer.unknown) == (differ, None), (old, new, found, comparer.unknown)
 
 
+def lazy_values_are_not_compared(package):
+    for make in CASES[package].lazy:
+        comparer = Comparer(Tolerance())
+        assert not comparer.difference(freeze(_value(make)), freeze(_value(make)), "x"), make
+        assert comparer.unknown, make
+
+
+class Stopped(BaseException):
+    pass
+
+
+def _is_stopped(package, code):
+    def stop(reason):
+        raise Stopped
+
+    walk = Walk()  # a guard is only ever on while the state is saved
+    walk.add_callable(_function(code))
+    walk.run()
+    try:
+        with ExitStack() as undo:
+            adapters.for_package(package).guard(undo, stop)
+            exec(code, _names)
+    except Stopped:
+        return True
+    return False
+
+
+def its_guard_stops_lasting_changes_before_they_happen(package):
+    for prepare, change, look in CASES[package].stopped:
+        exec(prepare, _names)
+        start = _value(look)
+        exec(prepare, _names)
+        assert _is_stopped(package, change), change
+        assert _value(look) == start, change
+        exec(prepare, _names)
+        exec(change, _names)  # the guard is gone
+        assert _value(look) != start, f"{change} shows no change"
+        exec(prepare, _names)
+    for prepare, code in CASES[package].unstopped:
+        exec(prepare, _names)
+        assert not _is_stopped(package, code), code
+
+
+def it_says_whether_it_survives_a_fork(package):
+    assert "survives_fork" in vars(type(adapters.for_package(package)))
+
+
 def what_cannot_be_saved_is_named(package):
     for make, words, memory in CASES[package].blocked:
         walk = Walk()
         walk.add_object(_value(make), "x")
         walk.run()
-        assert list(walk.blockers) == [f"`x` is {words}"], walk.blockers
-        assert [kind.name for kind in walk.blocker_memory.values()] == ([memory] if memory else [])
+        assert list(map(explain, walk.blockers)) == [f"`x` is {words}"], walk.blockers
+        assert [each.memory and each.memory.name for each in walk.blockers] == [memory]
+    for code in CASES[package].hazardous:
+        walk = Walk()
+        walk.add_callable(_function(code))
+        walk.run()
+        assert any(walk.blockers.values()), code
     for code, reason in CASES[package].runs_once:
         measurement = perfnb.check(_function(code), trace="none").evidence.checks[0].measurement
         assert reason in " ".join(measurement.ran_once), (code, measurement.ran_once)
@@ -129,7 +196,9 @@ def queued_work_is_waited_for(package):
 
 def _named_classes(adapter):
     tables = [
-        table for name, table in vars(type(adapter)).items() if isinstance(table, Mapping) and name[0] != "_"
+        table
+        for name, table in vars(type(adapter)).items()
+        if isinstance(table, Mapping) and name[0] != "_" and name != "irreversible"
     ]
     return set().union(*tables, adapter.random_generators, adapter.resized_only_if_unshared)
 
@@ -176,6 +245,9 @@ CONTRACT = (
     changes_are_put_back,
     reading_changes_nothing,
     values_are_compared,
+    lazy_values_are_not_compared,
+    its_guard_stops_lasting_changes_before_they_happen,
+    it_says_whether_it_survives_a_fork,
     what_cannot_be_saved_is_named,
     buffers_are_read_and_written,
     queued_work_is_waited_for,

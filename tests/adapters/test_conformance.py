@@ -12,7 +12,7 @@ from perfnb import adapters
 
 pytestmark = pytest.mark.conformance
 
-LARGE = ("numba", "polars", "pyarrow", "torch")
+LARGE = ("duckdb", "jax", "numba", "polars", "pyarrow", "torch", "xarray")
 
 
 def test_every_adapter_has_cases():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -48,12 +49,15 @@ class GpuWatch:
         self._wgpu: WgpuCollector | None = None
         self._cuda: CudaCollector | None = None
         self._cuda_loaded = False
+        self._undo = ExitStack()
+        self._queued_work: dict[adapters.Adapter, Callable[[], bool]] = {}
 
     def start(self) -> None:
         names = {_WEBGPU_MODULE, *_CUDA_MODULES}
         loaded = sorted(names & sys.modules.keys())
         self._imports = ImportWatch(names.difference(loaded), self._imported)
         self._wait_for_earlier_work(loaded)
+        self._queued_work = {adapter: adapter.watch_work(self._undo) for adapter in adapters.loaded()}
         for name in loaded:
             self._imported(name)
 
@@ -63,9 +67,13 @@ class GpuWatch:
             self._wgpu.wait()
         if self._cuda_loaded:
             device_waiter()  # finding the usable contexts waits for them, and never raises
+        for wait in self._library_waiters():
+            wait()
 
     def stop(self) -> GpuSeen:
         self._imports.close()
+        libraries = self._library_waiters()
+        self._undo.close()
         wgpu = self._wgpu.stop() if self._wgpu else None
         cuda = self._cuda.stop() if self._cuda else None
         waiters: list[Waiter] = self._wgpu.waiters() if self._wgpu else []
@@ -73,6 +81,7 @@ class GpuWatch:
         idle = isinstance(cuda, GpuTrace) and not (cuda.events or cuda.gap or cuda.blind)
         if cuda_waiter and not idle:
             waiters.append(cuda_waiter)
+        waiters += libraries
         traces = [trace for trace in (cuda, wgpu) if isinstance(trace, GpuTrace)]
         causes = [cause for cause in (cuda, wgpu) if isinstance(cause, str)]
         if not self._trace:
@@ -80,6 +89,12 @@ class GpuWatch:
         # wgpu's counts alone would pass for the whole truth while CUDA works unseen.
         unseen = cuda if isinstance(cuda, str) and cuda_waiter else None
         return GpuSeen(merge(traces, unseen) if traces else "; ".join(causes) or NO_LIBRARY, tuple(waiters))
+
+    def _library_waiters(self) -> list[Waiter]:
+        """Of the libraries that queued work. One that the run imported may have."""
+        tests = self._queued_work
+        others = (each for each in adapters.loaded() if each.package != "wgpu")  # its collector knows more
+        return [wait for each in others if each not in tests or tests[each]() for wait in each.waiters()]
 
     def _wait_for_earlier_work(self, loaded: list[str]) -> None:
         for adapter in adapters.loaded():

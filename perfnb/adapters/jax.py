@@ -1,0 +1,151 @@
+"""JAX: arrays, jitted functions, which stay compiled, its configuration, and its asynchronous work."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from functools import cache
+from typing import Any
+
+from perfnb.adapters import Adapter
+from perfnb.state.freezer import Freezer, grid
+from perfnb.state.layout import entries, instance_dict
+from perfnb.state.nodes import Grid, Unknown
+from perfnb.state.patching import Method, override
+from perfnb.state.slots import Setting, Slot
+from perfnb.state.visitor import Visitor, blocked, shared, through
+
+
+def _copy(array: Any) -> Any:
+    jax = sys.modules["jax"]
+    try:
+        return jax.device_put(array, may_alias=False).block_until_ready()
+    except jax.errors.JaxRuntimeError as error:
+        raise MemoryError(str(error)) from None
+
+
+class _Array(Slot):
+    """Its elements never change, but it can be deleted, or donated to a computation, which deletes it."""
+
+    __slots__ = ()
+    is_data = False
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.target.nbytes)
+
+    def read(self) -> Any:
+        return None if self.target.is_deleted() else _copy(self.target)
+
+    def holds(self, state: Any) -> bool:
+        return bool(self.target.is_deleted() == (state is None))
+
+    def write(self, state: Any) -> None:
+        if not self.holds(state):
+            self.target.delete() if state is None else self.target._replace_with(_copy(state))
+
+
+def _transformed(value: Any, visit: Visitor) -> None:
+    """What it wraps may be the user's code, which runs whenever JAX traces it."""
+    visit.follow([item for item in (instance_dict(value) or {}).values() if callable(item)], private=True)
+
+
+def _set_options(config: Any, saved: dict[str, Any]) -> None:
+    for name, value in config.values.items():
+        if name in saved and saved[name] != value:
+            config.update(name, saved[name])
+
+
+def _freeze_array(value: Any, freezer: Freezer) -> Any:
+    jax, numpy = sys.modules["jax"], sys.modules["numpy"]
+    if value.is_deleted():
+        return Unknown("deleted JAX array")
+    if any(device.platform != "cpu" for device in value.devices()):
+        freezer.reading(value.nbytes)
+    values = numpy.array(_copy(value))  # a view of its own buffer would keep it from being donated
+    if values.dtype.kind in "biufc" and values.dtype.isbuiltin == 1:
+        return grid(values, freezer)
+    is_float = jax.dtypes.issubdtype(values.dtype, numpy.floating)
+    return Grid(values.astype("f4"), "bfloat16") if is_float else grid(values.astype("i1"), freezer)
+
+
+@cache
+def _fence() -> Callable[[], None]:
+    """A device runs its computations in order, so one more ends after all others, even dropped ones."""
+    jax, numpy = sys.modules["jax"], sys.modules["numpy"]
+    step = jax.jit(lambda flag: ~flag)
+    flags = [jax.device_put(numpy.zeros((), bool), device) for device in jax.local_devices()]
+    calls = [(step.lower(flag).compile(), flag) for flag in flags]
+
+    def wait() -> None:
+        for call, flag in calls:
+            call(flag).block_until_ready()
+        jax.effects_barrier()
+
+    wait()
+    return wait
+
+
+def _remove_hook(get: Callable[[], object], put: Method, ours: object, earlier: object) -> None:
+    if get() is ours:
+        put(earlier)
+
+
+class Jax(Adapter):
+    rules = {
+        "jaxlib.ArrayImpl": lambda value, visit: visit.save(_Array(value)),
+        "jax.PRNGKeyArray": through("_base_array"),
+        "jax.Ref": blocked("a mutable JAX reference"),
+        "jax.Stage": blocked("a function that JAX compiled ahead of time, whose callbacks are hidden"),
+        "jaxlib.PjitFunction": _transformed,
+        **entries("jax", "custom_jvp custom_vjp", _transformed),
+        **entries("jax", "Config Mesh P PartitionSpec Primitive ShapeDtypeStruct ufunc", shared),
+        **entries("jaxlib", "Client Device PyTreeDef Sharding", shared),
+    }
+    irreversible = {
+        "JAX's list of tree types": (
+            "register_dataclass register_pytree_node register_pytree_node_class register_pytree_with_keys "
+            "register_pytree_with_keys_class register_static"
+        ),
+        "JAX's profiler": "start_trace stop_trace",
+    }
+    converters = {
+        "jaxlib.ArrayImpl": _freeze_array,
+        "jax.PRNGKeyArray": lambda value, freezer: freezer.parts("random key", data=value._base_array),
+    }
+    is_result = {"jaxlib.PjitFunction": False, "jax.Stage": False}
+    companions = ("jaxlib",)
+    dependencies = ("ml_dtypes", "opt_einsum")
+    survives_fork = False
+
+    def owns(self, cls: type) -> bool:
+        return str(cls.__module__).partition(".")[0] in ("jax", "jaxlib")
+
+    def settings(self) -> Iterator[Slot]:
+        yield Setting(getattr(self.library, "config", None), lambda config: config.values, _set_options)
+
+    def waiters(self) -> Iterator[Callable[[], None]]:
+        bridge: Any = sys.modules.get("jax._src.xla_bridge")
+        # Starting its back ends would fix settings that the user may still want to make.
+        if hasattr(self.library, "effects_barrier") and bridge.backends_are_initialized():
+            yield _fence()
+
+    def watch_work(self, undo: ExitStack) -> Callable[[], bool]:
+        """A computation's first call goes through Python. Later ones only call a hook."""
+        seen: set[bool] = set()
+
+        def noting(original: Method | None) -> Method:
+            def call(*args: Any) -> Any:
+                seen.add(True)
+                return original and original(*args)
+
+            return call
+
+        with suppress(AttributeError, KeyError):  # half imported, or a release without these
+            hook = sys.modules["jax._src.api"]._post_hook_state
+            override(undo, sys.modules["jax._src.interpreters.pxla"].ExecuteReplicated, "__call__", noting)
+            ours = noting(hook.value)
+            for get, put in ((hook.get_global, hook.set_global), (hook.get_local, hook.set_local)):
+                undo.callback(_remove_hook, get, put, ours, get())
+                put(ours)
+            return lambda: bool(seen) or hook.value is not ours  # some of its own functions clear the hook
+        return lambda: True
