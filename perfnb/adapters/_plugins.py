@@ -62,7 +62,7 @@ class Plugin(Adapter):
         vars(self).update((name, member) for name, member in members.items() if member is not None)
         vars(self)["rules"] = {key: self._contained(rule) for key, rule in inner.rules.items()}
 
-    def _member(self, inner: Adapter, name: str, default: object) -> object:
+    def _member(self, inner: Adapter, name: str, default: Any) -> object:
         """The inner adapter's table or method, or ``None`` where this class has its own."""
         if name.startswith("_") or name in vars(Plugin) or name == "library":
             return None
@@ -95,7 +95,7 @@ class Plugin(Adapter):
 
     def _contained(self, rule: Rule) -> Rule:
         def contained(value: Any, visit: Visitor) -> None:
-            self._attempt(lambda: rule(value, _ContainedVisitor(visit, self)))  # type: ignore[arg-type]
+            self._attempt(lambda: rule(value, _ContainedVisitor(visit, self)))
             if self.fault:
                 visit.block(self._object_words)
 

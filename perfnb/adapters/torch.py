@@ -136,7 +136,8 @@ def _by_name(getter: str, setter: str) -> tuple[Callable[[Any], Any], Callable[[
 # In this order, because the precision of matrix products also sets some of those after it.
 _SETTINGS = (
     *(_by_name(f"get_{name}", f"set_{name}") for name in ("default_dtype", "num_threads")),
-    *(_by_name(f"is_{name}_enabled", f"set_{name}_enabled") for name in ("grad", "anomaly")),
+    _by_name("is_grad_enabled", "set_grad_enabled"),
+    _by_name("is_anomaly_enabled", "set_anomaly_enabled"),
     _by_name("is_warn_always_enabled", "set_warn_always"),
     _by_name("get_deterministic_debug_mode", "set_deterministic_debug_mode"),
     *map(

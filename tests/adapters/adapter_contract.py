@@ -216,6 +216,7 @@ def its_classes_exist(package):
 def _private_names(adapter):
     """The names with a leading underscore that its file reads from other objects, or spells in a string."""
     names, own = set(), {key.partition(".")[2] for key in _named_classes(adapter)}
+    own.update(adapter.dependencies, adapter.companions)
     for node in ast.walk(ast.parse(inspect.getsource(inspect.getmodule(adapter)))):
         match node:
             case ast.Attribute(ast.Name(holder), name) if holder == "self" or holder.startswith("_"):
