@@ -103,6 +103,10 @@ class Adapter:
         ``stop`` raises, unless this run may stand.
         """
 
+    def make_guard(self, stop: Callable[[str], None]) -> Callable[[ExitStack], None]:
+        """One run's guard, which is put on anew for each part of a cell. Override it to remember across them."""
+        return lambda undo: self.guard(undo, stop)
+
     dependencies: ClassVar[Collection[str]] = ()
     """The packages that it calls, and in which that changes nothing. Any other package is unknown code."""
     companions: ClassVar[Collection[str]] = ()

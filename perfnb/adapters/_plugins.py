@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Collection, Container, Iterator, Mapping, Set
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache, partial
 from typing import Any
 
@@ -120,7 +120,13 @@ class Plugin(Adapter):
         for item in (*self.settings(), *self.random_streams(frozenset())):  # a fault here must show in time
             if isinstance(item, Slot):
                 item.read()
+        with ExitStack() as undo:
+            self.make_guard(lambda reason: None)(undo)
         return [*found, *self._clauses]
+
+    def make_guard(self, stop: Callable[[str], None]) -> Callable[[ExitStack], None]:
+        install = self._ask("make_guard", stop)
+        return lambda undo: self._attempt(partial(install, undo))
 
     def waiters(self) -> Collection[Callable[[], None]]:
         return [partial(self._attempt, wait) for wait in self._ask("waiters")]

@@ -209,6 +209,5 @@ class DuckDB(Adapter):
         if self._is_ready:
             record_calls(undo)
 
-    def guard(self, undo: ExitStack, stop: Callable[[str], None]) -> None:
-        if self._is_ready:
-            _Guard(self.library, stop).install(undo)
+    def make_guard(self, stop: Callable[[str], None]) -> Callable[[ExitStack], None]:
+        return _Guard(self.library, stop).install if self._is_ready else super().make_guard(stop)

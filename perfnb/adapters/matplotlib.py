@@ -196,9 +196,10 @@ class Matplotlib(Adapter):
         """By its name alone, ``matplotlib.use`` could be ``style.use``."""
 
         def stopping(original: Method) -> Method:
-            def use(*args: Any, **kwargs: Any) -> Any:
-                stop(_CHOOSES_BACK_END)
-                return original(*args, **kwargs)
+            def use(backend: str, **kwargs: Any) -> Any:
+                if str(backend).lower() != str(dict.get(self.library.rcParams, "backend")).lower():
+                    stop(_CHOOSES_BACK_END)
+                return original(backend, **kwargs)
 
             return use
 

@@ -154,14 +154,15 @@ def _reaches_outside(sql: str) -> bool:
 class _Guard:
     """The classes are wrapped, so that it sees each call, whoever holds the connection."""
 
-    def __init__(self, stop: Callable[[str], None]) -> None:
-        self._stop, self._is_on = stop, True
-        self._own: dict[int, Any] = {}
-        """The connections and cursors that the run made."""
-        self._private: set[int] = set()
-        """The connections to a database that nothing else can see."""
+    def __init__(self, sqlite3: Any, stop: Callable[[str], None]) -> None:
+        self._sqlite3, self._stop, self._is_on = sqlite3, stop, False
+        self._own: set[int] = set()
+        """The connections and cursors that the run made. Holding on to them would keep their locks."""
+        self._private: dict[int, Any] = {}
+        """The connections to a database that nothing else can see. They are held, so that no id is reused."""
 
-    def install(self, undo: ExitStack, sqlite3: Any) -> None:
+    def install(self, undo: ExitStack) -> None:
+        sqlite3, self._is_on = self._sqlite3, True
         connection, cursor = sqlite3.Connection, sqlite3.Cursor
         for module in (sqlite3, sqlite3.dbapi2):
             shadow(undo, module, "connect", self._connecting)
@@ -184,14 +185,13 @@ class _Guard:
             override(
                 undo, connection, name, lambda old: property(old.__get__, _after(self._altering, old.__set__))
             )
-        undo.callback(self._own.clear)
         undo.callback(setattr, self, "_is_on", False)
 
     def _connecting(self, original: Method) -> Method:
         def connect(database: Any, *args: Any, **kwargs: Any) -> Any:
             made = self._noting(original)(database, *args, **kwargs)
-            if id(made) in self._own and database in (":memory:", "", "file::memory:"):
-                self._private.add(id(made))
+            if self._is_on and database in (":memory:", "", "file::memory:"):
+                self._private[id(made)] = made
             return made
 
         return connect
@@ -200,7 +200,7 @@ class _Guard:
         def make(*args: Any, **kwargs: Any) -> Any:
             made = original(*args, **kwargs)
             if self._is_on:  # a module that the run imported may have kept this wrapper
-                self._own[id(made)] = made  # held, so that no id is reused
+                self._own.add(id(made))
             return made
 
         return make
@@ -261,9 +261,9 @@ class SQLite(Adapter):
             if f"sqlite3.{name}" in used:  # it was looked up before the guard could wrap it
                 yield f"it holds on to SQLite's {name}, which may write"
 
-    def guard(self, undo: ExitStack, stop: Callable[[str], None]) -> None:
-        if hasattr(self.library, "Connection"):
-            _Guard(stop).install(undo, self.library)
+    def make_guard(self, stop: Callable[[str], None]) -> Callable[[ExitStack], None]:
+        is_ready = hasattr(self.library, "Connection")
+        return _Guard(self.library, stop).install if is_ready else super().make_guard(stop)
 
     def excuses(self, effect: Reason) -> bool:
         """Even a reader of a database in WAL mode makes these files, and the last one deletes them."""

@@ -67,6 +67,7 @@ class Guard:
         self.stops, self._allowance = stops, allowance
         self._known: set[str] = {*sys.stdlib_module_names, *_EVENT_LOOPS, *_OURS}
         self._undo = ExitStack()
+        self._library_guards: dict[str, Callable[[ExitStack], None]] = {}
         self._resume: Callable[[], None] = lambda: None
         self._unwinding: Unwinding | None = None
         self._collecting: int | None = None
@@ -128,8 +129,11 @@ class Guard:
 
     def _install(self, package: str) -> None:
         adapter = adapters.for_package(package)
-        self._known.update((package, *adapter.companions, *adapter.dependencies))
-        adapter.guard(self._undo, partial(self._library_effect, package))
+        if package not in self._library_guards:
+            self._library_guards[package] = adapter.make_guard(partial(self._library_effect, package))
+        self._library_guards[package](self._undo)
+        if adapters.has_adapter(package):  # a third party's may have failed
+            self._known.update((package, *adapter.companions, *adapter.dependencies))
 
     def _note_collection(self, wanted: str, phase: str, _: object) -> None:
         if phase == wanted:

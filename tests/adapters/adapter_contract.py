@@ -117,7 +117,7 @@ def _is_stopped(package, code):
     walk.run()
     try:
         with ExitStack() as undo:
-            adapters.for_package(package).guard(undo, stop)
+            adapters.for_package(package).make_guard(stop)(undo)
             exec(code, _names)
     except Stopped:
         return True

@@ -37,6 +37,11 @@ def test_queries_on_an_open_connection_are_rerun(kernel, database, name):
     assert_rerun_in_kernel(compare(kernel, f"{first}.fetchone()", f"{second}.fetchall()[0]"))
 
 
+def test_a_query_and_its_fetch_may_be_separate_statements(kernel, database):
+    kernel.ok("con = table(':memory:')")
+    assert_rerun_in_kernel(compare(kernel, *["rows = con.execute('select * from t')\nrows.fetchall()"] * 2))
+
+
 def test_queries_on_a_connection_that_the_cell_opens_are_rerun(kernel, database):
     kernel.ok("table('d.db').close()")
     read = "c = db.connect('d.db'); rows = c.execute('select * from t').fetchall(); c.close()"
@@ -99,7 +104,8 @@ def test_a_dask_cluster_is_not_covered(kernel):
         "import dask, distributed; client = distributed.Client(processes=False, dashboard_address=None)"
     )
     try:
-        assert "Dask cluster" in kernel.ok("%%perfcheck\ndask.delayed(abs)(-1).compute()").ran_once
+        reply = compare(kernel, *["dask.delayed(abs)(-1).compute()"] * 2)
+        assert "Dask cluster" in reply.ran_once and len(reply.measurement.variants) == 1
     finally:
         kernel.ok("client.close()")
 
@@ -112,7 +118,7 @@ def test_jax_is_timed_until_its_work_is_done(kernel, library, lazy):
     reply = compare(kernel, "f(A).block_until_ready()", lazy, "--no-compare")
     assert_rerun_in_kernel(reply, "unchecked")
     waited, dropped = (
-        min(each.seconds for each in reply.measurement.samples if each.variant == index) for index in (0, 1)
+        min(each.seconds for each in reply.measurement.samples.of_variant(index)) for index in (0, 1)
     )
     assert dropped > waited / 5
 
