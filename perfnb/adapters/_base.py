@@ -104,7 +104,7 @@ class Adapter:
         """
 
     def make_guard(self, stop: Callable[[str], None]) -> Callable[[ExitStack], None]:
-        """One run's guard, which is put on anew for each part of a cell. Override it to remember across them."""
+        """One run's guard, which is put on for each part of a cell. Override it to remember across them."""
         return lambda undo: self.guard(undo, stop)
 
     dependencies: ClassVar[Collection[str]] = ()
