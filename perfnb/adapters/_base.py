@@ -88,6 +88,10 @@ class Adapter:
         """
         return ()
 
+    def uses_workers(self, used: Set[str]) -> bool:
+        """Whether such code hands work to other processes, which not even a forked copy can stand in for."""
+        return False
+
     def before_run(self, undo: ExitStack) -> Any:
         """Note what ``effects`` needs to know. ``undo`` closes after the run."""
         return None

@@ -60,6 +60,7 @@ class Plugin(Adapter):
         self._inner = inner = cls(self.package)
         members = {name: self._member(inner, name, default) for name, default in vars(Adapter).items()}
         vars(self).update((name, member) for name, member in members.items() if member is not None)
+        vars(self)["dependencies"] = (*inner.dependencies, cls.__module__.partition(".")[0])  # its wrappers
         vars(self)["rules"] = {key: self._contained(rule) for key, rule in inner.rules.items()}
 
     def _member(self, inner: Adapter, name: str, default: Any) -> object:

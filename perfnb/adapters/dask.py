@@ -1,7 +1,7 @@
 """Dask's collections, their graphs and its configuration. A ``distributed`` client is another library."""
 
 import sys
-from collections.abc import Container, Iterator, Set
+from collections.abc import Iterator, Set
 from typing import Any
 
 from perfnb.adapters import Adapter
@@ -66,7 +66,6 @@ class Dask(Adapter):
         yield Setting(callbacks, lambda module: set(module.Callback.active), _set_callbacks)
         yield from getattr(getattr(callbacks, "Callback", None), "active", ())  # they run with every task
 
-    def hazards(self, used: Set[str], imported_before: Container[str]) -> Iterator[str]:
+    def uses_workers(self, used: Set[str]) -> bool:
         clients = getattr(sys.modules.get("distributed.client"), "_global_clients", None)
-        if "dask.distributed" in used or ("dask" in used and clients):
-            yield "it hands work to a Dask cluster, whose workers perfnb cannot put back"
+        return "dask.distributed" in used or ("dask" in used and bool(clients))

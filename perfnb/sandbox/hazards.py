@@ -28,6 +28,8 @@ def hazards(libraries: Set[str], attributes: Set[str], imported_before: Containe
     for adapter in adapters.loaded():
         for clause in adapter.hazards(used, imported_before):
             yield Reason(Kind.LIBRARY_EFFECT, adapter.package, clause)
+        if adapter.uses_workers(used):
+            yield Reason(Kind.WORKER_PROCESSES, adapter.package)
         if adapter.package in used:
             named = {*attributes, *(name.rpartition(".")[2] for name in libraries)}
             for what, calls in adapter.irreversible.items():

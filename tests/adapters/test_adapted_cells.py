@@ -105,7 +105,9 @@ def test_a_dask_cluster_is_not_covered(kernel):
     )
     try:
         reply = compare(kernel, *["dask.delayed(abs)(-1).compute()"] * 2)
-        assert "Dask cluster" in reply.ran_once and len(reply.measurement.variants) == 1
+        assert (
+            "worker processes" in reply.ran_once and len(reply.measurement.variants) == 1
+        )
     finally:
         kernel.ok("client.close()")
 

@@ -55,10 +55,10 @@ def test_the_documented_adapter_works(run):
         assert measure(a=tally.Query, b=tally.Query).variants[1].outputs.state == "unchecked"
 
         seen = measure(a=lambda: counter.publish(), b=lambda: counter.publish())
-        assert "it publishes a count" in seen.ran_once[0] and len(tally._published) == 1
+        assert "it publishes a count" in seen.ran_once[0] and len(tally._published) == 1, seen.ran_once
 
         seen = measure(a=lambda: tally.register_unit("a", 1), b=lambda: tally.register_unit("b", 1))
-        assert "tally's list of units" in seen.ran_once[0] and tally._units == {"b": 1}
+        assert "tally's list of units" in seen.ran_once[0] and tally._units == {"b": 1}, seen.ran_once
         """)
     )
 

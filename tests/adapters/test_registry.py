@@ -35,14 +35,15 @@ def test_one_new_file_adds_a_library(tmp_path):
     (tmp_path / "site-packages/ruler.py").write_text(f"{LIBRARY}\ndef use(unit): options['unit'] = unit")
     shutil.copytree(Path(perfnb.__file__).parent, tmp_path / "perfnb")
     code = """
-        import sys; sys.path.append("site-packages")
+        import os, sys; sys.path.append("site-packages"); os.environ["PERFNB_FORK"] = "0"
         import perfnb, ruler
-        perfnb.compare({"a": lambda: ruler.use("ft"), "b": lambda: None}, once=True, trace="none")
-        assert ruler.options == {"unit": "%s"}
+        report = perfnb.compare({"a": lambda: ruler.use("ft"), "b": lambda: None}, once=True, trace="none")
+        assert ruler.options == {"unit": "m"}
+        assert len(report.evidence.checks[0].measurement.variants) == %d
     """
-    run(code % "ft", tmp_path)
+    run(code % 1, tmp_path)  # it could not be undone, so it was left out
     (tmp_path / "perfnb/adapters/ruler.py").write_text(ADAPTER)
-    run(code % "m", tmp_path)
+    run(code % 2, tmp_path)
 
 
 def test_a_check_loads_only_the_adapters_of_imported_libraries(tmp_path):
@@ -59,11 +60,10 @@ def test_a_check_loads_only_the_adapters_of_imported_libraries(tmp_path):
 
 def test_a_library_that_a_variant_first_imports_is_picked_up(tmp_path):
     code = """
-        import sys, perfnb
+        import os, sys, perfnb
+        os.environ["MPLBACKEND"] = "agg"
 
         def draws():
-            import matplotlib
-            matplotlib.use("agg")
             import matplotlib.pyplot as plt
             plt.figure()
 
