@@ -61,7 +61,7 @@ def test_a_check_loads_only_the_adapters_of_imported_libraries(tmp_path):
 def test_a_library_that_a_variant_first_imports_is_picked_up(tmp_path):
     code = """
         import os, sys, perfnb
-        os.environ["MPLBACKEND"] = "agg"
+        os.environ.update(MPLBACKEND="agg", PERFNB_FORK="0")
 
         def draws():
             import matplotlib.pyplot as plt
