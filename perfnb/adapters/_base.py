@@ -111,6 +111,8 @@ class Adapter:
         """One run's guard, which is put on for each part of a cell. Override it to remember across them."""
         return lambda undo: self.guard(undo, stop)
 
+    is_often_stopped: ClassVar[bool] = False
+    """Whether to fork before every real run that uses it, so that code that its guard stops can be timed."""
     dependencies: ClassVar[Collection[str]] = ()
     """The packages that it calls, and in which that changes nothing. Any other package is unknown code."""
     companions: ClassVar[Collection[str]] = ()

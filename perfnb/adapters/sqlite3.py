@@ -252,6 +252,7 @@ class SQLite(Adapter):
     companions = ("_sqlite3",)
     dependencies = ()
     survives_fork = True
+    is_often_stopped = True
 
     def settings(self) -> Iterator[object]:
         yield from (getattr(self.library, name, None) for name in ("adapters", "converters"))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from perfnb import adapters
 from perfnb.checks.file_writes import without_harmless_writes
 from perfnb.checks.isolated_run import IsolatedRun
 from perfnb.checks.low_memory import check_room_to_go_on, may_lack_our_memory, run_with_priority
@@ -192,7 +193,15 @@ class _Sequence:
         """Only where it may be needed: while it lives, the real run pays for each page that it writes."""
         options, error, runners = self._plan.options, self._sandbox.snapshot_error, [*self._runners, last]
         blockers = [*self._blockers, *filter(None, [error])]
-        if options.once or not (error or (blockers and not options.repeat)) or not can_be_copied(blockers):
+        may_be_blocked = blockers or any(
+            adapter.is_often_stopped and self._sandbox.reaches(adapter.package)
+            for adapter in adapters.loaded()
+        )
+        if (
+            options.once
+            or not (error or (may_be_blocked and not options.repeat))
+            or not can_be_copied(blockers)
+        ):
             return None
         with suppress(CopyFailed):
             if not why_no_times_in_copy(self._sandbox, runners):

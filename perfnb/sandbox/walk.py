@@ -379,7 +379,7 @@ class Walk:
         if isinstance(owner, ModuleType):
             self.libraries.add(f"{owner.__name__}.{function.__name__}")
         elif type(owner).__module__.startswith("pybind11"):  # its record of a plain function
-            self.libraries.add(f"{function.__module__}.{function.__name__}")
+            self.libraries.update(() if self._holders else [f"{function.__module__}.{function.__name__}"])
         else:
             if adapters.owner(type(owner)):  # an adapter's guard cannot wrap a method that is bound already
                 self.libraries.add(f"{next(class_keys(type(owner)))}.{function.__name__}")

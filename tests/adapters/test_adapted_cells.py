@@ -105,9 +105,7 @@ def test_a_dask_cluster_is_not_covered(kernel):
     )
     try:
         reply = compare(kernel, *["dask.delayed(abs)(-1).compute()"] * 2)
-        assert (
-            "worker processes" in reply.ran_once and len(reply.measurement.variants) == 1
-        )
+        assert "worker processes" in reply.ran_once and len(reply.measurement.variants) == 1
     finally:
         kernel.ok("client.close()")
 

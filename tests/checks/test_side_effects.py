@@ -47,7 +47,7 @@ def test_one_row_is_inserted(kernel, cell):
             def add(self): self.link.execute('insert into t values (1)')
         store = Store(); store.link = db
         """)
-    assert "a database connection" in kernel.ok(f"%%perfcheck\n{cell}").ran_once
+    assert kernel.ok(f"%%perfcheck\n{cell}").measurement.reruns_in == "fresh copies"
     assert kernel.value("db.execute('select count(*) from t').fetchone()") == (1,)
 
 
