@@ -33,15 +33,20 @@ WORK = {
     "a Python loop": "total = 0\nfor i in repeat(3, 100_000):\n    total = (total + i) % 251",
     "NumPy in place": "np.sqrt(levels, out=levels);",
     "pandas": "means = sales.groupby('shop')['amount'].mean()",
+    "large temporaries": "norm = np.sqrt((levels * levels + 1).sum())",
+    "sorting": "top = sales.sort_values('amount').tail()",
     "sqlite3": "sums = con.execute('select sum(amount) from sales group by shop').fetchall()",
 }
+NEVER = {("a 10 µs cell", "fresh copies")}
+"""perfnb runs such a cell once, since the copies' times would be untrue."""
 
 
 def compare_times(targets: Targets, client: Any, name: str, rounds: int) -> None:
-    seconds: dict[str, list[float]] = {place: [] for place in PLACES}
     strays = set()
+    places = [place for place in PLACES if (name, place) not in NEVER]
+    seconds: dict[str, list[float]] = {place: [] for place in places}
     for turn in range(rounds):
-        for place in [*PLACES, *PLACES][turn % len(PLACES) :][: len(PLACES)]:
+        for place in [*places, *places][turn % len(places) :][: len(places)]:
             check = checked(client, f"%%perfcheck\n{PLACES[place]}\n{WORK[name]}")[1]
             (figures,) = check["figures"].values()
             seconds[place].append(figures["time"]["value"])

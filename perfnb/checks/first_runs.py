@@ -264,9 +264,8 @@ class _Sequence:
             await runner.run_prelude(guard)
             capture = self._capture_if_only_run(workload)
             try:
-                value = await runner.run(
-                    self._plan.options.trace, watched(workload.first, capture) if capture else None, guard
-                )
+                steps = watched(workload.first, capture) if capture else None
+                value = await runner.run(self._plan.options.trace, steps, guard, stands=not silent)
                 if capture and runner.first:
                     profile = finish_capture(capture, workload.name, 1, runner.first.run.seconds)
                     self._profiles.keep(len(self._runs), profile)

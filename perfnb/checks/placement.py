@@ -17,7 +17,7 @@ from perfnb.timing.instruments import Instruments
 from perfnb.timing.local_runner import LocalRunner
 from perfnb.timing.runner import Runner
 
-_SWAMPED_SECONDS, _AFFECTED_SECONDS = 200e-6, 1e-3
+_SWAMPED_SECONDS, _AFFECTED_SECONDS = 200e-6, 15e-3
 _WITHIN_PROCESS = frozenset(
     {
         *(

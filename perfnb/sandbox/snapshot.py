@@ -57,10 +57,16 @@ class Snapshot:
                 self._read_into(self._start, index)
         self._known = len(self._walk.slots)
 
-    def adopt_settings(self) -> None:
-        """Keep the settings as they are. An import that changed them will not run again."""
-        for index in self._start:
-            if self.root(index).label == SETTINGS:
+    def settings(self) -> Checkpoint:
+        """The process-wide settings as they are now."""
+        return {index: self.slot(index).read() for index in self._start if self.root(index).label == SETTINGS}
+
+    def adopt_settings(self, since: Checkpoint | None = None) -> None:
+        """Keep all settings as they are, or those changed ``since``: an import will not run again."""
+        if since is None:
+            self._start |= self.settings()
+        for index, state in (since or {}).items():
+            if not self.slot(index).holds(state):
                 self._start[index] = self.slot(index).read()
 
     def differences(self, checkpoint: Checkpoint) -> list[int]:

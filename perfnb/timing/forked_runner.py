@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 from perfnb.collect.stacks.pyspy import SamplingFailed
 from perfnb.forking.confinement import confine
 from perfnb.forking.copy import CopyFailed, ForkedCopy
+from perfnb.forking.heap import imitate, read_heap
 from perfnb.forking.pages import prefault, touched_pages
 from perfnb.forking.threads import called_absent_threads
 from perfnb.model.measurement import Memory
@@ -27,6 +28,7 @@ from perfnb.timing.runner import RerunAbandoned, Timing, WarmTrace
 
 # A copy may take this many times as long as its runs should, and this much more. Tracing is slow.
 _SLOWDOWN, _GRACE_SECONDS = 100, 20.0
+_HEAP_MATTERS_SECONDS = 0.25
 
 
 class Request(NamedTuple):
@@ -142,8 +144,17 @@ class FreshCopies:
         if request.method == "import":
             return self._server.enter(*request.arguments)
         if request.method == "time" and request.variant not in self._pages:
-            self._pages[request.variant] = self._in_new_copy(request, seconds)
+            self._pages[request.variant] = self._warm_up(request, seconds)
         return self._in_new_copy(request, seconds)
+
+    def _warm_up(self, request: Request, seconds: float) -> bytes:
+        """One run shows which blocks malloc will keep in the heap, and the next how much room they leave."""
+        for last in (False, False, True):
+            timing, pages, heap = self._in_new_copy(request, seconds)
+            if last or not heap or timing.seconds > _HEAP_MATTERS_SECONDS:
+                break
+            imitate(heap)
+        return bytes(pages)
 
     def _in_new_copy(self, request: Request, seconds: float) -> Any:
         with ForkedCopy(self._run_once) as copy:
@@ -158,7 +169,7 @@ class FreshCopies:
         if pages := self._pages.get(request.variant):
             prefault(pages)
         timing = self._server.answer(request._replace(arguments=(1,)))
-        return touched_pages() if pages is None else timing
+        return (timing, touched_pages(), read_heap()) if pages is None else timing
 
 
 class _Server:

@@ -8,7 +8,7 @@ import inspect
 import sys
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from perfnb.model.errors import UsageError
 from perfnb.model.measurement import Memory
 from perfnb.model.reasons import Kind, Reason, because
 from perfnb.model.stacks import Profile
+from perfnb.sandbox.first_imports import keeping_import_settings
 from perfnb.sandbox.footprint import descriptor_count
 from perfnb.sandbox.guard import Guard
 from perfnb.sandbox.origin import is_users_module
@@ -83,8 +84,13 @@ class LocalRunner:
         collectors: Collection[str] = (),
         steps: Sequence[Step] | None = None,
         guard: Guard | None = None,
+        *,
+        stands: bool = False,
     ) -> Any:
-        """Run it from the state that is in place, and return its value. Only the first run is watched."""
+        """Run it from the state that is in place, and return its value. Only the first run is watched.
+
+        One that ``stands`` is visible, and will not be undone.
+        """
         workload = self.workload
         *before, last = _guarded(steps or workload.first, guard)
         with _reporting_stop(guard):
@@ -92,7 +98,11 @@ class LocalRunner:
                 waiting = Step(self._device.waiting(*last), last.awaits)
                 value = await run_plainly([*before, waiting], self._instruments.shield)
             else:
-                value = await self._first_run([*before, last], collectors)
+                snapshot = self._sandbox.snapshot
+                with nullcontext() if stands else keeping_import_settings(snapshot):
+                    value, seen = await self._first_run([*before, last], collectors)
+                if stands and seen.imported:
+                    snapshot.adopt_settings()
         value = value if workload.has_value else None
         if not workload.scopes and inspect.iscoroutine(value):
             value.close()
@@ -205,7 +215,7 @@ class LocalRunner:
     def _probe(self, collectors: Collection[str]) -> Probe:
         return Probe(self._instruments.tracer, collectors, has_gpu=not self._instruments.in_copy)
 
-    async def _first_run(self, steps: Sequence[Step], collectors: Collection[str]) -> Any:
+    async def _first_run(self, steps: Sequence[Step], collectors: Collection[str]) -> tuple[Any, Observation]:
         known, threads = set(sys.modules), ThreadWatch()
         try:
             value, seen = await observe(
@@ -219,13 +229,11 @@ class LocalRunner:
         # Importing a module of the user's own again may have side effects.
         fresh = [(name, module) for name, module in list(sys.modules.items()) if name not in known]
         self.imported = [name for name, module in fresh if not is_users_module(module)]
-        return value
+        return value, seen
 
     def _note_first(self, seen: Observation | None) -> None:
         if seen:
             self.first, self.estimate = seen, seen.untraced_seconds
-            if seen.imported:
-                self._sandbox.snapshot.adopt_settings()
 
     def _first_guard(self) -> Guard | None:
         """For its first rerun in the kernel. The later ones start alike, and so take the same path."""

@@ -237,3 +237,10 @@ def test_comparing_leaves_a_mapping_that_reading_changes(kernel):
         """)
     reply = kernel.ok(versus("table['b'] = table['a']", "table['b'] = 1 * table['a']", "--once"))
     assert reply.measurement.variants[1].outputs.state == "equal" and kernel.value("table.reads") == 1
+
+
+def test_an_earlier_variant_keeps_only_the_settings_that_its_imports_made(kernel, tmp_path):
+    (tmp_path / "styling.py").write_text("import os; os.environ['STYLED'] = 'yes'")
+    kernel.ok("rows = pd.get_option('display.max_rows')")
+    kernel.ok(versus("import styling; pd.set_option('display.max_rows', 3)", "import styling"))
+    assert kernel.value("pd.get_option('display.max_rows') - rows, os.environ.pop('STYLED')") == (0, "yes")

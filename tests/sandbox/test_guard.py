@@ -81,8 +81,8 @@ def test_it_stops_before_the_function_is_entered(stranger, brief):
 
 @both
 def test_it_stops_before_a_compiled_function(library, brief):
-    convert = library("msgspec").to_builtins
-    assert guarded(lambda: convert(1), brief=brief) == Reason(Kind.UNKNOWN_LIBRARY, "msgspec")
+    count = library("psutil")._psplatform.cext.proc_cpu_affinity_get
+    assert guarded(lambda: count(0), brief=brief) == Reason(Kind.UNKNOWN_LIBRARY, "psutil")
 
 
 def test_it_stops_what_a_known_library_calls(library):
