@@ -4,10 +4,12 @@ import ctypes
 import os
 import time
 
+from perfnb.collect.threads import user_threads
 from perfnb.forking import libc
 from perfnb.forking.processes import children_of
 
 _LOOK_SECONDS, _PATIENCE_SECONDS, _IDLE_SHARE = 0.09, 0.6, 0.02
+_POLLING_SECONDS, _POLLING_SHARE = 10.0, 0.2
 _FUTEX_PRIVATE, _NO_TIMEOUT = 128, 0xFFFFFFFF
 # For each call that waits on descriptors: which argument is its timeout, and that argument's value for none.
 _DESCRIPTOR_WAITS = {
@@ -26,7 +28,8 @@ class Watchdog:
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
-        self._looked = self._alive = time.monotonic()
+        self._looked = self._alive = self._worked = time.monotonic()
+        self._lacks_threads = bool(user_threads())
         self._cpu_seconds: float | None = None
 
     def sees_deadlock(self) -> bool:
@@ -38,11 +41,14 @@ class Watchdog:
         except OSError:
             return False
         before, self._cpu_seconds = self._cpu_seconds, cpu_seconds
-        is_idle = before is not None and cpu_seconds - before < _IDLE_SHARE * (now - self._looked)
+        share = 1.0 if before is None else (cpu_seconds - before) / (now - self._looked)
         self._looked = now
-        if not (is_idle and all(map(self._is_stuck, libc.thread_ids(self._pid)))):
+        if not (share < _IDLE_SHARE and all(map(self._is_stuck, libc.thread_ids(self._pid)))):
             self._alive = now
-        return now - self._alive > _PATIENCE_SECONDS
+        # One that polls for a thread's answer looks like one that sleeps, so it is given longer.
+        if not (share < _POLLING_SHARE and self._lacks_threads):
+            self._worked = now
+        return now - self._alive > _PATIENCE_SECONDS or now - self._worked > _POLLING_SECONDS
 
     def _is_stuck(self, tid: int) -> bool:
         """Whether only another thread of the copy could make this one go on."""

@@ -244,3 +244,11 @@ def test_an_earlier_variant_keeps_only_the_settings_that_its_imports_made(kernel
     kernel.ok("rows = pd.get_option('display.max_rows')")
     kernel.ok(versus("import styling; pd.set_option('display.max_rows', 3)", "import styling"))
     assert kernel.value("pd.get_option('display.max_rows') - rows, os.environ.pop('STYLED')") == (0, "yes")
+
+
+def test_a_copy_that_polls_for_a_thread_is_given_up(kernel):
+    kernel.ok("from perfnb.forking import watchdog; watchdog._POLLING_SECONDS = 0.5; stranger.start()")
+    polling = "stranger.jobs.put((1, done := threading.Event()))\nwhile not done.wait(0.05): pass"
+    reply = kernel.ok(versus(polling, "out = 1"))
+    kernel.ok("watchdog._POLLING_SECONDS = 10.0")
+    assert "waited for threads" in reply.measurement.unmeasured["baseline"]
