@@ -1,4 +1,4 @@
-"""Scenarios 19 and 20: the report is inside the notebook, and is an ordinary output."""
+"""The report is inside the notebook, and is an ordinary output."""
 
 import re
 import subprocess

@@ -66,7 +66,7 @@ def test_a_split_of_three_to_one_shows_with_no_kernel_frame(kernel):
 
 
 def test_syscalls_stacks_and_time_have_a_pass_each(kernel):
-    """Scenario 15. Every run notes who is watching it, in a place that restoring does not reach."""
+    """Every run notes who is watching it, in a place that restoring does not reach."""
     kernel.ok("""
         import functools
         @functools.cache
@@ -107,7 +107,6 @@ def test_native_frames_where_ptrace_is_denied():
 
 
 def test_many_parked_threads(kernel):
-    """Scenario 16."""
     kernel.ok("""
         gate = threading.Event()
         def park():
@@ -130,7 +129,6 @@ def test_many_parked_threads(kernel):
 
 @pytest.mark.parametrize("wait", ["time.sleep(0.3)", "select.select([], [], [], 0.3)"])
 def test_running_is_apart_from_waiting(kernel, wait):
-    """Scenario 17."""
     kernel.ok("import select")
     reply = kernel.ok(f"%%perfcheck --flamegraph --once\nsum(range(2 * 10**7))\n{wait}")
     summing, sleeping = profile_of(reply).lines
@@ -141,7 +139,6 @@ def test_running_is_apart_from_waiting(kernel, wait):
 
 
 def test_frames_show_cell_line_and_source_and_goldens_outlive_the_kernel(kernel, tmp_path):
-    """Scenario 18."""
     define, cell = "def square_all(n):\n    return [i * i for i in range(n)]", "square_all(1000);"
     flags = "squares --flamegraph --trace syscalls --max-time 0.6s"
     kernel.ok(define)
