@@ -53,9 +53,10 @@ def find_sharing(walk: Walk) -> Sharing:
                 reach.code.add_code(frame.f_code, frame.f_globals)
             reach.add(background.local_values(frame))
         reach.add([*handlers, *background.loop_work(), *background.interpreter_callbacks(variables)])
-        return Sharing(reach.slots_of(walk), bool(handlers or reach.code.slots or independent_threads()))
+        return Sharing(reach.slots_of(walk), bool(handlers or reach.has_slots or independent_threads()))
     finally:
         reach.code.close()
+        reach.objects.close()
 
 
 class _Reach:
@@ -64,6 +65,8 @@ class _Reach:
     def __init__(self) -> None:
         self.code = Walk()
         """For the user's functions and classes, which lead on by the names that they mention."""
+        self.objects = Walk()
+        """For the objects of libraries with an adapter."""
         self._seen: dict[int, object] = {id(task := background.current_task()): task}
         self._rules: dict[type, Callable[[Any], Iterable[Any]]] = {}
 
@@ -75,15 +78,22 @@ class _Reach:
                 seen[id(value)] = value
                 values += (rules.get(cls) or rules.setdefault(cls, self._rule(cls)))(value)
 
+    @property
+    def has_slots(self) -> bool:
+        return bool(self.code.slots or self.objects.slots)
+
     def slots_of(self, walk: Walk) -> set[int]:
         self.code.run()
-        places = {_place(slot) for slot in self.code.slots if _can_change(slot)}
-        is_unknown = len(self._seen) >= _MAX_OBJECTS or self.code.too_large
+        self.objects.run()
+        places, held = (
+            {_place(slot) for slot in each.slots if _can_change(slot)} for each in (self.code, self.objects)
+        )
+        is_unknown = len(self._seen) >= _MAX_OBJECTS or self.code.too_large or self.objects.too_large
 
         def is_shared(slot: Slot, label: str) -> bool:
             if isinstance(slot, Binding):
-                return _place(slot) in places
-            is_held = id(slot.storage) in self._seen or (is_unknown and slot.is_data)
+                return _place(slot) in places or _place(slot) in held
+            is_held = _place(slot) in held or id(slot.storage) in self._seen or (is_unknown and slot.is_data)
             return (_place(slot) in places or (is_held and label != SETTINGS)) and _can_change(slot)
 
         return {index for index, slot in enumerate(walk.slots) if is_shared(slot, walk.roots[index].label)}
@@ -118,7 +128,7 @@ class _Reach:
 
     def _adapted(self, value: object) -> Iterable[Any]:
         """The collector cannot see into an array, say, to find the one that it is a view of."""
-        self.code.add_object(value, _LABEL)
+        self.objects.add_object(value, _LABEL)
         return ()
 
 

@@ -91,7 +91,7 @@ def running_lab(home):
         server.terminate()
         try:
             with suppress(subprocess.TimeoutExpired):  # a busy machine slows Jupyter's own shutdown
-                server.wait(30)
+                server.wait(5)
         finally:
             server.kill()
             server.wait()

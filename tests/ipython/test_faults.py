@@ -168,10 +168,11 @@ def test_a_killed_kernel_leaves_nothing_stopped_or_running(tmp_path):
             """)
         wait_until((tmp_path / "started").exists)
         (helper,) = map(psutil.Process, kernel.tracers())
-        (child,) = (each for each in kernel.process.children() if each != helper)
+        others = kernel.process.children()  # the helper, and a forked copy if one was made
+        (child,) = (each for each in others if each.name() == "sh")
         try:
             kernel.process.kill()
-            wait_until(lambda: is_gone(helper))
+            wait_until(lambda: is_gone(helper) and all(is_gone(each) for each in others if each != child))
             assert is_free(child)
         finally:
             (tmp_path / "go").touch()

@@ -18,6 +18,7 @@ rng = np.random.default_rng(0)
 f = g = fn = lambda: sum(range(100))
 """
 GIVEN_BY_PAGE = {
+    "adapters.md": None,  # tests/adapters/test_entry_points.py installs and runs its example
     "architecture.md": None,  # its examples are pieces of perfnb's source
     "flamegraphs.md": "text = '1 ' * 9999; parse = str.split; summarise = sorted",
     "gpu.md": "weights, rate, losses, gradient, loss = np.ones(4), 0.1, [], np.sin, np.sum",
