@@ -37,6 +37,8 @@ WORK = {
     "sorting": "top = sales.sort_values('amount').tail()",
     "sqlite3": "sums = con.execute('select sum(amount) from sales group by shop').fetchall()",
 }
+TURNS = {"copy": 2000, "fresh copies": 20_000}
+"""Of the verdicts' loop. The shorter one is too quick for fresh copies."""
 NEVER = {("a 10 µs cell", "fresh copies")}
 """perfnb runs such a cell once, since the copies' times would be untrue."""
 
@@ -68,7 +70,7 @@ def compare_times(targets: Targets, client: Any, name: str, rounds: int) -> None
 
 def compare_verdicts(targets: Targets, place: str, trials: int) -> None:
     same, five = (
-        verdicts(trials, change, before=BEFORE, first_line=PLACES[place], reruns_in=place)
+        verdicts(trials, change, before=BEFORE, first_line=PLACES[place], reruns_in=place, turns=TURNS[place])
         for change in (0, 0.05)
     )
     quiet = share(same, "false alarm") <= 0.01 and not share(same, "elsewhere")
@@ -80,6 +82,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15, help="for each kind of work; 0 skips the times")
     parser.add_argument("--trials", type=int, default=100, help="for each verdict figure; 0 skips them")
+    parser.add_argument("--fresh-trials", type=int, default=40, help="the same in fresh copies")
     parser.add_argument("--load", type=int, default=1, help="the number of loading processes")
     options, targets = parser.parse_args(), Targets()
     for name in WORK if options.rounds else ():
@@ -87,8 +90,9 @@ def main() -> int:
             run(client, BEFORE + DATA)
             compare_times(targets, client, name, options.rounds)
     with loaded_machine(options.load):
-        for place in ("copy", "fresh copies") if options.trials else ():
-            compare_verdicts(targets, place, options.trials)
+        for place, trials in (("copy", options.trials), ("fresh copies", options.fresh_trials)):
+            if trials:
+                compare_verdicts(targets, place, trials)
     return targets.exit_status
 
 

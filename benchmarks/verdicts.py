@@ -16,8 +16,8 @@ TURNS = 2000
 CHANGES = (0.0, 0.05, 0.02)
 
 
-def work(change: float) -> str:
-    return WORK.format(turns=round(TURNS * (1 + change)))
+def work(change: float, turns: int = TURNS) -> str:
+    return WORK.format(turns=round(turns * (1 + change)))
 
 
 def verdicts(
@@ -28,6 +28,7 @@ def verdicts(
     before: str = "",
     first_line: str = "",
     reruns_in: str = "kernel",
+    turns: int = TURNS,
 ) -> list[tuple[str, float]]:
     """Compare a loop with the same loop made longer. Half the trials put the longer one first.
 
@@ -38,7 +39,7 @@ def verdicts(
         with fresh_kernel() as client:
             run(client, before)
             for trial in range(start, min(trials, start + 20)):
-                old, new = (work(change), work(0)) if trial % 2 else (work(0), work(change))
+                old, new = (work(each, turns) for each in ((change, 0) if trial % 2 else (0, change)))
                 body = f"# variant: old\n{first_line}\n{old}\n# variant: new\n{first_line}\n{new}"
                 seconds, check = checked(client, f"%%perfcheck --no-compare {flags}\n{body}")
                 if check["measurement"].get("reruns_in") != reruns_in:
