@@ -82,7 +82,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15, help="for each kind of work; 0 skips the times")
     parser.add_argument("--trials", type=int, default=100, help="for each verdict figure; 0 skips them")
-    parser.add_argument("--fresh-trials", type=int, default=40, help="the same in fresh copies")
+    parser.add_argument("--fresh-trials", type=int, default=20, help="the same in fresh copies")
     parser.add_argument("--load", type=int, default=1, help="the number of loading processes")
     options, targets = parser.parse_args(), Targets()
     for name in WORK if options.rounds else ():

@@ -18,7 +18,7 @@ from perfnb.checks.placement import (
 )
 from perfnb.checks.plan import Outcome, Plan
 from perfnb.checks.reruns import Reruns
-from perfnb.checks.stopping import DEFAULT_SECONDS, STRETCH_SECONDS, stretch_rounds
+from perfnb.checks.stopping import DEFAULT_SECONDS, FRESH_COPIES_SECONDS, STRETCH_SECONDS, stretch_rounds
 from perfnb.checks.summary import Ending, summarise
 from perfnb.equivalence.frozen import unchecked
 from perfnb.forking.copy import CopyFailed
@@ -195,6 +195,8 @@ class _Check:
             with closing(instruments.shield.call_blocking(opening)) as copies:
                 self._place = "fresh copies" if copies is first.template else "copy"
                 self._cause = blockers[0]
+                if copies is first.template:
+                    self._reruns.allowed_seconds = FRESH_COPIES_SECONDS
                 runners = {
                     local.workload.name: ForkedRunner(index, local, copies, instruments)
                     for index, local in enumerate(first.runners)

@@ -111,7 +111,7 @@ async def judge_cold_start(runners: Mapping[str, Runner]) -> list[str]:
     if max(seconds.values()) < _SWAMPED_SECONDS:
         raise CopyFailed(Reason(Kind.TOO_QUICK_FOR_COPY, limit=_SWAMPED_SECONDS))
     return [
-        f"The time of {name} is an upper bound: so short a run feels a fresh copy's cold caches."
+        f"The time of {name} is approximate: so short a run feels a fresh copy's cold caches and its heap."
         for name, each in seconds.items()
         if each < _AFFECTED_SECONDS
     ]

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from functools import partial
 
 from perfnb.checks.plan import Plan
-from perfnb.checks.stopping import UntilDecided
+from perfnb.checks.stopping import DEFAULT_SECONDS, UntilDecided
 from perfnb.collect.contention import others_load
 from perfnb.collect.stacks.core_pinning import can_share_core
 from perfnb.collect.stacks.pyspy import SamplingFailed
@@ -45,6 +45,8 @@ class Reruns:
         self.second_samples: list[Sample] = []
         self.other_cores: float | None = None
         self.notes: list[str] = []
+        self.allowed_seconds = DEFAULT_SECONDS
+        """For reaching a verdict, without --max-time."""
         self._plan, self._options = plan, plan.options
         self._instruments, self._silence = instruments, silence
         self._next_progress = began + _PROGRESS_AFTER_SECONDS
@@ -107,7 +109,7 @@ class Reruns:
             partial(self._report, "waiting for another perfnb process to finish timing")
         ) as note:
             self.notes += [explain(note)] if note else []
-            rule = UntilDecided(self._runners, self._options, spent)
+            rule = UntilDecided(self._runners, self._options, spent, self.allowed_seconds)
             self.samples = rule.samples
             await self._take_rounds(rule)
             if self._is_slower_than_stored():

@@ -15,6 +15,8 @@ from perfnb.timing.runner import Timer
 from perfnb.timing.sampler import Round
 
 DEFAULT_SECONDS = 2.0
+FRESH_COPIES_SECONDS = 8.0
+"""In its place where each sample costs a fork."""
 STRETCH_SECONDS = 60.0
 LONE_SECONDS = 0.25
 _PRECISE_ROUNDS, _PRECISE_SECONDS = 30, 0.15  # the first interval is wide, and more rounds may be nearly free
@@ -28,13 +30,15 @@ def stretch_rounds(variants: int) -> int:
 class UntilDecided:
     """A stopping rule for the sampler."""
 
-    def __init__(self, runners: Sequence[Timer], options: Options, spent: float = 0.0) -> None:
+    def __init__(
+        self, runners: Sequence[Timer], options: Options, spent: float = 0.0, allowed: float = DEFAULT_SECONDS
+    ) -> None:
         """The baseline's runner is the first. Earlier reruns have ``spent`` some seconds of a cap."""
         self.options = options
         self.samples: list[Sample] = []
         """Whole rounds only, so that it is usable after an interrupt."""
         self._indexes = {runner: index for index, runner in enumerate(runners)}
-        self._variants, self._spent = len(runners), spent
+        self._variants, self._spent, self._allowed = len(runners), spent, allowed
         self.ratios = [PairedRatio(self._variants) for _ in runners[1:]]
         pairs = list(combinations(range(self._variants), 2)) if options.pairing == "all" else []
         self._pairs = {pair: PairedRatio(len(pairs) + 1) for pair in pairs}  # they share one error rate
@@ -84,7 +88,7 @@ class UntilDecided:
             decided &= self._fits_margin()
         if decided:
             return self.rounds >= _PRECISE_ROUNDS or elapsed >= _PRECISE_SECONDS
-        if cap is not None or elapsed + round_seconds <= DEFAULT_SECONDS:
+        if cap is not None or elapsed + round_seconds <= self._allowed:
             return False
         rivals = 1 if self.options.pairing == "none" else max(self._variants, len(self._pairs) + 1)
         missing = stretch_rounds(rivals) - self.rounds
