@@ -4,13 +4,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LIBRARIES_VENV ?= .venv-libraries
 
-.PHONY: demo test test-libraries lint lab bench reach goldens notebooks clean
+.PHONY: demo test test-lessons test-libraries lint lab bench reach goldens notebooks clean
 
 demo: $(VENV)/.has-core
 	$(BIN)/perfnb check notebooks/quickstart.ipynb -o reports/quickstart.json -o reports/quickstart.html $(FLAGS)
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(FLAGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --ignore tests/lessons $(FLAGS)
+
+# These install Binder's environment, and run every lesson in it.
+test-lessons: $(VENV)/.has-test
+	$(BIN)/python -m pytest tests/lessons $(FLAGS)
 
 # The large libraries get an environment of their own.
 test-libraries:
