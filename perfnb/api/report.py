@@ -13,7 +13,7 @@ from perfnb.formats.files import as_path
 from perfnb.formats.notebook_copy import for_notebook, stored_bytes
 from perfnb.model.check import Evidence, Status
 from perfnb.model.errors import PerfCheckFailed, suggest
-from perfnb.model.record import printable
+from perfnb.model.record import printable, printable_live
 from perfnb.render.escaping import escape_controls
 from perfnb.report import export
 from perfnb.report.text import evidence_text, finding_text
@@ -41,8 +41,13 @@ class Report:
 
     @cached_property
     def evidence(self) -> Evidence:
-        """The frozen records behind the frames."""
+        """The frozen records behind the frames, as a file would hold them: with no text from the data."""
         return printable(self._evidence)
+
+    @cached_property
+    def _live(self) -> Evidence:
+        """For the card and the frames, which may show an exception's message or a string that differs."""
+        return printable_live(self._evidence)
 
     @property
     def name(self) -> str:
@@ -58,7 +63,7 @@ class Report:
     @property
     def checks(self) -> list[Report]:
         """A report for each check."""
-        return [Report(Evidence((check,)), self._chosen) for check in self.evidence.checks]
+        return [Report(Evidence((check,)), self._chosen) for check in self._evidence.checks]
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -107,7 +112,7 @@ class Report:
         """A row for each budget, claim and warning."""
         from perfnb.render.frames import findings
 
-        return findings(self.evidence.checks)
+        return findings(self._live.checks)
 
     @property
     def best(self) -> dict[str, Any] | None:
@@ -125,14 +130,14 @@ class Report:
         """After tuning, a row for each configuration: its parameters, status, time, interval and reason."""
         from perfnb.tuning.frames import trials
 
-        return trials(self.evidence.checks)
+        return trials(self._live.checks)
 
     @property
     def cases(self) -> pd.DataFrame:
         """After :func:`perfnb.bench`, a row for each case."""
         from perfnb.tables.frames import cases
 
-        return cases(self.evidence.checks)
+        return cases(self._live.checks)
 
     @property
     def sweep(self) -> pd.DataFrame:
@@ -222,7 +227,7 @@ class Report:
         """
         failures = [
             f"{check.name}: {finding_text(finding, several=len(check.figures) > 1)}"
-            for check in self.evidence.checks
+            for check in self._live.checks
             for finding in check.findings
             if finding.status == "fail"
         ]
@@ -255,11 +260,11 @@ class Report:
         return self.evidence == other.evidence if isinstance(other, Report) else NotImplemented
 
     def __repr__(self) -> str:
-        return evidence_text(self.evidence)
+        return evidence_text(self._live)
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, Any]:
         from perfnb.report.html import cards
 
-        text, data = evidence_text(self.evidence, brief=True), for_notebook(with_fewer_trials(self.evidence))
+        text, data = evidence_text(self._live, brief=True), for_notebook(with_fewer_trials(self.evidence))
         room = max(_MIN_HTML_BYTES, _OUTPUT_BYTES - stored_bytes(data) - stored_bytes(text.splitlines()))
-        return {"text/plain": text, MIME_TYPE: data, "text/html": cards(self.evidence, room)}
+        return {"text/plain": text, MIME_TYPE: data, "text/html": cards(self._live, room)}

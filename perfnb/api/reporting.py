@@ -1,6 +1,7 @@
 """From a measurement to a report: judging it by its project and the user's rules, and keeping it."""
 
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,8 +17,13 @@ from perfnb.model.check import Evidence, Finding
 from perfnb.model.measurement import Measurement
 
 
-def make_report(project: Project, measurement: Measurement, extra: tuple[Finding, ...] = ()) -> Report:
-    """``extra`` holds the findings of a feature, such as a search's."""
+def make_report(
+    project: Project,
+    measurement: Measurement,
+    extra: tuple[Finding, ...] = (),
+    chosen: dict[str, Any] | None = None,
+) -> Report:
+    """``extra`` holds the findings of a feature, such as a search's, and ``chosen`` its winner's values."""
     config = project.config
     notes = (*measurement.notes, *(() if project.gated else config.notes))  # the gate says them once
     measurement = replace(measurement, notebook=project.relative(project.notebook), notes=notes)
@@ -31,4 +37,4 @@ def make_report(project: Project, measurement: Measurement, extra: tuple[Finding
     remember(check, project)
     if project.channel:
         append_whole(Path(project.channel), to_json(Evidence((check,))))
-    return Report(Evidence((check,)))
+    return Report(Evidence((check,)), chosen)

@@ -100,7 +100,7 @@ async def run_job(job: Job, project: Project) -> Searched:
     try:
         with Shield(gives_way=True):  # a late interrupt must not cost what has been found
             measurement, findings, best, error = await engine.tune(job)
-            report = Report(make_report(project, measurement, findings).evidence, best)
+            report = make_report(project, measurement, findings, best)
     except (KeyboardInterrupt, TuningError, UsageError) as failure:
         error = failure
     if error is not None:

@@ -3,14 +3,14 @@
 import difflib
 from collections.abc import Iterable
 
-from perfnb.model.record import printable
+from perfnb.model.record import printable_live
 
 
 class PerfnbError(Exception):
     """perfnb could not do the job. The message is one line that names the cause."""
 
     def __str__(self) -> str:
-        return printable(super().__str__())
+        return printable_live(super().__str__())
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of a traceback.

@@ -2,12 +2,16 @@
 
 Text from outside, such as an undecodable file name, may hold lone surrogates, which UTF-8 cannot encode.
 Records keep such text as it came. It is escaped on output, so code that makes a record need not care.
+Text that ``live_only`` has marked is dropped at the same point, unless the output is the live card.
 """
 
 import json
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
+
+from perfnb.model.live_text import as_live, as_stored
 
 T = TypeVar("T")
 
@@ -17,21 +21,21 @@ class Record(msgspec.Struct, frozen=True):
 
 
 def printable(value: T) -> T:
-    """The same text or record, with lone surrogates escaped. Parts that have none are not copied."""
-    try:
-        msgspec.json.encode(value)  # far quicker than a walk in Python
-    except (UnicodeEncodeError, TypeError):  # it refuses a subclass of str too, such as NumPy's
-        escaped: T = _escaped(value)
-        return escaped
-    return value
+    """The same text or record, fit to be stored: without live-only text, and with lone surrogates escaped."""
+    return _encodable(value, as_stored)
+
+
+def printable_live(value: T) -> T:
+    """The same with its live-only text, for the screen. Nothing may store the result."""
+    return _encodable(value, as_live)
 
 
 def printable_json(value: object) -> bytes:
-    """A record as JSON, with lone surrogates escaped as ``printable`` does it."""
+    """A record as JSON, as ``printable`` leaves it."""
     try:
         return msgspec.json.encode(value)
     except (UnicodeEncodeError, TypeError):
-        return msgspec.json.encode(_escaped(value))
+        return msgspec.json.encode(_escaped(value, as_stored))
 
 
 def to_message(record: object) -> str:
@@ -43,11 +47,23 @@ def from_message(message: str | bytes, kind: type[T]) -> T:
     return msgspec.convert(json.loads(message), kind)
 
 
-def _escaped(value: Any) -> Any:
+def _encodable(value: T, read: Callable[[str], str]) -> T:
+    """Parts that need no change are not copied."""
+    try:
+        msgspec.json.encode(value)  # far quicker than a walk in Python
+    except (UnicodeEncodeError, TypeError):  # it refuses a subclass of str too, such as NumPy's
+        escaped: T = _escaped(value, read)
+        return escaped
+    return value
+
+
+def _escaped(value: Any, read: Callable[[str], str]) -> Any:
     if isinstance(value, str):
-        return value.encode("utf-8", "backslashreplace").decode("utf-8")
+        return read(value).encode("utf-8", "backslashreplace").decode("utf-8")
     if isinstance(value, msgspec.Struct):
-        return type(value)(*map(printable, msgspec.structs.astuple(value)))
+        return type(value)(*(_encodable(field, read) for field in msgspec.structs.astuple(value)))
     if isinstance(value, dict):
-        return {printable(key): printable(item) for key, item in value.items()}
-    return type(value)(map(printable, value)) if type(value) in (list, tuple) else value
+        return {_encodable(key, read): _encodable(item, read) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_encodable(item, read) for item in value)
+    return value
