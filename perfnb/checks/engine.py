@@ -11,7 +11,6 @@ from functools import partial
 from perfnb.checks.first_runs import FirstRuns, make_first_runs
 from perfnb.checks.placement import (
     can_be_copied,
-    judge_cold_start,
     open_copies,
     why_no_times_in_copy,
     with_way_out,
@@ -201,9 +200,7 @@ class _Check:
                     local.workload.name: ForkedRunner(index, local, copies, instruments)
                     for index, local in enumerate(first.runners)
                 }
-                cold = await judge_cold_start(runners) if copies is first.template and not stacks_only else []
                 await self._reruns.run(runners, first.profiles, stacks_only=stacks_only)
-                self._reruns.notes += cold
         except (CopyFailed, RerunAbandoned) as failure:
             raise RerunAbandoned(_without_copy(blockers, failure.reason)) from None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from perfnb import adapters
@@ -15,9 +15,7 @@ from perfnb.sandbox.sandbox import Sandbox, only_libraries
 from perfnb.timing.forked_runner import FreshCopies, OneCopy, allowed_seconds
 from perfnb.timing.instruments import Instruments
 from perfnb.timing.local_runner import LocalRunner
-from perfnb.timing.runner import Runner
 
-_SWAMPED_SECONDS, _AFFECTED_SECONDS = 200e-6, 15e-3
 _WITHIN_PROCESS = frozenset(
     {
         *(
@@ -99,22 +97,6 @@ def open_copies(
         raise CopyFailed(failure)
     template.preload(modules)
     return template
-
-
-async def judge_cold_start(runners: Mapping[str, Runner]) -> list[str]:
-    """A fresh copy's only run finds the processor's caches cold. Returns a note for those that it affects.
-
-    Raises ``CopyFailed`` if it would swamp them all.
-    """
-    timings = {name: await runner.time(1) for name, runner in runners.items()}
-    seconds = {name: (each.wall_ns - (each.delay_ns or 0)) / 1e9 for name, each in timings.items()}
-    if max(seconds.values()) < _SWAMPED_SECONDS:
-        raise CopyFailed(Reason(Kind.TOO_QUICK_FOR_COPY, limit=_SWAMPED_SECONDS))
-    return [
-        f"The time of {name} is approximate: so short a run feels a fresh copy's cold caches and its heap."
-        for name, each in seconds.items()
-        if each < _AFFECTED_SECONDS
-    ]
 
 
 async def _reproduces(

@@ -22,6 +22,10 @@ from perfnb.timing.stacks import SAMPLED_ONCE, WENT_TO_PY_SPY
 
 _NO_ROOM = "--max-time left no room to trace a warm run"
 _SHARED_PAGES = "The time includes copying the memory that the run shared with a forked copy."
+_ONLY_A_RANGE = (
+    "The time of {} is a range, since a fresh copy starts with cold processor caches. "
+    "Give it 30 ms of work for one figure."
+)
 _PARTLY_CHECKED = (
     "Without a syscall trace, side effects were only partly checked: "
     "by the process's I/O counters, and by what the code mentions."
@@ -57,6 +61,8 @@ def summarise(
         unmeasured.setdefault("syscalls", _NO_ROOM)
     kind = Kind.RERUN_IN_COPY if ending.place == "copy" else Kind.RERUN_IN_FRESH_COPIES
     where = [explain(because(kind, ending.cause))] if ending.cause and not ran_once else []
+    if ranges := [variant.name for variant in variants if variant.warm_factor != 1]:
+        where.append(_ONLY_A_RANGE.format(" and ".join(ranges)))
     return Measurement(
         name=plan.name,
         created=timestamp(),
@@ -79,6 +85,7 @@ def summarise(
 def _variant(index: int, first: FirstRuns, ending: Ending) -> Variant:
     workload, seen, reruns = first.runners[index].workload, first.observations[index], ending.reruns
     warm, gpu = None if ending.ran_once else reruns.traced.get(index), _gpu(index, first, ending)
+    fresh = first.template if ending.place == "fresh copies" and not ending.ran_once else None
     return Variant(
         workload.name,
         workload.source,
@@ -88,6 +95,7 @@ def _variant(index: int, first: FirstRuns, ending: Ending) -> Variant:
         ending.outputs[index - 1] if index else None,
         gpu if isinstance(gpu, GpuTrace) else None,
         first.profiles.found.get(index),
+        warm_factor=fresh.warm_factor(index) if fresh else 1.0,
     )
 
 

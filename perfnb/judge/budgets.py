@@ -98,6 +98,9 @@ def _range(
         return max(0.0, figure.value - 2 * trace.overhead_seconds), figure.value, caveat
     low = figure.value if figure.low is None else figure.low
     high = figure.value if figure.high is None else figure.high
+    if figure.basis == "range":
+        caveat = f"fresh copies show only that it is {format_seconds(low)} to {format_seconds(high)}"
+        return low * (1 - lost), high, caveat
     if lost and metric == "time":
         return low * (1 - lost), high, f"the typical sample lost {format_percent(lost)} waiting for a core"
     return low, high, f"the median's 99% interval is {format_seconds(low)} to {format_seconds(high)}"

@@ -13,7 +13,7 @@ from perfnb.model.revisions import Assessment
 Status = Literal["pass", "warn", "inconclusive", "unmeasured", "fail"]
 Verdict = Literal["faster", "slower", "same", "inconclusive"]
 Ratio = Annotated[float, Meta(gt=0)]
-Basis = Literal["samples", "count", "run", "traced", "lower bound"]
+Basis = Literal["samples", "count", "run", "traced", "lower bound", "range"]
 
 STATUSES: tuple[Status, ...] = ("pass", "warn", "inconclusive", "unmeasured", "fail")
 
@@ -29,7 +29,10 @@ def failing_statuses(*, strict: bool = False, allow_unmeasured: bool = False) ->
 
 
 class Figure(Record, frozen=True):
-    """A metric's value. ``low`` and ``high`` are the median's 99% interval, where there is one."""
+    """A metric's value. ``low`` and ``high`` are the median's 99% interval, where there is one.
+
+    Of a ``range`` only those two ends are known, and the value is the median of samples that may be off.
+    """
 
     value: float
     basis: Basis
@@ -47,6 +50,8 @@ class Comparison(Record, frozen=True):
     pairs: int
     verdict: Verdict
     outputs: OutputState
+    from_range: bool = False
+    """Whether one of the times is known only as a range, so that only the interval can be relied on."""
 
 
 class Finding(Record, frozen=True):

@@ -2,7 +2,9 @@
 
 import hashlib
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from perfnb.model.cases import CaseTable, Sweep
 from perfnb.model.gpu import GpuTrace
@@ -82,6 +84,8 @@ class Variant(Record, frozen=True):
     """From a warm rerun, or from the only run."""
     profile: Profile | None = None
     """Its sampled stacks, where a flamegraph was asked for."""
+    warm_factor: Annotated[float, Meta(gt=0)] = 1.0
+    """Where fresh copies could not settle its time: that lies between the samples and this multiple."""
 
     @property
     def first_syscalls(self) -> SyscallTrace | None:

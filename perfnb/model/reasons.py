@@ -115,7 +115,6 @@ class Kind(StrEnum):
     NEEDS_OWN_THREADS = auto()
     USED_THREADS = auto()
     NOT_REPEATABLE = auto()
-    TOO_QUICK_FOR_COPY = auto()
     STOPPED_AFTER_EFFECT = auto()
     ONLY_LAST_RAN = auto()
     SEVERAL = auto()

@@ -106,9 +106,6 @@ WORDING = {
     Kind.NEEDS_OWN_THREADS: "{subject} works on threads of its own",
     Kind.USED_THREADS: "the real run used other threads",
     Kind.NOT_REPEATABLE: "the state from before the real run is gone",
-    Kind.TOO_QUICK_FOR_COPY: (
-        "each run needs a fresh one, whose cold caches outweigh less than {limit:time} of work"
-    ),
     Kind.STOPPED_AFTER_EFFECT: "by then {causes}, which must not happen twice",
     Kind.ONLY_LAST_RAN: "only the last variant ran, since {subject} could not have been undone: {causes}",
     Kind.SEVERAL: "{causes}",

@@ -19,7 +19,11 @@ def min_pairs(variants: int) -> int:
 class PairedRatio:
     """The median ratio of paired times. All comparisons of one check share one error rate."""
 
-    def __init__(self, variants: int, pairs: Iterable[tuple[float, float]] = ()) -> None:
+    def __init__(
+        self, variants: int, pairs: Iterable[tuple[float, float]] = (), factors: tuple[float, float] = (1, 1)
+    ) -> None:
+        """Each side's true times lie between its samples and those times its factor."""
+        self._factors = factors
         logs = (math.log(candidate / baseline) for baseline, candidate in pairs)
         self._logs = MedianSequence(logs, _shared_alpha(variants))
 
@@ -35,8 +39,11 @@ class PairedRatio:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        logs = self._logs.interval
-        return logs and (math.exp(logs[0]), math.exp(logs[1]))
+        logs, (old, new) = self._logs.interval, self._factors
+        return logs and (
+            math.exp(logs[0]) * min(1, new) / max(1, old),
+            math.exp(logs[1]) * max(1, new) / min(1, old),
+        )
 
     def verdict(self, margin: float) -> Verdict:
         if self.interval is None:

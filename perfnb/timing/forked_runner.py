@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
@@ -19,6 +20,7 @@ from perfnb.model.measurement import Memory
 from perfnb.model.reasons import Kind, Reason
 from perfnb.model.stacks import Profile
 from perfnb.render.reasons import explain
+from perfnb.timing import cold_start
 from perfnb.timing.driving import finish
 from perfnb.timing.instruments import Instruments
 from perfnb.timing.local_runner import LocalRunner
@@ -29,6 +31,7 @@ from perfnb.timing.runner import RerunAbandoned, Timing, WarmTrace
 # A copy may take this many times as long as its runs should, and this much more. Tracing is slow.
 _SLOWDOWN, _GRACE_SECONDS = 100, 20.0
 _HEAP_MATTERS_SECONDS = 0.25
+_REPEAT_SECONDS = 1.0
 
 
 class Request(NamedTuple):
@@ -127,6 +130,9 @@ class FreshCopies:
         self._server = _Server(runners, instruments, repeats=False)
         self._pages: dict[int, bytes] = {}
         """In the template: by variant, the pages that a run touches."""
+        self._unrepeatable: set[int] = set()
+        """In the template: the variants whose second run in one copy fails."""
+        self._repeat_ratios: dict[int, list[float]] = defaultdict(list)
         self._template = ForkedCopy(self._in_template)
 
     def preload(self, modules: Collection[str]) -> None:
@@ -134,7 +140,15 @@ class FreshCopies:
         self._template.call((Request(0, "import", (modules,)), 0.0), watch=False)
 
     def call(self, request: Request, seconds: float) -> Any:
-        return self._template.call((request, seconds), watch=False)
+        answer = self._template.call((request, seconds), watch=False)
+        if request.method != "time":
+            return answer
+        timing, ratio = answer
+        self._repeat_ratios[request.variant].append(ratio)
+        return timing
+
+    def warm_factor(self, variant: int) -> float:
+        return cold_start.warm_factor(self._repeat_ratios[variant])
 
     def close(self) -> None:
         self._template.close()
@@ -143,32 +157,49 @@ class FreshCopies:
         request, seconds = message
         if request.method == "import":
             return self._server.enter(*request.arguments)
-        if request.method == "time" and request.variant not in self._pages:
+        if request.method != "time":
+            with ForkedCopy(self._run_once) as copy:
+                return copy.call(request, seconds)
+        if request.variant not in self._pages:
             self._pages[request.variant] = self._warm_up(request, seconds)
-        return self._in_new_copy(request, seconds)
+        with ForkedCopy(self._run_once) as copy:
+            timing = copy.call(request, seconds)
+            if not cold_start.is_affected(timing):
+                return timing, 1.0
+            return timing, cold_start.repeat_ratio(timing, self._repeat(copy, request.variant))
+
+    def _repeat(self, copy: ForkedCopy, variant: int) -> Timing | None:
+        """Run it again from where it left off, which may raise or never end."""
+        if variant not in self._unrepeatable:
+            try:
+                timing: Timing = copy.call(Request(variant, "repeat"), _REPEAT_SECONDS)
+                return timing
+            except CopyFailed:
+                self._unrepeatable.add(variant)
+        return None
 
     def _warm_up(self, request: Request, seconds: float) -> bytes:
         """One run shows which blocks malloc will keep in the heap, and the next how much room they leave."""
         for last in (False, False, True):
-            timing, pages, heap = self._in_new_copy(request, seconds)
+            with ForkedCopy(self._run_once) as copy:
+                timing, pages, heap = copy.call(request, seconds)
             if last or not heap or timing.seconds > _HEAP_MATTERS_SECONDS:
                 break
             imitate(heap)
         return bytes(pages)
 
-    def _in_new_copy(self, request: Request, seconds: float) -> Any:
-        with ForkedCopy(self._run_once) as copy:
-            return copy.call(request, seconds)
-
     def _run_once(self, request: Request) -> Any:
+        one_run = request._replace(method="time", arguments=(1,))
         if request.method == "profile":
             return self._server.answer(request._replace(arguments=(0.0, *request.arguments[1:])))
+        if request.method == "repeat":
+            return [self._server.answer(one_run) for _ in range(cold_start.REPEATS)][-1]
         if request.method != "time":
             return self._server.answer(request)
         # A first run copies each page that it writes. That is the fork's cost, so it is paid off the clock.
         if pages := self._pages.get(request.variant):
             prefault(pages)
-        timing = self._server.answer(request._replace(arguments=(1,)))
+        timing = self._server.answer(one_run)
         return (timing, touched_pages(), read_heap()) if pages is None else timing
 
 

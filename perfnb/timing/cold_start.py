@@ -1,0 +1,34 @@
+"""How far a fresh copy's time may lie from the kernel's.
+
+A fresh copy's only run finds the processor's caches cold, and its heap in another state than many runs
+would leave. So a short run is repeated in the same copy. A repeat need not be the same work, as a generator
+is empty by then. It is therefore never a sample, and only marks the other end of a range.
+"""
+
+import statistics
+from collections.abc import Sequence
+
+from perfnb.timing.runner import Timing
+
+REPEATS = 2
+_MAX_COST_SECONDS = 0.003
+_TOLERANCE = 1.08  # the 10% that a copy's time may be off, less some noise
+_MIN_RATIO = 1e-3
+
+
+def is_affected(cold: Timing) -> bool:
+    """Whether the run is short enough for a cold start to matter."""
+    return cold.own_seconds < 10 * _MAX_COST_SECONDS
+
+
+def repeat_ratio(cold: Timing, repeat: Timing | None) -> float:
+    """The repeat's time over the first run's, as far as a cold start can explain. ``None``: it failed."""
+    first, again = cold.own_seconds, repeat.own_seconds if repeat else 0.0
+    explained = min(max(again, first - _MAX_COST_SECONDS), first + _MAX_COST_SECONDS)
+    return max(_MIN_RATIO, explained / first)
+
+
+def warm_factor(ratios: Sequence[float]) -> float:
+    """By what the kernel's time may differ from the samples'. 1 where the repeats bear them out."""
+    ratio = statistics.median(ratios or [1.0])
+    return 1.0 if 1 / _TOLERANCE <= ratio <= _TOLERANCE else ratio
