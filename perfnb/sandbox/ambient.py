@@ -9,7 +9,8 @@ from typing import Any
 
 from perfnb import adapters
 from perfnb.sandbox.origin import is_users_class
-from perfnb.sandbox.walk import SETTINGS, Walk
+from perfnb.sandbox.traversal import SETTINGS
+from perfnb.sandbox.walk import Walk
 from perfnb.state.slots import Items, Setting, Slot
 
 _RANDOM = "the global random state"

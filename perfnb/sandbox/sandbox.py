@@ -20,7 +20,8 @@ from perfnb.sandbox.resets import Changes, ResetPlan
 from perfnb.sandbox.sharing import find_sharing
 from perfnb.sandbox.snapshot import Checkpoint, Snapshot
 from perfnb.sandbox.static_effects import outlasting_calls
-from perfnb.sandbox.walk import MAX_OBJECTS, Walk
+from perfnb.sandbox.traversal import MAX_OBJECTS
+from perfnb.sandbox.walk import Walk
 from perfnb.sandbox.walk_limits import OBJECT_BYTES
 from perfnb.sandbox.workload import Workload
 from perfnb.state.slots import Binding

@@ -22,7 +22,8 @@ from perfnb import adapters
 from perfnb.collect.threads import independent_threads, is_housekeeping_module, serves_pool
 from perfnb.sandbox import background
 from perfnb.sandbox.origin import is_users_class, is_users_namespace
-from perfnb.sandbox.walk import SETTINGS, Walk
+from perfnb.sandbox.traversal import SETTINGS
+from perfnb.sandbox.walk import Walk
 from perfnb.state.layout import ATOMS
 from perfnb.state.slots import Binding, ClassAttributes, FunctionAttributes, Slot, Watched
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox.copy_budget import LOW_MEMORY
-from perfnb.sandbox.walk import SETTINGS, Root, Walk
+from perfnb.sandbox.traversal import SETTINGS, Root
+from perfnb.sandbox.walk import Walk
 from perfnb.state.slots import MISSING, Binding, Slot
 
 Checkpoint = dict[int, Any]

@@ -11,7 +11,7 @@ from perfnb.checks import low_memory
 from perfnb.collect import headroom
 from perfnb.model.options import Options
 from perfnb.model.reasons import Kind
-from perfnb.sandbox import copy_budget, walk
+from perfnb.sandbox import copy_budget, traversal
 from perfnb.sandbox.sandbox import Sandbox
 from perfnb.sandbox.workload import function_workload
 
@@ -158,7 +158,7 @@ def test_a_control_groups_room_includes_its_page_cache(monkeypatch, tmp_path, li
     ],
 )
 def test_too_many_objects_are_recognised_without_visiting_them(monkeypatch, make, fits):
-    monkeypatch.setattr(walk, "MAX_OBJECTS", 50_000)
+    monkeypatch.setattr(traversal, "MAX_OBJECTS", 50_000)
     rows = make()
     with Sandbox(Options()) as sandbox:
         sandbox.save([function_workload("f", lambda: len(rows))], None, undoes_runs=True)

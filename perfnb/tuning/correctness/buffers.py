@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from perfnb import adapters
 from perfnb.sandbox.snapshot import Snapshot
-from perfnb.sandbox.walk import Root
+from perfnb.sandbox.traversal import Root
 from perfnb.state.buffers import Access
 from perfnb.state.layout import entry_for
 from perfnb.state.slots import Watched

@@ -17,7 +17,7 @@ import numpy as np
 from perfnb.equivalence.equality import Comparer
 from perfnb.equivalence.numbers import Tolerance
 from perfnb.equivalence.shapes import freeze
-from perfnb.sandbox.walk import Root
+from perfnb.sandbox.traversal import Root
 from perfnb.tuning.correctness.buffers import Buffer, Key, Numbers, buffers_of
 from perfnb.tuning.correctness.write_detection import WriteDetector
 from perfnb.tuning.errors import Failed

@@ -9,7 +9,7 @@ from typing import Any
 
 from perfnb.equivalence.results import changed_roots, counts_as_result
 from perfnb.equivalence.shapes import is_result
-from perfnb.sandbox.walk import Root
+from perfnb.sandbox.traversal import Root
 from perfnb.state.slots import MISSING
 from perfnb.tuning.correctness.poison import Poison
 from perfnb.tuning.job import Job

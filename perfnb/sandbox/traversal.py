@@ -1,0 +1,191 @@
+"""Visiting objects once each, and crediting the state that rules find to the nearest name."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Collection, Container, Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+from perfnb.model.reasons import Kind, MemoryKind, Reason
+from perfnb.sandbox.reached_code import ReachedCode
+from perfnb.sandbox.trust import NAMED, Holders
+from perfnb.sandbox.walk_limits import Forecast
+from perfnb.state.layout import ATOMS
+from perfnb.state.slots import MISSING, Binding, Slot
+from perfnb.state.visitor import Rule
+
+MAX_OBJECTS = 1_000_000
+
+SETTINGS = "a process-wide setting"
+UNDER_TEST = "the function"
+
+
+class Root(NamedTuple):
+    """A name under which the user knows some state. Changes under a public root are results."""
+
+    label: str
+    get: Callable[[], Any]
+    public: bool = True
+
+    @property
+    def shown(self) -> str:
+        """The subject of a reason about it."""
+        return "" if self.label == UNDER_TEST else self.label
+
+
+_NO_ROOT = Root("", lambda: None, public=False)
+
+
+class Traversal:
+    """Breadth first, and public roots before private ones. It is the ``Visitor`` that rules are given."""
+
+    def __init__(self) -> None:
+        self.slots: list[Slot] = []
+        self.roots: list[Root] = []
+        """The root of each slot."""
+        self.named: dict[str, Root] = {}
+        self.blockers: dict[Reason, bool] = {}
+        """Why the code cannot be rerun, and for each reason whether a run may make a change unseen."""
+        self.too_large = False
+        self.is_short_of_memory = False
+        """Whether that is why it is ``too_large``."""
+        self.code = ReachedCode()
+        self.root, self.holders = _NO_ROOT, NAMED
+        """How the object that is being visited was reached. What it leads to inherits them."""
+        self._forecast = Forecast(MAX_OBJECTS)
+        self._bindings: dict[tuple[int, str], tuple[Binding, Root]] = {}
+        self._seen: dict[int, object] = {}
+        self._queues: tuple[deque[tuple[Any, Root, Holders]], ...] = (deque(), deque())
+        self._rules: dict[type, Rule] = {}
+        self._held: dict[int, Callable[[], object]] = {}
+        """What is trusted only because a library holds it, and how to judge it if the user names it too."""
+        self._current = 0
+        self._covered: Container[int] = ()
+        self._reveals: Callable[[Any], bool] = lambda value: True
+
+    def close(self) -> None:
+        """Let go of the user's objects now, and not at some later garbage collection."""
+        self.slots, self.roots, self.named, self._bindings = [], [], {}, {}
+        self._seen, self._covered, self._queues = {}, (), (deque(), deque())
+        self._rules, self.root, self._held = {}, _NO_ROOT, {}
+
+    # What has been reached.
+
+    def reached(self) -> Iterable[Any]:
+        return self._seen.values()
+
+    def has_reached(self, value: object) -> bool:
+        return id(value) in self._seen or id(value) in self._covered
+
+    def is_open(self, value: object) -> bool:
+        """Whether naming the object would add anything: it is new, or was trusted only for its holder."""
+        return id(value) not in self._seen or id(value) in self._held
+
+    def binds(self, binding: Binding) -> bool:
+        return (id(binding.target), binding.name) in self._bindings
+
+    # Adding to it.
+
+    def add_object(self, value: object, label: str, *, public: bool = False) -> None:
+        self.queue(value, Root(label, lambda: value, public))
+
+    def add_slot(self, slot: Slot, label: str) -> None:
+        self.slots.append(slot)
+        self.roots.append(Root(label, slot.read, public=False))
+
+    def queue(self, value: object, root: Root, holders: Holders = NAMED) -> None:
+        if type(value) not in ATOMS:
+            self._queues[not root.public].append((value, root, holders))
+
+    def take(self, value: object) -> bool:
+        """Count the object as visited, for a caller that saves it itself. Returns whether it was new."""
+        is_new = id(value) not in self._seen
+        self._seen[id(value)] = value
+        return is_new
+
+    def binding(self, scope: dict[str, Any], name: str, *, read: bool = False) -> Binding:
+        """The slot of a name. If code can ``read`` it, what it holds is reached too."""
+        key = id(scope), name
+        if key not in self._bindings:
+            binding = Binding(scope, name)
+            root = Root(name, binding.read, public=not name.startswith("_"))
+            self._bindings[key] = binding, root
+            self.named.setdefault(name, root)
+            self.slots.append(binding)
+            self.roots.append(root)
+        binding, root = self._bindings[key]
+        if read:
+            binding.is_input = True
+            if (value := binding.read()) is not MISSING and self.is_open(value):
+                self.queue(value, root)
+        return binding
+
+    def follow_rebound_names(self) -> None:
+        """Also reach what the input names hold now."""
+        for binding, _ in list(self._bindings.values()):
+            self.binding(binding.target, binding.name, read=binding.is_input)
+
+    def judge(self, note: Callable[[Holders], bool]) -> None:
+        """Judge the object that is being visited. ``note`` returns whether it is known."""
+        if note(self.holders) and self.holders:
+            self._held[self._current] = partial(note, NAMED)
+
+    # What rules may say: the Visitor protocol.
+
+    def save(self, slot: Slot) -> None:
+        self.slots.append(slot)
+        self.roots.append(self.root)
+
+    def follow(self, children: Collection[Any], *, private: bool = False) -> None:
+        if ATOMS.issuperset(map(type, children)):
+            return
+        waiting = (value for queue in self._queues for value, _, _ in queue)
+        if self.too_large or not self._forecast.admits(children, waiting, self._seen):
+            self.too_large = True
+            return
+        root = self.root._replace(public=False) if private else self.root
+        queue = self._queues[not root.public]
+        queue.extend((child, root, self.holders) for child in children if type(child) not in ATOMS)
+
+    def mentions(self, attribute: str) -> bool:
+        return attribute in self.code.attributes
+
+    def reveal(self, value: object, label: str) -> None:
+        if not self._reveals(value):
+            return
+        scopes = {id(binding.target): binding.target for binding, _ in self._bindings.values()}
+        names = (name for scope in scopes.values() for name, held in list(scope.items()) if held is value)
+        self.add_object(value, next((name for name in names if not name.startswith("_")), label), public=True)
+
+    def block(self, what: str, *, watched: bool = False, memory: MemoryKind | None = None) -> None:
+        direct = self.root.get() is self._seen[self._current]
+        kind = Kind.IS_UNSAVABLE if direct else Kind.HOLDS_UNSAVABLE
+        self.blockers[Reason(kind, self.root.shown, what, memory=memory)] = not watched
+
+    # Visiting.
+
+    def _visit_queued(self, rule_for: Callable[[type], Rule]) -> None:
+        while not self.too_large and (queue := self._queues[0] or self._queues[1]):
+            value, self.root, self.holders = queue.popleft()
+            self._visit(value, rule_for)
+        self.holders = NAMED
+
+    def _visit(self, value: Any, rule_for: Callable[[type], Rule]) -> None:
+        self._current = id(value)
+        if self._current in self._seen or self._current in self._covered:
+            if self._current in self._held and not self.holders:
+                self._held.pop(self._current)()
+            return
+        self._seen[self._current] = value  # held, so that no id is reused
+        self.too_large = len(self._seen) > MAX_OBJECTS
+        cls = type(value)
+        rule = self._rules.get(cls)
+        if rule is None:
+            rule = self._rules[cls] = rule_for(cls)
+        try:
+            rule(value, self)
+        except MemoryError:
+            self.too_large = self.is_short_of_memory = True
+        except Exception as error:  # a half-built or closed object, or a library that has changed
+            self.block(f"a {cls.__qualname__} that cannot be inspected ({type(error).__name__})")
