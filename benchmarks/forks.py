@@ -2,6 +2,7 @@
 
 The same work is checked in the kernel, in one copy and in fresh copies, in turn. A machine's speed drifts, so
 each figure is the median ratio within a round. The times want a quiet machine; the verdicts load it.
+Where fresh copies give a range in place of a time, the kernel's time is held against its nearest point.
 """
 
 import argparse
@@ -25,6 +26,7 @@ import sqlite3, numpy as np, pandas as pd
 rng = np.random.default_rng(0)
 levels = rng.random(2_000_000)
 sales = pd.DataFrame({"shop": rng.integers(0, 500, 200_000), "amount": rng.random(200_000)})
+few, many = sales.head(100).copy(), pd.concat([sales] * 10, ignore_index=True)
 con = sqlite3.connect(":memory:")
 sales.head(30_000).to_sql("sales", con)
 """
@@ -34,38 +36,58 @@ WORK = {
     "NumPy in place": "np.sqrt(levels, out=levels);",
     "pandas": "means = sales.groupby('shop')['amount'].mean()",
     "large temporaries": "norm = np.sqrt((levels * levels + 1).sum())",
+    "pandas, 100 rows": "means = few.groupby('shop')['amount'].mean()",
+    "NumPy, reading": "total = levels.sum()",
+    "pandas, 2 million rows": "means = many.groupby('shop')['amount'].mean()",
     "sorting": "top = sales.sort_values('amount').tail()",
     "sqlite3": "sums = con.execute('select sum(amount) from sales group by shop').fetchall()",
 }
 TURNS = {"copy": 2000, "fresh copies": 20_000}
-"""Of the verdicts' loop. The shorter one is too quick for fresh copies."""
-NEVER = {("a 10 µs cell", "fresh copies")}
-"""perfnb runs such a cell once, since the copies' times would be untrue."""
+"""Of the verdicts' loop. Fresh copies may give the shorter one only a range."""
 
 
 def compare_times(targets: Targets, client: Any, name: str, rounds: int) -> None:
-    strays = set()
-    places = [place for place in PLACES if (name, place) not in NEVER]
-    seconds: dict[str, list[float]] = {place: [] for place in places}
+    strays, places = set(), list(PLACES)
+    times: dict[str, list[dict[str, Any]]] = {place: [] for place in places}
     for turn in range(rounds):
         for place in [*places, *places][turn % len(places) :][: len(places)]:
             check = checked(client, f"%%perfcheck\n{PLACES[place]}\n{WORK[name]}")[1]
             (figures,) = check["figures"].values()
-            seconds[place].append(figures["time"]["value"])
+            times[place].append(figures["time"])
             if (found := check["measurement"].get("reruns_in")) != place:
                 strays.add(f"; the reruns meant for {place!r} were in {found!r}")
                 strays.update(f"; {cause}" for cause in check["measurement"]["ran_once"])
-    kernel = seconds.pop("kernel")
-    for place, times in seconds.items():
-        ratios = [ours / theirs for ours, theirs in zip(times, kernel, strict=True)]
+    kernel = [each["value"] for each in times.pop("kernel")]
+    for place, found in times.items():
+        pairs = list(zip(found, kernel, strict=True))
+        ratios = [nearest(ours, theirs) / theirs for ours, theirs in pairs]
         ratio = statistics.median(ratios)
         targets.show(
             f"{name}, {place}: within 10% of the kernel's time",
             abs(ratio - 1) <= 0.1 and not strays,
             f"{ratio:.3f}× ({min(ratios):.2f} to {max(ratios):.2f}) "
-            + f"of {statistics.median(kernel) * 1e6:,.1f} µs"
+            + f"of {statistics.median(kernel) * 1e6:,.1f} µs{describe(pairs)}"
             + "".join(sorted(strays)),
         )
+
+
+def nearest(figure: dict[str, Any], seconds: float) -> float:
+    is_range = figure["basis"] == "range"
+    return min(max(seconds, figure["low"]), figure["high"]) if is_range else figure["value"]
+
+
+def describe(pairs: list[tuple[dict[str, Any], float]]) -> str:
+    """The ranges and the times apart, so that neither can hide a miss of the other."""
+    ranges = [
+        (ours["low"] / theirs, ours["high"] / theirs) for ours, theirs in pairs if ours["basis"] == "range"
+    ]
+    single = [ours["value"] / theirs for ours, theirs in pairs if ours["basis"] != "range"]
+    if not ranges:
+        return ""
+    low, high = map(statistics.median, zip(*ranges, strict=True))
+    return f"; {len(ranges)} were ranges, of {low:.2f} to {high:.2f}×" + (
+        f"; the others were {statistics.median(single):.2f}×" if single else ""
+    )
 
 
 def compare_verdicts(targets: Targets, place: str, trials: int) -> None:
