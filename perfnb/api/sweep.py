@@ -28,7 +28,7 @@ from perfnb.model.units import counted
 from perfnb.sandbox.workload import Workload, function_workload
 from perfnb.tables.crossovers import find_crossovers, next_size
 from perfnb.tables.options import StatedWork, check_sizes, check_step, table_options, whole
-from perfnb.tables.steps import lasting_findings, merged_findings, step_of
+from perfnb.tables.steps import lasting_findings, merged_findings, step_of, wrong_results
 
 
 @takes(CHECK_OPTIONS)
@@ -184,7 +184,7 @@ class _Run:
             check = judge(measurement, self.project.config)
             found = lasting_findings(check, refined=refined)
             # An interrupt before any sample leaves nothing worth a step, unless a result was wrong.
-            if error is None or measurement.samples.runs or any(each.rule == "outputs" for each in found):
+            if error is None or measurement.samples.runs or wrong_results(check):
                 earlier = self._done if refined else [(step, said, None) for step, said, _ in self._done]
                 latest = step_of(size, check, refined=refined), found, None if refined else measurement
                 self._done = [*earlier, latest]

@@ -9,6 +9,7 @@ from typing import Any
 from perfnb.model.budgets import Budget
 from perfnb.model.options import Options
 from perfnb.model.samples import Sample
+from perfnb.stats.contention import outweighs_contention
 from perfnb.stats.median import MedianSequence
 from perfnb.stats.paired import PairedRatio, min_pairs
 from perfnb.timing.runner import Timer
@@ -79,9 +80,9 @@ class UntilDecided:
         elif self._variants > 1:
             ratios = (*self.ratios, *self._pairs.values())
             decided &= all(ratio.verdict(self.options.margin) != "inconclusive" for ratio in ratios)
-            # A claim cannot pass on contended samples, and the disturbance may well be over soon.
+            # A modest gain cannot pass on contended samples, and the disturbance may well be over soon.
             if decided and self.options.expect and elapsed + round_seconds <= DEFAULT_SECONDS:
-                decided = all(medians["lost"].median <= self.options.margin for medians in self._medians)
+                decided = self._is_clear_of_contention()
         elif decided and cap is None and self._spent + elapsed + round_seconds > LONE_SECONDS:
             return True
         else:
@@ -93,6 +94,14 @@ class UntilDecided:
         rivals = 1 if self.options.pairing == "none" else max(self._variants, len(self._pairs) + 1)
         missing = stretch_rounds(rivals) - self.rounds
         return missing <= 0 or elapsed + missing * elapsed / self.rounds > STRETCH_SECONDS
+
+    def _is_clear_of_contention(self) -> bool:
+        if all(medians["lost"].median <= self.options.margin for medians in self._medians):
+            return True
+        baseline = [self._medians[0][key].median for key in ("time", "cpu", "lost")]
+        return all(
+            outweighs_contention(each.interval and each.interval[1], *baseline) for each in self.ratios
+        )
 
     def _budgets_decided(self) -> bool:
         has_baseline = self._variants > 1 and self.options.pairing != "none"

@@ -1,20 +1,21 @@
 """Deciding whether the evidence supports an ``--expect``."""
 
 from collections.abc import Iterator
+from statistics import median
 from typing import Literal
 
 from msgspec.structs import replace
 
 from perfnb.interop.assessment import assess_pairs
+from perfnb.judge.comparisons import why_no_interval
 from perfnb.judge.figures import lost_share
 from perfnb.model.check import Check, Comparison, Figure, Finding, Status, worst
 from perfnb.model.measurement import Measurement
 from perfnb.model.options import Claim
-from perfnb.model.reasons import Kind
 from perfnb.model.revisions import Assessment
-from perfnb.model.runs import run_records
+from perfnb.model.runs import run_records, typical_loss
 from perfnb.model.units import counted, format_bytes, format_number, format_percent
-from perfnb.stats.paired import min_pairs
+from perfnb.stats.contention import outweighs_contention
 
 _MEMORY_NOISE_BYTES = 512  # a few frames and temporaries
 _KINDS: dict[Claim, Literal["primary", "control", "memory"]] = {
@@ -48,13 +49,7 @@ def judge_claim(
     if comparison.outputs == "different":
         status, message = "fail", f"a wrong result supports no claim ({message})"
     elif comparison.outputs == "unchecked" and not options.no_compare and status in ("pass", "inconclusive"):
-        outputs = next(each.outputs for each in measurement.variants if each.name == comparison.variant)
-        status = "unmeasured"
-        can_pick = not options.compare and not (outputs and outputs.kind == Kind.NOT_UNDONE)
-        message += (
-            f", but the results are unchecked: {outputs and outputs.detail}. "
-            f"Give {'--compare NAME or ' * can_pick}--no-compare"
-        )
+        status, message = "unmeasured", f"{message}, but the results are unchecked"
     return Finding(f"expect {claim}", status, message, comparison.variant, observed)
 
 
@@ -92,13 +87,7 @@ def _time(claim: Claim, measurement: Measurement, comparison: Comparison, lost: 
     if ratio is None or low is None or high is None:
         if measurement.revisions:
             return "unmeasured", f"only {counted(comparison.pairs, pair)} timed it"
-        if measurement.ran_once:
-            return "unmeasured", f"there are no timed pairs, because {measurement.ran_once[0]}"
-        needed = min_pairs(len(measurement.variants))
-        return (
-            "unmeasured",
-            f"a verdict needs {needed} pairs, and there was time for {comparison.pairs}; raise --max-time",
-        )
+        return "unmeasured", why_no_interval(measurement, comparison)
     message = (
         f"it takes {format_number(ratio)}× the time of {measurement.variants[0].name} "
         f"(99% interval {format_number(low)} to {format_number(high)}, {counted(comparison.pairs, pair)})"
@@ -110,12 +99,18 @@ def _time(claim: Claim, measurement: Measurement, comparison: Comparison, lost: 
         return "fail", f"{message}, which is no gain beyond the margin of {format_percent(margin)}"
     if verdict == "inconclusive" and (claim == "faster" or high > 1 + margin):
         return "inconclusive", f"{message}, which does not settle it; raise {more} or --margin"
-    if lost:
+    if lost and not _outweighs_contention(measurement, high):
         busy = (
             f"the typical sample lost {format_percent(lost)} waiting for a core; repeat on a quieter machine"
         )
         return "inconclusive", f"{message}, but {busy}"
     return "pass", message
+
+
+def _outweighs_contention(measurement: Measurement, high: float) -> bool:
+    samples = measurement.samples.of_variant(0)
+    seconds, cpu = median(each.seconds for each in samples), median(each.cpu_seconds for each in samples)
+    return outweighs_contention(high, seconds, cpu, typical_loss(samples) or 0.0)
 
 
 def _memory(measurement: Measurement, old: Figure | None, new: Figure | None) -> tuple[Status, str]:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from perfnb.model.check import Comparison, Finding
 from perfnb.model.measurement import Measurement
+from perfnb.model.reasons import Kind
 from perfnb.model.samples import Sample
-from perfnb.model.units import format_number
-from perfnb.stats.paired import PairedRatio
+from perfnb.model.units import counted, format_number, format_percent
+from perfnb.stats.paired import PairedRatio, min_pairs
 
 _TOTALS_SLACK = 1.25  # totals are far noisier than medians
 
@@ -29,6 +30,41 @@ def judge_outputs(measurement: Measurement, index: int) -> Iterator[Finding]:
             "name the one that is with --compare NAME; for rounding, set --rtol or --atol"
         )
         yield Finding("outputs", "fail", message, variant.name)
+
+
+def judge_unchecked(measurement: Measurement, index: int) -> Iterator[Finding]:
+    variant, options = measurement.variants[index], measurement.options
+    if not variant.outputs or variant.outputs.state != "unchecked" or options.no_compare:
+        return
+    message = f"the results are unchecked: {variant.outputs.detail}"
+    if variant.outputs.kind == Kind.HAS_NO_RESULTS:  # only counts were ever to be compared
+        yield Finding("outputs", "warn", message, variant.name)
+        return
+    can_pick = not options.compare and variant.outputs.kind != Kind.NOT_UNDONE
+    remedy = f"Give {'--compare NAME to pick a result, or ' * can_pick}--no-compare to judge speed alone"
+    yield Finding("outputs", "inconclusive", f"{message}. {remedy}", variant.name)
+
+
+def judge_no_verdict(measurement: Measurement, comparison: Comparison) -> Iterator[Finding]:
+    """For a comparison without a claim. A claim's own finding says whether the times settle it."""
+    if comparison.verdict != "inconclusive" or comparison.outputs == "different":
+        return
+    if comparison.low is None:
+        message = why_no_interval(measurement, comparison)
+    else:
+        margin = format_percent(measurement.options.margin)
+        message = (
+            f"{counted(comparison.pairs, 'pair')} show neither a difference nor times within {margin}; "
+            "raise --max-time or --margin"
+        )
+    yield Finding("verdict", "inconclusive", message, comparison.variant, comparison.ratio)
+
+
+def why_no_interval(measurement: Measurement, comparison: Comparison) -> str:
+    if measurement.ran_once:
+        return f"there are no timed pairs, because {measurement.ran_once[0]}"
+    needed = min_pairs(len(measurement.variants))
+    return f"a verdict needs {needed} pairs, and there was time for {comparison.pairs}; raise --max-time"
 
 
 def judge_totals(measurement: Measurement, index: int, comparison: Comparison) -> Iterator[Finding]:

@@ -3,7 +3,13 @@
 from collections.abc import Iterable
 
 from perfnb.judge.claims import assessed, judge_claim
-from perfnb.judge.comparisons import compare_variant, judge_outputs, judge_totals
+from perfnb.judge.comparisons import (
+    compare_variant,
+    judge_no_verdict,
+    judge_outputs,
+    judge_totals,
+    judge_unchecked,
+)
 from perfnb.judge.figures import figures_of, lost_share
 from perfnb.judge.policy.context import VariantContext
 from perfnb.judge.policy.rules import RulePolicy
@@ -33,6 +39,9 @@ def judge(measurement: Measurement, config: Config | None = None, extra: Iterabl
             findings += (
                 judge_claim(claim, measurement, comparison, figures, contended) for claim in options.expect
             )
+        if not measurement.tuning:  # a search's own findings say how far its winner can be trusted
+            findings += judge_unchecked(measurement, index)
+            findings += () if options.expect else judge_no_verdict(measurement, comparison)
         findings += judge_totals(measurement, index, comparison)
     for variant in variants if "baseline" in measurement.unmeasured else measurement.judged:
         causes = measurement.unmeasured | (summaries[variant.name].unmeasured if variant.gpu else {})
@@ -42,7 +51,7 @@ def judge(measurement: Measurement, config: Config | None = None, extra: Iterabl
     findings += policy.unknown(finding.rule for finding in extra)
     if cause := measurement.unmeasured.get("baseline"):
         rules = [Finding(f"expect {claim}", "unmeasured", cause) for claim in options.expect]
-        findings += rules or [Finding("baseline", "warn", cause)]
+        findings += rules or [Finding("baseline", "inconclusive", cause)]
     if measurement.interrupted:
         findings.append(
             Finding("interrupted", "inconclusive", "measuring was interrupted; this is what it had so far")

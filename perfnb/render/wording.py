@@ -123,7 +123,9 @@ def _speed(comparison: Comparison, check: Check) -> str:
         ratio, low, high = 1 / ratio, 1 / high, 1 / low
     interval = f"99% interval {_ratio(low)} to {_ratio(high)}"
     if comparison.verdict == "inconclusive":
-        return f"takes {_ratio(ratio)}× the time of {baseline}, {interval}, which is inconclusive"
+        claimed = check.measurement.options.expect and high <= 1 + check.measurement.options.margin
+        outcome = "so it is no slower" if claimed else "which is inconclusive"
+        return f"takes {_ratio(ratio)}× the time of {baseline}, {interval}, {outcome}"
     return f"is {_ratio(ratio)}× {comparison.verdict} than {baseline}, {interval}"
 
 

@@ -79,7 +79,8 @@ def _notes(check: Check) -> Iterator[str]:
             "The time is that of the traced run; tracing added about "
             f"{' and '.join(map(format_seconds, costs))}."
         )
-    if not measurement.options.no_compare:
+    # A search, and evidence from version 0.1.0, have no finding that says this.
+    if not measurement.options.no_compare and all(finding.rule != "outputs" for finding in check.findings):
         for variant in measurement.variants:
             if (
                 variant.outputs

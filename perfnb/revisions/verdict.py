@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from perfnb.interop.identity import validate_identity
 from perfnb.judge.claims import assessed, judge_claim
-from perfnb.judge.comparisons import judge_outputs, judge_totals
+from perfnb.judge.comparisons import judge_outputs, judge_totals, judge_unchecked
 from perfnb.judge.figures import lost_share
 from perfnb.judge.goldens.counts import DEFAULT_DEVIATION, Wording, judge_counts
 from perfnb.judge.goldens.gating import regression
@@ -46,7 +46,7 @@ def judge_revisions(measurement: Measurement, config: Config = NO_CONFIG) -> Che
     contended = lost if lost is not None and lost > options.margin else 0.0
     findings = (
         *judge_outputs(measurement, 1),
-        *_unchecked(measurement),
+        *judge_unchecked(measurement, 1),
         *(regression(finding, config) for finding in regressions),
         *_rare_slow_runs(measurement, comparison, regressions[0]),
         *(judge_claim(claim, measurement, comparison, figures, contended) for claim in options.expect),
@@ -109,14 +109,8 @@ def is_settled(check: Check) -> bool:
     return not any(
         finding.status == "inconclusive" or (finding.rule == TIME_RULE and low <= (finding.limit or 0) < high)
         for finding in check.findings
+        if finding.rule != "outputs"
     )
-
-
-def _unchecked(measurement: Measurement) -> Iterator[Finding]:
-    variant = measurement.variants[1]
-    if variant.outputs and variant.outputs.state == "unchecked" and not measurement.options.no_compare:
-        message = "a wrong result would go unnoticed here; if that is meant, give the check --no-compare"
-        yield Finding("outputs", "warn", message, variant.name)
 
 
 def _counts(check: Check, config: Config) -> Iterator[Finding]:

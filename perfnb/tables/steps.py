@@ -31,7 +31,7 @@ def lasting_findings(check: Check, *, refined: bool) -> list[Finding]:
     Limits and claims are for the sizes that the user chose, but a wrong result counts anywhere.
     """
     if refined:
-        return [finding for finding in check.findings if finding.rule == "outputs"]
+        return wrong_results(check)
     return [
         finding
         for finding in check.findings
@@ -39,6 +39,10 @@ def lasting_findings(check: Check, *, refined: bool) -> list[Finding]:
         or (finding.status == "warn" and finding.rule[:7] == "budget ")
         if finding.rule != "interrupted"
     ]
+
+
+def wrong_results(check: Check) -> list[Finding]:
+    return [finding for finding in check.findings if (finding.rule, finding.status) == ("outputs", "fail")]
 
 
 def merged_findings(by_size: Mapping[Size, Sequence[Finding]], label: str) -> Iterator[Finding]:

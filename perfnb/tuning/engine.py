@@ -172,6 +172,11 @@ class _SearchRun:
         doubt, stopped = ending.doubt(self._search), ending.why_untried(self._search)
         assert measurement.tuning
         findings = tuning_findings(
-            measurement.tuning, self._error, doubt, stopped, reference_given=not self._job.trusts_first
+            measurement.tuning,
+            self._error,
+            doubt,
+            stopped,
+            reference_given=not self._job.trusts_first,
+            no_compare=self._job.options.no_compare,
         )
         return Tuned(measurement, tuple(findings), best, self._error)

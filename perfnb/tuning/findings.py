@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from perfnb.model.check import Finding
+from perfnb.model.check import Finding, Status
 from perfnb.model.reasons import Kind, Reason
 from perfnb.model.tuning import NOT_TRIED, Tuning
 from perfnb.model.units import counted
@@ -21,6 +21,7 @@ def tuning_findings(
     why_untried: Reason,
     *,
     reference_given: bool,
+    no_compare: bool,
 ) -> Iterator[Finding]:
     """``reference_given``: the user said what is right, so it is not just the first configuration."""
     counts, winner = tuning.counts, next((trial for trial in tuning.trials if trial.best), None)
@@ -35,7 +36,8 @@ def tuning_findings(
         return
     name = tuning.name_of(winner)
     if winner.status == "unchecked":
-        yield Finding("tuning", "warn", f"nothing shows that {name} is right: {winner.reason}")
+        status: Status = "warn" if no_compare else "inconclusive"
+        yield Finding("tuning", status, f"nothing shows that {name} is right: {winner.reason}")
     elif tuning.confirmed:
         yield Finding("tuning", "pass", f"{name} was {tuning.checked_by}")
     if not tuning.confirmed:

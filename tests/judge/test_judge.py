@@ -77,6 +77,15 @@ def test_budgets_spare_the_baseline():
         ("faster", scaled(0.5), {"outputs": "unchecked"}, "unmeasured"),
         ("faster", scaled(0.5), {"outputs": "unchecked", "no_compare": True}, "pass"),
         ("faster", scaled(0.5), {"lost": 0.1}, "inconclusive"),
+        ("faster", scaled(0.3), {"lost": 0.1}, "pass"),
+        ("faster", scaled(0.3), {"lost": 0.5}, "inconclusive"),
+        ("faster", scaled(1 / 114), {"lost": 0.5}, "pass"),
+        ("faster", scaled(1 / 114), {"lost": 0.85}, "pass"),
+        ("faster", scaled(1 / 114), {"lost": 1.0}, "inconclusive"),
+        ("faster", scaled(0.1), {"lost": 0.7}, "inconclusive"),  # its CPU time shows other threads
+        ("faster", scaled(1 / 114), {"lost": 0.5, "outputs": "unchecked"}, "unmeasured"),
+        ("not-slower", scaled(1 / 114), {"lost": 0.5}, "pass"),
+        ("not-slower", STEADY, {"lost": 0.5}, "inconclusive"),
         ("faster", scaled(0.95), {"margin": "20%"}, "fail"),
         ("not-slower", STEADY, {}, "pass"),
         ("not-slower", scaled(0.5), {}, "pass"),
@@ -90,6 +99,38 @@ def test_budgets_spare_the_baseline():
 )
 def test_claims(claim, new, keywords, status):
     assert report({"old": STEADY[: len(new)], "new": new}, expect=claim, **keywords).status == status
+
+
+@pytest.mark.parametrize(
+    ("new", "keywords", "rules", "status"),
+    [
+        (scaled(0.5), {}, [], "pass"),
+        (scaled(2), {}, [], "pass"),
+        (STEADY, {}, [], "pass"),
+        (SPREAD, {}, ["verdict"], "inconclusive"),
+        (scaled(0.5)[:3], {}, ["verdict"], "inconclusive"),
+        ([], {"once": "it wrote"}, ["verdict"], "inconclusive"),
+        ([], {"once": "it wrote", "no_compare": True, "outputs": "unchecked"}, ["verdict"], "inconclusive"),
+        (scaled(0.5), {"outputs": "unchecked"}, ["outputs"], "inconclusive"),
+        (scaled(0.5), {"outputs": "unchecked", "no_compare": True}, [], "pass"),
+        (SPREAD, {"outputs": "unchecked"}, ["outputs", "verdict"], "inconclusive"),
+        (SPREAD, {"outputs": "different"}, ["outputs"], "fail"),
+        (SPREAD, {"budgets": "time<1s"}, ["verdict", "budget time<1s"], "inconclusive"),
+    ],
+)
+def test_a_comparison_passes_only_with_a_verdict_and_checked_results(new, keywords, rules, status):
+    result = report({"old": STEADY[: len(new)], "new": new}, **keywords)
+    assert (list(result.findings["rule"]), result.status) == (rules, status)
+
+
+def test_one_variant_without_a_verdict_is_enough():
+    result = report({"old": STEADY, "quick": scaled(0.5), "noisy": SPREAD})
+    assert (list(result.findings["variant"]), result.status) == (["noisy"], "inconclusive")
+
+
+def test_a_claim_that_holds_without_a_verdict_is_not_called_inconclusive():
+    result = report({"old": STEADY, "new": [0.0005, 0.001] * 15}, expect="not-slower")
+    assert repr(result).startswith("PASS") and "inconclusive" not in repr(result).partition("\n")[0]
 
 
 def test_totals_within_a_wide_margin_agree_with_same():
