@@ -108,6 +108,12 @@ def _differing(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     return sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
 
 
+def _is_alarm(finding: dict[str, Any]) -> bool:
+    """Twins that ran once, or whose results are unchecked, are counted in columns of their own."""
+    is_refusal = finding["status"] == "inconclusive" and finding["rule"] in ("verdict", "outputs")
+    return finding["status"] != "pass" and not is_refusal
+
+
 def trial_of(example: Example, plain: Any, checked: Any) -> Trial | None:
     """``None`` for an example that fails by itself, or does not repeat, such as one that reads the clock."""
     trial = Trial(example.name, [], [], [])
@@ -126,7 +132,7 @@ def trial_of(example: Example, plain: Any, checked: Any) -> Trial | None:
         trial = trial._replace(twins="not run")
         for check in checks:
             measurement = check["measurement"]
-            trial.findings.extend(each["message"] for each in check["findings"] if each["status"] != "pass")
+            trial.findings.extend(each["message"] for each in check["findings"] if _is_alarm(each))
             trial.refusals.extend(measurement.get("ran_once", ()))
             if as_twins:
                 trial = trial._replace(twins=measurement["variants"][1]["outputs"]["state"])

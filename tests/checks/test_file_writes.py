@@ -27,7 +27,7 @@ def test_variants_that_write_a_file_have_their_variables_compared(kernel, flags,
     kernel.ok(SERIES)
     reply = compared(kernel, STRIP, second, flags)
     assert reply.measurement.variants[1].outputs.state == state
-    assert "undone" not in text(reply) and "picks one" not in text(reply)
+    assert "undone" not in text(reply) and "pick a result" not in text(reply)
     assert bool(reply.ran_once) != ("--repeat" in flags)
     assert (reply.report.evidence.checks[0].comparisons[0].ratio is None) == bool(reply.ran_once)
 

@@ -39,6 +39,19 @@ def test_a_passing_notebook(capsys):
     assert Path("sub/beside").exists()
 
 
+def test_a_comparison_that_shows_nothing_is_inconclusive_and_fails_only_a_strict_gate(capsys):
+    once = "%%perfcheck once --once\n# variant: a\nout = 1\n# variant: b\nout = 1"
+    unshared = "%%perfcheck unshared --margin 90%\n# variant: a\nx = 1\n# variant: b\ny = 1"
+    assert main(["check", notebook(once, unshared), "-o", "r.json", "-o", "r.xml"]) == 0
+    found = perfnb.load("r.json").findings
+    assert {("once", "verdict"), ("unshared", "outputs")} <= set(
+        zip(found["check"], found["rule"], strict=True)
+    )
+    assert set(found["status"]) == {"inconclusive"} and "PASS" not in capsys.readouterr().out
+    assert 'skipped="2"' in Path("r.xml").read_text()
+    assert main(["check", "r.json", "--strict"]) == 1
+
+
 def test_every_check_runs_and_counts_once(capsys):
     cells = (
         FAILING,

@@ -22,6 +22,7 @@ def test_within(perfcheck):
 def test_over(perfcheck): perfcheck(calls, budgets="syscalls<5")
 def test_unmeasured(perfcheck): perfcheck(calls, budgets="gpu.launches==0")
 def test_wrong(perfcheck): perfcheck.compare({"a": lambda: 1, "b": lambda: 2})
+def test_no_verdict(perfcheck): perfcheck.compare({"a": lambda: 1, "b": lambda: 1}, once=True)
 def test_late(perfcheck): perfcheck(calls, name="late"); assert not calls
 def test_named(perfcheck): perfcheck(calls, name="calls")
 """
@@ -47,7 +48,7 @@ def test_the_fixture_and_notebooks(tracing, workers):
     notebook("pass", path="none.ipynb")
     outcomes, out = run_pytest("--perfnb", "-n", workers)
     assert outcomes == {
-        **dict.fromkeys(("within", "named", "good.ipynb::perfnb"), "PASSED"),
+        **dict.fromkeys(("within", "named", "no_verdict", "good.ipynb::perfnb"), "PASSED"),
         **dict.fromkeys(
             ("over", "late", "unmeasured", "wrong", "bad.ipynb::perfnb", "none.ipynb::perfnb"), "FAILED"
         ),
@@ -60,7 +61,9 @@ def test_goldens(tracing):
     Path("test_it.py").write_text(TESTS)
     assert run_pytest("-k", "named or late", "--perfnb-update")[0] == {"named": "PASSED", "late": "FAILED"}
     assert os.listdir("golden_traces") == ["calls.json"]
-    assert run_pytest("-k", "named", CALLS="50")[0] == {"named": "FAILED"}
+    outcomes, out = run_pytest("-k", "named or no_verdict", "--perfnb-strict", CALLS="50")
+    assert outcomes == {"named": "FAILED", "no_verdict": "FAILED"}
+    assert "FAIL  calls" in out and "INCONCLUSIVE  test_no_verdict" in out
 
 
 def test_it_costs_nothing_when_unused():

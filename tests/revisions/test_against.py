@@ -193,7 +193,7 @@ def test_a_wrong_result_fails(change, name, words):
 def test_results_that_vary_by_themselves_are_not_blamed_on_the_change(change):
     noise = change.report["noise vs main"]
     assert noise.comparisons.loc["working tree", "outputs"] == "unchecked"
-    assert finding(noise, "outputs").status == "warn" and "vary from process to process" in " ".join(
+    assert finding(noise, "outputs").status == "inconclusive" and "vary from process to process" in " ".join(
         repr(noise).split()
     )
 

@@ -158,6 +158,16 @@ def test_a_claim_waits_out_a_passing_disturbance():
     assert 35 < rounds[1] < 45
 
 
+def test_a_gain_beyond_contention_does_not_wait_for_quiet():
+    class Busy(Machine):
+        async def take(self, variant, runs):
+            taken = await super().take(variant, runs)
+            return taken._replace(delay_ns=taken.wall_ns // 2, cpu_ns=taken.wall_ns // 2)
+
+    assert Busy([0.02, 0.02 / 114]).sample(expect="faster").rounds == 10
+    assert Busy([0.02, 0.02 / 3]).sample(expect="faster").rounds > 50
+
+
 def test_a_lone_variant_stops_within_its_time():
     steady, noisy = Machine([1e-5]), Machine([1e-5], noise=0.5)
     steady.sample(), noisy.sample()

@@ -171,7 +171,9 @@ def test_without_a_check_only_lax_mode_names_a_winner(fn, options, cause):
     assert set(strict.trials["status"]) == {"unchecked"} and strict.trials["time"].isna().all()
     assert cause in strict.findings["message"][0]
     lax = tune(fn, {"n": [1, 0]}, strict=False, **options)
-    assert lax.best == {"n": 0} and lax.status != "pass" and set(lax.trials["status"]) == {"unchecked"}
+    assert (
+        lax.best == {"n": 0} and lax.status == "inconclusive" and set(lax.trials["status"]) == {"unchecked"}
+    )
 
 
 def test_a_buffer_that_cannot_be_restored_needs_a_set_up(tmp_path):
