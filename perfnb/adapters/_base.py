@@ -100,6 +100,10 @@ class Adapter:
         """What a run did for good. ``before`` is ``None`` if the run itself imported the library."""
         return ()
 
+    def draws_later(self, before: Any) -> bool:
+        """Whether a run left a picture to be drawn after the cell ends. ``before`` is as for ``effects``."""
+        return False
+
     def guard(self, undo: ExitStack, stop: Callable[[str], None]) -> None:
         """Until ``undo`` closes, call ``stop`` with a reason just before anything is changed for good.
 
@@ -129,6 +133,10 @@ class Adapter:
         """The functions that finish its import on first use. Their system calls are no side effects."""
         return ()
 
+    def watch_compiling(self, undo: ExitStack) -> Callable[[], float] | None:
+        """Until ``undo`` closes, time its compiler. The returned call gives the seconds so far."""
+        return None
+
     def excuses(self, effect: Reason) -> bool:
         """Whether something that the syscall tracer saw is its own affair, and leaves nothing behind."""
         return False
@@ -156,6 +164,12 @@ class Adapter:
         Only the timings of code that did are made to call the ``waiters``.
         """
         return lambda: True
+
+    def track_work(self, undo: ExitStack) -> None:
+        """Until ``undo`` closes, keep hold of work that the ``waiters`` could not find otherwise.
+
+        It is on during timed runs, so it must cost next to nothing.
+        """
 
     def cuda_calls(self) -> Collection[CudaCall]:
         """The calls to wrap in a traced run, so that copies and waits get a line and a buffer."""

@@ -4,15 +4,17 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from perfnb.adapters import Adapter
 from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries, instance_dict
 from perfnb.state.nodes import Grid, Unknown
-from perfnb.state.patching import Method, override
+from perfnb.state.patching import Method, override, shadow
 from perfnb.state.slots import Setting, Slot
 from perfnb.state.visitor import Visitor, blocked, shared, through
+
+_PXLA, _TRANSFERS = "jax._src.interpreters.pxla", ("batched_device_put", "shard_args")
 
 
 def _copy(array: Any) -> Any:
@@ -68,21 +70,49 @@ def _freeze_array(value: Any, freezer: Freezer) -> Any:
     return Grid(values.astype("f4"), "bfloat16") if is_float else grid(values.astype("i1"), freezer)
 
 
+_transfers: list[Any] = []
+"""The arrays that are being copied to a device. No computation waits for those that it does not read."""
+
+
+def _keeping_transfers(original: Method) -> Method:
+    def put(*args: Any, **kwargs: Any) -> Any:
+        made = original(*args, **kwargs)
+        arrays = (*_transfers, *(made if isinstance(made, list) else [made]))
+        _transfers[:] = [each for each in arrays if hasattr(each, "is_ready") and _is_pending(each)]
+        return made
+
+    return put
+
+
+def _is_pending(array: Any) -> bool:
+    return not (array.is_deleted() or array.is_ready())
+
+
 @cache
-def _fence() -> Callable[[], None]:
+def _fence(devices: tuple[Any, ...]) -> Callable[[], None]:
     """A device runs its computations in order, so one more ends after all others, even dropped ones."""
     jax, numpy = sys.modules["jax"], sys.modules["numpy"]
     step = jax.jit(lambda flag: ~flag)
-    flags = [jax.device_put(numpy.zeros((), bool), device) for device in jax.local_devices()]
+    flags = [jax.device_put(numpy.zeros((), bool), device) for device in devices]
     calls = [(step.lower(flag).compile(), flag) for flag in flags]
 
     def wait() -> None:
         for call, flag in calls:
             call(flag).block_until_ready()
+        while _transfers:
+            if not (array := _transfers.pop()).is_deleted():
+                array.block_until_ready()
         jax.effects_barrier()
 
     wait()
     return wait
+
+
+class _Stage(NamedTuple):
+    """Tracing, lowering or compiling."""
+
+    start: float
+    end: float
 
 
 def _remove_hook(get: Callable[[], object], put: Method, ours: object, earlier: object) -> None:
@@ -127,22 +157,51 @@ class Jax(Adapter):
         bridge: Any = sys.modules.get("jax._src.xla_bridge")
         # Starting its back ends would fix settings that the user may still want to make.
         if hasattr(self.library, "effects_barrier") and bridge.backends_are_initialized():
-            yield _fence()
+            yield _fence(
+                tuple(each for client in bridge.backends().values() for each in client.local_devices())
+            )
+
+    def watch_compiling(self, undo: ExitStack) -> Callable[[], float] | None:
+        listeners = getattr(sys.modules.get("jax._src.monitoring"), "_event_time_span_listeners", None)
+        if listeners is None:
+            return None
+        stages: list[_Stage] = []
+        compiled: list[bool] = []
+
+        def note(event: str, start: float, end: float, **_: object) -> None:
+            if event.startswith("/jax/core/compile/"):
+                while stages and stages[-1].start >= start:  # those inside it
+                    stages.pop()
+                stages.append(_Stage(start, end))
+                compiled.append(event.endswith("backend_compile_duration"))
+
+        listeners.append(note)
+        undo.callback(lambda: note in listeners and listeners.remove(note))
+        # Tracing alone is how `grad` and `vmap` always work.
+        return lambda: sum(each.end - each.start for each in stages) if any(compiled) else 0.0
+
+    def track_work(self, undo: ExitStack) -> None:
+        undo.callback(_transfers.clear)
+        for name in _TRANSFERS:
+            shadow(undo, sys.modules.get(_PXLA), name, _keeping_transfers)
 
     def watch_work(self, undo: ExitStack) -> Callable[[], bool]:
         """A computation's first call goes through Python. Later ones only call a hook."""
         seen: set[bool] = set()
 
         def noting(original: Method | None) -> Method:
-            def call(*args: Any) -> Any:
+            def call(*args: Any, **kwargs: Any) -> Any:
                 seen.add(True)
-                return original and original(*args)
+                return original and original(*args, **kwargs)
 
             return call
 
+        self.track_work(undo)
+        for name in _TRANSFERS:
+            shadow(undo, sys.modules.get(_PXLA), name, noting)
         with suppress(AttributeError, KeyError):  # half imported, or a release without these
             hook = sys.modules["jax._src.api"]._post_hook_state
-            override(undo, sys.modules["jax._src.interpreters.pxla"].ExecuteReplicated, "__call__", noting)
+            override(undo, sys.modules[_PXLA].ExecuteReplicated, "__call__", noting)
             ours = noting(hook.value)
             for get, put in ((hook.get_global, hook.set_global), (hook.get_local, hook.set_local)):
                 undo.callback(_remove_hook, get, put, ours, get())

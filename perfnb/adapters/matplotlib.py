@@ -210,6 +210,15 @@ class Matplotlib(Adapter):
         shadow(undo, sys.modules.get(_PYPLOT), "new_figure_manager", drawing.noting)
         return drawing
 
+    def draws_later(self, before: _Drawing | None) -> bool:
+        if not _managers() or not self.library.is_interactive():
+            return False
+        figures = (manager.canvas.figure for manager in _managers().values())
+        earlier = before.artists if before else []
+        return any(
+            each.stale and count not in earlier for each, count in zip(figures, _artist_counts(), strict=True)
+        )
+
     def effects(self, before: _Drawing | None) -> Iterator[str]:
         before = before or _Drawing([])
         if before.made_figure or _artist_counts() != before.artists:

@@ -1,7 +1,8 @@
 """Numba: compiled functions, which stay compiled, its own random streams, and its CUDA objects."""
 
 import sys
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
+from contextlib import ExitStack
 from typing import Any
 
 from perfnb.adapters import Adapter
@@ -48,6 +49,14 @@ class Numba(Adapter):
 
     def settings(self) -> Iterator[Slot]:
         yield Setting(self.library, _get_threads, lambda numba, old: numba.set_num_threads(old))
+
+    def watch_compiling(self, undo: ExitStack) -> Callable[[], float] | None:
+        """It holds one lock while it compiles, and while it loads from its cache on disk."""
+        events: Any = sys.modules.get("numba.core.event")
+        if not hasattr(events, "install_listener"):  # half imported
+            return None
+        timer = undo.enter_context(events.install_listener("numba:compiler_lock", events.TimingListener()))
+        return lambda: float(timer.duration) if timer.done else 0.0
 
     def traits(self, value: Any) -> Iterator[object]:
         return readable(value, ("name", "options", "identity", "py_func"))

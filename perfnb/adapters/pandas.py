@@ -27,6 +27,11 @@ class _PandasAttributes(Attributes):
         if had_cache:
             self.target["_cache"] = {}  # it described the state that has just been replaced
 
+    def empty_cache(self) -> bool:
+        if had_entries := bool(self.target.get("_cache")):
+            self.target["_cache"] = {}
+        return had_entries
+
 
 class _ColumnCache(Mapping):
     """The columns that a pandas 2 frame has handed out."""

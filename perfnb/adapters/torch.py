@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Callable, Iterator, Set
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from time import perf_counter
 from typing import Any, NamedTuple
 
 from perfnb.adapters import Adapter
@@ -12,6 +13,7 @@ from perfnb.state.buffers import Access
 from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries
 from perfnb.state.nodes import Grid
+from perfnb.state.patching import Method, override
 from perfnb.state.slots import Setting, Slot, Watched
 from perfnb.state.visitor import Visitor, blocked, shared
 
@@ -274,6 +276,28 @@ class PyTorch(Adapter):
             yield from (
                 hooks for name, hooks in vars(module).items() if name.lstrip("_").startswith("global_")
             )
+
+    def watch_compiling(self, undo: ExitStack) -> Callable[[], float] | None:
+        """``torch.compile`` imports its compiler at its first call. Resetting that clears its own totals."""
+        handler = getattr(sys.modules.get("torch._dynamo.callback"), "CompilationCallbackHandler", None)
+        if handler is None:
+            return None
+        spans: list[float] = []
+
+        def timing(original: Method) -> Method:
+            @contextmanager
+            def install_callbacks(*args: Any, **kwargs: Any) -> Iterator[Any]:
+                began, inner = perf_counter(), len(spans)
+                try:
+                    with original(*args, **kwargs) as entered:
+                        yield entered
+                finally:
+                    spans[inner:] = [perf_counter() - began]
+
+            return install_callbacks
+
+        override(undo, handler, "install_callbacks", timing)
+        return lambda: sum(spans)
 
     def watch_pool(self, undo: ExitStack) -> Callable[[], int | str]:
         return partial(_pool_peak, _pool_usage())

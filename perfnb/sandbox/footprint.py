@@ -29,9 +29,17 @@ class Footprint:
     def imported(self) -> bool:
         return not self._modules.issuperset(sys.modules)
 
+    @property
+    def fresh_modules(self) -> set[str]:
+        return set(sys.modules) - self._modules
+
+    @property
+    def draws_later(self) -> bool:
+        return any(each.draws_later(self._libraries.get(each)) for each in adapters.loaded())
+
     def left(self) -> list[Reason]:
         self._undo.close()
-        fresh = set(sys.modules) - self._modules
+        fresh = self.fresh_modules
         threads = [
             thread
             for thread in set(independent_threads()) - self._threads

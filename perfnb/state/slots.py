@@ -66,6 +66,10 @@ class Slot:
         """Whether the change since ``state`` is nothing but a cache filling up."""
         return False
 
+    def empty_cache(self) -> bool:
+        """Empty a cache that is no part of its state, and so stays warm. Returns whether there was one."""
+        return False
+
 
 class Binding(Slot):
     """One name in a namespace. Other names are left alone: another thread may own them."""
