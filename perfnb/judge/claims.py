@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from perfnb.interop.assessment import assess_pairs
-from perfnb.judge.comparisons import why_no_interval
+from perfnb.judge.comparisons import MORE_WORK, why_no_interval
 from perfnb.judge.figures import lost_share
 from perfnb.model.check import Check, Comparison, Figure, Finding, Status, worst
 from perfnb.model.measurement import Measurement
@@ -92,13 +92,17 @@ def _time(claim: Claim, measurement: Measurement, comparison: Comparison, lost: 
         f"it takes {format_number(ratio)}× the time of {measurement.variants[0].name} "
         f"(99% interval {format_number(low)} to {format_number(high)}, {counted(comparison.pairs, pair)})"
     )
+    if comparison.from_range:
+        ends = f"{format_number(low)} to {format_number(high)}"
+        message = f"it takes {ends}× the time of {measurement.variants[0].name}"
     verdict = comparison.verdict
     if verdict == "slower":
         return "fail", message
     if claim == "faster" and verdict != "faster" and (verdict == "same" or low >= 1):
         return "fail", f"{message}, which is no gain beyond the margin of {format_percent(margin)}"
     if verdict == "inconclusive" and (claim == "faster" or high > 1 + margin):
-        return "inconclusive", f"{message}, which does not settle it; raise {more} or --margin"
+        remedy = MORE_WORK if comparison.from_range else f"raise {more} or --margin"
+        return "inconclusive", f"{message}, which does not settle it; {remedy}"
     if lost and not _outweighs_contention(measurement, high):
         busy = (
             f"the typical sample lost {format_percent(lost)} waiting for a core; repeat on a quieter machine"

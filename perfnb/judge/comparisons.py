@@ -9,17 +9,19 @@ from perfnb.model.samples import Sample
 from perfnb.model.units import counted, format_number, format_percent
 from perfnb.stats.paired import PairedRatio, min_pairs
 
+MORE_WORK = "give the variants more data"
 _TOTALS_SLACK = 1.25  # totals are far noisier than medians
 
 
 def compare_variant(measurement: Measurement, index: int) -> Comparison:
     variant = measurement.variants[index]
     pairs = ((old.seconds, new.seconds) for old, new in measurement.samples.pairs(index))
-    ratio = PairedRatio(len(measurement.variants), pairs)
+    factors = measurement.variants[0].warm_factor, variant.warm_factor
+    ratio = PairedRatio(len(measurement.variants), pairs, factors)
     low, high = ratio.interval or (None, None)
     outputs = variant.outputs.state if variant.outputs else "unchecked"
     verdict = ratio.verdict(measurement.options.margin)
-    return Comparison(variant.name, ratio.ratio, low, high, len(ratio), verdict, outputs)
+    return Comparison(variant.name, ratio.ratio, low, high, len(ratio), verdict, outputs, factors != (1, 1))
 
 
 def judge_outputs(measurement: Measurement, index: int) -> Iterator[Finding]:
@@ -51,6 +53,8 @@ def judge_no_verdict(measurement: Measurement, comparison: Comparison) -> Iterat
         return
     if comparison.low is None:
         message = why_no_interval(measurement, comparison)
+    elif comparison.from_range:
+        message = f"the ranges of the two times overlap; {MORE_WORK}"
     else:
         margin = format_percent(measurement.options.margin)
         message = (

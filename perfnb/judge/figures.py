@@ -22,6 +22,8 @@ def figures_of(measurement: Measurement, index: int) -> dict[str, Figure]:
         figures["cpu"] = _median([sample.cpu_seconds for sample in samples])
         if figures["cpu"].value == 0:  # a CPU clock that ticks more rarely than samples are taken
             figures["cpu"] = Figure(statistics.fmean(sample.cpu_seconds for sample in samples), "samples")
+        if variant.warm_factor != 1:
+            figures |= {metric: _widened(figures[metric], variant.warm_factor) for metric in ("time", "cpu")}
     if "time" in figures and figures["time"].value > 0:
         work = measurement.options.work_of(index).billions
         figures |= {metric: divided(amount, figures["time"]) for metric, amount in work.items()}
@@ -61,6 +63,11 @@ def lost_share(measurement: Measurement) -> float | None:
 def _median(values: list[float]) -> Figure:
     sequence = MedianSequence(values)
     return Figure(sequence.median, "samples", *(sequence.interval or (None, None)))
+
+
+def _widened(figure: Figure, factor: float) -> Figure:
+    low, high = figure.low or figure.value, figure.high or figure.value
+    return Figure(figure.value, "range", low * min(1, factor), high * max(1, factor))
 
 
 def _counts(family: str, trace: SyscallTrace, wanted: set[str]) -> dict[str, Figure]:

@@ -16,6 +16,9 @@ _MAX_CODE_CHARACTERS = 70
 def figure_text(metric: str, figure: Figure | None) -> str:
     if figure is None:
         return NOT_MEASURED
+    if figure.basis == "range" and figure.low is not None and figure.high is not None:
+        low, high = (format_quantity(end, dimension_of(metric)) for end in (figure.low, figure.high))
+        return f"≤ {high}" if figure.low < figure.high / 100 else f"{low} to {high}"
     text = format_quantity(figure.value, dimension_of(metric))
     return {"lower bound": f"≥ {text}", "traced": f"{text} (traced)"}.get(figure.basis, text)
 
@@ -38,7 +41,7 @@ def clipped(text: str, most: int) -> str:
 
 
 def interval_text(figure: Figure) -> str:
-    if figure.low is None or figure.high is None:
+    if figure.low is None or figure.high is None or figure.basis == "range":
         return ""
     return f"{format_quantity(figure.low, 'seconds')} to {format_quantity(figure.high, 'seconds')}"
 
@@ -87,7 +90,7 @@ def _lone(check: Check) -> str:
         return _gpu_clause(figures) or (
             "no launch or transfer was recorded" if figures else "nothing was measured"
         )
-    if time.basis != "samples":
+    if time.basis not in ("samples", "range"):
         sentence = f"{name} ran once, in {figure_text('time', time)}"
     else:
         interval = interval_text(time)
@@ -121,6 +124,10 @@ def _speed(comparison: Comparison, check: Check) -> str:
         return f"is as fast as {baseline}, within {format_percent(check.measurement.options.margin)}"
     if comparison.verdict == "faster":
         ratio, low, high = 1 / ratio, 1 / high, 1 / low
+    if comparison.from_range:
+        if comparison.verdict == "inconclusive":
+            return f"cannot be told from {baseline} in so short a run"
+        return f"is at least {_ratio(low)}× {comparison.verdict} than {baseline}"
     interval = f"99% interval {_ratio(low)} to {_ratio(high)}"
     if comparison.verdict == "inconclusive":
         claimed = check.measurement.options.expect and high <= 1 + check.measurement.options.margin
@@ -137,6 +144,8 @@ def short_verdict(comparison: Comparison) -> str:
     if comparison.ratio is None:
         return "no verdict"
     if comparison.verdict in ("faster", "slower"):
+        if comparison.from_range and comparison.low and comparison.high:
+            return f"≥ {format_number(max(comparison.low, 1 / comparison.high))}× {comparison.verdict}"
         return f"{format_number(max(comparison.ratio, 1 / comparison.ratio))}× {comparison.verdict}"
     return comparison.verdict
 

@@ -112,7 +112,8 @@ def _matchups(measurement: Measurement) -> Iterator[Matchup]:
     times = [[sample.seconds for sample in measurement.samples.of_variant(i)] for i in range(len(names))]
     pairs = list(combinations(range(len(names)), 2))
     for earlier, later in pairs:
-        ratio = PairedRatio(len(pairs) + 1, zip(times[earlier], times[later], strict=True))
+        factors = measurement.variants[earlier].warm_factor, measurement.variants[later].warm_factor
+        ratio = PairedRatio(len(pairs) + 1, zip(times[earlier], times[later], strict=True), factors)
         figures = map(_brief, (ratio.ratio, *(ratio.interval or (None, None))))
         yield Matchup(names[later], names[earlier], ratio.verdict(measurement.options.margin), *figures)
 

@@ -130,10 +130,24 @@ def test_an_earlier_variant_leaves_no_folder_thread_task_or_lock(kernel, tmp_pat
     assert left == 1 and len(reply.measurement.variants) == 2
 
 
-def test_a_run_too_quick_for_fresh_copies_gets_no_time_from_them(kernel):
-    kernel.ok("import itertools; numbers = itertools.count()")
-    reply = kernel.ok("%%perfcheck\nout = next(numbers)")
-    assert "cold caches" in reply.ran_once and kernel.value("out, next(numbers)") == (0, 1)
+def test_a_short_run_that_a_repeat_does_not_bear_out_is_given_as_a_range(kernel):
+    kernel.ok("naps = (time.sleep(0.002) for _ in range(1))")
+    reply = kernel.ok("%%perfcheck\nout = next(naps)")
+    (figures,) = reply.report.evidence.checks[0].figures.values()
+    time = figures["time"]
+    assert time.basis == "range" and time.low < time.value - 0.0015 and time.high >= 0.002
+    assert "is a range" in reply.card["text/plain"] and kernel.value("list(naps)") == []
+
+
+def test_a_large_gain_in_fresh_copies_is_given_as_at_least_so_much(kernel):
+    kernel.ok("naps = (seconds for seconds in [0.04])")
+    reply = kernel.ok(versus("out = [time.sleep(each) for each in naps]", "out = [None for _ in naps]", ""))
+    (comparison,) = reply.report.evidence.checks[0].comparisons
+    assert (
+        comparison.verdict == "faster"
+        and comparison.from_range
+        and "b is at least" in reply.card["text/plain"]
+    )
 
 
 def test_repeat_reruns_in_the_kernel_as_it_is_told(kernel):

@@ -1,0 +1,34 @@
+"""Times from fresh copies that are known only as a range."""
+
+import pytest
+
+from perfnb.stats.paired import PairedRatio
+from perfnb.timing.cold_start import is_affected, repeat_ratio, warm_factor
+from perfnb.timing.runner import Timing
+
+
+def took(milliseconds):
+    ns = round(milliseconds * 1e6)
+    return Timing(1, ns, ns, 0, ns)
+
+
+@pytest.mark.parametrize(
+    ("first", "repeat", "ratio"),
+    [(2, 1, 0.5), (2, 3, 1.5), (12, 0.001, 0.75), (12, None, 0.75), (12, 100, 1.25), (1, None, 0.001)],
+)
+def test_a_repeat_counts_as_far_as_a_cold_start_explains_it(first, repeat, ratio):
+    assert repeat_ratio(took(first), repeat and took(repeat)) == pytest.approx(ratio)
+
+
+def test_a_time_stands_if_it_is_long_or_its_repeats_agree():
+    assert is_affected(took(29)) and not is_affected(took(31))
+    assert warm_factor([]) == warm_factor([0.97, 0.2, 1.03]) == 1
+    assert warm_factor([0.5, 0.4, 1.0]) == 0.5
+
+
+def test_a_verdict_holds_over_both_ranges():
+    pairs = [(1.0, 0.7)] * 30
+    assert PairedRatio(2, pairs).verdict(0.02) == PairedRatio(2, pairs, (1, 0.5)).verdict(0.02) == "faster"
+    assert PairedRatio(2, pairs, (0.5, 1)).interval == pytest.approx((0.7, 1.4))
+    assert PairedRatio(2, pairs, (1, 1.5)).verdict(0.02) == "inconclusive"
+    assert PairedRatio(2, [(1.0, 1.0)] * 30, (0.8, 0.8)).verdict(0.02) == "inconclusive"
