@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from perfnb.adapters._base import Adapter
 from perfnb.adapters._plugins import Plugin, declared
 from perfnb.model.reasons import Reason
+from perfnb.state.allocator import Allocator
 from perfnb.state.freezer import Freezer, unknown
 from perfnb.state.layout import entries
 from perfnb.state.patching import override, shadow
@@ -22,6 +23,7 @@ from perfnb.state.visitor import Visitor, attributes, blocked, shared, through
 
 __all__ = [
     "Adapter",
+    "Allocator",
     "Freezer",
     "Setting",
     "Slot",

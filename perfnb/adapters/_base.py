@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import Any, ClassVar
 
 from perfnb.model.reasons import Reason
+from perfnb.state.allocator import Allocator
 from perfnb.state.buffers import Access, CudaCall
 from perfnb.state.freezer import Converter
 from perfnb.state.slots import Slot
@@ -140,6 +141,12 @@ class Adapter:
     def excuses(self, effect: Reason) -> bool:
         """Whether something that the syscall tracer saw is its own affair, and leaves nothing behind."""
         return False
+
+    # Measuring memory. tracemalloc and malloc are watched whichever library uses them.
+
+    def allocator(self) -> Allocator | None:
+        """What its native code takes memory from, if that keeps freed memory for reuse and is not malloc."""
+        return None
 
     # Comparing results. Without a converter, an object is compared by its attributes or its own ==.
 

@@ -8,6 +8,7 @@ from functools import cache, partial
 from typing import Any
 
 from perfnb.adapters._base import Adapter
+from perfnb.state.allocator import Allocator
 from perfnb.state.slots import Slot
 from perfnb.state.visitor import Rule, Visitor, blocked
 
@@ -131,6 +132,23 @@ class Plugin(Adapter):
 
     def waiters(self) -> Collection[Callable[[], None]]:
         return [partial(self._attempt, wait) for wait in self._ask("waiters")]
+
+    def allocator(self) -> Allocator | None:
+        """An adapter that does not say, or has failed, vouches for no native code."""
+        inner = self._ask("allocator")
+        if self.fault or type(self._inner).allocator is Adapter.allocator:
+            return Allocator(lambda: False)
+        if inner is None:
+            return None
+
+        def watch(undo: ExitStack) -> Callable[[], int]:
+            own = ExitStack()
+            undo.callback(self._attempt, own.close)
+            read = self._attempt(lambda: inner.watch(own))
+            return partial(self._attempt, lambda: int(read()), 0)
+
+        release = partial(self._attempt, lambda: bool(inner.release()), False)
+        return Allocator(release, watch if getattr(inner, "watch", None) else None)
 
 
 class _ContainedVisitor:

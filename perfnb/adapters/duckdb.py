@@ -1,16 +1,20 @@
 """DuckDB: queries that only read are rerun, and everything else is stopped before it happens."""
 
 import re
+import sys
 import weakref
 from collections.abc import Callable, Container, Iterator, Set
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 from perfnb.adapters import Adapter
 from perfnb.adapters import _duckdb_sql as sql
 from perfnb.adapters._duckdb_calls import Call, wrap_connections, wrap_methods
 from perfnb.adapters._duckdb_results import FETCH_ALL, FETCH_SOME, Result, has_older_rows, record_calls
+from perfnb.adapters._jemalloc import purge
 from perfnb.adapters._sql import words
+from perfnb.state.allocator import Allocator
 from perfnb.state.freezer import unknown
 from perfnb.state.layout import entries
 from perfnb.state.patching import Method, shadow
@@ -204,6 +208,10 @@ class DuckDB(Adapter):
         for name in _GUARDED:  # it was looked up before the guard could wrap it
             if not used.isdisjoint((f"_duckdb.{name}", f"_duckdb.DuckDBPyConnection.{name}")):
                 yield f"it holds on to DuckDB's {name}, which may write; call it as an attribute"
+
+    def allocator(self) -> Allocator:
+        native = sys.modules.get("_duckdb") or sys.modules.get("duckdb.duckdb")
+        return Allocator(partial(purge, native, "duckdb_je_mallctl"))
 
     def before_run(self, undo: ExitStack) -> None:
         if self._is_ready:

@@ -9,6 +9,8 @@ from functools import partial
 from typing import Any
 
 from perfnb.adapters import Adapter
+from perfnb.adapters._jemalloc import purge
+from perfnb.state.allocator import Allocator
 from perfnb.state.freezer import Freezer, column, table, unknown
 from perfnb.state.layout import entries
 from perfnb.state.patching import Method, override
@@ -108,6 +110,10 @@ class Polars(Adapter):
 
     def settings(self) -> Iterator[Slot]:
         yield Setting(self.library, lambda pl: pl.Config.save(), lambda pl, old: pl.Config.load(old))
+
+    def allocator(self) -> Allocator:
+        native = sys.modules.get("polars._plr") or sys.modules.get("polars.polars")
+        return Allocator(partial(purge, native, "_rjem_mallctl"))
 
     def guard(self, undo: ExitStack, stop: Callable[[str], None]) -> None:
         """A series hands these calls on to an expression."""

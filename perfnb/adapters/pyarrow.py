@@ -1,9 +1,12 @@
-"""pyarrow: tables and arrays, which never change, and the sizes of its thread pools."""
+"""pyarrow: tables and arrays, which never change, the sizes of its thread pools, and its memory pools."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from perfnb.adapters import Adapter
+from perfnb.adapters import _pyarrow_memory as memory
+from perfnb.state.allocator import Allocator
 from perfnb.state.freezer import Freezer, column, table
 from perfnb.state.layout import entries
 from perfnb.state.slots import Setting, Slot
@@ -32,6 +35,11 @@ class PyArrow(Adapter):
     }
     file_writers = ("write_csv", "write_dataset", "write_feather", "write_table", "write_to_dataset")
     survives_fork = True  # it starts its pools again
+
+    def allocator(self) -> Allocator | None:
+        if not hasattr(pa := self.library, "supported_memory_backends"):  # it is half imported
+            return None
+        return Allocator(partial(memory.release, pa), partial(memory.watch, pa))
 
     def settings(self) -> Iterator[Slot]:
         yield Setting(self.library, lambda pa: pa.cpu_count(), lambda pa, old: pa.set_cpu_count(old))

@@ -1,4 +1,4 @@
-"""The native callbacks are an optional part of the package."""
+"""The native helpers are an optional part of the package."""
 
 import os
 import shutil
@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-LIBRARY = "perfnb/collect/gpu/cuda/libcallbacks.so"
+LIBRARIES = ("perfnb/collect/gpu/cuda/libcallbacks.so", "perfnb/collect/malloc/libcounter.so")
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the callbacks are built on Linux only")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the helpers are built on Linux only")
 
 
 def build(project, target, compiler):
@@ -30,23 +30,24 @@ def project(tmp_path):
     shutil.copytree(ROOT / "perfnb", checkout / "perfnb", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "hatch_build.py", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, checkout)
-    (checkout / LIBRARY).write_text("for another machine")
+    for library in LIBRARIES:
+        (checkout / library).write_text("for another machine")
     with tarfile.open(build(checkout, "sdist", "false")) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(tmp_path / "sdist")
     (unpacked,) = (tmp_path / "sdist").iterdir()
-    assert not (unpacked / LIBRARY).exists()
+    assert not any((unpacked / library).exists() for library in LIBRARIES)
     return unpacked
 
 
-def test_with_a_compiler_the_wheel_holds_the_library(project, program):
+def test_with_a_compiler_the_wheel_holds_the_libraries(project, program):
     wheel = build(project, "wheel", program("gcc"))
     assert "-py3-none-linux_" in wheel.name
-    assert zipfile.ZipFile(wheel).read(LIBRARY).startswith(b"\x7fELF")
+    assert all(zipfile.ZipFile(wheel).read(library).startswith(b"\x7fELF") for library in LIBRARIES)
 
 
 @pytest.mark.parametrize("compiler", ["false", "no-such-compiler"])
 def test_without_one_the_wheel_is_pure(project, compiler):
     wheel = build(project, "wheel", compiler)
     assert wheel.name.endswith("-py3-none-any.whl")
-    assert LIBRARY not in zipfile.ZipFile(wheel).namelist()
+    assert set(LIBRARIES).isdisjoint(zipfile.ZipFile(wheel).namelist())

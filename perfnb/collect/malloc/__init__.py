@@ -1,0 +1,1 @@
+"""Counting the bytes that native code takes from glibc's malloc."""

@@ -1,0 +1,39 @@
+"""A process's resident memory, as Linux reports it."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+_FIELD = re.compile(rb"^(VmRSS|VmHWM|RssFile):\s*(\d+) kB", re.MULTILINE)
+
+
+class Resident(NamedTuple):
+    """In bytes."""
+
+    now: int
+    peak: int
+    of_files: int
+    """The part of ``now`` that is code and mapped files, which nothing allocated."""
+
+    def growth(self, start: "Resident") -> int:
+        return (self.now - self.of_files) - (start.now - start.of_files)
+
+    def peak_growth(self, start: "Resident") -> int:
+        """The high-water mark counts only if it has risen."""
+        at_peak = self.peak - start.now - max(0, self.of_files - start.of_files)
+        return max(0, self.growth(start), at_peak if self.peak > start.peak else 0)
+
+
+def read_resident(pid: int | str = "self") -> Resident:
+    """Raises ``OSError`` without ``/proc``, or if the process has ended."""
+    sizes = {
+        name: int(size) * 1024 for name, size in _FIELD.findall(Path(f"/proc/{pid}/status").read_bytes())
+    }
+    if b"VmHWM" not in sizes:
+        raise ProcessLookupError(pid)
+    return Resident(sizes[b"VmRSS"], sizes[b"VmHWM"], sizes.get(b"RssFile", 0))
+
+
+def reset_file(pid: int | str = "self") -> Path:
+    """Writing 5 to it resets the high-water mark."""
+    return Path(f"/proc/{pid}/clear_refs")
