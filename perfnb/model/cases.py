@@ -11,7 +11,17 @@ Cell = bool | int | float | str
 Size = int | float
 Positive = Annotated[float, Meta(gt=0)]
 
-CASE_COLUMNS = ("time", "low", "high", "calls_per_s", *RATE_METRICS, "cpu", "memory", "samples")
+CASE_COLUMNS = (
+    "time",
+    "low",
+    "high",
+    "calls_per_s",
+    *RATE_METRICS,
+    "cpu",
+    "memory",
+    "memory_is_bound",
+    "samples",
+)
 """Those of ``Report.cases`` that are perfnb's own."""
 
 
@@ -35,6 +45,7 @@ class Reading(Record, frozen=True, omit_defaults=True):
     rates: dict[str, float] = {}  # noqa: RUF012 (msgspec copies it)
     outputs: Literal["equal", "different", "unchecked"] | None = None
     """Against the baseline's, which itself has ``None``."""
+    memory_is_bound: bool = False
 
 
 class Matchup(Record, frozen=True):

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from perfnb.model.check import Check
+from perfnb.model.check import Check, Figure
 from perfnb.model.metrics import GPU_METRICS, HOST_METRICS, METRICS, RATE_METRICS
 from perfnb.model.probe import AdapterProbe
 
@@ -26,15 +26,24 @@ def make_frame(
     return frame.set_index([index] if len(checks) == 1 else ["check", index]) if index else frame
 
 
+def values_of(figures: dict[str, Figure]) -> dict[str, float | None]:
+    """By column. ``memory_is_bound`` is 1 or 0, so that a row of metrics is all numbers."""
+    values: dict[str, float | None] = {metric: figure.value for metric, figure in figures.items()}
+    if memory := figures.get("memory"):
+        values["memory_is_bound"] = float(memory.basis == "lower bound")
+    return values
+
+
 def metrics(checks: Sequence[Check]) -> pd.DataFrame:
     seen = {metric for check in checks for figures in check.figures.values() for metric in figures}
     seen |= {budget.metric for check in checks for budget in check.measurement.options.budgets}
     rates = [metric for metric in RATE_METRICS if metric in seen]
     names = [*HOST_METRICS, *rates, *sorted(seen - METRICS.keys()), *GPU_METRICS]
+    names.insert(names.index("memory") + 1, "memory_is_bound")
 
     def rows(check: Check) -> Iterable[tuple[Any, ...]]:
         for variant in check.measurement.variants:
-            values = {metric: figure.value for metric, figure in check.figures[variant.name].items()}
+            values = values_of(check.figures[variant.name])
             trace = check.measurement.trace_of(variant)
             if trace and not trace.gap:  # it has counted none of the calls that only other checks made
                 values = {name: 0.0 for name in names if name.startswith("syscalls.")} | values

@@ -8,7 +8,7 @@ import pandas as pd
 from perfnb.model.cases import CASE_COLUMNS, Cell, Step
 from perfnb.model.check import Check
 from perfnb.model.metrics import RATE_METRICS
-from perfnb.render.frames import REAL, TEXT, WHOLE, make_frame
+from perfnb.render.frames import REAL, TEXT, WHOLE, make_frame, values_of
 
 Rows = Iterable[tuple[Any, ...]]
 
@@ -24,7 +24,7 @@ def cases(checks: Sequence[Check]) -> pd.DataFrame:
         table = check.measurement.cases
         for index, variant in enumerate(check.measurement.variants if table else ()):
             figures, users = check.figures[variant.name], table.columns.get(variant.name, {}) if table else {}
-            values: dict[str, float | None] = {metric: figure.value for metric, figure in figures.items()}
+            values = values_of(figures)
             if time := figures.get("time"):
                 values |= {"low": time.low, "high": time.high}
                 values["calls_per_s"] = 1 / time.value if time.value else None
@@ -56,13 +56,15 @@ def sweep(checks: Sequence[Check]) -> pd.DataFrame:
                     *versus,
                     one.outputs,
                     one.memory,
+                    None if one.memory is None else one.memory_is_bound,
                     one.samples,
                     step.refined,
                 )
 
     columns = {"size": _size_kind(steps), "variant": TEXT}
     columns |= dict.fromkeys(("time", "low", "high", *rates, "ratio", "ratio_low", "ratio_high"), REAL)
-    columns |= {"verdict": TEXT, "outputs": TEXT, "memory": REAL, "samples": WHOLE, "refined": "bool"}
+    columns |= {"verdict": TEXT, "outputs": TEXT, "memory": REAL, "memory_is_bound": REAL}
+    columns |= {"samples": WHOLE, "refined": "bool"}
     return make_frame(checks, rows, columns)
 
 

@@ -81,7 +81,7 @@ def at_smaller_sizes(budget: Budget, measurement: Measurement, index: int) -> It
 
 def _figure(reading: Reading, metric: str) -> Figure | None:
     if metric == "memory" and reading.memory is not None:
-        return Figure(reading.memory, "count")
+        return Figure(reading.memory, "lower bound" if reading.memory_is_bound else "count")
     if not reading.samples:  # the step does not hold what tracing added to the only run
         return None
     time = Figure(reading.seconds, "samples", reading.low, reading.high)
@@ -100,9 +100,10 @@ def _reading(check: Check, index: int) -> Reading:
         check.measurement.samples.variant.count(index),
         _brief(time.low),
         _brief(time.high),
-        memory.value if memory and memory.basis != "lower bound" else None,
+        memory.value if memory else None,
         {metric: _brief(figures[metric].value) or 0.0 for metric in RATE_METRICS if metric in figures},
         variant.outputs.state if variant.outputs else None,
+        bool(memory and memory.basis == "lower bound"),
     )
 
 
