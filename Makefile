@@ -41,6 +41,7 @@ bench:
 
 reach:
 	.ci/reach 3.13 $(FLAGS)
+	.ci/reach conda-3.14 $(FLAGS)
 	.ci/reach lowest $(FLAGS)
 
 goldens: $(VENV)/.has-core

@@ -1,4 +1,4 @@
-"""The Linux calls that Python's standard library lacks."""
+"""The Linux calls that Python's standard library lacks, or lacks where it was built for an old C library."""
 
 import ctypes
 import os
@@ -9,6 +9,7 @@ from typing import Any
 from perfnb.model.syscall_names import syscall_table
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER, PR_GET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 36, 37, 38
+_MFD_CLOEXEC = 1
 
 
 @cache
@@ -39,6 +40,12 @@ def syscall(name: str, *arguments: int) -> int:
     if result == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
+
+
+def memory_file(name: str) -> int:
+    """The descriptor of a new file in memory. conda-forge's builds have no ``os.memfd_create``."""
+    text = ctypes.create_string_buffer(name.encode())
+    return syscall("memfd_create", ctypes.addressof(text), _MFD_CLOEXEC)
 
 
 def read_proc(path: str) -> bytes:

@@ -57,7 +57,7 @@ def _runs_in(mapping: Mapping, pagemap: int) -> Iterator[tuple[int, int, int]]:
 def prefault(pages: bytes) -> None:
     """In a sibling of that copy, before the same run: take those faults. No content changes."""
     runs = memoryview(pages).cast("Q")
-    with open(os.memfd_create("prefault"), "wb", buffering=0) as sink:
+    with open(libc.memory_file("prefault"), "wb", buffering=0) as sink:
         steps: dict[int, Callable[[int, int], object]] = {
             _READ: lambda address, size: _read(address, size, sink.fileno()),
             _WRITE: _write,

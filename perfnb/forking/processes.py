@@ -38,8 +38,8 @@ class ChildProcess:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self._pidfd: int | None = None
-        with suppress(AttributeError, OSError):
-            self._pidfd = os.pidfd_open(pid)
+        with suppress(OSError):  # before Linux 5.3
+            self._pidfd = libc.syscall("pidfd_open", pid)
 
     def has_ended(self) -> bool:
         try:

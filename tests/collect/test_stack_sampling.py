@@ -172,6 +172,30 @@ class TestFunctions:
         assert "could not attach: Error: Unsupported version" in measurement(report).unmeasured["flamegraph"]
         assert len(report.samples) > 0
 
+    def run_supervisor_after(self, statement, monkeypatch, tmp_path):
+        script = tmp_path / "supervisor.py"
+        script.write_text(
+            f"import os, runpy\n{statement}\nrunpy.run_path({supervisor.__file__!r}, None, '__main__')"
+        )
+        monkeypatch.setattr(pyspy, "_SUPERVISOR", script)
+        return pyspy.PySpy(native=False).finish()
+
+    def test_it_works_on_a_python_without_memfd_create(self, monkeypatch, tmp_path):
+        sampled = self.run_supervisor_after("vars(os).pop('memfd_create', 0)", monkeypatch, tmp_path)
+        assert sampled.cores > 0
+
+    @pytest.mark.parametrize(
+        ("statement", "cause"),
+        [
+            ("del os.getppid", "failed with AttributeError: module 'os' has no attribute 'getppid'"),
+            ("os._exit(3)", "ended with status 3"),
+            ("os.kill(os.getpid(), 9)", "was killed by signal 9"),
+        ],
+    )
+    def test_a_supervisor_that_ends_gives_its_true_cause(self, monkeypatch, tmp_path, statement, cause):
+        with pytest.raises(pyspy.SamplingFailed, match=f"its supervisor {cause}"):
+            self.run_supervisor_after(statement, monkeypatch, tmp_path)
+
     def test_a_sampler_that_keeps_the_code_paused_is_stopped(self, monkeypatch):
         monkeypatch.setattr(supervisor, "_read", lambda path: "1 (python) t 1")
         monkeypatch.setattr(supervisor, "_is_asked_to_stop", lambda pid, seconds: next(looks) > 1000)

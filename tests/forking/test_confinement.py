@@ -28,6 +28,7 @@ from perfnb.collect.syscalls.tracer import SyscallTracer
 from perfnb.forking import libc
 from perfnb.forking.confinement import confine
 from perfnb.forking.copy import ForkedCopy
+from perfnb.forking.libc import memory_file
 from perfnb.model.reasons import Kind, Reason
 
 CONFINED = Reason(Kind.COPY_CONFINED)
@@ -113,7 +114,7 @@ def test_a_lost_descriptors_number_may_be_used_again(in_copy):
     with open("file", "ab") as log:
 
         def work():
-            os.dup2(os.memfd_create("scratch"), log.fileno())
+            os.dup2(memory_file("scratch"), log.fileno())
             confine()
             return os.write(log.fileno(), b"x")
 
@@ -176,7 +177,7 @@ def through_pipe():
 
 
 def through_memfd():
-    fd = os.memfd_create("scratch")
+    fd = memory_file("scratch")
     os.ftruncate(fd, 10)
     mmap.mmap(fd, 10)[:2] = b"ab"
     return os.read(fd, 2)

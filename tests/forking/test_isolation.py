@@ -23,6 +23,7 @@ import pytest
 from perfnb.collect.workers import worker_pids
 from perfnb.forking import maps
 from perfnb.forking.copy import ForkedCopy
+from perfnb.forking.libc import memory_file
 from perfnb.model.reasons import Kind, Reason
 
 
@@ -39,7 +40,7 @@ def attempt(*works):
 @pytest.mark.parametrize("kind", ["named", "deleted", "memfd"])
 @pytest.mark.parametrize("nested", [False, True])
 def test_files_read_on_from_the_same_offset_and_cannot_be_changed(kind, nested, tmp_path, in_copy):
-    fd = os.memfd_create("f") if kind == "memfd" else os.open(tmp_path / "f", os.O_RDWR | os.O_CREAT)
+    fd = memory_file("f") if kind == "memfd" else os.open(tmp_path / "f", os.O_RDWR | os.O_CREAT)
     if kind == "deleted":
         os.remove(tmp_path / "f")
     os.write(fd, b"abcdef")
@@ -146,7 +147,7 @@ def test_a_map_too_large_to_copy_is_mapped_privately_or_not_at_all(tmp_path, in_
 def test_a_device_map_is_unreachable(in_copy, monkeypatch):
     """A memfd stands in for the device."""
     monkeypatch.setattr(maps, "_DEVICE", maps.re.compile(b"/memfd:device"))
-    with open(os.memfd_create("device"), "r+b") as file:
+    with open(memory_file("device"), "r+b") as file:
         file.truncate(10)
         device = mmap.mmap(file.fileno(), 10)
     assert in_copy(lambda: device[0]) == Reason(Kind.COPY_DIED, detail="SIGSEGV")

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 from perfnb.collect.syscalls.diagnosis import explain_refusal, other_tracer
 from perfnb.collect.syscalls.protocol import PR_SET_PTRACER
 
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _PATIENCE_SECONDS = 40.0
 # What one look at every thread costs py-spy, and the share of its time that it may spend on looking.
 _FRAME_SECONDS, _THREAD_SECONDS, _UNWIND_SECONDS = 20e-6, 25e-6, 600e-6
@@ -77,10 +78,10 @@ class PySpy:
         try:
             # A session of its own: an interrupt meant for the cell must not end py-spy.
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py"))],
+                [sys.executable, "-I", "-S", str(_SUPERVISOR)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
                 bufsize=0,
                 start_new_session=True,
             )
@@ -107,7 +108,7 @@ class PySpy:
     def close(self) -> None:
         """End the supervisor and its children. Linux then resumes any thread that they had paused."""
         process = self._process
-        assert process.stdin and process.stdout
+        assert process.stdin and process.stdout and process.stderr
         if os.getpid() != self._owner or process.stdin.closed:
             return
         try:
@@ -123,6 +124,7 @@ class PySpy:
                 process.wait()
             process.stdin.close()
             process.stdout.close()
+            process.stderr.close()
             _allow_tracer(0)
 
     def _ask(self, message: object, failing: str) -> Any:
@@ -137,12 +139,20 @@ class PySpy:
                 raise SamplingFailed(f"py-spy {failing}: its supervisor stopped answering")
             chunks.append(os.read(fd, 2**20))
             if not chunks[-1]:
-                raise SamplingFailed(f"py-spy {failing}: its supervisor was killed; run the cell again")
+                raise SamplingFailed(f"py-spy {failing}: its supervisor {self._cause_of_end()}")
         line, _, self._unread = b"".join(chunks).partition(b"\n")
         reply = json.loads(line)
         if "error" in reply:
             raise SamplingFailed(f"py-spy {failing}: {_with_remedy(reply['error'], reply['signal'])}")
         return reply
+
+    def _cause_of_end(self) -> str:
+        """For a supervisor that has closed its output without an answer."""
+        assert self._process.stderr
+        said = self._process.stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
+        if (status := self._process.wait()) < 0:
+            return f"was killed by signal {-status}; run the cell again"
+        return f"failed with {said}" if said else f"ended with status {status}"
 
 
 def _usable_program() -> str:

@@ -19,7 +19,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _MFD_CLOEXEC = 1, 1
 _PATIENCE_SECONDS = 15.0
 _LOOK_SECONDS = 0.02
 _LOOKS, _MAX_PAUSED = 75, 0.85
@@ -34,7 +34,7 @@ class Failed(Exception):
 class Spy:
     def __init__(self, command: list[str]) -> None:
         # Files in memory: nothing is left on the disk, however this ends.
-        self._output, self._log = os.memfd_create("stacks"), os.memfd_create("log")
+        self._output, self._log = _memory_file(b"stacks"), _memory_file(b"log")
         self.process = subprocess.Popen(
             [*command, "--output", f"/proc/self/fd/{self._output}"],
             stdin=subprocess.DEVNULL,
@@ -68,6 +68,14 @@ class Spy:
         lines = [line.strip() for line in _content(self._log).splitlines()]
         said = [line for line in lines if line and not line.startswith("py-spy>")]
         return Failed(" ".join(said[:3])[:300] or f"it ended with status {status}")
+
+
+def _memory_file(name: bytes) -> int:
+    """conda-forge's builds have no ``os.memfd_create``, though the C library that they run on has."""
+    fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(name, _MFD_CLOEXEC)
+    if fd < 0:
+        raise Failed(f"no file could be made in memory ({os.strerror(ctypes.get_errno())})")
+    return fd
 
 
 def _content(fd: int) -> str:
