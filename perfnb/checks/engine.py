@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 from perfnb.checks.first_runs import FirstRuns, make_first_runs
 from perfnb.checks.placement import (
@@ -16,8 +17,8 @@ from perfnb.checks.placement import (
     with_way_out,
 )
 from perfnb.checks.plan import Outcome, Plan
-from perfnb.checks.reruns import Reruns
-from perfnb.checks.stopping import DEFAULT_SECONDS, FRESH_COPIES_SECONDS, STRETCH_SECONDS, stretch_rounds
+from perfnb.checks.reruns import Reruns, too_slow
+from perfnb.checks.stopping import FRESH_COPIES_SECONDS, STRETCH_SECONDS
 from perfnb.checks.summary import Ending, summarise
 from perfnb.equivalence.frozen import unchecked
 from perfnb.forking.copy import CopyFailed
@@ -28,13 +29,16 @@ from perfnb.sandbox.footprint import busy_workers
 from perfnb.sandbox.sandbox import Sandbox
 from perfnb.sandbox.silence import Silence
 from perfnb.timing.driving import INTERRUPTS
-from perfnb.timing.forked_runner import ForkedRunner
+from perfnb.timing.forked_runner import Copies, ForkedRunner, Request, allowed_seconds
 from perfnb.timing.instruments import Instruments
 from perfnb.timing.observe import CodeRaised, Probe, observe, run_plainly
-from perfnb.timing.runner import RerunAbandoned, RunStopped
+from perfnb.timing.runner import ColdRun, RerunAbandoned, RunStopped
+from perfnb.timing.unfinished import holds_within, pools_are_busy
 
 _SETTLE_SECONDS = 30.0
 _MAX_BLOCKERS_NAMED = 3
+_SAME_ANYWHERE = (Kind.UNFINISHED, Kind.RUN_TOO_SLOW, Kind.ROUND_TOO_SLOW)
+_EXPLAINED = (Kind.NEEDS_REPEAT, Kind.SEVERAL, *_SAME_ANYWHERE)
 
 
 async def measure(plan: Plan) -> Outcome:
@@ -93,7 +97,7 @@ class _Check:
             except RerunAbandoned as abandoned:
                 if stacks_only:
                     first.profiles.cause = f"{explain(abandoned.reason)}; --once gives the only run to py-spy"
-                is_explained = abandoned.reason.kind in (Kind.NEEDS_REPEAT, Kind.SEVERAL)
+                is_explained = abandoned.reason.kind in _EXPLAINED
                 ran_once = ran_once or (
                     abandoned.reason if is_explained else because(Kind.RERUN_ABANDONED, abandoned.reason)
                 )
@@ -136,6 +140,8 @@ class _Check:
             return Reason(Kind.IN_FORKED_CHILD)
         if self._plan.options.once:
             return Reason(Kind.ONCE_GIVEN)
+        for unfinished in filter(None, (seen.unfinished for seen in self._first.observations)):
+            return because(Kind.UNFINISHED, unfinished)
         if lasting := [each for each in blockers if not can_be_copied([each])]:
             error = self._sandbox.snapshot_error
             return (
@@ -147,11 +153,7 @@ class _Check:
         return _without_copy(blockers, obstacle) if obstacle else None
 
     def _too_slow(self) -> Reason | None:
-        count, limit = len(self._first.runners), self._plan.options.max_seconds
-        if limit is None:
-            limit = DEFAULT_SECONDS if count == 1 else STRETCH_SECONDS / stretch_rounds(count)
-        kind = Kind.RUN_TOO_SLOW if count == 1 else Kind.ROUND_TOO_SLOW
-        return Reason(kind, amount=self._seconds, limit=limit) if self._seconds > limit else None
+        return too_slow(self._seconds, len(self._first.runners), self._plan.options)
 
     def _wants_only_stacks(self) -> bool:
         """Whether a flamegraph is wanted of code that is too slow to time again."""
@@ -201,15 +203,28 @@ class _Check:
                     for index, local in enumerate(first.runners)
                 }
                 await self._reruns.run(runners, first.profiles, stacks_only=stacks_only)
+                timers = [partial(self._time_cold, copies, index) for index in range(len(runners))]
+                await self._reruns.look_for_caches(first.runners, timers)
         except (CopyFailed, RerunAbandoned) as failure:
+            if failure.reason.kind in _SAME_ANYWHERE:
+                raise
             raise RerunAbandoned(_without_copy(blockers, failure.reason)) from None
+
+    async def _time_cold(self, copies: Copies, index: int) -> ColdRun | None:
+        seconds = allowed_seconds(self._first.observations[index].run.seconds)
+        with suppress(CopyFailed):  # filling a cache again may need a file that a copy cannot write
+            call = partial(copies.call, Request(index, "time_cold"), seconds)
+            return cast(ColdRun | None, self._instruments.shield.call_blocking(call))
+        return None
 
     async def _rerun_here(self, silence: Silence, *, stacks_only: bool) -> None:
         first, instruments, busy = self._first, self._instruments, busy_workers()
+        were_idle = not pools_are_busy()
         self._reruns = reruns = Reruns(self._plan, instruments, silence, self._began)
         try:
             runners = {runner.workload.name: runner for runner in first.runners}
             await reruns.run(runners, first.profiles, stacks_only=stacks_only)
+            await reruns.look_for_caches(first.runners, [each.time_cold for each in first.runners])
             if len(runners) > 1 and any(seen.effects for seen in first.observations):
                 first.runners[-1].reset()  # the rounds are shuffled, and files must end as the last one's
                 await first.runners[-1].run()
@@ -223,6 +238,8 @@ class _Check:
             raise RerunAbandoned(Reason(kind, type(error).__name__, str(error))) from None
         finally:
             instruments.end_stray_child()
+            if were_idle:  # no later cell is to queue behind a rerun's jobs
+                holds_within(_SETTLE_SECONDS, lambda: not pools_are_busy())
             with self._sandbox.new_obstacles() as obstacles:
                 self._sandbox.restore(self._end)
             if not self._plan.options.repeat:
@@ -232,9 +249,7 @@ class _Check:
 
     def _settle(self, busy: set[int | None]) -> None:
         """A rerun that was cut short may have left work in a pool, or a lock held."""
-        deadline = time.monotonic() + _SETTLE_SECONDS
-        while busy_workers() - busy and time.monotonic() < deadline:
-            time.sleep(0.01)
+        holds_within(_SETTLE_SECONDS, lambda: not busy_workers() - busy)
         self._sandbox.snapshot.repair(self._end)
 
 

@@ -9,18 +9,22 @@ from contextlib import nullcontext
 from functools import partial
 
 from perfnb.checks.plan import Plan
-from perfnb.checks.stopping import DEFAULT_SECONDS, UntilDecided
+from perfnb.checks.stopping import DEFAULT_SECONDS, STRETCH_SECONDS, UntilDecided, stretch_rounds
+from perfnb.checks.warm_caches import ColdTimer, find_cache
 from perfnb.collect.contention import others_load
 from perfnb.collect.stacks.core_pinning import can_share_core
 from perfnb.collect.stacks.pyspy import SamplingFailed
-from perfnb.model.measurement import Memory
+from perfnb.model.measurement import Memory, WarmCache
 from perfnb.model.metrics import collector_of
+from perfnb.model.options import Options
+from perfnb.model.reasons import Kind, Reason
 from perfnb.model.samples import Sample
 from perfnb.model.units import counted, format_number
 from perfnb.render.reasons import explain
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.silence import Silence
 from perfnb.timing.instruments import Instruments
+from perfnb.timing.local_runner import LocalRunner
 from perfnb.timing.lock import timing_turn
 from perfnb.timing.observe import Observation
 from perfnb.timing.runner import RerunAbandoned, Runner
@@ -34,6 +38,14 @@ _ROUNDS_TO_SPARE = {"syscalls": 4, "memory": 16}
 _PROFILE_SECONDS, _ALL_PROFILES_SECONDS, _MAX_PROFILES = 3.0, 12.0, 16
 
 
+def too_slow(seconds: float, variants: int, options: Options) -> Reason | None:
+    """Why a round that takes so long is not to be repeated."""
+    if (limit := options.max_seconds) is None:
+        limit = DEFAULT_SECONDS if variants == 1 else STRETCH_SECONDS / stretch_rounds(variants)
+    kind = Kind.RUN_TOO_SLOW if variants == 1 else Kind.ROUND_TOO_SLOW
+    return Reason(kind, amount=seconds, limit=limit) if seconds > limit else None
+
+
 class Reruns:
     """It knows the variants only as runners. What it has measured survives an interrupt."""
 
@@ -41,6 +53,7 @@ class Reruns:
         """``began`` is when the user started to wait. ``silence`` is on for reruns in this process."""
         self.traced: dict[int, Observation] = {}
         self.memory: dict[int, Memory] = {}
+        self.caches: dict[int, WarmCache] = {}
         self.samples: list[Sample] = []
         self.second_samples: list[Sample] = []
         self.other_cores: float | None = None
@@ -63,12 +76,23 @@ class Reruns:
             )
         else:
             await self._trace(range(len(runners)) if self._has_time_for("syscalls") else ())
+            compiles = any(seen.run.compiling for seen in self.traced.values())  # which no estimate held
+            estimates = [each.estimate for each in self._runners]
+            if compiles and (reason := too_slow(sum(estimates), len(estimates), self._options)):
+                raise RerunAbandoned(reason)
             await self._measure_memory()
             await self._sample()
             if observer := self._plan.observer:
                 await self._instruments.shield.exposed(partial(observer.after_reruns, runners))
         if self._options.flamegraph:
             await self._profile(profiles)
+
+    async def look_for_caches(self, firsts: Sequence[LocalRunner], timers: Sequence[ColdTimer]) -> None:
+        """After ``run``. Each of the ``timers`` reruns one variant with its caches emptied."""
+        for index, (local, time_cold) in enumerate(zip(firsts, timers, strict=True)):
+            warm = [each.seconds for each in self.samples if each.variant == index]
+            if warm and (cache := await find_cache(local, time_cold, statistics.median(warm))):
+                self.caches[index] = cache
 
     def _has_time_for(self, collector: str) -> bool:
         options = self._options

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from perfnb.checks.first_runs import FirstRuns
 from perfnb.checks.plan import Plan
 from perfnb.checks.reruns import Reruns
@@ -25,6 +27,10 @@ _SHARED_PAGES = "The time includes copying the memory that the run shared with a
 _ONLY_A_RANGE = (
     "The time of {} is a range, since a fresh copy starts with cold processor caches. "
     "Give it 30 ms of work for one figure."
+)
+_DRAWN_LATER = (
+    "The figure of {} is drawn after the cell ends, so its time leaves that out. "
+    "End it with plt.show() to count it."
 )
 _PARTLY_CHECKED = (
     "Without a syscall trace, side effects were only partly checked: "
@@ -51,6 +57,8 @@ def summarise(
     reruns, ran_once, count = ending.reruns, ending.ran_once, len(first.runners)
     variants = tuple(_variant(index, first, ending) for index in range(count))
     unmeasured = missing_collectors(plan.options, tracer, _gpu(count - 1, first, ending))
+    if unfinished := [each.first.unfinished for each in variants if each.first and each.first.unfinished]:
+        unmeasured["time"] = unfinished[0]
     if first.no_baseline:
         unmeasured["baseline"] = explain(first.no_baseline)
     if plan.options.flamegraph and len(first.profiles.found) < count:
@@ -85,17 +93,21 @@ def summarise(
 def _variant(index: int, first: FirstRuns, ending: Ending) -> Variant:
     workload, seen, reruns = first.runners[index].workload, first.observations[index], ending.reruns
     warm, gpu = None if ending.ran_once else reruns.traced.get(index), _gpu(index, first, ending)
+    rerun = reruns.traced.get(index)
+    left_work = rerun and rerun.unfinished  # the real run's may have ended in time by chance
     fresh = first.template if ending.place == "fresh copies" and not ending.ran_once else None
     return Variant(
         workload.name,
         workload.source,
-        seen.run,
+        replace(seen.run, unfinished=explain(ending.ran_once)) if ending.ran_once and left_work else seen.run,
         warm and warm.run.syscalls,
         seen.memory if ending.ran_once else reruns.memory.get(index, seen.memory),
         ending.outputs[index - 1] if index else None,
         gpu if isinstance(gpu, GpuTrace) else None,
         first.profiles.found.get(index),
         warm_factor=fresh.warm_factor(index) if fresh else 1.0,
+        warm_cache=None if ending.ran_once else reruns.caches.get(index),
+        compiling=rerun and rerun.run.compiling,
     )
 
 
@@ -122,6 +134,11 @@ def _why_no_flamegraph(first: FirstRuns, *, interrupted: bool) -> str:
 def _notes(options: Options, first: FirstRuns, saving_seconds: float, *, reran: bool) -> Iterator[str]:
     if first.sampled:
         yield SAMPLED_ONCE
+    for runner, seen in zip(first.runners, first.observations, strict=True):
+        if seen.run.draws_later:
+            yield _DRAWN_LATER.format(runner.workload.name)
+        if (compiling := seen.run.compiling) and not reran:
+            yield f"The run of {runner.workload.name} spent {format_seconds(compiling.seconds)} compiling."
     if saving_seconds > 1:
         yield f"Saving all that the code can reach took {format_seconds(saving_seconds)}; --once skips that."
     if reran and first.rerun_blockers and options.repeat:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from perfnb.judge.figures import divided
+from perfnb.judge.hidden_costs import qualify_budget
 from perfnb.model.budgets import Budget
 from perfnb.model.check import Figure, Finding, Status
 from perfnb.model.gpu import SCALAR_BYTES, GpuEvent, GpuTrace
@@ -32,6 +33,8 @@ _GPU_SHARES: dict[str, Callable[[GpuEvent], float]] = {
 
 def unmeasured_budget(budget: Budget, variant: Variant, causes: dict[str, str]) -> Finding:
     """``causes`` are by metric, or by collector."""
+    if variant.first and variant.first.unfinished:
+        causes = causes | {"time": variant.first.unfinished}
     cause = (_NO_WORK | causes).get(budget.metric) or causes.get(
         collector_of(budget.metric), "nothing recorded it"
     )
@@ -45,6 +48,7 @@ def judge_budget(
     """``lost`` is the share of the typical sample that went to other processes, if it was contended."""
     rule, collector = f"budget {budget.text}", collector_of(budget.metric)
     trace = variant.first_syscalls if budget.metric.startswith("first.") else measurement.trace_of(variant)
+    work = 0.0
     if budget.metric in RATE_METRICS:
         work = measurement.options.work_of(measurement.variants.index(variant)).billions[budget.metric]
         low, high, caveat = _rate_range(work, figure, trace, lost)
@@ -67,7 +71,8 @@ def judge_budget(
         message += remark if not holds or not figure.value else ""
     elif collector == "gpu" and variant.gpu and (line := costliest_line(variant.gpu, budget.metric)):
         message += "" if holds else f"; the largest share is from line {line}"
-    return Finding(rule, status, message, variant.name, float(figure.value), budget.limit, line)
+    finding = Finding(rule, status, message, variant.name, float(figure.value), budget.limit, line)
+    return qualify_budget(finding, budget, variant, work)
 
 
 def _rate_range(

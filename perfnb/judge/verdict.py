@@ -11,13 +11,16 @@ from perfnb.judge.comparisons import (
     judge_unchecked,
 )
 from perfnb.judge.figures import figures_of, lost_share
+from perfnb.judge.hidden_costs import judge_hidden_costs, qualify_claim
 from perfnb.judge.policy.context import VariantContext
 from perfnb.judge.policy.rules import RulePolicy
 from perfnb.judge.policy.variant import judge_variant
+from perfnb.judge.syscall_times import with_fitting_times
 from perfnb.model.check import Check, Figure, Finding
 from perfnb.model.config import Config
 from perfnb.model.gpu import GpuSummary
 from perfnb.model.measurement import Measurement
+from perfnb.model.metrics import collector_of
 
 NO_CONFIG = Config(root="", golden_dir="")  # judging touches no folder
 
@@ -25,6 +28,7 @@ NO_CONFIG = Config(root="", golden_dir="")  # judging touches no folder
 def judge(measurement: Measurement, config: Config | None = None, extra: Iterable[Finding] = ()) -> Check:
     """``extra`` holds the findings of users' own rules. ``with_config`` has merged the file's budgets."""
     config, extra = config or NO_CONFIG, tuple(extra)
+    measurement = with_fitting_times(measurement)
     policy = RulePolicy(config, measurement.name)
     options, variants = measurement.options, measurement.variants
     figures, summaries = all_figures(measurement)
@@ -36,9 +40,10 @@ def judge(measurement: Measurement, config: Config | None = None, extra: Iterabl
     for index, comparison in enumerate(comparisons, start=1):
         findings += judge_outputs(measurement, index)
         if "baseline" not in measurement.unmeasured:
-            findings += (
-                judge_claim(claim, measurement, comparison, figures, contended) for claim in options.expect
+            claims = (
+                judge_claim(each, measurement, comparison, figures, contended) for each in options.expect
             )
+            findings += (qualify_claim(claim, measurement, figures) for claim in claims)
         if not measurement.tuning:  # a search's own findings say how far its winner can be trusted
             findings += judge_unchecked(measurement, index)
             findings += () if options.expect else judge_no_verdict(measurement, comparison)
@@ -47,6 +52,8 @@ def judge(measurement: Measurement, config: Config | None = None, extra: Iterabl
         causes = measurement.unmeasured | (summaries[variant.name].unmeasured if variant.gpu else {})
         context = VariantContext(measurement, variant, figures[variant.name], causes, contended)
         findings += judge_variant(context, config, policy)
+    for variant in variants:
+        findings += judge_hidden_costs(variant, figures[variant.name])
     findings += policy.with_severities(extra)
     findings += policy.unknown(finding.rule for finding in extra)
     if cause := measurement.unmeasured.get("baseline"):
@@ -64,6 +71,9 @@ def all_figures(measurement: Measurement) -> tuple[dict[str, dict[str, Figure]],
     figures, summaries = {}, {}
     for index, variant in enumerate(measurement.variants):
         figures[variant.name] = figures_of(measurement, index)
+        if variant.first and variant.first.unfinished:
+            known = figures[variant.name].items()
+            figures[variant.name] = {metric: each for metric, each in known if collector_of(metric) != "time"}
         if variant.gpu:
             from perfnb.judge.gpu.analysis import analyse
 

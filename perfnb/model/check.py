@@ -84,7 +84,7 @@ class Check(Record, frozen=True):
         if not names or set(self.figures) != set(names):
             raise ValueError("the figures do not match the variants")
         for variant in self.measurement.variants:
-            if variant.first and "time" not in self.figures[variant.name]:
+            if variant.first and not variant.first.unfinished and "time" not in self.figures[variant.name]:
                 raise ValueError("a variant that ran has no time")
             if (variant.gpu is None) == (variant.name in self.gpu):
                 raise ValueError("a variant's GPU summary does not match its trace")

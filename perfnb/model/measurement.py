@@ -44,12 +44,33 @@ class Source(Record, frozen=True):
         return lines[index] if 0 <= index < len(lines) else None
 
 
+class Compiling(Record, frozen=True):
+    """The time that a run spent in a just-in-time compiler."""
+
+    package: str
+    seconds: float
+
+
+class WarmCache(Record, frozen=True):
+    """Reruns were far quicker than the real run, because a cache answered for them."""
+
+    cold_seconds: float
+    """The real run's time, without the tracer, first imports and compiling."""
+    names: tuple[str, ...] = ()
+    """The variables or functions that hold it, where they are known."""
+
+
 class FirstRun(Record, frozen=True):
     """The real run. Its times include the tracer's cost where ``syscalls`` is present."""
 
     seconds: float
     cpu_seconds: float
     syscalls: SyscallTrace | None
+    unfinished: str = ""
+    """Why its times say nothing of its work: it left some running."""
+    draws_later: bool = False
+    """Whether it left a figure that is drawn only after the cell ends."""
+    compiling: Compiling | None = None
 
 
 class Memory(Record, frozen=True):
@@ -86,6 +107,9 @@ class Variant(Record, frozen=True):
     """Its sampled stacks, where a flamegraph was asked for."""
     warm_factor: Annotated[float, Meta(gt=0)] = 1.0
     """Where fresh copies could not settle its time: that lies between the samples and this multiple."""
+    warm_cache: WarmCache | None = None
+    compiling: Compiling | None = None
+    """In each rerun."""
 
     @property
     def first_syscalls(self) -> SyscallTrace | None:

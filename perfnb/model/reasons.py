@@ -19,6 +19,8 @@ class Kind(StrEnum):
     CHANGED_FOLDER = auto()
     LEFT_THREAD = auto()
     LEFT_TASK = auto()
+    LEFT_JOBS = auto()
+    LEFT_PROCESS = auto()
     MADE_WIDGET = auto()
     LIBRARY_EFFECT = auto()
     MENTIONS_EFFECT = auto()
@@ -79,6 +81,7 @@ class Kind(StrEnum):
     # Why there were no reruns.
     ONCE_GIVEN = auto()
     IN_FORKED_CHILD = auto()
+    UNFINISHED = auto()
     NEEDS_REPEAT = auto()
     RUN_TOO_SLOW = auto()
     ROUND_TOO_SLOW = auto()

@@ -55,6 +55,8 @@ def _busiest(variant: Variant, trace: SyscallTrace, when: str, *, first_run: boo
         rows.append(["", *cells[1:-1], ""] if row.line == previous else cells)
         previous = row.line
     remarks = ["* not in the total"] if any(not trace.counts(row.syscall) for row in shown) else []
+    if not trace.imported and all(row.seconds is None for row in trace.rows):
+        remarks.append("counts alone: the times would add up to more than the run")
     if rest:
         frame = "first_syscalls" if first_run else "syscalls"
         remarks.append(f"{counted(sum(row.calls for row in rest), 'more call')} in report.{frame}")

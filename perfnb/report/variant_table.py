@@ -22,10 +22,11 @@ def variant_table(check: Check) -> Table:
         if variant.first is None:
             continue
         figures, comparison = check.figures[variant.name], comparisons.get(variant.name)
+        time = figures.get("time")
         rows.append(
             (
                 variant.name,
-                figure_text("time", figures["time"]),
+                figure_text("time", time),
                 short_verdict(comparison) if comparison else "baseline",
                 comparison.outputs if comparison else "",
                 *[_written_text(variant.first_syscalls)] * shows_writes,
@@ -34,7 +35,7 @@ def variant_table(check: Check) -> Table:
                 _first_run_text(variant.first.seconds, figures.get("first.syscalls")),
             )
         )
-        bars.append(TimeBar(figures["time"].value / slowest if slowest > 0 else 0, _tone(comparison)))
+        bars.append(TimeBar(time.value / slowest if time and slowest > 0 else 0, _tone(comparison)))
     columns = (
         VARIANT,
         Column("single run" if are_single_runs else "time", "time"),

@@ -11,6 +11,7 @@ from perfnb.judge.figures import lost_share
 from perfnb.judge.goldens.counts import DEFAULT_DEVIATION, Wording, judge_counts
 from perfnb.judge.goldens.gating import regression
 from perfnb.judge.goldens.making import golden_of
+from perfnb.judge.syscall_times import with_fitting_times
 from perfnb.judge.verdict import NO_CONFIG, all_figures
 from perfnb.model.check import Check, Comparison, Finding, Status
 from perfnb.model.config import Config
@@ -27,6 +28,7 @@ TIME_RULE = "against time"
 
 def judge_revisions(measurement: Measurement, config: Config = NO_CONFIG) -> Check:
     """Judge a measurement of two sides. Budgets and rules are left to the working tree's own check."""
+    measurement = with_fitting_times(measurement)
     figures, summaries = all_figures(measurement)
     revisions, options = measurement.revisions, measurement.options
     assert revisions is not None

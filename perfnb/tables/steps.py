@@ -93,7 +93,8 @@ def _figure(reading: Reading, metric: str) -> Figure | None:
 def _reading(check: Check, index: int) -> Reading:
     variant = check.measurement.variants[index]
     figures = check.figures[variant.name]
-    time, memory = figures["time"], figures.get("memory")
+    # With work left running there is no time, and a step without samples settles nothing.
+    time, memory = figures.get("time", Figure(0.0, "run")), figures.get("memory")
     return Reading(
         variant.name,
         _brief(time.value) or 0.0,

@@ -12,6 +12,9 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
+from perfnb import adapters
 from perfnb.collect.stacks.core_pinning import one_core
 from perfnb.forking.threads import ThreadWatch
 from perfnb.model.errors import UsageError
@@ -26,16 +29,19 @@ from perfnb.sandbox.resets import Changes, ResetPlan
 from perfnb.sandbox.sandbox import Sandbox
 from perfnb.sandbox.static_effects import likely_side_effects, opens_raw_descriptors
 from perfnb.sandbox.workload import Step, Workload
+from perfnb.timing.cold_runs import empty_caches, users_caches
 from perfnb.timing.instruments import Instruments
 from perfnb.timing.observe import CodeRaised, Observation, Probe, observe, run_plainly
 from perfnb.timing.peak_memory import measure_peak, metered_run
-from perfnb.timing.runner import RunStopped, Timing, WarmTrace
+from perfnb.timing.relocation import relocated
+from perfnb.timing.runner import ColdRun, RunStopped, Timing, WarmTrace
 from perfnb.timing.stacks import sample_reruns
 from perfnb.timing.stopwatch import Device, Stopwatch
 
 _QUICK_SECONDS = 0.02
 _GUARD_SECONDS = 0.25
 _LEAK_RUNS = 4
+_SURE_COMPILE_SECONDS = 2.0
 
 
 class LocalRunner:
@@ -64,13 +70,19 @@ class LocalRunner:
         """Whether that run gave work to threads that outlived it."""
         self.imported: list[str] = []
         """The installed modules that it was the first to import."""
+        self.filled_caches: tuple[str, ...] = ()
+        """The user's ``functools`` caches to which it added."""
         self.estimate = 0.0
         self._instruments, self._plan, self._layers, self._paired = instruments, plan, layers, paired
         self._sandbox = layers[0][0]
         self.awaits = awaits or any(part.rerun.awaits for part in (workload, prelude) if part)
         self._is_vetted = instruments.options.repeat
-        self._repeats = True
+        self._repeats, self._recompiles = True, False
         self._stopwatch: Stopwatch | None = None
+
+    @property
+    def uses_unknown_library(self) -> bool:
+        return any(each.kind is Kind.UNKNOWN_LIBRARY for each in self._sandbox.rerun_blockers)
 
     async def run_prelude(self, guard: Guard | None = None) -> None:
         """Run its prelude, if it has one, and take the state that follows for its start."""
@@ -148,23 +160,44 @@ class LocalRunner:
         if self._stopwatch is None:
             between = [write for _, changes in self._layers for write in self._plan.between(changes)]
             device = self._device._replace(flush=instruments.flush)
+            # A compiler may take each copy of the code for a new function.
+            paired = self._paired and not (self.first and self.first.run.compiling)
             self._stopwatch = Stopwatch(
-                self.workload.rerun, between, instruments.queue, device, paired=self._paired
+                self.workload.rerun,
+                between,
+                instruments.queue,
+                device,
+                paired=paired,
+                new_code=self._recompiles and bool(self.workload.scopes),
             )
         began = time.thread_time_ns()
         self.reset()
         resetting_ns = time.thread_time_ns() - began
-        timing = await instruments.shield.exposed(partial(self._stopwatch.take, runs))
+        with self._tracking_work():
+            timing = await instruments.shield.exposed(partial(self._stopwatch.take, runs))
         instruments.end_stray_child()
         if self.awaits:  # an awaiting cell hears of an interrupt only through its event loop
             await instruments.shield.exposed(partial(asyncio.sleep, 0))
         return timing._replace(spent_ns=timing.spent_ns + resetting_ns)
 
+    async def time_cold(self) -> ColdRun | None:
+        """Time one run without the caches that reruns leave warm. ``None`` if there are none to empty."""
+        if not self._repeats:
+            return None
+        self.reset()
+        layers = [changes for _, changes in self._layers]
+        if (labels := empty_caches(layers, everywhere=self._instruments.in_copy)) is None:
+            return None
+        stopwatch = Stopwatch(self.workload.rerun, (), self._instruments.queue, self._device, paired=False)
+        timing = await self._instruments.shield.exposed(partial(stopwatch.take, 1))
+        self._instruments.end_stray_child()
+        return ColdRun(timing.own_seconds, labels)
+
     async def vet(self) -> None:
         if guard := self._first_guard():
             self.reset()
             with _reporting_stop(guard):
-                await run_plainly(guard.around([self.workload.rerun]), self._instruments.shield)
+                await run_plainly(guard.around([self._whole_rerun]), self._instruments.shield)
 
     async def trace(self) -> WarmTrace:
         options, guard = self._instruments.options, self._first_guard()
@@ -176,19 +209,26 @@ class LocalRunner:
             began = time.perf_counter()
             self.learn()  # a rerun may change more, such as the values that the first run put in a cache
             comparing_seconds = time.perf_counter() - began
+        if seen.unfinished:
+            return WarmTrace(seen, because(Kind.UNFINISHED, seen.unfinished), comparing_seconds)
         blocker = self._surprise(*seen.effects, *obstacles)
+        self._recompiles = not blocker and await self._compiles_again(seen)
         if not blocker and seen.opened_descriptors and await self._leaks_descriptors():
             blocker = Reason(Kind.LEAKS_DESCRIPTORS)
         made_calls = seen.run.syscalls and seen.run.syscalls.total
         is_unsettled = made_calls and seen.run.seconds <= _QUICK_SECONDS and not options.repeat
         # The guard slows the host, which would pass for a device that is kept waiting.
-        if not blocker and (is_unsettled or (guard and seen.gpu.waiters)):
+        if not blocker and not self._recompiles and (is_unsettled or (guard and seen.gpu.waiters)):
             await self._plain_runs(
                 2 if is_unsettled else 0
             )  # malloc takes a few runs to stop asking for memory
             seen, guard = await self._traced_run(), None
             blocker = self._surprise(*seen.effects)
         self.estimate = min(self.estimate, seen.untraced_seconds) if guard else seen.untraced_seconds
+        if self._recompiles and seen.run.compiling:
+            self.estimate += seen.run.compiling.seconds
+        else:
+            seen = seen._replace(run=replace(seen.run, compiling=None))
         return WarmTrace(seen, blocker, comparing_seconds)
 
     async def peak_memory(self) -> Memory:
@@ -196,7 +236,7 @@ class LocalRunner:
 
     async def metered_run(self, traces_allocations: bool) -> tuple[int, int]:
         self.reset()
-        return await metered_run(self.workload.rerun, traces_allocations, self._instruments.shield)
+        return await metered_run(self._whole_rerun, traces_allocations, self._instruments.shield)
 
     async def profile(self, seconds: float, shares_core: bool) -> Profile | str:
         options, workload = self._instruments.options, self.workload
@@ -212,11 +252,34 @@ class LocalRunner:
     def _device(self) -> Device:
         return Device(self.first.gpu.waiters if self.first else ())
 
+    @contextmanager
+    def _tracking_work(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            for adapter in adapters.loaded() if self._device.waiters else ():
+                adapter.track_work(undo)
+            yield
+
+    @property
+    def _whole_rerun(self) -> Step:
+        """A rerun that leaves nothing in a device's queue."""
+        return Step(self._device.waiting(*self.workload.rerun), self.workload.rerun.awaits)
+
     def _probe(self, collectors: Collection[str]) -> Probe:
-        return Probe(self._instruments.tracer, collectors, has_gpu=not self._instruments.in_copy)
+        instruments, unknown = self._instruments, self.uses_unknown_library and not self.first
+        return Probe(instruments.tracer, collectors, has_gpu=not instruments.in_copy, unknown_code=unknown)
+
+    async def _compiles_again(self, seen: Observation) -> bool:
+        """After a first rerun: whether every run compiles. Some compilers specialise at the second call."""
+        if not seen.run.compiling or seen.run.compiling.seconds > _SURE_COMPILE_SECONDS:
+            return bool(seen.run.compiling)
+        self.reset()
+        call, awaits = self.workload.rerun
+        step = Step(relocated(call) if self.workload.scopes else call, awaits)
+        probe = Probe(None, has_gpu=not self._instruments.in_copy)
+        return bool((await observe([step], (), probe, self._instruments.shield))[1].run.compiling)
 
     async def _first_run(self, steps: Sequence[Step], collectors: Collection[str]) -> tuple[Any, Observation]:
-        known, threads = set(sys.modules), ThreadWatch()
+        known, threads, misses = set(sys.modules), ThreadWatch(), users_caches(self._sandbox.walk.reached())
         try:
             value, seen = await observe(
                 steps, self.workload.codes, self._probe(collectors), self._instruments.shield
@@ -225,6 +288,9 @@ class LocalRunner:
             self._note_first(raised.observation)
             raise
         self._note_first(seen)
+        self.filled_caches = tuple(
+            each.__name__ for each, old in misses.items() if each.cache_info().misses != old
+        )
         self.used_threads = threads.stop(seen.untraced_seconds, imported=seen.imported)
         # Importing a module of the user's own again may have side effects.
         fresh = [(name, module) for name, module in list(sys.modules.items()) if name not in known]
@@ -251,7 +317,7 @@ class LocalRunner:
     async def _plain_runs(self, count: int) -> None:
         for _ in range(count):
             self.reset()
-            await run_plainly([self.workload.rerun], self._instruments.shield)
+            await run_plainly([self._whole_rerun], self._instruments.shield)
 
     def _surprise(self, *effects: Reason) -> Reason | None:
         is_blocked = effects and not self._instruments.options.repeat

@@ -13,17 +13,21 @@ from msgspec.structs import replace
 from perfnb import adapters
 from perfnb.collect.console import console_state
 from perfnb.collect.counters import CounterWatch
+from perfnb.collect.effort import Effort, EffortWatch
 from perfnb.collect.gpu.watch import GpuSeen, GpuWatch
 from perfnb.collect.memory import ResidentPeak
 from perfnb.collect.syscalls.tracer import SyscallTracer
 from perfnb.collect.workers import worker_pids, workers_cpu_ns
 from perfnb.model.gpu import GpuTrace
 from perfnb.model.measurement import FirstRun, Memory
-from perfnb.model.reasons import Kind, Reason
+from perfnb.model.reasons import Kind, Reason, because
 from perfnb.model.syscalls import FileUse
+from perfnb.render.reasons import explain
 from perfnb.sandbox.footprint import Footprint
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.workload import Step
+from perfnb.timing.one_offs import OWN_CODE, OneOffs, OneOffWatch
+from perfnb.timing.unfinished import WorkWatch
 
 _IN_COPY = "it ran in a forked copy, which can use no GPU"
 _DESCRIPTORS = {
@@ -54,6 +58,10 @@ class Observation(NamedTuple):
     imported: bool
     gpu: GpuSeen
     files: FileUse | None = None
+    one_offs: OneOffs = OneOffs()
+    effort: Effort = Effort()
+    unfinished: Reason | None = None
+    """The work that it left running, and that its time leaves out."""
 
     @property
     def opened_descriptors(self) -> bool:
@@ -69,10 +77,10 @@ class Observation(NamedTuple):
 
     @property
     def untraced_seconds(self) -> float:
-        """An estimate of a rerun's time: without the tracer, and without first imports."""
+        """An estimate of a rerun's time: without the tracer, first imports and compiling."""
         trace = self.run.syscalls
         # The imports' time holds the tracer's cost on their calls.
-        spared = max(trace.overhead_seconds, trace.import_seconds) if trace else 0.0
+        spared = max(trace.overhead_seconds if trace else 0.0, self.one_offs.seconds)
         return max(self.run.seconds - spared, self.run.seconds / 100)
 
 
@@ -80,16 +88,26 @@ class Probe:
     """The instruments around one run: ``prepare``, ``start``, ``stop``, ``finish``."""
 
     def __init__(
-        self, tracer: SyscallTracer | None, trace: Collection[str] = (), *, has_gpu: bool = True
+        self,
+        tracer: SyscallTracer | None,
+        trace: Collection[str] = (),
+        *,
+        has_gpu: bool = True,
+        unknown_code: bool = False,
     ) -> None:
-        """``trace`` may name "memory" and "gpu". A forked copy must leave the devices alone."""
-        self._has_gpu = has_gpu
+        """``trace`` may name "memory" and "gpu". A forked copy must leave the devices alone.
+
+        ``unknown_code`` may leave work on native threads, which no adapter would wait for.
+        """
+        self._has_gpu, self._unknown_code = has_gpu, unknown_code
+        self._work: WorkWatch | None = None
         self.tracer = tracer
         self._resident = ResidentPeak() if "memory" in trace else None
         self._traces_gpu = "gpu" in trace
         self._gpu: GpuWatch | None = None
         self._counters: CounterWatch | None = None
         self._started = self._stopped = (0.0, 0.0)
+        self._effort = Effort()
 
     def prepare(self, codes: Collection[CodeType]) -> None:
         self._pid = os.getpid()
@@ -99,14 +117,17 @@ class Probe:
         if self._has_gpu:
             self._gpu = GpuWatch(codes, trace=self._traces_gpu)
             self._gpu.start()
+        self._work, self._one_offs = WorkWatch(native_threads=self._unknown_code), OneOffWatch()
         if self._resident:
             self._resident.start()
-        own = (Probe.start.__code__, Probe.stop.__code__)
+        own = (Probe.start.__code__, Probe.stop.__code__, OWN_CODE)
         if not (self.tracer and self.tracer.attach(codes, own, [STEPS_CALLER])):
             self._counters = CounterWatch()
             self._counters.start()
 
     def start(self) -> None:
+        if self._work:
+            self._effort_watch = EffortWatch(traced=not self._counters)
         if self.tracer:
             self.tracer.begin()
         self._started = time.process_time(), time.perf_counter()
@@ -115,11 +136,17 @@ class Probe:
         if self._gpu:
             self._gpu.wait()
         wall = time.perf_counter()
+        if self._work:
+            self._work.note_jobs()
         self._stopped = time.process_time(), wall
         if self.tracer:
             self.tracer.end()
+        if self._work:
+            self._effort = self._effort_watch.stop()
+            self._work.note_threads()
 
     def finish(self) -> Observation:
+        one_offs = self._one_offs.stop()
         effects = self._counters.stop() if self._counters else []
         traced = self.tracer.collect() if self.tracer else None
         grown = self._resident.stop() if self._resident else None
@@ -137,16 +164,33 @@ class Probe:
         if not isinstance(gpu.trace, str):  # a collector is on for longer than the run
             run_ns = round(1e9 * (wall - (trace.overhead_seconds if trace else 0)))
             gpu = gpu._replace(trace=replace(gpu.trace, run_ns=max(run_ns, _span_ns(gpu.trace))))
+        effects += self._footprint.left()
+        unfinished = self._unfinished(effects)
         return Observation(
-            FirstRun(wall, cpu + _children_seconds() - self._children_seconds, trace),
+            FirstRun(
+                wall,
+                cpu + _children_seconds() - self._children_seconds,
+                trace,
+                unfinished=explain(because(Kind.UNFINISHED, unfinished)) if unfinished else "",
+                draws_later=self._footprint.draws_later,
+                compiling=one_offs.compiling,
+            ),
             None if grown is None else Memory(grown, lower_bound=True),
-            (*effects, *self._footprint.left()),
+            tuple(dict.fromkeys(filter(None, (*effects, unfinished)))),
             wrote_console=traced.wrote_console if traced else True,
             saw_writes=self._counters.sees_writes if self._counters else True,
             gpu=gpu,
             files=traced.files if traced else None,
             imported=self._footprint.imported,
+            one_offs=one_offs,
+            effort=self._effort,
+            unfinished=unfinished,
         )
+
+    def _unfinished(self, effects: Collection[Reason]) -> Reason | None:
+        assert self._work
+        task = Reason(Kind.LEFT_TASK)
+        return self._work.finish(self._footprint.fresh_modules) or (task if task in effects else None)
 
 
 async def observe(

@@ -49,6 +49,14 @@ class WarmTrace(NamedTuple):
     """The time that it took to find what the rerun had changed."""
 
 
+class ColdRun(NamedTuple):
+    """A run whose caches were emptied first."""
+
+    seconds: float
+    labels: tuple[str, ...]
+    """The variables that had any."""
+
+
 class RerunAbandoned(Exception):
     """There must be no further rerun, or there can be none."""
 

@@ -72,8 +72,17 @@ class Stopwatch:
     """Times one variant. ``between`` puts back the inputs that a run changes, and that the next reads."""
 
     def __init__(
-        self, step: Step, between: Writers, queue: RunQueueClock, device: Device, *, paired: bool
+        self,
+        step: Step,
+        between: Writers,
+        queue: RunQueueClock,
+        device: Device,
+        *,
+        paired: bool,
+        new_code: bool = False,
     ) -> None:
+        """With ``new_code`` each sample has code that has never run, as each run of a cell has."""
+        self._new_code = new_code
         self._step, self._between, self._queue = step, between, queue
         self._device = device
         self._workers = worker_pids()
@@ -86,10 +95,10 @@ class Stopwatch:
 
     async def take(self, runs: int) -> Timing:
         place = self._random.randrange(self._places)
-        if place not in self._copies:
+        if place not in self._copies or self._new_code:
             # Each has its own loop, because the interpreter specialises a call site for its callee.
             loop = relocated(_awaited_loop if self._step.awaits else _loop)
-            call = relocated(self._step.call) if self._places > 1 else self._step.call
+            call = relocated(self._step.call) if self._places > 1 or self._new_code else self._step.call
             self._copies[place] = partial(loop, self._device.waiting(call, self._step.awaits))
             if warm_ups := min(_WARM_UPS, int(_WARM_UP_NS / self._run_ns)):
                 await self._time(self._copies[place], warm_ups)

@@ -19,10 +19,10 @@ from perfnb.model.syscalls import SyscallRow
 
 MS = 10**6
 CALLS = (
-    SyscallRow(2, "openat", 2, 0, 0.001, None),
-    SyscallRow(3, "read", 8, 0, 0.002, 10**7),
-    SyscallRow(4, "write", 1, 0, 0.007, 10**7),
-    SyscallRow(None, "futex", 50, 0, 5.0, None),
+    SyscallRow(2, "openat", 2, 0, 1e-5, None),
+    SyscallRow(3, "read", 8, 0, 2e-5, 10**7),
+    SyscallRow(4, "write", 1, 0, 7e-5, 10**7),
+    SyscallRow(None, "futex", 50, 0, 0.05, None),
 )
 MMAPS = (SyscallRow(5, "mmap", 40, 0, 0.001, None), SyscallRow(5, "munmap", 40, 0, 0.001, None))
 COPY_BOUND = (

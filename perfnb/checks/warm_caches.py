@@ -1,0 +1,63 @@
+"""Finding out whether reruns are quick only because a cache now answers.
+
+A real run is slower than a rerun for many innocent reasons: imports, compiling, the tracer, page faults,
+cold processor caches, a collection, other programs. So a gap is only a cause to look for evidence.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+
+from perfnb.model.measurement import WarmCache
+from perfnb.model.syscalls import SLEEPS
+from perfnb.timing.local_runner import LocalRunner
+from perfnb.timing.observe import Observation
+from perfnb.timing.runner import ColdRun
+
+ColdTimer = Callable[[], Awaitable[ColdRun | None]]
+
+_FAR = 4
+_MIN_GAP_SECONDS = 0.0005
+# An unknown library may keep a cache anywhere. With only the gap to go by, it must be beyond all doubt.
+_FAR_UNSEEN, _MIN_UNSEEN_SECONDS = 30, 0.02
+_COLLECTION_SECONDS = _PRINTING_SECONDS = 0.25
+_MAX_NAMED = 3
+
+
+async def find_cache(local: LocalRunner, time_cold: ColdTimer, warm: float) -> WarmCache | None:
+    """``local`` made the real run. Reruns took ``warm`` seconds each."""
+    seen = local.first
+    if seen is None or not _is_far(_own_seconds(seen), warm):
+        return None
+    real = max(seen.untraced_seconds, _own_seconds(seen))
+    if local.filled_caches:
+        return WarmCache(real, local.filled_caches)
+    colds: list[ColdRun] = []
+    while len(colds) < 2 and (cold := await time_cold()) and _is_far(cold.seconds, warm):
+        colds.append(cold)  # the first may have met a stall
+    if len(colds) == 2:
+        return WarmCache(real, tuple(filter(None, colds[0].labels))[:_MAX_NAMED])
+    is_beyond_doubt = _surely_own_seconds(seen) >= max(_FAR_UNSEEN * warm, _MIN_UNSEEN_SECONDS)
+    return WarmCache(real) if local.uses_unknown_library and is_beyond_doubt else None
+
+
+def _is_far(cold: float, warm: float) -> bool:
+    return cold >= max(_FAR * warm, warm + _MIN_GAP_SECONDS)
+
+
+def _own_seconds(seen: Observation) -> float:
+    """The time that the run computed or waited by its own doing."""
+    trace, effort = seen.run.syscalls, seen.effort
+    waits = trace.io_patterns.waits if trace and trace.io_patterns else ()
+    spent = effort.cpu_seconds + effort.asleep_seconds + sum(each.amount for each in waits) / 1e9
+    return min(spent - seen.one_offs.seconds, seen.untraced_seconds)
+
+
+def _surely_own_seconds(seen: Observation) -> float:
+    """The same, less all that might have an innocent cause."""
+    trace, effort = seen.run.syscalls, seen.effort
+    waits = trace.io_patterns.waits if trace and trace.io_patterns else ()
+    slept = effort.asleep_seconds + sum(each.amount for each in waits if each.subject in SLEEPS) / 1e9
+    doubtful = effort.system_seconds + seen.one_offs.seconds + _COLLECTION_SECONDS * effort.full_collections
+    doubtful += _PRINTING_SECONDS * bool(trace and seen.wrote_console)  # reruns are silent
+    return min(effort.cpu_seconds + slept - doubtful, seen.untraced_seconds)

@@ -1,0 +1,52 @@
+"""What one run cost the thread that made it, by counts that a busy machine does not inflate."""
+
+import gc
+import sys
+import time
+from typing import NamedTuple
+
+from perfnb.collect.contention import RunQueueClock
+
+if sys.platform == "linux":
+    import resource
+
+
+class Effort(NamedTuple):
+    cpu_seconds: float = 0.0
+    system_seconds: float = 0.0
+    """The part of that which went on system calls and page faults. Only Linux says."""
+    asleep_seconds: float = 0.0
+    """A tracer's stops count as sleep, so this is zero for a traced run."""
+    full_collections: int = 0
+
+
+class EffortWatch:
+    """Make one just before a run, and stop it just after."""
+
+    def __init__(self, *, traced: bool) -> None:
+        self._traced = traced
+        self._delay_ns = None if traced else _delay_ns()
+        self._collections = gc.get_stats()[-1]["collections"]
+        self._system, self._sleeps = _usage()
+        self._wall, self._cpu = time.perf_counter(), time.thread_time()
+
+    def stop(self) -> Effort:
+        cpu, wall = time.thread_time() - self._cpu, time.perf_counter() - self._wall
+        system, sleeps = _usage()
+        asleep = 0.0
+        if not self._traced and (sleeps is None or sleeps != self._sleeps):
+            asleep = max(0.0, wall - cpu - ((_delay_ns() or 0) - (self._delay_ns or 0)) / 1e9)
+        collections = gc.get_stats()[-1]["collections"] - self._collections
+        return Effort(cpu, min(cpu, system - self._system), asleep, collections)
+
+
+def _usage() -> tuple[float, int | None]:
+    if sys.platform != "linux":
+        return 0.0, None
+    usage = resource.getrusage(resource.RUSAGE_THREAD)
+    return usage.ru_stime, usage.ru_nvcsw
+
+
+def _delay_ns() -> int | None:
+    with RunQueueClock() as clock:
+        return clock.delay_ns()

@@ -1,0 +1,90 @@
+"""What a variant's timed runs leave out or take in, and what that does to budgets and claims."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from perfnb.model.budgets import Budget
+from perfnb.model.check import Figure, Finding
+from perfnb.model.measurement import Measurement, Variant, WarmCache
+from perfnb.model.metrics import RATE_METRICS, collector_of
+from perfnb.model.units import format_seconds
+
+_MIN_COMPILE_SHARE = 0.05
+_SINGLE_RUN_SLACK = 1.5
+_DRAWN_LATER = "that leaves out drawing its figure"
+
+
+def judge_hidden_costs(variant: Variant, figures: dict[str, Figure]) -> Iterator[Finding]:
+    if (time := figures.get("time")) is None:
+        return
+    if cache := variant.warm_cache:
+        message = (
+            f"reruns hit {_cache_text(cache)}: the real run took {format_seconds(cache.cold_seconds)}, and a "
+            f"rerun takes {format_seconds(time.value)}. To time it cold, build the object or clear the cache "
+            "in the variant. To time it warm, call it once in the set-up"
+        )
+        yield Finding("warm_cache", "warn", message, variant.name, cache.cold_seconds)
+    if (compiling := variant.compiling) and compiling.seconds >= _MIN_COMPILE_SHARE * time.value:
+        message = (
+            f"every run compiles: {compiling.package} takes about "
+            f"{format_seconds(min(compiling.seconds, time.value))} of its {format_seconds(time.value)}. "
+            "Define the compiled function in the set-up or an earlier cell, and only call it here"
+        )
+        yield Finding("compiles_every_run", "warn", message, variant.name, compiling.seconds)
+
+
+def qualify_budget(finding: Finding, budget: Budget, variant: Variant, rate_work: float) -> Finding:
+    """A budget on time passes only if it also holds with what the samples leave out.
+
+    A rate is ``rate_work`` over the time.
+    """
+    if finding.status != "pass" or collector_of(budget.metric) != "time":
+        return finding
+    if variant.first and variant.first.draws_later:
+        return _doubted(finding, _DRAWN_LATER)
+    if (cache := variant.warm_cache) is None or budget.metric == "first.time":
+        return finding
+    cold = cache.cold_seconds
+    if budget.metric in RATE_METRICS:
+        cold = rate_work / cold
+    if budget.holds(cold, cold):
+        return finding
+    return _doubted(
+        finding, f"that is with a warm cache, and the real run took {format_seconds(cache.cold_seconds)}"
+    )
+
+
+def qualify_claim(
+    finding: Finding, measurement: Measurement, figures: dict[str, dict[str, Figure]]
+) -> Finding:
+    """A claim passes only if it also holds with what the samples leave out."""
+    baseline = measurement.variants[0]
+    variant = next(each for each in measurement.variants if each.name == finding.variant)
+    if finding.status != "pass":
+        return finding
+    if variant.first and variant.first.draws_later:
+        return _doubted(finding, _DRAWN_LATER)
+    # What the baseline's real run put in a cache may have answered for this variant's too.
+    if baseline.warm_cache:
+        return _doubted(finding, f"reruns of {baseline.name} hit a cache, which may answer for both")
+    if cache := variant.warm_cache:
+        old = figures[baseline.name]["time"]
+        # A peak of memory has no cold figure at all.
+        if finding.rule == "expect less-memory" or cache.cold_seconds * _SINGLE_RUN_SLACK > (
+            old.low or old.value
+        ):
+            return _doubted(
+                finding,
+                f"that is with a warm cache: its real run took {format_seconds(cache.cold_seconds)}, "
+                f"against {format_seconds(old.value)} for {baseline.name}",
+            )
+    return finding
+
+
+def _doubted(finding: Finding, cause: str) -> Finding:
+    return replace(finding, status="inconclusive", message=f"{finding.message}, but {cause}")
+
+
+def _cache_text(cache: WarmCache) -> str:
+    return "a cache" + (f" in {', '.join(f'`{name}`' for name in cache.names)}" if cache.names else "")
