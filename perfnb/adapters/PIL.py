@@ -7,10 +7,12 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from perfnb.adapters import Adapter
 from perfnb.model.reasons import Kind, Reason
+from perfnb.state.allocator import Allocator
 from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries
 from perfnb.state.nodes import Unknown
@@ -176,6 +178,16 @@ class Pillow(Adapter):
 
     def attributes_rule(self, cls: type) -> Rule | None:
         return _object if cls.__dictoffset__ and any(map(self.owns, cls.__mro__)) else None
+
+    def allocator(self) -> Allocator | None:
+        """It keeps freed blocks only if it has been told to, as by ``PILLOW_BLOCKS_MAX``."""
+        core: Any = getattr(sys.modules.get("PIL.Image"), "core", None)
+
+        def release() -> bool:
+            core.clear_cache()
+            return True
+
+        return Allocator(release) if isinstance(core, ModuleType) and core.get_blocks_max() else None
 
     def guard(self, undo: ExitStack, stop: Callable[[str], None]) -> None:
         def checked(original: Method) -> Method:

@@ -25,6 +25,8 @@ class NativeUse(NamedTuple):
     resident: int
     malloc: int | None
     """``None`` where malloc was not counted."""
+    mapped: int
+    """Where it was: all that was taken straight from mmap."""
     pooled: int
     """The peak of the libraries' own allocators, where they were watched."""
     with_workers: int
@@ -38,13 +40,11 @@ class NativeUse(NamedTuple):
     def peak(self) -> int:
         return max(self.counted, self.resident, self.with_workers)
 
-    def without_pool_slack(self) -> "NativeUse":
-        """An allocator takes more pages than it hands out. Use this only where all were watched."""
-        most = (self.malloc or 0) + self.pooled
-        is_slack = self.pooled and self.resident <= most + max(self.pooled, _POOL_SLACK_BYTES)
-        return (
-            self._replace(resident=min(self.resident, most)) if is_slack and self.malloc is not None else self
-        )
+    def without_slack(self) -> "NativeUse":
+        """Allocators take more pages than they hand out. Use this only where all of them were watched."""
+        most = (self.malloc or 0) + self.mapped + self.pooled
+        is_slack = most < self.resident <= 2 * most + _POOL_SLACK_BYTES * bool(self.pooled)
+        return self._replace(resident=most) if is_slack and self.malloc is not None else self
 
 
 class NativePeak:
@@ -65,13 +65,16 @@ class NativePeak:
             self.has_threaded_library |= not adapter.survives_fork
             if allocator := adapter.allocator():
                 self.allocators[adapter.package] = allocator
-                # In a copy, a thread that is gone may hold the allocator's lock.
-                if (in_copy and not adapter.survives_fork) or not allocator.release():
+                if in_copy and not adapter.survives_fork:  # a thread that is gone may hold its lock
                     self.unreleased.add(adapter.package)
         self._malloc = MallocPeak(1 if counts else _LARGE_BLOCK_BYTES)
         self._counts, self._workers, self._undo = counts, workers, ExitStack()
 
     def start(self) -> None:
+        usable = {
+            package: each for package, each in self.allocators.items() if package not in self.unreleased
+        }
+        self.unreleased.update(package for package, each in usable.items() if not each.release())
         watches = [each.watch for each in self.allocators.values() if each.watch and self._counts]
         self._pools = [watch(self._undo) for watch in watches]
         if self._workers:
@@ -85,7 +88,7 @@ class NativePeak:
             malloc, resident = self._malloc.stop(), self.resident.stop()
             with_workers = self._workers.stop() if self._workers else 0
             pooled = sum(pool() for pool in self._pools)
-        return NativeUse(resident, malloc, pooled, with_workers)
+        return NativeUse(resident, malloc, self._malloc.mapped, pooled, with_workers)
 
 
 class ResidentPeak:

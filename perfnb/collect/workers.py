@@ -49,7 +49,7 @@ class WorkersPeak:
     Their own peaks need not coincide, so it is the largest of those, or the largest sum that a poll saw.
     """
 
-    def __init__(self, *, expects_more: bool) -> None:
+    def __init__(self, *, expects_more: bool = False) -> None:
         """``expects_more`` says that the run may start workers."""
         self._pids, self._expects_more = worker_pids(), expects_more
         self._starts: dict[int, Resident] = {}

@@ -36,6 +36,8 @@ class Cases(NamedTuple):
     """Given one of the ``allocators`` as ``make``, an array of four numbers."""
     work: tuple[str, str] | None = None
     """Code that queues work, and an expression that tells without waiting whether it is done."""
+    takes_16_mb: str | None = None
+    """An expression during which its native code holds that much memory."""
     private: tuple[tuple[str, str], ...] = ()
     """An expression, and the private names that its value has."""
     elsewhere: str = ""
@@ -80,6 +82,7 @@ CASES["numpy"] = Cases(
     hazardous=("np.random.set_bit_generator(np.random.PCG64())", "np.ctypeslib.load_library('x', '.')"),
     buffers=("np.array([[1, 2], [3, 4]], 'f4')",),
     allocated="make([0.0] * 4) if make is np.empty_like else make(4)",
+    takes_16_mb="np.ones(2_000_000)",
     private=(
         ("np.random.mtrand", "_rand"),
         ("np.random.PCG64()", "_seed_seq"),
@@ -119,6 +122,7 @@ CASES["pandas"] = Cases(
         ("frame()", "frame().set_axis([2, 1, 0])"),
         ("pd.Index(['a'])", "pd.Index(['b'])"),
     ],
+    takes_16_mb="pd.Series(1.0, range(2_000_000))",
     private=(
         ("pd", "_libs _config"),
         ("pd._config.config", "_global_config"),
@@ -219,7 +223,9 @@ CASES["polars"] = Cases(
     ),
     unstopped=(("x = pl.Series(range(9))", "x.sample(2, seed=0); x.shuffle(1); x.rank()"),),
     hazardous=("pl.set_random_seed(0)", "pl.api.register_expr_namespace('mine')(int)"),
-    private=(("pl.DataFrame()", "_df"), ("pl.Series()", "_s")),
+    takes_16_mb="pl.int_range(2_000_000, eager=True)",
+    private=(("pl.DataFrame()", "_df"), ("pl.Series()", "_s"), ("pl", "_plr")),
+    elsewhere="_rjem_mallctl",  # a symbol, without which its memory is not seen
 )
 
 CASES["pyarrow"] = Cases(
@@ -238,6 +244,7 @@ CASES["pyarrow"] = Cases(
         ("pa.array([0.1], pa.float32())", "pa.array([0.1])"),
     ],
     different=[("pa.table({'a': [1]})", "pa.table({'a': [2]})"), ("pa.array([None])", "pa.array([0])")],
+    takes_16_mb="pa.repeat(1, 2_000_000)",
 )
 
 CASES["torch"] = Cases(
@@ -296,6 +303,7 @@ CASES["torch"] = Cases(
     hazardous=("torch.set_default_device('meta')", "torch.backends.cuda.enable_flash_sdp(False)"),
     buffers=("torch.tensor([[1.0, 2], [3, 4]])",),
     allocated="make(torch.ones(4)) if make is torch.empty_like else make(4)",
+    takes_16_mb="torch.ones(4_000_000)",
     private=(
         ("torch", "_C _tensor_str"),
         ("torch.cuda", "_lazy_seed_tracker"),
@@ -544,6 +552,7 @@ run = table().cursor().execute
     ),
     hazardous=("run('delete from t')",),
     elsewhere="_sqlite3",  # a module
+    takes_16_mb="sqlite3.connect(':memory:').execute('select length(randomblob(16000000))').fetchall()",
 )
 
 _DUCK = "x = table()"
@@ -643,6 +652,7 @@ def local_scan():
         ("table(path + '2').close()", "with duckdb.connect(path + '2') as c: c.sql('from t').fetchall()"),
     ),
     hazardous=("run('delete from t')",),
+    takes_16_mb="duckdb.execute('create table big as from range(2000000); drop table big')",
     private=(
         ("duckdb.connect()", "_submit _prepare_script _create_view"),
         ("duckdb.sql('select 1')", "_con _inputs _step"),
@@ -682,6 +692,7 @@ def tracing(seen): return jax.jit(lambda a: (seen.append(1), a)[1])
     blocked=(("jax.new_ref(jnp.ones(1))", "a mutable JAX reference", None),),
     hazardous=("jax.tree_util.register_static(int)",),
     work=("x = slow(big)", "x.is_ready()"),
+    takes_16_mb="jnp.arange(4_000_000).block_until_ready()",
     private=(
         ("jax", "_src"),
         ("jax._src.api", "_post_hook_state"),
@@ -822,5 +833,6 @@ def look(each): return each.tobytes(), each.mode, each.size, each.info.copy(), e
     ),
     unstopped=(("x = image()", "x.copy().putalpha(9)"),),
     hazardous=("Image.register_extension('PNG', '.mine')",),
+    takes_16_mb="Image.new('RGBA', (2000, 2000), 'red')",
     private=(("image()", "_new _im"),),
 )

@@ -18,6 +18,7 @@
 
 static _Atomic size_t smallest = SIZE_MAX; /* smaller blocks are not counted; SIZE_MAX is off */
 static _Atomic int64_t in_use, peak;
+static _Atomic int64_t mapped; /* all that mmap has given, whether or not it was used or given back */
 
 static void add(int64_t bytes) {
     int64_t before = in_use, after;
@@ -28,6 +29,7 @@ static void add(int64_t bytes) {
 }
 
 int64_t perfnb_in_use(void) { return in_use; }
+int64_t perfnb_mapped(void) { return mapped; }
 
 /* The peak since the last call. */
 int64_t perfnb_take_peak(void) { return atomic_exchange(&peak, in_use); }
@@ -39,6 +41,7 @@ static void *(*real_malloc)(size_t), *(*real_calloc)(size_t, size_t), *(*real_re
 static void *(*real_memalign)(size_t, size_t), *(*real_aligned_alloc)(size_t, size_t);
 static int (*real_posix_memalign)(void **, size_t, size_t);
 static void (*real_free)(void *);
+static void *(*real_mmap)(void *, size_t, int, int, int, off_t);
 
 static int64_t size_of(void *block) {
     size_t least = smallest, size = block && least != SIZE_MAX ? usable_size(block) : 0;
@@ -76,13 +79,19 @@ static void on_free(void *block) {
     real_free(block);
 }
 
+static void *on_mmap(void *address, size_t size, int access, int flags, int file, off_t offset) {
+    mapped += (int64_t)size;
+    return real_mmap(address, size, access, flags, file, offset);
+}
+
 #define WRAPPED(name) {#name, (void **)&real_##name, (void *)on_##name}
 static const struct Function {
     const char *name;
     void **real, *wrapper;
 } functions[] = {
     WRAPPED(malloc),   WRAPPED(calloc),        WRAPPED(realloc),        WRAPPED(free),
-    WRAPPED(memalign), WRAPPED(aligned_alloc), WRAPPED(posix_memalign),
+    WRAPPED(memalign), WRAPPED(aligned_alloc), WRAPPED(posix_memalign), WRAPPED(mmap),
+    {"mmap64", (void **)&real_mmap, (void *)on_mmap}, /* one function, with 64-bit pointers */
 };
 enum { FUNCTIONS = sizeof functions / sizeof *functions };
 
@@ -96,15 +105,20 @@ typedef struct { /* PyObjectArenaAllocator */
 static Arenas real_arenas;
 static int64_t new_arenas;
 
-/* The first is not counted, since one small object can be enough to need it. */
+/* An arena counts for the least that tracemalloc would see of it: a float's 24 bytes take a block of 32.
+ * The first counts for nothing, since one small object can be enough to need it. */
+static int64_t filled(size_t size) { return (int64_t)size / 4 * 3; }
+
 static void *on_new_arena(void *context, size_t size) {
+    int64_t before = mapped;
     void *arena = real_arenas.allocate(context, size);
-    if (arena && new_arenas++) add((int64_t)size);
+    if (mapped - before >= (int64_t)size) mapped -= (int64_t)size;
+    if (arena && new_arenas++) add(filled(size));
     return arena;
 }
 
 static void on_free_arena(void *context, void *arena, size_t size) {
-    if (new_arenas && --new_arenas) add(-(int64_t)size);
+    if (new_arenas && --new_arenas) add(-filled(size));
     real_arenas.free(context, arena, size);
 }
 

@@ -39,7 +39,7 @@ def _load() -> tuple[Any, Any] | None:
         releasing, holding = ctypes.CDLL(path), ctypes.PyDLL(path)
     except OSError:
         return None
-    holding.perfnb_in_use.restype = holding.perfnb_take_peak.restype = c_int64
+    holding.perfnb_in_use.restype = holding.perfnb_mapped.restype = holding.perfnb_take_peak.restype = c_int64
     os.register_at_fork(after_in_child=_forget)
     return releasing, holding
 
@@ -55,9 +55,11 @@ class MallocPeak:
 
     def __init__(self, smallest: int = 1) -> None:
         """Blocks below ``smallest`` are left out, which makes counting cheaper."""
+        self.mapped = 0
+        """Once it has stopped: the most that can have come straight from mmap instead."""
         self._smallest = smallest
         self._libraries = _load() if is_glibc() else None
-        self._start = self._peak = 0
+        self._start = self._peak = self._mapped_before = 0
         self._is_whole = False
 
     def start(self) -> None:
@@ -67,12 +69,14 @@ class MallocPeak:
                 _running.append(self)
                 self._is_whole = self._switch(*self._libraries)
                 self._start = self._peak = self._libraries[1].perfnb_in_use()
+                self._mapped_before = self._libraries[1].perfnb_mapped()
 
     def stop(self) -> int | None:
         """``None`` where malloc cannot be counted."""
         if self._libraries and self in _running:
             with _lock:
                 self._share_peak(self._libraries[1])
+                self.mapped = self._libraries[1].perfnb_mapped() - self._mapped_before
                 _running.remove(self)
                 self._switch(*self._libraries)
         return self._peak - self._start if self._is_whole else None
