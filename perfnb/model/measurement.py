@@ -89,6 +89,8 @@ class Outputs(Record, frozen=True):
     """What was compared, where it differs, or why nothing could be."""
     kind: str = ""
     """For unchecked results, the kind of the reason that ``detail`` words."""
+    compared: tuple[str, ...] = ()
+    """For equal results, the names under which a headline shows them."""
 
 
 class Variant(Record, frozen=True):

@@ -127,6 +127,15 @@ class Kind(StrEnum):
     BASELINE_RAISED = auto()
     HAD_SIDE_EFFECTS = auto()
 
+    # How the cell that --vs names differs from what it was.
+    BASELINE_HAS_NO_WORK = auto()
+    BASELINE_GIVES_OTHER = auto()
+
+    # How results differ, other than in a value.
+    PRINTS_OTHER_NUMBERS = auto()
+    INHERITS_ANSWER = auto()
+    RUN_RAISED = auto()
+
     # Why results are unchecked.
     NO_COMPARE = auto()
     NOT_UNDONE = auto()
@@ -139,6 +148,14 @@ class Kind(StrEnum):
     COPY_LOST_RESULTS = auto()
     NAME_NOT_SET = auto()
     NO_SHARED_RESULT = auto()
+    ONLY_PREVIEWS_AGREE = auto()
+    OWN_ANSWERS_DIFFER = auto()
+    OWN_ANSWERS_UNCOMPARED = auto()
+    OWN_ANSWER = auto()
+    PRINTS_OTHER_TEXT = auto()
+    HELD_THE_ANSWER = auto()
+    CHANGES_NOTHING = auto()
+    BASELINE_INHERITS = auto()
     NO_RESULT_ON_BOTH_SIDES = auto()
     HAS_NO_RESULTS = auto()
     BASELINE_VARIES = auto()
@@ -157,6 +174,7 @@ class Kind(StrEnum):
     REFERENCE_OUTVOTED_BY_SLOWER = auto()
     REFERENCE_OUTVOTED = auto()
     REFERENCE_NOT_COPIED = auto()
+    PARAMETER_FROZEN = auto()
     OUTPUT_NOT_RESTORED = auto()
     NOTHING_TO_COMPARE = auto()
     OUTPUT_OVER_READ_LIMIT = auto()

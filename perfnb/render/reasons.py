@@ -119,6 +119,31 @@ WORDING = {
     Kind.BASELINE_NOT_RERUN: "{subject} was not rerun, because {causes}",
     Kind.BASELINE_RAISED: "{subject} raised {detail} on today's variables",
     Kind.HAD_SIDE_EFFECTS: "it had side effects ({causes})",
+    Kind.BASELINE_HAS_NO_WORK: (
+        "{subject} wrote to `{detail}` when it ran, and finds nothing to change on today's variables; "
+        "make `{detail}` anew first, or put both in one cell as variants"
+    ),
+    Kind.BASELINE_GIVES_OTHER: "On today's variables, {subject} gives another {detail} than when it ran.",
+    Kind.PRINTS_OTHER_NUMBERS: "it prints other numbers",
+    Kind.INHERITS_ANSWER: "`{subject}` held the answer before the run; without that, {detail}",
+    Kind.ONLY_PREVIEWS_AGREE: "only the previews of {subject} agree: {detail}",
+    Kind.OWN_ANSWERS_DIFFER: "each variant has an answer of its own, {subject}, and {detail}",
+    Kind.OWN_ANSWERS_UNCOMPARED: "not every answer has a counterpart: {causes}",
+    Kind.OWN_ANSWER: "only {subject} works out `{detail}`",
+    Kind.RUN_RAISED: "it raises {subject}",
+    Kind.CHANGES_NOTHING: (
+        "{subject} writes to `{detail}` and yet changes nothing, so the answer was there before; "
+        "make `{detail}` anew in the set-up"
+    ),
+    Kind.BASELINE_INHERITS: (
+        "`{subject}` held the answer before the run, and the baseline does not write all of it; "
+        "make it anew in the set-up"
+    ),
+    Kind.PRINTS_OTHER_TEXT: "the variants print different text, which may be their answers",
+    Kind.HELD_THE_ANSWER: (
+        "`{subject}` may have held the answer before the run, and the variants could not be tried "
+        "without it; make it anew in the set-up"
+    ),
     Kind.NO_COMPARE: "--no-compare was given",
     Kind.NOT_UNDONE: "{subject} could not be undone before {detail} ran: {causes}",
     Kind.CHANGED_USED_FILE: "it changed {subject}, which a later variant uses",
@@ -153,6 +178,10 @@ WORDING = {
     ),
     Kind.REFERENCE_OUTVOTED: (
         _SUSPECT + "{amount:,} against {limit:,}, such as {detail}, agree on another answer" + _SAY_WHICH
+    ),
+    Kind.PARAMETER_FROZEN: (
+        "`{subject}` keeps what it cached or compiled for one value of `{detail}`, so the others would not "
+        "reach it; pass `{detail}` as an argument, or define `{subject}` in the cell"
     ),
     Kind.REFERENCE_NOT_COPIED: "the reference's result cannot be copied ({detail})",
     Kind.OUTPUT_NOT_RESTORED: (

@@ -11,6 +11,7 @@ from perfnb.model.units import counted, format_bytes, format_number, format_perc
 NOT_MEASURED = "not measured"
 GOLDEN_BACKEND = "golden trace"
 _MAX_CODE_CHARACTERS = 70
+_MAX_NAMED_RESULTS = 3
 
 
 def figure_text(metric: str, figure: Figure | None) -> str:
@@ -51,9 +52,17 @@ def headline(check: Check) -> str:
     if not check.comparisons:
         return _lone(check)
     best = min(check.comparisons, key=lambda each: (each.outputs == "different", each.ratio or 0))
-    sentence = f"{best.variant} {_speed(best, check)}; results {RESULTS[best.outputs]}"
+    sentence = f"{best.variant} {_speed(best, check)}; {_compared(best, check)} {RESULTS[best.outputs]}"
     wrong = [each.variant for each in check.comparisons if each.outputs == "different" and each is not best]
     return sentence + (f". Results differ for {', '.join(wrong)}" if wrong else "")
+
+
+def _compared(comparison: Comparison, check: Check) -> str:
+    outputs = next(each.outputs for each in check.measurement.variants if each.name == comparison.variant)
+    *names, last = (outputs and outputs.compared) or ("results",)
+    if len(names) >= _MAX_NAMED_RESULTS:
+        return f"{', '.join(names[:_MAX_NAMED_RESULTS - 1])} and {len(names) + 2 - _MAX_NAMED_RESULTS} more"
+    return f"{', '.join(names)} and {last}" if names else last
 
 
 _GPU_HEADLINES = (
