@@ -16,8 +16,8 @@ from perfnb.timing.runner import ColdRun
 
 ColdTimer = Callable[[], Awaitable[ColdRun | None]]
 
-_FAR = 4
-_MIN_GAP_SECONDS = 0.0005
+_FAR = ((4, 300e-6), (30, 20e-6))
+"""Either of these ratios with at least its gap in seconds."""
 # An unknown library may keep a cache anywhere. With only the gap to go by, it must be beyond all doubt.
 _FAR_UNSEEN, _MIN_UNSEEN_SECONDS = 30, 0.02
 _COLLECTION_SECONDS = _PRINTING_SECONDS = 0.25
@@ -42,7 +42,7 @@ async def find_cache(local: LocalRunner, time_cold: ColdTimer, warm: float) -> W
 
 
 def _is_far(cold: float, warm: float) -> bool:
-    return cold >= max(_FAR * warm, warm + _MIN_GAP_SECONDS)
+    return any(cold >= max(ratio * warm, warm + gap) for ratio, gap in _FAR)
 
 
 def _own_seconds(seen: Observation) -> float:

@@ -36,9 +36,9 @@ class Reading(Record, frozen=True, omit_defaults=True):
     """One variant at one size. ``low`` and ``high`` are the median's 99% interval."""
 
     variant: str
-    seconds: float
+    seconds: float | None
     samples: int
-    """With none, ``seconds`` is the time of the only run."""
+    """With none, ``seconds`` is the time of the only run, or ``None`` if that left work running."""
     low: float | None = None
     high: float | None = None
     memory: float | None = None

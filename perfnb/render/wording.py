@@ -52,16 +52,22 @@ def headline(check: Check) -> str:
     if not check.comparisons:
         return _lone(check)
     best = min(check.comparisons, key=lambda each: (each.outputs == "different", each.ratio or 0))
-    sentence = f"{best.variant} {_speed(best, check)}; {_compared(best, check)} {RESULTS[best.outputs]}"
+    sentence = f"{best.variant} {_speed(best, check)}{_if_warm(check, best.variant)}; {_compared(best, check)} {RESULTS[best.outputs]}"
     wrong = [each.variant for each in check.comparisons if each.outputs == "different" and each is not best]
     return sentence + (f". Results differ for {', '.join(wrong)}" if wrong else "")
+
+
+def _if_warm(check: Check, name: str) -> str:
+    variants = check.measurement.variants
+    is_warm = any(each.warm_cache for each in variants if each is variants[0] or each.name == name)
+    return ", with a warm cache" * is_warm
 
 
 def _compared(comparison: Comparison, check: Check) -> str:
     outputs = next(each.outputs for each in check.measurement.variants if each.name == comparison.variant)
     *names, last = (outputs and outputs.compared) or ("results",)
     if len(names) >= _MAX_NAMED_RESULTS:
-        return f"{', '.join(names[:_MAX_NAMED_RESULTS - 1])} and {len(names) + 2 - _MAX_NAMED_RESULTS} more"
+        return f"{', '.join(names[: _MAX_NAMED_RESULTS - 1])} and {len(names) + 2 - _MAX_NAMED_RESULTS} more"
     return f"{', '.join(names)} and {last}" if names else last
 
 
@@ -93,6 +99,8 @@ def _lone(check: Check) -> str:
             f"{figure_text(key, figures[key])} {noun}" for key, noun in _GOLDEN_HEADLINES if key in figures
         ]
         return f"a golden trace: {', '.join(filter(None, (*held, _gpu_clause(figures)))) or 'some counts'}"
+    if (first := check.measurement.variants[0].first) and first.unfinished:
+        return f"{name} left work running, so its time is not measured"
     if time is None or check.measurement.machine is None:
         if calls := figures.get("syscalls"):
             return f"{figure_text('syscalls', calls)} syscall{'s' * (calls.value != 1)} in an imported trace"
@@ -106,6 +114,7 @@ def _lone(check: Check) -> str:
         sentence = f"{name} takes {figure_text('time', time)}" + (
             f", 99% interval {interval}" if interval else ""
         )
+    sentence += _if_warm(check, name)
     if clause := _gpu_clause(figures):
         sentence += f"; {clause}"
     elif calls := figures.get("syscalls"):

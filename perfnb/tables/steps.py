@@ -71,7 +71,7 @@ def at_smaller_sizes(budget: Budget, measurement: Measurement, index: int) -> It
                 Finding(f"budget {budget.text}", "unmeasured", message, variant.name, None, budget.limit)
             ]
             continue
-        work = Work(*(reading.rates.get(metric, 0) * reading.seconds * 1e9 for metric in RATE_METRICS))
+        work = Work(*(reading.rates.get(metric, 0) * (reading.seconds or 0) * 1e9 for metric in RATE_METRICS))
         options = replace(measurement.options, variant_work=(work,) * len(measurement.variants))
         lost = step.lost_share if step.lost_share and step.lost_share > options.margin else 0.0
         finding = judge_budget(budget, replace(measurement, options=options), variant, figure, lost)
@@ -82,7 +82,9 @@ def at_smaller_sizes(budget: Budget, measurement: Measurement, index: int) -> It
 def _figure(reading: Reading, metric: str) -> Figure | None:
     if metric == "memory" and reading.memory is not None:
         return Figure(reading.memory, "lower bound" if reading.memory_is_bound else "count")
-    if not reading.samples:  # the step does not hold what tracing added to the only run
+    if (
+        not reading.samples or reading.seconds is None
+    ):  # the step does not hold what tracing added to the only run
         return None
     time = Figure(reading.seconds, "samples", reading.low, reading.high)
     if metric in reading.rates:
@@ -93,14 +95,13 @@ def _figure(reading: Reading, metric: str) -> Figure | None:
 def _reading(check: Check, index: int) -> Reading:
     variant = check.measurement.variants[index]
     figures = check.figures[variant.name]
-    # With work left running there is no time, and a step without samples settles nothing.
-    time, memory = figures.get("time", Figure(0.0, "run")), figures.get("memory")
+    time, memory = figures.get("time"), figures.get("memory")
     return Reading(
         variant.name,
-        _brief(time.value) or 0.0,
+        time and (_brief(time.value) or 0.0),
         check.measurement.samples.variant.count(index),
-        _brief(time.low),
-        _brief(time.high),
+        time and _brief(time.low),
+        time and _brief(time.high),
         memory.value if memory else None,
         {metric: _brief(figures[metric].value) or 0.0 for metric in RATE_METRICS if metric in figures},
         variant.outputs.state if variant.outputs else None,

@@ -7,6 +7,7 @@ from perfnb.model.metrics import RATE_METRICS
 from perfnb.model.units import counted, format_number, format_percent, format_seconds
 from perfnb.render.panel import Curves, Panel, Point
 from perfnb.render.table import Table, numbers, words
+from perfnb.render.wording import NOT_MEASURED
 
 _MAX_IN_HEADLINE, _MAX_MARKS, _MAX_SIZES = 2, 6, 4
 
@@ -127,6 +128,7 @@ def _curves(sweep: Sweep) -> Curves:
         series["WRONG: " * (name in wrong) + name] = [
             Point(step.size, each.seconds, each.low, each.high)
             for step, each in zip(sweep.steps, readings, strict=True)
+            if each.seconds is not None
         ]
     marks = [(each.size, f"{each.variant} overtakes {each.overtaken}") for each in sweep.crossovers]
     return Curves(f"Time by {sweep.label}", sweep.label, "time per call", series, marks=marks[-_MAX_MARKS:])
@@ -165,6 +167,8 @@ def _size(step: Step) -> str:
 
 
 def _time(reading: Reading) -> str:
+    if reading.seconds is None:
+        return NOT_MEASURED
     return format_seconds(reading.seconds) + " (one run)" * (not reading.samples)
 
 

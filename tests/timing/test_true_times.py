@@ -2,6 +2,8 @@
 
 import pytest
 
+from perfnb.render.wording import headline
+
 large = pytest.mark.large_library
 SLOW = "time.sleep(0.2)"
 
@@ -64,6 +66,7 @@ def test_work_that_is_left_running_makes_the_time_unmeasured(kernel, kind):
     reply = kernel.ok(f"%%perfcheck --repeat --budget time<9min\n{cell}")
     kernel.ok(cleanup)
     assert check_of(reply).status == "unmeasured"
+    assert headline(check_of(reply)).endswith("its time is not measured")
     assert "time" not in next(iter(check_of(reply).figures.values()))
     assert "wait for it" in reply.card["text/plain"] and not reply.measurement.samples.runs
 
@@ -101,6 +104,30 @@ def test_work_that_is_waited_for_keeps_its_time(kernel, setup, cell, cleanup):
     assert findings(reply)["budget time<9min"].status == "pass"
 
 
+def test_a_sweep_gives_no_time_for_work_that_is_left_running(kernel):
+    kernel.ok(POOL.format("Thread"))
+    kernel.ok("import perfnb; r = perfnb.sweep({'a': lambda n: pool.submit(time.sleep, 0.2)}, [1, 2]); r")
+    assert kernel.value("bool(r.sweep.seconds.isna().all())")
+    kernel.ok("pool.shutdown()")
+
+
+def test_an_unknown_library_s_native_thread_makes_the_time_unmeasured(kernel, tmp_path):
+    source = """
+import ctypes
+libc, lock, thread = ctypes.CDLL(None), ctypes.c_int(), ctypes.c_ulong()
+def start():
+    libc.pthread_spin_init(ctypes.byref(lock), 0); libc.pthread_spin_lock(ctypes.byref(lock))
+    libc.pthread_create(ctypes.byref(thread), None, libc.pthread_spin_lock, ctypes.byref(lock))
+def finish():
+    libc.pthread_spin_unlock(ctypes.byref(lock)); libc.pthread_join(thread, None)
+"""
+    install(kernel, tmp_path, "in_background", source)
+    kernel.ok("import in_background")
+    reply = kernel.ok("%%perfcheck --budget time<9min\nin_background.start()")
+    kernel.ok("in_background.finish()")
+    assert "left a thread running" in reply.measurement.unmeasured["time"]
+
+
 @large
 def test_a_jax_product_is_no_faster_than_itself(kernel, library):
     library("jax")
@@ -122,12 +149,12 @@ def test_a_dropped_copy_to_a_jax_device_is_waited_for(kernel, library):
 
 
 def test_reruns_that_hit_an_index_s_table_are_told_so(kernel):
-    kernel.ok("vals = np.random.default_rng(0).permutation(500_000); ix = pd.Index(vals)")
+    kernel.ok("vals = np.random.default_rng(0).permutation(100_000); ix = pd.Index(vals)")
     reply = compare(kernel, "pd.Index(vals).is_unique", "ix.is_unique")
     old, new = reply.measurement.variants
     assert old.warm_cache is None and new.warm_cache.names == ("ix",)
     assert "reruns hit a cache in `ix`: the real run took" in reply.card["text/plain"]
-    assert check_of(reply).status != "pass"
+    assert check_of(reply).status != "pass" and "with a warm cache" in headline(check_of(reply))
 
 
 CACHES = {
