@@ -52,7 +52,8 @@ def headline(check: Check) -> str:
     if not check.comparisons:
         return _lone(check)
     best = min(check.comparisons, key=lambda each: (each.outputs == "different", each.ratio or 0))
-    sentence = f"{best.variant} {_speed(best, check)}{_if_warm(check, best.variant)}; {_compared(best, check)} {RESULTS[best.outputs]}"
+    speed = _speed(best, check) + _if_warm(check, best.variant)
+    sentence = f"{best.variant} {speed}; {_compared(best, check)} {RESULTS[best.outputs]}"
     wrong = [each.variant for each in check.comparisons if each.outputs == "different" and each is not best]
     return sentence + (f". Results differ for {', '.join(wrong)}" if wrong else "")
 

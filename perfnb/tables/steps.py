@@ -98,10 +98,10 @@ def _reading(check: Check, index: int) -> Reading:
     time, memory = figures.get("time"), figures.get("memory")
     return Reading(
         variant.name,
-        time and (_brief(time.value) or 0.0),
+        (_brief(time.value) or 0.0) if time else None,
         check.measurement.samples.variant.count(index),
-        time and _brief(time.low),
-        time and _brief(time.high),
+        _brief(time.low) if time else None,
+        _brief(time.high) if time else None,
         memory.value if memory else None,
         {metric: _brief(figures[metric].value) or 0.0 for metric in RATE_METRICS if metric in figures},
         variant.outputs.state if variant.outputs else None,

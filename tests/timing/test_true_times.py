@@ -107,7 +107,7 @@ def test_work_that_is_waited_for_keeps_its_time(kernel, setup, cell, cleanup):
 def test_a_sweep_gives_no_time_for_work_that_is_left_running(kernel):
     kernel.ok(POOL.format("Thread"))
     kernel.ok("import perfnb; r = perfnb.sweep({'a': lambda n: pool.submit(time.sleep, 0.2)}, [1, 2]); r")
-    assert kernel.value("bool(r.sweep.seconds.isna().all())")
+    assert kernel.value("bool(r.sweep.time.isna().all())")
     kernel.ok("pool.shutdown()")
 
 
