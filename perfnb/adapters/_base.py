@@ -82,6 +82,12 @@ class Adapter:
     Code that uses the library and mentions one of them is not rerun in the kernel.
     """
 
+    only_grows: ClassVar[Mapping[str, str]] = {}
+    """The same for what gains nothing from a second run, such as a pool of strings.
+
+    The last variant may mention these names and be rerun in the kernel. An earlier one may not.
+    """
+
     def hazards(self, used: Set[str], imported_before: Container[str]) -> Iterable[str]:
         """Why code that refers to the ``used`` modules and functions cannot be rerun.
 

@@ -97,6 +97,7 @@ class Polars(Adapter):
             "register_series_namespace"
         ),
     }
+    only_grows = {"polars' list of categories": "Categorical"}
     file_writers = (
         "sink_csv",
         "sink_ipc",

@@ -8,7 +8,7 @@ from perfnb.adapters import Adapter
 from perfnb.state.freezer import Freezer
 from perfnb.state.layout import entries
 from perfnb.state.slots import Setting, Slot
-from perfnb.state.visitor import shared
+from perfnb.state.visitor import shared, through
 
 
 def _freeze_sparse(value: Any, freezer: Freezer) -> Any:
@@ -22,8 +22,11 @@ def _freeze_sparse(value: Any, freezer: Freezer) -> Any:
 
 
 class SciPy(Adapter):
-    # A factorisation never changes. Older releases give its class no module.
-    rules = {"scipy.SuperLU": shared, "builtins.SuperLU": shared}
+    rules = {
+        # A factorisation never changes. Older releases give its class no module.
+        **dict.fromkeys(("scipy.SuperLU", "builtins.SuperLU"), shared),
+        "scipy.cKDTree": through("data", "indices", "maxes", "mins"),
+    }
     converters = entries("scipy", "_spbase spmatrix", _freeze_sparse)
     irreversible = {"SciPy's choice of back ends": "register_backend set_global_backend use_solver"}
     survives_fork = True

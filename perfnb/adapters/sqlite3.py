@@ -12,7 +12,7 @@ from perfnb.adapters._sql import tokens
 from perfnb.model.reasons import Kind, Reason
 from perfnb.state.layout import entries
 from perfnb.state.patching import Method, override, shadow
-from perfnb.state.slots import Fields, Setting, Slot, Watched
+from perfnb.state.slots import Fields, Guarded, Setting, Slot
 from perfnb.state.visitor import Visitor, blocked, shared
 
 _WRITES = "it writes to an SQLite database"
@@ -86,7 +86,7 @@ def _connection(value: Any, visit: Visitor) -> None:
     native = vars(sys.modules["sqlite3"].Connection)
     visit.save(factories := Fields(value, (native["row_factory"], native["text_factory"])))
     visit.follow(factories.read(), private=True)
-    visit.save(Watched(value, _version, "a database"))
+    visit.save(Guarded(value, _version, "a database"))
 
 
 def _has_rows_left(cursor: Any) -> bool:

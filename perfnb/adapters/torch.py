@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Set
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cache, partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries
 from perfnb.state.nodes import Grid
 from perfnb.state.patching import Method, override
-from perfnb.state.slots import Setting, Slot, Watched
+from perfnb.state.slots import Guarded, Setting, Slot, Watched
 from perfnb.state.visitor import Visitor, blocked, shared
 
 _HIDDEN_PEAK = (
@@ -80,11 +80,17 @@ class _Tensor(Slot):
         return bool(same_type and now.data_ptr() == view.data_ptr())
 
 
+@cache
+def _in_place_names() -> list[str]:
+    return [name for name in dir(sys.modules["torch"].Tensor) if name.endswith("_") and name[0] != "_"]
+
+
 def _tensor(value: Any, visit: Visitor) -> None:
     if value.grad_fn is not None:
         if visit.mentions("backward"):
             visit.block("a tensor whose autograd graph leads to gradients that cannot be saved")
-        visit.save(Watched(value, _version, "a tensor that carries an autograd graph"))
+        slot = Watched if visit.edits_in_place() or any(map(visit.mentions, _in_place_names())) else Guarded
+        visit.save(slot(value, _version, "a tensor that carries an autograd graph"))
     elif str(value.layout) != "torch.strided" or value.is_quantized or value.is_meta:
         visit.block("a sparse, quantised or meta tensor")
     else:

@@ -18,8 +18,8 @@ from perfnb.state.layout import class_keys
 from perfnb.state.nodes import Unknown
 from perfnb.state.patching import Method, shadow
 from perfnb.state.slots import (
+    Guarded,
     Slot,
-    Watched,
 )
 from perfnb.state.visitor import Rule, Visitor, blocked, shared, through
 
@@ -152,14 +152,14 @@ def _buffer(value: Any, visit: Visitor) -> None:
         )
     else:  # no shader can write to it, so every write passes the collector
         what = "a wgpu buffer that is mapped, or lacks COPY_SRC or COPY_DST usage,"
-        visit.save(Watched(value, _writes, what, MemoryKind.DEVICE))
+        visit.save(Guarded(value, _writes, what, MemoryKind.DEVICE))
 
 
 def _texture(value: Any, visit: Visitor) -> None:
     if value.usage & (webgpu.TEXTURE_STORAGE | webgpu.TEXTURE_RENDER_TARGET):
         visit.block("a wgpu texture that shaders can write", memory=MemoryKind.DEVICE)
     else:
-        visit.save(Watched(value, _writes, "a wgpu texture", MemoryKind.DEVICE))
+        visit.save(Guarded(value, _writes, "a wgpu texture", MemoryKind.DEVICE))
 
 
 def _bind_groups() -> Rule:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing, nullcontext, suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from perfnb.equivalence.results import RealRun, Results
 from perfnb.forking.copy import CopyFailed, fork_obstacle
 from perfnb.model.reasons import Kind, Reason, because
 from perfnb.sandbox.copy_budget import LOW_MEMORY
+from perfnb.sandbox.first_imports import saving_new_modules, users_modules_since
 from perfnb.sandbox.footprint import user_tasks
 from perfnb.sandbox.guard import TIMED_ALLOWANCE, Guard
 from perfnb.sandbox.resets import Changes, ResetPlan
@@ -151,7 +153,11 @@ class _Sequence:
         """Run it so that it leaves nothing behind: here if it can be undone, and else in a forked copy."""
         sandbox, repeat = self._sandbox, self._plan.options.repeat
         self._hidden += sandbox.hidden_changes(workload)
+        if not repeat:
+            self._isolate(*sandbox.unguarded_changes(workload))
         if not sandbox.snapshot_error and (repeat or not self._hidden):
+            if not repeat and self._ran_better_in_copy(workload, prelude):
+                return None
             runner, changes = self._runner_for(workload, prelude)
             try:
                 return await self._run_here(runner, changes, None)
@@ -163,8 +169,8 @@ class _Sequence:
             except RunStopped as stopped:
                 sandbox.snapshot.repair({})
                 sandbox.restore()
-                self._hidden.append(stopped.reason)
-                self._blockers.append(stopped.reason)
+                self._isolate(stopped.reason)
+                self._blockers += sandbox.walk.blockers
                 for effect in (each for each in runner.side_effects() if not can_be_copied([each])):
                     cause = because(Kind.NO_COPY, because(Kind.STOPPED_AFTER_EFFECT, effect))
                     raise _NotRun(stopped.reason, cause) from None
@@ -177,6 +183,19 @@ class _Sequence:
             self._run_in_copy(*self._runner_for(workload, prelude), may_write=may_write)
         except CopyFailed as failure:
             raise _NotRun(blockers[0], because(Kind.NO_COPY, failure.reason)) from None
+
+    def _isolate(self, *reasons: Reason) -> None:
+        """Earlier variants run in copies from now on. There it shows whether a watched object changes."""
+        self._hidden += reasons
+        self._blockers += (each for each in reasons if each.kind is not Kind.CHANGED_UNSAVABLE)
+
+    def _ran_better_in_copy(self, workload: Workload, prelude: Workload | None) -> bool:
+        """Try a copy for a run that could be undone here, but that a lasting guard would slow down."""
+        if self._sandbox.guard_allowance(TIMED_ALLOWANCE) is None and not fork_obstacle():
+            with suppress(CopyFailed):
+                self._run_in_copy(*self._runner_for(workload, prelude), may_write=False)
+                return True
+        return False
 
     def _runner_for(
         self, workload: Workload, prelude: Workload | None, *, is_last: bool = False
@@ -194,7 +213,7 @@ class _Sequence:
         options, error, runners = self._plan.options, self._sandbox.snapshot_error, [*self._runners, last]
         blockers = [*self._blockers, *filter(None, [error])]
         may_be_blocked = blockers or any(
-            adapter.is_often_stopped and self._sandbox.reaches(adapter.package)
+            adapter.is_often_stopped and adapter.package in self._sandbox.libraries_used
             for adapter in adapters.loaded()
         )
         if (
@@ -211,6 +230,7 @@ class _Sequence:
     def _run_in_copy(self, runner: LocalRunner, changes: Changes, *, may_write: bool) -> None:
         copy = IsolatedRun(runner, changes, self._sandbox, self._instruments, self._reader)
         found = self._copies.enter_context(closing(copy)).run(may_write=may_write)
+        self._blockers += copy.call(_state_only_in_copy, list(sys.modules))
         runner.first, runner.estimate = found.observation, found.observation.untraced_seconds
         runner.used_threads, runner.imported = found.used_threads, found.modules
         changes.modified, changes.warmed = found.modified, found.warmed
@@ -258,9 +278,12 @@ class _Sequence:
         self._late_slots.append(late_slots)
 
     async def _observe(self, runner: LocalRunner, *, silent: bool) -> Any:
-        workload, tasks = runner.workload, user_tasks()
-        with Silence() if silent else nullcontext():
-            guard = Guard(TIMED_ALLOWANCE) if silent and not self._plan.options.repeat else None
+        sandbox, workload, tasks = self._sandbox, runner.workload, user_tasks()
+        with Silence() if silent else nullcontext(), ExitStack() as undo:
+            is_guarded = silent and not self._plan.options.repeat
+            guard = Guard(sandbox.guard_allowance(TIMED_ALLOWANCE)) if is_guarded else None
+            if silent or self._runs:
+                undo.enter_context(saving_new_modules(sandbox, workload, guard.stop if guard else None))
             await runner.run_prelude(guard)
             capture = self._capture_if_only_run(workload)
             try:
@@ -308,3 +331,8 @@ class _Sequence:
             ]:
                 reason = Reason(Kind.LATE_STATE, snapshot.root(touched[0]).label)
                 self._runs[position] = run._replace(irreversible=(*run.irreversible, reason))
+
+
+def _state_only_in_copy(_results: Results, _run: RealRun, known: Collection[str]) -> list[Reason]:
+    """In a copy: the user's modules that its run imported, of which the kernel has saved nothing."""
+    return [Reason(Kind.LATE_STATE, name) for name in users_modules_since(set(known))[:1]]

@@ -28,6 +28,8 @@ class Mentions(NamedTuple):
     """The loads that do more than look up one named attribute."""
     stores_items: tuple[str, ...]
     """The instructions that assign to or delete an item."""
+    augments: tuple[str, ...]
+    """The operators of its augmented assignments, such as ``+=``."""
     builds: tuple[str, ...]
     """The instructions that make a list, set or dict."""
     strings: tuple[str, ...]
@@ -50,6 +52,8 @@ def mentions(code: CodeType) -> Mentions:
                 found["whole_loads"].append(name)
         elif instruction.opname in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR"):
             found["stores_items"].append(instruction.opname)
+        elif instruction.opname == "BINARY_OP" and instruction.argrepr.endswith("="):
+            found["augments"].append(instruction.argrepr)
         elif instruction.opname in ("BUILD_LIST", "BUILD_SET", "BUILD_MAP", "BUILD_CONST_KEY_MAP"):
             found["builds"].append(instruction.opname)
         elif instruction.opname == "SETUP_ANNOTATIONS":

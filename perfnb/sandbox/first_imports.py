@@ -1,12 +1,22 @@
-"""Telling the settings that a first import changes, which must stay, from those that a run changes."""
+"""Telling what a first import does, which must stay, from what the run that makes it does."""
 
 import importlib
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, contextmanager
-from threading import get_ident
+from functools import partial
+from importlib.machinery import ModuleSpec
+from threading import Lock, get_ident
 from typing import Any
 
-from perfnb.sandbox.snapshot import Snapshot
+from perfnb.collect.threads import bystander_idents
+from perfnb.model.reasons import Kind, Reason
+from perfnb.sandbox.origin import is_users_module
+from perfnb.sandbox.sandbox import Sandbox
+from perfnb.sandbox.snapshot import Checkpoint, Snapshot
+from perfnb.sandbox.traversal import SETTINGS
+from perfnb.sandbox.trust import is_users_spec
+from perfnb.sandbox.workload import Workload
 from perfnb.state.patching import Method, shadow
 
 
@@ -34,3 +44,63 @@ def keeping_import_settings(snapshot: Snapshot) -> Iterator[None]:
     with ExitStack() as undo:
         shadow(undo, vars(importlib)["_bootstrap"], "_find_and_load", around)
         yield
+
+
+@contextmanager
+def saving_new_modules(
+    sandbox: Sandbox, workload: Workload, stop: Callable[[Reason], None] | None
+) -> Iterator[None]:
+    """Inside, a module of the user's is saved as soon as it has been imported, before the run can change it.
+
+    A run that must leave nothing behind gives a way to ``stop`` it, for when that is not enough.
+    """
+    bystanders, importing, saving = bystander_idents(), set[int](), Lock()
+
+    def load(original: Method, spec: ModuleSpec) -> Any:
+        if get_ident() in importing | bystanders or not is_users_spec(spec):
+            return original(spec)
+        importing.add(get_ident())
+        try:
+            with saving:
+                known, before = set(sys.modules), sandbox.snapshot.checkpoint() if stop else {}
+            module = original(spec)
+            with saving:
+                if stop and _has_changed(sandbox.snapshot, before):  # which is about to be undone
+                    _forget_modules(known)
+                    stop(Reason(Kind.LATE_STATE, spec.name))
+                if (hidden := sandbox.save_imported(workload)) and stop:
+                    _bind_to_package(spec, module)
+                    stop(hidden[0])
+            return module
+        finally:
+            importing.discard(get_ident())
+
+    with ExitStack() as undo:
+        shadow(
+            undo, vars(importlib)["_bootstrap"], "_load_unlocked", lambda original: partial(load, original)
+        )
+        yield
+
+
+def users_modules_since(known: Container[str]) -> list[str]:
+    return [name for name, each in list(sys.modules.items()) if name not in known and is_users_module(each)]
+
+
+def _has_changed(snapshot: Snapshot, before: Checkpoint) -> bool:
+    changed = {index for index in snapshot.differences(before) if snapshot.root(index).label != SETTINGS}
+    return bool(changed - snapshot.warmed(changed))
+
+
+def _forget_modules(known: Container[str]) -> None:
+    """So that the next import runs them again."""
+    for name in users_modules_since(known):
+        module, (package, _, child) = sys.modules.pop(name), name.rpartition(".")
+        if getattr(sys.modules.get(package), "__dict__", {}).get(child) is module:
+            delattr(sys.modules[package], child)
+
+
+def _bind_to_package(spec: ModuleSpec, module: object) -> None:
+    """The last step of an import, which a stop would skip."""
+    package, _, child = spec.name.rpartition(".")
+    if package in sys.modules:
+        setattr(sys.modules[package], child, module)

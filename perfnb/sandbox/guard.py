@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -22,7 +22,8 @@ from perfnb.collect.threads import bystander_idents
 from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox import origin
 from perfnb.sandbox.footprint import user_tasks
-from perfnb.sandbox.hooks import listen
+from perfnb.sandbox.handover import Handover, Stopped
+from perfnb.sandbox.hooks import Hooks, listen
 from perfnb.sandbox.swallowing import Unwinding
 from perfnb.sandbox.workload import Step
 
@@ -40,10 +41,6 @@ _EXITS = ("__exit__", "__aexit__")
 
 _RUNNING: ContextVar[Guard | None] = ContextVar("perfnb_guard", default=None)
 """The cell's tasks and callbacks inherit it, and the event loop's other work does not."""
-
-
-class Stopped(BaseException):
-    """Raised in the guarded code. It is no ``Exception``, so that ordinary handlers let it pass."""
 
 
 @dataclass
@@ -68,8 +65,11 @@ class Guard:
         self._known: set[str] = {*sys.stdlib_module_names, *_EVENT_LOOPS, *_OURS}
         self._undo = ExitStack()
         self._library_guards: dict[str, Callable[[ExitStack], None]] = {}
-        self._resume: Callable[[], None] = lambda: None
-        self._unwinding: Unwinding | None = None
+        self._hooks = Hooks()
+        self._handover: Handover | None = None
+        self._threads: dict[int, ExitStack] = {}
+        """The threads that are doing the run's work, and what closes when each has done so."""
+        self._unwinding: dict[int, Unwinding] = {}
         self._collecting: int | None = None
         self._pid = self._thread = 0
         self._bystanders: set[int | None] = set()
@@ -84,6 +84,10 @@ class Guard:
             Step(partial(self._begin, call, tasks) if awaits else partial(self._call, call), awaits)
             for call, awaits in steps
         ]
+
+    def stop(self, reason: Reason) -> None:
+        """Stop the run, from inside it."""
+        self._stop(reason, sys._getframe(1))
 
     def _call(self, call: Callable[[], Any]) -> Any:
         with self._undo:
@@ -115,8 +119,8 @@ class Guard:
         return value
 
     def _start(self) -> None:
-        undo, self._unwinding = self._undo, None
-        undo.callback(_RUNNING.reset, _RUNNING.set(self))
+        undo = self._undo
+        self._enter_thread(undo)
         loaded = [adapter.package for adapter in adapters.loaded()]
         for package in loaded:
             self._install(package)
@@ -125,7 +129,33 @@ class Guard:
         for position, phase in ((len(gc.callbacks), "stop"), (0, "start")):
             gc.callbacks.insert(position, callback := partial(self._note_collection, phase))
             undo.callback(gc.callbacks.remove, callback)
-        self._resume = listen(self, undo, self._allowance)
+        self._hooks = listen(self, undo, self._allowance)
+        undo.callback(setattr, self, "_handover", None)
+        self._handover = Handover(self._is_guarded_here, self._guarding_thread, self._stop_again, undo)
+
+    def _enter_thread(self, undo: ExitStack) -> None:
+        undo.callback(_RUNNING.reset, _RUNNING.set(self))
+        self._threads[get_ident()] = undo
+        undo.callback(self._threads.pop, get_ident())
+        undo.callback(self._unwinding.pop, get_ident(), None)
+
+    @contextmanager
+    def _guarding_thread(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            if get_ident() not in self._threads:
+                self._enter_thread(undo)
+                self._hooks.add_thread(undo)
+            yield
+
+    def _is_guarded_here(self) -> bool:
+        """Whether this thread is doing the work of a run that is still under way."""
+        if self._handover is None or get_ident() not in self._threads:
+            return False
+        return get_ident() != self._thread or _RUNNING.get() is self
+
+    def _stop_again(self, frame: FrameType) -> None:
+        if self.stopped and self._is_guarded_here():
+            self._stop(self.stopped, frame)
 
     def _install(self, package: str) -> None:
         adapter = adapters.for_package(package)
@@ -171,7 +201,7 @@ class Guard:
         return package if "__name__" in namespace else None  # generated code, such as a template's
 
     def _unknown_code(self, package: str, frame: FrameType, name: str) -> None:
-        if get_ident() != self._thread or self._is_excused(frame) or os.getpid() != self._pid:
+        if not self._is_guarded_here() or self._is_excused(frame) or os.getpid() != self._pid:
             return
         reason = Reason(Kind.UNKNOWN_LIBRARY, package)
         if name in _EXITS or any(map(self._is_unknown_exit, _callers(frame))):
@@ -210,15 +240,18 @@ class Guard:
         self.stopped = self.stopped or reason
         if not self.stops:
             return
-        if get_ident() == self._thread:
-            self._resume()
-            self._unwinding = self._unwinding or Unwinding(Stopped, self._resume, self._undo)
+        if self._handover:
+            self._handover.stop()
+        if (thread := get_ident()) in self._threads:
+            self._hooks.resume()
+            if thread not in self._unwinding:
+                self._unwinding[thread] = Unwinding(Stopped, self._hooks.resume, self._threads[thread])
             for caller in _callers(frame):
-                self._unwinding.follow(caller, is_users=origin.looks_like_users(caller.f_globals))
+                self._unwinding[thread].follow(caller, is_users=origin.looks_like_users(caller.f_globals))
         raise Stopped(reason)
 
 
-_OUTERMOST = (Guard._call.__code__, Guard._await.__code__, asyncio.Handle._run.__code__)
+_OUTERMOST = tuple(each.__code__ for each in (Guard._call, Guard._await, Handover._run, asyncio.Handle._run))
 
 
 def _callers(frame: FrameType | None) -> Iterator[FrameType]:

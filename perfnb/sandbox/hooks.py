@@ -20,6 +20,9 @@ _EVENT_SECONDS = 0.5e-6
 _SHARE = 0.02
 _TOOL_IDS = (4, 3, 5, 2)  # the first two are assigned to nobody
 
+SEES_ALL = hasattr(sys, "monitoring")
+"""Whether the hooks hear of every call, on every thread, at next to no cost."""
+
 
 class Listener(Protocol):
     """The first two methods may raise, and return whether they need never hear of that code again."""
@@ -31,16 +34,23 @@ class Listener(Protocol):
     def distrusts(self, module: object) -> bool: ...
 
 
-def listen(listener: Listener, undo: ExitStack, allowance: float | None) -> Callable[[], None]:
-    """Until ``undo`` closes. A hook with an ``allowance`` misses calls sooner than cost more seconds.
+class Hooks:
+    """These need no upkeep: they are on all threads, and stay on."""
 
-    The returned call brings back a hook that is off, whether it was brief or has raised.
-    """
+    def resume(self) -> None:
+        """Bring back this thread's hook, whether it was brief or has raised."""
+
+    def add_thread(self, undo: ExitStack) -> None:
+        """Listen on this thread too, until ``undo`` closes."""
+
+
+def listen(listener: Listener, undo: ExitStack, allowance: float | None) -> Hooks:
+    """Until ``undo`` closes. A hook with an ``allowance`` misses calls sooner than cost more seconds."""
     monitoring = getattr(sys, "monitoring", None)
     if monitoring and (free := [tool for tool in _TOOL_IDS if monitoring.get_tool(tool) is None]):
         _monitor(monitoring, free[0], listener, undo, brief=allowance is not None)
-        return lambda: None
-    return _Profiler(listener, undo, allowance).resume
+        return Hooks()
+    return _Profiler(listener, undo, allowance)
 
 
 def _monitor(monitoring: Any, tool: int, listener: Listener, undo: ExitStack, *, brief: bool) -> None:
@@ -90,7 +100,7 @@ def _profile_function(listener: Listener) -> Callable[[FrameType, str, Any], Non
     return on_event
 
 
-class _Profiler:
+class _Profiler(Hooks):
     """Takes its function off once that has cost the allowance and a share of the run's time.
 
     The import of an unknown package brings it back. A trace function is the meter:
@@ -105,6 +115,8 @@ class _Profiler:
         )
         self._thread: int | None = get_ident()
         self._tick: Callable[..., object] | None = None
+        self._other_threads: set[int] = set()
+        self._is_brief = allowance is not None
         if allowance is not None:
             shadow(undo, builtins, "__import__", self._import_statement)
             shadow(undo, vars(importlib)["_bootstrap"], "_gcd_import", self._import_module)
@@ -118,6 +130,16 @@ class _Profiler:
             self._stop_meter()
             if sys.getprofile() is not self._function:
                 sys.setprofile(self._function)
+        elif get_ident() in self._other_threads:
+            sys.setprofile(self._function)
+
+    def add_thread(self, undo: ExitStack) -> None:
+        """A brief hook waits there for an import to bring it on."""
+        self._other_threads.add(get_ident())
+        undo.callback(_set_profile, sys.getprofile())
+        undo.callback(self._other_threads.discard, get_ident())
+        if not self._is_brief:
+            self.resume()
 
     def _close(self) -> None:
         self._thread = None

@@ -8,7 +8,16 @@ from typing import Any
 from perfnb.sandbox import origin, patches
 from perfnb.sandbox.traversal import SETTINGS, Root, Traversal
 from perfnb.sandbox.trust import Holders, module_name, namespace_name
-from perfnb.state.slots import ClassAttributes, Items, Mapping
+from perfnb.state.slots import ClassAttributes, Items, Mapping, NewNames
+
+
+class _PublicGlobals(NewNames):
+    """A module's, less the submodules, which an import binds only once."""
+
+    __slots__ = ()
+
+    def read(self) -> dict[str, Any]:
+        return {name: value for name, value in super().read().items() if not origin.is_module(value)}
 
 
 class ModuleRules:
@@ -16,6 +25,7 @@ class ModuleRules:
         self._walk, self._code = walk, walk.code
         self._modules: list[tuple[ModuleType, Holders]] = []
         self._library_classes: list[type] = []
+        self._saved_whole: set[int] = set()
         self._patch_names: dict[str, set[str]] = {}
 
     def add(self, module: ModuleType) -> None:
@@ -45,7 +55,11 @@ class ModuleRules:
                     self._library_attribute(None if name.startswith("__") else namespace[name], holders)
             for name in stored:  # `module.name = ...` works on installed modules too
                 walk.binding(namespace, name).is_input = True
-        while stored and self._library_classes:  # as does `Class.name = ...`
+            # A run's silence replaces the streams in `sys`.
+            if self._code.is_reflective and module is not sys and id(module) not in self._saved_whole:
+                self._saved_whole.add(id(module))
+                walk.add_slot(_PublicGlobals(namespace), SETTINGS)
+        while (stored or self._code.is_reflective) and self._library_classes:  # as does `Class.name = ...`
             walk.add_slot(ClassAttributes(self._library_classes.pop()), SETTINGS)
         self._follow_patches()
 

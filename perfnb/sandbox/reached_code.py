@@ -29,6 +29,10 @@ class ReachedCode:
         self.imports: set[str] = set()
         self.whole_modules: set[int] = set()
         """The ids of the modules that it does more with than look up a named attribute."""
+        self.has_in_place_syntax = False
+        """Whether it assigns to an item, or has an augmented assignment."""
+        self.is_reflective = False
+        """Whether it can set an attribute without spelling its name."""
         self.libraries: set[str] = set()
         """The installed modules and functions that it refers to."""
         self.packages: set[str] = set()
@@ -41,10 +45,14 @@ class ReachedCode:
     def add(self, code: CodeType, scope: dict[str, Any]) -> Mentions:
         names = mentions(code)
         self.codes.add(code)
-        self.attributes.update(names.attributes, names.strings if "getattr" in names.loads else ())
+        opens_namespaces = "vars" in names.loads or "__dict__" in names.attributes
+        self.attributes.update(names.attributes)
+        self.attributes.update(names.strings if opens_namespaces or "getattr" in names.loads else ())
         self.strings.update(names.strings)
+        self.has_in_place_syntax |= bool(names.stores_items or names.augments)
         self.stored_attributes.update(names.stored_attributes)
-        if not _SETTERS.isdisjoint(names.loads):
+        if opens_namespaces or not _SETTERS.isdisjoint(names.loads):
+            self.is_reflective = True
             self.stored_attributes.update(filter(str.isidentifier, names.strings))
         for name in names.imports:
             with suppress(ImportError):  # as the statement itself will raise
@@ -60,11 +68,22 @@ class ReachedCode:
         if library := library_of(module.partition(".")[0]):
             self.packages.add(library)
 
+    def additions(self) -> list[Reason]:
+        """What it may add to for good, though running it again adds no more."""
+        named = self.attributes | {name.rpartition(".")[2] for name in (*self.libraries, *self.classes)}
+        return [
+            Reason(Kind.IRREVERSIBLE_CALL, name, what)
+            for adapter in adapters.loaded()
+            if adapter.package in self.packages
+            for what, names in adapter.only_grows.items()
+            for name in sorted(named.intersection(names.split()))[:1]
+        ]
+
     def hidden_state(self) -> Iterator[Reason]:
         """The blockers that show only in the code as a whole."""
         yield from hazards(self.libraries | self.packages, self.attributes, self._imported_before)
         yield from workers.hidden_state(self.libraries, self.attributes, self.strings, self.classes)
-        for name in sorted(_STRUCTURE & self.stored_attributes):
+        for name in sorted(_STRUCTURE & self.stored_attributes | self.attributes & {"__globals__"}):
             yield Reason(Kind.UNKNOWN_LIBRARY, name)
         yield from self.trust.blockers(self.attributes)
 

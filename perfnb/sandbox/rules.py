@@ -8,7 +8,7 @@ from perfnb import adapters
 from perfnb.sandbox import stdlib_rules
 from perfnb.sandbox.origin import is_native_class, is_users_class
 from perfnb.state.layout import class_keys, entry_for, native_base
-from perfnb.state.slots import Watched
+from perfnb.state.slots import Guarded, Watched
 from perfnb.state.visitor import Rule, Visitor, attributes, blocked
 
 _NOTEBOOK_RULES = {
@@ -70,5 +70,6 @@ def _unknown_native(value: Any, visit: Visitor) -> None:
     first = _fingerprint(value)
     if first is None or first != _fingerprint(value):
         visit.block(f"{what}, whose state cannot be saved")
-    else:
-        visit.save(Watched(value, _fingerprint, what))
+    else:  # a class that is hashed by value promises that it never changes
+        is_constant = getattr(type(value), "__hash__", None) not in (None, object.__hash__)
+        visit.save((Guarded if is_constant else Watched)(value, _fingerprint, what))

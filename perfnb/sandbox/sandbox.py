@@ -16,6 +16,7 @@ from perfnb.sandbox import ambient
 from perfnb.sandbox.copy_budget import LOW_MEMORY, CopyBudget
 from perfnb.sandbox.lifetimes import cleans_up, conflicts
 from perfnb.sandbox.live_iterators import iterated_containers
+from perfnb.sandbox.registries import Registered
 from perfnb.sandbox.resets import Changes, ResetPlan
 from perfnb.sandbox.sharing import find_sharing
 from perfnb.sandbox.snapshot import Checkpoint, Snapshot
@@ -24,7 +25,7 @@ from perfnb.sandbox.traversal import MAX_OBJECTS
 from perfnb.sandbox.walk import Walk
 from perfnb.sandbox.walk_limits import OBJECT_BYTES
 from perfnb.sandbox.workload import Workload
-from perfnb.state.slots import Binding
+from perfnb.state.slots import Binding, Guarded, Watched
 
 
 class Sandbox:
@@ -41,11 +42,15 @@ class Sandbox:
         """Why the starting state could not be saved. Nothing overrides this."""
         self.checkpoint_error: Reason | None = None
         """Why what a run left could not be kept."""
+        self.libraries_used: frozenset[str] = frozenset()
+        """Those with an adapter that the code reaches, and not only through process-wide settings."""
         self.saving_seconds = 0.0
         self._has_background_work = False
         self._resident_at_start = 0
         self._checkpoints: list[Checkpoint] = []
         self._hidden: dict[str, list[Reason]] = {}
+        self._unguarded: dict[str, list[Reason]] = {}
+        self._registered: Registered | None = None
         self._packages: set[str] = set()
         self._last_plan: ResetPlan | None = None
 
@@ -117,6 +122,13 @@ class Sandbox:
                 self.snapshot.adopt_new_slots()
         self.snapshot_error = self.snapshot_error or self.snapshot.uncopied
         return range(known, len(self.snapshot))
+
+    def save_imported(self, workload: Workload) -> list[Reason]:
+        """In mid-run: save what new modules hold. Returns why the run may now make a change for good."""
+        walk, known = self.walk, set(self.walk.blockers)
+        unguarded = _unguarded(walk, self.extend(workload))
+        hidden = [each for each, hides in walk.blockers.items() if hides and each not in known]
+        return [*filter(None, [self.snapshot_error]), *hidden, *outlasting_calls(walk), *unguarded]
 
     def follow_rebound_names(self) -> Checkpoint:
         """After a prelude has run: also save what its names hold now, and return the state that it left."""
@@ -212,6 +224,14 @@ class Sandbox:
         """Why a run of it may change something that the snapshot does not hold."""
         return list(self._hidden.get(workload.name, ()))
 
+    def unguarded_changes(self, workload: Workload) -> list[Reason]:
+        """What a run of it could change for good, which matters only if that run is to be undone."""
+        return list(self._unguarded.get(workload.name, ()))
+
+    def guard_allowance(self, seconds: float) -> float | None:
+        """No limit, where a library could call unknown code at any point of a run."""
+        return None if self._registered and self._registered.any_code() else seconds
+
     @contextmanager
     def new_obstacles(self) -> Iterator[list[Reason]]:
         """Yields a list. On leaving it holds what was found meanwhile that cannot be put back."""
@@ -232,12 +252,17 @@ class Sandbox:
         if prelude:
             prelude.add_to(walk)
         for workload in workloads:
-            known = set(walk.blockers)
+            known, first_slot = set(walk.blockers), len(walk.slots) if workload is not workloads[0] else 0
             workload.add_to(walk)
             walk.run()
+            self._unguarded[workload.name] = _unguarded(walk, range(first_slot, len(walk.slots)))
             hidden = [each for each, hides in walk.blockers.items() if hides and each not in known]
             self._hidden.setdefault(workload.name, []).extend(hidden + outlasting_calls(walk))
-        self.rerun_blockers += walk.blockers
+        self.libraries_used = frozenset(walk.code.packages)
+        self._registered = Registered(self.libraries_used)
+        compiled = [Reason(Kind.UNKNOWN_LIBRARY, each) for each in self._registered.compiled_packages()]
+        self._hidden[workloads[0].name] += compiled
+        self.rerun_blockers += (*walk.blockers, *compiled)
         ambient.add_random_state(walk)
         ambient.add_settings(walk)
         walk.run()
@@ -300,6 +325,15 @@ def blockers_of(workload: Workload) -> list[Reason]:
 def only_libraries(blockers: Iterable[Reason]) -> bool:
     """Whether all the state is saved, except what unknown libraries keep for themselves."""
     return all(each.kind is Kind.UNKNOWN_LIBRARY for each in blockers)
+
+
+def _unguarded(walk: Walk, slots: Iterable[int]) -> list[Reason]:
+    reasons = (
+        Reason(Kind.CHANGED_UNSAVABLE, walk.roots[index].label, slot.what, memory=slot.obstacle_memory)
+        for index in slots
+        if isinstance(slot := walk.slots[index], Watched) and not isinstance(slot, Guarded)
+    )
+    return [*dict.fromkeys(reasons), *walk.code.additions()]
 
 
 def _too_many_objects(walk: Walk) -> Reason | None:

@@ -13,11 +13,11 @@ from perfnb.collect.threads import independent_threads
 from perfnb.model.reasons import MemoryKind
 from perfnb.sandbox.copy_budget import require_room
 from perfnb.state import set_table
-from perfnb.state.slots import DequeItems, Fields, Items, Mapping, Value, Watched
+from perfnb.state.slots import DequeItems, Fields, Guarded, Items, Mapping, Value, Watched
 from perfnb.state.visitor import Rule, Visitor, attributes, blocked, shared, through
 
 
-class _Lock(Watched):
+class _Lock(Guarded):
     __slots__ = ()
 
     def repair(self, state: bool) -> None:
@@ -115,14 +115,14 @@ def _watched(what: str, get: Any, *changers: str) -> Rule:
     """``changers`` are the methods that change it for good, which shows before any run."""
 
     def rule(value: Any, visit: Visitor) -> None:
-        visit.save(Watched(value, get, what))
+        visit.save(Guarded(value, get, what))
         if any(map(visit.mentions, changers)):
             visit.block(what)
 
     return rule
 
 
-def _lock(what: str, get: Any, slot: type[Watched] = _Lock) -> Rule:
+def _lock(what: str, get: Any, slot: type[Guarded] = _Lock) -> Rule:
     def rule(value: Any, visit: Visitor) -> None:
         visit.save(slot(value, get, what))
         if visit.mentions("acquire") != visit.mentions("release"):
@@ -268,7 +268,7 @@ RULES: dict[str, Rule] = {
     "threading.Event": _watched(
         "an event that threads wait on", lambda event: event.is_set(), "set", "clear"
     ),
-    "threading.Semaphore": _lock("a semaphore", lambda semaphore: semaphore._value, Watched),
+    "threading.Semaphore": _lock("a semaphore", lambda semaphore: semaphore._value, Guarded),
     "threading.Barrier": _watched("a barrier", lambda barrier: barrier.broken, "abort", "reset"),
     "threading.Condition": shared,
     **dict.fromkeys(("concurrent.Executor", "multiprocessing.Pool"), _POOL),

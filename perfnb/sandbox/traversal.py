@@ -151,6 +151,9 @@ class Traversal:
     def mentions(self, attribute: str) -> bool:
         return attribute in self.code.attributes
 
+    def edits_in_place(self) -> bool:
+        return self.code.has_in_place_syntax
+
     def reveal(self, value: object, label: str) -> None:
         if not self._reveals(value):
             return

@@ -75,7 +75,7 @@ class Trust:
             self.note(top, rest[-1] if rest else "")
             return
         for spec in _specs(top, rest):
-            if not origin.is_users_namespace(_namespace(spec)):
+            if not is_users_spec(spec):
                 self.note(name if top == "IPython" else top, rest[-1] if rest else "")
                 return
 
@@ -118,6 +118,6 @@ def _specs(top: str, rest: list[str]) -> Iterator[ModuleSpec]:
         spec = PathFinder.find_spec(part, folders) if folders else None
 
 
-def _namespace(spec: ModuleSpec) -> dict[str, object]:
+def is_users_spec(spec: ModuleSpec) -> bool:
     file = spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or ()), None)
-    return {"__file__": file, "__spec__": SimpleNamespace(origin=spec.origin)}
+    return origin.is_users_namespace({"__file__": file, "__spec__": SimpleNamespace(origin=spec.origin)})

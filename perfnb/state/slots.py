@@ -324,15 +324,24 @@ class Setting(Value):
 
 
 class Watched(Value):
-    """State that can be seen but not put back. Sharing it is safe for as long as it stays the same."""
+    """State that can be seen but not put back. Sharing it is safe for as long as it stays the same.
 
-    __slots__ = ("_what", "obstacle_memory")
+    A change shows only after the run. So a run that must leave nothing behind is first made in a copy.
+    """
+
+    __slots__ = ("obstacle_memory", "what")
 
     def __init__(
         self, target: Any, get: Callable[[Any], Any], what: str, memory: MemoryKind | None = None
     ) -> None:
         super().__init__(target, get, lambda *_: None, is_data=False)
-        self._what, self.obstacle_memory = what, memory
+        self.what, self.obstacle_memory = what, memory
 
     def obstacle(self, state: Any) -> str:
-        return self._what
+        return self.what
+
+
+class Guarded(Watched):
+    """The same, where a change is known ahead: the code names the call, or a guard stops it."""
+
+    __slots__ = ()

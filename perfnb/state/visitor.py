@@ -18,6 +18,9 @@ class Visitor(Protocol):
     def mentions(self, attribute: str) -> bool:
         """Whether the code that has been reached so far uses an attribute of this name."""
 
+    def edits_in_place(self) -> bool:
+        """Whether that code assigns to an item, or has an augmented assignment such as ``+=``."""
+
     def reveal(self, value: object, label: str) -> None:
         """This object can be reached too, though no attribute leads to it. It is a result by itself."""
 

@@ -75,7 +75,11 @@ class SharedState:
     def guard_for_first_run(self) -> Guard | None:
         """Of a configuration. The search's very first run is not stopped: it can stand as the only one."""
         stops, self._has_run = self._has_run, True
-        return None if self.job.options.repeat else Guard(TIMED_ALLOWANCE, stops=stops)
+        return (
+            None
+            if self.job.options.repeat
+            else Guard(self.sandbox.guard_allowance(TIMED_ALLOWANCE), stops=stops)
+        )
 
     def restore(self, checkpoint: Checkpoint | None = None) -> None:
         """Undo all runs and set-ups, and go to the checkpoint or to the start."""

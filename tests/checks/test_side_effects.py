@@ -248,11 +248,11 @@ def test_a_background_task_keeps_its_voice(kernel):
     assert (reply.ran_once, reply.printed.count("tick")) == ("", 10)
 
 
-def test_state_that_the_baseline_first_imports_leaves_outputs_unchecked(kernel, tmp_path):
+def test_state_that_the_baseline_first_imports_is_put_back_and_compared(kernel, tmp_path):
     (tmp_path / "late_state.py").write_text("rows = []")
     variant = "import late_state; late_state.rows.append(1)"
     reply = kernel.ok(f"%%perfcheck --once\n# variant: a\n{variant}\n# variant: b\n{variant}")
-    assert "first imported" in reply.measurement.variants[1].outputs.detail
+    assert (reply.measurement.variants[1].outputs.state, kernel.value("late_state.rows")) == ("equal", [1])
 
 
 def test_a_change_that_cannot_be_undone_leaves_outputs_unchecked(kernel):

@@ -9,13 +9,17 @@ import sys
 import textwrap
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from multiprocessing.pool import ThreadPool
+from queue import Queue
 
 import pytest
 
 from perfnb import adapters
 from perfnb.model.reasons import Kind, Reason
-from perfnb.sandbox.guard import TIMED_ALLOWANCE, Guard, Stopped
+from perfnb.sandbox.guard import TIMED_ALLOWANCE, Guard
+from perfnb.sandbox.handover import Stopped
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.workload import Step
 
@@ -178,14 +182,44 @@ def test_an_interrupt_never_skips_an_exit(brief):
 
 
 def test_finalisers_signal_handlers_and_other_threads_run(stranger):
-    cycles, thread = [stranger.Cycle()], threading.Thread(target=stranger.touch)
+    cycles, go = [stranger.Cycle()], threading.Event()
+    thread = threading.Thread(target=lambda: (go.wait(), stranger.touch()))
+    thread.start()
     previous = signal.signal(signal.SIGUSR1, stranger.touch)
     try:
         steps = cycles.clear, gc.collect, lambda: signal.raise_signal(signal.SIGUSR1)
-        assert guarded(*steps, lambda: (thread.start(), thread.join())) is None
+        assert guarded(*steps, lambda: (go.set(), thread.join())) is None
     finally:
         signal.signal(signal.SIGUSR1, previous)
     assert len(stranger.calls) == 3
+
+
+@pytest.mark.parametrize("kind", [ThreadPoolExecutor, ThreadPool])
+@both
+def test_it_stops_the_work_that_the_run_gives_to_a_pool(stranger, kind, brief):
+    def work(_):
+        importlib.import_module("stranger").touch()
+
+    with kind(2) as pool:
+        assert guarded(lambda: list(pool.map(work, range(9))), brief=brief) == STOP
+        assert stranger.calls == []
+        list(pool.map(work, range(3)))
+    assert len(stranger.calls) == 3
+
+
+def test_it_stops_a_thread_of_the_runs_and_the_wait_for_it(stranger):
+    results = Queue()
+    thread = threading.Thread(target=lambda: results.put(stranger.touch()))
+    assert guarded(lambda: (thread.start(), results.get())) == STOP
+    assert (stranger.calls, signal.getsignal(signal.SIGURG)) == ([], signal.SIG_DFL)
+
+
+def test_a_pools_earlier_work_runs(stranger):
+    with ThreadPoolExecutor(1) as pool:
+        go = threading.Event()
+        pool.submit(go.wait), pool.submit(stranger.touch)
+        assert guarded(lambda: (go.set(), pool.submit(int).result())) is None
+    assert stranger.calls == ["touch"]
 
 
 def test_awaiting_code_is_guarded_and_the_rest_of_the_loop_is_not(stranger):
