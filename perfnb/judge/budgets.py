@@ -52,6 +52,8 @@ def judge_budget(
     if budget.metric in RATE_METRICS:
         work = measurement.options.work_of(measurement.variants.index(variant)).billions[budget.metric]
         low, high, caveat = _rate_range(work, figure, trace, lost)
+    elif budget.metric == "memory" and figure.basis == "lower bound":
+        low, high, caveat = figure.value, math.inf, why_memory_is_bound(variant)
     else:
         low, high, caveat = _range(budget.metric, figure, variant.gpu if collector == "gpu" else trace, lost)
     holds = budget.holds(low, high)
@@ -75,6 +77,11 @@ def judge_budget(
     return qualify_budget(finding, budget, variant, work)
 
 
+def why_memory_is_bound(variant: Variant) -> str:
+    gap = variant.memory and variant.memory.gap
+    return gap or "with no rerun of its own, some of its memory may have gone unseen"
+
+
 def _rate_range(
     work: float, rate: Figure, trace: SyscallTrace | None, lost: float
 ) -> tuple[float, float, str]:
@@ -90,12 +97,6 @@ def _range(
 ) -> tuple[float, float, str]:
     """Where the true value may lie, and why that is not one point."""
     if figure.basis == "lower bound":
-        if metric == "memory":
-            return (
-                figure.value,
-                math.inf,
-                "with no rerun of its own, only the growth in resident memory is known",
-            )
         return figure.value, math.inf, (trace and trace.gap) or "the trace is incomplete"
     if figure.basis == "traced" and isinstance(trace, SyscallTrace):
         # The cost is an estimate, so allow for twice as much.

@@ -36,7 +36,7 @@ def judge_claim(
     observed = comparison.ratio
     if claim == "less-memory":
         old, new = (figures[name].get("memory") for name in (baseline, comparison.variant))
-        status, message = _memory(measurement, old, new)
+        status, message = _memory(measurement, comparison.variant, old, new)
         observed = new.value / old.value if old and new and old.value else None
         if status == "pass":  # memory that is bought with time is a trade, and no gain
             timing, words = _time("not-slower", measurement, comparison, lost)
@@ -117,12 +117,20 @@ def _outweighs_contention(measurement: Measurement, high: float) -> bool:
     return outweighs_contention(high, seconds, cpu, typical_loss(samples) or 0.0)
 
 
-def _memory(measurement: Measurement, old: Figure | None, new: Figure | None) -> tuple[Status, str]:
+def _memory(
+    measurement: Measurement, name: str, old: Figure | None, new: Figure | None
+) -> tuple[Status, str]:
     if old is None or new is None:
         return "unmeasured", f"memory was not measured: {measurement.unmeasured.get('memory')}"
-    if "lower bound" in (old.basis, new.basis):
+    peaks = [
+        f"{'at least ' * (each.basis == 'lower bound')}{format_bytes(each.value)}" for each in (new, old)
+    ]
+    message = f"its peak is {peaks[0]}, against {peaks[1]}"
+    saves = new.value * (1 + measurement.options.margin) + _MEMORY_NOISE_BYTES < old.value
+    if old.basis == "lower bound" or (saves and new.basis == "lower bound"):
+        both = (each for each in measurement.variants if each.name in (name, measurement.variants[0].name))
+        if gap := next((each.memory.gap for each in both if each.memory and each.memory.gap), None):
+            return "unmeasured", f"{message}, which does not settle it: {gap}"
         cause = measurement.ran_once[0] if measurement.ran_once else "--max-time left no room"
         return "unmeasured", f"memory had no rerun of its own, so only lower bounds are known: {cause}"
-    message = f"its peak is {format_bytes(new.value)}, against {format_bytes(old.value)}"
-    saves = new.value * (1 + measurement.options.margin) + _MEMORY_NOISE_BYTES < old.value
     return "pass" if saves else "fail", message

@@ -78,7 +78,9 @@ class Memory(Record, frozen=True):
 
     bytes: int
     lower_bound: bool
-    """True where only the growth in resident memory is known."""
+    """True where some allocator could not be seen, or the run was not a rerun for its memory alone."""
+    gap: str = ""
+    """For such a rerun, why it gave only a lower bound."""
 
 
 class Outputs(Record, frozen=True):

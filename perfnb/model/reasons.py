@@ -122,6 +122,12 @@ class Kind(StrEnum):
     ONLY_LAST_RAN = auto()
     SEVERAL = auto()
 
+    # Why a rerun's memory is only a lower bound.
+    ALLOCATOR_UNSEEN = auto()
+    MEMORY_IN_OTHER_PROCESSES = auto()
+    NATIVE_MEMORY_NEEDS_LINUX = auto()
+    MALLOC_NOT_COUNTED = auto()
+
     # Why the cell that --vs names is no baseline.
     BASELINE_NOT_RERUN = auto()
     BASELINE_RAISED = auto()

@@ -116,6 +116,17 @@ WORDING = {
         "{subject} ran in a forked copy, and the results do not pickle well enough to compare them there"
     ),
     Kind.COPY_LOST_RESULTS: "the results could not be compared in the forked copy, because {causes}",
+    Kind.ALLOCATOR_UNSEEN: (
+        "{subject} has native code, which may reuse memory unseen; an adapter can make that visible"
+    ),
+    Kind.MEMORY_IN_OTHER_PROCESSES: "part of it ran in other processes, whose memory is only partly seen",
+    Kind.NATIVE_MEMORY_NEEDS_LINUX: (
+        "the native memory of {subject} can be fully seen only on Linux, with /proc and glibc's malloc"
+    ),
+    Kind.MALLOC_NOT_COUNTED: (
+        "{subject} may allocate on other threads, which takes perfnb's malloc counter to see; "
+        "install a C compiler and reinstall perfnb with pip's --no-cache-dir"
+    ),
     Kind.BASELINE_NOT_RERUN: "{subject} was not rerun, because {causes}",
     Kind.BASELINE_RAISED: "{subject} raised {detail} on today's variables",
     Kind.HAD_SIDE_EFFECTS: "it had side effects ({causes})",

@@ -73,6 +73,8 @@ def _notes(check: Check) -> Iterator[str]:
         trace = measurement.trace_of(variant)
         if trace and trace.gap:
             yield f"The counts for {variant.name} are lower bounds: {trace.gap}."
+    gaps = (variant.memory.gap for variant in measurement.variants if variant.memory and variant.memory.gap)
+    yield from (f"Memory marked ≥ is a lower bound: {gap}." for gap in dict.fromkeys(gaps))
     costs = [v.first_syscalls.overhead_seconds for v in measurement.variants if v.first_syscalls]
     if measurement.ran_once and any(costs):
         yield (

@@ -32,7 +32,7 @@ from perfnb.sandbox.workload import Step, Workload
 from perfnb.timing.cold_runs import empty_caches, users_caches
 from perfnb.timing.instruments import Instruments
 from perfnb.timing.observe import CodeRaised, Observation, Probe, observe, run_plainly
-from perfnb.timing.peak_memory import measure_peak, metered_run
+from perfnb.timing.peak_memory import Metered, MeteredRun, measure_peak, real_run_meter
 from perfnb.timing.relocation import relocated
 from perfnb.timing.runner import ColdRun, RunStopped, Timing, WarmTrace
 from perfnb.timing.stacks import sample_reruns
@@ -234,9 +234,9 @@ class LocalRunner:
     async def peak_memory(self) -> Memory:
         return await measure_peak(self.metered_run)
 
-    async def metered_run(self, traces_allocations: bool) -> tuple[int, int]:
+    async def metered_run(self, traces_allocations: bool) -> Metered:
         self.reset()
-        return await metered_run(self._whole_rerun, traces_allocations, self._instruments.shield)
+        return await MeteredRun(self.workload, self._whole_rerun, self._instruments).run(traces_allocations)
 
     async def profile(self, seconds: float, shares_core: bool) -> Profile | str:
         options, workload = self._instruments.options, self.workload
@@ -266,7 +266,9 @@ class LocalRunner:
 
     def _probe(self, collectors: Collection[str]) -> Probe:
         instruments, unknown = self._instruments, self.uses_unknown_library and not self.first
-        return Probe(instruments.tracer, collectors, has_gpu=not instruments.in_copy, unknown_code=unknown)
+        memory = real_run_meter(self._sandbox, instruments) if "memory" in collectors else None
+        has_gpu = not instruments.in_copy
+        return Probe(instruments.tracer, collectors, memory, has_gpu=has_gpu, unknown_code=unknown)
 
     async def _compiles_again(self, seen: Observation) -> bool:
         """After a first rerun: whether every run compiles. Some compilers specialise at the second call."""

@@ -15,9 +15,9 @@ from perfnb.collect.console import console_state
 from perfnb.collect.counters import CounterWatch
 from perfnb.collect.effort import Effort, EffortWatch
 from perfnb.collect.gpu.watch import GpuSeen, GpuWatch
-from perfnb.collect.memory import ResidentPeak
+from perfnb.collect.memory import NativePeak
 from perfnb.collect.syscalls.tracer import SyscallTracer
-from perfnb.collect.workers import worker_pids, workers_cpu_ns
+from perfnb.collect.workers import WorkersPeak, children_cpu_seconds
 from perfnb.model.gpu import GpuTrace
 from perfnb.model.measurement import FirstRun, Memory
 from perfnb.model.reasons import Kind, Reason, because
@@ -91,6 +91,7 @@ class Probe:
         self,
         tracer: SyscallTracer | None,
         trace: Collection[str] = (),
+        memory: NativePeak | None = None,
         *,
         has_gpu: bool = True,
         unknown_code: bool = False,
@@ -102,7 +103,7 @@ class Probe:
         self._has_gpu, self._unknown_code = has_gpu, unknown_code
         self._work: WorkWatch | None = None
         self.tracer = tracer
-        self._resident = ResidentPeak() if "memory" in trace else None
+        self._memory = (memory or NativePeak(workers=WorkersPeak())) if "memory" in trace else None
         self._traces_gpu = "gpu" in trace
         self._gpu: GpuWatch | None = None
         self._counters: CounterWatch | None = None
@@ -113,13 +114,13 @@ class Probe:
         self._pid = os.getpid()
         self._console = console_state()
         self._footprint = Footprint()
-        self._children_seconds = _children_seconds()
+        self._children_seconds = children_cpu_seconds()
         if self._has_gpu:
             self._gpu = GpuWatch(codes, trace=self._traces_gpu)
             self._gpu.start()
         self._work, self._one_offs = WorkWatch(native_threads=self._unknown_code), OneOffWatch()
-        if self._resident:
-            self._resident.start()
+        if self._memory:
+            self._memory.start()
         own = (Probe.start.__code__, Probe.stop.__code__, OWN_CODE)
         if not (self.tracer and self.tracer.attach(codes, own, [STEPS_CALLER])):
             self._counters = CounterWatch()
@@ -149,7 +150,7 @@ class Probe:
         one_offs = self._one_offs.stop()
         effects = self._counters.stop() if self._counters else []
         traced = self.tracer.collect() if self.tracer else None
-        grown = self._resident.stop() if self._resident else None
+        grown = self._memory.stop().peak if self._memory else None
         gpu = self._gpu.stop() if self._gpu else GpuSeen(_IN_COPY, ())
         if traced:
             effects += (each for each in traced.effects if not adapters.excuse(each))
@@ -169,7 +170,7 @@ class Probe:
         return Observation(
             FirstRun(
                 wall,
-                cpu + _children_seconds() - self._children_seconds,
+                cpu + children_cpu_seconds() - self._children_seconds,
                 trace,
                 unfinished=explain(because(Kind.UNFINISHED, unfinished)) if unfinished else "",
                 draws_later=self._footprint.draws_later,
@@ -237,13 +238,3 @@ STEPS_CALLER = _take_steps.__code__
 def _span_ns(trace: GpuTrace) -> int:
     times = [time for event in trace.events for time in (event.start_ns, event.end_ns) if time is not None]
     return max(times, default=0) - min(times, default=0)
-
-
-def _children_seconds() -> float:
-    """The CPU time of the children that have ended, and of the pools' workers."""
-    if os.name != "posix":
-        return workers_cpu_ns(worker_pids()) / 1e9
-    import resource
-
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime + workers_cpu_ns(worker_pids()) / 1e9

@@ -1,49 +1,155 @@
-"""The peak memory of one run, from two meters that each miss something."""
+"""The peak memory of a variant, from a rerun under tracemalloc and one under the native meters."""
 
-from collections.abc import Awaitable, Callable
+import gc
+import sys
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
+from typing import NamedTuple
 
-from perfnb.collect.memory import AllocatedPeak, ResidentPeak
+from perfnb.collect.malloc.counter import is_glibc
+from perfnb.collect.memory import AllocatedPeak, NativePeak, NativeUse
+from perfnb.collect.workers import WorkersPeak, children_cpu_seconds
+from perfnb.forking.threads import ThreadWatch
 from perfnb.model.measurement import Memory
-from perfnb.sandbox.interrupts import Shield
-from perfnb.sandbox.workload import Step
+from perfnb.model.reasons import Kind, Reason
+from perfnb.render.reasons import explain
+from perfnb.sandbox.hooks import listen
+from perfnb.sandbox.native_code import CalledPackages, Libraries, has_native_code, libraries_of
+from perfnb.sandbox.sandbox import Sandbox
+from perfnb.sandbox.workload import Step, Workload
+from perfnb.timing.instruments import Instruments
 from perfnb.timing.observe import CodeRaised
 
-_RESIDENT_NOISE_BYTES = 2**17
+# What the kernel's own threads, and the rounding of blocks and pages, may add to a figure.
+_COUNTED_NOISE_BYTES, _RESIDENT_NOISE_BYTES = 2**15, 2**17
+_THREAD_NOISE_NS = 200_000
+_LISTENING_SECONDS = 0.25
+_POOL_PACKAGES = ("concurrent", "joblib", "multiprocessing")
 
 
-async def measure_peak(metered: Callable[[bool], Awaitable[tuple[int, int]]]) -> Memory:
-    """``metered`` makes a ``metered_run``, with tracemalloc or without."""
-    allocated, resident = await metered(True)
-    if resident > allocated + _RESIDENT_NOISE_BYTES:
-        # Native allocations, or only tracemalloc's own tables? A run without it tells.
-        _, resident = await metered(False)
-    return Memory(resident if resident > allocated + _RESIDENT_NOISE_BYTES else allocated, lower_bound=False)
+def real_run_meter(sandbox: Sandbox, instruments: Instruments) -> NativePeak:
+    """A meter that the run cannot notice, and that gives a lower bound."""
+    if instruments.in_copy:
+        return NativePeak(in_copy=True)
+    if instruments.options.once:  # nothing has looked at what the code reaches
+        return NativePeak(workers=WorkersPeak(expects_more="multiprocessing" in sys.modules))
+    return NativePeak(workers=WorkersPeak(expects_more=any(map(sandbox.reaches, _POOL_PACKAGES))))
 
 
-async def metered_run(step: Step, traces_allocations: bool, shield: Shield) -> tuple[int, int]:
-    """The peak that tracemalloc saw, and the growth in resident memory."""
-    allocations = AllocatedPeak() if traces_allocations else None
-    resident, peak, kept = ResidentPeak(), 0, []
+class Metered(NamedTuple):
+    allocated: int
+    """tracemalloc's peak, if it was on."""
+    native: NativeUse
+    may_lack_native: bool = False
+    """Under tracemalloc: whether there can be native memory that its resident growth does not show."""
+    gap: Reason | None = None
+    """Why an allocator could not be seen."""
 
-    async def metered() -> None:
-        nonlocal peak
+
+async def measure_peak(metered: Callable[[bool], Awaitable[Metered]]) -> Memory:
+    """``metered`` makes a ``MeteredRun``, with tracemalloc or without."""
+    first = await metered(True)
+    peak = first.allocated
+    # More resident memory is native allocations, or only tracemalloc's own tables. A run without it tells.
+    if not first.may_lack_native and first.native.resident <= peak + _RESIDENT_NOISE_BYTES:
+        return Memory(peak, lower_bound=False)
+    _, native, _, gap = await metered(False)
+    if native.counted > peak + _COUNTED_NOISE_BYTES:
+        peak = native.counted
+    if native.peak > peak + _RESIDENT_NOISE_BYTES:
+        peak = native.peak
+    return Memory(peak, lower_bound=gap is not None, gap=explain(gap) if gap else "")
+
+
+class MeteredRun:
+    """One rerun, from the state that is in place. ``step`` returns only once the workload's work is done."""
+
+    def __init__(self, workload: Workload, step: Step, instruments: Instruments) -> None:
+        self._workload, self._step, self._instruments = workload, step, instruments
+        self._is_unguarded = instruments.in_copy or instruments.options.repeat
+        """Whether it may run unknown code, or hand work to other processes."""
+        self._called = CalledPackages()
+        self._used_threads = False
+
+    async def run(self, traces_allocations: bool) -> Metered:
+        return await (self._with_tracemalloc() if traces_allocations else self._with_native_meters())
+
+    async def _with_tracemalloc(self) -> Metered:
+        allocations, meter = AllocatedPeak(), NativePeak(in_copy=self._instruments.in_copy)
+        meter.start()
         try:
-            if allocations:
-                allocations.start()
-            value = step.call()
-            if step.awaits:
-                value = await value
-            kept.append(value)  # still resident when the peak is read
-        except BaseException as error:
-            raise CodeRaised(error) from None
+            allocated = await self._take_step(allocations, listens=False)
         finally:
-            peak = allocations.stop() if allocations else 0
-
-    resident.start()
-    try:
-        await shield.exposed(metered)
-    finally:
-        if allocations:
             allocations.close()  # an interrupt may have cut `stop` short
-        grown = resident.stop()
-    return peak, grown
+            use = meter.stop()
+        is_plain = is_glibc() and not (
+            meter.allocators or meter.has_threaded_library or meter.resident.is_polled
+        )
+        return Metered(allocated, use, self._is_unguarded or self._used_threads or not is_plain)
+
+    async def _with_native_meters(self) -> Metered:
+        has_children, before = self._instruments.options.repeat, children_cpu_seconds()
+        # Or the run would reuse what an earlier one's threads are still freeing, or what its garbage holds.
+        ThreadWatch()
+        gc.collect(1)
+        workers = WorkersPeak(expects_more=True) if has_children else None
+        meter = NativePeak(counts=True, workers=workers, in_copy=self._instruments.in_copy)
+        meter.start()
+        try:
+            await self._take_step(None, listens=self._is_unguarded)
+        finally:
+            use = meter.stop()
+        unwatched = {package for package, each in meter.allocators.items() if not each.watch}
+        if use != use.without_slack() and not (unwatched and unwatched & self._libraries.adapted):
+            use = use.without_slack()
+        if has_children and children_cpu_seconds() > before:
+            return Metered(0, use, gap=Reason(Kind.MEMORY_IN_OTHER_PROCESSES))
+        return Metered(0, use, gap=next(self._gaps(meter, use), None))
+
+    def _gaps(self, meter: NativePeak, use: NativeUse) -> Iterator[Reason]:
+        if self._is_unguarded or meter.unreleased:
+            libraries = self._libraries
+            unseen = filter(has_native_code, sorted(libraries.unknown | libraries.adapted & meter.unreleased))
+            yield from (Reason(Kind.ALLOCATOR_UNSEEN, package) for package in unseen)
+        if meter.resident.is_polled or not is_glibc():
+            kind = Kind.NATIVE_MEMORY_NEEDS_LINUX
+        elif use.malloc is None and self._used_threads:
+            kind = Kind.MALLOC_NOT_COUNTED
+        else:
+            return
+        yield from (Reason(kind, package) for package in sorted(self._libraries.adapted))
+
+    @cached_property
+    def _libraries(self) -> Libraries:
+        return libraries_of(self._workload, self._called.packages)
+
+    async def _take_step(self, allocations: AllocatedPeak | None, *, listens: bool) -> int:
+        """Returns tracemalloc's peak."""
+        with self._noting_threads():
+            return await self._instruments.shield.exposed(partial(self._call, allocations, listens))
+
+    async def _call(self, allocations: AllocatedPeak | None, listens: bool) -> int:
+        with ExitStack() as undo:
+            if listens:
+                listen(self._called, undo, _LISTENING_SECONDS)
+            try:
+                if allocations:
+                    allocations.start()
+                value = self._step.call()
+                self._kept = await value if self._step.awaits else value  # resident when the peak is read
+            except BaseException as error:
+                raise CodeRaised(error) from None
+            finally:
+                allocated = allocations.stop() if allocations else 0
+        return allocated
+
+    @contextmanager
+    def _noting_threads(self) -> Iterator[None]:
+        before = time.process_time_ns() - time.thread_time_ns()
+        yield
+        others_ns = time.process_time_ns() - time.thread_time_ns() - before
+        is_main = threading.current_thread() is threading.main_thread()
+        self._used_threads = others_ns > _THREAD_NOISE_NS or not is_main

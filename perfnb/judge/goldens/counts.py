@@ -90,8 +90,10 @@ def _why_unproven(check: Check, variant: Variant, metric: str) -> str | None:
         return causes.get(metric) or causes.get(collector, "nothing recorded them")
     if figure.basis != "lower bound":
         return None
-    trace = {"syscalls": measurement.trace_of(variant), "gpu": variant.gpu}.get(collector)
-    return (trace and trace.gap) or next(iter(measurement.ran_once), "only a lower bound is known")
+    record = {"syscalls": measurement.trace_of(variant), "gpu": variant.gpu, "memory": variant.memory}.get(
+        collector
+    )
+    return (record and record.gap) or next(iter(measurement.ran_once), "only a lower bound is known")
 
 
 def _regression(
