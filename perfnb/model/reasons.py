@@ -165,6 +165,11 @@ class Kind(StrEnum):
     NO_RESULT_ON_BOTH_SIDES = auto()
     HAS_NO_RESULTS = auto()
     BASELINE_VARIES = auto()
+    NOT_COMPARABLE = auto()
+    NOT_COMPUTED = auto()
+    KEYS_WITHOUT_EQUALITY = auto()
+    EQUALITY_GAVE_NO_ANSWER = auto()
+    INTERNALS_DIFFER = auto()
 
     # How the turn at the machine-wide timing lock went.
     LOCK_UNUSABLE = auto()

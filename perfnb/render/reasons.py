@@ -166,6 +166,14 @@ WORDING = {
     Kind.NO_SHARED_RESULT: "the variants share no result: no last value, common name or changed input",
     Kind.NO_RESULT_ON_BOTH_SIDES: "the sides share no result: no last value, common name or changed input",
     Kind.HAS_NO_RESULTS: "a recording or a table of cases has no results",
+    Kind.NOT_COMPARABLE: "{subject} is a {detail}, which cannot be compared",
+    Kind.NOT_COMPUTED: "{subject} is a {detail}, which cannot be compared; {causes} in each variant",
+    Kind.KEYS_WITHOUT_EQUALITY: "{subject} has keys of {detail}, which has no ==",
+    Kind.EQUALITY_GAVE_NO_ANSWER: "{subject} is a {detail}, whose == gives no answer",
+    Kind.INTERNALS_DIFFER: (
+        "{subject} is a {detail} that differs only in attributes that may be no part of its value; "
+        "end the cell with the values that matter"
+    ),
     Kind.BASELINE_VARIES: (
         "the baseline's own results vary from process to process ({detail}); seed what is random"
     ),
