@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 LIBRARIES_VENV ?= .venv-libraries
+# Installing compiles these.
+NATIVE := perfnb/collect/gpu/cuda/callbacks.c perfnb/collect/malloc/counter.c
 
 .PHONY: demo test test-lessons test-libraries lint lab bench reach goldens notebooks clean
 
@@ -32,7 +34,7 @@ lab: $(VENV)/.has-lab
 	$(BIN)/jupyter lab $(FLAGS) notebooks/quickstart.ipynb
 
 # Every script runs, even after one has missed a target.
-BENCHMARKS ?= verdicts forks costs syscalls tuning gate against scale gpu_events docstrings differential rewrites
+BENCHMARKS ?= verdicts forks costs syscalls tuning gate against scale gpu_events docstrings differential rewrites memory
 bench:
 	$(MAKE) VENV=$(LIBRARIES_VENV) $(LIBRARIES_VENV)/.has-bench
 	@status=0; for name in $(BENCHMARKS); do \
@@ -58,10 +60,10 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "perfnb needs Python 3.11 or later: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.has-core: pyproject.toml | $(BIN)/python
+$(VENV)/.has-core: pyproject.toml $(NATIVE) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
-$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+$(VENV)/.has-%: pyproject.toml $(NATIVE) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	@touch $@
