@@ -1,7 +1,7 @@
 """The questions that perfnb asks about a library."""
 
 import sys
-from collections.abc import Callable, Collection, Container, Iterable, Mapping, Set
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Set
 from contextlib import ExitStack
 from typing import Any, ClassVar
 
@@ -195,20 +195,25 @@ class Adapter:
         """
         return None
 
-    # Tuning.
+    # Outputs that hold the answer from an earlier run, and tuning.
 
     buffers: ClassVar[Mapping[str, Callable[[Any], Access | None]]] = {}
-    """By class, how to read and overwrite an array that a kernel may write its answer to."""
-    holds_outputs: ClassVar[bool] = True
-    """Whether the arrays inside its objects can be a kernel's output."""
+    """By class, how to read and overwrite an array that code may write its answer to."""
+    tables: ClassVar[Mapping[str, Callable[[Any], Mapping[Hashable, Access]]]] = {}
+    """By class, the same for each column of a table. The arrays inside its objects are then left alone."""
     allocators: ClassVar[Collection[str]] = ()
     """Its top-level functions that return uninitialised arrays. Tuning wraps them, and calls ``fill``."""
+    freezes_globals: ClassVar[Collection[str]] = ()
+    """The classes of its compiled functions that keep the values which their globals had at the first call."""
     compiles_calls_to: ClassVar[Collection[str]] = ()
     """The packages whose functions it knows by identity, so that they must not be wrapped."""
 
     def fill(self, array: Any, number: int) -> None:
         """Set each element of what one of the ``allocators`` returned."""
         raise NotImplementedError
+
+    def dirty_free_blocks(self, number: int) -> None:
+        """Fill the freed memory that it keeps for reuse. It stands in where ``allocators`` cannot be wrapped."""
 
     def traits(self, value: Any) -> Iterable[object]:
         """What else of an object, besides its shape and type, a cached search depends on."""

@@ -143,6 +143,7 @@ class Jax(Adapter):
         "jax.PRNGKeyArray": lambda value, freezer: freezer.parts("random key", data=value._base_array),
     }
     is_result = {"jaxlib.PjitFunction": False, "jax.Stage": False}
+    freezes_globals = ("jaxlib.PjitFunction",)
     companions = ("jaxlib",)
     dependencies = ("ml_dtypes", "opt_einsum")
     survives_fork = False

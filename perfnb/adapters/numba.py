@@ -42,6 +42,7 @@ class Numba(Adapter):
         "how Numba splits loops": "set_parallel_chunksize",
     }
     survives_fork = True  # a run that used its threads is never timed in a copy
+    freezes_globals = ("numba._DispatcherBase", "numba.DUFunc", "numba.GUFunc")
     compiles_calls_to = ("numpy",)
 
     def random_streams(self, attributes: Set[str]) -> Iterator[Slot]:

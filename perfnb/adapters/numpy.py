@@ -15,6 +15,7 @@ from perfnb.state.slots import Setting, Slot
 from perfnb.state.visitor import Rule, Visitor, attributes, shared, through
 
 _CHUNK_ITEMS = 1 << 13  # larger temporaries are mapped afresh each time, which costs more than comparing
+_CACHED_BYTES, _CACHED_BLOCKS = 1032, 8
 
 
 def _plain(array: Any) -> Any:
@@ -182,6 +183,13 @@ class NumPy(Adapter):
     def fill(self, array: Any, number: int) -> None:
         if array.dtype.kind in "biufc":
             array.fill(number)
+
+    def dirty_free_blocks(self, number: int) -> None:
+        """It keeps up to seven freed blocks of each small size, and glibc as many of every sixteenth."""
+        filled = self.library.full(_CACHED_BYTES, number, "u1")
+        sizes = [*range(1, _CACHED_BYTES + 1), *range(8, _CACHED_BYTES + 1, 16)]
+        blocks = [part.copy() for size in sizes for part in [filled[:size]] * _CACHED_BLOCKS]
+        blocks.clear()
 
     def traits(self, value: Any) -> Iterator[object]:
         if type(value).__module__ == "numpy" and not hasattr(value, "__len__"):

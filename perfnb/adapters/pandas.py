@@ -1,10 +1,11 @@
 """pandas: frames, series and indexes, whose caches stay warm, and its options."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 from perfnb.adapters import Adapter
+from perfnb.state.buffers import Access
 from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries, instance_dict
 from perfnb.state.nodes import Items, Keyed
@@ -120,6 +121,37 @@ def _copy_values(column: Any) -> Any:
     return values
 
 
+def _frame_columns(frame: Any) -> dict[Hashable, Access]:
+    columns = enumerate(zip(frame.columns, frame.dtypes, strict=True)) if len(frame) else ()
+    return {label: _column_access(frame, dtype, (place,)) for place, (label, dtype) in columns}
+
+
+def _series_column(series: Any) -> dict[Hashable, Access]:
+    return {"": _column_access(series, series.dtype, ())} if len(series) else {}
+
+
+def _column_access(table: Any, dtype: Any, place: tuple[int, ...]) -> Access:
+    numpy, pandas = sys.modules["numpy"], sys.modules["pandas"]
+    is_coded = not (isinstance(dtype, numpy.dtype) and dtype.kind in "biufc")
+
+    def column() -> Any:
+        return table.iloc[(slice(None), *place)] if place else table
+
+    def get() -> Any:
+        if not is_coded:
+            return numpy.array(column())
+        try:
+            return pandas.util.hash_pandas_object(column(), index=False).to_numpy().view("i8").copy()
+        except TypeError:  # items such as lists
+            return pandas.util.hash_array(column().map(repr).to_numpy(object)).view("i8")
+
+    def put(new: Any) -> None:
+        rows = numpy.flatnonzero(get() != new)
+        table.iloc[(rows, *place) if place else rows] = None if is_coded else new[rows]
+
+    return Access(get, put, is_coded=is_coded)
+
+
 class Pandas(Adapter):
     dependencies = (
         "bottleneck",
@@ -157,7 +189,7 @@ class Pandas(Adapter):
         **entries("pandas", "Index ExtensionArray", _freeze_column),
     }
     bookkeeping = {"pandas.StylerRenderer": ("uuid",)}
-    holds_outputs = False  # it keeps tables that describe its arrays, and never takes an output buffer
+    tables = {"pandas.DataFrame": _frame_columns, "pandas.Series": _series_column}
 
     def default_rule(self, cls: type) -> Rule | None:
         is_native = str(cls.__module__).startswith("pandas._libs.")  # scalars, offsets and lookup tables

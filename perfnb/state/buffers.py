@@ -13,6 +13,8 @@ class Access(NamedTuple):
     """The result may be a view of the buffer itself."""
     put: Callable[[Any], object]
     device_bytes: int = 0
+    is_coded: bool = False
+    """Whether the numbers only stand for other values, such as text. Any new number then puts a wrong one."""
 
 
 class Copy(NamedTuple):

@@ -68,7 +68,7 @@ def _access(target: Any) -> Access | None:
 
 def _holds_outputs(value: object) -> bool:
     adapter = adapters.owner(type(value))
-    return adapter is None or adapter.holds_outputs
+    return adapter is None or not adapter.tables
 
 
 def _on_host(target: Any) -> Access | None:
