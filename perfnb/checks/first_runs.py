@@ -13,7 +13,12 @@ from msgspec.structs import replace
 from perfnb import adapters
 from perfnb.checks.file_writes import without_harmless_writes
 from perfnb.checks.isolated_run import IsolatedRun
-from perfnb.checks.low_memory import check_room_to_go_on, may_lack_our_memory, run_with_priority
+from perfnb.checks.low_memory import (
+    check_room_to_go_on,
+    could_be_killed,
+    may_lack_our_memory,
+    run_with_priority,
+)
 from perfnb.checks.placement import can_be_copied, why_no_real_run_in_copy, why_no_times_in_copy, with_way_out
 from perfnb.checks.plan import Plan
 from perfnb.collect.stacks.capture import Capture
@@ -187,14 +192,18 @@ class _Sequence:
     def _isolate(self, *reasons: Reason) -> None:
         """Earlier variants run in copies from now on. There it shows whether a watched object changes."""
         self._hidden += reasons
-        self._blockers += (each for each in reasons if each.kind is not Kind.CHANGED_UNSAVABLE)
+        self._blockers += (each for each in reasons if each.kind is not Kind.MAY_CHANGE_UNSAVABLE)
 
     def _ran_better_in_copy(self, workload: Workload, prelude: Workload | None) -> bool:
-        """Try a copy for a run that could be undone here, but that a lasting guard would slow down."""
-        if self._sandbox.guard_allowance(TIMED_ALLOWANCE) is None and not fork_obstacle():
-            with suppress(CopyFailed):
+        """Try a copy for a run that could be undone here, where memory is tight or the guard slow."""
+        is_tight = could_be_killed(self._sandbox)
+        if (is_tight or self._sandbox.guard_allowance(TIMED_ALLOWANCE) is None) and not fork_obstacle():
+            try:
                 self._run_in_copy(*self._runner_for(workload, prelude), may_write=False)
                 return True
+            except CopyFailed as failure:
+                if is_tight and failure.reason.kind is Kind.COPY_DIED:  # as the kernel would
+                    raise _NotRun(LOW_MEMORY) from None
         return False
 
     def _runner_for(

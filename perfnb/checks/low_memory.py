@@ -2,10 +2,10 @@
 
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TypeVar
 
-from perfnb.collect.headroom import address_room, resident_room
+from perfnb.collect.headroom import address_room, group_room, resident_room
 from perfnb.sandbox.copy_budget import LOW_MEMORY, TRIFLE_BYTES, has_room
 from perfnb.sandbox.sandbox import Sandbox
 from perfnb.timing.local_runner import LocalRunner
@@ -15,15 +15,21 @@ T = TypeVar("T")
 
 _WATCHED_BYTES = 2**24
 _MAX_RESERVE_BYTES = 2**28
+_PARKED_SHARE, _ISOLATED_SHARE = 1 / 32, 1 / 8
+"""Of the room under a limit: the copies that go to disk, and those beside which no earlier variant runs."""
 _FASTEST_GROWTH = 8 * 2**30  # bytes a second
 _SHORTEST_PAUSE_SECONDS = 0.005
 _RERUN_PEAKS = 1.5  # with the margin that `has_room` leaves, this covers tracemalloc's tables
 
 
 async def run_with_priority(run: Callable[[], Awaitable[T]], runner: LocalRunner, sandbox: Sandbox) -> T:
-    """Make the last real run. If it lacks memory and can be undone, it starts again with no copies."""
+    """Make the last real run. Under a limit on memory, large copies wait on disk meanwhile.
+
+    If it lacks memory all the same, and can be undone, it starts again with no copies.
+    """
+    is_tight = _holds(sandbox, _PARKED_SHARE, lambda: min(group_room(), address_room()))
     try:
-        with _releasing_when_short(sandbox):
+        with sandbox.parked() if is_tight else nullcontext(), _releasing_when_short(sandbox):
             return await run()
     except CodeRaised as raised:
         if not (may_lack_our_memory(raised, sandbox) and _can_start_again(runner, sandbox)):
@@ -32,6 +38,11 @@ async def run_with_priority(run: Callable[[], Awaitable[T]], runner: LocalRunner
     sandbox.release()
     runner.first = None
     return await run()
+
+
+def could_be_killed(sandbox: Sandbox) -> bool:
+    """Whether a run beside the copies may well outgrow its control group, which gives no error."""
+    return _holds(sandbox, _ISOLATED_SHARE, group_room)
 
 
 def may_lack_our_memory(raised: CodeRaised, sandbox: Sandbox) -> bool:
@@ -45,6 +56,10 @@ def check_room_to_go_on(runners: Iterable[LocalRunner], sandbox: Sandbox) -> Non
         sandbox.release()
     elif not has_room(_RERUN_PEAKS * max(peaks, default=0)):
         sandbox.snapshot_error = LOW_MEMORY
+
+
+def _holds(sandbox: Sandbox, share: float, room: Callable[[], int]) -> bool:
+    return sandbox.held_bytes >= _WATCHED_BYTES and sandbox.held_bytes >= share * room()
 
 
 def _can_start_again(runner: LocalRunner, sandbox: Sandbox) -> bool:

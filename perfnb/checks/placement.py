@@ -27,7 +27,7 @@ _WITHIN_PROCESS = frozenset(
         ),
         *(Kind.IS_UNSAVABLE, Kind.HOLDS_UNSAVABLE, Kind.CHANGED_UNSAVABLE, Kind.RESTORE_FAILED),
         *(Kind.TOO_MANY_OBJECTS, Kind.RESIZES_ARRAY, Kind.MOVED_POSITION, Kind.CLOSED_OPEN_FILE),
-        *(Kind.BEING_ITERATED, Kind.MAY_OUTLAST, Kind.LATE_STATE),
+        *(Kind.BEING_ITERATED, Kind.MAY_OUTLAST, Kind.LATE_STATE, Kind.IMPORT_CHANGES_STATE),
     }
 )
 """The blockers that a copy takes away. The others are effects on the world, or limits on memory."""

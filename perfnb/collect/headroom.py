@@ -22,7 +22,12 @@ def resident_room() -> int:
     """The room in the machine and in the process's control groups. Beyond it the process is killed."""
     import psutil
 
-    return max(0, min([psutil.virtual_memory().available, *_group_rooms()]))
+    return max(0, min(psutil.virtual_memory().available, group_room()))
+
+
+def group_room() -> int:
+    """The room in the process's control groups alone."""
+    return max(0, min(_group_rooms(), default=_UNLIMITED))
 
 
 def address_room() -> int:

@@ -151,6 +151,8 @@ class PerfMagics(Magics):
             return lines
 
     def _routed(self, line: str) -> str:
+        from perfnb.ipython.unchecked import has_room_to_check, plain_cell
+
         try:
             call = ast.parse(line, mode="eval").body
             magic, flags, *body = (ast.literal_eval(argument) for argument in getattr(call, "args", ()))
@@ -158,6 +160,8 @@ class PerfMagics(Magics):
             return line
         if body == [""]:  # IPython would refuse an empty cell
             return f"get_ipython().run_cell_magic({magic!r}, {flags!r}, '\\n')\n"
+        if magic == "perfcheck" and body and not has_room_to_check(is_loaded=self._check_magic is not None):
+            return plain_cell(self.shell, flags, body[0])
         if not self._interrupted and self.check_magic.awaits(flags, *body):
             magics = f"get_ipython().magics_manager.registry[{type(self).__name__!r}]"
             method = "tune_awaiting" if magic == "perftune" else "check_magic.run_awaiting"

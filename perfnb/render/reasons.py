@@ -41,6 +41,7 @@ WORDING = {
     Kind.USED_SOCKET: "{who} used the socket {subject}",
     Kind.USED_OPEN_CONNECTION: "{who} used a connection that was already open",
     Kind.USED_OPEN_PIPE: "{who} used a pipe that was already open",
+    Kind.USED_NAMED_PIPE: "{who} used the named pipe {subject}",
     Kind.USED_UNTRACED_WORKERS: "{who} sent work to processes that could not be traced",
     Kind.USED_ASYNC_IO: "{who} used asynchronous I/O that a trace cannot see into",
     Kind.USED_MESSAGE_QUEUE: "{who} used a message queue",
@@ -67,6 +68,8 @@ WORDING = {
     Kind.RELEASES_OBJECT: "it lets go of `{subject}`, whose clean-up can happen only once",
     Kind.SHARED_STATE: "another thread, a task or a callback can change `{subject}`",
     Kind.LATE_STATE: "it first imported or cached `{subject}`, so its state before is unknown",
+    Kind.IMPORT_CHANGES_STATE: "its import of {subject} changes the cell's data (import it in the set-up)",
+    Kind.MAY_CHANGE_UNSAVABLE: "it could change {detail} in `{subject}` for good",
     Kind.BEING_ITERATED: "an iterator over `{subject}` is still in use, and any change would end it",
     Kind.TOO_MANY_OBJECTS: "it can reach more than {limit:,} objects, too many to save",
     Kind.INPUTS_TOO_LARGE: (

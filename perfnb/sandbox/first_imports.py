@@ -67,7 +67,7 @@ def saving_new_modules(
             with saving:
                 if stop and _has_changed(sandbox.snapshot, before):  # which is about to be undone
                     _forget_modules(known)
-                    stop(Reason(Kind.LATE_STATE, spec.name))
+                    stop(Reason(Kind.IMPORT_CHANGES_STATE, spec.name))
                 if (hidden := sandbox.save_imported(workload)) and stop:
                     _bind_to_package(spec, module)
                     stop(hidden[0])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from perfnb.sandbox import ambient
 from perfnb.sandbox.copy_budget import LOW_MEMORY, CopyBudget
 from perfnb.sandbox.lifetimes import cleans_up, conflicts
 from perfnb.sandbox.live_iterators import iterated_containers
+from perfnb.sandbox.parking import Parking
 from perfnb.sandbox.registries import Registered
 from perfnb.sandbox.resets import Changes, ResetPlan
 from perfnb.sandbox.sharing import find_sharing
@@ -182,6 +183,21 @@ class Sandbox:
         """How much the process has grown since the state was saved."""
         return resident_bytes() - self._resident_at_start
 
+    @contextmanager
+    def parked(self) -> Iterator[None]:
+        """Inside, its large copies are on disk, and nothing can be put back. With no room after, they go."""
+        with ExitStack() as undo:
+            parking = Parking(undo)
+            parking.park([self.snapshot.states, *self._checkpoints], self.walk.slots)
+            release_free_pages()
+            try:
+                yield
+            finally:
+                try:
+                    parking.bring_back()
+                except (MemoryError, OSError):
+                    self.release()
+
     def release(self) -> None:
         """Give all its memory back. While the last real run is under way, another thread may call this."""
         self.snapshot_error = self.checkpoint_error = LOW_MEMORY
@@ -329,7 +345,7 @@ def only_libraries(blockers: Iterable[Reason]) -> bool:
 
 def _unguarded(walk: Walk, slots: Iterable[int]) -> list[Reason]:
     reasons = (
-        Reason(Kind.CHANGED_UNSAVABLE, walk.roots[index].label, slot.what, memory=slot.obstacle_memory)
+        Reason(Kind.MAY_CHANGE_UNSAVABLE, walk.roots[index].label, slot.what, memory=slot.obstacle_memory)
         for index in slots
         if isinstance(slot := walk.slots[index], Watched) and not isinstance(slot, Guarded)
     )

@@ -39,6 +39,11 @@ class Snapshot:
         self._start.clear()
         self._is_closed = True
 
+    @property
+    def states(self) -> Checkpoint:
+        """Every saved state of the start, by slot. Only parking may change it."""
+        return self._start
+
     def slot(self, index: int) -> Slot:
         return self._walk.slots[index]
 

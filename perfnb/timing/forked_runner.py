@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
@@ -31,6 +32,7 @@ from perfnb.timing.runner import RerunAbandoned, Timing, WarmTrace
 # A copy may take this many times as long as its runs should, and this much more. Tracing is slow.
 _SLOWDOWN, _GRACE_SECONDS = 100, 20.0
 _HEAP_MATTERS_SECONDS = 0.25
+_IMPORT_SECONDS = 120.0
 _REPEAT_SECONDS = 1.0
 
 
@@ -104,7 +106,7 @@ class OneCopy:
         modules: Collection[str],
         trial: Callable[[], Awaitable[bool]],
     ) -> None:
-        """``modules`` are imported before the copy is confined. ``try_out`` awaits ``trial`` in it."""
+        """``modules`` are imported once the copy is confined. ``try_out`` awaits ``trial`` in it."""
         self._serve = partial(
             _Server(runners, instruments, repeats=True).answer, modules=modules, trial=trial
         )
@@ -156,7 +158,7 @@ class FreshCopies:
     def _in_template(self, message: tuple[Request, float]) -> Any:
         request, seconds = message
         if request.method == "import":
-            return self._server.enter(*request.arguments)
+            return self._import(*request.arguments)
         if request.method != "time":
             with ForkedCopy(self._run_once) as copy:
                 return copy.call(request, seconds)
@@ -167,6 +169,14 @@ class FreshCopies:
             if not cold_start.is_affected(timing):
                 return timing, 1.0
             return timing, cold_start.repeat_ratio(timing, self._repeat(copy, request.variant))
+
+    def _import(self, modules: Collection[str]) -> None:
+        """The template forks, and so cannot be confined. A copy that is shows first that no harm comes."""
+        self._server.enter()
+        if missing := [name for name in modules if name not in sys.modules]:
+            with ForkedCopy(_import_confined) as rehearsal:
+                rehearsal.call(missing, _IMPORT_SECONDS)
+            _import_all(missing)
 
     def _repeat(self, copy: ForkedCopy, variant: int) -> Timing | None:
         """Run it again from where it left off, which may raise or never end."""
@@ -211,11 +221,8 @@ class _Server:
         self._awaits = any(runner.awaits for runner in runners)
         self._is_entered = False
 
-    def enter(self, modules: Collection[str]) -> None:
+    def enter(self) -> None:
         self._instruments.enter_copy()
-        for name in modules:
-            with suppress(Exception):  # the run that needs it will say so
-                import_module(name)
 
     def answer(
         self,
@@ -226,8 +233,8 @@ class _Server:
         instruments = self._instruments
         if not self._is_entered:
             self._is_entered = True
-            self.enter(modules)
-            instruments.before_run = confine
+            self.enter()
+            instruments.before_run = partial(_import_confined, list(modules))
             if request.method in ("trial", "trace"):
                 instruments.open_tracer()
         elif request.method != "trace":
@@ -247,6 +254,19 @@ class _Server:
         if not self._repeats:
             await runner.prepare_only_run()
         return await getattr(runner, request.method)(*request.arguments)
+
+
+def _import_confined(modules: list[str]) -> None:
+    """It empties the list, and so costs nothing when it is called again."""
+    confine()
+    _import_all(modules)
+    modules.clear()
+
+
+def _import_all(modules: Collection[str]) -> None:
+    for name in modules:
+        with suppress(Exception):  # the run that needs it will say so
+            import_module(name)
 
 
 def allowed_seconds(expected: float) -> float:

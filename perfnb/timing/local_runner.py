@@ -306,7 +306,11 @@ class LocalRunner:
     def _first_guard(self) -> Guard | None:
         """For its first rerun in the kernel. The later ones start alike, and so take the same path."""
         is_vetted, self._is_vetted = self._is_vetted or self._instruments.in_copy, True
-        return None if is_vetted else Guard(_GUARD_SECONDS if self.estimate > _GUARD_SECONDS else None)
+        if is_vetted:
+            return None
+        return Guard(
+            self._sandbox.guard_allowance(_GUARD_SECONDS) if self.estimate > _GUARD_SECONDS else None
+        )
 
     async def _traced_run(self, guard: Guard | None = None) -> Observation:
         instruments, workload = self._instruments, self.workload

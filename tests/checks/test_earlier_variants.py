@@ -173,3 +173,20 @@ def test_a_cython_function_that_a_library_holds_is_not_rerun_in_the_kernel(kerne
     reply = kernel.ok(f"{QUICK}\nversion = np.lib.call()")
     kernel.ok("del np.lib.hooks, np.lib.call")
     assert reply.measurement.reruns_in == "copy"
+
+
+@pytest.mark.parametrize("also", ["", "; n = next(numbers)"], ids=["one copy", "fresh copies"])
+def test_what_a_packages_import_writes_is_written_once(kernel, tracing, module, tmp_path, also):
+    name = module("open('imports', 'a').write('x')", installed=True)
+    kernel.ok("numbers = (n for n in range(9))")
+    kernel.ok(f"{QUICK}\nimport {name}; x = 1{also}")
+    assert (tmp_path / "imports").read_text() == "x"
+
+
+@pytest.mark.parametrize("also", ["", "; n = next(numbers)"], ids=["kernel", "copy"])
+def test_a_named_pipe_is_read_once(kernel, tracing, also):
+    kernel.ok("os.mkfifo('pipe'); end = os.open('pipe', os.O_RDWR); os.write(end, b'abc' * 9000)")
+    kernel.ok("numbers = (n for n in range(9))")
+    reply = kernel.ok(f"{QUICK}\nwith open('pipe', 'rb', 0) as pipe: first = pipe.read(1){also}")
+    assert "named pipe" in reply.ran_once
+    assert kernel.value("first, len(os.read(end, 10**5)), os.close(end)") == (b"a", 26_999, None)

@@ -1,6 +1,8 @@
 """Short of memory, perfnb gives up its copies and the cell runs."""
 
+import os
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -53,8 +55,8 @@ def test_a_cell_runs_where_its_inputs_cannot_be_saved(tight, kind, megabytes):
 @pytest.mark.parametrize("kind", ["AS", "DATA"])
 def test_a_cell_that_needs_the_memory_of_the_copies_runs(tight, kind):
     tight.ok(f"data, log = np.zeros(140 * 2**17), []; limit({kind!r}, 600)")
-    reply = tight.ok("%%perfcheck\nlog.append(1); data += 1; n = len(np.empty(500 * 2**17))")
-    assert "not enough memory" in reply.ran_once
+    reply = tight.ok("%%perfcheck\nprint(1); log.append(1); data += 1; n = len(np.empty(500 * 2**17))")
+    assert ("over the limit" in reply.ran_once, reply.printed) == (True, "1\n")
     assert tight.value("log, int(data.min()), int(data.max()), n") == ([1], 1, 1, 500 * 2**17)
 
 
@@ -65,8 +67,37 @@ def test_two_variants_that_are_short_of_memory_leave_one_run(tight, megabytes, f
     tight.ok(f"data = np.zeros(140 * 2**17); limit('DATA', {megabytes})")
     a, b = (f"data += 10; n = np.empty({size} * 2**17).ndim" for size in (first, last))
     reply = tight.ok(f"%%perfcheck --max-time 1s\n# variant: a\n{a}\n# variant: b\n{b}")
-    assert "not enough memory" in " ".join(reply.card["text/plain"].split())
+    cause = "over the limit" if (first, last) == (0, 500) else "not enough memory"
+    assert cause in " ".join(reply.card["text/plain"].split())
     assert tight.value("int(data.min()), int(data.max()), n") == (10, 10, 1)
+
+
+def test_a_cell_that_needs_the_memory_of_copied_lists_starts_again_without_them(tight):
+    tight.ok("data = [0] * (140 * 2**17); limit('AS', 600)")
+    reply = tight.ok("%%perfcheck\ndata[0] += 1; n = len(np.empty(500 * 2**17))")
+    assert ("not enough memory" in reply.ran_once, tight.value("data[0]")) == (True, 1)
+
+
+def test_a_cell_that_needs_their_memory_after_a_side_effect_runs(tight, tmp_path):
+    tight.ok("data = np.arange(140 * 2**17); limit('AS', 600)")
+    tight.ok("%%perfcheck\nopen('log', 'a').write('x'); data += 1; n = len(np.empty(500 * 2**17))")
+    assert (tight.value("int(data[5])"), (tmp_path / "log").read_text()) == (6, "x")
+
+
+def test_copies_that_have_waited_on_disk_still_serve_the_comparison(tight):
+    tight.ok("data, raw = np.arange(2**22).reshape(2, -1).T, bytearray(2**20); limit('AS', 900)")
+    a, b = "data += 5; data += 5; raw[0] += 1", "data += 10; raw[0] += 1"
+    reply = tight.ok(f"%%perfcheck --margin 90% --max-time 1s\n# variant: a\n{a}\n# variant: b\n{b}")
+    assert (reply.measurement.variants[1].outputs.state, reply.ran_once) == ("equal", "")
+    assert tight.value("int(data[1, 0]), raw[0]") == (11, 1)
+
+
+@pytest.mark.parametrize(("flags", "error"), [("", None), ("--budget time<1s", "MemoryError")])
+def test_with_no_room_for_perfnb_itself_the_cell_runs_unchecked(tight, flags, error):
+    tight.ok("%reload_ext perfnb\nlog = []; limit('AS', 20)")
+    reply = tight.run(f"%%perfcheck {flags}\nlog += [0]\n# variant: a\nlog += [1]\n# variant: b\nlog += [2]")
+    assert "ran unchecked" in (reply.traceback if error else reply.printed)
+    assert (reply.error, tight.value("log")) == (error, [0, 2])
 
 
 def test_a_cell_that_is_too_large_by_itself_raises_as_the_plain_one(tight):
@@ -114,6 +145,30 @@ def test_copies_go_as_soon_as_a_run_is_about_to_use_up_the_memory(monkeypatch):
 
     assert "not enough memory" in ran_once(perfnb.check(grow, **QUICK))
     assert data[0] == 1
+
+
+def test_in_a_tight_control_group_the_copies_are_out_of_memory_before_the_run(monkeypatch):
+    data, held = np.zeros(8 * MB), []
+    monkeypatch.setattr(low_memory, "group_room", lambda: 200 * MB)
+    tracemalloc.start()
+    try:
+        perfnb.check(lambda: held.append(data.size and tracemalloc.get_traced_memory()[0]), **QUICK)
+    finally:
+        tracemalloc.stop()
+    assert held[0] < data.nbytes / 2
+
+
+def test_in_a_tight_control_group_an_earlier_variant_is_killed_in_a_copy(monkeypatch):
+    data, pid = np.zeros(8 * MB), os.getpid()
+    monkeypatch.setattr(low_memory, "group_room", lambda: 200 * MB)
+
+    def outgrow():
+        data[0] += 10
+        assert os.getpid() != pid
+        os.kill(os.getpid(), 9)
+
+    report = perfnb.compare({"a": outgrow, "b": lambda: data.__iadd__(10)}, max_time="0.5s", **QUICK)
+    assert (len(report.evidence.checks[0].measurement.variants), data[0]) == (1, 10)
 
 
 def test_results_are_not_compared_where_their_copies_would_not_fit(room):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 
 from perfnb.collect.syscalls.ptrace import effect_kinds as kinds
 from perfnb.collect.syscalls.ptrace.tasks import Process, Task, read_link
@@ -113,7 +114,9 @@ class EffectWatcher:
         # SQLite opens with O_CREAT even to read, which changes nothing where the file exists.
         if path and (flags & (os.O_TRUNC | os.O_EXCL) or not os.path.exists(path)):
             return kinds.WROTE, path
-        return None
+        folder, name = (AT_FDCWD, args[0]) if task.name == "open" else args[:2]
+        path = path or resolve_path(task, c_int(folder), name)
+        return (kinds.USED_NAMED_PIPE, path) if self._is_users_file(path) and _is_pipe(path) else None
 
     def _write(self, task: Task, args: Sequence[int]) -> Effect | None:
         fd = c_int(args[WRITES[task.name]])
@@ -185,6 +188,13 @@ def open_descriptors(pid: int) -> dict[int, str]:
 
 def maps_for_writing(args: Sequence[int]) -> bool:
     return bool(args[2] & _PROT_WRITE and args[3] & _MAP_SHARED and not args[3] & _MAP_ANONYMOUS)
+
+
+def _is_pipe(path: str) -> bool:
+    try:
+        return stat.S_ISFIFO(os.stat(path).st_mode)
+    except (OSError, ValueError):
+        return False
 
 
 def _inherited(task: Task, fd: int) -> str | None:

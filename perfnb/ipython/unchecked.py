@@ -1,0 +1,36 @@
+"""Running a cell plainly, where the kernel is so near its limit on memory that perfnb itself has no room.
+
+This imports next to nothing, for that reason.
+"""
+
+import io
+import os
+import re
+import tokenize
+from contextlib import suppress
+from typing import Any
+
+from perfnb.collect.headroom import address_room
+
+_TO_LOAD_BYTES, _TO_RUN_BYTES = 24 * 2**20, 6 * 2**20
+_MARKER = re.compile(r"#+\s*variant\s*:", re.IGNORECASE)
+_NOTICE = "perfnb: the cell ran unchecked, since the kernel is almost at its limit on memory; free some."
+
+
+def has_room_to_check(*, is_loaded: bool) -> bool:
+    return address_room() >= (_TO_RUN_BYTES if is_loaded else _TO_LOAD_BYTES)
+
+
+def plain_cell(shell: Any, flags: str, body: str) -> str:
+    """The set-up and the last variant, and a notice. A cell that makes a claim fails after it has run."""
+    python = shell.input_transformer_manager.transform_cell(body)
+    lines, markers = python.splitlines(keepends=True), []
+    with suppress(tokenize.TokenError, SyntaxError):  # running it will say so
+        for token in tokenize.generate_tokens(io.StringIO(python).readline):
+            if token.type == tokenize.COMMENT and _MARKER.match(token.string):
+                markers.append(token.start[0] - 1)
+    if markers:
+        lines[markers[0] : markers[-1]] = "\n" * (markers[-1] - markers[0])
+    if "--budget" in flags or "--expect" in flags or "PERFNB_GATE" in os.environ:
+        return f"\n{''.join(lines)}\nraise MemoryError({_NOTICE!r})\n"
+    return f"__import__('sys').stderr.write({_NOTICE!r} + '\\n')\n{''.join(lines)}"
