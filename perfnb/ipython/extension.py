@@ -160,7 +160,7 @@ class PerfMagics(Magics):
             return line
         if body == [""]:  # IPython would refuse an empty cell
             return f"get_ipython().run_cell_magic({magic!r}, {flags!r}, '\\n')\n"
-        if magic == "perfcheck" and body and not has_room_to_check(is_loaded=self._check_magic is not None):
+        if magic == "perfcheck" and body and not has_room_to_check():
             return plain_cell(self.shell, flags, body[0])
         if not self._interrupted and self.check_magic.awaits(flags, *body):
             magics = f"get_ipython().magics_manager.registry[{type(self).__name__!r}]"

@@ -6,18 +6,21 @@ This imports next to nothing, for that reason.
 import io
 import os
 import re
+import sys
 import tokenize
 from contextlib import suppress
 from typing import Any
 
 from perfnb.collect.headroom import address_room
 
-_TO_LOAD_BYTES, _TO_RUN_BYTES = 24 * 2**20, 6 * 2**20
+_TO_LOAD_BYTES, _TO_RUN_BYTES = 64 * 2**20, 6 * 2**20
+"""Loading takes about a quarter of the first, which the cell may need."""
 _MARKER = re.compile(r"#+\s*variant\s*:", re.IGNORECASE)
 _NOTICE = "perfnb: the cell ran unchecked, since the kernel is almost at its limit on memory; free some."
 
 
-def has_room_to_check(*, is_loaded: bool) -> bool:
+def has_room_to_check() -> bool:
+    is_loaded = "perfnb.ipython.perfcheck" in sys.modules
     return address_room() >= (_TO_RUN_BYTES if is_loaded else _TO_LOAD_BYTES)
 
 

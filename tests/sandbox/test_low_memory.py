@@ -31,6 +31,7 @@ def limit(kind, megabytes):
 @pytest.fixture(scope="module")
 def own_kernel():
     with Kernel() as kernel:
+        kernel.ok("%perfcheck --once pass")
         yield kernel
 
 
@@ -92,12 +93,13 @@ def test_copies_that_have_waited_on_disk_still_serve_the_comparison(tight):
     assert tight.value("int(data[1, 0]), raw[0]") == (11, 1)
 
 
-@pytest.mark.parametrize(("flags", "error"), [("", None), ("--budget time<1s", "MemoryError")])
-def test_with_no_room_for_perfnb_itself_the_cell_runs_unchecked(tight, flags, error):
-    tight.ok("%reload_ext perfnb\nlog = []; limit('AS', 20)")
-    reply = tight.run(f"%%perfcheck {flags}\nlog += [0]\n# variant: a\nlog += [1]\n# variant: b\nlog += [2]")
-    assert "ran unchecked" in (reply.traceback if error else reply.printed)
-    assert (reply.error, tight.value("log")) == (error, [0, 2])
+def test_with_no_room_for_perfnb_itself_the_cell_runs_unchecked_and_a_claim_fails():
+    cell = "log += [0]\n# variant: a\nlog += [1]\n# variant: b\nlog += [2]; n = len(bytearray(40 * 2**20))"
+    with Kernel() as kernel:
+        kernel.ok(f"{LIMIT}log = []; limit('AS', 50)")
+        assert "ran unchecked" in kernel.ok(f"%%perfcheck\n{cell}").printed
+        assert "ran unchecked" in kernel.run(f"%%perfcheck --budget time<1s\n{cell}").traceback
+        assert kernel.value("log") == [0, 2, 0, 2]
 
 
 def test_a_cell_that_is_too_large_by_itself_raises_as_the_plain_one(tight):
