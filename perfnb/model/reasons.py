@@ -127,6 +127,7 @@ class Kind(StrEnum):
 
     # Why a rerun's memory is only a lower bound.
     ALLOCATOR_UNSEEN = auto()
+    ALLOCATOR_NOT_EMPTIED = auto()
     MEMORY_IN_OTHER_PROCESSES = auto()
     NATIVE_MEMORY_NEEDS_LINUX = auto()
     MALLOC_NOT_COUNTED = auto()

@@ -122,6 +122,9 @@ WORDING = {
     Kind.ALLOCATOR_UNSEEN: (
         "{subject} has native code, which may reuse memory unseen; an adapter can make that visible"
     ),
+    Kind.ALLOCATOR_NOT_EMPTIED: (
+        "{subject} may reuse native memory unseen, since its adapter could not empty its allocator"
+    ),
     Kind.MEMORY_IN_OTHER_PROCESSES: "part of it ran in other processes, whose memory is only partly seen",
     Kind.NATIVE_MEMORY_NEEDS_LINUX: (
         "the native memory of {subject} can be fully seen only on Linux, with /proc and glibc's malloc"

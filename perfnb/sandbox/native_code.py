@@ -2,14 +2,14 @@
 
 import ctypes
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import FrameType
 from typing import Any, NamedTuple
 
 from perfnb import adapters
 from perfnb.collect.threads import is_housekeeping_module
-from perfnb.model.reasons import Kind
+from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox import origin
 from perfnb.sandbox.trust import library_of
 from perfnb.sandbox.walk import Walk
@@ -20,7 +20,8 @@ _FOREIGN_CALLS = ("ctypes", "_ctypes", "cffi", "_cffi_backend")
 
 
 class Libraries(NamedTuple):
-    adapted: set[str]
+    known: set[str]
+    """Those with an adapter, and ``mmap``, whose memory tracemalloc misses too."""
     unknown: set[str]
 
 
@@ -60,17 +61,19 @@ def libraries_of(workload: Workload, called: set[str]) -> Libraries:
         workload.add_to(walk)
         walk.run()
         modules = (*walk.libraries, *(str(cls.__module__) for cls in set(map(type, walk.reached()))))
-        named = {
-            each.subject.partition(".")[0] for each in walk.blockers if each.kind is Kind.UNKNOWN_LIBRARY
-        }
+        named = unknown_packages(walk.blockers)
     finally:
         walk.close()
     used = called | {name.partition(".")[0] for name in modules}
     vouched = {name for adapter in adapters.loaded() for name in adapter.dependencies}
     return Libraries(
-        {library for package in used if (library := library_of(package))},
+        {library for package in used if (library := library_of(package))} | used & {"mmap"},
         named | {package for package in called - vouched if not library_of(package)},
     )
+
+
+def unknown_packages(blockers: Iterable[Reason]) -> set[str]:
+    return {each.subject.partition(".")[0] for each in blockers if each.kind is Kind.UNKNOWN_LIBRARY}
 
 
 def has_native_code(package: str) -> bool:

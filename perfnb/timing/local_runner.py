@@ -236,7 +236,8 @@ class LocalRunner:
 
     async def metered_run(self, traces_allocations: bool) -> Metered:
         self.reset()
-        return await MeteredRun(self.workload, self._whole_rerun, self._instruments).run(traces_allocations)
+        run = MeteredRun(self.workload, self._whole_rerun, self._sandbox, self._instruments)
+        return await run.run(traces_allocations)
 
     async def profile(self, seconds: float, shares_core: bool) -> Profile | str:
         options, workload = self._instruments.options, self.workload

@@ -17,7 +17,13 @@ from perfnb.model.measurement import Memory
 from perfnb.model.reasons import Kind, Reason
 from perfnb.render.reasons import explain
 from perfnb.sandbox.hooks import listen
-from perfnb.sandbox.native_code import CalledPackages, Libraries, has_native_code, libraries_of
+from perfnb.sandbox.native_code import (
+    CalledPackages,
+    Libraries,
+    has_native_code,
+    libraries_of,
+    unknown_packages,
+)
 from perfnb.sandbox.sandbox import Sandbox
 from perfnb.sandbox.workload import Step, Workload
 from perfnb.timing.instruments import Instruments
@@ -67,8 +73,8 @@ async def measure_peak(metered: Callable[[bool], Awaitable[Metered]]) -> Memory:
 class MeteredRun:
     """One rerun, from the state that is in place. ``step`` returns only once the workload's work is done."""
 
-    def __init__(self, workload: Workload, step: Step, instruments: Instruments) -> None:
-        self._workload, self._step, self._instruments = workload, step, instruments
+    def __init__(self, workload: Workload, step: Step, sandbox: Sandbox, instruments: Instruments) -> None:
+        self._workload, self._step, self._sandbox, self._instruments = workload, step, sandbox, instruments
         self._is_unguarded = instruments.in_copy or instruments.options.repeat
         """Whether it may run unknown code, or hand work to other processes."""
         self._called = CalledPackages()
@@ -102,25 +108,32 @@ class MeteredRun:
             await self._take_step(None, listens=self._is_unguarded)
         finally:
             use = meter.stop()
-        unwatched = {package for package, each in meter.allocators.items() if not each.watch}
-        if use != use.without_slack() and not (unwatched and unwatched & self._libraries.adapted):
+        unwatched = (package for package, each in meter.allocators.items() if not each.watch)
+        if use != use.without_slack() and not any(map(self._uses, unwatched)):
             use = use.without_slack()
         if has_children and children_cpu_seconds() > before:
             return Metered(0, use, gap=Reason(Kind.MEMORY_IN_OTHER_PROCESSES))
         return Metered(0, use, gap=next(self._gaps(meter, use), None))
 
     def _gaps(self, meter: NativePeak, use: NativeUse) -> Iterator[Reason]:
-        if self._is_unguarded or meter.unreleased:
-            libraries = self._libraries
-            unseen = filter(has_native_code, sorted(libraries.unknown | libraries.adapted & meter.unreleased))
-            yield from (Reason(Kind.ALLOCATOR_UNSEEN, package) for package in unseen)
         if meter.resident.is_polled or not is_glibc():
-            kind = Kind.NATIVE_MEMORY_NEEDS_LINUX
-        elif use.malloc is None and self._used_threads:
-            kind = Kind.MALLOC_NOT_COUNTED
-        else:
-            return
-        yield from (Reason(kind, package) for package in sorted(self._libraries.adapted))
+            yield from (
+                Reason(Kind.NATIVE_MEMORY_NEEDS_LINUX, each) for each in sorted(self._libraries.known)
+            )
+        if use.malloc is None and self._used_threads:
+            yield from (Reason(Kind.MALLOC_NOT_COUNTED, each) for each in sorted(self._libraries.known))
+        for package in filter(has_native_code, sorted(meter.unreleased)):
+            if self._uses(package):
+                yield Reason(Kind.ALLOCATOR_NOT_EMPTIED, package)
+        suspects = self._called.packages | unknown_packages(self._sandbox.rerun_blockers)
+        for package in filter(has_native_code, sorted(suspects)):
+            if package in self._libraries.unknown:
+                yield Reason(Kind.ALLOCATOR_UNSEEN, package)
+
+    def _uses(self, package: str) -> bool:
+        """The sandbox holds what any variant reaches, and telling them apart takes a walk."""
+        may_use = package in self._called.packages or self._sandbox.reaches(package)
+        return may_use and package in self._libraries.known
 
     @cached_property
     def _libraries(self) -> Libraries:

@@ -45,7 +45,8 @@ def test_a_terminal_session(tmp_path, platform, system, tracing):
     assert (tmp_path / "log.txt").read_text() == "x"
     assert perfnb.load(tmp_path / "nap.html").metrics["time"].iloc[0] >= 0.001
     report = perfnb.load(tmp_path / "sort.json")
-    assert list(report.findings["status"][:2]) == ["unmeasured" if system else "pass", "pass"]
+    assert list(report.findings["status"][:2]) == (["unmeasured", "inconclusive"] if system else ["pass"] * 2)
+    assert report.metrics["memory_is_bound"].tolist() == [bool(system)] * 2
     unmeasured = report.evidence.checks[0].measurement.unmeasured
     if system:
         assert system in unmeasured["syscalls"]
