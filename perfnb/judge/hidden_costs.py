@@ -61,6 +61,8 @@ def qualify_claim(
     """A claim passes only if it also holds with what the samples leave out."""
     baseline = measurement.variants[0]
     variant = next(each for each in measurement.variants if each.name == finding.variant)
+    if finding.status == "fail" and _beats_cold_baseline(finding, baseline, variant, figures[variant.name]):
+        return _doubted(finding, f"reruns of {baseline.name} hit a cache, and its real run was the slower")
     if finding.status != "pass":
         return finding
     if variant.first and variant.first.draws_later:
@@ -80,6 +82,17 @@ def qualify_claim(
                 f"against {format_seconds(old.value)} for {baseline.name}",
             )
     return finding
+
+
+def _beats_cold_baseline(
+    claim: Finding, baseline: Variant, variant: Variant, figures: dict[str, Figure]
+) -> bool:
+    """Whether a claim on time failed only against a warm cache."""
+    is_wrong = variant.outputs and variant.outputs.state == "different"
+    if is_wrong or claim.rule == "expect less-memory" or not baseline.warm_cache:
+        return False
+    seconds = variant.warm_cache.cold_seconds if variant.warm_cache else figures["time"].value
+    return seconds < baseline.warm_cache.cold_seconds
 
 
 def _doubted(finding: Finding, cause: str) -> Finding:

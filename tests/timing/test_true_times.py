@@ -180,6 +180,12 @@ def test_nothing_passes_on_a_warm_cache_alone(kernel, kind):
     }
 
 
+def test_a_rewrite_does_not_fail_against_a_warm_cache_alone(kernel):
+    kernel.ok(CACHES["function"][0])
+    reply = compare(kernel, "f()", "time.sleep(0.001); 1", "--expect faster")
+    assert findings(reply)["expect faster"].status == "inconclusive"
+
+
 def test_a_cache_that_the_set_up_fills_is_meant_to_be_warm(kernel):
     kernel.ok(CACHES["function"][0])
     reply = kernel.ok("%%perfcheck --budget time<9min\nf()\n# variant: a\nf()")
