@@ -25,7 +25,7 @@ from perfnb.timing.stacks import SAMPLED_ONCE, WENT_TO_PY_SPY
 _NO_ROOM = "--max-time left no room to trace a warm run"
 _SHARED_PAGES = "The time includes copying the memory that the run shared with a forked copy."
 _ONLY_A_RANGE = (
-    "The time of {} is a range, since a fresh copy starts with cold processor caches. "
+    "For {} the time is a range, since a fresh copy starts with cold processor caches. "
     "Give it 30 ms of work for one figure."
 )
 _DRAWN_LATER = (

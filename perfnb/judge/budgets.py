@@ -13,6 +13,7 @@ from perfnb.model.measurement import Measurement, Variant
 from perfnb.model.metrics import RATE_METRICS, collector_of, dimension_of, syscall_of
 from perfnb.model.syscalls import SyscallTrace
 from perfnb.model.units import counted, format_percent, format_quantity, format_seconds
+from perfnb.render.wording import figure_text
 
 _NEWER_CALLS = {"open": "openat", "stat": "newfstatat", "lstat": "newfstatat", "fork": "clone"}
 _NO_WORK = {
@@ -61,6 +62,7 @@ def judge_budget(
     value, limit = (
         format_quantity(amount, dimension_of(budget.metric)) for amount in (figure.value, budget.limit)
     )
+    value = figure_text(budget.metric, figure) if figure.basis == "range" else value
     message = f"{budget.metric} is {'at least ' * (figure.basis == 'lower bound')}{value}"
     if holds is None:
         status = "unmeasured" if collector in ("syscalls", "gpu") else "inconclusive"
@@ -105,8 +107,7 @@ def _range(
     low = figure.value if figure.low is None else figure.low
     high = figure.value if figure.high is None else figure.high
     if figure.basis == "range":
-        caveat = f"fresh copies show only that it is {format_seconds(low)} to {format_seconds(high)}"
-        return low * (1 - lost), high, caveat
+        return low * (1 - lost), high, "a fresh copy cannot time so short a run more finely"
     if lost and metric == "time":
         return low * (1 - lost), high, f"the typical sample lost {format_percent(lost)} waiting for a core"
     return low, high, f"the median's 99% interval is {format_seconds(low)} to {format_seconds(high)}"
