@@ -136,7 +136,7 @@ def _freeze_image(value: Any, freezer: Freezer) -> Any:
             again = source and stack.enter_context(sys.modules["PIL.Image"].open(source))
             if again and (again.mode, again.size, again.tell()) == (value.mode, value.size, value.tell()):
                 return _freeze_image(again.copy(), freezer)
-        return Unknown("Pillow image that has not been loaded")
+        return Unknown("Pillow image that has not been loaded", "call .load()")
     try:
         image = value.copy().convert("RGBA") if value.mode in ("P", "PA") else value
         data = image.tobytes()

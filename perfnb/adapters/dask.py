@@ -42,7 +42,9 @@ class Dask(Adapter):
     }
     file_writers = ("to_hdf5", "to_npy_stack", "to_textfiles", "to_zarr")
     irreversible = {"Dask's dispatch tables": "register_chunk_type register_lazy"}
-    converters = entries("dask", _COLLECTIONS, unknown("Dask collection that has not been computed"))
+    converters = entries(
+        "dask", _COLLECTIONS, unknown("Dask collection that has not been computed", "call .compute()")
+    )
     random_generators = ("dask.Generator", "dask.RandomState")
     # Not fsspec, which has file systems in memory. It asks distributed whether there is a client.
     dependencies = (

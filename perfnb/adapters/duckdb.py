@@ -180,7 +180,8 @@ class DuckDB(Adapter):
     }
     file_writers = ("to_csv", "to_parquet", "write_csv", "write_parquet")
     converters = dict.fromkeys(
-        ("_duckdb.DuckDBPyRelation", "duckdb.DuckDBPyRelation"), unknown("query that has not been run")
+        ("_duckdb.DuckDBPyRelation", "duckdb.DuckDBPyRelation"),
+        unknown("query that has not been run", "call .df() or .fetchall()"),
     )
     is_result = entries("_duckdb", "DuckDBPyConnection", False)
     companions = ("_duckdb",)

@@ -1,14 +1,17 @@
 """pandas: frames, series and indexes, whose caches stay warm, and its options."""
 
+import datetime
 import sys
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from perfnb.adapters import Adapter
 from perfnb.state.buffers import Access
-from perfnb.state.freezer import Freezer, grid
+from perfnb.state.columns import categorical, column, gapped, zone_name
+from perfnb.state.freezer import Freezer, plain_grid, unknown
 from perfnb.state.layout import entries, instance_dict
-from perfnb.state.nodes import Items, Keyed
+from perfnb.state.nodes import Grid, Items, Keyed, Table
 from perfnb.state.slots import Attributes, Fields, Mapping, Value
 from perfnb.state.visitor import Rule, Visitor, shared
 
@@ -80,45 +83,70 @@ def _native_fields(names: tuple[str, ...], caches: tuple[str, ...] = ()) -> Rule
     return rule
 
 
-def _freeze_frame(value: Any, freezer: Freezer) -> Any:
-    labels = list(value.columns)
-    names = labels if value.columns.is_unique else list(enumerate(labels))
-    columns = {name: _freeze_column(value.iloc[:, i], freezer) for i, name in enumerate(names)}
-    frame = freezer.parts("DataFrame", shape=value.shape, columns=value.columns, index=value.index)
-    frame.parts[""] = Keyed("columns", columns)
-    return frame
+def _freeze_frame(value: Any, freezer: Freezer) -> Table:
+    labels = [None if _is_missing(label) else label for label in value.columns]
+    columns = [(label, _freeze_column(value.iloc[:, i], freezer)) for i, label in enumerate(labels)]
+    return Table("DataFrame", len(value), columns, _row_labels(value.index, freezer))
 
 
-def _freeze_series(value: Any, freezer: Freezer) -> Any:
-    series = freezer.parts("Series", shape=value.shape, index=value.index)
-    series.parts[""] = _freeze_column(value, freezer)
-    return series
+def _freeze_series(value: Any, freezer: Freezer) -> Table:
+    columns = [(None, _freeze_column(value, freezer))]
+    return Table("Series", len(value), columns, _row_labels(value.index, freezer))
 
 
-def _freeze_multi_index(value: Any, freezer: Freezer) -> Any:
-    levels = map(value.get_level_values, range(value.nlevels))
-    return Items("MultiIndex", [_freeze_column(level, freezer) for level in levels])
+def _is_missing(label: Any) -> bool:
+    return sys.modules["pandas"].isna(label) is True
 
 
-def _freeze_column(value: Any, freezer: Freezer) -> Any:
-    return grid(_copy_values(value), freezer)
+def _row_labels(index: Any, freezer: Freezer) -> list[tuple[Any, Grid]]:
+    is_numbered = index.name is None and index.dtype.kind in "iu"
+    if is_numbered and index.equals(sys.modules["pandas"].RangeIndex(len(index))):
+        return []
+    return _levels(index, freezer)
 
 
-def _copy_values(column: Any) -> Any:
-    """A column's values as a NumPy array, with every kind of missing value alike."""
-    numpy, dtype = sys.modules["numpy"], column.dtype
-    if isinstance(dtype, numpy.dtype) and dtype.kind != "O":
-        return numpy.array(column)
-    if hasattr(dtype, "subtype") and hasattr(dtype, "fill_value"):  # sparse
-        if dtype.kind in "iubfc":
-            return numpy.array(column)
-    elif dtype.kind == "f":
-        return column.to_numpy(dtype=f"f{dtype.itemsize}", na_value=numpy.nan, copy=True)
-    elif dtype.kind in "iub" and not column.isna().any():
-        return numpy.array(column.to_numpy(dtype=getattr(dtype, "numpy_dtype", None)))
-    values = numpy.array(column.astype(object), dtype=object)
-    values[numpy.asarray(column.isna())] = numpy.nan
-    return values
+def _levels(index: Any, freezer: Freezer) -> list[tuple[Any, Grid]]:
+    return [(name, _freeze_column(index.get_level_values(i), freezer)) for i, name in enumerate(index.names)]
+
+
+def _freeze_multi_index(value: Any, freezer: Freezer) -> Keyed:
+    return Keyed(
+        "MultiIndex", {"levels": Items("tuple", [each for _, each in _levels(value, freezer)])}, ".{}"
+    )
+
+
+def _freeze_column(value: Any, freezer: Freezer) -> Grid:
+    """A series' or an index's values, with every kind of missing value alike."""
+    numpy, pandas, dtype = sys.modules["numpy"], sys.modules["pandas"], value.dtype
+    if isinstance(dtype, pandas.ArrowDtype):
+        node: Grid = freezer.freeze(getattr(value, "array", value).__arrow_array__()).columns[0][1]
+        return node
+    if isinstance(dtype, pandas.CategoricalDtype):
+        codes = getattr(value, "array", value).codes
+        named = _freeze_column(dtype.categories.to_flat_index(), freezer)
+        node = gapped(named, codes[codes >= 0], codes < 0)
+        return categorical(node, list(dtype.categories) if dtype.ordered else None, freezer)
+    is_sparse = isinstance(dtype, pandas.SparseDtype)
+    if (isinstance(dtype, numpy.dtype) and dtype.kind != "O") or (is_sparse and dtype.kind in "iubfc"):
+        return plain_grid(numpy.array(value), freezer)
+    if dtype.kind == "f":
+        return plain_grid(value.to_numpy(dtype=f"f{dtype.itemsize}", na_value=numpy.nan, copy=True), freezer)
+    missing = numpy.asarray(value.isna())
+    present, zone = _present(getattr(value, "array", value)[~missing])
+    return replace(column(present, missing, freezer), zone=zone_name(zone))
+
+
+def _present(values: Any) -> tuple[Any, Any]:
+    """An extension array that has no gaps, as a NumPy array and a time zone."""
+    numpy, pandas = sys.modules["numpy"], sys.modules["pandas"]
+    if values.dtype.kind in "iub":
+        return values.to_numpy(dtype=getattr(values.dtype, "numpy_dtype", None)), None
+    if isinstance(values.dtype, pandas.DatetimeTZDtype):
+        return values.tz_convert(None).to_numpy(), values.tz
+    objects = numpy.asarray(values.astype(object), dtype=object)
+    if len(objects) and all(type(item) is datetime.date for item in objects):
+        return objects.astype("M8[D]"), None
+    return objects, None
 
 
 def _frame_columns(frame: Any) -> dict[Hashable, Access]:
@@ -187,6 +215,11 @@ class Pandas(Adapter):
         "pandas.Series": _freeze_series,
         "pandas.MultiIndex": _freeze_multi_index,
         **entries("pandas", "Index ExtensionArray", _freeze_column),
+        **entries(
+            "pandas",
+            "BaseGroupBy BaseWindow Resampler",
+            unknown("grouping that has not been aggregated", "call .sum(), .agg() or the like"),
+        ),
     }
     bookkeeping = {"pandas.StylerRenderer": ("uuid",)}
     tables = {"pandas.DataFrame": _frame_columns, "pandas.Series": _series_column}

@@ -11,14 +11,17 @@ from typing import Any
 from perfnb.adapters import Adapter
 from perfnb.adapters._jemalloc import purge
 from perfnb.state.allocator import Allocator
-from perfnb.state.freezer import Freezer, column, table, unknown
+from perfnb.state.columns import categorical, column, zone_name
+from perfnb.state.freezer import Freezer, unknown
 from perfnb.state.layout import entries
+from perfnb.state.nodes import Grid, Table
 from perfnb.state.patching import Method, override
 from perfnb.state.slots import Setting, Slot
 from perfnb.state.visitor import Visitor, shared
 
 _STREAM = "polars' random stream"
 _DRAWS = re.compile(r"\.(sample\w*|shuffle)\(")
+_NUMPY_HAS = re.compile(r"(U?Int|Float)(8|16|32|64)|Boolean|Date|Datetime|Duration")
 _CALLS_PYTHON = re.compile(r"python_udf|OPAQUE_PYTHON|PYTHON SCAN")
 
 
@@ -73,8 +76,23 @@ def _only_seeded(stop: Callable[[str], None], original: Method) -> Method:
     return call
 
 
-def _freeze_series(value: Any, freezer: Freezer) -> Any:
-    return column(value.to_list(), freezer, is_float32=str(value.dtype) == "Float32")
+def _freeze_frame(value: Any, freezer: Freezer) -> Table:
+    return Table("DataFrame", value.height, [(each.name, _freeze_column(each, freezer)) for each in value])
+
+
+def _freeze_series(value: Any, freezer: Freezer) -> Table:
+    return Table("Series", len(value), [(None, _freeze_column(value, freezer))])
+
+
+def _freeze_column(series: Any, freezer: Freezer) -> Grid:
+    dtype, present = series.dtype, series.drop_nulls()
+    name = dtype.base_type().__name__
+    values = present.to_numpy() if _NUMPY_HAS.fullmatch(name) else present.to_list()
+    node = column(values, series.is_null().to_numpy(), freezer)
+    node.zone = zone_name(getattr(dtype, "time_zone", None))
+    if name in ("Categorical", "Enum"):
+        return categorical(node, dtype.categories.to_list() if name == "Enum" else None, freezer)
+    return node
 
 
 class Polars(Adapter):
@@ -84,9 +102,15 @@ class Polars(Adapter):
         "polars.DataType": shared,
     }
     converters = {
-        "polars.DataFrame": lambda value, freezer: table(value, value.columns, freezer),
+        "polars.DataFrame": _freeze_frame,
         "polars.Series": _freeze_series,
-        **entries("polars", "Expr LazyFrame", unknown("query that has not been collected")),
+        "polars.LazyFrame": unknown("query that has not been collected", "call .collect()"),
+        "polars.Expr": unknown("polars expression that has not been evaluated", "pass it to select()"),
+        **entries(
+            "polars",
+            "GroupBy LazyGroupBy RollingGroupBy DynamicGroupBy",
+            unknown("grouping that has not been aggregated", "call .agg()"),
+        ),
     }
     irreversible = {
         _STREAM: "set_random_seed",

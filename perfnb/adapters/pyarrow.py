@@ -1,27 +1,61 @@
 """pyarrow: tables and arrays, which never change, the sizes of its thread pools, and its memory pools."""
 
+import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from perfnb.adapters import Adapter
 from perfnb.adapters import _pyarrow_memory as memory
 from perfnb.state.allocator import Allocator
-from perfnb.state.freezer import Freezer, column, table
+from perfnb.state.columns import categorical, column, zone_name
+from perfnb.state.freezer import Freezer, unknown
 from perfnb.state.layout import entries
+from perfnb.state.nodes import Grid, Table
 from perfnb.state.slots import Setting, Slot
 from perfnb.state.visitor import shared
 
 
-def _freeze_array(value: Any, freezer: Freezer) -> Any:
+def _freeze_table(value: Any, freezer: Freezer) -> Table:
+    columns = [_freeze_column(each, freezer) for each in value.columns]
+    return Table("DataFrame", value.num_rows, list(zip(value.column_names, columns, strict=True)))
+
+
+def _freeze_array(value: Any, freezer: Freezer) -> Table:
+    return Table("Series", len(value), [(None, _freeze_column(value, freezer))])
+
+
+def _freeze_column(array: Any, freezer: Freezer) -> Grid:
     """By value, however it is sliced or chunked."""
-    return column(value.to_pylist(), freezer, is_float32=str(value.type) == "float")
+    types, kind = sys.modules["pyarrow"].types, array.type
+    if types.is_dictionary(kind):
+        whole = array.combine_chunks() if hasattr(array, "chunks") else array
+        order = whole.dictionary.to_pylist() if kind.ordered else None
+        return categorical(_freeze_column(whole.dictionary_decode(), freezer), order, freezer)
+    in_numpy = "integer floating boolean timestamp duration date32"
+    if any(getattr(types, f"is_{name}")(kind) for name in in_numpy.split()):
+        present, missing = (
+            each.to_numpy(zero_copy_only=False) for each in (array.drop_null(), array.is_null())
+        )
+    else:
+        items = array.to_pylist()
+        present, missing = [item for item in items if item is not None], [item is None for item in items]
+    return replace(column(present, missing, freezer), zone=zone_name(getattr(kind, "tz", None)))
 
 
 class PyArrow(Adapter):
     rules = entries("pyarrow", "Array ChunkedArray _Tabular DataType Schema Field Scalar", shared)
     converters = {
-        "pyarrow._Tabular": lambda value, freezer: table(value, value.column_names, freezer),
+        "pyarrow._Tabular": _freeze_table,
+        "pyarrow.Scalar": lambda value, freezer: freezer.freeze(value.as_py()),
+        "pyarrow.RecordBatchReader": unknown("stream of batches that has not been read", "call .read_all()"),
+        "pyarrow.TableGroupBy": unknown("grouping that has not been aggregated", "call .aggregate()"),
+        **entries(
+            "pyarrow",
+            "Dataset Scanner Declaration",
+            unknown("scan that has not been run", "call .to_table()"),
+        ),
         **entries("pyarrow", "Array ChunkedArray", _freeze_array),
     }
     irreversible = {

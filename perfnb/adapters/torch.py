@@ -12,7 +12,7 @@ from perfnb.model.reasons import MemoryKind
 from perfnb.state.buffers import Access
 from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries
-from perfnb.state.nodes import Grid
+from perfnb.state.nodes import Grid, Unknown
 from perfnb.state.patching import Method, override
 from perfnb.state.slots import Guarded, Setting, Slot, Watched
 from perfnb.state.visitor import Visitor, blocked, shared
@@ -185,7 +185,17 @@ def _set_settings(torch: Any, saved: list[Any]) -> None:
             put(torch, old)
 
 
+def _freeze_module(value: Any, freezer: Freezer) -> Any:
+    """With its layers, parameters and buffers under the names that the user reaches them by."""
+    fields = freezer.attributes(value)
+    for group in ("_parameters", "_buffers", "_modules"):
+        fields |= fields.pop(group, {})
+    return freezer.parts(type(value).__name__, **fields)
+
+
 def _freeze_tensor(value: Any, freezer: Freezer) -> Any:
+    if value.is_meta:
+        return Unknown("meta tensor")
     if value.is_leaf and value.grad is not None:
         return freezer.parts("tensor with a gradient", data=value.detach(), grad=value.grad)
     if value.device.type != "cpu":
@@ -263,7 +273,7 @@ class PyTorch(Adapter):
         "a tensor's hooks": "register_post_accumulate_grad_hook retain_grad",
     }
     survives_fork = False
-    converters = {"torch.Tensor": _freeze_tensor}
+    converters = {"torch.Tensor": _freeze_tensor, "torch.Module": _freeze_module}
     random_generators = ("torch.Generator",)
     buffers = {"torch.Tensor": _access}
     allocators = ("empty", "empty_like")

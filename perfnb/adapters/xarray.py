@@ -33,7 +33,7 @@ def _object(value: Any, visit: Visitor) -> None:
 
 def _freeze_variable(value: Any, freezer: Freezer) -> Any:
     if not value._in_memory and not hasattr(fields_of(value)["_data"], "__array_namespace__"):
-        return Unknown("lazy xarray value that has not been loaded")
+        return Unknown("lazy xarray value that has not been loaded", "call .compute()")
     node = freezer.parts("Variable", dims=value.dims, attrs=fields_of(value).get("_attrs") or {})
     node.parts[""] = freezer.freeze(value.data)
     return node

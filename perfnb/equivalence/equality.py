@@ -1,204 +1,219 @@
-"""Comparing two frozen results, and finding the path to their first difference."""
+"""Comparing two frozen results: whether they differ, in how many values, and where first."""
 
-import reprlib
-import sys
-from enum import Enum
-from typing import Any
+import datetime
+from decimal import Decimal
+from fractions import Fraction
+from functools import partial
+from typing import Any, NamedTuple
 
-from perfnb.equivalence.numbers import Tolerance, mismatches, numbers_agree, typical_size
+from perfnb.equivalence.arrays import compare_arrays
+from perfnb.equivalence.grids import NUMBERS, as_grid, mention_storage
+from perfnb.equivalence.keyed import compare_keyed, compare_members
+from perfnb.equivalence.numbers import Context, Tolerance, context_of, numbers_agree
+from perfnb.equivalence.ordering import pair_items
+from perfnb.equivalence.own_equality import declared_equal
+from perfnb.equivalence.tables import compare_tables
+from perfnb.equivalence.walk import Place, Places, Walk, kind_of, shown
+from perfnb.model.difference import Difference, Example, Mismatch
+from perfnb.model.reasons import Kind, Reason
+from perfnb.render.differences import describe
+from perfnb.render.reasons import explain
 from perfnb.state.layout import ATOMS
-from perfnb.state.nodes import Grid, Items, Keyed, Unknown
+from perfnb.state.nodes import Grid, Items, Keyed, Table, Unknown
 
-_NUMBERS = (int, float, complex)
+_NODES = (Grid, Items, Keyed, Table)
+_ALONE = Context()
+
+
+class Found(NamedTuple):
+    difference: Difference | None
+    unknown: Reason | None
+    """The first part that could not be compared."""
+    remark: Example | None
+    """The first thing that differs and does not count, such as the width of a number."""
+
+
+def compare(old: Any, new: Any, name: str, tolerance: Tolerance) -> Found:
+    """``old`` is the baseline's result, and ``name`` what the user calls it."""
+    walk = _Walk(tolerance)
+    walk.compare(old, new, lambda: name)
+    return Found(walk.difference(), walk.unknown, walk.remark)
 
 
 class Comparer:
-    """Messages give the baseline's side second: "x[2] is 5, not 4"."""
+    """Compares any number of results, and remembers what it could not."""
 
     def __init__(self, tolerance: Tolerance) -> None:
         self._tolerance = tolerance
-        self._agreed: set[tuple[int, int]] = set()
-        self._held: list[Any] = []
         self.unknown: str | None = None
         """The first part that could not be compared."""
 
-    def difference(self, old: Any, new: Any, path: str, scale: float = 0.0) -> str | None:
+    def difference(self, old: Any, new: Any, name: str) -> str | None:
+        """How the two differ, in words."""
+        found = compare(old, new, name, self._tolerance)
+        self.unknown = self.unknown or (explain(found.unknown) if found.unknown else None)
+        return describe(found.difference) if found.difference else None
+
+
+class _Walk(Walk):
+    def compare(self, old: Any, new: Any, place: Place, context: Context = _ALONE) -> None:
         if isinstance(old, Unknown) or isinstance(new, Unknown):
-            kind = old.kind if isinstance(old, Unknown) else new.kind
-            self.unknown = self.unknown or f"{path} is a {kind}, which cannot be compared"
-            return None
-        if isinstance(old, _NUMBERS) and isinstance(new, _NUMBERS):
-            return None if numbers_agree(old, new, self._tolerance, scale) else _differs(path, old, new)
-        if (id(old), id(new)) in self._agreed:  # a part that the result holds many times
-            return None
-        found = self._structures(old, new, path)
-        if found is None and isinstance(old, Items | Keyed):
-            self._agreed.add((id(old), id(new)))
-            self._held += old, new
-        return found
-
-    def _structures(self, old: Any, new: Any, path: str) -> str | None:
-        if isinstance(old, Grid) or isinstance(new, Grid):
-            grids = _as_grid(old), _as_grid(new)
-            if grids[0] is not None and grids[1] is not None:
-                return self._grids(grids[0], grids[1], path)
-        elif isinstance(old, Items) and isinstance(new, Items) and old.kind == new.kind:
-            if len(old.items) != len(new.items):
-                return f"{path} has length {len(new.items):,}, not {len(old.items):,}"
-            if old.labels and new.labels and old.labels != new.labels:
-                return f"{path} has the fields {reprlib.repr(new.labels)}, not {reprlib.repr(old.labels)}"
-            return self._sequences(old.items, new.items, lambda i: f"{path}[{i}]", alike=old.kind != "tuple")
-        elif isinstance(old, Keyed) and isinstance(new, Keyed) and old.kind == new.kind:
-            found = self._keyed(old, new, path)
-            return None if found and _declared_equal(old.original, new.original) else found
+            self.unknown = self.unknown or _why_unknown(old if isinstance(old, Unknown) else new, place())
         elif isinstance(old, frozenset) and isinstance(new, frozenset):
-            found = _membership(old, new, path, "item")
-            return found and self._unless_by_identity(found, old, path)
-        elif _kind(old) == _kind(new) or not (
-            isinstance(old, Items | Keyed) or isinstance(new, Items | Keyed)
-        ):
-            return self._leaves(old, new, path)
-        return f"{path} is a {_kind(new)}, not a {_kind(old)}"
+            self.compared += len(old)
+            compare_members(self, old, new, place, "item")
+        elif not (isinstance(old, _NODES) or isinstance(new, _NODES)):
+            self._leaves(old, new, place, context)
+        elif type(old) is not type(new) or isinstance(old, Grid):
+            self._nodes(old, new, place)
+        elif (id(old), id(new)) not in self.seen:  # a part that the result holds many times
+            self.seen[id(old), id(new)] = None
+            self._nodes(old, new, place)
 
-    def _unless_by_identity(self, found: str, keys: Any, path: str) -> str | None:
-        """Each variant makes its own objects, and keys without an == of their own never match."""
-        for key in keys:
-            if (
-                type(key).__eq__ is vars(object)["__eq__"]
-                and key is not None
-                and not isinstance(key, type | Enum)
-            ):
-                self.unknown = self.unknown or f"{path} has keys of {type(key).__name__}, which has no =="
-                return None
-        return found
+    def compare_items(self, old: list[Any], new: list[Any], places: Places, *, alike: bool = False) -> None:
+        kinds = set(map(type, old)) | set(map(type, new))
+        positions: range | list[int] = range(len(old))
+        if kinds <= ATOMS:
+            positions = [] if old == new else [at for at in positions if old[at] != new[at]]
+            self.compared += len(old) - len(positions)
+        context = _ALONE
+        if positions and float in kinds:
+            context = context_of(*([item for item in side if type(item) is float] for side in (old, new)))
+            context = context if alike else context._replace(size=0.0)
+        for at in positions:
+            self.compare(old[at], new[at], partial(places, at), context)
 
-    def _leaves(self, old: Any, new: Any, path: str) -> str | None:
+    def _nodes(self, old: Any, new: Any, place: Place) -> None:
+        if declared_equal(_live(old), _live(new)):
+            self.compared += 1
+        elif isinstance(old, Table) and isinstance(new, Table):
+            compare_tables(self, old, new, place)
+        elif isinstance(old, Items) and isinstance(new, Items) and old.kind == new.kind:
+            self._sequences(old, new, place)
+        elif isinstance(old, Keyed) and isinstance(new, Keyed) and old.kind == new.kind:
+            compare_keyed(self, old, new, place)
+        elif not self._as_arrays(old, new, place):
+            self.structure_differs(Mismatch.TYPE, place, kind_of(new), kind_of(old))
+
+    def _as_arrays(self, old: Any, new: Any, place: Place) -> bool:
+        """False unless one is an array or a series, and the other can be seen as one."""
+        bare = _without_labels(old), _without_labels(new)
+        if any(isinstance(side, Unknown) for side in bare):
+            self.compare(*bare, place)
+            return True
+        if not any(isinstance(side, Grid | Table) for side in bare):
+            return False
+        before, after = as_grid(bare[0], like=bare[1]), as_grid(bare[1], like=bare[0])
+        if before is None or after is None:
+            return False
+        if bare[0] is not old or bare[1] is not new:
+            self.aspect_differs("index", Mismatch.TYPE, place, kind_of(new), kind_of(old))
+        if isinstance(old, Grid) and isinstance(new, Grid) and before.values.ndim:
+            mention_storage(self, before, after, place)
+        compare_arrays(self, before, after, place)
+        return True
+
+    def _sequences(self, old: Items, new: Items, place: Place) -> None:
+        def places(at: int) -> str:
+            return f"{place()}[{at}]"
+
+        if len(old.items) != len(new.items):
+            self.structure_differs(Mismatch.LENGTH, place, f"{len(new.items):,}", f"{len(old.items):,}")
+        elif old.labels and new.labels and old.labels != new.labels:
+            self.structure_differs(Mismatch.FIELDS, place, shown(new.labels), shown(old.labels))
+        elif old.kind == "tuple":
+            self.compare_items(old.items, new.items, places)
+        elif scalars := _scalar_arrays(old, new):
+            compare_arrays(self, *scalars, place)
+        elif self.may_reorder:
+            self._in_any_order(old.items, new.items, place, places)
+        else:
+            self.compare_items(old.items, new.items, places, alike=True)
+
+    def _in_any_order(self, old: list[Any], new: list[Any], place: Place, places: Places) -> None:
+        def attempt(items: list[Any]) -> _Walk:
+            trial = self.trial()
+            with trial.in_order():
+                trial.compare_items(items, new, places, alike=True)
+            return trial
+
+        best = attempt(old)
+        if best.wrong > 1:
+            paired = attempt([old[at] for at in pair_items(old, new)])
+            if not paired.wrong or (self.ignores("order") and paired.wrong < best.wrong):
+                best = paired
+                best.aspect_differs("order", Mismatch.ITEM_ORDER, place)
+        self.take_over(best)
+
+    def _leaves(self, old: Any, new: Any, place: Place, context: Context) -> None:
+        self.compared += 1
+        before, after = _as_number(old, new), _as_number(new, old)
+        if are_numbers := isinstance(before, NUMBERS) and isinstance(after, NUMBERS):
+            if numbers_agree(before, after, self.tolerance, context):
+                return
+        elif self._are_equal(old, new, place):
+            return
+        self.values_differ(
+            1, lambda: [Example(Mismatch.VALUE, place(), shown(new), shown(old))], are_numbers=are_numbers
+        )
+
+    def _are_equal(self, old: Any, new: Any, place: Place) -> bool:
         try:
-            if old is new or old == new or (old != old and new != new):
-                return None
+            if not (old is new or old == new):
+                return bool(old != old and new != new)
         except Exception:  # a foreign __eq__ that raises, or gives no single answer
             if type(old) is type(new):
-                self.unknown = self.unknown or f"{path} is a {_kind(old)}, whose == gives no answer"
-                return None
-        return _differs(path, old, new)
-
-    def _sequences(self, old: list[Any], new: list[Any], place: Any, *, alike: bool = False) -> str | None:
-        """``alike`` items are all of one sort, so that their rounding noise has one scale."""
-        if ATOMS.issuperset(map(type, old)) and ATOMS.issuperset(map(type, new)) and old == new:
-            return None
-        scale = max(
-            typical_size([item for item in side if alike and type(item) is float]) for side in (old, new)
+                self.unknown = self.unknown or Reason(Kind.EQUALITY_GAVE_NO_ANSWER, place(), kind_of(old))
+            return type(old) is type(new)
+        are_times = (
+            old is not new and isinstance(old, datetime.datetime) and isinstance(new, datetime.datetime)
         )
-        for index, (before, after) in enumerate(zip(old, new, strict=True)):
-            if found := self.difference(before, after, place(index), scale):
-                return found
+        if are_times and old.utcoffset() != new.utcoffset():
+            self.aspect_differs("dtype", Mismatch.TIME_ZONE, place, str(new.tzinfo), str(old.tzinfo))
+        return True
+
+
+def _why_unknown(node: Unknown, place: str) -> Reason:
+    if node.remedy:
+        return Reason(Kind.NOT_COMPUTED, place, node.kind, causes=(Reason(Kind.QUOTED, detail=node.remedy),))
+    return Reason(Kind.NOT_COMPARABLE, place, node.kind)
+
+
+def _live(node: Any) -> Any:
+    """The object that could be asked for its own ==."""
+    return node.original if isinstance(node, Keyed) else None if isinstance(node, _NODES) else node
+
+
+def _without_labels(node: Any) -> Any:
+    """The bare values of a series or a labelled array. An adapter puts those in the part with no name."""
+    if isinstance(node, Table) and node.kind == "Series" and node.index is not None:
+        return node.columns[0][1]
+    if isinstance(node, Keyed) and node.step == ".{}" and "" in node.parts:
+        return _without_labels(node.parts[""])
+    return node
+
+
+def _scalar_arrays(old: Items, new: Items) -> tuple[Grid, Grid] | None:
+    """Two lists of a library's numbers, as arrays, so that each number is seen among the others."""
+    if not any(side.items and isinstance(side.items[0], Grid) for side in (old, new)):
         return None
-
-    def _keyed(self, old: Keyed, new: Keyed, path: str) -> str | None:
-        if old.kind == "columns":  # their labels have been compared already, and may be NaN
-            keys = list(old.parts)
-            return self._sequences(
-                list(old.parts.values()), list(new.parts.values()), lambda i: f"{path}[{keys[i]!r}]"
-            )
-        if found := _membership(old.parts.keys(), new.parts.keys(), path, "key"):
-            return self._unless_by_identity(found, old.parts, path)
-        if old.ordered and new.ordered and list(old.parts) != list(new.parts):
-            return f"{path} has its keys in another order"
-        keys = list(old.parts)
-        return self._sequences(
-            list(old.parts.values()),
-            [new.parts[key] for key in keys],
-            lambda i: path if (keys[i], old.step) == ("", ".{}") else path + old.step.format(keys[i]),
-        )
-
-    def _grids(self, old: Grid, new: Grid, path: str) -> str | None:
-        numpy, before, after = sys.modules["numpy"], old.values, new.values
-        if before.shape != after.shape:
-            return f"{path} has shape {after.shape}, not {before.shape}"
-
-        def place(flat: int) -> str:
-            index = numpy.unravel_index(flat, before.shape) if before.ndim else ()
-            return f"{path}[{', '.join(str(int(i)) for i in index)}]" if index else path
-
-        kinds = {before.dtype.kind, after.dtype.kind}
-        if kinds <= set("iubfc"):
-            wrong = mismatches(before, after, (old.precision, new.precision), self._tolerance)
-        elif kinds in ({"M"}, {"m"}):
-            wrong = (before != after) & ~(numpy.isnat(before) & numpy.isnat(after))
-        elif before.size and "O" not in kinds and not kinds.isdisjoint("Mm"):
-            return f"{path} holds {after.dtype}, not {before.dtype}"
-        else:
-            return self._sequences(_elements(before), _elements(after), place)
-        count = int(numpy.count_nonzero(wrong))
-        if not count:
+    for side in (old, new):
+        kinds = set(map(_scalar_type, side.items))
+        if len(kinds) > 1 or None in kinds:
             return None
-        first = int(numpy.argmax(wrong))
-        others = f" ({count:,} of {before.size:,} elements differ)" if before.size > 1 else ""
-        return f"{place(first)} is {after.flat[first]}, not {before.flat[first]}{others}"
+    before, after = as_grid(old), as_grid(new)
+    return (before, after) if before and after else None
 
 
-def _elements(values: Any) -> list[Any]:
-    # tolist() would turn nanosecond dates into integers.
-    return list(values.flat) if values.dtype.kind in "Mm" else list(values.reshape(-1).tolist())
+def _scalar_type(item: Any) -> str | None:
+    if isinstance(item, Grid):
+        return None if item.values.ndim else item.precision
+    return type(item).__name__ if isinstance(item, NUMBERS) else None
 
 
-def _as_grid(value: Any) -> Grid | None:
-    """Let an array meet a scalar, or the list that the loop it replaces would have built."""
-    if isinstance(value, Grid):
+def _as_number(value: Any, other: Any) -> Any:
+    """Against a float, a decimal or a fraction gets a float's tolerance, unless it is an integer."""
+    if not (isinstance(other, float) and isinstance(value, Decimal | Fraction)):
         return value
-    numpy = sys.modules["numpy"]
-    if not isinstance(value, Items):
-        if isinstance(value, Keyed):
-            return None
-        cell = numpy.empty((), object)
-        cell[()] = value
-        plain = numpy.array(value) if isinstance(value, _NUMBERS) else cell
-        return Grid(plain, plain.dtype.name)
-    kinds = set(map(type, value.items))
-    if kinds <= {int, bool} or kinds <= {float}:
-        plain = numpy.array(value.items)
-        return Grid(plain, plain.dtype.name)
-    rows = [_as_grid(item) for item in value.items]
-    grids = [row for row in rows if row is not None]
-    if len(grids) < len(rows) or len({grid.values.shape for grid in grids}) > 1:
-        return None
-    mixed = len({grid.values.dtype.kind in "iubfc" for grid in grids}) > 1
-    stacked = numpy.stack([grid.values.astype(object) if mixed else grid.values for grid in grids])
-    return Grid(stacked, stacked.dtype.name)
-
-
-def _membership(old: Any, new: Any, path: str, noun: str) -> str | None:
-    for these, those, verb in ((old, new, "lacks the"), (new, old, "has the extra")):
-        for key in these:
-            if key not in those:
-                return f"{path} {verb} {noun} {reprlib.repr(key)}"
-    return None
-
-
-def _declared_equal(old: Any, new: Any) -> bool:
-    """A class with its own == knows which of its attributes matter."""
-    cls: Any = type(old)
-    if old is new or cls is not type(new) or cls.__eq__ is vars(object)["__eq__"]:
-        return False
-    if hasattr(old, "__dataclass_fields__") and all(
-        field.compare for field in old.__dataclass_fields__.values()
-    ):
-        return False  # its == adds nothing, and would look at live objects that may have moved on
-    try:
-        return (old == new) is True
-    except Exception:  # such as NumPy's "truth value is ambiguous"
-        return False
-
-
-def _kind(value: Any) -> str:
-    if isinstance(value, Grid):
-        return "NumPy array" if value.values.ndim else "scalar"
-    if isinstance(value, Items | Keyed):
-        return value.kind
-    return "set" if isinstance(value, frozenset) else type(value).__name__
-
-
-def _differs(path: str, old: Any, new: Any) -> str:
-    shown = reprlib.Repr()
-    shown.maxstring = shown.maxother = 60
-    return f"{path} is {shown.repr(new)}, not {shown.repr(old)}"
+    is_finite = isinstance(value, Fraction) or value.is_finite()
+    return int(value) if is_finite and value == int(value) else float(value)

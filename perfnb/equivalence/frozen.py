@@ -1,12 +1,15 @@
 """Comparing all the frozen results of two runs."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from perfnb.equivalence.equality import Comparer
+from perfnb.equivalence.equality import Found, compare
 from perfnb.equivalence.numbers import Tolerance
+from perfnb.model.difference import DifferenceKind
 from perfnb.model.measurement import Outputs
 from perfnb.model.options import Options
-from perfnb.model.reasons import Kind, Reason, quoted
+from perfnb.model.reasons import Kind, Reason
+from perfnb.render.differences import describe
 from perfnb.render.reasons import explain
 
 VALUE = "result"
@@ -23,19 +26,33 @@ class Result(NamedTuple):
 
 
 def compare_frozen(old: list[Result], new: list[Result], options: Options) -> Outputs:
-    comparer, labels = Comparer(Tolerance(options.rtol, options.atol)), []
+    tolerance, answers = Tolerance.of(options), []
     for before, after in zip(old, new, strict=True):
         if not (before.is_set or after.is_set):
             if options.compare:
                 return unchecked(Reason(Kind.NAME_NOT_SET, before.label))
             continue
-        labels.append("the results" if before.is_value else f"`{before.label}`")
         one, other = (side.frozen if side.is_set else _UNSET for side in (before, after))
-        if found := comparer.difference(one, other, before.label):
-            return Outputs("different", found)
-    if comparer.unknown:
-        return unchecked(quoted(comparer.unknown))
-    return Outputs("equal", ", ".join(labels)) if labels else unchecked(Reason(Kind.NO_SHARED_RESULT))
+        title = "the results" if before.is_value else f"`{before.label}`"
+        answers.append(outputs_of(compare(one, other, before.label, tolerance), title))
+    return combined(answers) if answers else unchecked(Reason(Kind.NO_SHARED_RESULT))
+
+
+def outputs_of(found: Found, title: str) -> Outputs:
+    """The answer for one result. ``title`` names it if it is equal."""
+    if found.difference:
+        return Outputs("different", describe(found.difference), found.difference.kind.value)
+    if found.unknown:
+        return unchecked(found.unknown)
+    return Outputs("equal", title)
+
+
+def combined(answers: Sequence[Outputs]) -> Outputs:
+    """One answer for several results: the gravest. A wrong value outranks what --ignore would accept."""
+    for state in ("different", "unchecked"):
+        if found := [answer for answer in answers if answer.state == state]:
+            return min(found, key=lambda answer: answer.kind == DifferenceKind.ASPECTS)
+    return Outputs("equal", ", ".join(answer.detail for answer in answers))
 
 
 def unchecked(reason: Reason) -> Outputs:

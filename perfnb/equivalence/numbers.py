@@ -1,46 +1,132 @@
-"""Comparing numbers and arrays, within a tolerance that fits their type."""
+"""Comparing numbers and arrays, within a tolerance that lets only rounding through."""
 
 import cmath
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
-_RTOL = {"bfloat16": 2e-2, "float16": 2e-3, "float32": 1e-5, "complex64": 1e-5}
-_DOUBLE_RTOL = 1e-9
-_NOISE = {_DOUBLE_RTOL: 1e-12}  # doubles have digits to spare
-_SCALE_SAMPLE = 1000
+from perfnb.model.options import Options
+
+_SAMPLE = 1000
 _MANY = 16
+_SHARE_OF_FEW = 0.1  # a few numbers may lie close together by chance
+_WHOLE_LIMIT = 2.0**47  # above it, a double is too often whole by chance
 
 
 class Tolerance(NamedTuple):
-    """``None`` asks for the default."""
+    """What may differ between two results that count as equal. ``None`` asks for the default."""
 
     rtol: float | None = None
     atol: float | None = None
+    ignore: tuple[str, ...] = ()
 
-    @property
-    def is_default(self) -> bool:
-        return self == (None, None)
+    @classmethod
+    def of(cls, options: Options) -> Self:
+        return cls(options.rtol, options.atol, options.ignore)
 
 
-def numbers_agree(old: complex, new: complex, tolerance: Tolerance, scale: float = 0.0) -> bool:
-    """For Python's own numbers. ``scale`` is the typical size of the numbers around them."""
+class Rounding(NamedTuple):
+    """What rounding can do in one type."""
+
+    rtol: float
+    noise: float
+    """The default ``atol``, as a share of the data's size. A fixed one would call 1e-12 and 2e-12 equal."""
+    share: float
+    """The most that it can be of the data's spread."""
+    floor: float
+    """The relative error that is rounding, however small the spread."""
+    last_whole: float
+    """Up to here, the type holds every whole number."""
+
+
+_EXACT = Rounding(0.0, 0.0, 0.0, 0.0, math.inf)
+_DOUBLE = Rounding(1e-9, 1e-12, 1e-8, 1e-12, 2.0**53)
+_SINGLE = Rounding(1e-5, 1e-5, 3e-4, 1e-6, 2.0**24)
+_ROUNDING = {
+    "bfloat16": Rounding(2e-2, 2e-2, 0.2, 2e-2, 2.0**8),
+    "float16": Rounding(2e-3, 2e-3, 2e-2, 2e-3, 2.0**11),
+    "float32": _SINGLE,
+    "complex64": _SINGLE,
+}
+
+
+class Context(NamedTuple):
+    """What the numbers of one column or list are like. For an array, each field has a value per element."""
+
+    size: Any = 0.0
+    centre: Any = 0.0
+    spread: Any = 0.0
+    is_few: Any = True
+    is_whole: Any = False
+
+
+def rounding_of(precision: str) -> Rounding:
+    return _ROUNDING.get(precision, _DOUBLE)
+
+
+def context_of(finer: Sequence[complex], other: Sequence[complex]) -> Context:
+    """From samples of both sides. Only the side with the ``finer`` type has kept the data's spread."""
+    sample, rest = ([n for n in _sampled(side) if cmath.isfinite(n)] for side in (finer, other))
+    size = max(_typical_size(sample), _typical_size(rest))
+    if not sample or any(number.imag for number in sample):
+        return Context(size)
+    ranked = sorted(number.real for number in sample)
+    tail = len(ranked) // 20  # a placeholder or an outlier is no spread
+    is_whole = all(number % 1 == 0 and abs(number) < _WHOLE_LIMIT for number in ranked)
+    spread = ranked[-1 - tail] - ranked[tail]
+    return Context(size, ranked[len(ranked) // 2], spread, len(ranked) < _MANY, is_whole)
+
+
+def _sampled(numbers: Any) -> Any:
+    return numbers[:: max(1, len(numbers) // _SAMPLE)]
+
+
+def _typical_size(numbers: list[complex]) -> float:
+    sizes = sorted(math.hypot(number.real, number.imag) for number in numbers if number)
+    # A few numbers side by side are often unlike things, such as a revenue and a rate.
+    return sizes[len(sizes) // 2 if len(numbers) >= _MANY else 0] if sizes else 0.0
+
+
+def _allowed(
+    old: Any,
+    new: Any,
+    types: tuple[Rounding, Rounding],
+    context: Context,
+    tolerance: Tolerance,
+    where: Callable[[Any, Any, Any], Any],
+) -> Any:
+    """The largest error that passes, for numbers or for arrays of them. ``types`` has the finer first."""
+    fine, coarse = types
+    rtol = coarse.rtol if tolerance.rtol is None else tolerance.rtol
+    noise = min(rtol, coarse.noise) * context.size if tolerance.atol is None else 0.0
+    allowed = noise + rtol * abs(old)
+    if tolerance.rtol is None and rtol:
+        distance, floor = abs(old - context.centre), fine.floor * abs(old)
+        share = where(context.is_few, max(coarse.share, _SHARE_OF_FEW), coarse.share)
+        most = floor + share * where(distance > context.spread, distance, context.spread)
+        varies = context.spread > fine.noise * abs(context.centre)  # or the spread is itself rounding
+        allowed = where(varies & (most < allowed), most, allowed)
+        if coarse is _DOUBLE:  # integers that are kept in floats
+            are_whole = (old.real % 1 == 0) & (new.real % 1 == 0) & (old.imag == 0) & (old.real != new.real)
+            allowed = where(
+                are_whole & (abs(old) < _WHOLE_LIMIT) & (context.size < _WHOLE_LIMIT), 0.0, allowed
+            )
+        elif fine is _DOUBLE:  # ids or times, in a type that has lost their units
+            counts_units = context.is_whole | (varies & (context.spread < abs(context.centre) / 4))
+            allowed = where(counts_units & (abs(old) > coarse.last_whole), floor, allowed)
+    return allowed + (tolerance.atol or 0.0)
+
+
+def numbers_agree(old: complex, new: complex, tolerance: Tolerance, context: Context) -> bool:
+    """For Python's own numbers."""
     if old == new or (old != old and new != new):
         return True
-    exact = isinstance(old, int) and isinstance(new, int)
-    if exact and tolerance.is_default:
-        return False
-    rtol, atol = _limits(0.0 if exact else _DOUBLE_RTOL, scale, tolerance)
+    rounding = _EXACT if isinstance(old, int) or isinstance(new, int) else _DOUBLE
     try:
-        return cmath.isfinite(old) and abs(new - old) <= atol + rtol * abs(old)
+        allowed = _allowed(old, new, (rounding, rounding), context, tolerance, lambda c, a, b: a if c else b)
+        return bool(allowed and cmath.isfinite(old) and abs(new - old) <= allowed)
     except OverflowError:
         return False
-
-
-def typical_size(numbers: list[float]) -> float:
-    """The median magnitude of the finite, non-zero numbers, or of only a few, the least."""
-    sample = numbers[:: max(1, len(numbers) // _SCALE_SAMPLE)]
-    sizes = sorted(abs(number) for number in sample if number and cmath.isfinite(number))
-    # A few numbers side by side are often unlike things, such as a revenue and a rate.
-    return sizes[len(sizes) // 2 if len(sample) >= _MANY else 0] if sizes else 0.0
 
 
 def mismatches(old: Any, new: Any, precisions: tuple[str, str], tolerance: Tolerance) -> Any:
@@ -48,33 +134,44 @@ def mismatches(old: Any, new: Any, precisions: tuple[str, str], tolerance: Toler
     import numpy as np
 
     with np.errstate(all="ignore"):
-        wrong = np.asarray((old != new) & ~((old != old) & (new != new)))
-        exact = old.dtype.kind in "iub" and new.dtype.kind in "iub"
-        if not wrong.any() or (exact and tolerance.is_default):
+        wrong = _unequal(old, new)
+        is_exact = old.dtype.kind in "iub" or new.dtype.kind in "iub"
+        if not wrong.any() or (is_exact and not (tolerance.rtol or tolerance.atol)):
             return wrong
-        default = 0.0 if exact else max(_RTOL.get(name, _DOUBLE_RTOL) for name in precisions)
-        # Each column of a table has a scale of its own.
-        width = old.shape[-1] if old.ndim > 1 else 1
-        tables = [
-            side.reshape(-1, width)[:: max(1, old.size // width // _SCALE_SAMPLE)] for side in (old, new)
-        ]
-        columns, scales = np.flatnonzero(wrong) % width, np.zeros(width)
-        for column in np.unique(columns):
-            scales[column] = max(
-                typical_size(table[:, column].astype(np.complex128).tolist()) for table in tables
-            )
-        rtol, atol = _limits(default, scales[columns], tolerance)
+        first, second = (_EXACT, _EXACT) if is_exact else map(rounding_of, precisions)
+        sides = (old, new) if first.rtol <= second.rtol else (new, old)
+        types = min(first, second), max(first, second)
         wide = np.result_type(old.dtype, new.dtype, np.float64)
         before, after = old[wrong].astype(wide), new[wrong].astype(wide)
-        close = np.isfinite(before) & (np.abs(after - before) <= atol + rtol * np.abs(before))
-        wrong[wrong.copy()] = ~close
+        error = np.abs(after - before)
+        close = (error < 1) & (error <= (types[0].floor * np.abs(before) if tolerance.rtol is None else 0.0))
+        largest = max(np.abs(side[np.isfinite(side)].astype(wide)).max(initial=0) for side in sides)
+        widest = 2 * max(types[1].rtol, tolerance.rtol or 0.0) * largest + (tolerance.atol or 0.0)
+        unsure = ~close & (error <= widest)  # only these are worth a look at their columns
+        context = _contexts(sides, np.flatnonzero(wrong)[unsure])
+        allowed = _allowed(before[unsure], after[unsure], types, context, tolerance, np.where)
+        close[unsure] = error[unsure] <= allowed
+        wrong[wrong.copy()] = ~(close & np.isfinite(before))
         return wrong
 
 
-def _limits(default_rtol: float, scale: Any, tolerance: Tolerance) -> tuple[float, Any]:
-    # A sum that cancels leaves rounding noise the size of its terms, so the default absolute
-    # tolerance follows the data. A fixed one would call 1e-12 and 2e-12 equal.
-    rtol = default_rtol if tolerance.rtol is None else tolerance.rtol
-    return rtol, min(
-        rtol, _NOISE.get(default_rtol, default_rtol)
-    ) * scale if tolerance.atol is None else tolerance.atol
+def _unequal(old: Any, new: Any) -> Any:
+    import numpy as np
+
+    wrong = np.asarray((old != new) & ~((old != old) & (new != new)))
+    for whole, other in ((old, new), (new, old)):
+        if whole.dtype.kind in "iu" and other.dtype.kind in "fc":  # NumPy has rounded the integers to compare
+            wrong |= other.real.astype(whole.dtype) != whole
+    return wrong
+
+
+def _contexts(sides: tuple[Any, Any], places: Any) -> Context:
+    """For the elements at these flat places. Each column of a table has a context of its own."""
+    import numpy as np
+
+    width = sides[0].shape[-1] if sides[0].ndim > 1 else 1
+    finer, other = (_sampled(side.reshape(-1, width)) for side in sides)
+    columns, which = np.unique(places % width, return_inverse=True)
+    found = [context_of(*(side[:, at].astype(complex).tolist() for side in (finer, other))) for at in columns]
+    size, centre, spread, is_few, is_whole = np.array(found, float).reshape(-1, len(Context._fields)).T
+    return Context(size[which], centre[which], spread[which], is_few[which] > 0, is_whole[which] > 0)

@@ -8,10 +8,12 @@ import pathlib
 import re
 import sys
 import uuid
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from perfnb.state.nodes import Cycle, Grid, Items, Keyed, Unknown
+from perfnb.state.nodes import Cycle, Grid, Items, Keyed, Table, Unknown
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, bytes, range})
 _STANDARD = frozenset({datetime.date, datetime.timedelta, decimal.Decimal, fractions.Fraction, uuid.UUID})
@@ -35,7 +37,6 @@ class _Packed:
     dtype: str
     shape: tuple[int, ...]
     data: bytes | list[Any]
-    precision: str
 
 
 class _NoValue(Exception):
@@ -70,13 +71,24 @@ class Packer:
             parts = dict(zip(keys, self._all(list(node.parts.values())), strict=True))
             if len(parts) < len(keys):
                 raise _NoValue(f"{node.kind} with keys")
-            return Keyed(node.kind, parts, node.step, ordered=node.ordered)
+            return replace(node, parts=parts, original=None)
         if isinstance(node, Grid):
-            values = node.values
-            if values.dtype.kind in "biufcmMSUV" and type(values.dtype).__module__.startswith("numpy"):
-                return _Packed(values.dtype.str, values.shape, values.tobytes(), node.precision)
-            return _Packed("O", values.shape, self._all(values.reshape(-1).tolist()), node.precision)
+            values, missing = self._array(node.values), self._array(node.missing)
+            return replace(node, values=values, missing=missing, order=node.order and self._all(node.order))
+        if isinstance(node, Table):
+            index = node.index and self._named(node.index)
+            return replace(node, columns=self._named(node.columns), index=index)
         return self._leaf(node)
+
+    def _named(self, columns: list[tuple[Any, Grid]]) -> list[tuple[Any, Grid]]:
+        return [(self._leaf(name), self._convert(column)) for name, column in columns]
+
+    def _array(self, values: Any) -> _Packed | None:
+        if values is None:
+            return None
+        if values.dtype.kind in "biufcmMSUV" and type(values.dtype).__module__.startswith("numpy"):
+            return _Packed(values.dtype.str, values.shape, values.tobytes())
+        return _Packed("O", values.shape, self._all(values.reshape(-1).tolist()))
 
     def _leaf(self, value: Any) -> Any:
         """Keys and members of sets come here too, since freezing leaves them as they are."""
@@ -110,25 +122,27 @@ class Packer:
 
 def unpack(node: Any, done: dict[int, Any] | None = None) -> Any:
     """Back to the nodes that ``Comparer`` reads, with this process's NumPy."""
-    if not isinstance(node, Items | Keyed | _Packed):
+    if not isinstance(node, Items | Keyed | Grid | Table | _Packed):
         return node
     done = {} if done is None else done
-    if id(node) in done:
-        return done[id(node)]
-    made: Items | Keyed | Grid
-    if isinstance(node, Items):
-        made = Items(node.kind, [unpack(item, done) for item in node.items], node.labels)
-    elif isinstance(node, Keyed):
-        parts = {key: unpack(part, done) for key, part in node.parts.items()}
-        made = Keyed(node.kind, parts, node.step, ordered=node.ordered)
-    else:
-        import numpy
+    if id(node) not in done:
+        done[id(node)] = _unpacked(node, partial(unpack, done=done))
+    return done[id(node)]
 
-        if isinstance(node.data, bytes):
-            values = numpy.ndarray(node.shape, node.dtype, node.data)
-        else:
-            items = (unpack(item, done) for item in node.data)
-            values = numpy.fromiter(items, object, len(node.data)).reshape(node.shape)
-        made = Grid(values, node.precision)
-    done[id(node)] = made
-    return made
+
+def _unpacked(node: Items | Keyed | Grid | Table | _Packed, inner: Callable[[Any], Any]) -> Any:
+    if isinstance(node, Items):
+        return replace(node, items=list(map(inner, node.items)))
+    if isinstance(node, Keyed):
+        return replace(node, parts={key: inner(part) for key, part in node.parts.items()})
+    if isinstance(node, Grid):
+        order = node.order and list(map(inner, node.order))
+        return replace(node, values=inner(node.values), missing=inner(node.missing), order=order)
+    if isinstance(node, Table):
+        index = node.index and [(name, inner(level)) for name, level in node.index]
+        return replace(node, columns=[(name, inner(column)) for name, column in node.columns], index=index)
+    import numpy
+
+    if isinstance(node.data, bytes):
+        return numpy.ndarray(node.shape, node.dtype, node.data)
+    return numpy.fromiter(map(inner, node.data), object, len(node.data)).reshape(node.shape)

@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from perfnb import adapters
+from perfnb.equivalence.own_equality import equality_reads, has_own_equality
 from perfnb.state.layout import ATOMS, class_keys, entry_for, instance_dict, member_slots, native_base
 from perfnb.state.nodes import Cycle, Items, Keyed, Unknown
 
@@ -39,6 +40,7 @@ class _Freezer:
         self.reading = reading
         self._path: dict[int, int] = {}
         self._done: dict[int, tuple[Any, Any]] = {}
+        self._reads: dict[type, frozenset[str] | None] = {}
         self._converters = adapters.merged(lambda adapter: adapter.converters)
         self._bookkeeping = adapters.merged(lambda adapter: adapter.bookkeeping)
 
@@ -59,7 +61,12 @@ class _Freezer:
         return values if ATOMS.issuperset(map(type, values)) else [self.freeze(item) for item in values]
 
     def parts(self, kind: str, original: Any = None, /, **parts: Any) -> Keyed:
-        return Keyed(kind, dict(zip(parts, self.all(parts.values()), strict=True)), ".{}", original)
+        node = Keyed(kind, dict(zip(parts, self.all(parts.values()), strict=True)), ".{}", original)
+        if original is not None:
+            if (cls := type(original)) not in self._reads:
+                self._reads[cls] = equality_reads(cls)
+            node.is_object, node.equality_reads = True, self._reads[cls]
+        return node
 
     def attributes(self, value: Any) -> dict[str, Any]:
         cls, fields = type(value), dict(instance_dict(value) or {})
@@ -82,7 +89,8 @@ class _Freezer:
                 return Items(base.__name__, self.all(value), tuple(getattr(type(value), "_fields", ())))
         if isinstance(value, Mapping):
             parts = dict(zip(value, self.all(value.values()), strict=True))
-            return Keyed("dict", parts, ordered=isinstance(value, collections.OrderedDict))
+            original = value if has_own_equality(type(value)) else None
+            return Keyed("dict", parts, original=original, ordered=isinstance(value, collections.OrderedDict))
         if isinstance(value, Set):
             return frozenset(value)
         if isinstance(value, weakref.ref):  # its own == would go by the target's identity
@@ -100,8 +108,12 @@ class _Freezer:
     def _object(self, value: Any) -> Any:
         cls: Any = type(value)
         if native_base(cls) is not object:
-            if hasattr(cls, "__next__") or inspect.isawaitable(value) or inspect.isasyncgen(value):
-                return Unknown(cls.__name__)
+            if hasattr(cls, "__next__"):
+                return Unknown(cls.__name__, "pass it to list()")
+            if inspect.isawaitable(value):
+                return Unknown(cls.__name__, "await it")
+            if inspect.isasyncgen(value):
+                return Unknown(cls.__name__, "collect its items with async for")
             return value if cls.__hash__ and cls.__eq__ is not object.__eq__ else self._reduced(value)
         if not {"enum.Enum", "pathlib.PurePath", "fractions.Fraction"}.isdisjoint(class_keys(cls)):
             return value

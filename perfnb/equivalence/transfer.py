@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from dataclasses import replace
 from typing import Any
 
 from perfnb.state.nodes import Keyed
@@ -13,7 +14,7 @@ class _WithoutOriginals(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if type(value) is not Keyed or value.original is None:
             return NotImplemented
-        return Keyed, (value.kind, value.parts, value.step, None, value.ordered)
+        return Keyed, tuple(vars(replace(value, original=None)).values())
 
 
 def pickled(frozen: object, *, whole: bool) -> bytes:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from perfnb.model.check import Comparison, Finding
+from perfnb.model.difference import DifferenceKind
 from perfnb.model.measurement import Measurement
 from perfnb.model.reasons import Kind
 from perfnb.model.samples import Sample
@@ -11,6 +12,9 @@ from perfnb.stats.paired import PairedRatio, min_pairs
 
 MORE_WORK = "give the variants more data"
 _TOTALS_SLACK = 1.25  # totals are far noisier than medians
+_PICK = ". If that is no result, name the one that is with --compare NAME"
+_WIDEN = "; for rounding, set --rtol or --atol"
+_ADVICE: dict[str, str] = {DifferenceKind.VALUES: _PICK, DifferenceKind.ASPECTS: ""}
 
 
 def compare_variant(measurement: Measurement, index: int) -> Comparison:
@@ -27,10 +31,8 @@ def compare_variant(measurement: Measurement, index: int) -> Comparison:
 def judge_outputs(measurement: Measurement, index: int) -> Iterator[Finding]:
     variant, baseline = measurement.variants[index], measurement.variants[0]
     if variant.outputs and variant.outputs.state == "different":
-        message = (
-            f"the results differ from {baseline.name}'s: {variant.outputs.detail}. If that is no result, "
-            "name the one that is with --compare NAME; for rounding, set --rtol or --atol"
-        )
+        advice = _ADVICE.get(variant.outputs.kind, _PICK + _WIDEN)
+        message = f"the results differ from {baseline.name}'s: {variant.outputs.detail}{advice}"
         yield Finding("outputs", "fail", message, variant.name)
 
 

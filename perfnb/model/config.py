@@ -106,6 +106,9 @@ class Config(Record, frozen=True):
     profiling: Profiling = Profiling()
     project_name: str | None = None
     project_version: str | None = None
+    ignore: tuple[str, ...] = ()
+    """What ``--ignore`` accepts in every check."""
+    ignore_by_check: dict[str, tuple[str, ...]] = {}  # noqa: RUF012 (msgspec copies it)
 
     def assertions_for(self, name: str) -> list[Assertion]:
         return [each for each in self.assertions if each.enabled and each.scope.covers(name)]

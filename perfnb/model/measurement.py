@@ -90,7 +90,9 @@ class Outputs(Record, frozen=True):
     detail: str
     """What was compared, where it differs, or why nothing could be."""
     kind: str = ""
-    """For unchecked results, the kind of the reason that ``detail`` words."""
+    """The kind of the reason, or of the difference, that ``detail`` words."""
+    remark: str = ""
+    """For equal results, something that differs and does not count."""
     compared: tuple[str, ...] = ()
     """For equal results, the names under which a headline shows them."""
 

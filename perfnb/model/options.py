@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from perfnb.model import flags
 from perfnb.model.budgets import Budget, parse_budget
+from perfnb.model.difference import ASPECTS
 from perfnb.model.errors import UsageError
 from perfnb.model.flags import Command, Flag
 from perfnb.model.metrics import RATE_METRICS
@@ -120,6 +121,16 @@ class Options(Record, frozen=True):
     atol: Annotated[
         float | None, Flag("--atol X", "absolute tolerance for results", flags.number, _COMPARING)
     ] = None
+    ignore: Annotated[
+        tuple[str, ...],
+        Flag(
+            "--ignore LIST",
+            f"differences between results that do not count: any of {','.join(ASPECTS)}",
+            flags.any_of("difference", ASPECTS),
+            _COMPARING,
+            repeatable=True,
+        ),
+    ] = ()
     compare: Annotated[
         tuple[str, ...],
         Flag(

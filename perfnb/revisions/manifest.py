@@ -64,7 +64,8 @@ class Identities:
             "hardware_identity": f"{machine.cpu}, {machine.cores} cores, {machine.architecture}",
             "oracle_identity": "none: --no-compare"
             if options.no_compare
-            else f"the baseline's results, by structure, within {tolerance or 'the tolerance of each type'}",
+            else f"the baseline's results, by structure, within {tolerance or 'the tolerance of each type'}"
+            + "".join(f", whatever the {aspect}" for aspect in options.ignore),
         }
         for arm, (side, used, measurement) in enumerate(
             zip(workspace.sides, self._first, measured, strict=True)

@@ -1,10 +1,10 @@
 """What an adapter uses to freeze a library's value: to turn it into nodes that can be compared."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from perfnb.state.layout import ATOMS
-from perfnb.state.nodes import Grid, Items, Keyed, Unknown
+from perfnb.state.nodes import Grid, Keyed, Unknown
 
 
 class Freezer(Protocol):
@@ -28,15 +28,20 @@ Converter = Callable[[Any, Freezer], Any]
 """Gives a node that shares nothing changeable with the value, or ``None`` to compare it as any object."""
 
 
-def unknown(kind: str) -> Converter:
-    """For values that cannot be compared."""
-    return lambda value, freezer: Unknown(kind)
+def unknown(kind: str, remedy: str = "") -> Converter:
+    """For values that cannot be compared. ``remedy`` says how to compute a lazy one: "call .run()"."""
+    return lambda value, freezer: Unknown(kind, remedy)
 
 
 def grid(values: Any, freezer: Freezer) -> Grid | Keyed:
     """The node for a NumPy array, which it takes over: pass a copy."""
     if values.dtype.names:
         return Keyed("structured array", {name: grid(values[name], freezer) for name in values.dtype.names})
+    return plain_grid(values, freezer)
+
+
+def plain_grid(values: Any, freezer: Freezer) -> Grid:
+    """As ``grid``, for an array without fields."""
     if values.dtype == object:
         flat = values.reshape(-1)
         if not ATOMS.issuperset(map(type, flat)):
@@ -44,19 +49,3 @@ def grid(values: Any, freezer: Freezer) -> Grid | Keyed:
                 flat[index] = freezer.freeze(item)
         values = flat.reshape(values.shape)
     return Grid(values, values.dtype.name)
-
-
-def table(value: Any, names: Sequence[str], freezer: Freezer) -> Keyed:
-    """The node for a table that has no index, and gives its columns by name."""
-    node = freezer.parts("DataFrame", shape=value.shape, columns=list(names))
-    node.parts[""] = Keyed("columns", {name: freezer.freeze(value[name]) for name in names})
-    return node
-
-
-def column(items: list[Any], freezer: Freezer, *, is_float32: bool) -> Any:
-    """The node for a column's values, in which a missing one is ``None``."""
-    if is_float32 and None not in items:
-        import numpy
-
-        return grid(numpy.array(items, "f4"), freezer)
-    return Items("list", freezer.all(items))

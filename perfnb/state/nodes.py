@@ -1,7 +1,7 @@
 """The parts of a frozen result."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 
 @dataclass
@@ -22,6 +22,10 @@ class Keyed:
     step: str = "[{!r}]"
     original: Any = None
     ordered: bool = False
+    is_object: bool = False
+    """Whether the parts are an object's attributes, and not what an adapter chose to stand for it."""
+    equality_reads: frozenset[str] | None = None
+    """The attributes that the object's own == may look at. ``None`` if it has none, or that is not known."""
 
 
 @dataclass
@@ -30,6 +34,24 @@ class Grid:
 
     values: Any
     precision: str
+    missing: Any = None
+    """Where a column has no value, if its library tells that from NaN."""
+    zone: str | None = None
+    """The time zone of times, which ``values`` holds in UTC."""
+    is_categorical: bool = False
+    order: list[Any] | None = None
+    """The categories, if they are ordered."""
+
+
+@dataclass
+class Table:
+    """A frame of any library or, as its only column, a series."""
+
+    kind: Literal["DataFrame", "Series"]
+    rows: int
+    columns: list[tuple[Any, Grid]]
+    index: list[tuple[Any, Grid]] | None = None
+    """Its levels, by name. Empty if the rows are only numbered, and ``None`` in a library with no index."""
 
 
 @dataclass
@@ -37,6 +59,8 @@ class Unknown:
     """Something that cannot be looked at without using it up, or at all."""
 
     kind: str
+    remedy: str = ""
+    """For a lazy value, how to compute it."""
 
 
 @dataclass

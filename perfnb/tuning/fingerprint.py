@@ -65,6 +65,7 @@ def search_key(job: Job, walk: Walk, *, on_gpu: bool) -> str:
         (machine.cpu, machine.cores, machine.architecture, machine.interpreter, machine.environment),
         _versions(walk),
         list(_devices()) if on_gpu else [],
+        *sorted(options.ignore),
     )
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 

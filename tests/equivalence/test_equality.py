@@ -5,23 +5,16 @@ import copy
 import dataclasses
 import datetime
 import decimal
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from comparing import difference
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-
-from perfnb.equivalence.equality import Comparer
-from perfnb.equivalence.numbers import Tolerance
-from perfnb.equivalence.shapes import freeze
-
-
-def difference(old, new, **tolerance):
-    comparer = Comparer(Tolerance(**tolerance))
-    return comparer.difference(freeze(old), freeze(new), "x") or comparer.unknown
 
 
 @dataclasses.dataclass
@@ -99,7 +92,7 @@ DIFFERENT = [
     (None, 0, "x is 0, not None"),
     ("1", 1, "x is 1, not '1'"),
     (np.array([2**62]), np.array([2**62 + 1]), "x[0]"),
-    (np.array([1e20, 1.0]), np.array([1e20, 2.0]), "x[1] is 2.0, not 1.0 (1 of 2 elements differ)"),
+    (np.array([1e20, 1.0]), np.array([1e20, 2.0]), "1 of 2 values differs: x[1] is 2.0, not 1.0"),
     (np.ones(3), np.ones((3, 1)), "x has shape (3, 1), not (3,)"),
     (np.ones(3), 1.0, "x has shape (), not (3,)"),
     (np.eye(2), np.ones((2, 2)), "x[0, 1] is 1.0, not 0.0"),
@@ -114,7 +107,11 @@ DIFFERENT = [
     ({1, 2}, {1}, "x lacks the item 2"),
     (pd.Series([1, 2]), pd.Series([1, 2], index=[1, 0]), "x.index[0] is 1, not 0"),
     (pd.Series([1, 2]), np.array([1, 2]), "x is a NumPy array, not a Series"),
-    (pd.DataFrame({"a": [1], "b": [2]}), pd.DataFrame({"b": [2], "a": [1]}), "x.columns[0] is 'b', not 'a'"),
+    (
+        pd.DataFrame({"a": [1], "b": [2]}),
+        pd.DataFrame({"b": [2], "a": [1]}),
+        "the same columns in another order",
+    ),
     (pd.Series([2**62, None], dtype="Int64"), pd.Series([2**62 + 1, None], dtype="Int64"), "x[0]"),
     (Fit(np.ones(2)), Fit(np.zeros(2)), "x.weights[0]"),
     (Ticket(1, ""), Ticket(2, ""), "x.number is 2, not 1"),
@@ -160,7 +157,7 @@ def test_arrow_is_compared_by_value(library):
     assert difference(numbers.take([1, 2]), numbers.slice(1, 2)) is None
     table = arrow.table({"a": arrow.chunked_array([[1], [2]])})
     assert difference(table, table.combine_chunks()) is None
-    assert difference(table, arrow.table({"a": [1, 3]})) == "x['a'][1] is 3, not 2"
+    assert difference(table, arrow.table({"a": [1, 3]})) == "1 of 2 values differs: x['a'][1] is 3, not 2"
 
 
 @pytest.mark.large_library
@@ -192,7 +189,7 @@ def test_anything_equals_its_copy(value):
 
 @given(VALUES, VALUES)
 def test_any_two_values_get_an_answer(old, new):
-    assert difference([old, 0], [new, 1]).startswith("x[")
+    assert re.search(r"(^|: )x\[|^only the order", difference([old, 0], [new, 1]))
 
 
 @given(arrays.arrays("f8", arrays.array_shapes(), elements=st.floats(1, 1000)), st.data())
@@ -200,4 +197,4 @@ def test_one_changed_element_is_found(old, data):
     index = data.draw(st.tuples(*(st.integers(0, side - 1) for side in old.shape)))
     new = old.copy()
     new[index] *= 1.0001
-    assert difference(old, new).startswith(f"x[{', '.join(map(str, index))}] is")
+    assert f"x[{', '.join(map(str, index))}] is" in difference(old, new)

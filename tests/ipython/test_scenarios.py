@@ -95,7 +95,7 @@ def test_comment_on_the_magic_line(kernel):
     [
         ("pass", None),
         ("r['t'].index = [7]", "result['t'].index[0] is 7, not 0"),
-        ("r['t'] = r['t'].iloc[:0]", "result['t'].shape[0] is 0, not 1"),
+        ("r['t'] = r['t'].iloc[:0]", "the number of rows in result['t'] is 0, not 1"),
         ("r['t'].loc[0, 'x'] = 2.0", "result['t']['x'][0] is 2.0, not nan"),
         ("r['n'] = (1, 'no')", "result['n'][1] is 'no', not 'ok'"),
     ],
@@ -108,7 +108,7 @@ def test_equality_by_structure(kernel, change, path):
     assert reply.report.comparisons.loc["new", "outputs"] == ("different" if path else "equal")
     assert reply.error == ("PerfCheckFailed" if path else None)
     if path:
-        assert path in reply.report.findings["message"][0]
+        assert path in reply.traceback
 
 
 @pytest.fixture(scope="module", params=["errno", "kill"])

@@ -179,10 +179,10 @@ def test_unchanged_code_does_not_fail(change):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("wrong", "out['squares'][2] is 2, not 4"),
-        ("tidy", "numbers[0] is 3, not 1"),
+        ("wrong", "7 of 9 values differ: out[<key 0>][2]"),
+        ("tidy", "numbers has the same items in another order"),
         ("unique", "30"),  # its order depends on the hash seed
-        ("chosen", "out['squares'][2]"),  # only today's cell says --compare out
+        ("chosen", "out[<key 0>][2]"),  # only today's cell says --compare out
     ],
 )
 def test_a_wrong_result_fails(change, name, words):
@@ -280,7 +280,7 @@ def test_each_side_is_built_and_a_new_notebook_runs_on_both(program, tmp_path, m
     assert main(["check", "n.ipynb", "-o", "../r.json"]) == 1, capsys.readouterr().out
     report = perfnb.load("../r.json")
     total = report["total vs main"]
-    assert "result is 4951, not 4950" in finding(total, "outputs").message
+    assert "result differs" in finding(total, "outputs").message
     old, new = (total.identity[arm] for arm in ("baseline", "candidate"))
     assert old["binary_sha256"] != new["binary_sha256"] and old["native_hashes"] == new["native_hashes"]
     assert "-shared" in old["toolchain_identity"] and not Path("core.so").exists()

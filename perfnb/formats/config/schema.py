@@ -8,11 +8,13 @@ from perfnb.formats.config import entries
 from perfnb.formats.config.limits import budgets_of
 from perfnb.formats.config.table import Table, near_miss
 from perfnb.model.config import Config, Profiling
+from perfnb.model.difference import ASPECTS
 from perfnb.model.errors import FormatError
 
 _TABLES = {
     "project": ("name", "version"),
     "performance": ("budgets",),
+    "results": ("ignore",),
     "regression": ("time_threshold_percent", "syscall_threshold_percent"),
     "golden_traces": ("directory", "format", "baselines"),
     "anti_patterns": ("rules",),
@@ -43,7 +45,7 @@ def config_of(file: Path, values: Mapping[str, object], place: str) -> Config:
     for key in values:
         if key not in (*_TABLES, *_LISTS, *_RENACER_TABLES) and (near := near_miss(key, _TABLE_OF_KEY)):
             top.refuse(key, f"it is in the wrong place; did you mean '{_TABLE_OF_KEY[near]}.{near}'?")
-    project, performance, regression, goldens, patterns, ci, reporting, profiling = (
+    project, performance, results, regression, goldens, patterns, ci, reporting, profiling = (
         top.table(name).only(keys) if name in _STRICT_TABLES else top.table(name).shared(keys)
         for name, keys in _TABLES.items()
     )
@@ -59,6 +61,7 @@ def config_of(file: Path, values: Mapping[str, object], place: str) -> Config:
         baseline_branch=profiling.text("baseline_branch"),
         build_command=profiling.text("build_command"),
     )
+    ignore, ignore_by_check = _ignored(results)
     config = Config(
         root=str(file.parent),
         golden_dir=goldens.path("directory") or str(file.parent / "golden_traces"),
@@ -83,10 +86,21 @@ def config_of(file: Path, values: Mapping[str, object], place: str) -> Config:
         profiling=profiled,
         project_name=project.text("name"),
         project_version=project.text("version"),
+        ignore=ignore,
+        ignore_by_check=ignore_by_check,
     )
     for tables in (asserted, baselines, rules):
         entries.refuse_repeats(tables)
     return config
+
+
+def _ignored(results: Table) -> tuple[tuple[str, ...], dict[str, tuple[str, ...]]]:
+    """A list is for every check, and a table has a list for each check's name."""
+    aspects: dict[str, str] = {aspect: aspect for aspect in ASPECTS}
+    if not isinstance(results.values.get("ignore"), dict):
+        return results.choices("ignore", "difference", aspects) or (), {}
+    checks = results.table("ignore")
+    return (), {name: checks.choices(name, "difference", aspects) or () for name in checks.values}
 
 
 def _notes(top: Table) -> Iterator[str]:

@@ -16,7 +16,10 @@ def with_config(options: Options, config: Config, name: str) -> Options:
     budgets += (budget for budget in asserted_budgets(config, name) if budget not in options.budgets)
     # The config's switch never takes the only run from the syscall tracer, which goldens rely on.
     switched_on = config.profiling.flamegraphs and not (options.once and "syscalls" in options.trace)
-    return replace(options, budgets=tuple(budgets), flamegraph=options.flamegraph or switched_on)
+    ignore = tuple(dict.fromkeys((*options.ignore, *config.ignore, *config.ignore_by_check.get(name, ()))))
+    return replace(
+        options, budgets=tuple(budgets), flamegraph=options.flamegraph or switched_on, ignore=ignore
+    )
 
 
 def asserted_budgets(config: Config, name: str) -> list[Budget]:

@@ -1,0 +1,99 @@
+"""Comparing two dicts, two sets, or the named parts of two objects."""
+
+from collections.abc import Collection
+from contextlib import nullcontext
+from enum import Enum
+from itertools import pairwise
+from typing import Any
+
+from perfnb.equivalence.walk import Place, Walk, key_step, shown
+from perfnb.model.difference import Mismatch
+from perfnb.model.reasons import Kind, Reason
+from perfnb.state.nodes import Grid, Keyed
+
+_MIN_RANKED = 3
+
+
+def compare_keyed(walk: Walk, old: Keyed, new: Keyed, place: Place) -> None:
+    if old.is_object and new.is_object:
+        _compare_objects(walk, old, new, place)
+        return
+    if compare_members(walk, old.parts, new.parts, place, "key") and old.kind == "dict":
+        _compare_order(walk, old, new, place)
+    with nullcontext() if old.kind == "dict" else walk.in_order():
+        _compare_parts(walk, old, new, place, [key for key in new.parts if key in old.parts])
+
+
+def compare_members(walk: Walk, old: Collection[Any], new: Collection[Any], place: Place, noun: str) -> bool:
+    """Whether the two have the same keys or items."""
+    lacking, extra = [key for key in old if key not in new], [key for key in new if key not in old]
+    # Each variant makes its own objects, and those without an == of their own never match.
+    if lone := next((type(key) for key in lacking if _is_only_itself(key)), None):
+        walk.unknown = walk.unknown or Reason(Kind.KEYS_WITHOUT_EQUALITY, place(), lone.__name__)
+        return False
+    for key in lacking:
+        walk.structure_differs(Mismatch.LACKS, place, old=shown(key), noun=noun)
+    for key in extra:
+        walk.structure_differs(Mismatch.EXTRA, place, new=shown(key), noun=noun)
+    return not (lacking or extra)
+
+
+def _is_only_itself(key: Any) -> bool:
+    return type(key).__eq__ is vars(object)["__eq__"] and key is not None and not isinstance(key, type | Enum)
+
+
+def _compare_order(walk: Walk, old: Keyed, new: Keyed, place: Place) -> None:
+    """Most dicts are only looked things up in. The order counts where the baseline shows that it is meant."""
+    if list(old.parts) == list(new.parts):
+        return
+    ranking = _ranking(old)
+    if (old.ordered and new.ordered) or (ranking and ranking != _ranking(new)):
+        walk.aspect_differs("order", Mismatch.KEY_ORDER, place)
+    else:
+        walk.mention("order", Mismatch.KEY_ORDER, place)
+
+
+def _ranking(node: Keyed) -> int:
+    """1 if the values rise, -1 if they fall, and 0 if they are in no order."""
+    values = [
+        part.values.item() if isinstance(part, Grid) and not part.values.ndim else part
+        for part in node.parts.values()
+    ]
+    kinds = set(map(type, values))
+    if len(values) < _MIN_RANKED or not (kinds <= {int, float} or kinds == {str}):
+        return 0
+    return all(a <= b for a, b in pairwise(values)) - all(a >= b for a, b in pairwise(values))
+
+
+def _compare_parts(walk: Walk, old: Keyed, new: Keyed, place: Place, keys: list[Any]) -> None:
+    def places(at: int) -> str:
+        if new.step == ".{}":
+            return f"{place()}.{keys[at]}" if keys[at] else place()
+        return place() + key_step(keys[at], "key", list(new.parts).index(keys[at]))
+
+    walk.compare_items([old.parts[key] for key in keys], [new.parts[key] for key in keys], places)
+
+
+def _compare_objects(walk: Walk, old: Keyed, new: Keyed, place: Place) -> None:
+    """By their attributes. One that may be no part of the object's value leaves the answer open."""
+    decisive = {name for name in old.parts | new.parts if _is_decisive(name, old, new)}
+    before, after = ([name for name in side.parts if name in decisive] for side in (old, new))
+    compare_members(walk, before, after, place, "attribute")
+    _compare_parts(walk, old, new, place, [name for name in after if name in old.parts])
+    if rest := [name for name in old.parts | new.parts if name not in decisive]:
+        shared, trial = [name for name in rest if name in old.parts and name in new.parts], walk.trial()
+        _compare_parts(trial, old, new, place, shared)
+        if shared != rest or trial.difference():
+            walk.unknown = walk.unknown or Reason(Kind.INTERNALS_DIFFER, place(), new.kind)
+        else:
+            walk.take_over(trial)
+
+
+def _is_decisive(name: str, old: Keyed, new: Keyed) -> bool:
+    if old.equality_reads is None or new.equality_reads is None:
+        is_read = True
+    elif old.original is not None and type(old.original) is type(new.original):
+        return True  # their == has not called them equal
+    else:  # as across revisions, where it cannot be asked
+        is_read = name in old.equality_reads or name in new.equality_reads
+    return is_read and (not name.startswith("_") or (name in old.parts and name in new.parts))
