@@ -34,7 +34,7 @@ lab: $(VENV)/.has-lab
 	$(BIN)/jupyter lab $(FLAGS) notebooks/quickstart.ipynb
 
 # Every script runs, even after one has missed a target.
-BENCHMARKS ?= verdicts forks costs syscalls tuning gate against scale gpu_events docstrings differential rewrites memory
+BENCHMARKS ?= verdicts forks costs syscalls tuning gate against scale gpu_events docstrings differential rewrites equality memory
 bench:
 	$(MAKE) VENV=$(LIBRARIES_VENV) $(LIBRARIES_VENV)/.has-bench
 	@status=0; for name in $(BENCHMARKS); do \
