@@ -9,7 +9,7 @@ from perfnb.model.difference import DifferenceKind
 from perfnb.model.measurement import Outputs
 from perfnb.model.options import Options
 from perfnb.model.reasons import Kind, Reason
-from perfnb.render.differences import describe
+from perfnb.render.differences import describe, describe_example
 from perfnb.render.reasons import explain
 
 VALUE = "result"
@@ -44,7 +44,7 @@ def outputs_of(found: Found, title: str) -> Outputs:
         return Outputs("different", describe(found.difference), found.difference.kind.value)
     if found.unknown:
         return unchecked(found.unknown)
-    return Outputs("equal", title)
+    return Outputs("equal", title, remark=describe_example(found.remark) if found.remark else "")
 
 
 def combined(answers: Sequence[Outputs]) -> Outputs:
@@ -52,7 +52,8 @@ def combined(answers: Sequence[Outputs]) -> Outputs:
     for state in ("different", "unchecked"):
         if found := [answer for answer in answers if answer.state == state]:
             return min(found, key=lambda answer: answer.kind == DifferenceKind.ASPECTS)
-    return Outputs("equal", ", ".join(answer.detail for answer in answers))
+    remark = next((answer.remark for answer in answers if answer.remark), "")
+    return Outputs("equal", ", ".join(answer.detail for answer in answers), remark=remark)
 
 
 def unchecked(reason: Reason) -> Outputs:

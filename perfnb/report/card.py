@@ -129,4 +129,5 @@ def _method(check: Check) -> Iterator[str]:
             yield "The first run's time includes the tracer's cost."
     for variant in measurement.variants:
         if variant.outputs and variant.outputs.state == "equal" and not measurement.tuning:
-            yield f"Compared for {variant.name}: {variant.outputs.detail}."
+            remark = variant.outputs.remark and f" The values agree, though {variant.outputs.remark}."
+            yield f"Compared for {variant.name}: {variant.outputs.detail}.{remark}"
