@@ -8,6 +8,7 @@ from functools import cache, partial
 from typing import Any
 
 from perfnb.adapters._base import Adapter
+from perfnb.model.exceptions import described
 from perfnb.state.allocator import Allocator
 from perfnb.state.slots import Slot
 from perfnb.state.visitor import Rule, Visitor, blocked
@@ -81,7 +82,7 @@ class Plugin(Adapter):
         except MemoryError:
             raise
         except Exception as error:
-            self.fault = self.fault or f"{self._name} failed with {type(error).__name__}: {error}"
+            self.fault = self.fault or f"{self._name} failed with {described(error)}"
             vars(self).update(rules={}, converters={}, dependencies=(), companions=(), survives_fork=True)
             return otherwise
 

@@ -15,6 +15,7 @@ from perfnb.judge.host import custom
 from perfnb.model.check import Finding, Status
 from perfnb.model.config import Severity
 from perfnb.model.errors import UsageError, choose, suggest
+from perfnb.model.exceptions import described
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -176,7 +177,7 @@ def _apply(each: custom.CustomRule, run: Run) -> Finding | None:
     except _NotMeasured as missing:
         cause = str(missing)
     except (Exception, SystemExit) as error:
-        cause = f"the rule raised {type(error).__name__} ({error})"
+        cause = f"the rule raised {described(error)}"
     return Finding(each.name, "unmeasured", cause, run.variant)
 
 

@@ -22,6 +22,7 @@ from perfnb.judge.verdict import judge
 from perfnb.model.cases import Size, Step, Sweep, size_text
 from perfnb.model.check import Finding
 from perfnb.model.errors import UsageError
+from perfnb.model.exceptions import described
 from perfnb.model.measurement import Measurement
 from perfnb.model.options import Options
 from perfnb.model.units import counted
@@ -139,7 +140,7 @@ class _Run:
             error = None if size is None else self._measure(size, refined=True)
             if isinstance(error, Exception):  # the user never asked for this size, so it costs them nothing
                 message = (
-                    f"narrowing stopped at {self.place}, which raised {type(error).__name__} ({error}); "
+                    f"narrowing stopped at {self.place}, which raised {described(error)}; "
                     "give multiple_of for sizes that the code accepts, or refine=0"
                 )
                 self._refusals.append(Finding("sweep", "warn", message))
@@ -159,7 +160,7 @@ class _Run:
             *self._refusals,
         ]
         if isinstance(error, Exception):
-            message = f"it stopped at {self.place}, which raised {type(error).__name__} ({error})"
+            message = f"it stopped at {self.place}, which raised {described(error)}"
             extra.append(Finding("sweep", "unmeasured", message))
         measurement = structs.replace(
             largest,

@@ -110,10 +110,11 @@ def _check_outputs(options: Namespace, inputs: Sequence[Path]) -> None:
 
 def _finish(evidence: Evidence, options: Namespace, projects: Collection[Project]) -> int:
     from perfnb.model.check import failing_statuses
+    from perfnb.model.record import printable_live
     from perfnb.report.export import save
     from perfnb.report.text import closing_text
 
-    _say(closing_text(evidence))
+    _say(closing_text(printable_live(evidence)))
     failing = failing_statuses(strict=options.strict, allow_unmeasured=options.allow_unmeasured)
     configured = (
         Path(project.config.report_dir or project.config.root) / f"perfnb-report{suffix}"
@@ -138,17 +139,19 @@ def _is_golden(path: Path, project: Project) -> bool:
 
 
 def _show(check: Check) -> None:
+    from perfnb.model.record import printable_live
     from perfnb.report.text import check_text
 
-    _say(check_text(check) + "\n")
+    _say(check_text(printable_live(check)) + "\n")
 
 
 def _say(text: str) -> None:
+    from perfnb.model.live_text import as_live
     from perfnb.render.escaping import escape_controls
 
     _progress("")
     try:
-        print(escape_controls(text), flush=True)
+        print(escape_controls(as_live(text)), flush=True)
     except BrokenPipeError:  # as after `| head`; the reports and the exit status are still wanted
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), sys.stdout.fileno())

@@ -19,6 +19,7 @@ from perfnb.forking.channel import Channel
 from perfnb.forking.confinement import confinement_obstacle
 from perfnb.forking.processes import ChildProcess, has_children
 from perfnb.forking.watchdog import Watchdog
+from perfnb.model.exceptions import described
 from perfnb.model.reasons import Kind, Reason
 
 _MIN_FREE_BYTES, _WRITTEN_SHARE = 2**26, 0.25
@@ -183,10 +184,7 @@ def _reply(value: Any, failure: Reason | None) -> bytes:
 
 
 def _raised(error: BaseException) -> Reason:
-    text = ""
-    with suppress(Exception):
-        text = str(error)
-    return Reason(Kind.COPY_RAISED, type(error).__name__, text)
+    return Reason(Kind.COPY_RAISED, detail=described(error))
 
 
 def _cause_of_death(code: int | None) -> Reason:

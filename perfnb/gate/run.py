@@ -151,7 +151,7 @@ class GateRun:
             try:
                 settings = self._comparisons.prepare(baseline, file.resolve())
             except PerfnbError as error:
-                self._problems.append(f"{file.name}: {error}")
+                self._problems.append(f"{file.name}: {error.for_record}")
                 if baseline.build:  # the notebook cannot run without it
                     return False
                 baseline = None
@@ -175,7 +175,7 @@ class GateRun:
                 ):
                     self._add(check)
             except PerfnbError as error:
-                self._problems.append(f"{file.name} was not fully compared: {error}")
+                self._problems.append(f"{file.name} was not fully compared: {error.for_record}")
         return problem is None
 
     def _add(self, check: Check, project: Project | None = None) -> None:

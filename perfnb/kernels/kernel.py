@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -24,8 +25,11 @@ from perfnb.formats.gate_request import GateRequest
 from perfnb.kernels.signals import uninterrupted
 from perfnb.model.check import Check
 from perfnb.model.errors import UsageError, choose
+from perfnb.model.exceptions import exception_text
 
 _START_SECONDS, _POLL_MS = 120, 200
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_CELL_FRAME = re.compile(r"^-*> *(\d+) ", re.MULTILINE)  # IPython's arrow, at the line that was running
 
 
 class KernelSettings(NamedTuple):
@@ -156,9 +160,8 @@ class Kernel:
         if reply.get("ename") == "PerfCheckFailed" and any(check.status == "fail" for check in self.checks):
             return
         # The later cells would run on a state that nobody meant.
-        detail = str(reply.get("evalue", "")).strip().partition("\n")[0]
-        self.problem = self.problem or (
-            f"{_short(cell)} raised {reply.get('ename')}: {detail}. The cells after it did not run."
+        self.problem = (
+            self.problem or f"{_short(cell)} raised {_raised(reply)}. The cells after it did not run."
         )
         self._cells = deque(later for later in self._cells if later.own)
 
@@ -177,6 +180,12 @@ class Kernel:
         if self._manager.has_kernel:
             self._manager.shutdown_kernel(now=now or self._running is not None)
         self._manager.cleanup_resources()
+
+
+def _raised(reply: dict[str, Any]) -> str:
+    frame = _CELL_FRAME.search(_COLOURS.sub("", "\n".join(reply.get("traceback", ()))))
+    message = str(reply.get("evalue", "")).strip().partition("\n")[0]
+    return exception_text(str(reply.get("ename")), message, int(frame[1]) if frame else None)
 
 
 def _short(cell: Cell) -> str:

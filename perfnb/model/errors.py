@@ -10,7 +10,12 @@ class PerfnbError(Exception):
     """perfnb could not do the job. The message is one line that names the cause."""
 
     def __str__(self) -> str:
-        return printable_live(super().__str__())
+        return printable_live(self.for_record)
+
+    @property
+    def for_record(self) -> str:
+        """The message with its live-only text still marked, as a record needs it."""
+        return super().__str__()
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of a traceback.

@@ -7,6 +7,7 @@ cannot encode them, so a sentence cannot be written anywhere until one of its tw
 
 import re
 
+_MAX_CHARACTERS = 240
 _OPEN, _ELSE, _CLOSE = "\udc01", "\udc02", "\udc03"
 # Each pattern also takes a part that has lost one of its ends, since a sentence may have been cut.
 _LIVE_PART = re.compile(f"(?:{_OPEN}|\\A(?=[^{_OPEN}{_ELSE}]*{_ELSE}))[^{_ELSE}]*{_ELSE}?|{_CLOSE}")
@@ -23,6 +24,17 @@ def live_only(text: str, otherwise: str = "") -> str:
     Shorten or quote the text first: ``repr`` and ``!r`` turn the marks into ordinary characters.
     """
     return f"{_OPEN}{as_live(text)}{_ELSE}{as_stored(otherwise)}{_CLOSE}" if text or otherwise else ""
+
+
+def shortened(text: str) -> str:
+    """As one line of a bearable length, in both its readings."""
+    live, stored = (_one_line(read(text)) for read in (as_live, as_stored))
+    return live if live == stored else live_only(live, stored)
+
+
+def _one_line(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= _MAX_CHARACTERS else line[: _MAX_CHARACTERS - 1] + "…"
 
 
 def as_live(text: str) -> str:

@@ -217,6 +217,7 @@ class Kind(StrEnum):
     NO_VALID_SAMPLE = auto()
     SOME_SAMPLES_FAILED = auto()
     WORKER_LOST = auto()
+    NOT_KEPT = auto()
     DROPPED_EARLY = auto()
     SLOWER = auto()
     NOT_TRIED = auto()

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from perfnb.kernels.signals import uninterrupted
 from perfnb.model.errors import PerfnbError, UsageError
+from perfnb.model.live_text import live_only
 from perfnb.revisions.side import Side
 
 # The environment often holds secrets, so nothing outside this list goes into a report.
@@ -96,4 +97,5 @@ def build(command: str, side: Side) -> None:
     _refuse_installed(python, side)
     if status:
         last = log.read_text(errors="replace").strip().splitlines()[-_LAST_LINES:]
-        raise PerfnbError("\n  ".join((f"the build for {side.name} exited with status {status}", *last)))
+        said = live_only("".join(f"\n  {line}" for line in last))
+        raise PerfnbError(f"the build for {side.name} exited with status {status}{said}")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from perfnb.model.exceptions import described
 from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox.copy_budget import LOW_MEMORY
 from perfnb.sandbox.traversal import SETTINGS, Root
@@ -169,7 +170,7 @@ class Snapshot:
             try:
                 self.slot(index).write(checkpoint.get(index, self._start[index]))
             except Exception as error:
-                self._give_up(index, Reason(Kind.RESTORE_FAILED, self.root(index).label, str(error)))
+                self._give_up(index, Reason(Kind.RESTORE_FAILED, self.root(index).label, described(error)))
 
     def is_output(self, index: int) -> bool:
         """Whether the slot is a name that is assigned and never read, so that its old value cannot matter."""

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from perfnb.checks.observer import Observer
 from perfnb.equivalence.results import RealRun, Results
 from perfnb.model.cases import CaseTable, Cell
+from perfnb.model.exceptions import described
 from perfnb.model.options import Options, Work
 from perfnb.tables.options import Columns, StatedWork, check_heading
 
@@ -86,7 +87,7 @@ class ColumnReader(Observer):
         try:
             return call()
         except Exception as error:
-            self._problems.setdefault(what, {})[name] = _short(f"{type(error).__name__} ({error})")
+            self._problems.setdefault(what, {})[name] = described(error)
             return None
 
 

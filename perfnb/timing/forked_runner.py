@@ -17,6 +17,7 @@ from perfnb.forking.copy import CopyFailed, ForkedCopy
 from perfnb.forking.heap import imitate, read_heap
 from perfnb.forking.pages import prefault, touched_pages
 from perfnb.forking.threads import called_absent_threads
+from perfnb.model.exceptions import described
 from perfnb.model.measurement import Memory
 from perfnb.model.reasons import Kind, Reason
 from perfnb.model.stacks import Profile
@@ -243,7 +244,7 @@ class _Server:
             return finish(self._run(request, trial), awaits=self._awaits)
         except CodeRaised as raised:
             error = raised.error
-            raise CopyFailed(Reason(Kind.RERUN_RAISED, type(error).__name__, str(error))) from None
+            raise CopyFailed(Reason(Kind.RERUN_RAISED, detail=described(error))) from None
         except SamplingFailed as error:
             return str(error)
 

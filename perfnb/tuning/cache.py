@@ -8,6 +8,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from perfnb.model.errors import FormatError, PerfnbError
+from perfnb.model.live_text import live_only
+from perfnb.model.reasons import Kind, Reason
+from perfnb.render.reasons import explain
 from perfnb.tuning.cache_file import Entry, cache_folder, read_entry, remove_entry, write_entry
 from perfnb.tuning.job import Job
 from perfnb.tuning.trial_log import TrialLog
@@ -39,7 +42,7 @@ class Cache:
             self._log.notes.append(f"A damaged cache entry was dropped ({error}).")
             remove_entry(self._path)
             return None
-        return entry
+        return _with_data_marked(entry) if entry and entry.may_quote_data else entry
 
     def adopt(self, entry: Entry, anchor: int) -> int:
         """Take over the trials that need not be made again, and return how many they are.
@@ -63,9 +66,8 @@ class Cache:
             return
         self._log.align()
         trials = {str(position): trial for position, trial in self._log.trials.items()}
-        self._write(
-            Entry(self._path.stem, complete and not any(each.transient for each in trials.values()), trials)
-        )
+        complete = complete and not any(each.transient for each in trials.values())
+        self._write(Entry(self._path.stem, complete, trials, may_quote_data=False))
 
     def keep(self, entry: Entry) -> None:
         """After a hit. One noisy second look must not replace what a whole search found."""
@@ -88,3 +90,14 @@ class Cache:
             self._path = None
         now = time.monotonic()
         self._next_save = now + max(_SAVE_EVERY_SECONDS, _SAVE_SHARE * (now - began))
+
+
+def _with_data_marked(entry: Entry) -> Entry:
+    """An old entry's reasons must not pass into new exports, or into the entry that replaces it."""
+    trials = {
+        position: replace(trial, reason=live_only(trial.reason, explain(Reason(Kind.NOT_KEPT))))
+        if trial.reason and (trial.status != "ok" or trial.failed)
+        else trial
+        for position, trial in entry.trials.items()
+    }
+    return replace(entry, trials=trials, may_quote_data=False)

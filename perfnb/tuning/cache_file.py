@@ -25,6 +25,8 @@ class Entry(Record, frozen=True):
     """False for a search that was cut short, which the next one resumes."""
     trials: dict[str, Trial]
     """By the configuration's position in its space."""
+    may_quote_data: bool = True
+    """True in an entry from version 0.1.0, whose reasons hold exceptions' messages and differing values."""
 
 
 def cache_folder() -> Path:

@@ -6,9 +6,9 @@ from contextlib import suppress
 from perfnb import adapters
 from perfnb.collect.gpu.cuda.driver import CudaError, load_driver
 from perfnb.model.errors import TuningError
+from perfnb.model.exceptions import described
 from perfnb.model.reasons import Kind, Reason
 
-_MAX_CHARACTERS = 240
 # The errors after which, by CUDA's manual, "the process must be terminated and relaunched".
 _STICKY = re.compile(
     r"illegal.?(address|instruction|memory access)|misaligned.?address|invalid.?address.?space"
@@ -32,19 +32,6 @@ class DeviceLost(Exception):
 
 class WorkerDeviceLost(TuningError):
     """The same on a worker. What was found until then stays in the cache."""
-
-
-def shortened(text: str) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= _MAX_CHARACTERS else line[: _MAX_CHARACTERS - 1] + "…"
-
-
-def described(error: BaseException) -> str:
-    try:
-        text = str(error)
-    except Exception:  # a foreign __str__
-        text = ""
-    return shortened(f"{type(error).__name__}: {text}" if text else type(error).__name__)
 
 
 def is_sticky(error: BaseException) -> bool:

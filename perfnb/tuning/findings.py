@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from perfnb.model.check import Finding, Status
+from perfnb.model.errors import PerfnbError
+from perfnb.model.exceptions import described
 from perfnb.model.reasons import Kind, Reason
 from perfnb.model.tuning import NOT_TRIED, Tuning
 from perfnb.model.units import counted
@@ -27,7 +29,8 @@ def tuning_findings(
     counts, winner = tuning.counts, next((trial for trial in tuning.trials if trial.best), None)
     if winner is None:
         if isinstance(error, Exception):
-            yield Finding("tuning", "fail", str(error) if tuning.doubt is None else tuning.doubt)
+            cause = error.for_record if isinstance(error, PerfnbError) else described(error)
+            yield Finding("tuning", "fail", tuning.doubt or cause)
         else:
             cause = tuning.doubt or "no configuration had been timed"
             has_remedy = doubt is None or doubt.kind in _NAME_THEIR_REMEDY

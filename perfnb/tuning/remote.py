@@ -11,8 +11,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from perfnb.model.exceptions import described
 from perfnb.model.reasons import Kind, Reason, quoted
-from perfnb.tuning.faults import WorkerDeviceLost, described
+from perfnb.tuning.faults import WorkerDeviceLost
 from perfnb.tuning.settings import Settings
 from perfnb.tuning.space import Configuration
 from perfnb.tuning.trial_log import TrialLog

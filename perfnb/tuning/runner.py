@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, NoReturn, Self
 
 from perfnb import adapters
+from perfnb.model.exceptions import described
 from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox.resets import Changes, ResetPlan
 from perfnb.sandbox.sandbox import Sandbox
@@ -19,7 +20,7 @@ from perfnb.timing.local_runner import LocalRunner
 from perfnb.timing.observe import CodeRaised, Observation, Probe, observe, run_plainly
 from perfnb.timing.runner import RunStopped, Timing
 from perfnb.tuning.errors import Failed, SideEffect
-from perfnb.tuning.faults import DeviceLost, described, drain_cuda, is_sticky
+from perfnb.tuning.faults import DeviceLost, drain_cuda, is_sticky
 from perfnb.tuning.shared_state import SharedState
 from perfnb.tuning.space import Configuration
 from perfnb.tuning.subjects import Subject

@@ -9,10 +9,10 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from perfnb.model.errors import UsageError
+from perfnb.model.exceptions import described
 from perfnb.model.reasons import Kind, Reason
 from perfnb.model.tuning import TrialStatus
 from perfnb.sandbox.workload import underlying
-from perfnb.tuning.faults import described
 
 
 class CheckResult(NamedTuple):

@@ -16,13 +16,14 @@ from typing import NamedTuple
 from msgspec import structs
 
 from perfnb.model.errors import UsageError
+from perfnb.model.exceptions import described
 from perfnb.model.reasons import Kind, Reason, because
 from perfnb.model.tuning import Trial
 from perfnb.sandbox.silence import Silence
 from perfnb.timing.driving import finish
 from perfnb.timing.instruments import Instruments
 from perfnb.tuning.errors import Refused
-from perfnb.tuning.faults import DeviceLost, described, flush_devices
+from perfnb.tuning.faults import DeviceLost, flush_devices
 from perfnb.tuning.job import Job
 from perfnb.tuning.pool import CandidatePool
 from perfnb.tuning.race import Candidate

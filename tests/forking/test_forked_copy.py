@@ -21,6 +21,7 @@ from kernel_driver import has_ended, wait_until
 from perfnb.forking import copy as copy_module
 from perfnb.forking.confinement import confinement_obstacle
 from perfnb.forking.copy import CopyFailed, ForkedCopy, fork_obstacle
+from perfnb.model.live_text import as_live
 from perfnb.model.reasons import Kind, Reason
 
 SLEEPER = [sys.executable, "-S", "-c", "import time; time.sleep(100)"]
@@ -47,9 +48,6 @@ def test_messages_may_be_large_whatever_the_default_timeout():
 @pytest.mark.parametrize(
     ("work", "reason"),
     [
-        (lambda: 1 / 0, Reason(Kind.COPY_RAISED, "ZeroDivisionError", "division by zero")),
-        (lambda: sys.exit(3), Reason(Kind.COPY_RAISED, "SystemExit", "3")),
-        (threading.Lock, Reason(Kind.COPY_RAISED, "TypeError", "cannot pickle '_thread.lock' object")),
         (lambda: os._exit(4), Reason(Kind.COPY_DIED, detail="exit status 4")),
         (lambda: os.kill(os.getpid(), signal.SIGKILL), Reason(Kind.COPY_DIED, detail="SIGKILL")),
     ],
@@ -57,6 +55,19 @@ def test_messages_may_be_large_whatever_the_default_timeout():
 def test_a_failure_says_why_also_through_a_template(work, reason, in_copy):
     assert in_copy(work) == reason
     assert in_copy(lambda: ForkedCopy(lambda _: work()).call(None)) == reason
+
+
+@pytest.mark.parametrize(
+    ("work", "text"),
+    [
+        (lambda: 1 / 0, "ZeroDivisionError: division by zero (line "),
+        (lambda: sys.exit(3), "SystemExit: 3 (line "),
+        (threading.Lock, "TypeError: cannot pickle '_thread.lock' object"),
+    ],
+)
+def test_an_exception_is_described_also_through_a_template(work, text, in_copy):
+    for reason in (in_copy(work), in_copy(lambda: ForkedCopy(lambda _: work()).call(None))):
+        assert reason.kind is Kind.COPY_RAISED and as_live(reason.detail).startswith(text)
 
 
 def test_a_failed_copy_is_closed_and_leaves_nothing():

@@ -162,7 +162,7 @@ def test_rules_are_replaced_and_removed(report):
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda run: 1 / 0, "ZeroDivisionError (division by zero)"),
+        (lambda run: 1 / 0, "ZeroDivisionError: division by zero (line "),
         (lambda run: sys.exit(1), "SystemExit"),
         (lambda run: run.syscalls, "return None, a message"),
         (lambda run: {"mesage": "x"}, "did you mean 'message'"),

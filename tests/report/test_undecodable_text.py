@@ -42,7 +42,7 @@ def no_project(tmp_path, monkeypatch):
     monkeypatch.setenv("PERFNB_CACHE_DIR", str(tmp_path / "cache"))
 
 
-def assert_every_output_works(report):
+def assert_every_output_works(report, *, is_stored=True):
     """``encode`` raises for a lone surrogate, as a kernel's socket and pyarrow's strings do."""
     bundle = report._repr_mimebundle_()
     json.dumps([bundle, repr(report)], ensure_ascii=False).encode()
@@ -51,7 +51,7 @@ def assert_every_output_works(report):
         getattr(report, frame).to_csv().encode()
     for suffix in (".json", ".html"):
         assert perfnb.load(report.save(f"r{suffix}")) == report
-    assert SHOWN.replace("\\", "\\\\") in Path("r.json").read_text("utf-8")
+    assert (SHOWN.replace("\\", "\\\\") in Path("r.json").read_text("utf-8")) == is_stored
     assert report.status.upper() in report.save("r.md").read_text("utf-8")
     ElementTree.parse(report.save("r.xml"))
     explorer = report.widget()
@@ -89,8 +89,8 @@ def test_an_exception_in_a_search_and_its_cache():
         return perfnb.tune(lambda n: n or failing(), {"n": [1, 0]}, samples=3)
 
     report = search()
-    assert report.trials["reason"].iloc[1] == f"OSError: cannot open {SHOWN}"
-    assert_every_output_works(report)
+    assert report.trials["reason"].iloc[1].startswith(f"OSError: cannot open {SHOWN} (line ")
+    assert_every_output_works(report, is_stored=False)  # an exception's message is for the live card
     assert "damaged" not in repr(search())
 
 

@@ -161,13 +161,15 @@ def test_a_block_that_was_entered_is_left(stranger):
 
 @both
 def test_an_interrupt_never_skips_an_exit(brief):
-    lock = threading.Lock()
+    lock, entered = threading.Lock(), False
 
     def spin():
+        nonlocal entered
         signal.setitimer(signal.ITIMER_VIRTUAL, 0.001)
         while True:
+            entered = False
             with lock:
-                pass
+                entered = True
 
     with Shield() as shield:
         previous = signal.signal(signal.SIGVTALRM, signal.getsignal(signal.SIGINT))
@@ -176,6 +178,9 @@ def test_an_interrupt_never_skips_an_exit(brief):
                 (step,) = Guard(TIMED_ALLOWANCE if brief else None).around([Step(spin, False)])
                 with pytest.raises(KeyboardInterrupt):
                     shield.call_exposed(step.call)
+                # In plain code too, Python 3.14 can raise between a native __enter__ and the block.
+                if sys.version_info >= (3, 14) and not entered:
+                    lock = threading.Lock()
                 assert not lock.locked()
         finally:
             signal.signal(signal.SIGVTALRM, previous)

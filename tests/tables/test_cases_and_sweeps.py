@@ -240,7 +240,7 @@ def test_a_column_that_fails_costs_only_its_cell(clock, tmp_path):
     assert result.cases[["odd", "nan"]].isna().all(axis=None)
     said = "\n".join(result.findings.message)
     assert "the column 'bytes' is missing for nothing: TypeError" in said
-    assert "'odd' is missing for text, nothing: TypeError (a cell holds a number or text, not list)" in said
+    assert "'odd' is missing for text, nothing: TypeError: a cell holds a number or text, not list" in said
     assert survives(result, tmp_path)
     clash = bench(cases, columns=lambda _: {"time": 1, "mine": 2})
     assert (clash.cases.time["text"], clash.cases.mine["text"], clash.status) == (US, 2, "warn")

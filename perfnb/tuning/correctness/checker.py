@@ -13,13 +13,15 @@ from perfnb.equivalence.numbers import Tolerance
 from perfnb.equivalence.results import counts_as_result
 from perfnb.equivalence.shapes import freeze
 from perfnb.model.errors import UsageError, suggest
+from perfnb.model.exceptions import described
+from perfnb.model.live_text import shortened
 from perfnb.model.reasons import Kind, Reason, quoted
 from perfnb.state.slots import MISSING
 from perfnb.tuning.correctness.poison import Poison
 from perfnb.tuning.correctness.results import VALUE, ResultFinder
 from perfnb.tuning.correctness.stale_names import StaleNames
 from perfnb.tuning.errors import Failed, SideEffect, Unreadable
-from perfnb.tuning.faults import DeviceLost, described, is_sticky, shortened
+from perfnb.tuning.faults import DeviceLost, is_sticky
 from perfnb.tuning.job import Job
 from perfnb.tuning.runner import ConfigurationRunner
 from perfnb.tuning.validation import CheckResult
