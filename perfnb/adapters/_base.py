@@ -204,7 +204,7 @@ class Adapter:
     allocators: ClassVar[Collection[str]] = ()
     """Its top-level functions that return uninitialised arrays. Tuning wraps them, and calls ``fill``."""
     freezes_globals: ClassVar[Collection[str]] = ()
-    """The classes of its compiled functions that keep the values which their globals had at the first call."""
+    """The classes of its compiled functions that keep their globals' values from the first call."""
     compiles_calls_to: ClassVar[Collection[str]] = ()
     """The packages whose functions it knows by identity, so that they must not be wrapped."""
 
@@ -213,7 +213,7 @@ class Adapter:
         raise NotImplementedError
 
     def dirty_free_blocks(self, number: int) -> None:
-        """Fill the freed memory that it keeps for reuse. It stands in where ``allocators`` cannot be wrapped."""
+        """Fill the freed memory that it keeps for reuse, where its ``allocators`` cannot be wrapped."""
 
     def traits(self, value: Any) -> Iterable[object]:
         """What else of an object, besides its shape and type, a cached search depends on."""

@@ -10,6 +10,7 @@ from functools import partial
 from typing import cast
 
 from perfnb.checks.first_runs import FirstRuns, make_first_runs
+from perfnb.checks.past_runs import past_run
 from perfnb.checks.placement import (
     can_be_copied,
     open_copies,
@@ -18,6 +19,7 @@ from perfnb.checks.placement import (
 )
 from perfnb.checks.plan import Outcome, Plan
 from perfnb.checks.reruns import Reruns, too_slow
+from perfnb.checks.stale_answers import StaleAnswers, without_agreement
 from perfnb.checks.stopping import FRESH_COPIES_SECONDS, STRETCH_SECONDS
 from perfnb.checks.summary import Ending, summarise
 from perfnb.equivalence.frozen import unchecked
@@ -47,6 +49,7 @@ async def measure(plan: Plan) -> Outcome:
         setup_is_repeatable = await _set_up(plan, instruments)
         began = time.perf_counter()
         first = await make_first_runs(plan, sandbox, instruments, copies)
+        past = past_run(first.results, first.results.runs[-1]) if plan.named else None
         ending = await _Check(plan, sandbox, instruments, first, began).run()
         last = first.observations[-1]
         gap = last.run.syscalls and last.run.syscalls.gap
@@ -55,6 +58,7 @@ async def measure(plan: Plan) -> Outcome:
             next(iter(last.effects), quoted(gap) if gap else None),
             setup_is_repeatable,
             ending.interrupt,
+            past,
         )
 
 
@@ -109,6 +113,8 @@ class _Check:
                 )
         if interrupt and not self._reruns.samples:
             ran_once = ran_once or Reason(Kind.INTERRUPTED_EARLY)
+        if outputs and not interrupt:
+            outputs, interrupt = await self._without_stale_answers(outputs, has_reruns=not ran_once)
         return Ending(outputs, self._reruns, ran_once, interrupt, self._place, self._cause)
 
     def _compare(self) -> tuple[list[Outputs], BaseException | None]:
@@ -122,6 +128,19 @@ class _Check:
             return [unchecked(Reason(Kind.COMPARISON_INTERRUPTED))] * (len(results.runs) - 1), interrupt
         finally:  # reading can change an object, as it reorders an LRU cache
             self._sandbox.restore(self._end)
+
+    async def _without_stale_answers(
+        self, outputs: list[Outputs], *, has_reruns: bool
+    ) -> tuple[list[Outputs], BaseException | None]:
+        """It comes last, since only the reruns show that running the code again in the kernel is safe."""
+        stale = StaleAnswers(self._plan, self._sandbox, self._instruments, self._first)
+        may_rerun = not (self._plan.options.once or self._instruments.is_forked or self._too_slow())
+        try:
+            self._reruns.notes += stale.notes()
+            reran_here = has_reruns and self._place == "kernel"
+            return await stale.checked(outputs, may_rerun=may_rerun, reran_here=reran_here), None
+        except INTERRUPTS as interrupt:
+            return without_agreement(outputs, Reason(Kind.COMPARISON_INTERRUPTED)), interrupt
 
     def _shown_to_observer(self) -> Plan:
         plan = self._plan

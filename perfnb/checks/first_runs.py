@@ -25,10 +25,12 @@ from perfnb.collect.stacks.capture import Capture
 from perfnb.equivalence.results import RealRun, Results
 from perfnb.forking.copy import CopyFailed, fork_obstacle
 from perfnb.model.reasons import Kind, Reason, because
+from perfnb.poisoning.frozen_globals import frozen_between
 from perfnb.sandbox.copy_budget import LOW_MEMORY
 from perfnb.sandbox.first_imports import saving_new_modules, users_modules_since
 from perfnb.sandbox.footprint import user_tasks
 from perfnb.sandbox.guard import TIMED_ALLOWANCE, Guard
+from perfnb.sandbox.recorder import Recording
 from perfnb.sandbox.resets import Changes, ResetPlan
 from perfnb.sandbox.sandbox import Sandbox, blockers_of, only_libraries
 from perfnb.sandbox.silence import Silence
@@ -90,6 +92,9 @@ class _Sequence:
         """Why the next run might change something that the sandbox cannot put back."""
         self._profiles = Profiles(plan.options)
         self._sampled = False
+        self._compares = bool(plan.earlier or plan.variants[1:]) and not plan.options.no_compare
+        self._shown: Recording | None = None
+        """What the latest run showed."""
 
     async def run(self) -> FirstRuns:
         plan, sandbox = self._plan, self._sandbox
@@ -158,6 +163,7 @@ class _Sequence:
         """Run it so that it leaves nothing behind: here if it can be undone, and else in a forked copy."""
         sandbox, repeat = self._sandbox, self._plan.options.repeat
         self._hidden += sandbox.hidden_changes(workload)
+        self._hidden += frozen_between(sandbox.walk, workload, self._plan.variants[-1])
         if not repeat:
             self._isolate(*sandbox.unguarded_changes(workload))
         if not sandbox.snapshot_error and (repeat or not self._hidden):
@@ -275,7 +281,9 @@ class _Sequence:
         self._blockers += filter(None, (*effects, runner.first and runner.first.gap))
         self._hidden += obstacles
         irreversible = (*effects, *sandbox.hidden_changes(workload))
-        self._add(runner, RealRun(workload, value, end, frozenset(modified), irreversible), late)
+        self._add(
+            runner, RealRun(workload, value, end, frozenset(modified), irreversible, shown=self._shown), late
+        )
         if show and (sandbox.checkpoint_error or snapshot.uncopied):
             sandbox.abandon()
             for run in self._runs:
@@ -297,7 +305,8 @@ class _Sequence:
             capture = self._capture_if_only_run(workload)
             try:
                 steps = watched(workload.first, capture) if capture else None
-                value = await runner.run(self._plan.options.trace, steps, guard, stands=not silent)
+                with workload.recorder.recording() if self._compares else nullcontext() as self._shown:
+                    value = await runner.run(self._plan.options.trace, steps, guard, stands=not silent)
                 if capture and runner.first:
                     profile = finish_capture(capture, workload.name, 1, runner.first.run.seconds)
                     self._profiles.keep(len(self._runs), profile)

@@ -96,13 +96,13 @@ class IsolatedRun:
         if confined:
             confine()
         await runner.run_prelude()
-        with sandbox.new_obstacles() as obstacles:
+        with sandbox.new_obstacles() as obstacles, runner.workload.recorder.recording() as shown:
             runner.first = None  # a run that the guard stopped does not count
             value = await runner.run(instruments.options.trace)
             instruments.end_stray_child()
             runner.learn()
         instruments.close_tracer()
-        run = RealRun(runner.workload, value, {}, frozenset(changes.modified), ())
+        run = RealRun(runner.workload, value, {}, frozenset(changes.modified), (), shown=shown)
         self._results = Results(sandbox, [run], self._reader)
         assert runner.first
         modified, warmed = ({i for i in slots if i < known} for slots in (changes.modified, changes.warmed))

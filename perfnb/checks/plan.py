@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from perfnb.checks.observer import Observer
+from perfnb.checks.past_runs import PastRun
 from perfnb.model.measurement import Measurement
 from perfnb.model.options import Options
 from perfnb.model.reasons import Reason
@@ -26,6 +27,8 @@ class Plan:
     earlier: Workload | None = None
     """The baseline that --vs names, and the set-up to run before it."""
     earlier_setup: Workload | None = None
+    earlier_run: PastRun | None = None
+    """What that baseline did when it ran as a cell."""
     no_baseline: Reason | None = None
     """Why the baseline that --vs names cannot run."""
     show: Callable[[Any], None] = lambda value: None
@@ -50,3 +53,5 @@ class Outcome(NamedTuple):
     setup_is_repeatable: bool
     interrupt: BaseException | None
     """An interrupt that came during the reruns. The caller reports what there is, then raises it."""
+    past_run: PastRun | None = None
+    """Of a named cell, for a later --vs."""

@@ -7,18 +7,30 @@ from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
 
+from perfnb.equivalence.shown import showing
 from perfnb.ipython.cells import Part
 from perfnb.model.errors import UsageError, suggest
 from perfnb.model.options import Options
 from perfnb.sandbox.bytecode import mentions
 from perfnb.sandbox.names import analyse
+from perfnb.sandbox.recorder import Recorder
 from perfnb.sandbox.workload import Step, Workload
 
 
 def compile_part(
-    shell: Any, filename: str, part: Part, name: str, local_ns: dict[str, Any], *, visible: bool = False
+    shell: Any,
+    filename: str,
+    part: Part,
+    name: str,
+    local_ns: dict[str, Any],
+    *,
+    visible: bool = False,
+    compared: bool = False,
 ) -> Workload:
-    """A ``visible`` part obeys the shell's setting for which expressions to show."""
+    """A ``visible`` part obeys the shell's setting for which expressions to show.
+
+    One that is ``compared`` with others keeps what its real run prints and previews.
+    """
     statements = part.statements
     interactivity = shell.ast_node_interactivity if visible else "last_expr"
     last = statements[-1] if statements else None
@@ -35,10 +47,13 @@ def compile_part(
             (ast.fix_missing_locations(ast.Interactive([ast.copy_location(show, target)])), "single")
         )
     flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if shell.autoawait else 0
+    recorder = Recorder(showing(statements).recorded() if compared else ())
     with shell.compile.extra_flags(flags):
-        *first, whole = (
-            shell.compile(tree, filename, mode) for tree, mode in (*trees, (_module(statements), "exec"))
-        )
+        first = [
+            recorder.attached(shell.compile(recorder.instrumented(tree), filename, mode))
+            for tree, mode in trees
+        ]
+        whole = shell.compile(_module(statements), filename, "exec")
     is_embedded = local_ns is shell.user_ns and local_ns is not shell.user_global_ns
     scopes = (local_ns, shell.user_global_ns) if is_embedded else (local_ns,)
     return Workload(
@@ -50,6 +65,8 @@ def compile_part(
         codes=(*first, whole),
         scopes=scopes,
         names=analyse(statements),
+        statements=tuple(statements),
+        recorder=recorder,
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from perfnb.api.project import Project
 from perfnb.api.running import Finished, run_plan
+from perfnb.checks.past_runs import PastRun
 from perfnb.checks.plan import Plan
 from perfnb.ipython.cells import Cell, split_cell, to_python
 from perfnb.ipython.compiling import check_compared_names, compile_part
@@ -36,6 +37,7 @@ class NamedCell(NamedTuple):
     side_effect: Reason | None
     setup_is_repeatable: bool
     awaits: bool
+    past_run: PastRun | None
 
 
 class PreparedCheck(NamedTuple):
@@ -104,9 +106,16 @@ class CheckMagic:
         typed, python = to_python(shell, flags.statement if body is None else line, body)
         cell = split_cell(shell, typed, python, is_statement=body is None)
         name = flags.name or f"cell {shell.displayhook.prompt_count}"
+        compared = len(cell.variants) > 1 or flags.vs is not None
         variants = tuple(
             compile_part(
-                shell, cell.filename, part, part.name or name, local_ns, visible=part is cell.variants[-1]
+                shell,
+                cell.filename,
+                part,
+                part.name or name,
+                local_ns,
+                visible=part is cell.variants[-1],
+                compared=compared,
             )
             for part in cell.variants
         )
@@ -148,7 +157,7 @@ class CheckMagic:
                 or f"; name one with `%%perfcheck {name}` and run it first"
             )
             raise UsageError(f"--vs {name}: no cell of that name has run{hint}")
-        cell, side_effect, setup_is_repeatable, _ = self._named_cells[name]
+        cell, side_effect, setup_is_repeatable, _, past_run = self._named_cells[name]
         if side_effect and not plan.options.repeat:
             cause = because(Kind.NEEDS_REPEAT, because(Kind.HAD_SIDE_EFFECTS, side_effect))
             return replace(plan, no_baseline=because(Kind.BASELINE_NOT_RERUN, cause, subject=name))
@@ -156,7 +165,10 @@ class CheckMagic:
         setup = cell.setup if setup_is_repeatable else None
         return replace(
             plan,
-            earlier=compile_part(self._shell, cell.filename, cell.variants[-1], label, local_ns),
+            earlier=compile_part(
+                self._shell, cell.filename, cell.variants[-1], label, local_ns, compared=True
+            ),
+            earlier_run=past_run,
             earlier_setup=setup and compile_part(self._shell, cell.filename, setup, "set-up", local_ns),
         )
 
@@ -169,7 +181,7 @@ class CheckMagic:
         if outcome is not None and flags.name:
             awaits = any(part.rerun.awaits for part in (check.plan.setup, check.plan.variants[-1]) if part)
             self._named_cells[flags.name] = NamedCell(
-                check.cell, outcome.side_effect, outcome.setup_is_repeatable, awaits
+                check.cell, outcome.side_effect, outcome.setup_is_repeatable, awaits, outcome.past_run
             )
         deliver_report(self._shell, flags, report, error)
         return check.returned[0] if check.returned else None

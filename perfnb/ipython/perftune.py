@@ -26,10 +26,9 @@ from perfnb.sandbox.bytecode import mentions
 from perfnb.sandbox.walk import Walk
 from perfnb.state.slots import Binding
 from perfnb.timing.driving import finish_without_loop
-from perfnb.tuning.correctness.temporaries import temporaries
 from perfnb.tuning.job import Job
 from perfnb.tuning.options import make_job
-from perfnb.tuning.subjects import CellSubject
+from perfnb.tuning.subjects import CellSubject, Temporaries
 
 _READ_ANY = ("eval", "exec", "globals", "locals", "vars")
 
@@ -72,9 +71,9 @@ def _plan(shell: Any, line: str, body: str) -> _PreparedSearch:
         raise errors.UsageError("%%perftune needs some code to time")
     name = flags.name or f"cell {shell.displayhook.prompt_count}"
     subject = CellSubject(
-        compile_part(shell, cell.filename, part, name, scope, visible=True),
+        compile_part(shell, cell.filename, part, name, scope, visible=True, compared=True),
         cell.setup and compile_part(shell, cell.filename, cell.setup, "set-up", scope),
-        temporaries([*(cell.setup.statements if cell.setup else ()), *part.statements], axes),
+        Temporaries.of([*(cell.setup.statements if cell.setup else ()), *part.statements], axes),
     )
     job = make_job(name, subject, axes, keywords, scope, flags.options)
     _check_parameters_are_used(subject, job)

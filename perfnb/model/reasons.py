@@ -164,6 +164,7 @@ class Kind(StrEnum):
     OWN_ANSWER = auto()
     PRINTS_OTHER_TEXT = auto()
     HELD_THE_ANSWER = auto()
+    GLOBAL_FROZEN = auto()
     CHANGES_NOTHING = auto()
     BASELINE_INHERITS = auto()
     NO_RESULT_ON_BOTH_SIDES = auto()

@@ -70,6 +70,8 @@ class Tuning(Record, frozen=True):
     """Whether the choice rests on a verdict, and not on an unfinished race."""
     checked_by: str = ""
     """How results were checked, as a clause."""
+    trusts_first: bool = False
+    """Whether nothing but the first configuration says what is right."""
     doubt: str | None = None
     """Why the results could not be checked. In strict mode there is then no ``best``."""
     seconds: float = 0.0
@@ -77,6 +79,10 @@ class Tuning(Record, frozen=True):
     def __post_init__(self) -> None:
         if any(len(trial.values) != len(self.parameters) for trial in self.trials):
             raise ValueError("a trial's values do not match the parameters")
+
+    def only_differs(self, trial: Trial) -> bool:
+        """Whether all that is known against it is that its results are not the first configuration's."""
+        return self.trusts_first and trial.status == "wrong" and trial.kind == Kind.DIFFERS
 
     def name_of(self, trial: Trial) -> str:
         return configuration_name(self.parameters, trial.values)

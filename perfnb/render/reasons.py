@@ -156,6 +156,10 @@ WORDING = {
         "`{subject}` held the answer before the run, and the baseline does not write all of it; "
         "make it anew in the set-up"
     ),
+    Kind.GLOBAL_FROZEN: (
+        "`{subject}` keeps the `{detail}` that it was compiled with, so the variants' own may not reach it; "
+        "pass `{detail}` as an argument"
+    ),
     Kind.PRINTS_OTHER_TEXT: "the variants print different text, which may be their answers",
     Kind.HELD_THE_ANSWER: (
         "`{subject}` may have held the answer before the run, and the variants could not be tried "

@@ -50,7 +50,7 @@ def _packed(results: Results, run: RealRun, order: Collect, folder: str) -> Pack
     if results.lost and run is not results.runs[-1]:
         return PackedResults(obstacle=results.lost)
     names, packer = order.compare, Packer(folder)
-    roots, with_value = results.choose(run, run, names)
+    roots, with_value = results.own_results(run, names)
     roots += (results.named(name, run) for name in order.changed if not names and results.reaches(name))
     frozen = results.frozen(run, list(dict.fromkeys(roots)), with_value, named=bool(names))
     values = {

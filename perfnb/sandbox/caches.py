@@ -1,13 +1,13 @@
 """Whether a ``functools`` cache, which stays warm, could hand a run a result that is out of date."""
 
 import gc
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
 from perfnb.sandbox import origin
 from perfnb.sandbox.bytecode import mentions
-from perfnb.state.layout import ATOMS
+from perfnb.state.layout import ATOMS, instance_dict
 
 _MUTATORS = frozenset(
     ("add", "append", "clear", "discard", "extend", "fill", "insert", "pop", "remove", "setdefault", "update")
@@ -15,6 +15,14 @@ _MUTATORS = frozenset(
 _IMMUTABLE = ATOMS | {frozenset, tuple}
 _CONTAINERS = frozenset(("bytearray", "dict", "list", "set", "sorted"))
 _CONSTRUCTORS = ("__init__", "__post_init__")
+
+
+def dependent_caches(objects: Iterable[Any], codes: Collection[CodeType]) -> dict[str, Any]:
+    """The caches among these objects that depend on what the code changes, by their functions' names."""
+    caches = (each for each in objects if type(each).__name__ == "_lru_cache_wrapper")
+    return {
+        str(getattr(each, "__name__", "a cache")): each for each in caches if depends_on_changes(each, codes)
+    }
 
 
 def depends_on_changes(cache: Any, codes: Iterable[CodeType]) -> bool:
@@ -30,6 +38,10 @@ def depends_on_changes(cache: Any, codes: Iterable[CodeType]) -> bool:
         if code.co_name not in _CONSTRUCTORS:
             stored.update(names.stored_attributes)
             is_edited |= code not in inside and _edits(code)
+    if (
+        functions and functions[0].__name__ not in rebound and globals_read(cache) & rebound
+    ):  # one that is defined anew is empty
+        return True
     for function in functions:
         names, scope = mentions(function.__code__), function.__globals__
         data = {name for name in names.loads if name in scope and _is_data(scope[name])}
@@ -41,6 +53,16 @@ def depends_on_changes(cache: Any, codes: Iterable[CodeType]) -> bool:
         if is_edited and (makes_objects or any(map(_is_mutable, _enclosed(function)))):
             return True
     return False
+
+
+def globals_read(function: Any) -> set[str]:
+    """The globals, other than modules, that a cached or compiled function reads, also through others."""
+    return {
+        name
+        for each in _with_callees(function, set())
+        for name in mentions(each.__code__).loads
+        if not origin.is_module(each.__globals__.get(name))
+    }
 
 
 def _edits(code: CodeType) -> bool:
@@ -61,8 +83,8 @@ def _enclosed(function: FunctionType) -> list[Any]:
 
 
 def _with_callees(function: Any, seen: set[int]) -> Iterator[FunctionType]:
-    if type(function).__name__ == "_lru_cache_wrapper":
-        function = function.__wrapped__
+    if callable(function) and type(function) is not FunctionType:  # a cache, or a compiled function
+        function = (instance_dict(function) or {}).get("__wrapped__")
     if type(function) is FunctionType and id(function) not in seen:
         seen.add(id(function))
         if origin.is_users_namespace(function.__globals__):

@@ -38,6 +38,13 @@ def analyse(statements: Sequence[ast.stmt]) -> Names:
     )
 
 
+def certainly_bound(statements: Sequence[ast.stmt]) -> set[str]:
+    """The names that the statements bind on every path."""
+    certain: set[str] = set()
+    _scan(statements, certain, set())
+    return certain
+
+
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
     """The nodes that run at the cell's own scope."""
     yield node

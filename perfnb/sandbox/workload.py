@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from perfnb.model.errors import UsageError
 from perfnb.model.measurement import Source
 from perfnb.sandbox.names import Names
+from perfnb.sandbox.recorder import Recorder
 from perfnb.sandbox.walk import Walk
 
 
@@ -33,6 +35,10 @@ class Workload:
     scopes: tuple[dict[str, Any], ...] = ()
     """A cell's namespaces. A function has none: it carries its own."""
     names: Names = field(default_factory=Names)
+    statements: tuple[ast.stmt, ...] = ()
+    """A cell's syntax."""
+    recorder: Recorder = field(default_factory=Recorder)
+    """Keeps what the ``first`` steps show."""
 
     def add_to(self, walk: Walk) -> None:
         if not self.scopes:

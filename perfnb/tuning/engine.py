@@ -176,7 +176,6 @@ class _SearchRun:
             self._error,
             doubt,
             stopped,
-            reference_given=not self._job.trusts_first,
             no_compare=self._job.options.no_compare,
         )
         return Tuned(measurement, tuple(findings), best, self._error)

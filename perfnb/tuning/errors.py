@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from perfnb.model.reasons import Reason
+from perfnb.poisoning.trial import RunFailed
 
 
 class Failure(NamedTuple):
@@ -10,11 +11,11 @@ class Failure(NamedTuple):
     error: BaseException
 
 
-class Failed(Exception):
+class Failed(RunFailed):
     """A configuration raised. The search goes on."""
 
     def __init__(self, reason: Reason, error: BaseException) -> None:
-        super().__init__(reason)
+        super().__init__(error)
         self.failure = Failure(reason, error)
 
 

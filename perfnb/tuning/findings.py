@@ -11,7 +11,7 @@ from perfnb.model.units import counted
 from perfnb.render.reasons import explain
 
 _NAME_THEIR_REMEDY = (
-    *(Kind.NEEDS_REPEAT, Kind.SEARCH_RAN_ONCE, Kind.REFERENCE_HAS_EFFECT),
+    *(Kind.NEEDS_REPEAT, Kind.SEARCH_RAN_ONCE, Kind.REFERENCE_HAS_EFFECT, Kind.PARAMETER_FROZEN),
     *(Kind.REFERENCE_WRITES_LESS, Kind.REFERENCE_OUTVOTED, Kind.REFERENCE_OUTVOTED_BY_SLOWER),
 )
 
@@ -22,10 +22,8 @@ def tuning_findings(
     doubt: Reason | None,
     why_untried: Reason,
     *,
-    reference_given: bool,
     no_compare: bool,
 ) -> Iterator[Finding]:
-    """``reference_given``: the user said what is right, so it is not just the first configuration."""
     counts, winner = tuning.counts, next((trial for trial in tuning.trials if trial.best), None)
     if winner is None:
         if isinstance(error, Exception):
@@ -59,8 +57,9 @@ def tuning_findings(
             "tuning", "warn", f"{counted(counts[NOT_TRIED], 'configuration')} not tried, because {cause}"
         )
     wrong, right = counts.get("wrong", 0), counts.get("ok", 0)
-    if wrong >= max(1, right) and not reference_given:
-        example = next(trial for trial in tuning.trials if trial.status == "wrong")
+    disputed = next(filter(tuning.only_differs, tuning.trials), None)
+    if disputed or (wrong >= max(1, right) and tuning.trusts_first):
+        example = disputed or next(trial for trial in tuning.trials if trial.status == "wrong")
         yield Finding(
             "tuning",
             "warn",

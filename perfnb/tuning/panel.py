@@ -8,6 +8,7 @@ from perfnb.render.table import Table, numbers, words
 from perfnb.tuning.pictures import tuning_pictures
 
 _MAX_TIES = 5
+_DIFFERS = "differs from the first"
 _TALLIED = ("ok", "wrong", "error", "unchecked", NOT_TRIED)
 
 
@@ -68,7 +69,7 @@ def _table(tuning: Tuning) -> Table:
     rows = [
         (
             *map(str, trial.values),
-            trial.status,
+            _DIFFERS if tuning.only_differs(trial) else trial.status,
             format_seconds(trial.seconds) if trial.seconds else "",
             f"{format_seconds(trial.low)} to {format_seconds(trial.high)}"
             if trial.low and trial.high
@@ -79,7 +80,11 @@ def _table(tuning: Tuning) -> Table:
         )
         for trial in ranked
     ]
-    tally = ", ".join(f"{tuning.counts[word]:,} {word}" for word in _TALLIED if tuning.counts.get(word))
+    is_disputed = any(map(tuning.only_differs, tuning.trials))
+    shown = {word: "unlike the first" if is_disputed and word == "wrong" else word for word in _TALLIED}
+    tally = ", ".join(
+        f"{tuning.counts[word]:,} {shown[word]}" for word in _TALLIED if tuning.counts.get(word)
+    )
     omitted = f" A notebook keeps only {len(rows):,} of them; report.save() keeps all." * bool(tuning.omitted)
     figures = numbers("time", "99% interval", "of the reference", "samples")
     columns = (*words(*tuning.parameters, "status"), *figures, *words("remark"))

@@ -11,7 +11,9 @@ from functools import partial
 from perfnb.collect.headroom import available_bytes
 from perfnb.model.errors import TuningError
 from perfnb.model.reasons import Kind, MemoryKind, Reason, because
+from perfnb.poisoning.frozen_globals import frozen_reads
 from perfnb.render.reasons import explain
+from perfnb.sandbox.bytecode import mentions
 from perfnb.timing.lock import timing_turn
 from perfnb.timing.sampler import Sampler
 from perfnb.tuning.correctness.checker import ResultChecker
@@ -52,6 +54,12 @@ class CandidatePool:
         sandbox, repeat = self._shared.sandbox, self._job.options.repeat
         if sandbox.snapshot_error:
             raise Refused(sandbox.snapshot_error)
+        subject = self._job.subject
+        varying = {name for code in sandbox.walk.code.codes for name in mentions(code).stores}
+        varying.update(self._job.space.axes if subject.timed.scopes else ())
+        for function, name in frozen_reads(sandbox.walk, varying, caches=True):
+            if name in subject.temporaries.dependent or not subject.timed.scopes:
+                raise Refused(Reason(Kind.PARAMETER_FROZEN, function, name))
         effects = [each for each in sandbox.rerun_blockers if each.memory is not MemoryKind.DEVICE]
         if effects and not repeat:
             raise Refused(because(Kind.SEARCH_RAN_ONCE, effects[0]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -10,6 +11,10 @@ from typing import Any, NoReturn, Self
 from perfnb import adapters
 from perfnb.model.exceptions import described
 from perfnb.model.reasons import Kind, Reason
+from perfnb.poisoning.buffers import Buffer, Key, buffers_in, columns_in
+from perfnb.poisoning.entries import Entries, entries_in
+from perfnb.poisoning.uninitialised import dirty_memory
+from perfnb.sandbox.recorder import Recording
 from perfnb.sandbox.resets import Changes, ResetPlan
 from perfnb.sandbox.sandbox import Sandbox
 from perfnb.sandbox.snapshot import Checkpoint
@@ -24,7 +29,6 @@ from perfnb.tuning.faults import DeviceLost, drain_cuda, is_sticky
 from perfnb.tuning.shared_state import SharedState
 from perfnb.tuning.space import Configuration
 from perfnb.tuning.subjects import Subject
-from perfnb.tuning.uninitialised import dirty_memory
 
 
 class ConfigurationRunner:
@@ -45,6 +49,8 @@ class ConfigurationRunner:
         self.changed: set[int] = set()
         self.own_changed: set[int] = set()
         """The slots of ``sandbox`` and of ``own`` that its last checked run changed."""
+        self.shown = Recording()
+        """What its last checked run previewed."""
         self.first: Observation | None = None
         self.effect: Reason | None = None
         """The side effect for which it may not run again."""
@@ -65,6 +71,31 @@ class ConfigurationRunner:
         """About what keeping it set up costs."""
         sizes = (slot.nbytes or getattr(slot.target, "nbytes", 0) for slot in self.own.walk.slots)
         return 2 * sum(size for size in sizes if isinstance(size, int))
+
+    @property
+    def attributes(self) -> set[str]:
+        return self.sandbox.walk.attributes
+
+    def buffers(self) -> dict[Key, Buffer]:
+        """Those that a set-up makes anew for each configuration are known by their names."""
+        shared, own = (self.sandbox.snapshot, self.changed), (self.own.snapshot, self.own_changed)
+        found: dict[Key, Buffer] = {("", index): buffer for index, buffer in buffers_in(*shared)}
+        counts = Counter[str]()
+        for _, buffer in buffers_in(*own):
+            counts[buffer.root.label] += 1
+            found[buffer.root.label, counts[buffer.root.label]] = buffer
+        columns = dict([*columns_in(*shared), *columns_in(*own)])
+        named = self.sandbox.walk.strings | self.attributes
+        return found | {
+            key: buffer
+            for key, buffer in columns.items()
+            if not buffer.access.is_coded or buffer.column in named
+        }
+
+    def entries(self) -> list[Entries]:
+        snapshot = self.sandbox.snapshot
+        slots = (index for index in self.changed - self.start.keys() if not snapshot.is_output(index))
+        return entries_in(snapshot, slots, self.sandbox.walk.code.stored_attributes)
 
     async def set_up(self) -> Self:
         """Run the set-up, and save what it made and changed as this configuration's starting state."""
@@ -121,7 +152,7 @@ class ConfigurationRunner:
         assert local
         guard = self._shared.guard_for_first_run() if is_first else None
         with self.sandbox.new_obstacles() as obstacles:
-            with around():
+            with around(), self.timed.recorder.recording() as self.shown:
                 try:
                     value = await local.run(guard=guard)
                 except CodeRaised as raised:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
+from perfnb.equivalence.dataflow import Dataflow, loads
 from perfnb.model.errors import UsageError
 from perfnb.sandbox.bytecode import mentions
 from perfnb.sandbox.names import Names
+from perfnb.sandbox.recorder import Recorder
 from perfnb.sandbox.workload import Step, Workload, call_workload
 
 _MAX_PARTS = 64
@@ -32,6 +35,22 @@ class Temporaries(NamedTuple):
     """Assigned and used within one turn of a loop, such as a tile."""
     constants: frozenset[str] = frozenset()
     """Settings for the lines that follow, such as a step's length. That they agree shows nothing."""
+    dependent: frozenset[str] = frozenset()
+    """The parameters, and all that is worked out from them."""
+
+    @classmethod
+    def of(cls, statements: Sequence[ast.stmt], parameters: Collection[str]) -> Temporaries:
+        """A name from which nothing else is worked out is never one: it is what the cell is for."""
+        flow = Dataflow(statements)
+        sizes = flow.sizes(parameters)
+        steps = flow.feeding(sizes | flow.looped)
+        constants = flow.constants(parameters).intersection(loads(*statements))
+        return cls(
+            frozenset(sizes & steps),
+            frozenset(flow.looped & steps),
+            frozenset(constants),
+            frozenset(flow.dependents(parameters)),
+        )
 
 
 class FunctionSubject:
@@ -104,7 +123,10 @@ class CellSubject:
             if name in scope and name not in part.names.overwritten
         }
         anchor = FunctionType(_nothing.__code__, scope)
-        packed = [(part.name, part.codes, part.has_value, part.names) for part in parts]
+        packed = [
+            (part.name, part.codes, part.has_value, part.names, part.statements, part.recorder)
+            for part in parts
+        ]
         return _unpacked, (anchor, read, packed, self.temporaries)
 
 
@@ -159,15 +181,17 @@ def _nothing() -> None:
 def _unpacked(
     anchor: FunctionType,
     read: dict[str, Any],
-    packed: list[tuple[str, tuple[CodeType, ...], bool, Names]],
+    packed: list[tuple[str, tuple[CodeType, ...], bool, Names, tuple[ast.stmt, ...], Recorder]],
     temporaries: Temporaries,
 ) -> CellSubject:
     scope = anchor.__globals__
     scope.update(read)
     parts = []
-    for name, codes, has_value, names in packed:
+    for name, codes, has_value, names, statements, recorder in packed:
         *first, whole = (
             Step(FunctionType(code, scope), bool(code.co_flags & inspect.CO_COROUTINE)) for code in codes
         )
-        parts.append(Workload(name, None, tuple(first), whole, has_value, codes, (scope,), names))
+        parts.append(
+            Workload(name, None, tuple(first), whole, has_value, codes, (scope,), names, statements, recorder)
+        )
     return CellSubject(parts[0], parts[1] if len(parts) > 1 else None, temporaries)

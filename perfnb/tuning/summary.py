@@ -70,6 +70,7 @@ class Summary:
             challenge=search.selection.challenge,
             confirmed=search.selection.confirmed,
             checked_by=search.pool.checker.method,
+            trusts_first=job.trusts_first,
             doubt=explain(doubt) if doubt else None,
             seconds=time.perf_counter() - search.began,
         )

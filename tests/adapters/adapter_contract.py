@@ -17,10 +17,10 @@ from perfnb.collect.gpu.watch import GpuWatch
 from perfnb.equivalence.equality import Comparer
 from perfnb.equivalence.numbers import Tolerance
 from perfnb.equivalence.shapes import freeze
+from perfnb.poisoning.uninitialised import dirty_memory
 from perfnb.render.reasons import explain
 from perfnb.sandbox.walk import Walk
 from perfnb.state.layout import class_keys
-from perfnb.tuning.uninitialised import dirty_memory
 
 
 def fails(call):

@@ -39,7 +39,7 @@ def test_a_terminal_session(tmp_path, platform, system, tracing):
     command = [sys.executable, "-c", DRIVER, platform, json.dumps(CELLS)]
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-    assert "results equal" in " ".join(done.stdout.split())
+    assert "`v` equal" in " ".join(done.stdout.split())
     assert "The explorer needs a notebook" in done.stdout
     assert "<div" not in done.stdout
     assert (tmp_path / "log.txt").read_text() == "x"

@@ -116,7 +116,7 @@ def test_an_answer_left_in_a_dict_is_not_inherited():
             state["total"] = str(X.sum())
 
     report = tune(kernel, {"mode": ["right", "nothing"]})
-    assert (report.best, statuses(report)["nothing"]) == ({"mode": "right"}, "unchecked")
+    assert (report.best, statuses(report)["nothing"]) == ({"mode": "right"}, "wrong")
 
 
 def test_an_index_array_is_never_changed_to_find_the_outputs(calls):

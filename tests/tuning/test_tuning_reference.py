@@ -11,10 +11,10 @@ import pytest
 
 import perfnb
 from perfnb.collect.gpu.cuda.driver import Context, CudaError
+from perfnb.poisoning.uninitialised import dirty_memory
 from perfnb.tuning import faults
-from perfnb.tuning.correctness.temporaries import temporaries
 from perfnb.tuning.panel import tuning_panel
-from perfnb.tuning.uninitialised import dirty_memory
+from perfnb.tuning.subjects import Temporaries
 from perfnb.tuning.validation import Validator
 
 X = np.random.default_rng(0).random(4096) + 1
@@ -169,7 +169,7 @@ def test_a_validator_that_returns_the_error_crowns_nobody():
     ],
 )
 def test_only_a_step_towards_something_else_is_no_result(source, steps, constants):
-    found = temporaries(ast.parse(source).body, ["B"])
+    found = Temporaries.of(ast.parse(source).body, ["B"])
     assert ((found.sizes | found.looped) - {"B"}, found.constants) == (steps, constants)
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -16,10 +15,9 @@ from perfnb.model.errors import UsageError, suggest
 from perfnb.model.exceptions import described
 from perfnb.model.live_text import shortened
 from perfnb.model.reasons import Kind, Reason, quoted
+from perfnb.poisoning.poison import Poison
 from perfnb.state.slots import MISSING
-from perfnb.tuning.correctness.poison import Poison
 from perfnb.tuning.correctness.results import VALUE, ResultFinder
-from perfnb.tuning.correctness.stale_names import StaleNames
 from perfnb.tuning.errors import Failed, SideEffect, Unreadable
 from perfnb.tuning.faults import DeviceLost, is_sticky
 from perfnb.tuning.job import Job
@@ -43,7 +41,6 @@ class ResultChecker:
         self._tolerance = Tolerance(job.options.rtol, job.options.atol)
         self.poison = Poison(self._tolerance, job.settings.read_limit_bytes)
         self._results = ResultFinder(job, self.poison)
-        self._stale_names = StaleNames()
         self.doubt: Reason | None = None
         """Why a result that agrees is not known to be right."""
         self.compares = not job.options.no_compare
@@ -76,24 +73,19 @@ class ResultChecker:
 
     async def check(self, runner: ConfigurationRunner) -> CheckResult:
         """Raises ``Failed`` and ``SideEffect``."""
-        result, stale_names = await self._check(runner), self._stale_names
-        for name in stale_names.suspects(runner) if result.status == "ok" else ():
-            stale_names.hidden.append(name)
-            try:
-                is_output = (await self._check(runner)).status == "ok"
-            except Failed:
-                is_output = False
-            if not is_output:
-                stale_names.hidden.pop()
-        return result
-
-    async def _check(self, runner: ConfigurationRunner) -> CheckResult:
         try:
             value = await self._run(runner)
         except Failed as failed:
-            if name := self._stale_names.missed(failed.failure.error):
+            name = failed.error.name if isinstance(failed.error, NameError) else None
+            if name and any(each.removes and each.keys == (name,) for each in self.poison.entries):
                 return CheckResult("wrong", Reason(Kind.NEVER_SETS, name))
             raise
+        result = await self._judge(runner, value)
+        if result.status == "ok" and self.poison.untried_entries(runner):
+            await self.poison.find_entries(runner, await self._run(runner))
+        return result
+
+    async def _judge(self, runner: ConfigurationRunner, value: Any) -> CheckResult:
         if not self.compares:
             return CheckResult("unchecked", self.doubt)
         try:
@@ -118,15 +110,10 @@ class ResultChecker:
         return not self._difference(Comparer(self._tolerance), one, other)
 
     async def _run(self, runner: ConfigurationRunner) -> Any:
-        value = await runner.run(partial(self._poisoned, runner))
+        value = await runner.run(partial(self.poison.applied, runner))
         if runner.effect:
             raise SideEffect(runner.effect)
         return value
-
-    @contextmanager
-    def _poisoned(self, runner: ConfigurationRunner) -> Iterator[None]:
-        with self.poison.applied(runner), self._stale_names.unset():
-            yield
 
     def _idleness(self, runner: ConfigurationRunner) -> Reason | None:
         """A buffer that the user's own test passes over may be scratch space, which not all need."""

@@ -8,10 +8,12 @@ from functools import partial
 from typing import Any
 
 from perfnb.equivalence.results import changed_roots, counts_as_result
+from perfnb.equivalence.selection import label_of
 from perfnb.equivalence.shapes import is_result
+from perfnb.equivalence.shown import showing
+from perfnb.poisoning.poison import Poison
 from perfnb.sandbox.traversal import Root
 from perfnb.state.slots import MISSING
-from perfnb.tuning.correctness.poison import Poison
 from perfnb.tuning.job import Job
 from perfnb.tuning.runner import ConfigurationRunner
 
@@ -23,6 +25,14 @@ _SETTINGS = (int, float, str, tuple, range, slice, type(None))
 class ResultFinder:
     def __init__(self, job: Job, poison: Poison) -> None:
         self._job, self._poison = job, poison
+        shown = showing(() if job.oracle else job.subject.timed.statements)
+        previews = (each for each in (shown.last.previews if shown.last else ()) if each.kind != "item")
+        self._previewed = {
+            label_of(each.whole): shown.recorded().index(each.whole)
+            for each in previews
+            if each.name is None or each.name in job.subject.timed.names.assigned
+        }
+        """The objects at which the last expression only looks, and their places in a recording."""
 
     def _roots(self, runner: ConfigurationRunner) -> dict[Root, str]:
         """Two things of one label, such as unnamed buffers of one size, are numbered."""
@@ -44,6 +54,8 @@ class ResultFinder:
         for scope in runner.timed.scopes:
             names = (*self._job.options.compare, *runner.timed.names.bound)
             results |= {name: partial(scope.get, name, MISSING) for name in names}
+        shown = runner.shown.values
+        results |= {name: partial(shown.get, place, MISSING) for name, place in self._previewed.items()}
         return results | {VALUE: lambda: MISSING if value is None else value}
 
     def labels(self, runner: ConfigurationRunner, roots: Iterable[Root]) -> list[str]:
@@ -66,9 +78,9 @@ class ResultFinder:
             idle = self.labels(runner, self._poison.untouched(runner))
             names = [name for name in names if name not in idle]
         if value is not None and is_result(value):
-            return list(dict.fromkeys([VALUE, *names]))
+            return list(dict.fromkeys([VALUE, *self._previewed, *names]))
         for scope in runner.timed.scopes[:1]:
-            sizes, looped, constants = runner.subject.temporaries
+            sizes, looped, constants, _ = runner.subject.temporaries
             assigned = [
                 name
                 for name in sorted(runner.timed.names.assigned - self._job.space.axes.keys())

@@ -35,6 +35,8 @@ class _Wrappers:
                 undo = self._undo[adapter.package] = ExitStack()
                 for name in adapter.allocators:
                     shadow(undo, adapter.library, name, partial(self._filling, adapter))
+            else:
+                adapter.dirty_free_blocks(_NUMBER)
 
     def remove(self) -> None:
         self._active = False  # something may have kept a wrapper

@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from perfnb.tuning.correctness.buffers import Buffer, Key, Numbers
-from perfnb.tuning.errors import Failed
-from perfnb.tuning.runner import ConfigurationRunner
+from perfnb.poisoning.buffers import Buffer, Key, Numbers
+from perfnb.poisoning.trial import RunFailed, Trial
 
 _MARKS, _INTEGER_MARKS = 1024, 4
 _MAX_LOCK_RUNS = 16
@@ -25,51 +24,52 @@ class _Marked(int):
 
 
 class WriteDetector:
-    def __init__(self, readable: Callable[[ConfigurationRunner], dict[Key, Buffer]]) -> None:
+    def __init__(self, readable: Callable[[Trial], dict[Key, Buffer]]) -> None:
         self._readable = readable
 
-    async def written(self, runner: ConfigurationRunner, changed: set[Key]) -> set[Key]:
+    async def written(self, trial: Trial, changed: set[Key]) -> set[Key]:
         """Of the buffers that a run leaves as they were, those that it writes to."""
-        await runner.enter()
-        kept = {key: buffer for key, buffer in self._readable(runner).items() if key not in changed}
+        await trial.enter()
+        kept = {key: buffer for key, buffer in self._readable(trial).items() if key not in changed}
         safe = {key for key, b in kept.items() if type(b.target) is list or b.access.get().dtype.kind in "fc"}
         lockable = [key for key, b in kept.items() if key not in safe and isinstance(b.target, np.ndarray)]
-        written = await self._overwritten(runner, safe)
+        written = await self._overwritten(trial, safe)
         risky = kept.keys() - safe - set(lockable)
-        refusal = await self._refusal(runner, lockable)
+        refusal = await self._refusal(trial, lockable)
         if refusal and refusal.endswith("is read-only") and "buffer source" not in refusal:
             for key in lockable[:_MAX_LOCK_RUNS]:
-                written |= {key} if len(lockable) == 1 or await self._refusal(runner, [key]) else set()
-        elif refusal or not runner.sandbox.walk.attributes.isdisjoint(
-            ("ctypes", "from_buffer", "from_numpy")
-        ):
+                written |= {key} if len(lockable) == 1 or await self._refusal(trial, [key]) else set()
+        elif refusal or not trial.attributes.isdisjoint(("ctypes", "from_buffer", "from_numpy")):
             risky |= set(lockable)  # compiled code, which asks for write access or never asks
         # Integers may be indexes, so they are changed only where nothing else shows what a run does.
-        return written or (set() if changed else await self._overwritten(runner, risky))
+        risky = set() if written or changed else risky
+        columns = {key for key in kept.keys() - safe if kept[key].column is not None and kept[key].changed}
+        return written | await self._overwritten(trial, risky | columns)
 
-    async def _overwritten(self, runner: ConfigurationRunner, keys: set[Key]) -> set[Key]:
-        tests: dict[Key, Callable[[], bool]] = {}
+    async def _overwritten(self, trial: Trial, keys: set[Key]) -> set[Key]:
+        tests: dict[Key, Callable[[Buffer], bool]] = {}
         found: set[Key] = set()
 
         @contextmanager
         def marked() -> Iterator[None]:
-            generator, buffers = random.Random(0), self._readable(runner)
-            places = {key: _mark(buffers[key], generator) for key in sorted(keys)}
+            generator, buffers = random.Random(0), self._readable(trial)
+            places = {key: _mark(buffers[key], generator) for key in buffers if key in keys}
             tests.update({key: _watch(buffers[key], where) for key, where in places.items()})  # views overlap
             yield
-            found.update(key for key, test in tests.items() if test())
+            buffers = self._readable(trial)  # a table may have been replaced by another
+            found.update(key for key, test in tests.items() if key in buffers and test(buffers[key]))
 
         if keys:
-            with suppress(Failed):
-                await runner.run(marked, learn=False)
+            with suppress(RunFailed):
+                await trial.run(marked, learn=False)
         return found
 
-    async def _refusal(self, runner: ConfigurationRunner, keys: list[Key]) -> str | None:
+    async def _refusal(self, trial: Trial, keys: list[Key]) -> str | None:
         """The error of a run in which these NumPy arrays are read-only."""
 
         @contextmanager
         def locked() -> Iterator[None]:
-            buffers = self._readable(runner)
+            buffers = self._readable(trial)
             arrays = sorted((buffers[key].target for key in keys), key=lambda array: array.base is not None)
             # A view of a foreign buffer may refuse to become writable again.
             arrays = [array for array in arrays if _can_unlock(array)]
@@ -83,9 +83,9 @@ class WriteDetector:
 
         try:
             if keys:
-                await runner.run(locked, learn=False)
-        except Failed as failed:
-            return failed.failure.reason.detail
+                await trial.run(locked, learn=False)
+        except RunFailed as failed:
+            return str(failed.error) or type(failed.error).__name__
         return None
 
 
@@ -121,12 +121,12 @@ def _mark(buffer: Buffer, generator: random.Random) -> Numbers:
     return places
 
 
-def _watch(buffer: Buffer, places: Numbers) -> Callable[[], bool]:
+def _watch(buffer: Buffer, places: Numbers) -> Callable[[Buffer], bool]:
     """A test of whether any of these places has been written since."""
     if type(buffer.target) is list:
         before = list(buffer.target)
-        return lambda: (
+        return lambda _: (
             len(before) != len(buffer.target) or any(buffer.target[i] is not before[i] for i in places)
         )
     size, marks = buffer.access.get().size, buffer.access.get()[places].tobytes()
-    return lambda: (now := buffer.access.get()).size != size or now[places].tobytes() != marks
+    return lambda after: (now := after.access.get()).size != size or now[places].tobytes() != marks

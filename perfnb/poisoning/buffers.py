@@ -1,9 +1,9 @@
-"""Reading and writing the numbers in any library's array, as a flat NumPy array."""
+"""Reading and writing the numbers in any library's array or column, as a flat NumPy array."""
 
 from __future__ import annotations
 
 import array
-from collections.abc import Iterator
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,11 +16,10 @@ from perfnb.sandbox.traversal import Root
 from perfnb.state.buffers import Access
 from perfnb.state.layout import entry_for
 from perfnb.state.slots import Watched
-from perfnb.tuning.runner import ConfigurationRunner
 
 Numbers = NDArray[Any]
-Key = tuple[str, int]
-"""The same for the same buffer in every configuration."""
+Key = tuple[str, Hashable]
+"""The same for the same buffer in every variant or configuration."""
 
 _MAX_LIST_ITEMS = 1_000_000
 
@@ -30,27 +29,41 @@ class Buffer(NamedTuple):
     root: Root
     access: Access
     changed: bool
-    """Whether the configuration's last checked run changed it."""
+    """Whether the last run changed it, or for a column, anything in its table."""
+    column: Hashable | None = None
+    is_assigned: bool = False
+    """Whether the code is known to assign to it, so that no experiment need show that."""
 
 
-def buffers_of(runner: ConfigurationRunner) -> dict[Key, Buffer]:
-    found = {("", index): buffer for index, buffer in _buffers(runner.sandbox.snapshot, runner.changed)}
-    counts: dict[str, int] = {}
-    for _, buffer in _buffers(runner.own.snapshot, runner.own_changed):
-        counts[buffer.root.label] = counts.get(buffer.root.label, 0) + 1
-        found[buffer.root.label, counts[buffer.root.label]] = buffer
-    return found
-
-
-def _buffers(snapshot: Snapshot, changed: set[int]) -> Iterator[tuple[int, Buffer]]:
+def buffers_in(snapshot: Snapshot, changed: Collection[int]) -> Iterator[tuple[int, Buffer]]:
+    """The arrays that the snapshot can put back, each with its slot. ``changed`` are a run's slots."""
     for index in range(len(snapshot)):
         slot, root = snapshot.slot(index), snapshot.root(index)
-        access = snapshot.saves(index) and not isinstance(slot, Watched) and _access(slot.target)
-        if access and _holds_outputs(root.get()):
+        access = snapshot.saves(index) and not isinstance(slot, Watched) and access_to(slot.target)
+        if access and not has_columns(root.get()):  # a table also keeps arrays that only describe the others
             yield index, Buffer(slot.target, root, access, index in changed)
 
 
-def _access(target: Any) -> Access | None:
+def columns_in(snapshot: Snapshot, changed: Collection[int]) -> Iterator[tuple[Key, Buffer]]:
+    """The columns of the tables that the code reads by name."""
+    touched = set(map(snapshot.root, changed))
+    indexes = (index for index in range(len(snapshot)) if not snapshot.is_output(index))
+    for root in dict.fromkeys(map(snapshot.root, indexes)):
+        for column, access in columns_of(table := root.get()).items() if root.public else ():
+            yield (root.label, (column,)), Buffer(table, root, access, root in touched, column)
+
+
+def has_columns(value: object) -> bool:
+    adapter = adapters.owner(type(value))
+    return bool(adapter and adapter.tables)
+
+
+def columns_of(value: object) -> Mapping[Hashable, Access]:
+    columns = entry_for(type(value), adapters.merged(lambda adapter: adapter.tables))
+    return columns(value) if columns else {}
+
+
+def access_to(target: Any) -> Access | None:
     if isinstance(target, dict):  # most slots are names
         return None
     if isinstance(target, np.ndarray | bytearray | array.array):
@@ -64,11 +77,6 @@ def _access(target: Any) -> Access | None:
         return None
     access = entry_for(type(target), adapters.merged(lambda adapter: adapter.buffers))
     return access(target) if access else None
-
-
-def _holds_outputs(value: object) -> bool:
-    adapter = adapters.owner(type(value))
-    return adapter is None or not adapter.tables
 
 
 def _on_host(target: Any) -> Access | None:

@@ -1,0 +1,143 @@
+"""Results that agree count only if the variants worked them out, and did not find them there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from perfnb.checks.first_runs import FirstRuns
+from perfnb.checks.past_runs import drift
+from perfnb.checks.placement import can_be_copied, why_no_times_in_copy
+from perfnb.checks.plan import Plan
+from perfnb.checks.suspects import Suspects
+from perfnb.equivalence.frozen import unchecked
+from perfnb.equivalence.results import describe_failure
+from perfnb.forking.confinement import confine
+from perfnb.forking.copy import CopyFailed, ForkedCopy
+from perfnb.model.measurement import Outputs
+from perfnb.model.reasons import Kind, Reason, because
+from perfnb.poisoning.frozen_globals import frozen_between
+from perfnb.poisoning.targets import Target
+from perfnb.render.reasons import explain
+from perfnb.sandbox.caches import dependent_caches
+from perfnb.sandbox.sandbox import Sandbox
+from perfnb.sandbox.silence import Silence
+from perfnb.timing.driving import finish
+from perfnb.timing.instruments import Instruments
+from perfnb.timing.runner import RerunAbandoned
+
+if TYPE_CHECKING:
+    from perfnb.checks.poisoned_runs import Retrial
+
+# Wrong values may send a loop round for ever, so a copy gets this long, and so many times a round's time.
+_GRACE_SECONDS, _SLOWDOWN = 10.0, 50
+
+
+class StaleAnswers:
+    def __init__(self, plan: Plan, sandbox: Sandbox, instruments: Instruments, first: FirstRuns) -> None:
+        self._plan, self._sandbox, self._instruments, self._first = plan, sandbox, instruments, first
+        self._past = plan.earlier_run if first.results.runs[0].workload is plan.earlier else None
+
+    async def checked(
+        self, outputs: Sequence[Outputs], *, may_rerun: bool, reran_here: bool
+    ) -> list[Outputs]:
+        """The ``outputs`` of the real runs, less any agreement that was inherited. It may raise an interrupt.
+
+        Further runs are made in a forked copy if the check ``may_rerun`` at all, and without one, in the
+        kernel if it ``reran_here``.
+        """
+        agreed = {
+            position: each
+            for position, each in enumerate(outputs, 1)
+            if each.state == "equal" or each.kind == Kind.NO_SHARED_RESULT
+        }
+        if not agreed or self._first.results.lost or self._sandbox.snapshot_error:
+            return list(outputs)
+        try:
+            agreed = await self._checked(agreed, may_rerun=may_rerun, reran_here=reran_here)
+        except CopyFailed as failure:
+            return without_agreement(outputs, because(Kind.COPY_LOST_RESULTS, failure.reason))
+        except Exception as error:  # the libraries' code runs here; it must not cost the user the check
+            return without_agreement(outputs, Reason(Kind.COMPARISON_RAISED, detail=describe_failure(error)))
+        return [agreed.get(position, each) for position, each in enumerate(outputs, 1)]
+
+    async def _checked(
+        self, agreed: dict[int, Outputs], *, may_rerun: bool, reran_here: bool
+    ) -> dict[int, Outputs]:
+        results, walk = self._first.results, self._sandbox.walk
+        suspects = Suspects(
+            results, self._sandbox, self._plan.options.compare, self._past.changed if self._past else None
+        )
+        caches = dependent_caches(walk.reached(), walk.code.codes) if self._first.rerun_blockers else {}
+        retrials: dict[int, Retrial] = {}
+        if may_rerun and (suspects.targets or suspects.names or caches):
+            retrials = await self._retry(agreed, suspects, caches, reran_here=reran_here)
+        found = {}
+        for position, earlier in agreed.items():
+            run, was_tried = results.runs[position], position in retrials
+            again, proven = retrials.get(position, (None, frozenset()))
+            names = [each.name for each in suspects.left_as_found(run) if not _is_proven(each, proven)]
+            names += [] if was_tried else sorted({*suspects.names, *caches})
+            doubts = [self._doubt(name, was_tried=was_tried) for name in names]
+            doubts += frozen_between(walk, results.runs[0].workload, run.workload)
+            outputs = again or earlier
+            found[position] = unchecked(doubts[0]) if doubts and outputs.state != "different" else outputs
+        return found
+
+    def notes(self) -> list[str]:
+        """How the cell that --vs names differs from what it was."""
+        with suppress(CopyFailed):
+            return [explain(each) for each in drift(self._first.results, self._past)] if self._past else []
+        return []
+
+    def _doubt(self, name: str, *, was_tried: bool) -> Reason:
+        baseline = self._first.results.runs[0].workload.name
+        if self._past and (was_tried or name in self._past.changed):
+            return Reason(Kind.BASELINE_HAS_NO_WORK, baseline, name)
+        return (
+            Reason(Kind.CHANGES_NOTHING, baseline, name) if was_tried else Reason(Kind.HELD_THE_ANSWER, name)
+        )
+
+    async def _retry(
+        self, agreed: dict[int, Outputs], suspects: Suspects, caches: dict[str, Any], *, reran_here: bool
+    ) -> dict[int, Retrial]:
+        from perfnb.checks.poisoned_runs import PoisonedRuns  # these need NumPy
+        from perfnb.poisoning.trial import RunFailed
+
+        first, sandbox, instruments = self._first, self._sandbox, self._instruments
+        runs = partial(PoisonedRuns, first.runners, sandbox, suspects, self._plan.options)
+
+        def in_copy(_: object) -> dict[int, Retrial]:
+            instruments.enter_copy()
+            confine()
+            return finish(runs(caches).run(agreed), awaits=self._plan.awaits)
+
+        def ask_copy() -> Any:
+            with ForkedCopy(in_copy) as copy:
+                return copy.call(None, _GRACE_SECONDS + _SLOWDOWN * sum(r.estimate for r in first.runners))
+
+        if can_be_copied(first.rerun_blockers) and not why_no_times_in_copy(sandbox, first.runners):
+            with suppress(CopyFailed):
+                return dict(instruments.shield.call_blocking(ask_copy))
+        elif reran_here and not first.rerun_blockers:
+            try:
+                with suppress(RunFailed, RerunAbandoned), Silence(rerun=True):
+                    return await runs(None).run(agreed)
+            finally:
+                instruments.end_stray_child()
+                sandbox.snapshot.repair(first.results.runs[-1].end)
+                sandbox.restore(first.results.runs[-1].end)
+        return {}
+
+
+def without_agreement(outputs: Sequence[Outputs], reason: Reason) -> list[Outputs]:
+    return [unchecked(reason) if each.state == "equal" else each for each in outputs]
+
+
+def _is_proven(target: Target, proven: frozenset[Target]) -> bool:
+    return any(
+        each.name == target.name and (None in (each.key, target.key) or each.key == target.key)
+        for each in proven
+    )

@@ -1,0 +1,71 @@
+"""One answer for two variants, from the comparisons of their results' parts."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from perfnb.equivalence.frozen import combined, unchecked
+from perfnb.equivalence.printed import TextComparison
+from perfnb.equivalence.selection import Pair, Selection
+from perfnb.model.measurement import Outputs
+from perfnb.model.reasons import Kind, Reason, because
+from perfnb.render.reasons import explain
+from perfnb.sandbox.workload import Workload
+
+_TEXT = "printed text"
+
+
+def conclude(
+    selection: Selection,
+    answers: Sequence[Outputs],
+    text: TextComparison | None,
+    variants: Sequence[Workload],
+) -> Outputs:
+    """``answers`` has an item for each of the selection's pairs."""
+    pairs = zip(selection.pairs, answers, strict=True)
+    compared = [(pair, answer) for pair, answer in pairs if answer.kind != Kind.NO_SHARED_RESULT]
+    if wrong := [
+        answer for pair, answer in compared if answer.state == "different" and pair.role == "answer"
+    ]:
+        return combined(wrong)
+    is_telling = selection.is_telling and bool(compared)
+    if text and text.likeness == "other numbers" and not (is_telling or text.may_hold_timings):
+        return Outputs("different", explain(Reason(Kind.PRINTS_OTHER_NUMBERS)))
+    if unknown := next((answer for _, answer in compared if answer.state == "unchecked"), None):
+        return unknown
+    for pair, answer in compared:
+        if answer.state == "different":
+            kind = Kind.ONLY_PREVIEWS_AGREE if pair.role == "whole" else Kind.OWN_ANSWERS_DIFFER
+            return unchecked(Reason(kind, _name(pair, variants), answer.detail))
+    if doubt := next(_doubts(selection._replace(is_telling=is_telling), text, variants), None):
+        return unchecked(doubt)
+    names = [_name(pair, variants) for pair, _ in compared] + [_TEXT] * bool(text and text.likeness == "same")
+    if not names:
+        return unchecked(Reason(Kind.NO_SHARED_RESULT))
+    names = list(dict.fromkeys(names))
+    return replace(
+        combined([answer for _, answer in compared]), detail=", ".join(names), compared=tuple(names)
+    )
+
+
+def _doubts(
+    selection: Selection, text: TextComparison | None, variants: Sequence[Workload]
+) -> Iterator[Reason]:
+    is_telling = selection.is_telling
+    if text and text.likeness == "same":
+        is_telling = True
+    elif text and (not is_telling or (text.likeness == "other numbers" and not text.may_hold_timings)):
+        yield Reason(Kind.PRINTS_OTHER_TEXT)
+    if selection.pairs and (all(selection.leftovers) or (any(selection.leftovers) and not is_telling)):
+        sides = zip(variants, selection.leftovers, strict=True)
+        own = (Reason(Kind.OWN_ANSWER, each.name, labels[-1]) for each, labels in sides if labels)
+        yield because(Kind.OWN_ANSWERS_UNCOMPARED, *own)
+
+
+def _name(pair: Pair, variants: Sequence[Workload]) -> str:
+    old, new = pair.labels
+    if not old:
+        return "last values" if variants[0].scopes else "results"
+    if pair.is_printed and not old.isidentifier():
+        return "printed values"
+    return f"`{old}`" if old == new else f"`{old}`/`{new}`"

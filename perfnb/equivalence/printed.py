@@ -1,0 +1,65 @@
+"""Comparing the text that two runs printed, where numbers may differ by rounding."""
+
+import math
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Literal, NamedTuple
+
+from perfnb.equivalence.clocks import CLOCKS
+from perfnb.equivalence.numbers import Tolerance
+from perfnb.equivalence.selection import Code
+from perfnb.model.options import Options
+from perfnb.sandbox.bytecode import mentions
+from perfnb.sandbox.reached_code import ReachedCode
+
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?"
+_TOKEN = re.compile(rf"({_NUMBER})|([^\W\d]\w*)")
+_DURATION = re.compile(r"\d ?(?:[mµμun]?s|secs?|seconds?|min|it/s)\b")
+_RTOL = 1e-9
+
+Token = Decimal | str
+Likeness = Literal["same", "other numbers", "other text"]
+
+
+class TextComparison(NamedTuple):
+    likeness: Likeness
+    may_hold_timings: bool
+    """Whether the code can read a clock."""
+
+
+def compare_text(
+    texts: Sequence[str | None], codes: Sequence[Code], reached: ReachedCode, options: Options
+) -> TextComparison | None:
+    """``None`` where the text shows nothing: it is only literals such as "done", or values that were kept."""
+    if all(code.shown.printed for code in codes) or not any(texts):
+        return None
+    old, new = (tokens(text or "") for text in texts)
+    literals = reached.strings.difference(*(code.verdicts() for code in codes))
+    if {*old, *new} <= {word for word in tokens("\n".join(literals)) if isinstance(word, str)}:
+        return None
+    names = reached.attributes.union(*(mentions(code).loads for code in reached.codes))
+    return TextComparison(likeness(old, new, Tolerance.of(options)), bool(CLOCKS & names))
+
+
+def tokens(text: str) -> list[Token]:
+    """Its words and numbers, without the lines that give a duration or are redrawn, as progress bars are."""
+    lines = (line for line in text.split("\n") if "\r" not in line[:-1] and not _DURATION.search(line))
+    return [Decimal(number) if number else word for line in lines for number, word in _TOKEN.findall(line)]
+
+
+def likeness(old: list[Token], new: list[Token], tolerance: Tolerance) -> Likeness:
+    if len(old) != len(new):
+        return "other text"
+    unequal = [(one, other) for one, other in zip(old, new, strict=True) if one != other]
+    numbers = [(one, other) for one, other in unequal if type(one) is Decimal and type(other) is Decimal]
+    if len(numbers) < len(unequal):
+        return "other text"
+    return "same" if all(_agree(one, other, tolerance) for one, other in numbers) else "other numbers"
+
+
+def _agree(one: Decimal, other: Decimal, tolerance: Tolerance) -> bool:
+    is_whole = one == one.to_integral_value() and other == other.to_integral_value()
+    rtol = tolerance.rtol if tolerance.rtol is not None else 0.0 if is_whole else _RTOL
+    atol = tolerance.atol or 0.0
+    return bool(rtol or atol) and math.isclose(one, other, rel_tol=rtol, abs_tol=atol)

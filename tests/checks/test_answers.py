@@ -1,0 +1,290 @@
+"""Results are equal only if each variant's own answer was compared, and was worked out by its run."""
+
+import textwrap
+
+import pytest
+from kernel_driver import Kernel
+
+from perfnb.render import wording
+
+DATA = """
+import functools
+df = pd.DataFrame({"x": np.arange(3000)}); a = np.arange(1.0, 101.0); words = ["b", "c", "a", "b"]
+"""
+SLOW, FAST = "df.x.apply(lambda v: v * 2 if v < 500 else 0)", "df.x * 2"
+RIGHT = "df.x.apply(lambda v: v * 2)"
+
+
+def compared(kernel, old, new, before="", flags=""):
+    """The card of a check that takes next to no samples."""
+    kernel.ok(DATA + textwrap.dedent(before))
+    flags = f"--trace none --max-time 100ms {flags}"
+    return kernel.run(f"%%perfcheck {flags}\n# variant: old\n{old}\n# variant: new\n{new}")
+
+
+def outputs(reply):
+    return reply.measurement.variants[-1].outputs
+
+
+def headline(reply):
+    return wording.headline(reply.report.evidence.checks[0])
+
+
+@pytest.mark.parametrize(
+    "preview",
+    [
+        *("out.head()", "out.shape", "len(out)", "out[:5]", "out.iloc[:3].tolist()", "out.shape, out.dtype"),
+        *("print(out.head())", "print(f'{len(out)} rows')", "out.dtype"),
+    ],
+)
+def test_a_preview_stands_for_the_whole_object(kernel, preview):
+    reply = compared(kernel, f"out = {SLOW}\n{preview}", f"out = {FAST}\n{preview}", flags="--once")
+    assert (outputs(reply).state, reply.error) == ("different", "PerfCheckFailed")
+    reply = compared(kernel, f"out = {RIGHT}\n{preview}", f"out = {FAST}\n{preview}", flags="--once")
+    assert (outputs(reply).state, outputs(reply).compared[0]) == ("equal", "`out`")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "state"),
+    [
+        (f"{SLOW}.head()", f"({FAST}).head()", "different"),
+        (f"slow = {SLOW}; slow.shape", f"fast = {FAST}; fast.shape", "different"),
+        (f"{SLOW}[:5]", f"({FAST})[:5]", "unchecked"),
+        (f"out = {SLOW}; out[3]", f"out = {FAST}; out[3]", "unchecked"),
+        (f"out = {SLOW}; len(a)", f"out = {FAST}; len(a)", "different"),
+        (f"out = {SLOW}; df.head()", f"out = {FAST}; df.head()", "different"),
+        ("s = sorted(a); s[:10]", "s = np.sort(a); s[:9]", "different"),
+        ("n = len(a); total = sum(a)", "n = len(a); tot = a.mean()", "unchecked"),
+        ("total = sum(a); m = max(a)", "tot = a.mean(); m = a.max()", "unchecked"),
+        ("n = len(a); total = sum(a)", "n = a.size", "unchecked"),
+        ("n = len(a); sum(a)", "n = len(a); tot = a.mean()", "unchecked"),
+        ("n = len(a); print(sum(a) / n)", "n = len(a); print(max(a) / n)", "different"),
+        ("m = max(a); print(f'sum {sum(a):.1f}')", "m = a.max(); print(f'sum {a.mean():.1f}')", "different"),
+        ("n = len(a); print(max(words))", "n = len(a); print(min(words))", "different"),
+        ("n = len(a); display(sum(a))", "n = len(a); display(max(a))", "different"),
+        (
+            "n = 3\nfor k in range(n): print(k, sum(a))",
+            "n = 3\nfor k in range(n): print(k, max(a))",
+            "different",
+        ),
+        ("n = len(a); tell(sum(a))", "n = len(a); tell(max(a))", "different"),
+        (
+            "n = 7\nif n % 2: print('odd')\nelse: print('even')",
+            "n = 7\nif n % 7: print('odd')\nelse: print('even')",
+            "unchecked",
+        ),
+    ],
+)
+def test_agreement_on_something_incidental_is_not_enough(kernel, old, new, state):
+    reply = compared(kernel, old, new, "def tell(v): print('it is', v)", "--once")
+    assert outputs(reply).state == state
+    assert reply.report.status != "pass"
+
+
+TIMED = "t = time.perf_counter()\nout = {}\ntook = time.perf_counter() - t\nprint(f'{{took:.9f}}', len(out))"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "names"),
+    [
+        (f"out = {RIGHT}", f"out = {FAST}", "`out`"),
+        (f"out = {RIGHT}; out.head()", f"out = {FAST}; out", "`out`"),
+        (f"{RIGHT}.sum()", f"({FAST}).sum()", "last values"),
+        ("sorted(a)[:3]", "list(np.partition(a, range(3))[:3] + 0)", "last values"),
+        ("len(set(words))", "len(np.unique(words))", "last values"),
+        ("n = len(a); total = sum(a)", "n = len(a); tot = a.sum()", "`n` and `total`/`tot`"),
+        ("n = len(a); print(sum(a / 7) / n)", "print((a / 7).mean())", "printed values"),
+        ("total = sum(a); print('loop:', total)", "total = a.sum(); print(f'numpy: {total}')", "`total`"),
+        ("total = sum(a); print('loop done')", "total = a.sum(); check = total > 0", "`total`"),
+        ("tell(sum(a / 7))", "tell((a / 7).sum())", "printed text"),
+        (TIMED.format(RIGHT), TIMED.format(FAST), "`out` and printed values"),
+        (
+            "total = 0\nfor i, v in enumerate(a):\n  total += v\n  if i % 25 == 0: print('at', i)",
+            "total = a.sum()",
+            "`total`",
+        ),
+        (
+            "step = 10; total = sum(sum(a[i:i + step]) for i in range(0, 100, step))",
+            "step = 50; total = a.reshape(-1, step).sum()",
+            "`total`",
+        ),
+        (
+            "seen, out = [], []\nfor w in words:\n  if w not in seen: seen.append(w); out.append(w)",
+            "seen, out = set(), []\nfor w in words:\n  if w not in seen: seen.add(w); out.append(w)",
+            "`out`",
+        ),
+    ],
+)
+def test_the_headline_names_what_a_right_rewrite_was_compared_by(kernel, old, new, names):
+    reply = compared(kernel, old, new, "def tell(v): print('it is', v)", "--once")
+    assert headline(reply).endswith(f"; {names} equal")
+
+
+def test_keeping_what_is_shown_leaves_no_trace(kernel):
+    reply = compared(kernel, "print(sum(a)); (a * 2)[:2]", "print(a.sum()); (a + a)[:2]")
+    assert (reply.printed, reply.values, outputs(reply).state) == ("5050.0\n", ["array([2., 4.])"], "equal")
+    assert kernel.value("[name for name in dir() if 'perf' in name or 'keep' in name]") == []
+
+
+KERNELS = """
+def fill(out, n):
+    for i in range(n):
+        out[i] = 2 * a[i]
+"""
+HALF = "df.loc[df.x > 2000, 'y'] = "
+STALE = {
+    "column": ("df['y'] = df.x * 2", "df['y'] = df.x * 2", HALF + "df.x * 2", "df.loc[:, 'y'] = df.x + df.x"),
+    "float column": (
+        "df['y'] = df.x / 2",
+        "df['y'] = df.x / 2",
+        HALF + "df.x / 2",
+        "df.iloc[:, 1] = df.x * 0.5",
+    ),
+    "text column": (
+        "df['y'] = df.x.astype(str)",
+        "df['y'] = df.x.map(str); df.head()",
+        HALF + "df.x.astype(str); df.head()",
+        "df.loc[df.x >= 0, 'y'] = df.x.astype(str); df.head()",
+    ),
+    "new frame": (
+        "df['y'] = df.x * 2",
+        "df = df.assign(y=df.x * 2)",
+        "df = df.assign(y=df.y.mask(df.x > 2000, df.x * 2))",
+        "df = df.assign(y=df.x + df.x)",
+    ),
+    "array": (
+        "out = 2 * a",
+        "out[:] = 2 * a; out.sum()",
+        "out[:60] = 2 * a[:60]; out.sum()",
+        "np.add(a, a, out=out).sum()",
+    ),
+    "argument": (
+        "out = 2 * a",
+        "fill(out, 100); n = len(out)",
+        "fill(out, 60); n = len(out)",
+        "np.copyto(out, a + a); n = len(out)",
+    ),
+    "library call": (
+        "out = 2 * a",
+        "np.add(a, a, out); out.max()",
+        "np.add(a[9:], a[9:], out[9:]); out.max()",
+        "np.multiply(a, 2, out); out.max()",
+    ),
+    "dict": (
+        "d = {w: w.upper() for w in words}",
+        "for w in words: d[w] = w.upper()\nd",
+        "for w in words[:2]: d[w] = w.upper()\nd",
+        "d.update(zip(words, map(str.upper, words)))\nd",
+    ),
+    "name": (
+        "total = sum(a)",
+        "total = sum(a)",
+        "if len(a) > 500: total = a.sum()",
+        "if len(a) > 5: total = a.sum()",
+    ),
+    "memo": (
+        "memo = {3: 9}\ndef f(k):\n  if k not in memo: memo[k] = helper(k)\n  return memo[k]",
+        "def helper(k): return k * k\nout = f(3)",
+        "def helper(k): return k + k\nout = f(3)",
+        "def helper(k): return k ** 2\nout = f(3)",
+    ),
+}
+"""What ran before, the baseline, a rewrite that leans on the earlier answer, and a right one."""
+
+
+@pytest.mark.parametrize("case", STALE)
+def test_an_answer_that_was_there_before_proves_nothing(kernel, case):
+    before, old, wrong, right = STALE[case]
+    found = outputs(compared(kernel, old, wrong, KERNELS + before))
+    assert (found.state, "held the answer before the run" in found.detail) == ("different", True), found
+    assert outputs(compared(kernel, old, right, KERNELS + before)).state == "equal"
+
+
+@pytest.mark.parametrize("case", ["column", "text column", "array", "argument", "dict", "name", "memo"])
+def test_without_a_rerun_an_answer_that_was_there_is_unchecked(kernel, case):
+    before, old, wrong, _ = STALE[case]
+    assert outputs(compared(kernel, old, wrong, KERNELS + before, "--once")).state == "unchecked"
+
+
+def test_without_a_fork_the_poison_is_tried_in_the_kernel_and_taken_out_again(tmp_path):
+    with Kernel(env={"PERFNB_FORK": "0"}) as kernel:
+        kernel.reset(tmp_path)
+        for case, (before, old, wrong, _) in STALE.items():
+            assert outputs(compared(kernel, old, wrong, KERNELS + before)).state == "different", case
+            look = "df.to_dict(), [repr(globals().get(name)) for name in ('a', 'out', 'd', 'total', 'memo')]"
+            checked = kernel.value(look)
+            kernel.ok(f"{DATA}{KERNELS}{before}\n{wrong}")
+            assert checked == kernel.value(look), case
+
+
+def test_a_baseline_that_inherits_its_answer_is_no_standard(kernel):
+    before, whole, half, _ = STALE["column"]
+    assert outputs(compared(kernel, half, whole, before)).kind == "baseline_inherits"
+
+
+def test_a_column_that_both_assign_in_full_needs_no_further_run(kernel):
+    reply = compared(kernel, f"df['y'] = {RIGHT}", f"df['y'] = {FAST}", f"df['y'] = {FAST}", "--once")
+    assert headline(reply).endswith("; `df` equal")
+
+
+def test_code_with_a_side_effect_is_not_run_again_to_try_it(kernel, tmp_path):
+    log = "\nwith open('{}.log', 'a') as f: f.write('ran')"
+    before, old, wrong, _ = STALE["column"]
+    reply = compared(kernel, old + log.format("old"), wrong + log.format("new"), before)
+    assert outputs(reply).state == "unchecked"
+    assert [(tmp_path / name).read_text() for name in ("old.log", "new.log")] == ["ran", "ran"]
+
+
+def test_cleaning_that_finds_nothing_to_do_counts_only_where_the_variants_differ_in_it(kernel):
+    fill = "a[np.isnan(a)] = {}\ntotal = {}"
+    assert outputs(compared(kernel, fill.format(0, "sum(a)"), fill.format(0, "a.sum()"))).state == "equal"
+    assert (
+        outputs(compared(kernel, fill.format(0, "sum(a)"), fill.format(-9, "a.sum()"))).state == "unchecked"
+    )
+
+
+@pytest.mark.parametrize("cache", ["functools.cache", "functools.lru_cache(8)"])
+def test_a_cache_does_not_answer_for_a_variant_with_another_helper(kernel, cache):
+    kernel.ok(f"import functools\n@{cache}\ndef f(k): return helper(k)")
+    _, old, wrong, right = STALE["memo"]
+    assert outputs(compared(kernel, old, wrong)).state == "different"
+    assert kernel.value("out, tuple(f.cache_info())[:2]") == (6, (0, 1))
+    assert outputs(compared(kernel, old, wrong)).state == "different"  # now the cache holds an answer
+    assert outputs(compared(kernel, old, right)).state == "equal"
+    assert kernel.value("out") == 6  # as the plain cell gives
+
+
+@pytest.mark.parametrize(
+    "fill",
+    [
+        "df['v'] = df.v.fillna({})",
+        "df = df.fillna({})",
+        "df.fillna({}, inplace=True); df.v.sum()",
+        "v[np.isnan(v)] = {}; v.mean()",
+        "np.nan_to_num(v, copy=False, nan={}); v.mean()",
+    ],
+)
+def test_vs_says_when_the_earlier_cell_has_nothing_left_to_do(kernel, fill):
+    make, flags = (
+        "v = np.array([1, np.nan, 3]); df = pd.DataFrame({'v': v.copy()})",
+        "--trace none --max-time 100ms",
+    )
+    kernel.ok(make)
+    kernel.ok(f"%%perfcheck zero {flags}\n{fill.format(0)}")
+    found = outputs(kernel.ok(f"%%perfcheck --vs zero {flags}\n{fill.format(-999)}"))
+    assert (found.state, "finds nothing to change on today's variables" in found.detail) == (
+        "unchecked",
+        True,
+    )
+    kernel.ok(make)
+    assert outputs(kernel.run(f"%%perfcheck --vs zero {flags}\n{fill.format(-999)}")).state == "different"
+
+
+def test_vs_says_when_the_earlier_cell_gives_another_answer_today(kernel):
+    kernel.ok("a = np.arange(9.0)")
+    kernel.ok("%%perfcheck loop --once\ntotal = sum(a)")
+    for change, says in (("", False), ("a = a + 1", True)):
+        kernel.ok(change)
+        reply = kernel.ok("%%perfcheck --vs loop --once\ntotal = a.sum()")
+        assert outputs(reply).state == "equal"
+        assert ("loop gives another `total` than when it ran" in " ".join(reply.measurement.notes)) is says

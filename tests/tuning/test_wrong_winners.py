@@ -1,0 +1,97 @@
+"""Searches in a real kernel in which a configuration that does less work would be the fastest."""
+
+import pytest
+from kernel_driver import Kernel
+
+FLAGS = "--no-cache --trace none --samples 3"
+
+
+def search(kernel, space, code, before=""):
+    kernel.ok(before)
+    return kernel.run(f"%%perftune {space} {FLAGS}\n{code}")
+
+
+def statuses(reply):
+    return list(reply.report.trials["status"])
+
+
+@pytest.mark.parametrize("blank", ["0.0", "0"], ids=["floats", "integers"])
+def test_a_column_that_an_earlier_search_filled_is_not_inherited(kernel, blank):
+    kernel.ok(f"df = pd.DataFrame({{'x': np.arange(10_000) + 1 + {blank}, 'y': {blank}}})")
+    code = "for i in range(0, len(df) - block + 1, block):\n"
+    code += "  df.iloc[i:i + block, 1] = df.x.values[i:i + block] * 2"
+    for _ in range(2):
+        reply = search(kernel, "block=[1000,2000,3000,6000]", code)
+        assert statuses(reply) == ["ok", "ok", "wrong", "wrong"]
+        assert kernel.value("bool((df.y == 2 * df.x).all())")
+
+
+FILL = """
+x = np.arange(1.0, 101.0)
+def doubled(block):
+    out, end = np.{}_like(x), len(x) // block * block
+    for i in range(end):
+        out[i] = 2 * x[i]
+    return out
+"""
+
+
+@pytest.mark.parametrize(
+    "code", ["y = doubled(block)\ny[:5]", "y = doubled(block)\ny.shape", "doubled(block)[:5]"]
+)
+def test_a_preview_stands_for_the_whole_output(kernel, code):
+    assert statuses(search(kernel, "block=[10,60]", code, FILL.format("zeros"))) == ["ok", "wrong"]
+
+
+def test_one_that_only_differs_from_the_first_is_not_called_wrong(kernel):
+    code = "total = x[: len(x) // block * block].sum()"
+    reply = search(kernel, "block=[30,45,90,10]", code, "x = np.arange(100.0)")
+    card = reply.card["text/plain"]
+    assert (reply.report.status, "differs from the first" in card, " wrong " in card) == ("warn", True, False)
+    reply = search(kernel, "block=[30,45,90,10] --reference block=10", code)
+    assert "differs from the first" not in reply.card["text/plain"]
+
+
+def assert_frozen(kernel, decorator):
+    define = f"@{decorator}\ndef total(n): return n // block * block\n"
+    reply = search(kernel, "block=[10,60]", "out = total(100) + 0 * block", f"import functools\n{define}")
+    assert reply.report.best is None
+    assert (
+        "`total` keeps what it cached or compiled for one value of `block`"
+        in reply.report.findings["message"][0]
+    )
+    assert statuses(search(kernel, "block=[10,60]", f"{define}# timed\nout = total(100)")) == ["ok", "wrong"]
+
+
+def test_a_parameter_that_a_cache_would_freeze_gives_no_winner(kernel):
+    assert_frozen(kernel, "functools.cache")
+
+
+@pytest.mark.large_library
+@pytest.mark.parametrize("decorator", ["numba.njit", "jax.jit"])
+def test_a_parameter_that_a_compiler_would_freeze_gives_no_winner(library, own_kernel, decorator):
+    own_kernel.ok(f"import {library(decorator.partition('.')[0]).__name__}")
+    assert_frozen(own_kernel, decorator)
+
+
+@pytest.mark.large_library
+def test_a_small_empty_array_does_not_inherit_the_answer_beside_numba(library, own_kernel):
+    own_kernel.ok(f"import {library('numba').__name__}")
+    for compiled in ("", "doubled = numba.njit(doubled)"):
+        reply = search(own_kernel, "block=[10,60]", "y = doubled(block)", FILL.format("empty") + compiled)
+        assert statuses(reply) == ["ok", "wrong"]
+
+
+@pytest.mark.large_library
+def test_a_compiled_function_does_not_answer_for_a_variant_with_another_global(library, own_kernel):
+    own_kernel.ok(f"import {library('numba').__name__}\n@numba.njit\ndef scaled(v): return v * k")
+    cell = "%%perfcheck --max-time 1s\n# variant: a\nk = 2; scaled(5)\n# variant: b\nk = 3; scaled(5)"
+    states = [own_kernel.run(cell).measurement.variants[1].outputs.state for _ in range(2)]
+    assert (states, own_kernel.value("scaled(5)")) == (["different", "unchecked"], 15)
+
+
+@pytest.fixture
+def own_kernel(tmp_path):
+    with Kernel() as kernel:
+        kernel.reset(tmp_path)
+        yield kernel
