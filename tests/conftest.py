@@ -1,9 +1,11 @@
+import compileall
 import importlib.util
 import os
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -11,6 +13,12 @@ from kernel_driver import Kernel
 
 settings.register_profile("perfnb", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("perfnb")
+
+
+def pytest_configure(config):
+    """Where PYTHONDONTWRITEBYTECODE is set, every kernel and helper process would compile perfnb anew."""
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(Path(importlib.util.find_spec("perfnb").origin).parent, quiet=2)
 
 
 def lacking(reason):

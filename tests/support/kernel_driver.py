@@ -17,6 +17,10 @@ from perfnb.formats.evidence import MIME_TYPE, from_data
 
 SUPPORT = Path(__file__).parent
 IMPORTS = "import asyncio, os, random, sys, threading, time, numpy as np, pandas as pd"
+# As `%reset -f`, with one full collection in place of two. Each costs more than the usual test.
+RESET = (
+    "(lambda gc: [gc.freeze(), get_ipython().reset(False), gc.unfreeze(), gc.collect()])(__import__('gc'))"
+)
 
 
 @dataclass
@@ -93,7 +97,7 @@ class Kernel:
         self.manager.shutdown_kernel(now=True)
 
     def reset(self, folder):
-        self.ok(f"%reset -f\n%reload_ext perfnb\n{IMPORTS}\nos.chdir({str(folder)!r})")
+        self.ok(f"{RESET}\n%reload_ext perfnb\n{IMPORTS}\nos.chdir({str(folder)!r})")
 
     def send(self, code, **options):
         return self.client.execute(textwrap.dedent(code).lstrip("\n"), **{"stop_on_error": False} | options)
