@@ -9,6 +9,7 @@ from typing import Any
 
 from perfnb.adapters._base import Adapter
 from perfnb.model.exceptions import described
+from perfnb.model.live_text import as_live
 from perfnb.state.allocator import Allocator
 from perfnb.state.slots import Slot
 from perfnb.state.visitor import Rule, Visitor, blocked
@@ -54,6 +55,7 @@ class Plugin(Adapter):
         self._name = entry_point.value
         self._inner = Adapter(package)
         self._attempt(partial(self._load, entry_point))
+        self.fault = self.fault and as_live(self.fault)  # loading it touches no data
 
     def _load(self, entry_point: Any) -> None:
         cls = entry_point.load()

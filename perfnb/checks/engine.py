@@ -24,6 +24,7 @@ from perfnb.checks.stopping import FRESH_COPIES_SECONDS, STRETCH_SECONDS
 from perfnb.checks.summary import Ending, summarise
 from perfnb.equivalence.frozen import unchecked
 from perfnb.forking.copy import CopyFailed
+from perfnb.model.exceptions import described
 from perfnb.model.measurement import Outputs, Place
 from perfnb.model.reasons import Kind, Reason, because, quoted
 from perfnb.render.reasons import explain
@@ -254,7 +255,7 @@ class _Check:
             if isinstance(error, (*INTERRUPTS, RerunAbandoned)):
                 raise error from None
             kind = Kind.RERUN_RAISED if isinstance(failure, CodeRaised) else Kind.RESET_RAISED
-            raise RerunAbandoned(Reason(kind, type(error).__name__, str(error))) from None
+            raise RerunAbandoned(Reason(kind, detail=described(error))) from None
         finally:
             instruments.end_stray_child()
             if were_idle:  # no later cell is to queue behind a rerun's jobs

@@ -24,6 +24,7 @@ from perfnb.checks.plan import Plan
 from perfnb.collect.stacks.capture import Capture
 from perfnb.equivalence.results import RealRun, Results
 from perfnb.forking.copy import CopyFailed, fork_obstacle
+from perfnb.model.exceptions import described
 from perfnb.model.reasons import Kind, Reason, because
 from perfnb.poisoning.frozen_globals import frozen_between
 from perfnb.sandbox.copy_budget import LOW_MEMORY
@@ -156,7 +157,7 @@ class _Sequence:
             self._sandbox.restore()
             if not isinstance(error := raised.error, Exception):
                 raise
-            return Reason(Kind.BASELINE_RAISED, workload.name, f"{type(error).__name__} ({error})")
+            return Reason(Kind.BASELINE_RAISED, workload.name, described(error))
         return None
 
     async def _run_earlier(self, workload: Workload, prelude: Workload | None, *, may_write: bool) -> None:

@@ -10,6 +10,7 @@ from perfnb.equivalence.shapes import is_result
 from perfnb.forking.confinement import confine
 from perfnb.forking.copy import CopyFailed, ForkedCopy
 from perfnb.forking.threads import called_absent_threads
+from perfnb.model.exceptions import described
 from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox.resets import Changes
 from perfnb.sandbox.sandbox import Sandbox
@@ -86,7 +87,7 @@ class IsolatedRun:
             return finish(self._run_here(*arguments), awaits=self._runner.awaits)
         except CodeRaised as raised:
             error = raised.error
-            raise CopyFailed(Reason(Kind.COPY_RAISED, type(error).__name__, str(error))) from None
+            raise CopyFailed(Reason(Kind.COPY_RAISED, detail=described(error))) from None
 
     async def _run_here(self, confined: bool) -> Findings:
         runner, changes, sandbox, instruments = self._runner, self._changes, self._sandbox, self._instruments

@@ -17,6 +17,7 @@ from perfnb.equivalence.selection import LAST_VALUE, Code, Pair, Selection, Sour
 from perfnb.equivalence.shapes import freeze, is_random_generator, is_result
 from perfnb.equivalence.transfer import pickled
 from perfnb.forking.copy import CopyFailed
+from perfnb.model.exceptions import described
 from perfnb.model.measurement import Outputs
 from perfnb.model.options import Options
 from perfnb.model.reasons import Kind, Reason, because
@@ -307,7 +308,7 @@ def _each(old: Sequence[Result], new: Sequence[Result], options: Options) -> lis
 
 def describe_failure(error: Exception) -> str:
     """An error that came from looking into the user's objects."""
-    return "they nest too deeply" if isinstance(error, RecursionError) else repr(error)
+    return "they nest too deeply" if isinstance(error, RecursionError) else described(error)
 
 
 def changed_roots(snapshot: Snapshot, changed: Iterable[int], bound: Container[str]) -> list[Root]:

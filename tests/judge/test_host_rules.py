@@ -14,6 +14,7 @@ from perfnb.judge.host.custom import custom_rule_names
 from perfnb.judge.host.rules import RULE_NAMES, host_findings
 from perfnb.model.check import Figure, Finding
 from perfnb.model.errors import UsageError
+from perfnb.model.live_text import as_live
 from perfnb.model.measurement import FirstRun, Measurement, Variant
 from perfnb.model.options import Options
 from perfnb.model.samples import Samples
@@ -174,7 +175,7 @@ def test_a_rule_that_cannot_answer_is_unmeasured(report, function, cause):
     rule("mine")(function)
     (found,) = custom_findings(report)
     assert (found.rule, found.status) == ("mine", "unmeasured")
-    assert cause in found.message
+    assert cause in as_live(found.message)
 
 
 @pytest.mark.parametrize(

@@ -158,8 +158,8 @@ DIFFERING = {
     "a pivoted column": ("out = pd.DataFrame({secret: [1]})", "out = pd.DataFrame({other: [1]})"),
     "a value in a pivoted column": ("out = pd.DataFrame({secret: [1]})", "out = pd.DataFrame({secret: [2]})"),
     "categories": (
-        "out = pd.Series(pd.Categorical(['a'], ['a', secret]))",
-        "out = pd.Series(pd.Categorical(['a'], ['a', other]))",
+        "out = pd.Series(pd.Categorical(['a'], ['a', secret], ordered=True))",
+        "out = pd.Series(pd.Categorical(['a'], [secret, 'a'], ordered=True))",
     ),
     "printed output": ("print(secret)", "print(other)"),
 }
@@ -215,16 +215,4 @@ def test_the_gate_says_more_on_the_terminal_than_in_its_files(tmp_path, capsys):
 
     assert main(["check", "n.ipynb", "--update"]) == 0
     assert os.listdir("golden_traces") == ["named.json"]
-    assert_files_clean()
-
-
-def test_a_difference_between_revisions_is_stored_by_its_place(tmp_path):
-    cells = [
-        "import os; secret = os.environ['PLANTED']",
-        "%%perfcheck named --once\nout = {secret: secret * N}",
-    ]
-    repository(tmp_path, {"n.ipynb": ["N = 1", *cells]})
-    write(tmp_path, {"n.ipynb": ["N = 2", *cells]})
-    outputs = [word for suffix in SUFFIXES for word in ("-o", f"r{suffix}")]
-    assert main(["check", "n.ipynb", "--against", "HEAD", "--pairs", "3", *outputs]) == 1
     assert_files_clean()

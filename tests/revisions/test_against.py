@@ -190,6 +190,10 @@ def test_a_wrong_result_fails(change, name, words):
     assert row.status == "fail" and words in row.message
 
 
+def test_no_file_holds_a_key_of_the_results(change):
+    assert [path.name for path in change.home.glob("r.*") if "squares" in path.read_text("utf-8")] == []
+
+
 def test_results_that_vary_by_themselves_are_not_blamed_on_the_change(change):
     noise = change.report["noise vs main"]
     assert noise.comparisons.loc["working tree", "outputs"] == "unchecked"

@@ -76,7 +76,7 @@ def survives(result, tmp_path):
     for suffix in ("md", "xml"):
         result.save(tmp_path / f"saved.{suffix}")
     loaded = [perfnb.load(result.save(tmp_path / f"saved.{end}")) for end in ("json", "html")]
-    return all((each, repr(each)) == (result, repr(result)) for each in loaded)
+    return all((each, repr(each)) == (result, repr(perfnb.Report(result.evidence))) for each in loaded)
 
 
 # Rates

@@ -1,6 +1,7 @@
 """Only a configuration that is right can win. Wrong ones skip a sleep, so they are many times faster."""
 
 import itertools
+import re
 import time
 
 import numpy as np
@@ -231,7 +232,9 @@ def test_errors_are_recorded_and_the_search_goes_on():
 
     report = tune(lambda n: n // n, {"n": [0, 1, 2, 3]}, setup=setup)
     assert statuses(report) == {0: "error", 1: "ok", 2: "ok", 3: "error"}
-    assert report.trials["reason"][3] == "the set-up raised SyntaxError: no such opcode"
+    assert re.fullmatch(
+        r"the set-up raised SyntaxError: no such opcode \(line \d+\)", report.trials["reason"][3]
+    )
     assert list(report.trials["reference"]) == [False, True, False, False]
 
 
