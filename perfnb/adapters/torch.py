@@ -4,11 +4,13 @@ import sys
 from collections.abc import Callable, Iterator, Set
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
+from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from perfnb.adapters import Adapter
 from perfnb.model.reasons import MemoryKind
+from perfnb.state.allocator import Allocator
 from perfnb.state.buffers import Access
 from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries
@@ -248,6 +250,12 @@ def _pool_peak(start: dict[int, _Usage]) -> int | str:
     return total
 
 
+@cache
+def _has_mimalloc(package_file: str) -> bool:
+    """Some builds take their tensors from one that they link in, and offer no way to empty."""
+    return any(b"mimalloc" in each.read_bytes() for each in Path(package_file).parent.glob("lib/libc10.so"))
+
+
 class PyTorch(Adapter):
     dependencies = ("mpmath", "networkx", "sympy", "tqdm", "typing_extensions")
     companions = ("functorch", "torchgen")
@@ -314,6 +322,9 @@ class PyTorch(Adapter):
 
         override(undo, handler, "install_callbacks", timing)
         return lambda: sum(spans)
+
+    def allocator(self) -> Allocator | None:
+        return Allocator(lambda: False) if _has_mimalloc(self.library.__file__) else None
 
     def watch_pool(self, undo: ExitStack) -> Callable[[], int | str]:
         return partial(_pool_peak, _pool_usage())

@@ -40,9 +40,12 @@ class NativeUse(NamedTuple):
     def peak(self) -> int:
         return max(self.counted, self.resident, self.with_workers)
 
-    def without_slack(self) -> "NativeUse":
-        """Allocators take more pages than they hand out. Use this only where all of them were watched."""
-        most = (self.malloc or 0) + self.mapped + self.pooled
+    def without_slack(self, traced: int = 0) -> "NativeUse":
+        """Allocators take more pages than they hand out. Use this only where all of them were watched.
+
+        ``traced`` is tracemalloc's peak, which also has the small objects that reused Python's arenas.
+        """
+        most = max(self.malloc or 0, traced) + self.mapped + self.pooled
         is_slack = most < self.resident <= 2 * most + _POOL_SLACK_BYTES * bool(self.pooled)
         return self._replace(resident=most) if is_slack and self.malloc is not None else self
 

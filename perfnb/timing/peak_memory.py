@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from perfnb.collect.malloc.counter import is_glibc
 from perfnb.collect.memory import AllocatedPeak, NativePeak, NativeUse
@@ -45,29 +45,42 @@ def real_run_meter(sandbox: Sandbox, instruments: Instruments) -> NativePeak:
     return NativePeak(workers=WorkersPeak(expects_more=any(map(sandbox.reaches, _POOL_PACKAGES))))
 
 
-class Metered(NamedTuple):
+class TracedUse(NamedTuple):
+    """Of a run under tracemalloc."""
+
     allocated: int
-    """tracemalloc's peak, if it was on."""
+    may_have_native: bool
+    """Whether native code may have allocated more."""
+
+
+class UntracedUse(NamedTuple):
+    """Of a run under the native meters."""
+
     native: NativeUse
-    may_lack_native: bool = False
-    """Under tracemalloc: whether there can be native memory that its resident growth does not show."""
-    gap: Reason | None = None
+    has_unwatched: bool
+    """Whether it used an allocator that shows only in resident memory."""
+    gap: Reason | None
     """Why an allocator could not be seen."""
 
 
-async def measure_peak(metered: Callable[[bool], Awaitable[Metered]]) -> Memory:
+Metered = TracedUse | UntracedUse
+
+
+async def measure_peak(metered: Callable[[bool], Awaitable[Any]]) -> Memory:
     """``metered`` makes a ``MeteredRun``, with tracemalloc or without."""
-    first = await metered(True)
-    peak = first.allocated
-    # More resident memory is native allocations, or only tracemalloc's own tables. A run without it tells.
-    if not first.may_lack_native and first.native.resident <= peak + _RESIDENT_NOISE_BYTES:
+    traced: TracedUse = await metered(True)
+    peak = traced.allocated
+    if not traced.may_have_native:
         return Memory(peak, lower_bound=False)
-    _, native, _, gap = await metered(False)
+    untraced: UntracedUse = await metered(False)
+    native = untraced.native if untraced.has_unwatched else untraced.native.without_slack(peak)
     if native.counted > peak + _COUNTED_NOISE_BYTES:
         peak = native.counted
     if native.peak > peak + _RESIDENT_NOISE_BYTES:
         peak = native.peak
-    return Memory(peak, lower_bound=gap is not None, gap=explain(gap) if gap else "")
+    return Memory(
+        peak, lower_bound=untraced.gap is not None, gap=explain(untraced.gap) if untraced.gap else ""
+    )
 
 
 class MeteredRun:
@@ -83,7 +96,7 @@ class MeteredRun:
     async def run(self, traces_allocations: bool) -> Metered:
         return await (self._with_tracemalloc() if traces_allocations else self._with_native_meters())
 
-    async def _with_tracemalloc(self) -> Metered:
+    async def _with_tracemalloc(self) -> TracedUse:
         allocations, meter = AllocatedPeak(), NativePeak(in_copy=self._instruments.in_copy)
         meter.start()
         try:
@@ -94,9 +107,11 @@ class MeteredRun:
         is_plain = is_glibc() and not (
             meter.allocators or meter.has_threaded_library or meter.resident.is_polled
         )
-        return Metered(allocated, use, self._is_unguarded or self._used_threads or not is_plain)
+        # Native allocations, or only tracemalloc's own tables? A run without it tells.
+        has_grown = use.resident > allocated + _RESIDENT_NOISE_BYTES
+        return TracedUse(allocated, has_grown or self._is_unguarded or self._used_threads or not is_plain)
 
-    async def _with_native_meters(self) -> Metered:
+    async def _with_native_meters(self) -> UntracedUse:
         has_children, before = self._instruments.options.repeat, children_cpu_seconds()
         # Or the run would reuse what an earlier one's threads are still freeing, or what its garbage holds.
         ThreadWatch()
@@ -109,11 +124,10 @@ class MeteredRun:
         finally:
             use = meter.stop()
         unwatched = (package for package, each in meter.allocators.items() if not each.watch)
-        if use != use.without_slack() and not any(map(self._uses, unwatched)):
-            use = use.without_slack()
+        has_unwatched = use.resident > use.counted + _RESIDENT_NOISE_BYTES and any(map(self._uses, unwatched))
         if has_children and children_cpu_seconds() > before:
-            return Metered(0, use, gap=Reason(Kind.MEMORY_IN_OTHER_PROCESSES))
-        return Metered(0, use, gap=next(self._gaps(meter, use), None))
+            return UntracedUse(use, has_unwatched, Reason(Kind.MEMORY_IN_OTHER_PROCESSES))
+        return UntracedUse(use, has_unwatched, next(self._gaps(meter, use), None))
 
     def _gaps(self, meter: NativePeak, use: NativeUse) -> Iterator[Reason]:
         if meter.resident.is_polled or not is_glibc():

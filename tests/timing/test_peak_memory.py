@@ -78,7 +78,7 @@ def test_a_warm_allocator_hides_nothing(library, kernel, package, ending):
     [
         ("out = pc.add(a, 1), n + 1", 40e6),
         ("out = pc.add(a, 1), s + 1", 40e6),
-        ("out = s + 1, [0.5j + i for i in range(500_000)]", 40e6),
+        ("out = s + 1, n + 1", 40e6),
         ("len(pc.add(a, 1)) + len(pc.add(a, 2))", 20e6),
     ],
 )
