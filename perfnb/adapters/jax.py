@@ -163,8 +163,8 @@ class Jax(Adapter):
             )
 
     def watch_compiling(self, undo: ExitStack) -> Callable[[], float] | None:
-        listeners = getattr(sys.modules.get("jax._src.monitoring"), "_event_time_span_listeners", None)
-        if listeners is None:
+        monitoring: Any = sys.modules.get("jax.monitoring")
+        if not hasattr(monitoring, "unregister_event_time_span_listener"):  # half imported, or an old release
             return None
         stages: list[_Stage] = []
         compiled: list[bool] = []
@@ -176,8 +176,9 @@ class Jax(Adapter):
                 stages.append(_Stage(start, end))
                 compiled.append(event.endswith("backend_compile_duration"))
 
-        listeners.append(note)
-        undo.callback(lambda: note in listeners and listeners.remove(note))
+        monitoring.register_event_time_span_listener(note)
+        undo.enter_context(suppress(AssertionError, ValueError))  # the run may clear all listeners
+        undo.callback(monitoring.unregister_event_time_span_listener, note)
         # Tracing alone is how `grad` and `vmap` always work.
         return lambda: sum(each.end - each.start for each in stages) if any(compiled) else 0.0
 
