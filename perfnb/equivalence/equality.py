@@ -1,6 +1,7 @@
 """Comparing two frozen results: whether they differ, in how many values, and where first."""
 
 import datetime
+from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial
@@ -9,11 +10,11 @@ from typing import Any, NamedTuple
 from perfnb.equivalence.arrays import compare_arrays
 from perfnb.equivalence.grids import NUMBERS, as_grid, mention_storage
 from perfnb.equivalence.keyed import compare_keyed, compare_members
-from perfnb.equivalence.numbers import Context, Tolerance, context_of, numbers_agree
+from perfnb.equivalence.numbers import Context, Tolerance, context_of, far_apart, numbers_agree
 from perfnb.equivalence.ordering import pair_items
 from perfnb.equivalence.own_equality import declared_equal
 from perfnb.equivalence.tables import compare_tables
-from perfnb.equivalence.walk import Place, Places, Walk, kind_of, shown
+from perfnb.equivalence.walk import MAX_EXAMPLES, Place, Places, Walk, kind_of, shown
 from perfnb.model.difference import Difference, Example, Mismatch
 from perfnb.model.reasons import Kind, Reason
 from perfnb.render.differences import describe
@@ -66,6 +67,8 @@ class _Walk(Walk):
             self._leaves(old, new, place, context)
         elif type(old) is not type(new) or isinstance(old, Grid):
             self._nodes(old, new, place)
+        elif count := _equal_atoms(old, new):  # a row, of which there may be millions
+            self.compared += count
         elif (id(old), id(new)) not in self.seen:  # a part that the result holds many times
             self.seen[id(old), id(new)] = None
             self._nodes(old, new, place)
@@ -80,8 +83,26 @@ class _Walk(Walk):
         if positions and float in kinds:
             context = context_of(*([item for item in side if type(item) is float] for side in (old, new)))
             context = context if alike else context._replace(size=0.0)
+        if kinds <= ATOMS:
+            positions = self._count_plain(old, new, positions, places, context)
         for at in positions:
             self.compare(old[at], new[at], partial(places, at), context)
+
+    def _count_plain(
+        self, old: list[Any], new: list[Any], unequal: Sequence[int], places: Places, context: Context
+    ) -> list[int]:
+        """Count at once the atoms that are plainly wrong, and return the rest."""
+        wrong = far_apart(old, new, unequal, self.tolerance, context)
+        if len(wrong) <= MAX_EXAMPLES:
+            return list(unequal)
+        first = [
+            Example(Mismatch.VALUE, places(at), shown(new[at]), shown(old[at])) for at in wrong[:MAX_EXAMPLES]
+        ]
+        self.compared += len(wrong)
+        self.values_differ(
+            len(wrong), lambda: first, are_numbers=all(type(new[at]) is not str for at in wrong)
+        )
+        return sorted(set(unequal).difference(wrong))
 
     def _nodes(self, old: Any, new: Any, place: Place) -> None:
         if declared_equal(_live(old), _live(new)):
@@ -171,6 +192,18 @@ class _Walk(Walk):
         if are_times and old.utcoffset() != new.utcoffset():
             self.aspect_differs("dtype", Mismatch.TIME_ZONE, place, str(new.tzinfo), str(old.tzinfo))
         return True
+
+
+def _equal_atoms(old: Any, new: Any) -> int:
+    """How many values two flat lists or dicts hold, if they are alike in every way. Otherwise 0."""
+    if isinstance(old, Items) and old.labels == new.labels:
+        before, after = old.items, new.items
+    elif isinstance(old, Keyed) and list(old.parts) == list(new.parts):
+        before, after = list(old.parts.values()), list(new.parts.values())
+    else:
+        return 0
+    is_flat = ATOMS.issuperset(map(type, before)) and ATOMS.issuperset(map(type, after))
+    return len(before) if is_flat and old.kind == new.kind and before == after else 0
 
 
 def _why_unknown(node: Unknown, place: str) -> Reason:

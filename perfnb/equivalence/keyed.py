@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from perfnb.equivalence.walk import Place, Walk, key_step, shown
-from perfnb.model.difference import Mismatch
+from perfnb.model.difference import Example, Mismatch
 from perfnb.model.reasons import Kind, Reason
 from perfnb.state.nodes import Grid, Keyed
 
@@ -78,8 +78,10 @@ def _compare_objects(walk: Walk, old: Keyed, new: Keyed, place: Place) -> None:
     """By their attributes. One that may be no part of the object's value leaves the answer open."""
     decisive = {name for name in old.parts | new.parts if _is_decisive(name, old, new)}
     before, after = ([name for name in side.parts if name in decisive] for side in (old, new))
+    wrong_before, private = walk.wrong, [name for name in after if name.startswith("_")]
     compare_members(walk, before, after, place, "attribute")
-    _compare_parts(walk, old, new, place, [name for name in after if name in old.parts])
+    _compare_parts(walk, old, new, place, [n for n in after if n in old.parts and n not in private])
+    _compare_private(walk, old, new, place, private, may_show=walk.wrong == wrong_before)
     if rest := [name for name in old.parts | new.parts if name not in decisive]:
         shared, trial = [name for name in rest if name in old.parts and name in new.parts], walk.trial()
         _compare_parts(trial, old, new, place, shared)
@@ -87,6 +89,29 @@ def _compare_objects(walk: Walk, old: Keyed, new: Keyed, place: Place) -> None:
             walk.unknown = walk.unknown or Reason(Kind.INTERNALS_DIFFER, place(), new.kind)
         else:
             walk.take_over(trial)
+
+
+def _compare_private(
+    walk: Walk, old: Keyed, new: Keyed, place: Place, names: list[str], *, may_show: bool
+) -> None:
+    """The user knows none of these names, so the objects show themselves where they can."""
+    if not names:
+        return
+    _compare_parts(trial := walk.trial(), old, new, place, [name for name in names if name in old.parts])
+    if trial.wrong and may_show and (texts := _own_texts(old, new)):
+        walk.compared += 1
+        walk.values_differ(1, lambda: [Example(Mismatch.VALUE, place(), *texts)], are_numbers=False)
+    else:
+        walk.take_over(trial)
+
+
+def _own_texts(old: Keyed, new: Keyed) -> tuple[str, str] | None:
+    if old.original is None or new.original is None:
+        return None
+    if type(new.original).__repr__ is vars(object)["__repr__"]:
+        return None
+    after, before = shown(new.original), shown(old.original)
+    return (after, before) if after != before else None
 
 
 def _is_decisive(name: str, old: Keyed, new: Keyed) -> bool:

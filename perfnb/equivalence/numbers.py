@@ -129,6 +129,23 @@ def numbers_agree(old: complex, new: complex, tolerance: Tolerance, context: Con
         return False
 
 
+def far_apart(
+    old: list[Any], new: list[Any], unequal: Sequence[int], tolerance: Tolerance, context: Context
+) -> list[int]:
+    """Of the positions with unequal items, those whose strings, integers or floats need no closer look."""
+    rtol, atol = max(tolerance.rtol or 0.0, _DOUBLE.rtol), tolerance.atol or 0.0
+    exact = (str,) if tolerance.rtol or atol else (str, int)
+    return [
+        at
+        for at in unequal
+        if (kind := type(old[at])) is type(new[at])
+        and (
+            kind in exact
+            or (kind is float and abs(new[at] - old[at]) > atol + rtol * (abs(old[at]) + context.size))
+        )
+    ]
+
+
 def mismatches(old: Any, new: Any, precisions: tuple[str, str], tolerance: Tolerance) -> Any:
     """For two numeric arrays of one shape: a mask of the elements that differ."""
     import numpy as np

@@ -17,9 +17,15 @@ MAX_KEYS = 256
 
 def pair_items(old: list[Any], new: list[Any]) -> list[int]:
     """For each of the new items, the position of the old one that is most like it."""
-    ranks = _ranks(old + new)
+    both = old + new
+    kinds = set(map(type, both))
+    is_sortable = kinds == {str} or (kinds <= {int, float} and all(item == item for item in both))
+    ranks = both if is_sortable else _ranks(both)
     before, after = (sorted(range(len(old)), key=side.__getitem__) for side in _halves(ranks))
-    return [position for _, position in sorted(zip(after, before, strict=True))]
+    paired = [0] * len(old)
+    for at, position in zip(after, before, strict=True):
+        paired[at] = position
+    return paired
 
 
 def _halves(both: Any) -> tuple[Any, Any]:
@@ -69,7 +75,15 @@ def may_be_reordered(pairs: Sequence[Pair], tolerance: Tolerance) -> bool:
             before, after = (numpy.sort(side.values.real, axis=0) for side in (old, new))
             if mismatches(before, after, (old.precision, new.precision), tolerance).any():
                 return False
+        elif (
+            is_whole and _are_texts(old) and _are_texts(new) and set(old.values.flat) != set(new.values.flat)
+        ):
+            return False
     return True
+
+
+def _are_texts(grid: Grid) -> bool:
+    return grid.values.dtype == object and set(map(type, grid.values.flat)) == {str}
 
 
 def pair_rows(pairs: Sequence[Pair], tolerance: Tolerance) -> Any:
@@ -91,7 +105,12 @@ def _keys(old: Grid, new: Grid, tolerance: Tolerance) -> Iterator[tuple[int, tup
 
     kinds = {old.values.dtype.kind, new.values.dtype.kind}
     if not (kinds <= NUMERIC or kinds in ({"M"}, {"m"})):
-        ranks = _ranks(elements(old, new) + elements(new, old))
+        both = elements(old, new) + elements(new, old)
+        if {str, type(None)}.issuperset(map(type, both)):
+            codes = {text: code for code, text in enumerate(dict.fromkeys(both))}
+            yield 0, _halves(numpy.fromiter(map(codes.__getitem__, both), int, len(both)))
+            return
+        ranks = _ranks(both)
         yield 0, _halves(numpy.array([rank[0] for rank in ranks]))
         if any(rank[2] for rank in ranks):
             yield 2, _halves(numpy.argsort(sorted(range(len(ranks)), key=ranks.__getitem__)))
@@ -105,9 +124,9 @@ def _keys(old: Grid, new: Grid, tolerance: Tolerance) -> Iterator[tuple[int, tup
         yield 1, (sides[0], sides[1])
         return
     rtol = tolerance.rtol or max(rounding_of(side.precision).rtol for side in (old, new))
-    both = numpy.concatenate(sides).real.astype(float)
-    yield 2, _halves(_clusters(both, rtol, tolerance.atol or 0.0))
-    yield 3, _halves(both)
+    numbers = numpy.concatenate(sides).real.astype(float)
+    yield 2, _halves(_clusters(numbers, rtol, tolerance.atol or 0.0))
+    yield 3, _halves(numbers)
 
 
 def _clusters(numbers: Any, rtol: float, atol: float) -> Any:

@@ -4,7 +4,6 @@ from perfnb.model.difference import Difference, Example, Mismatch
 from perfnb.model.live_text import live_only
 
 _WORDING = {
-    Mismatch.TYPE: "{place} is a {new}, not a {old}",
     Mismatch.LENGTH: "{place} has length {new}, not {old}",
     Mismatch.SHAPE: "{place} has shape {new}, not {old}",
     Mismatch.ROWS: "the number of rows in {place} is {new}, not {old}",
@@ -46,6 +45,9 @@ def describe(difference: Difference) -> str:
 
 def describe_example(example: Example) -> str:
     fields = {"place": example.place, "new": example.new, "old": example.old, "noun": example.noun}
+    if example.mismatch is Mismatch.TYPE:
+        new, old = (f"{'an' if noun[0] in 'aeioAEIO' else 'a'} {noun}" for noun in (example.new, example.old))
+        return f"{example.place} is {new}, not {old}"
     if example.mismatch in _WORDING:
         return _WORDING[example.mismatch].format(**fields)
     live, stored = _WITH_DATA[example.mismatch]

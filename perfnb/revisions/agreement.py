@@ -1,6 +1,6 @@
 """Whether the two sides' results agree, over all the pairs."""
 
-from perfnb.equivalence.frozen import unchecked
+from perfnb.equivalence.frozen import combined, unchecked
 from perfnb.model.measurement import Outputs
 from perfnb.model.options import Options
 from perfnb.model.reasons import Kind, Reason
@@ -43,9 +43,4 @@ class Agreement:
             else answer
             for label, answer in self._answers.items()
         ]
-        for state in ("different", "unchecked"):
-            if found := [answer for answer in answers if answer.state == state]:
-                return found[0]
-        if not answers:
-            return unchecked(self._obstacle)
-        return Outputs("equal", ", ".join(answer.detail for answer in answers))
+        return combined(answers) if answers else unchecked(self._obstacle)

@@ -4,14 +4,14 @@ import pickle
 from dataclasses import dataclass, field
 from typing import Any
 
-from perfnb.equivalence.equality import Comparer
-from perfnb.equivalence.frozen import unchecked
+from perfnb.equivalence.equality import compare
+from perfnb.equivalence.frozen import outputs_of, unchecked
 from perfnb.equivalence.numbers import Tolerance
 from perfnb.equivalence.portable import Packer, unpack
 from perfnb.equivalence.results import RealRun, Results, describe_failure
 from perfnb.model.measurement import Outputs
 from perfnb.model.options import Options
-from perfnb.model.reasons import Kind, Reason, quoted
+from perfnb.model.reasons import Kind, Reason
 from perfnb.revisions.protocol import Collect
 
 VALUE = "result"
@@ -78,18 +78,11 @@ def compare_labels(old: PackedResults, new: PackedResults, options: Options) -> 
     for label in old.values:
         if label not in new.values or (label == VALUE and old.values[label] is new.values[label] is None):
             continue
-        comparer = Comparer(Tolerance(options.rtol, options.atol))
         try:
-            found = comparer.difference(
-                unpack(old.values[label]), unpack(new.values[label]), label.strip("`")
-            )
+            before, after = unpack(old.values[label]), unpack(new.values[label])
+            found = compare(before, after, label.strip("`"), Tolerance.of(options))
         except (RecursionError, TypeError, ValueError) as error:
             answers[label] = unchecked(Reason(Kind.LABEL_NOT_COMPARED, label, type(error).__name__))
-            continue
-        if found:
-            answers[label] = Outputs("different", found)
-        elif comparer.unknown:
-            answers[label] = unchecked(quoted(comparer.unknown))
         else:
-            answers[label] = Outputs("equal", "the results" if label == VALUE else label)
+            answers[label] = outputs_of(found, "the results" if label == VALUE else label)
     return answers

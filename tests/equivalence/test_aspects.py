@@ -13,6 +13,9 @@ from comparing import difference, outputs
 from hypothesis import given
 from hypothesis import strategies as st
 
+from perfnb.equivalence.equality import compare
+from perfnb.equivalence.numbers import Tolerance
+from perfnb.equivalence.shapes import freeze
 from perfnb.model.difference import ASPECTS
 from perfnb.model.live_text import as_stored
 
@@ -185,3 +188,14 @@ def test_any_shuffle_is_recognised_and_any_change_in_it_is_found(rows, data):
     for make in (list, pd.DataFrame):
         assert difference(make(rows), make(moved), ignore=("order",)) is None
         assert difference(make(rows), make(changed), ignore=ASPECTS)
+
+
+@given(st.lists(st.tuples(*[st.sampled_from([0, 1, 0.3, 0.1 + 0.2, 7.5, np.nan, "a", "b", None])] * 2)))
+def test_the_count_is_of_the_values_that_differ_alone(pairs):
+    found = compare(
+        freeze([old for old, _ in pairs]), freeze([new for _, new in pairs]), "x", Tolerance()
+    ).difference
+    count = sum(bool(difference(*pair)) for pair in pairs)
+    assert bool(found) == bool(count)
+    if found and not found.aspects:
+        assert (found.count, found.total) == (count, len(pairs))

@@ -217,3 +217,15 @@ def test_across_revisions_only_what_equality_reads_can_differ(attribute, argumen
     sides = (unpack(pickle.loads(pickle.dumps(Packer("/copy").pack(freeze(side))))) for side in (old, new))
     assert outputs_of(compare(*sides, "x", Tolerance()), "").state == state
     assert outputs(old, new).state == state  # as where each variant defines the class
+
+
+class Price:
+    def __init__(self, cents):
+        self._cents = cents
+
+    def __repr__(self):
+        return f"${self._cents / 100}"
+
+
+def test_an_object_with_only_private_attributes_shows_itself():
+    assert difference(Price(150), Price(175)) == "x is $1.75, not $1.5"

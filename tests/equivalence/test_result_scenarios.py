@@ -116,6 +116,17 @@ def test_ignore_is_a_flag_a_keyword_and_a_config_key(kernel, tmp_path):
     assert "did you mean 'order'" in kernel.run("%%perfcheck\n1").traceback
 
 
+def test_a_search_and_a_sweep_take_ignore(kernel):
+    kernel.ok("import perfnb")
+    search = "perfnb.tune(lambda step: [1, 2][::step], {{'step': [1, -1]}}, max_time='1s', cache=False, {})"
+    statuses = f"list({search}.trials.status)".format
+    assert kernel.value(statuses("")).count("wrong") == 1
+    assert kernel.value(statuses("ignore='order'")) == ["ok", "ok"]
+    kernel.ok("variants = {'a': list, 'b': lambda numbers: list(numbers)[::-1]}")
+    sweep = "perfnb.sweep(variants, [2, 3], inputs=range, once=True, ignore='order')"
+    assert kernel.value(f"set({sweep}.sweep.outputs.dropna())") == {"equal"}
+
+
 def test_the_card_shows_the_values_and_the_evidence_only_their_place(kernel):
     kernel.ok("users = pd.Series(['hunter2', 'x'], ['ann@example.org', 'bob'])")
     reply = kernel.run(

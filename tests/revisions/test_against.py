@@ -44,6 +44,16 @@ def tidy(values):
 def unique(words):
     return list(set(words))[:{turns}]
 
+class Money:
+    def __init__(self, cents):
+        self._{word} = cents
+
+    def __eq__(self, other):
+        return self._{word} == other._{word}
+
+def refactored():
+    return Money(5), sorted([1, 2], reverse={power} == 1)
+
 def log():
     with open("log.txt", "a") as file:
         file.write("{word}\\n")
@@ -60,6 +70,7 @@ SHARED = [
     f"%%perfcheck wrong {QUICK}\nout = library.wrong()",
     f"%%perfcheck chatty {QUICK}\nlibrary.chatty()",
     f"%%perfcheck tidy {QUICK}\nlibrary.tidy(numbers)",
+    "%%perfcheck refactored --once --ignore order\nlibrary.refactored()",
     f"%%perfcheck noise {QUICK}\nos.urandom(16)",
     f"%%perfcheck unique {QUICK}\nlibrary.unique(words)",
     "open(os.environ['PROJECT'] + '/data/runs.txt', 'a').write('x')",
@@ -192,6 +203,13 @@ def test_a_wrong_result_fails(change, name, words):
 
 def test_no_file_holds_a_key_of_the_results(change):
     assert [path.name for path in change.home.glob("r.*") if "squares" in path.read_text("utf-8")] == []
+
+
+def test_neither_a_renamed_private_attribute_nor_an_ignored_order_fails(change):
+    row = finding(change.report["refactored vs main"], "outputs")
+    assert (
+        row.status == "inconclusive" and "result[0] is a Money that differs only in attributes" in row.message
+    )
 
 
 def test_results_that_vary_by_themselves_are_not_blamed_on_the_change(change):

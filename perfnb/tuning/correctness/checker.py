@@ -38,7 +38,7 @@ def _copied(value: Any) -> Any:
 class ResultChecker:
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._tolerance = Tolerance(job.options.rtol, job.options.atol)
+        self._tolerance = Tolerance.of(job.options)
         self.poison = Poison(self._tolerance, job.settings.read_limit_bytes)
         self._results = ResultFinder(job, self.poison)
         self.doubt: Reason | None = None
