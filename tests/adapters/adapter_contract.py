@@ -14,9 +14,11 @@ from library_cases import CASES
 import perfnb
 from perfnb import adapters
 from perfnb.collect.gpu.watch import GpuWatch
+from perfnb.collect.memory import NativePeak
 from perfnb.equivalence.equality import Comparer
 from perfnb.equivalence.numbers import Tolerance
 from perfnb.equivalence.shapes import freeze
+from perfnb.forking.threads import ThreadWatch
 from perfnb.poisoning.uninitialised import dirty_memory
 from perfnb.render.reasons import explain
 from perfnb.sandbox.walk import Walk
@@ -194,6 +196,19 @@ def queued_work_is_waited_for(package):
     assert bool(watch.stop().waiters) == bool(work)
 
 
+def its_memory_is_seen_although_its_allocator_is_warm(package):
+    takes, allocator = CASES[package].takes_16_mb, adapters.for_package(package).allocator()
+    assert takes or allocator is None
+    for _ in range(3 if takes else 0):
+        _value(takes)
+    ThreadWatch()  # waits for the threads that are still freeing
+    meter = NativePeak(counts=True)
+    meter.start()
+    _value(takes or "None")
+    peak = meter.stop().without_slack().peak
+    assert not meter.unreleased and (not takes or 0.8 < peak / 16e6 < 1.2), (meter.unreleased, peak)
+
+
 def _named_classes(adapter):
     tables = [
         table
@@ -252,6 +267,7 @@ CONTRACT = (
     what_cannot_be_saved_is_named,
     buffers_are_read_and_written,
     queued_work_is_waited_for,
+    its_memory_is_seen_although_its_allocator_is_warm,
     its_classes_exist,
     its_private_names_exist,
 )

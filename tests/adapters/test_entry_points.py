@@ -106,3 +106,20 @@ def test_metadata_is_parsed_only_where_some_distribution_declares_an_adapter(tmp
         assert not adapters.has_adapter("tally") and "importlib.metadata" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(code)], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize(
+    ("allocator", "is_bound"),
+    [(None, True), ("None", False), ("Allocator(lambda: True)", False), ("Allocator(lambda: 1 / 0)", True)],
+)
+def test_an_adapter_must_vouch_for_its_librarys_native_memory(run, allocator, is_bound):
+    method = f"\n    def allocator(self):\n        return {allocator}\n" * bool(allocator)
+    code = f"""
+        import ctypes
+        def is_bound():
+            return perfnb.check(counter.value, trace="memory").metrics["memory_is_bound"].item()
+        assert not is_bound() or {"/" in method}, "pure Python needs no allocator"
+        tally._native = ctypes.CDLL(None)
+        assert is_bound() == {is_bound}
+    """
+    run(code, f"from perfnb.adapters import Allocator\n{FILES['tally_perfnb.py']}{method}")
