@@ -74,7 +74,18 @@ def showing(statements: Sequence[ast.stmt]) -> Showing:
     last = statements[-1] if statements else None
     if not isinstance(last, ast.Expr) or list(_prints([last])) or is_timing(last.value, clocks):
         return Showing(None, printed)
-    return Showing(Shown(last.value, tuple(_previews(last.value)), ""), printed)
+    previews = (*_previews(last.value), *_previews_in_variable(last.value, statements))
+    return Showing(Shown(last.value, previews, ""), printed)
+
+
+def _previews_in_variable(node: ast.expr, statements: Sequence[ast.stmt]) -> Iterator[Preview]:
+    """As in ``top = out.head(); top``."""
+    for statement in reversed(statements):
+        match statement, node:
+            case ast.Assign([ast.Name(name)], value), ast.Name(shown) if name == shown:
+                named = (each for each in _previews(value) if each.name not in (None, name))
+                yield from (each._replace(kind="part" if each.kind == "glance" else "item") for each in named)
+                return
 
 
 def _prints(statements: Iterable[ast.AST]) -> Iterator[ast.Call]:
@@ -153,6 +164,8 @@ def _preview(node: ast.expr) -> Preview | None:
             return _preview(inner)
         case ast.Attribute(inner):
             return _preview(inner)
+        case ast.Call(ast.Attribute(inner)) if found := _preview(inner):  # such as `out.head().sum()`
+            return _if_named(found._replace(kind="item"))
     return None
 
 

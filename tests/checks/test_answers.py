@@ -2,9 +2,11 @@
 
 import textwrap
 
+import numpy as np
 import pytest
 from kernel_driver import Kernel
 
+import perfnb
 from perfnb.render import wording
 
 DATA = """
@@ -53,6 +55,8 @@ def test_a_preview_stands_for_the_whole_object(kernel, preview):
         (f"out = {SLOW}; out[3]", f"out = {FAST}; out[3]", "unchecked"),
         (f"out = {SLOW}; len(a)", f"out = {FAST}; len(a)", "different"),
         (f"out = {SLOW}; df.head()", f"out = {FAST}; df.head()", "different"),
+        (f"out = {SLOW}; top = out.head(); top", f"out = {FAST}; top = out.head(); top", "different"),
+        (f"out = {SLOW}; out.head().sum()", f"out = {FAST}; out.head().sum()", "unchecked"),
         ("s = sorted(a); s[:10]", "s = np.sort(a); s[:9]", "different"),
         ("n = len(a); total = sum(a)", "n = len(a); tot = a.mean()", "unchecked"),
         ("total = sum(a); m = max(a)", "tot = a.mean(); m = a.max()", "unchecked"),
@@ -215,6 +219,20 @@ def test_without_a_fork_the_poison_is_tried_in_the_kernel_and_taken_out_again(tm
             checked = kernel.value(look)
             kernel.ok(f"{DATA}{KERNELS}{before}\n{wrong}")
             assert checked == kernel.value(look), case
+
+
+@pytest.mark.parametrize(("count", "state"), [(60, "different"), (100, "equal")])
+def test_a_function_does_not_inherit_an_answer_either(count, state):
+    source = np.arange(1.0, 101.0)
+    out = 2 * source
+
+    def whole():
+        out[:] = 2 * source
+        return out.sum()
+
+    part = lambda: (np.multiply(source[:count], 2, out=out[:count]), out.sum())[1]  # noqa: E731
+    report = perfnb.compare({"old": whole, "new": part}, trace="none", max_time="100ms")
+    assert (report.comparisons.loc["new", "outputs"], out.tolist()) == (state, (2 * source).tolist())
 
 
 def test_a_baseline_that_inherits_its_answer_is_no_standard(kernel):
