@@ -19,7 +19,11 @@ from perfnb.state.visitor import Rule, Visitor, shared
 class _PandasAttributes(Attributes):
     """Leaves out ``_cache``, where pandas keeps hash tables and group codes, so that they stay warm."""
 
-    __slots__ = ()
+    __slots__ = ("_entries",)
+
+    def __init__(self, target: dict[str, Any], owner: type) -> None:
+        super().__init__(target, owner)
+        self._entries = len(target.get("_cache") or ())
 
     def contents(self) -> tuple[list[Any], list[Any]]:
         kept = {name: value for name, value in self.target.items() if name != "_cache"}
@@ -32,9 +36,9 @@ class _PandasAttributes(Attributes):
             self.target["_cache"] = {}  # it described the state that has just been replaced
 
     def empty_cache(self) -> bool:
-        if had_entries := bool(self.target.get("_cache")):
-            self.target["_cache"] = {}
-        return had_entries
+        if has_grown := len(self.target.get("_cache") or ()) > self._entries:
+            self.target["_cache"], self._entries = {}, 0
+        return has_grown
 
 
 class _ColumnCache(Mapping):

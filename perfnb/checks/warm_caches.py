@@ -21,6 +21,7 @@ _FAR = ((4, 300e-6), (30, 20e-6))
 # An unknown library may keep a cache anywhere. With only the gap to go by, it must be beyond all doubt.
 _FAR_UNSEEN, _MIN_UNSEEN_SECONDS = 30, 0.02
 _COLLECTION_SECONDS = _PRINTING_SECONDS = 0.25
+_MIN_PAID = 0.25
 _MAX_NAMED = 3
 
 
@@ -35,7 +36,8 @@ async def find_cache(local: LocalRunner, time_cold: ColdTimer, warm: float) -> W
     colds: list[ColdRun] = []
     while len(colds) < 2 and (cold := await time_cold()) and _is_far(cold.seconds, warm):
         colds.append(cold)  # the first may have met a stall
-    if len(colds) == 2:
+    # A cache that was full before the check cost the real run nothing.
+    if len(colds) == 2 and _own_seconds(seen) >= _MIN_PAID * min(colds).seconds:
         return WarmCache(real, tuple(filter(None, colds[0].labels))[:_MAX_NAMED])
     is_beyond_doubt = _surely_own_seconds(seen) >= max(_FAR_UNSEEN * warm, _MIN_UNSEEN_SECONDS)
     return WarmCache(real) if local.uses_unknown_library and is_beyond_doubt else None
@@ -50,7 +52,9 @@ def _own_seconds(seen: Observation) -> float:
     trace, effort = seen.run.syscalls, seen.effort
     waits = trace.io_patterns.waits if trace and trace.io_patterns else ()
     spent = effort.cpu_seconds + effort.asleep_seconds + sum(each.amount for each in waits) / 1e9
-    return min(spent - seen.one_offs.seconds, seen.untraced_seconds)
+    # One-offs are known only by the clock, which a busy machine stretches, so they go by their share.
+    share = min(1.0, seen.one_offs.seconds / seen.run.seconds) if seen.run.seconds else 0.0
+    return min(spent * (1 - share), seen.untraced_seconds)
 
 
 def _surely_own_seconds(seen: Observation) -> float:

@@ -150,6 +150,7 @@ def test_a_dropped_copy_to_a_jax_device_is_waited_for(kernel, library):
 
 def test_reruns_that_hit_an_index_s_table_are_told_so(kernel):
     kernel.ok("vals = np.random.default_rng(0).permutation(100_000); ix = pd.Index(vals)")
+    kernel.ok("repr(ix), ix.dtype, ix.hasnans, ix.inferred_type")  # which fill other parts of its cache
     reply = compare(kernel, "pd.Index(vals).is_unique", "ix.is_unique")
     old, new = reply.measurement.variants
     assert old.warm_cache is None and new.warm_cache.names == ("ix",)
@@ -186,9 +187,10 @@ def test_a_rewrite_does_not_fail_against_a_warm_cache_alone(kernel):
     assert findings(reply)["expect faster"].status == "inconclusive"
 
 
-def test_a_cache_that_the_set_up_fills_is_meant_to_be_warm(kernel):
-    kernel.ok(CACHES["function"][0])
-    reply = kernel.ok("%%perfcheck --budget time<9min\nf()\n# variant: a\nf()")
+@pytest.mark.parametrize("cell", ["f()", "ix.is_unique"])
+def test_a_cache_that_the_set_up_fills_is_meant_to_be_warm(kernel, cell):
+    kernel.ok(CACHES["function"][0] + "\nix = pd.Index(np.random.permutation(10_000))")
+    reply = kernel.ok(f"%%perfcheck --budget time<9min\n{cell}\n# variant: a\n{cell}")
     assert check_of(reply).status == "pass"
 
 
@@ -219,7 +221,8 @@ def test_sympy_s_cache_wins_no_claim(kernel, library):
     library("sympy")
     kernel.ok("from sympy import Poly, expand, symbols; x, y = symbols('x y')")
     old, new = "(Poly(x + y + 1) ** 30).as_expr()", "expand((x + y + 1) ** 30)"
-    found = findings(compare(kernel, old, new, "--expect faster"))
+    found = findings(reply := compare(kernel, old, new, "--expect faster"))
+    assert reply.measurement.reruns_in == "copy", reply.card["text/plain"]
     assert found["warm_cache"].variant == "b" and found["expect faster"].status != "pass"
 
 
