@@ -12,8 +12,11 @@ from perfnb.forking.copy import CopyFailed, ForkedCopy
 from perfnb.forking.threads import called_absent_threads
 from perfnb.model.exceptions import described
 from perfnb.model.reasons import Kind, Reason
+from perfnb.poisoning.digests import digest, is_blank
+from perfnb.poisoning.targets import Target, targets_of
 from perfnb.sandbox.resets import Changes
 from perfnb.sandbox.sandbox import Sandbox
+from perfnb.sandbox.workload import Workload
 from perfnb.timing.driving import finish
 from perfnb.timing.instruments import Instruments
 from perfnb.timing.local_runner import LocalRunner
@@ -37,6 +40,8 @@ class Findings(NamedTuple):
     modules: list[str]
     """Those that it imported."""
     is_confined: bool
+    kept: frozenset[Target]
+    """Where no starting state was saved: what it assigns to in place, and yet left as it was."""
 
 
 class IsolatedRun:
@@ -51,6 +56,7 @@ class IsolatedRun:
         self._runner, self._changes, self._sandbox, self._instruments = runner, changes, sandbox, instruments
         self._reader = reader
         self._copy: ForkedCopy | None = None
+        self.kept: frozenset[Target] = frozenset()
 
     def run(self, *, may_write: bool) -> Findings:
         """Raises ``CopyFailed``. If it ``may_write``, it writes its files, as a real run does."""
@@ -61,6 +67,7 @@ class IsolatedRun:
             if failure.reason.kind is not Kind.COPY_CONFINED or not may_write or _has_database_open():
                 raise
             found = self._start(confined=False)
+        self.kept = found.kept
         woke_threads = called_absent_threads(found.observation.run.syscalls)
         return found._replace(used_threads=found.used_threads or woke_threads)
 
@@ -97,6 +104,7 @@ class IsolatedRun:
         if confined:
             confine()
         await runner.run_prelude()
+        before = _target_digests(runner.workload, sandbox) if sandbox.snapshot_error else {}
         with sandbox.new_obstacles() as obstacles, runner.workload.recorder.recording() as shown:
             runner.first = None  # a run that the guard stopped does not count
             value = await runner.run(instruments.options.trace)
@@ -105,6 +113,7 @@ class IsolatedRun:
         instruments.close_tracer()
         run = RealRun(runner.workload, value, {}, frozenset(changes.modified), (), shown=shown)
         self._results = Results(sandbox, [run], self._reader)
+        after = _target_digests(runner.workload, sandbox) if before else {}
         assert runner.first
         modified, warmed = ({i for i in slots if i < known} for slots in (changes.modified, changes.warmed))
         returned = next((index for index in modified if sandbox.snapshot.root(index).get() is value), None)
@@ -119,7 +128,17 @@ class IsolatedRun:
             returned,
             runner.imported,
             confined,
+            frozenset(target for target, _ in before.items() & after.items()),
         )
+
+
+def _target_digests(workload: Workload, sandbox: Sandbox) -> dict[Target, int]:
+    def variable(name: str) -> object:
+        return root.get() if (root := sandbox.walk.named.get(name)) else None
+
+    targets = (each for each in targets_of(workload, variable) if each.is_certain)
+    digests = {t: digest(variable(t.name), t.key) for t in targets if not is_blank(variable(t.name), t.key)}
+    return {target: found for target, found in digests.items() if found is not None}
 
 
 def _has_database_open() -> bool:

@@ -131,7 +131,7 @@ class PoisonedRuns:
         poison, baseline = self._poison, self._trials[0]
         await baseline.enter()
         await poison.find_outputs(baseline, trusted=True)
-        await poison.find_entries(baseline, await baseline.run(nullcontext))
+        await poison.entries.learn(baseline, await baseline.run(nullcontext))
         proven, found = frozenset(self._places()), {}
         for position, outputs in earlier.items():
             found[position] = await self._compare(self._trials[position], outputs) if proven else None
@@ -177,7 +177,7 @@ class PoisonedRuns:
     def _outputs(self, runs: Sequence[RealRun], *, has_answer: bool) -> Outputs:
         """What was poisoned counts as changed. Beside another answer, a memo is only a means to it."""
         snapshot, filled = self._sandbox.snapshot, set(self._poison.roots(self._trials[0]))
-        memos = {each.root for each in self._poison.entries if each.removes}
+        memos = {each.root for each in self._poison.entries.known if each.removes}
         filled, memos = (filled, memos) if has_answer else (filled | memos, set())
         slots = [i for i in range(len(snapshot)) if not isinstance(snapshot.slot(i), Binding)]
         more, less = ({i for i in slots if snapshot.root(i) in roots} for roots in (filled, memos))
@@ -188,6 +188,6 @@ class PoisonedRuns:
         buffers = self._poison.buffers(self._trials[0])
         return [
             *(_target(buffer) for buffer in buffers),
-            *(Target(each.root.label) for each in self._poison.entries),
+            *(Target(each.root.label) for each in self._poison.entries.known),
             *map(Target, self._caches),
         ]

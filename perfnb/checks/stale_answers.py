@@ -38,6 +38,7 @@ _GRACE_SECONDS, _SLOWDOWN = 10.0, 50
 class StaleAnswers:
     def __init__(self, plan: Plan, sandbox: Sandbox, instruments: Instruments, first: FirstRuns) -> None:
         self._plan, self._sandbox, self._instruments, self._first = plan, sandbox, instruments, first
+        self._has_start = not (first.results.lost or sandbox.snapshot_error)
         self._past = plan.earlier_run if first.results.runs[0].workload is plan.earlier else None
 
     async def checked(
@@ -53,7 +54,7 @@ class StaleAnswers:
             for position, each in enumerate(outputs, 1)
             if each.state == "equal" or each.kind == Kind.NO_SHARED_RESULT
         }
-        if not agreed or self._first.results.lost or self._sandbox.snapshot_error:
+        if not agreed or (not self._has_start and not self._first.results.runs[0].copy):
             return list(outputs)
         try:
             agreed = await self._checked(agreed, may_rerun=may_rerun, reran_here=reran_here)
@@ -72,14 +73,15 @@ class StaleAnswers:
         )
         caches = dependent_caches(walk.reached(), walk.code.codes) if self._first.rerun_blockers else {}
         retrials: dict[int, Retrial] = {}
-        if may_rerun and (suspects.targets or suspects.names or caches):
+        stale_names = suspects.names if self._has_start else set()
+        if may_rerun and self._has_start and (suspects.targets or stale_names or caches):
             retrials = await self._retry(agreed, suspects, caches, reran_here=reran_here)
         found = {}
         for position, earlier in agreed.items():
             run, was_tried = results.runs[position], position in retrials
             again, proven = retrials.get(position, (None, frozenset()))
             names = [each.name for each in suspects.left_as_found(run) if not _is_proven(each, proven)]
-            names += [] if was_tried else sorted({*suspects.names, *caches})
+            names += [] if was_tried else sorted({*stale_names, *caches})
             doubts = [self._doubt(name, was_tried=was_tried) for name in names]
             doubts += frozen_between(walk, results.runs[0].workload, run.workload)
             outputs = again or earlier

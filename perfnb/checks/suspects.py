@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 
+from perfnb.checks.isolated_run import IsolatedRun
 from perfnb.equivalence.dataflow import Dataflow
 from perfnb.equivalence.results import RealRun, Results
 from perfnb.poisoning.digests import digest, is_blank
@@ -66,6 +67,8 @@ class Suspects:
     def left_as_found(self, candidate: RealRun) -> list[Target]:
         """What the baseline writes to, by code that the candidate does not share, and yet leaves the same."""
         baseline, written = self._baseline, self._written_otherwise(candidate)
+        if isinstance(baseline.copy, IsolatedRun) and self._sandbox.snapshot_error:
+            return [each for each in written if each in baseline.copy.kept]
         with self._at_start(written):
             written = [each for each in written if not is_blank(self._value(each.name), each.key)]
             before = [digest(self._value(each.name), each.key) for each in written]

@@ -14,20 +14,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from perfnb.equivalence.equality import Comparer
 from perfnb.equivalence.numbers import Tolerance
-from perfnb.equivalence.shapes import freeze, is_result
 from perfnb.poisoning.buffers import Buffer, Key, Numbers
 from perfnb.poisoning.entries import Entries
+from perfnb.poisoning.entry_poison import EntryPoison
+from perfnb.poisoning.sameness import Sameness
 from perfnb.poisoning.trial import RunFailed, Trial
 from perfnb.poisoning.uninitialised import dirty_memory
 from perfnb.poisoning.write_detection import WriteDetector
 from perfnb.sandbox.traversal import Root
-from perfnb.state.layout import ATOMS
-from perfnb.state.slots import MISSING
 
 _LOOSE_RTOL = 0.02
-_MAX_CONTAINERS = 8
 
 
 class Written(NamedTuple):
@@ -41,10 +38,10 @@ class Poison:
         self._tolerance, self._limit = tolerance, read_limit_bytes
         self._starts: dict[Key, Numbers] = {}
         self._masks: dict[Key, Numbers] = {}
-        self.entries: list[Entries] = []
-        self._tried: set[tuple[int, Root]] = set()
+        self._sameness = Sameness(tolerance, read_limit_bytes)
+        self.entries = EntryPoison(self._sameness)
         self.finds = 0
-        """How often it has learnt of more places to poison."""
+        """How often it has learnt of more numbers to poison."""
         self.unread: str | None = None
         """A device buffer that was too large to look at."""
 
@@ -58,7 +55,7 @@ class Poison:
         return [buffer for buffer, _ in self._targets(trial, self._starts)]
 
     def roots(self, trial: Trial) -> list[Root]:
-        return [b.root for b in self.buffers(trial)] + [e.root for e in self.entries if not e.removes]
+        return [b.root for b in self.buffers(trial)] + [e.root for e in self.entries.known if not e.removes]
 
     def untouched(self, trial: Trial) -> list[Root]:
         """After a run: the poisoned buffers that it never wrote to."""
@@ -102,7 +99,7 @@ class Poison:
         return extra
 
     def applied(self, trial: Trial) -> AbstractContextManager[None]:
-        return self._applied(trial, self._starts, self.entries)
+        return self._applied(trial, self._starts, self.entries.known)
 
     async def find_outputs(self, trial: Trial, *, trusted: bool) -> bool:
         """Learn from one variant or configuration, and say whether it writes to any buffer.
@@ -111,7 +108,7 @@ class Poison:
         """
         if not self._readable(trial):
             return False
-        value = _frozen(await trial.run(dirty_memory), self._limit)
+        value = self._sameness.frozen(await trial.run(dirty_memory))
         buffers = self._readable(trial)
         rights = self._copies(trial, [key for key, b in buffers.items() if b.changed or b.is_assigned])
         await trial.enter()
@@ -140,55 +137,6 @@ class Poison:
                 await self._try_poisoning(trial, key, starts[key], rights[key], mask, value)
         return bool(changed | written)
 
-    def untried_entries(self, trial: Trial) -> list[Entries]:
-        found = [each for each in trial.entries() if (id(each.container), each.root) not in self._tried]
-        return found[: _MAX_CONTAINERS - len(self._tried)]
-
-    async def find_entries(self, trial: Trial, value: Any) -> None:
-        """Just after a run that gave ``value``: learn which variables, keys and attributes it fills."""
-        rights = [(each, self._read(each)) for each in self.untried_entries(trial)]
-        self._tried.update((id(each.container), each.root) for each, _ in rights)
-        value = rights and _frozen(value, self._limit)
-        for entries, right in rights:
-            await trial.enter()
-            for way in entries._replace(keys=self._agreeing(entries, right)).ways():
-                if await self._try_emptying(trial, way, right, value):
-                    break
-
-    async def _try_emptying(self, trial: Trial, entries: Entries, right: dict[Any, Any], value: Any) -> bool:
-        for _ in ("everywhere", "where the run writes") if entries.keys else ():
-            try:
-                now = await trial.run(partial(self._applied, trial, {}, [entries]), learn=False)
-            except RunFailed:
-                return False
-            keys = self._agreeing(entries, right)
-            if keys == entries.keys and self._is_same(value, _frozen(now, self._limit)):
-                self.entries.append(entries)
-                self.finds += 1
-                return True
-            if keys in ((), entries.keys):
-                break
-            entries = entries._replace(keys=keys)
-        return False
-
-    def _read(self, entries: Entries) -> dict[Any, Any]:
-        """The frozen values, less those that are no answer to inherit."""
-        items = ((key, entries.get(key)) for key in entries.keys)
-        return {
-            key: item if type(item) in ATOMS else _frozen(item, self._limit)
-            for key, item in items
-            if item is not MISSING and item is not None and is_result(item)
-        }
-
-    def _agreeing(self, entries: Entries, right: dict[Any, Any]) -> tuple[Any, ...]:
-        now = self._read(entries)
-        return tuple(key for key, item in now.items() if key in right and self._is_same(right[key], item))
-
-    def _is_same(self, one: Any, other: Any) -> bool:
-        if type(one) in ATOMS and type(other) is type(one) and one == other:
-            return True
-        return not Comparer(self._tolerance).difference(one, other, "")
-
     def _is_wider(self, key: Key, mask: Numbers) -> bool:
         known = self._masks[key]
         return bool(mask.shape == known.shape and (mask >= known).all() and (mask > known).any())
@@ -210,7 +158,7 @@ class Poison:
             agrees = self._close(after.view(right.dtype), right)
             if agrees.all():
                 is_new = key not in self._starts or self._is_wider(key, mask)
-                if is_new and self._is_same(value, _frozen(now, self._limit)):
+                if is_new and self._sameness.agree(value, self._sameness.frozen(now)):
                     self._starts[key], self._masks[key] = poisoned, mask
                     self.finds += 1
                 return
@@ -260,17 +208,6 @@ class Poison:
         with np.errstate(all="ignore"):
             wrong = -3 * np.abs(np.nan_to_num(right)) - 7 - 10 * (self._tolerance.atol or 0.0)
             return np.asarray(np.nan_to_num(wrong.astype(right.dtype)))
-
-
-def _frozen(value: Any, limit: float) -> Any:
-    def reading(size: int) -> None:
-        if size > limit:
-            raise OverflowError
-
-    try:
-        return freeze(value, reading)
-    except Exception:  # the checker will say what is wrong with it
-        return None
 
 
 def _differs(before: Numbers, now: Numbers) -> Numbers:

@@ -210,6 +210,12 @@ def test_without_a_rerun_an_answer_that_was_there_is_unchecked(kernel, case):
     assert outputs(compared(kernel, old, wrong, KERNELS + before, "--once")).state == "unchecked"
 
 
+def test_an_input_that_is_too_large_to_save_hands_on_no_answer(kernel):
+    before, old, wrong, right = STALE["array"]
+    assert outputs(compared(kernel, old, wrong, before, "--copy-limit 1kB")).kind == "held_the_answer"
+    assert outputs(compared(kernel, old, right, "out = a + 1", "--copy-limit 1kB")).state == "equal"
+
+
 def test_without_a_fork_the_poison_is_tried_in_the_kernel_and_taken_out_again(tmp_path):
     with Kernel(env={"PERFNB_FORK": "0"}) as kernel:
         kernel.reset(tmp_path)

@@ -77,12 +77,12 @@ class ResultChecker:
             value = await self._run(runner)
         except Failed as failed:
             name = failed.error.name if isinstance(failed.error, NameError) else None
-            if name and any(each.removes and each.keys == (name,) for each in self.poison.entries):
+            if name and any(each.removes and each.keys == (name,) for each in self.poison.entries.known):
                 return CheckResult("wrong", Reason(Kind.NEVER_SETS, name))
             raise
         result = await self._judge(runner, value)
-        if result.status == "ok" and self.poison.untried_entries(runner):
-            await self.poison.find_entries(runner, await self._run(runner))
+        if result.status == "ok" and self.poison.entries.untried(runner):
+            await self.poison.entries.learn(runner, await self._run(runner))
         return result
 
     async def _judge(self, runner: ConfigurationRunner, value: Any) -> CheckResult:
