@@ -164,12 +164,14 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge, SGDRegressor
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KDTree
+from sklearn.tree import DecisionTreeRegressor
 X = np.arange(12.0).reshape(6, 2); y = X[:, 0]
 def search(y): return GridSearchCV(Ridge(), {'alpha': [1, 2]}, cv=2).fit(X, y)
 """,
     changes=(
         seeded("np.random.seed(1)", "sklearn.utils.shuffle(list(range(20)))"),
         Change("x = SGDRegressor(random_state=0).partial_fit(X, y)", "x.partial_fit(X, y)", "list(x.coef_)"),
+        Change("x = DecisionTreeRegressor().fit(X, y)", "x.tree_.value[:] += 10", "list(x.predict(X))"),
         Change(
             "sklearn.set_config(assume_finite=False)",
             "sklearn.set_config(assume_finite=True)",
