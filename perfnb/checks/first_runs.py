@@ -180,6 +180,7 @@ class _Sequence:
                 raise _NotRun(LOW_MEMORY) from None
             except RunStopped as stopped:
                 sandbox.snapshot.repair({})
+                sandbox.walk.uncache_new_objects()
                 sandbox.restore()
                 self._isolate(stopped.reason)
                 self._blockers += sandbox.walk.blockers
@@ -275,6 +276,8 @@ class _Sequence:
             is_known = not (changes.start or sandbox.checkpoint_error)
             modified = self._resets.learn(self._resets.add(changes), end if is_known else None)
             self._blame_late_state(modified | changes.warmed)
+            if not show:
+                sandbox.walk.uncache_new_objects()
             late = range(0) if show and sandbox.checkpoint_error else sandbox.extend(workload)
             if not show:
                 sandbox.restore() if sandbox.checkpoint_error else snapshot.move(end, {})

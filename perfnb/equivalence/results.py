@@ -26,7 +26,7 @@ from perfnb.sandbox.origin import is_users_class
 from perfnb.sandbox.recorder import Recording
 from perfnb.sandbox.sandbox import Sandbox
 from perfnb.sandbox.snapshot import Checkpoint, Snapshot
-from perfnb.sandbox.walk import Root
+from perfnb.sandbox.traversal import Root
 from perfnb.sandbox.workload import Workload
 from perfnb.state.slots import MISSING, Binding
 

@@ -16,7 +16,7 @@ from perfnb.sandbox.reached_code import adds_any_name, names_read
 from perfnb.sandbox.rules import has_own_rule, rule_for
 from perfnb.sandbox.traversal import UNDER_TEST, Root, Traversal
 from perfnb.sandbox.trust import NAMED, Trust, library_of, module_name
-from perfnb.state.layout import class_keys
+from perfnb.state.layout import ATOMS, class_keys
 from perfnb.state.slots import ClassAttributes, Fields, FunctionAttributes, NewNames
 from perfnb.state.visitor import Rule
 
@@ -28,6 +28,8 @@ class CodeRules:
         self.modules = ModuleRules(walk)
         self._walk, self._code = walk, walk.code
         self._caches: list[tuple[Any, Root]] = []
+        self._first_sizes: dict[int, int] = {}
+        """By a cache's id, its entries when it was found."""
         self._closures: set[str] = set()
 
     def add_code(self, code: CodeType, scope: dict[str, Any], overwritten: Collection[str] = ()) -> None:
@@ -64,6 +66,16 @@ class CodeRules:
         for cache, root in self._caches:
             self._walk.root, self._walk.holders = root, NAMED
             self._follow_cache(cache)
+
+    def uncache_new_objects(self) -> None:
+        """Take out what has been cached since, where it can change: it was not saved as it was at first."""
+        for cache, _ in self._caches:
+            size, (table, held) = self._first_sizes[id(cache)], _cached(cache)
+            if cache.cache_info().maxsize is None:
+                for key in [key for key in list(table)[size:] if _can_change(table[key])]:
+                    del table[key]
+            elif not size and any(map(_can_change, held)):
+                cache.cache_clear()
 
     def stale_caches(self) -> Iterator[Reason]:
         for cache, root in self._caches:
@@ -165,15 +177,26 @@ class CodeRules:
         walk.follow([cache.__wrapped__])
         if _is_users_code(cache):
             self._caches.append((cache, walk.root))
+            self._first_sizes[id(cache)] = cache.cache_info().currsize
             self._follow_cache(cache)
 
     def _follow_cache(self, cache: Any) -> None:
-        # The wrapper refers to its table, and where it is bounded, to each key and value directly.
-        held = [item for item in gc.get_referents(cache) if item is not vars(cache)]
-        table = max((i for i, item in enumerate(held) if type(item) is dict), default=None)
-        if table is not None:
-            values = [value for value in held.pop(table).values() if "lru_list" not in type(value).__name__]
-            self._walk.follow([item for item in (*held, *values) if not isinstance(item, type)])
+        table, held = _cached(cache)
+        values = [value for value in table.values() if "lru_list" not in type(value).__name__]
+        self._walk.follow([item for item in (*held, *values) if not isinstance(item, type)])
+
+
+def _cached(cache: Any) -> tuple[dict[Any, Any], list[Any]]:
+    """A cache's table, and all else that it refers to: where it is bounded, each key and value."""
+    held = [item for item in gc.get_referents(cache) if item is not vars(cache)]
+    table = max((i for i, item in enumerate(held) if type(item) is dict), default=None)
+    return ({}, []) if table is None else (held.pop(table), held)
+
+
+def _can_change(value: object) -> bool:
+    if type(value) in (tuple, frozenset):
+        return any(map(_can_change, gc.get_referents(value)))
+    return type(value) not in ATOMS and not callable(value)
 
 
 def _is_users_code(value: object) -> bool:

@@ -8,9 +8,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from perfnb.sandbox.code_rules import CodeRules
-from perfnb.sandbox.traversal import UNDER_TEST, Root, Traversal
-
-__all__ = ["Root", "Walk"]
+from perfnb.sandbox.traversal import UNDER_TEST, Traversal
 
 
 class Walk(Traversal):
@@ -55,6 +53,10 @@ class Walk(Traversal):
             if not any(self._queues):
                 break
         self.blockers |= dict.fromkeys((*self.code.hidden_state(), *rules.stale_caches()), True)
+
+    def uncache_new_objects(self) -> None:
+        """After a run that must leave nothing behind."""
+        self._code_rules.uncache_new_objects()
 
     def close(self) -> None:
         super().close()

@@ -6,8 +6,9 @@ import textwrap
 import pytest
 
 large = pytest.mark.large_library
-QUICK = "%%perfcheck --margin 50% --max-time 0.5s"
+QUICK = "%%perfcheck --margin 50% --max-time 0.2s"
 LOOP = "for _ in range(100_000): pass"
+EDGE = "from sklearn.cluster._hierarchical_fast import WeightedEdge; edge = WeightedEdge(100.0, 0, 1)"
 _numbers = itertools.count()
 
 
@@ -77,15 +78,17 @@ def test_two_variants_that_add_ten_to_a_decision_tree_add_ten(notebook):
     assert (notebook.value("model.predict([[0]]).tolist()"), reply.ran_once) == ([110], "")
 
 
+@large
 def test_two_variants_that_change_a_native_object_with_no_rule_change_it_once(notebook):
-    notebook.ok("seeds = np.random.SeedSequence(1)")
-    notebook.ok(twice("n = len(seeds.spawn(10))"))
-    assert notebook.value("seeds.n_children_spawned") == 10
+    notebook.ok(EDGE)
+    notebook.ok(twice("edge.weight += 10"))
+    assert notebook.value("edge.weight") == 110
 
 
+@large
 def test_two_variants_that_only_read_such_an_object_are_rerun_in_the_kernel(kernel, tracing):
-    kernel.ok("seeds = np.random.SeedSequence(1)")
-    measurement = kernel.ok(twice("words = seeds.generate_state(4)")).measurement
+    kernel.ok(EDGE)
+    measurement = kernel.ok(twice("weight = edge.weight * 2")).measurement
     assert (measurement.reruns_in, measurement.variants[1].outputs.state) == ("kernel", "equal")
 
 
@@ -167,7 +170,7 @@ def test_a_late_call_of_a_registered_codec_happens_once(notebook, module):
 
 
 def test_a_cython_function_that_a_library_holds_is_not_rerun_in_the_kernel(kernel, tracing, library):
-    library("yaml._yaml")
+    library("yaml")
     kernel.ok("import yaml._yaml; vars(np.lib)['hooks'] = [yaml._yaml.get_version]")
     kernel.ok("exec('def call(): return hooks[0]()', vars(np.lib))")
     reply = kernel.ok(f"{QUICK}\nversion = np.lib.call()")
@@ -190,3 +193,10 @@ def test_a_named_pipe_is_read_once(kernel, tracing, also):
     reply = kernel.ok(f"{QUICK}\nwith open('pipe', 'rb', 0) as pipe: first = pipe.read(1){also}")
     assert "named pipe" in reply.ran_once
     assert kernel.value("first, len(os.read(end, 10**5)), os.close(end)") == (b"a", 26_999, None)
+
+
+@pytest.mark.parametrize("cache", ["cache", "lru_cache"])
+def test_two_variants_that_add_ten_to_what_a_cache_hands_out_add_ten(kernel, tracing, cache):
+    kernel.ok(f"import functools\n@functools.{cache}\ndef table(): return np.zeros(1)")
+    reply = kernel.ok(twice("t = table(); t += 10"))
+    assert (kernel.value("table().tolist()"), reply.measurement.variants[1].outputs.state) == ([10], "equal")

@@ -29,9 +29,9 @@ import scipy.sparse
 import scipy.sparse.linalg
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.cluster._hierarchical_fast import WeightedEdge
 from sklearn.linear_model import SGDRegressor
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.tree import DecisionTreeRegressor
 
 import perfnb
 from perfnb.equivalence.equality import Comparer
@@ -435,11 +435,10 @@ def test_the_baselines_settings_do_not_leak():
 
 def test_a_native_object_is_shared_only_while_it_stays_the_same(monkeypatch):
     monkeypatch.setenv("PERFNB_FORK", "0")
-    tree, variable = DecisionTreeRegressor().fit([[0], [1]], [0, 1]).tree_, contextvars.ContextVar("v")
-    assert not ran_once(perfnb.check(lambda: tree.max_depth, **QUICK))
-    report = perfnb.check(lambda: setattr(tree, "max_depth", tree.max_depth + 1))
-    assert "changed a sklearn" in ran_once(report)
-    assert tree.max_depth == 2
+    edge, variable = WeightedEdge(1.0, 0, 1), contextvars.ContextVar("v")
+    assert not ran_once(perfnb.check(lambda: edge.weight, **QUICK))
+    assert "changed a sklearn" in ran_once(perfnb.check(lambda: setattr(edge, "a", edge.a + 2)))
+    assert edge.a == 2
     assert "cannot be saved" in ran_once(perfnb.check(lambda: variable.set(1)))
 
 
