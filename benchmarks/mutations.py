@@ -14,10 +14,11 @@ class DoesNotApply(Exception):
 
 
 def off_by_one(values: Any, chance: random.Random) -> Any:
-    """One number is one too large, or for floats, is its neighbour's."""
+    """One float is its neighbour's. An integer, or a float that is too like its neighbour, is one too large."""
     changed, at = values.copy(), chance.randrange(values.size)
-    is_counted = values.dtype.kind in "iu" or values.size == 1
-    changed.flat[at] = values.flat[at] + 1 if is_counted else values.flat[at - 1]
+    own, neighbour = values.flat[at], values.flat[at - 1]
+    is_counted = values.dtype.kind in "iu" or np.isclose(own, neighbour, rtol=1e-3, atol=1e-4)
+    changed.flat[at] = own + 1 if is_counted else neighbour
     return changed
 
 

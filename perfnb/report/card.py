@@ -91,6 +91,9 @@ def _notes(check: Check) -> Iterator[str]:
             ):
                 advice = "" if measurement.options.compare else " --compare NAME picks one."
                 yield f"The results of {variant.name} are unchecked: {variant.outputs.detail}.{advice}"
+    for variant in measurement.variants:
+        if variant.outputs and variant.outputs.remark:
+            yield f"The values of {variant.name} agree, though {variant.outputs.remark}."
     budgeted = {collector_of(budget.metric) for budget in measurement.options.budgets}
     live = measurement.machine and "syscalls" in measurement.options.trace
     if live and "syscalls" in measurement.unmeasured.keys() - budgeted:
@@ -129,5 +132,4 @@ def _method(check: Check) -> Iterator[str]:
             yield "The first run's time includes the tracer's cost."
     for variant in measurement.variants:
         if variant.outputs and variant.outputs.state == "equal" and not measurement.tuning:
-            remark = variant.outputs.remark and f" The values agree, though {variant.outputs.remark}."
-            yield f"Compared for {variant.name}: {variant.outputs.detail}.{remark}"
+            yield f"Compared for {variant.name}: {variant.outputs.detail}."

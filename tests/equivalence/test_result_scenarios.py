@@ -91,6 +91,15 @@ def test_a_lazy_result_is_unchecked_and_says_how_to_compute_it(kernel, library, 
     assert f"call {remedy}" in card
 
 
+def test_the_card_mentions_what_differs_and_does_not_count(kernel):
+    kernel.ok(SALES)
+    pair = "out = df.copy()", "out = df.astype({'units': 'int8'})"
+    state, card = check(kernel, *pair)
+    assert state == "equal"
+    assert "The values of new agree, though out['units'] holds int8, not int64." in card
+    assert "though" not in check(kernel, *pair, "--ignore dtype")[1]
+
+
 def test_a_forest_is_the_same_on_two_threads(kernel):
     kernel.ok(
         "from sklearn.ensemble import RandomForestRegressor as Forest; X = np.arange(40.0).reshape(20, 2)"
