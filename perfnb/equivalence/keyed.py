@@ -8,6 +8,7 @@ from typing import Any
 
 from perfnb.equivalence.walk import Place, Walk, key_step, shown
 from perfnb.model.difference import Example, Mismatch
+from perfnb.model.live_text import live_only
 from perfnb.model.reasons import Kind, Reason
 from perfnb.state.nodes import Grid, Keyed
 
@@ -67,6 +68,8 @@ def _ranking(node: Keyed) -> int:
 
 def _compare_parts(walk: Walk, old: Keyed, new: Keyed, place: Place, keys: list[Any]) -> None:
     def places(at: int) -> str:
+        if new.kind == "SimpleNamespace":  # no class declares its names, which may come from a JSON file
+            return place() + live_only(f".{keys[at]}", f".<attribute {list(new.parts).index(keys[at])}>")
         if new.step == ".{}":
             return f"{place()}.{keys[at]}" if keys[at] else place()
         return place() + key_step(keys[at], "key", list(new.parts).index(keys[at]))

@@ -228,7 +228,7 @@ def test_vs_never_costs_this_cell_its_run(kernel):
     kernel.ok("data = [1, 2]")
     kernel.ok("%%perfcheck old\nout = sum(data)")
     kernel.ok("data = iter([1, 2])")
-    assert "an iterator" in repr(kernel.ok("%%perfcheck --vs old\nout = sum(data)").report)
+    assert "an iterator" in repr(kernel.ok("%%perfcheck --vs old --max-time 1s\nout = sum(data)").report)
     kernel.ok("del data")
     assert "NameError" in kernel.ok("%%perfcheck --vs old\nagain = out").report.findings["message"][0]
     assert kernel.value("again") == 3

@@ -16,7 +16,7 @@ SUFFIXES = (".json", ".html", ".md", ".xml")
 QUICK = "--margin 90% --max-time 0.3s"
 RELEASE = Path(__file__).parents[1] / "fixtures" / "release-0.1.0"
 DATA = """
-import perfnb, sqlite3, concurrent.futures
+import perfnb, sqlite3, concurrent.futures, types
 secret = os.environ['PLANTED']
 url, other = f'db://ann:{secret}@host', secret + '!'
 class Opaque:
@@ -145,6 +145,14 @@ DIFFERING = {
     "a key": ("out = {secret: 1}", "out = {other: 1}"),
     "the value under a key": ("out = {secret: [1]}", "out = {secret: [2]}"),
     "a key that is a tuple": ("out = {(1, secret): 1}", "out = {(1, secret): 2}"),
+    "an attribute": (
+        "out = types.SimpleNamespace(**{secret: 1})",
+        "out = types.SimpleNamespace(**{secret: 2})",
+    ),
+    "a row's field": (
+        "out = list(pd.DataFrame({secret: [1]}).itertuples())",
+        "out = list(pd.DataFrame({secret: [2]}).itertuples())",
+    ),
     "a set": ("out = {secret}", "out = {other}"),
     "a repr": ("out = Opaque(secret)", "out = 3"),
     "an equality that raises": ("out = Touchy(secret)", "out = Touchy(other)"),
