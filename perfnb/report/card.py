@@ -76,7 +76,7 @@ def _notes(check: Check) -> Iterator[str]:
     gaps = (variant.memory.gap for variant in measurement.variants if variant.memory and variant.memory.gap)
     yield from (f"Memory marked ≥ is a lower bound: {gap}." for gap in dict.fromkeys(gaps))
     costs = [v.first_syscalls.overhead_seconds for v in measurement.variants if v.first_syscalls]
-    if measurement.ran_once and any(costs):
+    if measurement.ran_once and any(costs) and any("time" in each for each in check.figures.values()):
         yield (
             "The time is that of the traced run; tracing added about "
             f"{' and '.join(map(format_seconds, costs))}."

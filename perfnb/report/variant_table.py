@@ -46,7 +46,8 @@ def variant_table(check: Check) -> Table:
         *numbers("memory", "syscalls"),
         Column("first run", "faint", redundant=bool(check.measurement.ran_once)),
     )
-    table = Table("", columns, rows, bars=bars if comparisons else ())
+    has_bars = comparisons and all("time" in each for each in check.figures.values())
+    table = Table("", columns, rows, bars=bars if has_bars else ())
     if not are_single_runs:
         return table
     remark = "Each ran once, in this order, so a later one may gain from warm caches."

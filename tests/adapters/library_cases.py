@@ -308,6 +308,8 @@ CASES["torch"] = Cases(
     takes_16_mb="torch.ones(4_000_000)",
     private=(
         ("torch", "_C _tensor_str"),
+        ("__import__('torch._dynamo')", "_dynamo"),
+        ("torch.nn.Module()", "_parameters _modules _buffers"),
         ("torch.cuda", "_lazy_seed_tracker"),
         ("torch._C", "_autograd"),
         ("torch._C._autograd", "_unsafe_set_version_counter"),
