@@ -164,7 +164,7 @@ def what_cannot_be_saved_is_named(package):
 
 
 def buffers_are_read_and_written(package):
-    from perfnb.tuning.correctness import buffers  # and with it NumPy, which `load` must not find
+    from perfnb.poisoning import buffers  # and with it NumPy, which `load` must not find
 
     cases, adapter = CASES[package], adapters.for_package(package)
     assert cases.buffers or not adapter.buffers
@@ -213,7 +213,7 @@ def _named_classes(adapter):
     tables = [
         table
         for name, table in vars(type(adapter)).items()
-        if isinstance(table, Mapping) and name[0] != "_" and name != "irreversible"
+        if isinstance(table, Mapping) and name[0] != "_" and name not in ("irreversible", "only_grows")
     ]
     return set().union(*tables, adapter.random_generators, adapter.resized_only_if_unshared)
 
