@@ -67,7 +67,7 @@ def stored_card(kernel, cell):
     return (" ".join(text.split()) for text in (kernel.value("repr(report)"), repr(perfnb.load("r.json"))))
 
 
-SEARCH = "{'n': [0, 1]}, margin=0.9, samples=3, quiet=True"
+SEARCH = "{'n': [0, 1]}, margin=0.9, samples=3, max_time='60s', quiet=True"
 RAISING = {
     "a configuration": (
         "%%perftune n=[0, 1] --margin 90% --samples 3 -o report\nout = 1\nif n: int(url)",

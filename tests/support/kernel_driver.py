@@ -97,7 +97,8 @@ class Kernel:
         self.manager.shutdown_kernel(now=True)
 
     def reset(self, folder):
-        self.ok(f"{RESET}\n%reload_ext perfnb\n{IMPORTS}\nos.chdir({str(folder)!r})")
+        # IPython's reset drops __spec__, without which Python 3.14's process pools cannot start.
+        self.ok(f"{RESET}\n__spec__ = None\n%reload_ext perfnb\n{IMPORTS}\nos.chdir({str(folder)!r})")
 
     def send(self, code, **options):
         return self.client.execute(textwrap.dedent(code).lstrip("\n"), **{"stop_on_error": False} | options)
