@@ -14,7 +14,7 @@ class DoesNotApply(Exception):
 
 
 def off_by_one(values: Any, chance: random.Random) -> Any:
-    """One float is its neighbour's. An integer, or a float that is too like its neighbour, is one too large."""
+    """One float is its neighbour's. An integer, or a float too like its neighbour, is one too large."""
     changed, at = values.copy(), chance.randrange(values.size)
     own, neighbour = values.flat[at], values.flat[at - 1]
     is_counted = values.dtype.kind in "iu" or np.isclose(own, neighbour, rtol=1e-3, atol=1e-4)
