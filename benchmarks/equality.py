@@ -28,6 +28,8 @@ class Pair(NamedTuple):
     ignore: str = ""
     fault: str = ""
     """What is wrong with the rewrite, if anything."""
+    needs_reruns: bool = False
+    """An answer that was there before the run can be told only by running again without it."""
 
 
 def own_pairs(options: argparse.Namespace) -> list[Pair]:
@@ -36,7 +38,9 @@ def own_pairs(options: argparse.Namespace) -> list[Pair]:
         imports = cases.pop("imports")
         for name, fields in cases.items():
             ignore, fault = fields.pop("ignore", ""), fields.pop("fault", "")
-            pairs.append(Pair(Case(group, "rewrites", name, imports, (), **fields), ignore, fault))
+            pairs.append(
+                Pair(Case(group, "rewrites", name, imports, (), **fields), ignore, fault, "before" in fields)
+            )
     return [pair for pair in pairs if any(text in pair.case.label for text in options.k or [""])]
 
 
@@ -57,7 +61,8 @@ def outputs_of(client: Any, pair: Pair, folder: str) -> tuple[str, str]:
     case, messages = pair.case, list[dict[str, Any]]()
     run(client, f"%reset -f\n%cd -q {tempfile.mkdtemp(dir=folder)}\n{case.imports}")
     run(client, f"from mutations import mutated\n{case.before}")
-    cell = case.checked("--once" + f" --ignore {pair.ignore}" * bool(pair.ignore))
+    reruns = "--max-time 0.5s" if pair.needs_reruns else "--once"
+    cell = case.checked(reruns + f" --ignore {pair.ignore}" * bool(pair.ignore))
     reply = client.execute_interactive(cell, output_hook=messages.append, timeout=600)["content"]
     if not (check := evidence_in(messages)):
         return reply.get("ename", "no card"), reply.get("evalue", "")
