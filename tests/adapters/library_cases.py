@@ -598,7 +598,7 @@ def local_scan():
         ("table().table('t')", "x.filter('p > 100').aggregate('sum(p)').fetchall()"),
         ("None", "local_scan()"),
     ],
-    equal=[("table().sql('from t').df()", "pd.DataFrame({'p': [100, 200, 300]})")],
+    equal=[("table().sql('from t').df()", "pd.DataFrame({'p': [100.0, 200, 300]})")],
     different=[("table().sql('from t').df()", "frame")],
     lazy=("table().sql('from t')",),
     stopped=(
