@@ -1,9 +1,11 @@
 """Classifying threads: the kernel's housekeeping, worker pools, and the user's own."""
 
+import _thread
 import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
@@ -36,6 +38,39 @@ _POOL_MODULES = (
     "multiprocessing.queues",
 )
 _PLUMBING_MODULES = ("multiprocessing", "queue", "selectors", "threading")
+_BARE: dict[int, int] = {}
+"""The native id of each ``BareThread`` that is running, by its ident."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_BARE.clear)
+
+
+class BareThread:
+    """A thread of perfnb's that `threading` does not know, so the user's code cannot count or join it."""
+
+    def __init__(self, target: Callable[[], None]) -> None:
+        self._target = target
+        self._alive = _thread.allocate_lock()
+
+    def start(self) -> None:
+        """Returns once it is known as housekeeping. Where no thread can start, the target never runs."""
+        known = _thread.allocate_lock()
+        known.acquire()
+        with suppress(RuntimeError):
+            _thread.start_new_thread(self._run, (known,))
+            known.acquire()
+
+    def join(self) -> None:
+        with self._alive:
+            pass
+
+    def _run(self, known: _thread.LockType) -> None:
+        with self._alive:
+            _BARE[_thread.get_ident()] = _thread.get_native_id()
+            known.release()
+            try:
+                self._target()
+            finally:
+                del _BARE[_thread.get_ident()]
 
 
 def _pool_modules() -> tuple[str, ...]:
@@ -63,7 +98,8 @@ def _others() -> list[threading.Thread]:
 def other_frames() -> dict[int, FrameType]:
     """By thread. A frame that held itself would keep its callers' objects until the next collection."""
     frames = sys._current_frames()
-    del frames[threading.get_ident()]
+    for ident in (threading.get_ident(), *_BARE):
+        frames.pop(ident, None)
     return frames
 
 
@@ -77,6 +113,7 @@ def _is_xdist_messenger(frame: FrameType) -> bool:
 def housekeeping_ids() -> set[int]:
     """The native ids of threads that work for the kernel and never for a cell."""
     ids = {t.native_id for t in _others() if t.native_id and _comes_from(t, _HOUSEKEEPING_MODULES)}
+    ids.update(_BARE.values())
     for ident, frame in other_frames().items():
         if _is_xdist_messenger(frame) and sys.platform == "linux":  # a thread's CPU clock is made from its id
             with suppress(OSError):

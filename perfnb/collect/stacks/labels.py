@@ -39,10 +39,12 @@ class Labels:
         return bool(_LIBRARY.search(file) or _COMPILED.search(file)) or not place.line
 
     def _frame(self, place: Place) -> Frame:
-        function, file, line = _short(place.function), place.file, place.line or None
+        function, file, line = shortened_source(place.function), place.file, place.line or None
         if self.is_native(place):
             return Frame(
-                "native", "" if function.startswith("0x") else function, _short(os.path.basename(file))
+                "native",
+                "" if function.startswith("0x") else function,
+                shortened_source(os.path.basename(file)),
             )
         typed = self._source.line(line) if self._source and file == self._file else None
         cell = cell_name(file)
@@ -50,15 +52,24 @@ class Labels:
             return Frame("library", function, self._path(place))
         text = linecache.getline(file, place.line) if typed is None else typed
         kind: FrameKind = "user" if typed is None else "checked"
-        return Frame(kind, function, cell or self._path(place), line, _short(text.strip()))
+        return Frame(kind, function, cell or self._path(place), line, shortened_source(text.strip()))
 
     def _path(self, place: Place) -> str:
         """From the top of its package: the rest is noise, and may be private."""
         module = self.module(place)
         if _FROZEN.fullmatch(place.file):
             return f"{module.replace('.', '/')}.py"
-        depth = module.count(".") + 1 + place.file.endswith("__init__.py")
-        return _short("/".join(place.file.split(os.sep)[-depth:]))
+        return _from_package(place.file, module)
+
+
+def file_label(file: str) -> str:
+    """A file's path from the top of its package."""
+    return _from_package(file, _module_names().get(file, ""))
+
+
+def _from_package(file: str, module: str) -> str:
+    depth = module.count(".") + 1 + file.endswith("__init__.py")
+    return shortened_source("/".join(file.split(os.sep)[-depth:]))
 
 
 def cell_name(file: str) -> str | None:
@@ -90,5 +101,5 @@ def _module_names() -> dict[str, str]:
     return names
 
 
-def _short(text: str) -> str:
+def shortened_source(text: str) -> str:
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"

@@ -1,0 +1,1 @@
+"""Time and memory by line, from a thread that samples the others."""

@@ -1,0 +1,102 @@
+"""Adding samples up by line, and turning the sums into a record."""
+
+from __future__ import annotations
+
+import linecache
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from perfnb.collect.lines.places import Place, Position
+from perfnb.collect.stacks.labels import cell_name, file_label, shortened_source
+from perfnb.model.lines import LibraryCall, LineCost, LineProfile
+from perfnb.model.measurement import Source
+
+_MAX_ROWS = 500
+_MAX_CALLS = 5
+
+
+class Spent(NamedTuple):
+    """Seconds, by what a thread was doing."""
+
+    python: float = 0.0
+    native: float = 0.0
+    waiting: float = 0.0
+    gc: float = 0.0
+
+    def plus(self, other: Spent) -> Spent:
+        return Spent(self[0] + other[0], self[1] + other[1], self[2] + other[2], self[3] + other[3])
+
+    def times(self, factor: float) -> Spent:
+        return Spent(self[0] * factor, self[1] * factor, self[2] * factor, self[3] * factor)
+
+
+class LineMemory(NamedTuple):
+    peak_bytes: int | None = None
+    retained_bytes: int | None = None
+
+
+@dataclass
+class _Row:
+    spent: Spent = field(default_factory=Spent)
+    samples: int = 0
+    checked: bool = False
+    calls: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    callbacks: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+
+class Tally:
+    """What a sampler has found so far."""
+
+    def __init__(self) -> None:
+        self.spent: dict[Position, Spent] = {}
+        self.counts: defaultdict[Position, int] = defaultdict(int)
+        self.memory: dict[Place, LineMemory] = {}
+        self.seconds = 0.0
+        self.samples = 0
+
+    def add(self, position: Position, spent: Spent, samples: int = 1) -> None:
+        before = self.spent.get(position)
+        self.spent[position] = before.plus(spent) if before else spent
+        self.counts[position] += samples
+
+    def profile(self, runs: int = 1, source: Source | None = None) -> LineProfile:
+        """The record, for one of so many ``runs``. ``source`` is the text of the checked code."""
+        rows: defaultdict[Place, _Row] = defaultdict(_Row, {place: _Row() for place in self.memory})
+        for position, spent in self.spent.items():
+            row = rows[position.place]
+            row.spent, row.samples = row.spent.plus(spent), row.samples + self.counts[position]
+            row.checked |= position.checked_line == position.place.line
+            row.calls[position.call] += sum(spent)
+            row.callbacks[position.callback_of] += sum(spent)
+        ranked = sorted(rows.items(), key=lambda item: -sum(item[1].spent))
+        kept = [item for rank, item in enumerate(ranked) if rank < _MAX_ROWS or item[0] in self.memory]
+        files = {file: cell_name(file) or file_label(file) for file in {place.file for place, _ in kept}}
+        costs = (self._cost(place, files[place.file], row, runs, source) for place, row in kept)
+        return LineProfile(tuple(costs), self.seconds / runs, self.samples, runs)
+
+    def _cost(self, place: Place, file: str, row: _Row, runs: int, source: Source | None) -> LineCost:
+        typed = source.line(place.line) if source and row.checked else None
+        text = linecache.getline(place.file, place.line) if typed is None else typed
+        spent, memory = row.spent.times(1 / runs), self.memory.get(place, LineMemory())
+        return LineCost(
+            file,
+            place.line,
+            place.function,
+            shortened_source(text.strip()),
+            python_seconds=spent.python,
+            native_seconds=spent.native,
+            waiting_seconds=spent.waiting,
+            gc_seconds=spent.gc,
+            samples=row.samples,
+            peak_bytes=memory.peak_bytes,
+            retained_bytes=memory.retained_bytes,
+            calls=_longest(row.calls, runs),
+            callbacks=_longest(row.callbacks, runs),
+            checked=row.checked,
+        )
+
+
+def _longest(seconds: dict[str, float], runs: int) -> tuple[LibraryCall, ...]:
+    names = sorted(filter(None, seconds), key=lambda name: -seconds[name])[:_MAX_CALLS]
+    return tuple(LibraryCall(name, seconds[name] / runs) for name in names)
