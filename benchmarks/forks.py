@@ -106,8 +106,9 @@ def main() -> int:
     parser.add_argument("--trials", type=int, default=100, help="for each verdict figure; 0 skips them")
     parser.add_argument("--fresh-trials", type=int, default=20, help="the same in fresh copies")
     parser.add_argument("--load", type=int, default=1, help="the number of loading processes")
+    parser.add_argument("--work", nargs="+", choices=WORK, default=WORK, metavar="NAME", help="only these")
     options, targets = parser.parse_args(), Targets()
-    for name in WORK if options.rounds else ():
+    for name in options.work if options.rounds else ():
         with fresh_kernel() as client:
             run(client, BEFORE + DATA)
             compare_times(targets, client, name, options.rounds)

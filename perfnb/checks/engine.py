@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 from perfnb.checks.first_runs import FirstRuns, make_first_runs
 from perfnb.checks.past_runs import past_run
@@ -32,10 +31,10 @@ from perfnb.sandbox.footprint import busy_workers
 from perfnb.sandbox.sandbox import Sandbox
 from perfnb.sandbox.silence import Silence
 from perfnb.timing.driving import INTERRUPTS
-from perfnb.timing.forked_runner import Copies, ForkedRunner, Request, allowed_seconds
+from perfnb.timing.forked_runner import ForkedRunner
 from perfnb.timing.instruments import Instruments
 from perfnb.timing.observe import CodeRaised, Probe, observe, run_plainly
-from perfnb.timing.runner import ColdRun, RerunAbandoned, RunStopped
+from perfnb.timing.runner import RerunAbandoned, RunStopped
 from perfnb.timing.unfinished import holds_within, pools_are_busy
 
 _SETTLE_SECONDS = 30.0
@@ -223,19 +222,13 @@ class _Check:
                     for index, local in enumerate(first.runners)
                 }
                 await self._reruns.run(runners, first.profiles, stacks_only=stacks_only)
-                timers = [partial(self._time_cold, copies, index) for index in range(len(runners))]
-                await self._reruns.look_for_caches(first.runners, timers)
+                await self._reruns.look_for_caches(
+                    first.runners, [each.time_cold for each in runners.values()]
+                )
         except (CopyFailed, RerunAbandoned) as failure:
             if failure.reason.kind in _SAME_ANYWHERE:
                 raise
             raise RerunAbandoned(_without_copy(blockers, failure.reason)) from None
-
-    async def _time_cold(self, copies: Copies, index: int) -> ColdRun | None:
-        seconds = allowed_seconds(self._first.observations[index].run.seconds)
-        with suppress(CopyFailed):  # filling a cache again may need a file that a copy cannot write
-            call = partial(copies.call, Request(index, "time_cold"), seconds)
-            return cast(ColdRun | None, self._instruments.shield.call_blocking(call))
-        return None
 
     async def _rerun_here(self, silence: Silence, *, stacks_only: bool) -> None:
         first, instruments, busy = self._first, self._instruments, busy_workers()

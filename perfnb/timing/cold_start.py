@@ -6,11 +6,11 @@ is empty by then. It is therefore never a sample, and only marks the other end o
 """
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from perfnb.timing.runner import Timing
 
-REPEATS = 2
+_MIN_REPEATS, _MAX_REPEATS, _REPEATS_SECONDS = 2, 24, 0.02
 _MAX_COST_SECONDS = 0.003
 _TOLERANCE = 1.08  # the 10% that a copy's time may be off, less some noise
 _MIN_RATIO = 1e-3
@@ -19,6 +19,15 @@ _MIN_RATIO = 1e-3
 def is_affected(cold: Timing) -> bool:
     """Whether the run is short enough for a cold start to matter."""
     return cold.own_seconds < 10 * _MAX_COST_SECONDS
+
+
+def warmed_up(run: Callable[[], Timing]) -> Timing:
+    """A typical one of the later repeats. Caches and the interpreter's specialisation take several runs."""
+    timings = [run() for _ in range(_MIN_REPEATS)]
+    while len(timings) < _MAX_REPEATS and sum(each.own_seconds for each in timings) < _REPEATS_SECONDS:
+        timings.append(run())
+    later = sorted(timings[len(timings) // 2 :], key=lambda each: each.own_seconds)
+    return later[(len(later) - 1) // 2]
 
 
 def repeat_ratio(cold: Timing, repeat: Timing | None) -> float:

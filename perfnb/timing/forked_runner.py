@@ -28,7 +28,7 @@ from perfnb.timing.instruments import Instruments
 from perfnb.timing.local_runner import LocalRunner
 from perfnb.timing.observe import CodeRaised
 from perfnb.timing.peak_memory import measure_peak
-from perfnb.timing.runner import RerunAbandoned, Timing, WarmTrace
+from perfnb.timing.runner import ColdRun, RerunAbandoned, Timing, WarmTrace
 
 # A copy may take this many times as long as its runs should, and this much more. Tracing is slow.
 _SLOWDOWN, _GRACE_SECONDS = 100, 20.0
@@ -57,11 +57,12 @@ class ForkedRunner:
 
     def __init__(self, variant: int, local: LocalRunner, copies: Copies, instruments: Instruments) -> None:
         self.estimate = local.estimate
+        self._first_seconds = local.first.run.seconds if local.first else local.estimate
         self._variant, self._copies, self._shield = variant, copies, instruments.shield
         self._awaits, self._may_have_new_pool = local.awaits, bool(local.imported)
 
     async def time(self, runs: int) -> Timing:
-        timing: Timing = self._call("time", runs, runs=runs)
+        timing: Timing = self._call("time", runs, seconds=runs * self.estimate)
         if self._awaits:  # an awaiting cell hears of an interrupt only through its event loop
             await self._shield.exposed(partial(asyncio.sleep, 0))
         return timing
@@ -82,6 +83,12 @@ class ForkedRunner:
 
         return await measure_peak(metered)
 
+    async def time_cold(self) -> ColdRun | None:
+        with suppress(RerunAbandoned):  # filling a cache again may need a file that a copy cannot write
+            cold: ColdRun | None = self._call("time_cold", seconds=self._first_seconds)
+            return cold
+        return None
+
     async def profile(self, seconds: float, shares_core: bool) -> Profile | str:
         try:
             profile: Profile | str = self._call("profile", seconds, shares_core)
@@ -89,8 +96,12 @@ class ForkedRunner:
             return explain(abandoned.reason)
         return profile
 
-    def _call(self, method: str, *arguments: object, runs: int = 1) -> Any:
-        request, seconds = Request(self._variant, method, arguments), allowed_seconds(runs * self.estimate)
+    def _call(self, method: str, *arguments: object, seconds: float | None = None) -> Any:
+        """``seconds`` is the time that it should take, if not that of one rerun."""
+        request, seconds = (
+            Request(self._variant, method, arguments),
+            allowed_seconds(seconds or self.estimate),
+        )
         try:
             return self._shield.call_blocking(partial(self._copies.call, request, seconds))
         except CopyFailed as failure:
@@ -204,7 +215,7 @@ class FreshCopies:
         if request.method == "profile":
             return self._server.answer(request._replace(arguments=(0.0, *request.arguments[1:])))
         if request.method == "repeat":
-            return [self._server.answer(one_run) for _ in range(cold_start.REPEATS)][-1]
+            return cold_start.warmed_up(partial(self._server.answer, one_run))
         if request.method != "time":
             return self._server.answer(request)
         # A first run copies each page that it writes. That is the fork's cost, so it is paid off the clock.
