@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from kernel_driver import Kernel
+from unseen import notes
 
 settings.register_profile("perfnb", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("perfnb")
@@ -116,3 +117,8 @@ def kernel(shared_kernel, tmp_path):
     """A real ipykernel with an empty namespace, working in the test's own folder."""
     shared_kernel.reset(tmp_path)
     return shared_kernel
+
+
+@pytest.fixture(autouse=True)
+def empty_notes():
+    notes().clear()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Self
 
 from perfnb.collect.memory import release_free_pages, resident_bytes
@@ -53,6 +53,8 @@ class Sandbox:
         self._unguarded: dict[str, list[Reason]] = {}
         self._registered: Registered | None = None
         self._packages: set[str] = set()
+        self._ambient = range(0)
+        """The places in the walk of the global state, which is saved whether or not the code reaches it."""
         self._last_plan: ResetPlan | None = None
 
     def __enter__(self) -> Self:
@@ -260,7 +262,9 @@ class Sandbox:
             found += islice(self.walk.blockers, blockers, None)
 
     def _reached_packages(self) -> set[str]:
-        modules = (str(cls.__module__) for cls in set(map(type, self.walk.reached())))
+        found, skipped = self.walk.reached(), self._ambient
+        own = chain(islice(found, skipped.start), islice(found, skipped.stop, None))
+        modules = (str(cls.__module__) for cls in set(map(type, own)))
         return {name.partition(".")[0] for name in (*self.walk.libraries, *modules)}
 
     def _walk_all(self, workloads: Sequence[Workload], prelude: Workload | None) -> None:
@@ -279,9 +283,11 @@ class Sandbox:
         compiled = [Reason(Kind.UNKNOWN_LIBRARY, each) for each in self._registered.compiled_packages()]
         self._hidden[workloads[0].name] += compiled
         self.rerun_blockers += (*walk.blockers, *compiled)
+        first = len(walk.reached())
         ambient.add_random_state(walk)
         ambient.add_settings(walk)
         walk.run()
+        self._ambient = range(first, len(walk.reached()))
 
     def _find_shared(self, first: Workload, *, undoes_runs: bool) -> set[int]:
         """The slots that a thread, a task or a callback can change. They are left alone."""

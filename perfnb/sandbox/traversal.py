@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Collection, Container, Iterable
+from collections.abc import Callable, Collection, Container
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -72,7 +72,7 @@ class Traversal:
 
     # What has been reached.
 
-    def reached(self) -> Iterable[Any]:
+    def reached(self) -> Collection[Any]:
         return self._seen.values()
 
     def has_reached(self, value: object) -> bool:

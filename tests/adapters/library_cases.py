@@ -160,10 +160,12 @@ CASES["scipy"] = Cases(
 CASES["sklearn"] = Cases(
     """
 import numpy as np, sklearn
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge, SGDRegressor
 from sklearn.model_selection import GridSearchCV
-from sklearn.neighbors import KDTree
+from sklearn.neighbors import KDTree, NearestNeighbors
 from sklearn.tree import DecisionTreeRegressor
 X = np.arange(12.0).reshape(6, 2); y = X[:, 0]
 def search(y): return GridSearchCV(Ridge(), {'alpha': [1, 2]}, cv=2).fit(X, y)
@@ -184,6 +186,9 @@ def search(y): return GridSearchCV(Ridge(), {'alpha': [1, 2]}, cv=2).fit(X, y)
     private=(
         ("sklearn.utils.parallel", "_get_threadpool_controller"),
         ("CountVectorizer().fit(['an ox'])", "_stop_words_id"),
+        ("KMeans(2).fit(X)", "_algorithm _tol _n_threads"),
+        ("PCA().fit(X)", "_fit_svd_solver"),
+        ("NearestNeighbors().fit(X)", "_fit_method _tree"),
     ),
 )
 

@@ -29,3 +29,10 @@ def test_generators_and_ufuncs_are_not_results(kernel):
     reply = kernel.ok(f"%%perfcheck --once --trace none\n# variant: a\n{variant}\n# variant: b\n{variant}")
     outputs = reply.measurement.variants[1].outputs
     assert (outputs.state, outputs.detail) == ("equal", "`n`")
+
+
+@pytest.mark.large_library
+def test_a_library_that_is_only_imported_keeps_no_cell_from_a_copy(kernel):
+    pytest.importorskip("torch")
+    kernel.ok("import torch; numbers = (n for n in range(9))")
+    assert kernel.ok("%%perfcheck\ntotal = sum(numbers)").measurement.reruns_in == "fresh copies"

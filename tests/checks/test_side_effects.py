@@ -144,13 +144,16 @@ ONCE = {
     "resize": ("a = np.zeros(2)", "a.resize(3)", "resizes the array", "a.shape", (3,)),
     "trace limit": ("", "for _ in range(100_001): os.getppid()", "limit of 100,000", "1", 1),
 }
+IN_FRESH_COPIES = ("generator", "iterator", "open file", "hash", "lock left held")
 
 
 @pytest.mark.parametrize(("before", "cell", "reason", "probe", "expected"), ONCE.values(), ids=ONCE)
-def test_runs_once_and_says_why(kernel, before, cell, reason, probe, expected):
+def test_runs_once_in_the_kernel_and_says_why(kernel, before, cell, reason, probe, expected):
     kernel.ok(before)
     reply = kernel.ok(f"%%perfcheck\n{cell}")
-    assert reason in reply.ran_once
+    in_copies = reply.measurement.reruns_in == "fresh copies"
+    assert in_copies == (cell in {ONCE[name][1] for name in IN_FRESH_COPIES})
+    assert reason in (reply.measurement.notes[0] if in_copies else reply.ran_once)
     assert kernel.value(probe) == expected
 
 

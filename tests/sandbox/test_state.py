@@ -32,6 +32,7 @@ from hypothesis import strategies as st
 from sklearn.cluster._hierarchical_fast import WeightedEdge
 from sklearn.linear_model import SGDRegressor
 from sklearn.neighbors import KNeighborsClassifier
+from unseen import FromALibrary
 
 import perfnb
 from perfnb.equivalence.equality import Comparer
@@ -68,16 +69,6 @@ def assert_faithful(make, code, look=lambda x: x):
     assert len(report.samples) > 0
     assert checked["x"] is identity
     assert differ(look(plain["x"]), look(checked["x"])) is None
-
-
-class FromALibrary(logging.Filterer):
-    """Hides a test's own function from the walk, which shares logging's objects as they are."""
-
-    def __init__(self, function):
-        self.function = function
-
-    def __call__(self, *args):
-        return self.function(*args)
 
 
 @dataclasses.dataclass
@@ -392,8 +383,10 @@ def test_cached_properties_and_pandas_lookup_tables_stay_warm():
             return tick()
 
     model, series = Model(), pd.Series([1, 2], index=["a", "b"])
-    assert not ran_once(perfnb.check(lambda: (model.weights, series["a"]), **QUICK))
-    assert (next(computed), "_engine" in series.index._cache) == (1, True)
+    report = perfnb.check(lambda: (model.weights, series["a"]), **QUICK)
+    assert not ran_once(report) and report.samples["runs"].sum() > 3
+    assert (model.weights, "_engine" in series.index._cache) == (0, True)
+    assert next(computed) <= 3  # the real run, and up to two that time it with its caches empty
 
 
 def test_settings_change_once(monkeypatch):

@@ -4,6 +4,7 @@ import json
 import time
 
 import pytest
+from unseen import notes
 
 import perfnb
 from perfnb.stats.paired import PairedRatio
@@ -13,8 +14,7 @@ from perfnb.tuning.selection import is_settled
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("PERFNB_CACHE_DIR", str(tmp_path))
-    yield tmp_path / "tuning"
-    vars(time).pop("_test_day", None)
+    return tmp_path / "tuning"
 
 
 def tune(fn, space, **options):
@@ -58,7 +58,7 @@ def test_the_key_follows_every_kind_of_input(source, one, other):
 
 def nap(n):
     """The day is a thing that the tuner cannot see."""
-    day = vars(time).get("_test_day")
+    day = notes().get("day")
     if day == "crowded" and n == 0:
         raise MemoryError
     time.sleep({0: 0, 1: 0.003, 2: 0.004}[n] + 0.02 * (day == "slow") * (1 + 2 * n))
@@ -69,7 +69,7 @@ def test_a_hit_lends_its_times_on_todays_scale_and_is_left_as_it_was(cache):
     tune(nap, {"n": [1, 0, 2]})
     (path,) = cache.iterdir()
     stored = path.read_text()
-    vars(time)["_test_day"] = "slow"
+    notes()["day"] = "slow"
     report = tune(nap, {"n": [1, 0, 2]}, max_time="20s")
     then = {trial["values"][0]: trial["seconds"] for trial in json.loads(stored)["trials"].values()}
     now = report.trials.set_index("n")["time"]
@@ -78,9 +78,9 @@ def test_a_hit_lends_its_times_on_todays_scale_and_is_left_as_it_was(cache):
 
 
 def test_one_that_ran_out_of_memory_is_tried_again():
-    vars(time)["_test_day"] = "crowded"
+    notes()["day"] = "crowded"
     assert tune(nap, {"n": [1, 0]}).best == {"n": 1}
-    del vars(time)["_test_day"]
+    del notes()["day"]
     assert tune(nap, {"n": [1, 0]}).best == {"n": 0}
 
 

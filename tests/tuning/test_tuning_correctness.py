@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 import pytest
+from unseen import notes
 
 import perfnb
 from perfnb.model.errors import TuningError
@@ -262,15 +263,14 @@ class Calls:
         self.key = f"perfnb-test-{id(self)}"
 
     def next(self):
-        counts = vars(time).setdefault("_test_counts", {})
+        counts = notes().setdefault("counts", {})
         counts[self.key] = counts.get(self.key, 0) + 1
         return counts[self.key]
 
 
 @pytest.fixture
 def calls():
-    yield Calls()
-    vars(time).pop("_test_counts", None)
+    return Calls()
 
 
 def test_failed_samples_are_dropped_and_counted(calls):

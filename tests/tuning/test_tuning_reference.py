@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from unseen import notes
 
 import perfnb
 from perfnb.collect.gpu.cuda.driver import Context, CudaError
@@ -98,13 +99,10 @@ def test_those_knocked_out_by_a_leader_that_turns_wrong_race_again():
     def kernel(mode):
         time.sleep({"slow": 0.02, "quick": 0.002, "racy": 0}[mode])
         if mode == "racy":  # the tuner cannot see this mark, and so does not restore it
-            return vars(time).setdefault("_test_first", stamp := object()) is stamp
+            return notes().setdefault("first", stamp := object()) is stamp
         return True
 
-    try:
-        report = tune(kernel, {"mode": ["slow", "quick", "racy"]})
-    finally:
-        vars(time).pop("_test_first", None)
+    report = tune(kernel, {"mode": ["slow", "quick", "racy"]})
     assert report.best == {"mode": "quick"} and "passed at first" in report.trials["reason"][2]
 
 

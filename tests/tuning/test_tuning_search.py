@@ -14,6 +14,7 @@ import pytest
 from fake_timing import FakeRunner, timing
 from hypothesis import given
 from hypothesis import strategies as st
+from unseen import notes
 
 import perfnb
 from perfnb.formats.evidence import MIME_TYPE, from_data
@@ -33,13 +34,8 @@ FIXTURE = Path(__file__).parents[1] / "fixtures" / "tuning-cache-v1.json"
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("PERFNB_CACHE_DIR", str(tmp_path / "cache"))
-    yield tmp_path / "cache" / "tuning"
-    vars(time).pop("_test_notes", None)
-
-
-def notes():
-    """A place that the tuner cannot see, and so neither restores nor puts in its key."""
-    return vars(time).setdefault("_test_notes", {"ran": []})
+    notes()["ran"] = []
+    return tmp_path / "cache" / "tuning"
 
 
 def tune(fn, space, **options):
