@@ -17,6 +17,7 @@ from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries
 from perfnb.state.nodes import Unknown
 from perfnb.state.patching import Method, override
+from perfnb.state.sizes import Size
 from perfnb.state.slots import Attributes, Slot
 from perfnb.state.visitor import Rule, Visitor, shared
 
@@ -164,6 +165,7 @@ class Pillow(Adapter):
             "register_open register_save register_save_all"
         ),
     }
+    sizes = {"builtins.ImagingCore": lambda value: Size(_Pixels(value).nbytes)}
     converters = {"PIL.Image": _freeze_image}
     is_result = {
         **entries("PIL", "ImageDraw FreeTypeFont ImageFont", False),

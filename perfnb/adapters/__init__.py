@@ -18,6 +18,7 @@ from perfnb.state.allocator import Allocator
 from perfnb.state.freezer import Freezer, unknown
 from perfnb.state.layout import entries
 from perfnb.state.patching import override, shadow
+from perfnb.state.sizes import Size
 from perfnb.state.slots import Setting, Slot, Value, Watched
 from perfnb.state.visitor import Visitor, attributes, blocked, shared, through
 
@@ -26,6 +27,7 @@ __all__ = [
     "Allocator",
     "Freezer",
     "Setting",
+    "Size",
     "Slot",
     "Value",
     "Visitor",

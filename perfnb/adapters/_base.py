@@ -9,6 +9,7 @@ from perfnb.model.reasons import Reason
 from perfnb.state.allocator import Allocator
 from perfnb.state.buffers import Access, CudaCall
 from perfnb.state.freezer import Converter
+from perfnb.state.sizes import Size
 from perfnb.state.slots import Slot
 from perfnb.state.visitor import Rule
 
@@ -153,6 +154,9 @@ class Adapter:
     def allocator(self) -> Allocator | None:
         """What its native code takes memory from, if that keeps freed memory for reuse and is not malloc."""
         return None
+
+    sizes: ClassVar[Mapping[str, Callable[[Any], Size]]] = {}
+    """By class, what an object holds where Python cannot see it. It must not compute a lazy value."""
 
     # Comparing results. Without a converter, an object is compared by its attributes or its own ==.
 

@@ -15,6 +15,7 @@ from perfnb.state.buffers import Access, Copy, CudaCall
 from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries, readable
 from perfnb.state.patching import Method, shadow
+from perfnb.state.sizes import Size
 from perfnb.state.slots import Slot
 from perfnb.state.visitor import Visitor, blocked, shared
 
@@ -187,6 +188,10 @@ class CuPy(Adapter):
         "CuPy's set-up": "set_cufft_gpus set_plan_cache_size",
     }
     survives_fork = False
+    sizes = {
+        "cupy.ndarray": lambda array: Size(parts=[array.data.mem]),
+        "cupy.BaseMemory": lambda memory: Size(device_bytes=memory.size),
+    }
     converters = {"cupy.ndarray": _freeze_array}
     is_result = entries(
         "cupy", "RawKernel RawModule ElementwiseKernel Function Device _BaseStream Event", False

@@ -11,6 +11,7 @@ from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries, instance_dict
 from perfnb.state.nodes import Grid, Unknown
 from perfnb.state.patching import Method, override, shadow
+from perfnb.state.sizes import Size
 from perfnb.state.slots import Setting, Slot
 from perfnb.state.visitor import Visitor, blocked, shared, through
 
@@ -120,6 +121,13 @@ def _remove_hook(get: Callable[[], object], put: Method, ours: object, earlier: 
         put(earlier)
 
 
+def _size(array: Any) -> Size:
+    if array.is_deleted():
+        return Size()
+    on_host = all(device.platform == "cpu" for device in array.devices())
+    return Size(array.nbytes) if on_host else Size(device_bytes=array.nbytes)
+
+
 class Jax(Adapter):
     rules = {
         "jaxlib.ArrayImpl": lambda value, visit: visit.save(_Array(value)),
@@ -138,6 +146,7 @@ class Jax(Adapter):
         ),
         "JAX's profiler": "start_trace stop_trace",
     }
+    sizes = {"jaxlib.ArrayImpl": _size}
     converters = {
         "jaxlib.ArrayImpl": _freeze_array,
         "jax.PRNGKeyArray": lambda value, freezer: freezer.parts("random key", data=value._base_array),

@@ -11,6 +11,7 @@ from perfnb.adapters import Adapter
 from perfnb.model.reasons import MemoryKind
 from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries, instance_dict
+from perfnb.state.sizes import Size
 from perfnb.state.slots import Setting, Slot
 from perfnb.state.visitor import Rule, Visitor, attributes, shared, through
 
@@ -138,6 +139,15 @@ def _freeze_calendar(value: Any, freezer: Freezer) -> Any:
     return freezer.parts("busdaycalendar", weekmask=value.weekmask, holidays=value.holidays)
 
 
+def _size(array: Any) -> Size:
+    """A view holds what it is a view of."""
+    plain = sys.modules["numpy"].ndarray
+    if (base := plain.base.__get__(array)) is not None:
+        return Size(parts=[base])
+    array = plain.view(array, plain)
+    return Size(array.nbytes, array.flat if array.dtype.kind == "O" else ())
+
+
 class NumPy(Adapter):
     rules = {
         "numpy.ndarray": _array,
@@ -157,6 +167,7 @@ class NumPy(Adapter):
         "the native libraries that are loaded": "load_library",
     }
     survives_fork = True
+    sizes = {"numpy.ndarray": _size}
     converters = {
         **entries("numpy", "ndarray generic", _freeze_array),
         "numpy.MaskedArray": _freeze_masked,

@@ -16,6 +16,7 @@ from perfnb.state.freezer import Freezer, unknown
 from perfnb.state.layout import entries
 from perfnb.state.nodes import Grid, Table
 from perfnb.state.patching import Method, override
+from perfnb.state.sizes import Size
 from perfnb.state.slots import Setting, Slot
 from perfnb.state.visitor import Visitor, shared
 
@@ -101,6 +102,7 @@ class Polars(Adapter):
         **entries("polars", "Expr LazyFrame", _query),
         "polars.DataType": shared,
     }
+    sizes = entries("polars", "DataFrame Series", lambda value: Size(value.estimated_size()))
     converters = {
         "polars.DataFrame": _freeze_frame,
         "polars.Series": _freeze_series,

@@ -13,6 +13,7 @@ from perfnb.state.columns import categorical, column, zone_name
 from perfnb.state.freezer import Freezer, unknown
 from perfnb.state.layout import entries
 from perfnb.state.nodes import Grid, Table
+from perfnb.state.sizes import Size
 from perfnb.state.slots import Setting, Slot
 from perfnb.state.visitor import shared
 
@@ -46,6 +47,14 @@ def _freeze_column(array: Any, freezer: Freezer) -> Grid:
 
 class PyArrow(Adapter):
     rules = entries("pyarrow", "Array ChunkedArray _Tabular DataType Schema Field Scalar", shared)
+    sizes = {
+        **entries(
+            "pyarrow",
+            "Array ChunkedArray Table RecordBatch",
+            lambda value: Size(value.get_total_buffer_size()),
+        ),
+        "pyarrow.Buffer": lambda value: Size(value.size),
+    }
     converters = {
         "pyarrow._Tabular": _freeze_table,
         "pyarrow.Scalar": lambda value, freezer: freezer.freeze(value.as_py()),

@@ -16,6 +16,7 @@ from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries
 from perfnb.state.nodes import Grid, Unknown
 from perfnb.state.patching import Method, override
+from perfnb.state.sizes import Size
 from perfnb.state.slots import Guarded, Setting, Slot, Watched
 from perfnb.state.visitor import Visitor, blocked, shared
 
@@ -256,6 +257,18 @@ def _has_mimalloc(package_file: str) -> bool:
     return any(b"mimalloc" in each.read_bytes() for each in Path(package_file).parent.glob("lib/libc10.so"))
 
 
+def _tensor_size(tensor: Any) -> Size:
+    if tensor.is_sparse:
+        return Size(parts=[tensor._indices(), tensor._values()])
+    return Size(parts=[tensor.untyped_storage(), tensor.grad if tensor.is_leaf else None])
+
+
+def _storage_size(storage: Any) -> Size:
+    if storage.device.type == "meta":
+        return Size()
+    return Size(storage.nbytes()) if storage.device.type == "cpu" else Size(device_bytes=storage.nbytes())
+
+
 class PyTorch(Adapter):
     dependencies = ("mpmath", "networkx", "sympy", "tqdm", "typing_extensions")
     companions = ("functorch", "torchgen")
@@ -281,6 +294,7 @@ class PyTorch(Adapter):
         "a tensor's hooks": "register_post_accumulate_grad_hook retain_grad",
     }
     survives_fork = False
+    sizes = {"torch.Tensor": _tensor_size, "torch.UntypedStorage": _storage_size}
     converters = {"torch.Tensor": _freeze_tensor, "torch.Module": _freeze_module}
     random_generators = ("torch.Generator",)
     buffers = {"torch.Tensor": _access}

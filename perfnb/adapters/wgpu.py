@@ -14,9 +14,10 @@ from perfnb.model.reasons import MemoryKind
 from perfnb.state import webgpu
 from perfnb.state.buffers import Access
 from perfnb.state.freezer import Freezer, unknown
-from perfnb.state.layout import class_keys
+from perfnb.state.layout import class_keys, entries
 from perfnb.state.nodes import Unknown
 from perfnb.state.patching import Method, shadow
+from perfnb.state.sizes import Size
 from perfnb.state.slots import (
     Guarded,
     Slot,
@@ -235,6 +236,7 @@ class Wgpu(Adapter):
         "wgpu.GPUCommandBuffer": blocked("a wgpu command buffer, which can be submitted only once"),
         "wgpu.GPUCanvasContext": blocked("a canvas"),
     }
+    sizes = entries("wgpu", "GPUBuffer GPUTexture", lambda item: Size(device_bytes=allocated_bytes(item)))
     finalizers_are_harmless = True
     worker_modules = ("wgpu.",)
     survives_fork = False

@@ -1,0 +1,82 @@
+"""What each cell of a notebook or a live kernel cost, in its one run."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from perfnb.model.lines import LineProfile
+from perfnb.model.machine import Machine
+from perfnb.model.record import Record
+from perfnb.model.stacks import Count, Profile, Seconds
+
+Ending = Literal["finished", "raised", "interrupted", "unfinished"]
+"""Of an "unfinished" cell, whose kernel ended, only the figures of the last checkpoint are known."""
+
+
+class CellCost(Record, frozen=True, omit_defaults=True):
+    number: int
+    """In a notebook its position, and in a live kernel its execution count."""
+    source: str
+    seconds: Seconds
+    cpu_seconds: Seconds
+    """Of all threads, and of the child processes that ended."""
+    peak_bytes: Count | None = None
+    """The most that it added to the memory in use when it began."""
+    retained_bytes: Annotated[int, Meta(ge=-(2**53), le=2**53)] | None = None
+    """How the memory in use had changed when it ended."""
+    read_bytes: Count | None = None
+    written_bytes: Count | None = None
+    h2d_bytes: Count | None = None
+    d2h_bytes: Count | None = None
+    checking_seconds: Seconds = 0.0
+    """The part of ``seconds`` that went to perfnb's own checks and searches, which are not sampled."""
+    ending: Ending = "finished"
+
+
+class MemoryPoint(Record, frozen=True, array_like=True):
+    """The most resident memory between the point before and this one."""
+
+    seconds: Seconds
+    """On a clock that runs only while a cell does."""
+    bytes: Count
+    cell: int
+
+
+class Variable(Record, frozen=True):
+    """An object that the namespace holds, with all that it keeps alive."""
+
+    names: tuple[str, ...]
+    type: str
+    bytes: Count
+    device_bytes: Count
+    basis: Literal["count", "estimate", "lower bound"]
+
+
+class NotebookProfile(Record, frozen=True, omit_defaults=True):
+    cells: tuple[CellCost, ...]
+    """In the order in which they ran."""
+    lines: LineProfile
+    """Of all the cells together."""
+    timeline: tuple[MemoryPoint, ...] = ()
+    variables: tuple[Variable, ...] | None = None
+    """The largest first."""
+    stacks: Profile | None = None
+    is_live: bool = False
+    """Whether it is of a live kernel, whose cells are known by their execution counts."""
+    omitted_cells: Count = 0
+    """The cheapest of very many cells are left out."""
+    omitted_seconds: Seconds = 0.0
+    machine: Machine | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def seconds(self) -> float:
+        return self.omitted_seconds + sum(cell.seconds for cell in self.cells)
+
+    def label(self, number: int) -> str:
+        """A cell's name, which is also the ``file`` of its lines."""
+        return cell_label(number, is_live=self.is_live)
+
+
+def cell_label(number: int, *, is_live: bool) -> str:
+    return f"In[{number}]" if is_live else f"cell {number}"
