@@ -72,7 +72,7 @@ class Recording:
         try:
             if "syscalls" in options.trace and not self._capture:
                 tracer = SyscallTracer(options.trace_limit)
-            probe = Probe(tracer, options.trace)
+            probe = Probe(tracer, options.trace, samples_lines=bool(options.trace))
             probe.prepare([caller.f_code])
             self._probe = probe
             probe.start()
@@ -111,6 +111,7 @@ class Recording:
         if kind is None:
             gpu = None if isinstance(seen.gpu.trace, str) else seen.gpu.trace
             profile = self._profiles.found.get(0)
+            lines = seen.lines.profile(self._source) if seen.lines else None
             unmeasured = missing_collectors(self._options, probe.tracer, seen.gpu.trace)
             if self._capture:
                 unmeasured.setdefault("syscalls", WENT_TO_PY_SPY)
@@ -123,7 +124,9 @@ class Recording:
                 options=self._options,
                 setup=None,
                 variants=(
-                    Variant(self._name, self._source, seen.run, None, seen.memory, None, gpu, profile),
+                    Variant(
+                        self._name, self._source, seen.run, None, seen.memory, None, gpu, profile, lines=lines
+                    ),
                 ),
                 samples=Samples(),
                 named=self._named,

@@ -222,6 +222,7 @@ class _Check:
                     for index, local in enumerate(first.runners)
                 }
                 await self._reruns.run(runners, first.profiles, stacks_only=stacks_only)
+                await self._reruns.find_lines(first.runners)
                 await self._reruns.look_for_caches(
                     first.runners, [each.time_cold for each in runners.values()]
                 )
@@ -237,6 +238,7 @@ class _Check:
         try:
             runners = {runner.workload.name: runner for runner in first.runners}
             await reruns.run(runners, first.profiles, stacks_only=stacks_only)
+            await reruns.find_lines(first.runners)
             await reruns.look_for_caches(first.runners, [each.time_cold for each in first.runners])
             if len(runners) > 1 and any(seen.effects for seen in first.observations):
                 first.runners[-1].reset()  # the rounds are shuffled, and files must end as the last one's

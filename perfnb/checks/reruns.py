@@ -1,4 +1,4 @@
-"""The invisible reruns, in passes: a warm trace, peak memory, the timed samples, then the flamegraph's."""
+"""The invisible reruns, in passes: a warm trace, peak memory, the timed samples, stacks, then lines."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 
+from perfnb.checks.lines import is_like_reruns, needs_reruns, rerun_for_lines
 from perfnb.checks.plan import Plan
 from perfnb.checks.stopping import DEFAULT_SECONDS, STRETCH_SECONDS, UntilDecided, stretch_rounds
 from perfnb.checks.warm_caches import ColdTimer, find_cache
 from perfnb.collect.contention import others_load
+from perfnb.collect.lines.tally import Tally
 from perfnb.collect.stacks.core_pinning import can_share_core
 from perfnb.collect.stacks.pyspy import SamplingFailed
 from perfnb.model.measurement import Memory, WarmCache
@@ -34,7 +36,8 @@ from perfnb.timing.stacks import Profiles
 _PAUSE_SECONDS = 1.0
 _PROGRESS_AFTER_SECONDS, _PROGRESS_EVERY_SECONDS = 1.0, 0.25
 # Under --max-time, a pass that no budget needs runs only if the time left holds this many rounds.
-_ROUNDS_TO_SPARE = {"syscalls": 4, "memory": 16}
+_ROUNDS_TO_SPARE = {"syscalls": 4, "memory": 16, "lines": 16}
+_LINES_SECONDS, _ALL_LINES_SECONDS = 1.0, 3.0
 _PROFILE_SECONDS, _ALL_PROFILES_SECONDS, _MAX_PROFILES = 3.0, 12.0, 16
 
 
@@ -54,6 +57,7 @@ class Reruns:
         self.traced: dict[int, Observation] = {}
         self.memory: dict[int, Memory] = {}
         self.caches: dict[int, WarmCache] = {}
+        self.lines: dict[int, Tally] = {}
         self.samples: list[Sample] = []
         self.second_samples: list[Sample] = []
         self.other_cores: float | None = None
@@ -93,6 +97,22 @@ class Reruns:
             warm = [each.seconds for each in self.samples if each.variant == index]
             if warm and (cache := await find_cache(local, time_cold, statistics.median(warm))):
                 self.caches[index] = cache
+
+    async def find_lines(self, firsts: Sequence[LocalRunner]) -> None:
+        """After ``run``. A feature that observes the check has many variants, and gets no reruns for this."""
+        may_rerun = not self._plan.observer and self._has_time_for("lines")
+        allowed = min(_LINES_SECONDS, _ALL_LINES_SECONDS / len(firsts))
+        for index, (local, runner) in enumerate(zip(firsts, self._runners, strict=True)):
+            warm = [each.seconds for each in self.samples if each.variant == index]
+            if not (warm and (seen := local.first) and seen.lines):
+                continue
+            seconds = statistics.median(warm)
+            real = seen.lines if is_like_reruns(seen.lines, seen, seconds) else None
+            self.lines[index] = real or Tally()
+            if may_rerun and needs_reruns(local.workload, real, seconds, always=self._options.flamegraph):
+                self._report(f"sampling the lines of {self._names[index]}")
+                self.lines[index] = await rerun_for_lines(runner, allowed) or self.lines[index]
+            self.lines[index].stretch(seconds)
 
     def _has_time_for(self, collector: str) -> bool:
         options = self._options

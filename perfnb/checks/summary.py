@@ -96,6 +96,7 @@ def _variant(index: int, first: FirstRuns, ending: Ending) -> Variant:
     rerun = reruns.traced.get(index)
     left_work = rerun and rerun.unfinished  # the real run's may have ended in time by chance
     fresh = first.template if ending.place == "fresh copies" and not ending.ran_once else None
+    lines = seen.lines if ending.ran_once else reruns.lines.get(index)
     return Variant(
         workload.name,
         workload.source,
@@ -108,6 +109,7 @@ def _variant(index: int, first: FirstRuns, ending: Ending) -> Variant:
         warm_factor=fresh.warm_factor(index) if fresh else 1.0,
         warm_cache=None if ending.ran_once else reruns.caches.get(index),
         compiling=rerun and rerun.run.compiling,
+        lines=lines.profile(workload.source) if lines else None,
     )
 
 

@@ -1,12 +1,14 @@
 """Classifying threads: the kernel's housekeeping, worker pools, and the user's own."""
 
 import _thread
+import ctypes
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from types import FrameType
 
@@ -28,6 +30,10 @@ _HOUSEKEEPING_MODULES = (
     "zmq",
 )
 _HOUSEKEEPING_NAMES = (b"ZMQbg/", b"jemalloc_bg_thd")
+BARE_NAME = b"perfnb-sampler"
+"""What Linux calls a ``BareThread``."""
+_PR_SET_NAME = 15
+_EXIT_SECONDS = 0.05
 _POOL_MODULES = (
     "concurrent.futures",
     "dask.threaded",
@@ -50,6 +56,8 @@ class BareThread:
     def __init__(self, target: Callable[[], None]) -> None:
         self._target = target
         self._alive = _thread.allocate_lock()
+        self._clock: int | None = None
+        self._cpu_seconds = 0.0
 
     def start(self) -> None:
         """Returns once it is known as housekeeping. Where no thread can start, the target never runs."""
@@ -59,18 +67,46 @@ class BareThread:
             _thread.start_new_thread(self._run, (known,))
             known.acquire()
 
+    def cpu_seconds(self) -> float:
+        """What it has used so far. Except on Linux, as of the last time that it asked this itself."""
+        if self._clock is not None:
+            with suppress(OSError):  # it has ended
+                self._cpu_seconds = time.clock_gettime(self._clock)
+        elif _thread.get_ident() in _BARE:
+            self._cpu_seconds = time.thread_time()
+        return self._cpu_seconds
+
     def join(self) -> None:
-        with self._alive:
-            pass
+        """Wait until the system no longer lists it, or it would pass for a library's worker."""
+        with self._alive, suppress(OSError):
+            deadline = time.monotonic() + _EXIT_SECONDS
+            while self._clock is not None and time.monotonic() < deadline:
+                self._cpu_seconds = time.clock_gettime(self._clock)
+                time.sleep(0)
 
     def _run(self, known: _thread.LockType) -> None:
         with self._alive:
-            _BARE[_thread.get_ident()] = _thread.get_native_id()
-            known.release()
+            try:
+                _BARE[_thread.get_ident()] = _thread.get_native_id()
+                if sys.platform == "linux":
+                    self._clock = time.pthread_getcpuclockid(_thread.get_ident())
+                    _prctl()(_PR_SET_NAME, BARE_NAME)
+            finally:
+                known.release()
             try:
                 self._target()
             finally:
+                self.cpu_seconds()
                 del _BARE[_thread.get_ident()]
+
+
+@cache
+def _prctl() -> Callable[[int, bytes], int]:
+    return ctypes.PyDLL(None).prctl
+
+
+def has_bare_threads() -> bool:
+    return bool(_BARE)
 
 
 def _pool_modules() -> tuple[str, ...]:
@@ -121,7 +157,11 @@ def housekeeping_ids() -> set[int]:
     with suppress(OSError):
         for tid in os.listdir("/proc/self/task"):
             with suppress(OSError):
-                if Path(f"/proc/self/task/{tid}/comm").read_bytes().startswith(_HOUSEKEEPING_NAMES):
+                if (
+                    Path(f"/proc/self/task/{tid}/comm")
+                    .read_bytes()
+                    .startswith((*_HOUSEKEEPING_NAMES, BARE_NAME))
+                ):
                     ids.add(int(tid))
     return ids
 

@@ -94,7 +94,10 @@ def program(
         on_calls(_WRITES, when(argument(0), unwritable, _kill)),
         on_calls("mmap", when(argument(2), [_PROT_WRITE], of_file, _PROT_WRITE)),
         on_calls("kill", when(argument(0), signalled, _allow), when(argument(1), [0], _allow)),
-        on_calls("tgkill tkill rt_sigqueueinfo rt_tgsigqueueinfo", when(argument(0), [pid], _allow)),
+        on_calls(
+            "tgkill tkill rt_sigqueueinfo rt_tgsigqueueinfo process_vm_readv",
+            when(argument(0), [pid], _allow),
+        ),
         on_calls("sched_setaffinity prlimit64", when(argument(0), [0, pid], _allow)),
         fixed_rules(),
     )

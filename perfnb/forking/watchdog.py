@@ -4,7 +4,7 @@ import ctypes
 import os
 import time
 
-from perfnb.collect.threads import user_threads
+from perfnb.collect.threads import BARE_NAME, user_threads
 from perfnb.forking import libc
 from perfnb.forking.processes import children_of
 
@@ -24,7 +24,7 @@ _DESCRIPTOR_WAITS = {
 
 
 class Watchdog:
-    """Make one for a call, and ask it often. A copy that is busy costs it one reading of a clock."""
+    """Make one for a call, and ask it often. The line sampler's threads are no sign of life."""
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
@@ -40,19 +40,27 @@ class Watchdog:
             cpu_seconds = time.clock_gettime(~self._pid << 3 | 2)
         except OSError:
             return False
+        threads = libc.thread_ids(self._pid)
+        samplers = [tid for tid in threads if self._read(tid, "comm").startswith(BARE_NAME)]
+        cpu_seconds -= (
+            sum(int(self._read(tid, "schedstat").partition(b" ")[0] or 0) for tid in samplers) / 1e9
+        )
         before, self._cpu_seconds = self._cpu_seconds, cpu_seconds
         share = 1.0 if before is None else (cpu_seconds - before) / (now - self._looked)
         self._looked = now
-        if not (share < _IDLE_SHARE and all(map(self._is_stuck, libc.thread_ids(self._pid)))):
+        if not (share < _IDLE_SHARE and all(map(self._is_stuck, set(threads).difference(samplers)))):
             self._alive = now
         # One that polls for a thread's answer looks like one that sleeps, so it is given longer.
         if not (share < _POLLING_SHARE and self._lacks_threads):
             self._worked = now
         return now - self._alive > _PATIENCE_SECONDS or now - self._worked > _POLLING_SECONDS
 
+    def _read(self, tid: int, name: str) -> bytes:
+        return libc.read_proc(f"{self._pid}/task/{tid}/{name}")
+
     def _is_stuck(self, tid: int) -> bool:
         """Whether only another thread of the copy could make this one go on."""
-        fields = libc.read_proc(f"{self._pid}/task/{tid}/syscall").split()
+        fields = self._read(tid, "syscall").split()
         if len(fields) < 9:  # it is running, or Linux does not say
             return False
         name = libc.syscall_names().get(int(fields[0]), "")

@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from perfnb.model.cases import CaseTable, Sweep
 from perfnb.model.gpu import GpuTrace
+from perfnb.model.lines import LineProfile
 from perfnb.model.machine import Machine
 from perfnb.model.options import Options
 from perfnb.model.record import Record, printable
@@ -116,6 +117,8 @@ class Variant(Record, frozen=True):
     warm_cache: WarmCache | None = None
     compiling: Compiling | None = None
     """In each rerun."""
+    lines: LineProfile | None = None
+    """Where the time of a warm run went, or of the only run."""
 
     @property
     def first_syscalls(self) -> SyscallTrace | None:

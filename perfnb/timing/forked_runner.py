@@ -11,6 +11,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
 
+from perfnb.collect.lines.tally import Tally
 from perfnb.collect.stacks.pyspy import SamplingFailed
 from perfnb.forking.confinement import confine
 from perfnb.forking.copy import CopyFailed, ForkedCopy
@@ -87,6 +88,12 @@ class ForkedRunner:
         with suppress(RerunAbandoned):  # filling a cache again may need a file that a copy cannot write
             cold: ColdRun | None = self._call("time_cold", seconds=self._first_seconds)
             return cold
+        return None
+
+    async def sample_lines(self, seconds: float) -> Tally | None:
+        with suppress(RerunAbandoned):  # it costs only the lines
+            tally: Tally = self._call("sample_lines", seconds)
+            return tally
         return None
 
     async def profile(self, seconds: float, shares_core: bool) -> Profile | str:

@@ -15,6 +15,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from perfnb import adapters
+from perfnb.collect.lines.tally import Tally
 from perfnb.collect.stacks.core_pinning import one_core
 from perfnb.forking.threads import ThreadWatch
 from perfnb.model.errors import UsageError
@@ -31,6 +32,7 @@ from perfnb.sandbox.static_effects import likely_side_effects, opens_raw_descrip
 from perfnb.sandbox.workload import Step, Workload
 from perfnb.timing.cold_runs import empty_caches, users_caches
 from perfnb.timing.instruments import Instruments
+from perfnb.timing.lines import sample_lines
 from perfnb.timing.observe import CodeRaised, Observation, Probe, observe, run_plainly
 from perfnb.timing.peak_memory import Metered, MeteredRun, measure_peak, real_run_meter
 from perfnb.timing.relocation import relocated
@@ -239,15 +241,27 @@ class LocalRunner:
         run = MeteredRun(self.workload, self._whole_rerun, self._sandbox, self._instruments)
         return await run.run(traces_allocations)
 
+    async def sample_lines(self, seconds: float) -> Tally | None:
+        step, seconds = self._whole_rerun, seconds if self._repeats else 0.0
+        with self._tracking_work():
+            tally = await sample_lines(
+                self.workload, step, self.reset, self._instruments.shield, seconds, batches=self._can_batch
+            )
+        self._instruments.end_stray_child()
+        return tally
+
     async def profile(self, seconds: float, shares_core: bool) -> Profile | str:
         options, workload = self._instruments.options, self.workload
-        can_batch = not any(self._plan.between(changes) for _, changes in self._layers)
         with ExitStack() as stack:
             if shares_core and not (options.native or workload.rerun.awaits):
                 stack.enter_context(one_core())
             return await sample_reruns(
-                workload, self._instruments, self._device, self.reset, seconds, can_batch=can_batch
+                workload, self._instruments, self._device, self.reset, seconds, can_batch=self._can_batch
             )
+
+    @property
+    def _can_batch(self) -> bool:
+        return not any(self._plan.between(changes) for _, changes in self._layers)
 
     @property
     def _device(self) -> Device:
@@ -268,8 +282,15 @@ class LocalRunner:
     def _probe(self, collectors: Collection[str]) -> Probe:
         instruments, unknown = self._instruments, self.uses_unknown_library and not self.first
         memory = real_run_meter(self._sandbox, instruments) if "memory" in collectors else None
-        has_gpu = not instruments.in_copy
-        return Probe(instruments.tracer, collectors, memory, has_gpu=has_gpu, unknown_code=unknown)
+        has_gpu, is_real = not instruments.in_copy, bool(collectors) and not self.first
+        return Probe(
+            instruments.tracer,
+            collectors,
+            memory,
+            has_gpu=has_gpu,
+            unknown_code=unknown,
+            samples_lines=is_real,
+        )
 
     async def _compiles_again(self, seen: Observation) -> bool:
         """After a first rerun: whether every run compiles. Some compilers specialise at the second call."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Collection, Iterable
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -15,6 +15,9 @@ from perfnb.collect.console import console_state
 from perfnb.collect.counters import CounterWatch
 from perfnb.collect.effort import Effort, EffortWatch
 from perfnb.collect.gpu.watch import GpuSeen, GpuWatch
+from perfnb.collect.lines.sampler import LineSampler
+from perfnb.collect.lines.tally import Tally
+from perfnb.collect.lines.tracer_cost import discount_tracer
 from perfnb.collect.memory import NativePeak
 from perfnb.collect.syscalls.tracer import SyscallTracer
 from perfnb.collect.workers import WorkersPeak, children_cpu_seconds
@@ -25,6 +28,7 @@ from perfnb.model.syscalls import FileUse
 from perfnb.render.reasons import explain
 from perfnb.sandbox.footprint import Footprint
 from perfnb.sandbox.interrupts import Shield
+from perfnb.sandbox.origin import looks_like_users
 from perfnb.sandbox.workload import Step
 from perfnb.timing.one_offs import OWN_CODE, OneOffs, OneOffWatch
 from perfnb.timing.unfinished import WorkWatch
@@ -62,6 +66,8 @@ class Observation(NamedTuple):
     effort: Effort = Effort()
     unfinished: Reason | None = None
     """The work that it left running, and that its time leaves out."""
+    lines: Tally | None = None
+    """Where its time went, without the tracer's cost."""
 
     @property
     def opened_descriptors(self) -> bool:
@@ -95,12 +101,15 @@ class Probe:
         *,
         has_gpu: bool = True,
         unknown_code: bool = False,
+        samples_lines: bool = False,
     ) -> None:
         """``trace`` may name "memory" and "gpu". A forked copy must leave the devices alone.
 
         ``unknown_code`` may leave work on native threads, which no adapter would wait for.
         """
         self._has_gpu, self._unknown_code = has_gpu, unknown_code
+        self._samples_lines = samples_lines
+        self._sampler: LineSampler | None = None
         self._work: WorkWatch | None = None
         self.tracer = tracer
         self._memory = (memory or NativePeak(workers=WorkersPeak())) if "memory" in trace else None
@@ -119,6 +128,9 @@ class Probe:
             self._gpu = GpuWatch(codes, trace=self._traces_gpu)
             self._gpu.start()
         self._work, self._one_offs = WorkWatch(native_threads=self._unknown_code), OneOffWatch()
+        if self._samples_lines:
+            self._sampler = LineSampler(looks_like_users, checked=codes, roots=[STEPS_CALLER])
+            self._sampler.start(paused=True)
         if self._memory:
             self._memory.start()
         own = (Probe.start.__code__, Probe.stop.__code__, OWN_CODE)
@@ -131,26 +143,40 @@ class Probe:
             self._effort_watch = EffortWatch(traced=not self._counters)
         if self.tracer:
             self.tracer.begin()
-        self._started = time.process_time(), time.perf_counter()
+        if self._sampler:
+            self._sampler.resume()
+        self._started = self._cpu_seconds(), time.perf_counter()
+
+    def follow(self, coroutine_frame: FrameType) -> None:
+        if self.tracer:
+            self.tracer.follow(coroutine_frame)
+        if self._sampler:
+            self._sampler.follow(coroutine_frame)
 
     def stop(self) -> None:
         if self._gpu:
             self._gpu.wait()
         wall = time.perf_counter()
+        if self._sampler:
+            self._sampler.pause()
         if self._work:
             self._work.note_jobs()
-        self._stopped = time.process_time(), wall
+        self._stopped = self._cpu_seconds(), wall
         if self.tracer:
             self.tracer.end()
         if self._work:
             self._effort = self._effort_watch.stop()
             self._work.note_threads()
 
+    def _cpu_seconds(self) -> float:
+        return time.process_time() - (self._sampler.cpu_seconds if self._sampler else 0.0)
+
     def finish(self) -> Observation:
         one_offs = self._one_offs.stop()
         effects = self._counters.stop() if self._counters else []
         traced = self.tracer.collect() if self.tracer else None
         grown = self._memory.stop().peak if self._memory else None
+        lines = self._sampler.stop() if self._sampler else None
         gpu = self._gpu.stop() if self._gpu else GpuSeen(_IN_COPY, ())
         if traced:
             effects += (each for each in traced.effects if not adapters.excuse(each))
@@ -162,6 +188,8 @@ class Probe:
         effects += (Reason(Kind.REPLACED_STREAM, name) for name in changed)
         cpu, wall = (max(0.0, end - begin) for begin, end in zip(self._started, self._stopped, strict=True))
         trace = traced and replace(traced.trace, overhead_seconds=min(traced.trace.overhead_seconds, wall))
+        if lines and trace and self.tracer:
+            discount_tracer(lines, trace, self.tracer.cpu_per_call)
         if not isinstance(gpu.trace, str):  # a collector is on for longer than the run
             run_ns = round(1e9 * (wall - (trace.overhead_seconds if trace else 0)))
             gpu = gpu._replace(trace=replace(gpu.trace, run_ns=max(run_ns, _span_ns(gpu.trace))))
@@ -186,6 +214,7 @@ class Probe:
             one_offs=one_offs,
             effort=self._effort,
             unfinished=unfinished,
+            lines=lines,
         )
 
     def _unfinished(self, effects: Collection[Reason]) -> Reason | None:
@@ -222,8 +251,8 @@ async def _take_steps(steps: Iterable[Step], probe: Probe) -> Any:
         for step in steps:
             value = step.call()
             if step.awaits:
-                if probe.tracer and (frame := getattr(value, "cr_frame", None)):
-                    probe.tracer.follow(frame)
+                if frame := getattr(value, "cr_frame", None):
+                    probe.follow(frame)
                 value = await value
     except BaseException as error:
         raise CodeRaised(error) from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple, Protocol
 
+from perfnb.collect.lines.tally import Tally
 from perfnb.model.measurement import Memory
 from perfnb.model.reasons import Reason
 from perfnb.model.samples import Sample
@@ -98,6 +99,9 @@ class Runner(Timer, Protocol):
         """Rerun it under the tracers. The first rerun may take another path than the real run did."""
 
     async def peak_memory(self) -> Memory: ...
+
+    async def sample_lines(self, seconds: float) -> Tally | None:
+        """Rerun it at least once, and for about so long, while its lines are sampled."""
 
     async def profile(self, seconds: float, shares_core: bool) -> Profile | str:
         """Sample its stacks for up to so long, or say why that gave nothing. Raises ``SamplingFailed``."""

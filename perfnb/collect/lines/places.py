@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import linecache
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import NamedTuple
 
 from perfnb.collect.threads import is_housekeeping_module, is_plumbing_module
 
 IsUsers = Callable[[Mapping[str, object]], bool]
 """Whether a module's globals are those of the user's own code."""
+_ANONYMOUS = re.compile(r"(\.?<\w+>)+$")
+_CLASS_DICT = vars(type)["__dict__"].__get__
 
 
 class Code(NamedTuple):
@@ -21,6 +24,7 @@ class Code(NamedTuple):
     is_checked: bool
     name: str
     """For a library's function, its full name. Empty for what only starts threads or watches a run."""
+    is_plumbing: bool = False
 
 
 class Place(NamedTuple):
@@ -42,6 +46,8 @@ class Position(NamedTuple):
     """The library's function that the user had called, and that had called the line's function."""
     checked_line: int | None = None
     """The innermost line of the checked code that led there."""
+    is_parked: bool = False
+    """Whether the line is only waiting for another thread: at a queue, a future or a join."""
 
 
 Stack = Iterable[tuple[Code, int]]
@@ -52,45 +58,85 @@ class Places:
     def __init__(self, is_users: IsUsers, checked: Collection[CodeType], roots: Collection[CodeType]) -> None:
         """A stack ends at any of the ``roots``: what called those is no part of the run."""
         self._is_users = is_users
-        self._checked = {id(code): code for code in nested_codes(checked)}
-        self._roots = {id(code) for code in roots}
-        self.codes: dict[int, Code] = {}
+        self._roots: set[int] = set()
+        self._namespaces: dict[int, Mapping[str, object]] = {}
+        self.codes = {id(code): Code(code, True, True, "") for code in nested_codes(checked)}
+        for code in roots:
+            self.add_root(code)
 
-    def of_frame(self, frame: FrameType) -> Position | None:
-        return position_of(self.stack(frame))
+    def add_root(self, code: CodeType) -> None:
+        self._roots.add(id(code))
+        self.codes.setdefault(id(code), Code(code, False, False, ""))
 
-    def stack(self, frame: FrameType | None) -> Iterator[tuple[Code, int]]:
+    def is_root(self, code: CodeType) -> bool:
+        return id(code) in self._roots
+
+    def of_frame(self, frame: FrameType | None) -> Position | None:
+        return position_of(self._stack(frame))
+
+    def meet(self, code: CodeType, namespace: Mapping[str, object]) -> Code:
+        """Learn of some code. With the user's comes all that it defines, and the functions beside it."""
+        known = self.codes.get(id(code)) or self._learn(code, namespace)
+        if known.is_users and id(namespace) not in self._namespaces:
+            self._namespaces[id(namespace)] = namespace
+            for function in _functions_in(namespace):
+                if id(function.__code__) not in self.codes and self._is_users(function.__globals__):
+                    self.meet(function.__code__, function.__globals__)
+        return known
+
+    def _stack(self, frame: FrameType | None) -> Iterator[tuple[Code, int]]:
         while frame is not None and id(code := frame.f_code) not in self._roots:
-            known = self.codes.get(id(code)) or self.learn(code, frame.f_globals)
+            known = self.meet(code, frame.f_globals)
             yield known, (frame.f_lineno or line_at(code, frame.f_lasti)) if known.is_users else 0
             frame = frame.f_back
 
-    def learn(self, code: CodeType, namespace: Mapping[str, object]) -> Code:
+    def _learn(self, code: CodeType, namespace: Mapping[str, object]) -> Code:
         module, file = str(namespace.get("__name__")), code.co_filename
-        is_checked = id(code) in self._checked
         is_generated = file.startswith("<") and file not in linecache.cache  # a dataclass's methods
-        is_users = is_checked or (not is_generated and self._is_users(namespace))
-        is_silent = is_users or is_generated or is_housekeeping_module(module) or is_plumbing_module(module)
-        known = Code(code, is_users, is_checked, "" if is_silent else f"{module}.{code.co_qualname}")
-        self.codes[id(code)] = known
-        return known
+        if not is_generated and self._is_users(namespace):
+            for each in nested_codes([code]):
+                self.codes.setdefault(id(each), Code(each, True, False, ""))
+        else:
+            is_plumbing = is_plumbing_module(module)
+            is_silent = is_generated or is_plumbing or is_housekeeping_module(module)
+            name = "" if is_silent else f"{module}.{code.co_qualname}"
+            self.codes[id(code)] = Code(code, False, False, name, is_plumbing)
+        return self.codes[id(code)]
+
+
+def _functions_in(namespace: Mapping[str, object]) -> Iterator[FunctionType]:
+    """With the methods of its classes. It runs none of the user's code."""
+    for value in list(namespace.values()):
+        members = list(_CLASS_DICT(value).values()) if issubclass(type(value), type) else [value]
+        yield from (each for each in members if type(each) is FunctionType)
 
 
 def position_of(stack: Stack) -> Position | None:
     """``None`` if none of the frames is the user's."""
     place, call, callback_of, checked_line, outermost = None, "", "", None, ""
+    is_parked = None
     for known, line in stack:
+        is_parked = known.is_plumbing if is_parked is None else is_parked
         if not known.is_users:
             outermost = known.name or outermost
             continue
         if place is None:
-            place, call = Place(known.code.co_filename, line, known.code.co_qualname), outermost
+            place, call = Place(known.code.co_filename, line, _function(known.code)), outermost
         else:
             callback_of = callback_of or outermost
         outermost = ""
         if known.is_checked and checked_line is None:
             checked_line = line
-    return Position(place, call, callback_of, checked_line) if place else None
+    return Position(place, call, callback_of, checked_line, bool(is_parked)) if place else None
+
+
+def _function(code: CodeType) -> str:
+    """A lambda or a comprehension is part of the function that it is written in."""
+    return (
+        _ANONYMOUS.sub("", code.co_qualname) or "<module>"
+        if code.co_name.startswith("<")
+        else code.co_qualname
+    )
 
 
 def line_at(code: CodeType, offset: int) -> int:

@@ -1,22 +1,32 @@
-"""Sampling which line of the user's code each thread is on. It needs no ptrace and no signal."""
+"""Sampling which line of the user's code each thread is on. It needs no ptrace and no signal.
+
+A thread reads the others' frames on each *tick*. It needs the GIL for that, which it gets only at a call or
+at the end of a loop. So where the peeker works, its looks share out the starting thread's time.
+"""
 
 from __future__ import annotations
 
 import _thread
-import gc
+import asyncio
 import os
 import sys
 import time
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from types import CodeType, FrameType
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from perfnb.collect.contention import RunQueueClock
+from perfnb.collect.lines.gc_clock import GcClock
+from perfnb.collect.lines.instructions import Instructions
+from perfnb.collect.lines.peeker import Peek, Peeker, open_peeker
 from perfnb.collect.lines.places import IsUsers, Place, Places, Position
 from perfnb.collect.lines.tally import Spent, Tally
 from perfnb.collect.threads import BareThread, bystander_idents, other_frames
 
 INTERVAL = 0.002
+_INTERVAL_WITH_PEEKER = 0.005
+_CLOCK_LAG = 0.01
+"""The CPU time of a running thread reaches the process's clock up to so much later."""
 
 
 class Meter(Protocol):
@@ -29,6 +39,12 @@ class Meter(Protocol):
 
     def stop(self, tally: Tally) -> None:
         """Add what it found to the tally."""
+
+
+class _Sample(NamedTuple):
+    position: Position | None
+    spent: Spent
+    looks: int = 1
 
 
 class LineSampler:
@@ -50,80 +66,161 @@ class LineSampler:
     ) -> None:
         """``checked`` is the code under test, if any. A stack ends at any of the ``roots``."""
         self._places, self._meter = Places(is_users, checked, roots), meter
-        self._tally = Tally()
+        self._instructions = Instructions(self._places)
+        self._tally, self._gc = Tally(), GcClock()
         self._thread = BareThread(self._sample)
+        self._peeker: Peeker | None = None
         self._running = _thread.allocate_lock()
         self._awaiting: FrameType | None = None
-        self._collecting_since: float | None = None
-        self._collected = 0.0
+        self._expected: list[tuple[CodeType, Mapping[str, object]]] = []
+        self._resumed: float | None = None
+        self._has_workers = False
+        self._weighed = self._spare_cpu = 0.0
 
-    def start(self) -> None:
+    @property
+    def cpu_seconds(self) -> float:
+        """What its own threads have used so far."""
+        return self._thread.cpu_seconds() + (self._peeker.thread.cpu_seconds() if self._peeker else 0.0)
+
+    def start(self, *, paused: bool = False) -> None:
         self._own, self._pid, self._bystanders = _thread.get_ident(), os.getpid(), bystander_idents()
+        self._peeker, self._delay = open_peeker(), _run_queue_seconds()
         if self._meter:
             self._meter.start()
         self._running.acquire()
-        gc.callbacks.append(self._note_collection)
+        self._gc.start()
         self._began = self._last = time.perf_counter()
         self._last_cpu = time.process_time()
         self._thread.start()
+        if not paused:
+            self.resume()
+
+    def resume(self) -> None:
+        """Like ``pause``, it makes no system call."""
+        self._resumed = time.perf_counter()
+        if self._peeker:
+            self._peeker.paused.value = 0
+
+    def pause(self) -> None:
+        """What runs from now on is no part of the profile."""
+        if self._peeker:
+            self._peeker.paused.value = 1
+        if self._resumed is not None:
+            self._tally.seconds += time.perf_counter() - self._resumed
+        self._resumed = None
+
+    def expect(self, code: CodeType, namespace: Mapping[str, object]) -> None:
+        """Tell it of code that is about to run, and that may be gone before a tick has seen it."""
+        self._expected.append((code, namespace))
 
     def follow(self, frame: FrameType) -> None:
         """While this coroutine is suspended, its line is the one that waits."""
         self._awaiting = frame
+        self._places.add_root(asyncio.BaseEventLoop._run_once.__code__)  # type: ignore[attr-defined]
 
     def stop(self) -> Tally:
-        self._tally.seconds += time.perf_counter() - self._began
+        self.pause()
+        tally, elapsed = self._tally, time.perf_counter() - self._began
+        delay = _run_queue_seconds() - self._delay
         self._running.release()
+        self._gc.stop()
         if os.getpid() == self._pid:
             self._thread.join()
-        with suppress(ValueError):
-            gc.callbacks.remove(self._note_collection)
+            if self._peeker:
+                self._tick(is_last=True)
+                self._peeker.close()
         self._awaiting = None
+        if self._weighed:
+            tally.scale(tally.seconds / self._weighed)
+            tally.queued_seconds = delay * tally.seconds / elapsed
         if self._meter:
-            self._meter.stop(self._tally)
-        return self._tally
+            self._meter.stop(tally)
+        return tally
 
     def _sample(self) -> None:
-        while not self._running.acquire(timeout=INTERVAL):
+        while True:
+            is_quiet = self._peeker and not (self._meter or self._has_workers)
+            if self._running.acquire(timeout=_INTERVAL_WITH_PEEKER if is_quiet else INTERVAL):
+                return
             self._tick()
-        self._running.release()
 
-    def _tick(self) -> None:
-        now, cpu = time.perf_counter(), time.process_time()
-        spent = self._split(now, cpu - self._last_cpu)
+    def _tick(self, *, is_last: bool = False) -> None:
+        now, cpu = time.perf_counter(), time.process_time() - self.cpu_seconds
+        elapsed, used, collected = now - self._last, max(0.0, cpu - self._last_cpu), self._gc.take()
         self._last, self._last_cpu = now, cpu
-        positions = self._positions()
-        self._tally.samples += bool(positions)
-        for position in positions:
-            self._tally.add(position, spent.times(1 / len(positions)))
-        if self._meter:
-            self._meter.tick(positions[0].place if positions else None)
+        while self._expected:
+            self._places.meet(*self._expected.pop())
+        is_on = self._resumed is not None
+        own, workers = self._positions() if is_on else (None, [])
+        self._has_workers = bool(workers)
+        if self._peeker:
+            samples = self._peeked(self._peeker.take(), own, used)
+        else:
+            samples = [_Sample(own, _guessed(elapsed, used))] if is_on else []
+        if workers:
+            samples = _shared(samples, workers, _guessed(elapsed, used))
+        self._add(samples, min(1.0, collected / elapsed) if collected else 0.0)
+        if self._meter and not is_last:
+            longest = max(samples, key=lambda each: sum(each.spent), default=None)
+            position = (longest and longest.position) or own
+            self._meter.tick(position.place if position else None)
 
-    def _positions(self) -> list[Position]:
+    def _positions(self) -> tuple[Position | None, list[Position]]:
+        """Of the thread that started it, and of those that work for that one."""
         frames = other_frames()
-        top = frames.pop(self._own, None)
-        own = (top and self._places.of_frame(top)) or (
-            self._awaiting and self._places.of_frame(self._awaiting)
-        )
-        others = (
-            self._places.of_frame(top) for ident, top in frames.items() if ident not in self._bystanders
-        )
-        return [each for each in others if each] or ([own] if own else [])
+        own = self._places.of_frame(frames.pop(self._own, None)) or self._places.of_frame(self._awaiting)
+        others = (top for ident, top in frames.items() if ident not in self._bystanders)
+        return own, [position for top in others if (position := self._places.of_frame(top))]
 
-    def _split(self, now: float, cpu: float) -> Spent:
-        elapsed = now - self._last
-        collected, self._collected = self._collected, 0.0
-        if self._collecting_since is not None:
-            collected, self._collecting_since = collected + now - self._collecting_since, now
-        collected = min(collected, elapsed)
-        late, switch = elapsed - INTERVAL, sys.getswitchinterval()
-        if switch <= late < 2 * switch:  # the interpreter gave up its lock when it was asked to
-            return Spent(python=elapsed - collected, gc=collected)
-        busy = max(min(cpu, elapsed), collected)
-        return Spent(native=busy - collected, waiting=elapsed - busy, gc=collected)
+    def _peeked(self, peeks: list[Peek], own: Position | None, used: float) -> list[_Sample]:
+        """While the thread waits and the process uses CPU, a library's own threads do the line's work."""
+        spare = max(0.0, self._spare_cpu + used - sum(peek.cpu_seconds for peek in peeks))
+        samples = []
+        for peek in peeks:
+            position, in_call = self._instructions.meaning(peek.instructions)
+            if position is None:
+                position = self._places.of_frame(self._awaiting) if peek.is_whole else own
+            ran = min(peek.cpu_seconds, peek.seconds)
+            native = ran if in_call or 2 * peek.repeats > peek.looks > 1 else 0.0
+            helped = min(spare, peek.seconds - ran)
+            spare -= helped
+            spent = Spent(ran - native, native + helped, peek.seconds - ran - helped)
+            samples.append(_Sample(position, spent, peek.looks))
+        self._spare_cpu = min(spare, _CLOCK_LAG)
+        return samples
 
-    def _note_collection(self, phase: str, _: object) -> None:
-        now, since = time.perf_counter(), self._collecting_since
-        self._collecting_since = now if phase == "start" else None
-        if phase != "start" and since is not None:
-            self._collected += max(0.0, now - since)
+    def _add(self, samples: list[_Sample], collecting: float) -> None:
+        """``collecting`` is the share of their time that went to the garbage collector."""
+        for position, spent, looks in samples:
+            seconds = sum(spent)
+            self._weighed += seconds
+            if position:
+                parts = spent.times(1 - collecting)._replace(gc=seconds * collecting) if collecting else spent
+                self._tally.add(position, parts, looks)
+                self._tally.samples += looks
+
+
+def _guessed(elapsed: float, used: float) -> Spent:
+    """What a tick can tell from how late it is. Python code gives up the GIL after the switch interval."""
+    late, switch = elapsed - INTERVAL, sys.getswitchinterval()
+    if switch <= late < 2 * switch:
+        return Spent(python=elapsed)
+    return Spent(native=min(used, elapsed), waiting=max(0.0, elapsed - used))
+
+
+def _shared(samples: list[_Sample], workers: list[Position], spent: Spent) -> list[_Sample]:
+    """Threads that run at once share the time. One that only waits for the others takes none of it."""
+    seconds = sum(sum(each.spent) for each in samples) or sum(spent)
+    working = [each for each in samples if each.position and not each.position.is_parked]
+    busy = [each for each in workers if not each.is_parked]
+    if not busy:
+        return samples
+    own = sum(sum(each.spent) for each in working) / (len(busy) + 1)
+    each_worker = spent.times((seconds - own) / len(busy) / sum(spent))
+    kept = [each._replace(spent=each.spent.times(1 / (len(busy) + 1))) for each in working]
+    return [*kept, *(_Sample(position, each_worker) for position in busy)]
+
+
+def _run_queue_seconds() -> float:
+    with RunQueueClock() as clock:
+        return (clock.delay_ns() or 0) / 1e9

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -48,11 +49,14 @@ class _Row:
 class Tally:
     """What a sampler has found so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, runs: int = 1) -> None:
+        self.runs = runs
         self.spent: dict[Position, Spent] = {}
         self.counts: defaultdict[Position, int] = defaultdict(int)
         self.memory: dict[Place, LineMemory] = {}
         self.seconds = 0.0
+        self.queued_seconds = 0.0
+        """How much of the waiting was for a core."""
         self.samples = 0
 
     def add(self, position: Position, spent: Spent, samples: int = 1) -> None:
@@ -60,10 +64,43 @@ class Tally:
         self.spent[position] = before.plus(spent) if before else spent
         self.counts[position] += samples
 
-    def profile(self, runs: int = 1, source: Source | None = None) -> LineProfile:
-        """The record, for one of so many ``runs``. ``source`` is the text of the checked code."""
+    def merge(self, other: Tally) -> None:
+        """Add further runs of the same code."""
+        for position, spent in other.spent.items():
+            self.add(position, spent, other.counts[position])
+        self.memory = other.memory | self.memory
+        self.seconds += other.seconds
+        self.queued_seconds += other.queued_seconds
+        self.samples += other.samples
+        self.runs += other.runs
+
+    def scale(self, factor: float) -> None:
+        self.spent = {position: spent.times(factor) for position, spent in self.spent.items()}
+
+    def stretch(self, run_seconds: float) -> None:
+        """Keep the shares, and make them parts of a time that was measured without the sampler."""
+        if self.seconds:
+            factor = run_seconds * self.runs / self.seconds
+            self.scale(factor)
+            self.queued_seconds *= factor
+        self.seconds = run_seconds * self.runs
+
+    def take_off(self, positions: list[Position], part: str, most: float) -> float:
+        """Take up to so many seconds of one kind off these positions, and off the run. Returns how many."""
+        total: float = sum(getattr(self.spent[each], part) for each in positions)
+        if (taken := min(total, most)) <= 0:
+            return 0.0
+        for each in positions:
+            spent = self.spent[each]
+            self.spent[each] = spent._replace(**{part: getattr(spent, part) * (1 - taken / total)})
+        self.seconds -= taken
+        return taken
+
+    def profile(self, source: Source | None = None) -> LineProfile:
+        """The record, for one run. ``source`` is the text of the checked code."""
+        runs = self.runs
         rows: defaultdict[Place, _Row] = defaultdict(_Row, {place: _Row() for place in self.memory})
-        for position, spent in self.spent.items():
+        for position, spent in self._unqueued():
             row = rows[position.place]
             row.spent, row.samples = row.spent.plus(spent), row.samples + self.counts[position]
             row.checked |= position.checked_line == position.place.line
@@ -74,6 +111,22 @@ class Tally:
         files = {file: cell_name(file) or file_label(file) for file in {place.file for place, _ in kept}}
         costs = (self._cost(place, files[place.file], row, runs, source) for place, row in kept)
         return LineProfile(tuple(costs), self.seconds / runs, self.samples, runs)
+
+    def _unqueued(self) -> Iterator[tuple[Position, Spent]]:
+        """Waiting for a core is no wait of the code's, and slows all its work alike. It counts as running."""
+        running = sum(spent.python + spent.native for spent in self.spent.values())
+        for position, spent in self.spent.items():
+            own = spent.python + spent.native
+            moved = own and min(spent.waiting, self.queued_seconds * own / running) / own
+            yield (
+                position,
+                Spent(
+                    spent.python * (1 + moved),
+                    spent.native * (1 + moved),
+                    max(0.0, spent.waiting - own * moved),
+                    spent.gc,
+                ),
+            )
 
     def _cost(self, place: Place, file: str, row: _Row, runs: int, source: Source | None) -> LineCost:
         typed = source.line(place.line) if source and row.checked else None

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 Span = tuple[int, int, int]
 
+_ODD_MICROSECONDS, _GIL_SEARCH_BYTES, _GIL_BYTES = 5237, 65536, 224
+
 
 def thread_state() -> int:
     get = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))
@@ -46,6 +48,22 @@ def line_spans(codes: Iterable[CodeType]) -> Iterator[Span]:
         base = whole_span(code, NO_LINE)[0]
         yield from ((base + start, base + end, line) for start, end, line in code.co_lines() if line)
         yield from line_spans(const for const in code.co_consts if isinstance(const, CodeType))
+
+
+@cache
+def gil_span() -> tuple[int, int]:
+    """The addresses of the GIL's structure, found by the switch interval at its start. It may be empty."""
+    interpreter = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyInterpreterState_Get", ctypes.pythonapi))()
+    runtime = ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, "_PyRuntime"))
+    start = interpreter if sys.version_info >= (3, 12) else runtime
+    memory, interval = Memory(os.getpid()), sys.getswitchinterval()
+    try:
+        sys.setswitchinterval((_ODD_MICROSECONDS + 0.5) / 1e6)
+        offset = memory.read(start, _GIL_SEARCH_BYTES).find(struct.pack("Q", _ODD_MICROSECONDS))
+    finally:
+        sys.setswitchinterval(interval + 1e-7)  # it is rounded down to microseconds
+        memory.close()
+    return (start + offset, start + offset + _GIL_BYTES) if offset >= 0 else (0, 0)
 
 
 @cache

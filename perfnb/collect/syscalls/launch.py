@@ -108,6 +108,7 @@ class Launch:
             "pid": self._pid,
             "tid": self._pid,
             "skip_tids": [],
+            "skip_futexes": (0, 0),
             "worker_pids": [],
             "limit": self._limit,
             "layout": None,

@@ -37,6 +37,8 @@ if TYPE_CHECKING:
         pid: int
         tid: int
         skip_tids: list[int]
+        skip_futexes: tuple[int, int]
+        """A range of addresses."""
         worker_pids: list[int]
         limit: int
         layout: Layout | None

@@ -6,6 +6,7 @@ import ctypes
 import os
 import platform
 import threading
+import time
 from collections.abc import Iterable
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,7 +16,7 @@ from perfnb.collect.syscalls.diagnosis import TracerFailed, known_obstacle
 from perfnb.collect.syscalls.link import HelperLink
 from perfnb.collect.syscalls.ptrace.backend import Backend
 from perfnb.collect.syscalls.results import KINDS, effects_from, files_from, trace_from
-from perfnb.collect.threads import housekeeping_ids
+from perfnb.collect.threads import has_bare_threads, housekeeping_ids
 from perfnb.collect.workers import worker_pids
 from perfnb.model.reasons import Reason
 from perfnb.model.syscall_names import syscall_table
@@ -43,6 +44,8 @@ class SyscallTracer:
 
     def __init__(self, limit: int) -> None:
         self.obstacle = known_obstacle()
+        self.cpu_per_call = 0.0
+        """The CPU time that being stopped at a call costs the traced thread."""
         self._limit = limit
         self._pid = os.getpid()  # a child that the cell forks may return through here
         self._link: HelperLink | None = None
@@ -73,8 +76,10 @@ class SyscallTracer:
             self._give_up(error)
             return False
         self._attached = True
+        began = time.thread_time()
         for _ in range(protocol.CALIBRATION_CALLS):
             self._mark(protocol.CALIBRATE)
+        self.cpu_per_call = (time.thread_time() - began) / protocol.CALIBRATION_CALLS
         return True
 
     def begin(self) -> None:
@@ -129,6 +134,7 @@ class SyscallTracer:
             "pid": os.getpid(),
             "tid": threading.get_native_id(),
             "skip_tids": sorted(housekeeping_ids()),
+            "skip_futexes": frames.gil_span() if has_bare_threads() else (0, 0),  # they take turns at the GIL
             "worker_pids": worker_pids(),
             "limit": self._limit,
             "layout": layout,

@@ -59,6 +59,7 @@ class CallCounter:
         self._cell = cell
         self._import_ns = self._last_import_call = 0
         self._limit = request["limit"]
+        self._skipped_futexes = range(*request["skip_futexes"])
         self.allowance = FULL_COST * self._limit
         self._rows: dict[tuple[int, str], list[int]] = {}
         self._effects: dict[Effect, int] = {}
@@ -75,6 +76,8 @@ class CallCounter:
 
     def count(self, task: Task, name: str, args: Sequence[int], calls: int) -> None:
         """Count ``calls`` like calls on the task's line. ``leave`` takes their summed results and times."""
+        if name == "futex" and args[0] in self._skipped_futexes:
+            return
         cost = calls if name in CHEAP_CALLS else calls * FULL_COST
         if self.allowance < cost:
             self.reach_limit()

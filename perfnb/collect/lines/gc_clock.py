@@ -1,0 +1,39 @@
+"""Timing the garbage collector."""
+
+import gc
+import time
+from collections import deque
+from contextlib import suppress
+from functools import partial
+
+
+class GcClock:
+    """Its callback runs no Python code, which would swallow a Ctrl-C that came during a collection."""
+
+    def __init__(self) -> None:
+        self._starts: deque[float] = deque()
+        self._stops: deque[float] = deque()
+        # The collector calls getattr(phases, "start", info), and reading that property notes the time.
+        phases = type("Phases", (), {"start": _noting(self._starts), "stop": _noting(self._stops)})
+        self._callback = partial(getattr, phases())
+
+    def start(self) -> None:
+        gc.callbacks.append(self._callback)
+
+    def take(self) -> float:
+        """The seconds of the collections that have ended since the last time."""
+        seconds = 0.0
+        while self._stops:
+            stop = start = self._stops.popleft()
+            while self._starts and self._starts[0] <= stop:
+                start = self._starts.popleft()
+            seconds += stop - start
+        return seconds
+
+    def stop(self) -> None:
+        with suppress(ValueError):
+            gc.callbacks.remove(self._callback)
+
+
+def _noting(times: deque[float]) -> property:
+    return property(partial(next, map(times.append, iter(time.perf_counter, None))))

@@ -1,0 +1,66 @@
+"""What a stack of instruction addresses means: whose line it is, and whether it is in a compiled call."""
+
+from __future__ import annotations
+
+import dis
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import islice
+from types import CodeType
+from typing import NamedTuple
+
+from perfnb.collect.lines.places import Code, Places, Position, line_at, position_of
+
+_CALLS = frozenset(
+    dis.opmap[name] for name in ("PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION_EX") if name in dis.opmap
+)
+_MAX_REMEMBERED = 20_000
+
+
+class Meaning(NamedTuple):
+    position: Position | None
+    in_call: bool
+    """Whether the innermost frame is making a call. Since that has no frame, it is a compiled function's."""
+
+
+class Instructions:
+    """It knows the code that ``places`` has met. Any other frame is passed over."""
+
+    def __init__(self, places: Places) -> None:
+        self._places = places
+        self._starts: list[int] = []
+        self._codes: dict[int, tuple[Code, bytes]] = {}
+        self._meanings: dict[bytes, Meaning] = {}
+
+    def meaning(self, instructions: bytes) -> Meaning:
+        if len(self._codes) != len(self._places.codes) or len(self._meanings) > _MAX_REMEMBERED:
+            self._catch_up()
+        if (found := self._meanings.get(instructions)) is None:
+            addresses = memoryview(instructions).cast("Q")
+            top = self._find(addresses[0])
+            in_call = top is not None and top[1][top[2]] in _CALLS
+            found = self._meanings[instructions] = Meaning(position_of(self._stack(addresses)), in_call)
+        return found
+
+    def _catch_up(self) -> None:
+        self._meanings.clear()
+        for known in list(islice(self._places.codes.values(), len(self._codes), None)):
+            start = id(known.code) + CodeType.__basicsize__  # the bytecode follows the fixed fields
+            self._codes[start] = known, known.code.co_code
+            self._starts.append(start)
+        self._starts.sort()
+
+    def _find(self, address: int) -> tuple[Code, bytes, int] | None:
+        """The code that holds an address, its bytecode, and the offset in that."""
+        if index := bisect_right(self._starts, address):
+            start = self._starts[index - 1]
+            known, bytecode = self._codes[start]
+            if address - start < len(bytecode):
+                return known, bytecode, address - start
+        return None
+
+    def _stack(self, addresses: memoryview) -> Iterator[tuple[Code, int]]:
+        for known, _, offset in filter(None, map(self._find, addresses)):
+            if self._places.is_root(known.code):
+                return
+            yield known, line_at(known.code, offset) if known.is_users else 0

@@ -1,0 +1,144 @@
+/* Reads which instruction a Python thread is on, without the GIL.
+ *
+ * A thread that waits for the GIL gets it only at a call or at the end of a loop, and so cannot see the lines
+ * between those. The frames change while they are read here, and may be unmapped. So they are copied by the
+ * kernel, and only addresses are kept, which peeker.py looks up among the code objects that it holds.
+ */
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { DEPTH = 123, ROOM = 128, PAGE = 4096, FRAME = 128 };
+
+/* The looks that found one stack. */
+typedef struct {
+    uint64_t wall_ns, cpu_ns, looks;
+    uint64_t repeats; /* those that found the same instruction as the look before */
+    uint64_t depth, instructions[DEPTH];
+} Peek;
+
+typedef struct {
+    volatile int64_t paused; /* peeker.py writes it in place */
+    int64_t thread_state, cframe, current_frame, previous, instruction, interval_ns;
+    pid_t pid;
+    clockid_t clock;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    int stopped, count;
+    Peek peeks[ROOM];
+} Peeker;
+
+static uint64_t read_clock(clockid_t clock) {
+    struct timespec now = {0, 0};
+    clock_gettime(clock, &now);
+    return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+static size_t copy(const Peeker *self, void *to, uint64_t from, size_t size) {
+    struct iovec local = {to, size}, remote = {(void *)from, size};
+    ssize_t copied = process_vm_readv(self->pid, &local, 1, &remote, 1, 0);
+    return copied < 0 ? 0 : copied;
+}
+
+static uint64_t word(const Peeker *self, uint64_t address) {
+    uint64_t value = 0;
+    return copy(self, &value, address, sizeof value) == sizeof value ? value : 0;
+}
+
+static void read_stack(const Peeker *self, Peek *peek) {
+    char block[PAGE + FRAME];
+    uint64_t start = 0, size = 0, needed = self->instruction + 8;
+    uint64_t holder = self->cframe < 0 ? (uint64_t)self->thread_state : word(self, self->thread_state + self->cframe);
+    uint64_t frame = word(self, holder + self->current_frame);
+    for (peek->depth = 0; frame && peek->depth < DEPTH; peek->depth++) {
+        /* Callers lie just below their callees, so one read usually serves many frames. */
+        if (frame < start || size < needed || frame - start > size - needed) {
+            start = frame - frame % PAGE;
+            size = copy(self, block, start, frame - start + needed);
+            if (size < frame - start + needed) break;
+        }
+        const char *fields = block + (frame - start);
+        memcpy(&peek->instructions[peek->depth], fields + self->instruction, 8);
+        memcpy(&frame, fields + self->previous, 8);
+    }
+}
+
+static void keep(Peeker *self, const Peek *peek) {
+    for (Peek *each = self->peeks; each < self->peeks + self->count; each++) {
+        if (each->depth == peek->depth && !memcmp(each->instructions, peek->instructions, 8 * peek->depth)) {
+            each->wall_ns += peek->wall_ns, each->cpu_ns += peek->cpu_ns;
+            each->looks += peek->looks, each->repeats += peek->repeats;
+            return;
+        }
+    }
+    if (self->count < ROOM) self->peeks[self->count++] = *peek;
+}
+
+/* Call it on the thread to watch. `cframe` is -1 where the thread state points straight to the frame. */
+Peeker *perfnb_peeker_open(int64_t thread_state, int64_t cframe, int64_t current_frame, int64_t previous,
+                           int64_t instruction, int64_t interval_ns) {
+    Peeker *self = malloc(sizeof *self);
+    if (!self) return NULL;
+    self->paused = 1, self->stopped = self->count = 0, self->pid = getpid();
+    self->thread_state = thread_state, self->cframe = cframe, self->current_frame = current_frame;
+    self->previous = previous, self->instruction = instruction, self->interval_ns = interval_ns;
+    int can_read = word(self, (uint64_t)&self->paused) == 1; /* a container may forbid the call */
+    if (!can_read || instruction + 8 > FRAME || pthread_getcpuclockid(pthread_self(), &self->clock)) {
+        free(self);
+        return NULL;
+    }
+    pthread_condattr_t steady;
+    pthread_condattr_init(&steady);
+    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
+    pthread_cond_init(&self->wake, &steady);
+    pthread_mutex_init(&self->lock, NULL);
+    return self;
+}
+
+/* Looks until it is stopped. The pauses vary, so that they cannot fall in step with a loop. */
+void perfnb_peeker_run(Peeker *self) {
+    uint64_t wall = read_clock(CLOCK_MONOTONIC), cpu = read_clock(self->clock), top = 0;
+    unsigned seed = wall;
+    pthread_mutex_lock(&self->lock);
+    while (!self->stopped) {
+        uint64_t due = wall + self->interval_ns / 2 + rand_r(&seed) % self->interval_ns;
+        struct timespec until = {due / 1000000000, due % 1000000000};
+        pthread_cond_timedwait(&self->wake, &self->lock, &until);
+        Peek peek;
+        int paused = self->paused;
+        if (!paused) read_stack(self, &peek);
+        uint64_t wall_now = read_clock(CLOCK_MONOTONIC), cpu_now = read_clock(self->clock);
+        if (!paused && peek.depth) {
+            peek.wall_ns = wall_now - wall, peek.cpu_ns = cpu_now - cpu;
+            peek.looks = 1, peek.repeats = peek.instructions[0] == top;
+            top = peek.instructions[0];
+            keep(self, &peek);
+        }
+        wall = wall_now, cpu = cpu_now;
+    }
+    pthread_mutex_unlock(&self->lock);
+}
+
+/* Moves what it has found to a buffer of ROOM peeks, and returns their number. */
+int perfnb_peeker_take(Peeker *self, Peek *buffer) {
+    pthread_mutex_lock(&self->lock);
+    int count = self->count;
+    memcpy(buffer, self->peeks, count * sizeof *buffer);
+    self->count = 0;
+    pthread_mutex_unlock(&self->lock);
+    return count;
+}
+
+void perfnb_peeker_stop(Peeker *self) {
+    pthread_mutex_lock(&self->lock);
+    self->stopped = 1;
+    pthread_cond_signal(&self->wake);
+    pthread_mutex_unlock(&self->lock);
+}
+
+void perfnb_peeker_close(Peeker *self) { free(self); }

@@ -1,0 +1,82 @@
+"""The Python side of ``peeker.c``, which looks at a thread's instructions without waiting for the GIL."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from ctypes import c_int64, c_void_p
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from perfnb.collect.syscalls.frames import find_layout, thread_state
+from perfnb.collect.threads import BareThread
+
+_INTERVAL_NS = 1_000_000
+_DEPTH, _ROOM = 123, 128
+_HEAD = struct.Struct("5Q")
+_SIZE = _HEAD.size + 8 * _DEPTH
+
+
+class Peek(NamedTuple):
+    """The looks that found one stack."""
+
+    instructions: bytes
+    """The address of each frame's, from the innermost out."""
+    seconds: float
+    cpu_seconds: float
+    looks: int
+    repeats: int
+    """The looks that found the same instruction as the look before."""
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.instructions) < 8 * _DEPTH
+
+
+@cache
+def _load() -> tuple[Any, Any] | None:
+    """The library twice: for calls that release the GIL, and for calls that hold it."""
+    path = str(Path(__file__).with_name("libpeeker.so"))
+    try:
+        releasing, holding = ctypes.CDLL(path), ctypes.PyDLL(path)
+    except OSError:
+        return None
+    holding.perfnb_peeker_open.argtypes, holding.perfnb_peeker_open.restype = [c_int64] * 6, c_void_p
+    return releasing, holding
+
+
+def open_peeker() -> Peeker | None:
+    """For this thread. ``None`` where the library was not built, or may not read the thread's frames."""
+    if not (libraries := _load()) or not (layout := find_layout()):
+        return None
+    cframe = -1 if layout["cframe"] is None else layout["cframe"]
+    offsets = cframe, layout["current_frame"], layout["previous"], layout["instruction"]
+    address = libraries[1].perfnb_peeker_open(thread_state(), *offsets, _INTERVAL_NS)
+    return Peeker(address, *libraries) if address else None
+
+
+class Peeker:
+    """It starts paused."""
+
+    def __init__(self, address: int, releasing: Any, holding: Any) -> None:
+        self._handle, self._library = c_void_p(address), holding
+        self.paused = c_int64.from_address(address)
+        self._buffer = ctypes.create_string_buffer(_ROOM * _SIZE)
+        self.thread = BareThread(partial(releasing.perfnb_peeker_run, self._handle))
+        self.thread.start()
+
+    def take(self) -> list[Peek]:
+        """What it has found since the last time."""
+        found, view = [], memoryview(self._buffer)
+        for start in range(0, self._library.perfnb_peeker_take(self._handle, self._buffer) * _SIZE, _SIZE):
+            wall_ns, cpu_ns, looks, repeats, depth = _HEAD.unpack_from(view, start)
+            instructions = bytes(view[start + _HEAD.size : start + _HEAD.size + 8 * depth])
+            found.append(Peek(instructions, wall_ns / 1e9, cpu_ns / 1e9, looks, repeats))
+        return found
+
+    def close(self) -> None:
+        self._library.perfnb_peeker_stop(self._handle)
+        self.thread.join()
+        self.paused = c_int64()
+        self._library.perfnb_peeker_close(self._handle)

@@ -1,0 +1,72 @@
+"""Sampling the lines of reruns."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+from itertools import repeat
+
+from perfnb.collect.lines.sampler import LineSampler
+from perfnb.collect.lines.tally import Tally
+from perfnb.sandbox.interrupts import Shield
+from perfnb.sandbox.origin import looks_like_users
+from perfnb.sandbox.workload import Step, Workload
+from perfnb.timing.observe import CodeRaised
+
+_BATCH_SECONDS = 0.005
+
+
+async def sample_lines(
+    workload: Workload,
+    step: Step,
+    reset: Callable[[], None],
+    shield: Shield,
+    seconds: float,
+    *,
+    batches: bool,
+) -> Tally:
+    """Rerun it at least once, and for about so long. With ``batches``, runs need no reset between them."""
+    reset()
+    sampler = LineSampler(looks_like_users, checked=workload.codes, roots=[_sampled.__code__])
+    sampler.start(paused=True)
+    try:
+        runs = await shield.exposed(partial(_repeat, sampler, step, reset, seconds, batches))
+    finally:
+        tally = sampler.stop()
+    tally.runs = runs
+    return tally
+
+
+async def _repeat(
+    sampler: LineSampler, step: Step, reset: Callable[[], None], seconds: float, batches: bool
+) -> int:
+    runs, batch, deadline = 0, 1, time.perf_counter() + seconds
+    while True:
+        began = time.perf_counter()
+        await _sampled(sampler, step, batch)
+        runs, ended = runs + batch, time.perf_counter()
+        if ended + (ended - began) / 2 > deadline:
+            return runs
+        if batches and ended - began < _BATCH_SECONDS:
+            batch *= 2
+        if step.awaits:
+            await asyncio.sleep(0)  # an awaiting cell hears of an interrupt only through its event loop
+        reset()
+
+
+async def _sampled(sampler: LineSampler, step: Step, runs: int) -> None:
+    call, awaits = step
+    sampler.resume()
+    try:
+        for _ in repeat(None, runs):
+            value = call()
+            if awaits:
+                if frame := getattr(value, "cr_frame", None):
+                    sampler.follow(frame)
+                value = await value
+    except BaseException as error:
+        raise CodeRaised(error) from None
+    finally:
+        sampler.pause()
