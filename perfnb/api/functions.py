@@ -9,6 +9,7 @@ from perfnb.api.report import Report
 from perfnb.api.running import run_plan, without_own_frames
 from perfnb.checks.engine import measure
 from perfnb.checks.plan import Plan
+from perfnb.collect.pausing import unobserved
 from perfnb.config.help import takes
 from perfnb.config.options import CHECK_OPTIONS, check_name, make_options
 from perfnb.model.errors import UsageError
@@ -101,7 +102,8 @@ def drive(plan: Plan, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
 def measured(plan: Plan) -> tuple[Measurement | None, BaseException | None]:
     """The measurement, not yet judged, and the exception or interrupt that the caller is to raise."""
     try:
-        outcome = drive(plan, lambda: measure(plan))
+        with unobserved():
+            outcome = drive(plan, lambda: measure(plan))
     except CodeRaised as raised:
         return None, without_own_frames(raised.error)
     except KeyboardInterrupt as interrupt:

@@ -28,7 +28,7 @@ _OUTPUT_BYTES, _MIN_HTML_BYTES = 98_000, 30_000
 
 
 class Report:
-    """One check, or all the checks of a gate run.
+    """One check, all the checks of a gate run, or the profile of a notebook or a live kernel.
 
     Frames are in seconds, bytes and counts, with NaN where nothing was measured. Each access builds a
     new frame, so changing one never changes the evidence. In a report of several checks the frames
@@ -172,6 +172,20 @@ class Report:
         from perfnb.render.flame.frames import stacks
 
         return stacks(self.evidence.checks)
+
+    @property
+    def cells(self) -> pd.DataFrame:
+        """In a profile, a row for each cell that ran, the slowest first."""
+        from perfnb.profiling.frames import cells
+
+        return cells(self.evidence.profile)
+
+    @property
+    def variables(self) -> pd.DataFrame:
+        """In a profile, the largest variables that were left."""
+        from perfnb.profiling.frames import variables
+
+        return variables(self.evidence.profile)
 
     def plot(self, kind: str | None = None, variant: str | None = None) -> Figure:
         """Draw a chart of one check.

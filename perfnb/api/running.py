@@ -10,6 +10,7 @@ from perfnb.api.report import Report
 from perfnb.api.reporting import make_report
 from perfnb.checks.engine import measure
 from perfnb.checks.plan import Outcome, Plan
+from perfnb.collect.pausing import unobserved
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.origin import PACKAGE_DIR
 from perfnb.timing.observe import CodeRaised
@@ -23,7 +24,7 @@ class Finished(NamedTuple):
 
 
 async def run_plan(plan: Plan, project: Project) -> Finished:
-    with project.server.serving(plan) if project.server else nullcontext(plan) as served:
+    with unobserved(), project.server.serving(plan) if project.server else nullcontext(plan) as served:
         return await _run(served, project)
 
 

@@ -15,6 +15,7 @@ from perfnb.api.project import Project
 from perfnb.api.report import Report
 from perfnb.api.reporting import make_report
 from perfnb.api.running import without_own_frames
+from perfnb.collect.pausing import unobserved
 from perfnb.config.help import takes
 from perfnb.config.options import check_name
 from perfnb.model.errors import TuningError, UsageError
@@ -98,7 +99,7 @@ async def run_job(job: Job, project: Project) -> Searched:
     job = replace(job, options=project.options_for(job.name, job.options, named=False))
     report = None
     try:
-        with Shield(gives_way=True):  # a late interrupt must not cost what has been found
+        with unobserved(), Shield(gives_way=True):  # a late interrupt must not cost what has been found
             measurement, findings, best, error = await engine.tune(job)
             report = make_report(project, measurement, findings, best)
     except (KeyboardInterrupt, TuningError, UsageError) as failure:

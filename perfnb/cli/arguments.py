@@ -55,6 +55,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "metavar": "[NAME=]CLAIM",
         "help": "what the comparison must show: faster, not-slower or less-memory; repeatable",
     },
+    "--flamegraph": {"action": "store_true", "help": "also sample whole stacks with py-spy"},
     "--name": {"help": "the check's name, which selects its budgets and golden trace"},
     **{option.name: argparse_settings(option) for option in _RUN_OPTIONS},
 }
@@ -65,11 +66,15 @@ _COMMANDS = {
         "run notebooks, or read traces, and judge their checks",
         (*_JUDGING, "--config", "--update", "--kernel", "--timeout", *_COMPARING),
     ),
+    "profile": (
+        "run a notebook once, and rank its cells and lines by time and memory",
+        ("-o --output", "--flamegraph", "--kernel", "--timeout"),
+    ),
     "run": (
         "run any program once under the tracer, and judge it",
         (*_JUDGING, "--config", "--update", "--name", *(option.name for option in _RUN_OPTIONS)),
     ),
-    "report": ("show or convert saved evidence, a golden trace or an imported trace", _JUDGING),
+    "report": ("show or convert saved evidence, a profile, a golden trace or an imported trace", _JUDGING),
     "doctor": ("try each collector and GPU, and say what works here", ()),
 }
 
@@ -96,6 +101,7 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     commands["check"].add_argument(
         "paths", nargs="+", type=Path, metavar="PATH", help="a notebook, a folder of them, or a trace"
     )
+    commands["profile"].add_argument("paths", nargs=1, type=Path, metavar="NOTEBOOK")
     commands["run"].add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND")
     commands["report"].add_argument("paths", nargs=1, type=Path, metavar="FILE")
     commands["doctor"].add_argument(

@@ -29,7 +29,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="replace")  # a console that lacks µ or × must not fail the gate
     try:
         options = parse_arguments(arguments)
-        return {"check": _check, "run": _run, "report": _report, "doctor": _doctor}[options.command](options)
+        commands = {"check": _check, "profile": _profile, "run": _run, "report": _report, "doctor": _doctor}
+        return commands[options.command](options)
     except PerfnbError as error:
         print(f"perfnb: {error}", file=sys.stderr)
     except KeyboardInterrupt:
@@ -60,6 +61,37 @@ def _check(options: Namespace) -> int:
     return _finish(gate.run(options.paths), options, gate.projects.values())
 
 
+def _profile(options: Namespace) -> int:
+    from perfnb.kernels.kernel import KernelSettings
+    from perfnb.profiling.notebook import profile_notebook
+    from perfnb.report.export import check_profile_destination
+
+    _check_outputs(options, options.paths)
+    for path in options.output:
+        check_profile_destination(path, has_stacks=options.flamegraph)
+    settings = KernelSettings(options.kernel, timeout_seconds(options.timeout), _progress)
+    return _finish_profile(
+        profile_notebook(options.paths[0], settings, flamegraph=options.flamegraph), options
+    )
+
+
+def _finish_profile(evidence: Evidence, options: Namespace) -> int:
+    from perfnb.model.record import printable_live
+    from perfnb.report.export import save
+    from perfnb.report.text import evidence_text
+
+    _say(evidence_text(printable_live(evidence)))
+    status = COULD_NOT if evidence.problems else PASSED
+    for path in options.output:
+        try:
+            save(evidence, path)
+            _say(f"Report: {path.resolve()}")
+        except PerfnbError as error:  # one file must not cost the others, which only another run could give
+            print(f"perfnb: {error}", file=sys.stderr)
+            status = COULD_NOT
+    return status
+
+
 def _run(options: Namespace) -> int:
     from msgspec.structs import replace
 
@@ -88,6 +120,8 @@ def _report(options: Namespace) -> int:
 
     _check_outputs(options, options.paths)
     evidence = load(options.paths[0]).evidence
+    if evidence.profile:
+        return _finish_profile(evidence, options)
     for check in evidence.checks:
         _show(check)
     return _finish(evidence, options, ())

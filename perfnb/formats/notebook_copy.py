@@ -7,20 +7,25 @@ import msgspec
 from msgspec.structs import replace
 
 from perfnb.formats.evidence import to_data
+from perfnb.model.cells import NotebookProfile, costliest
 from perfnb.model.check import Check, Evidence
 from perfnb.model.measurement import Variant
 from perfnb.model.samples import Samples
 from perfnb.model.syscalls import SyscallRow, SyscallTrace
+from perfnb.render.wording import clipped
 
 _MAX_BYTES, _EVENT_BYTES, _STACK_BYTES = 60_000, 30_000, 30_000
 _MIN_ROUNDS, _MIN_ROWS, _MAX_ROWS = 12, 4, 160
 _MIN_GPU_ROWS = 16
+_MAX_COSTS, _MAX_POINTS, _MAX_SOURCE = 12, 80, 300
 _SHARES = (1.0, 0.5, 0.25, 0.1, 0.04)
 _DEPTH = 6  # of an output's data in a notebook's JSON
 
 
 def for_notebook(evidence: Evidence) -> dict[str, Any]:
     """Samples go first. While the least of them is still too much, the rest is cut ever harder."""
+    if evidence.profile:
+        return to_data(replace(evidence, profile=_shortened_profile(evidence.profile)))
     room = _EVENT_BYTES // max(1, sum(bool(check.gpu) for check in evidence.checks))
     whole = replace(evidence, checks=tuple(abridged(check, room) for check in evidence.checks))
     copy = _with_samples_that_fit(whole)
@@ -35,6 +40,21 @@ def stored_bytes(value: object) -> int:
     """In a saved notebook, where every number has an indented line of its own."""
     text = msgspec.json.format(msgspec.json.encode(value), indent=1)
     return len(text) + _DEPTH * text.count(b"\n")
+
+
+def _shortened_profile(profile: NotebookProfile) -> NotebookProfile:
+    """The slowest and the largest of its cells and lines, and the peaks of its timeline."""
+    cells, points = costliest(profile.cells, _MAX_COSTS), profile.timeline
+    step = len(points) // _MAX_POINTS + 1
+    return replace(
+        profile,
+        cells=tuple(replace(cell, source=clipped(cell.source, _MAX_SOURCE)) for cell in cells),
+        lines=replace(profile.lines, rows=tuple(costliest(profile.lines.rows, _MAX_COSTS))),
+        timeline=tuple(max(points[i : i + step], key=lambda p: p.bytes) for i in range(0, len(points), step)),
+        stacks=profile.stacks and profile.stacks.within(_STACK_BYTES // 3),
+        omitted_cells=profile.omitted_cells + len(profile.cells) - len(cells),
+        omitted_seconds=max(0.0, profile.seconds - sum(cell.seconds for cell in cells)),
+    )
 
 
 def _with_samples_that_fit(evidence: Evidence) -> Evidence:

@@ -97,7 +97,10 @@ class GateRun:
 
     def finish(self, title: str) -> Evidence:
         if not self._checks and not self._problems:
-            self._problems.append("No check ran, which is not a pass. Put %%perfcheck on a cell.")
+            self._problems.append(
+                "No check ran, which is not a pass. Put %%perfcheck on a cell; "
+                "perfnb profile NOTEBOOK finds the slow ones."
+            )
         for project in self.projects.values():
             for name in sorted(project.config.budgets.keys() - self._checks.keys()):
                 self.say(

@@ -22,7 +22,9 @@ def open_explorer(shell: Any, line: str) -> None:
     """``line`` may name the check to start at."""
     checks = tuple(run.check for run in latest_runs())
     if not checks:
-        raise UsageError("no check has run in this kernel yet; start a cell with %%perfcheck")
+        raise UsageError(
+            "no check has run in this kernel yet; start a cell with %%perfcheck, or use %perfwatch on"
+        )
     names = [check.name for check in checks]
     name = line.strip() if line.strip() in names else line.partition("#")[0].strip().strip("'\"")
     if name and name not in names:

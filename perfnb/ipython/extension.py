@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import importlib
+import sys
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -130,17 +131,29 @@ class PerfMagics(Magics):
 
     @line_magic
     def perfreport(self, line: str) -> None:
-        """Open the explorer over this kernel's checks.
+        """Show the ranking of the watched cells, and open the explorer over this kernel's checks.
 
         Usage::
 
-            %perfreport [NAME]
+            %perfreport [-o VAR] [--export FILE]
+            %perfreport NAME
 
-        It starts at the check called NAME, or at the latest.
+        The ranking is of the cells that ran under ``%perfwatch on``. ``-o`` stores it as a Report,
+        and ``--export`` saves it. With a NAME, only the explorer opens, at the check of that name.
         """
-        from perfnb.ipython.explorer import open_explorer
+        self._load("perfwatch").report(self.shell, line)
 
-        open_explorer(self.shell, line)
+    @line_magic
+    def perfwatch(self, line: str) -> None:
+        """Measure each cell that runs from now on, once and silently.
+
+        Usage::
+
+            %perfwatch on|off
+
+        ``%perfreport`` then ranks the cells and their lines by time and memory.
+        """
+        self._load("perfwatch").switch(self.shell, line)
 
     def route(self, lines: list[str]) -> list[str]:
         """An input transformer. A magic cannot await, so an awaiting check becomes a top-level ``await``."""
@@ -192,5 +205,7 @@ def uninstall(shell: InteractiveShell) -> None:
     if magics := manager.registry.pop(PerfMagics.__name__, None):
         shell.input_transformers_post.remove(magics.route)
         for table in manager.magics.values():
-            for name in ("perfcheck", "perftune", "perfreport"):
+            for name in ("perfcheck", "perftune", "perfreport", "perfwatch"):
                 table.pop(name, None)
+        if session := sys.modules.get("perfnb.profiling.session"):
+            session.SESSION.stop(forget=True)

@@ -70,6 +70,15 @@ def parse_flags(text: str, *, has_statement: bool, expand: Callable[[str], str] 
     return _flags(line)
 
 
+def parse_report_flags(text: str, expand: Callable[[str], str] = str) -> Flags:
+    shared = (option for option in MAGIC_OPTIONS["perfcheck"] if option.name in ("-o", "--export", "--quiet"))
+    line = MagicLine("perfreport", shared, text, expand)
+    line.read()
+    if line.names:
+        raise UsageError(f"%perfreport takes flags or a check's name, and not both: {line.names[0]!r}")
+    return read_record(Flags, line.keywords)
+
+
 def parse_tune_flags(text: str, scope: dict[str, Any], expand: Callable[[str], str] = str) -> TuneFlags:
     """The parameters' values, and the flags that are Python, are evaluated in ``scope``."""
     line = MagicLine("perftune", MAGIC_OPTIONS["perftune"], text, expand)

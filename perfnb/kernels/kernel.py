@@ -27,7 +27,7 @@ from perfnb.model.check import Check
 from perfnb.model.errors import UsageError, choose
 from perfnb.model.exceptions import exception_text
 
-_START_SECONDS, _POLL_MS = 120, 200
+_START_SECONDS, _GRACE_SECONDS, _POLL_MS = 120, 10, 200
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _CELL_FRAME = re.compile(r"^-*> *(\d+) ", re.MULTILINE)  # IPython's arrow, at the line that was running
 
@@ -41,6 +41,8 @@ class KernelSettings(NamedTuple):
     folder: Path | None = None
     """Where it runs, if not beside the notebook."""
     environment: Mapping[str, str] | None = None
+    interrupts_first: bool = False
+    """Whether a cell that overruns is interrupted before the kernel is killed, to save its state."""
 
 
 class Cell(NamedTuple):
@@ -50,6 +52,8 @@ class Cell(NamedTuple):
     may_raise: bool = False
     own: bool = False
     """The gate's own code. It leaves no history, and runs even after a cell has raised."""
+    number: int = 0
+    """Its position in the notebook."""
 
 
 class Kernel:
@@ -67,6 +71,7 @@ class Kernel:
         self._cells: deque[Cell] = deque()
         self._running: Cell | None = None
         self._started = False
+        self._kill_at = math.inf
         self._undo = ExitStack()
 
     def start(self, descriptors: tuple[int, ...] = ()) -> None:
@@ -121,6 +126,14 @@ class Kernel:
                 return True
         return False
 
+    def interrupt(self, problem: str | None = None) -> None:
+        """Stop the notebook, so that only the gate's own cells are left. A cell that goes on is killed."""
+        cell = None if self._running is None or self._running.own else self._running
+        self._stop_notebook(problem or f"the run was interrupted{f' in {_short(cell)}' if cell else ''}.")
+        if cell:
+            self._manager.interrupt_kernel()
+            self._kill_at = time.monotonic() + _GRACE_SECONDS
+
     def collect(self) -> None:
         for line in self._evidence.readlines():
             for check in from_text(line).checks:
@@ -143,13 +156,20 @@ class Kernel:
                     f"the kernel died in {_short(cell)}." if self._started else self._failure_to_start()
                 )
                 return False
+            if time.monotonic() > self._kill_at:
+                self._abort(f"{_short(cell)} did not stop.")
+                return False
             if limit and time.monotonic() - began > limit:
                 hint = "" if cell.own else "; --timeout raises the limit"
-                self._abort(f"{_short(cell)} was still running after {limit} s{hint}.")
-                return False
+                problem = f"{_short(cell)} was still running after {limit} s{hint}."
+                if cell.own or not self._settings.interrupts_first:
+                    self._abort(problem)
+                    return False
+                limit = 0
+                self.interrupt(problem)
         if watched in ready:
             return True
-        self._running, self._started = None, True
+        self._running, self._started, self._kill_at = None, True, math.inf
         self._replied(cell, replies.get_msg()["content"])
         return False
 
@@ -160,9 +180,10 @@ class Kernel:
         if reply.get("ename") == "PerfCheckFailed" and any(check.status == "fail" for check in self.checks):
             return
         # The later cells would run on a state that nobody meant.
-        self.problem = (
-            self.problem or f"{_short(cell)} raised {_raised(reply)}. The cells after it did not run."
-        )
+        self._stop_notebook(f"{_short(cell)} raised {_raised(reply)}. The cells after it did not run.")
+
+    def _stop_notebook(self, problem: str) -> None:
+        self.problem = self.problem or problem
         self._cells = deque(later for later in self._cells if later.own)
 
     def _failure_to_start(self) -> str:

@@ -73,7 +73,12 @@ def cells_of(notebook: Notebook, without: Notebook | None = None) -> list[Cell]:
     skipped = [cell for cell in (without.cells if without else ()) if cell.is_skipped]
     running = {cell.source.strip() for cell in cells_of(without)} if without else set()
     return [
-        Cell(cell.source, f"cell {number} of {len(notebook.cells)}", "raises-exception" in cell.tags)
+        Cell(
+            cell.source,
+            f"cell {number} of {len(notebook.cells)}",
+            "raises-exception" in cell.tags,
+            number=number,
+        )
         for number, cell in enumerate(notebook.cells, start=1)
         if cell.source.strip() and not cell.is_skipped
         if not any(_is_same_cell(cell, other, running) for other in skipped)

@@ -1,10 +1,12 @@
 """What each cell of a notebook or a live kernel cost, in its one run."""
 
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from heapq import nlargest
+from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta
 
-from perfnb.model.lines import LineProfile
+from perfnb.model.lines import LineCost, LineProfile
 from perfnb.model.machine import Machine
 from perfnb.model.record import Record
 from perfnb.model.stacks import Count, Profile, Seconds
@@ -80,3 +82,14 @@ class NotebookProfile(Record, frozen=True, omit_defaults=True):
 
 def cell_label(number: int, *, is_live: bool) -> str:
     return f"In[{number}]" if is_live else f"cell {number}"
+
+
+Cost = TypeVar("Cost", bound=CellCost | LineCost)
+
+
+def costliest(items: Sequence[Cost], each: int, *, latest: bool = False) -> list[Cost]:
+    """So many of the slowest, of the largest and perhaps of the latest, in their order."""
+    slowest = nlargest(each, items, lambda item: item.seconds)
+    largest = nlargest(each, items, lambda item: item.peak_bytes or 0)
+    kept = set(map(id, (*slowest, *largest, *(items[-each:] if latest else ()))))
+    return [item for item in items if id(item) in kept]

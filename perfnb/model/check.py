@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from perfnb.model.cells import NotebookProfile
 from perfnb.model.gpu import GpuSummary
 from perfnb.model.measurement import Measurement, OutputState
 from perfnb.model.record import Record
@@ -104,16 +105,17 @@ class Check(Record, frozen=True):
 
 
 class Evidence(Record, frozen=True):
-    """What a report holds: one check, or all the checks of a gate run."""
+    """What a report holds: one check, all the checks of a gate run, or a notebook's profile."""
 
     checks: tuple[Check, ...]
     title: str | None = None
     problems: tuple[str, ...] = ()
     """What kept a gate run from doing its whole job."""
+    profile: NotebookProfile | None = None
 
     @property
     def status(self) -> Status:
         statuses = [check.status for check in self.checks]
-        if self.problems or not self.checks:
+        if self.problems or not (self.checks or self.profile):
             statuses.append("unmeasured")
         return worst(statuses)

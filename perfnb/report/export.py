@@ -23,10 +23,12 @@ class Format(NamedTuple):
     """Makes the file's text from the evidence and the statuses that fail the gate."""
     needs_stacks: bool = False
     """Whether it draws flamegraphs. It is then given only the checks that have one."""
+    needs_checks: bool = False
+    """Whether it holds only verdicts, of which a profile has none."""
 
 
 def _page(evidence: Evidence, _failing: Set[Status]) -> str:
-    from perfnb.report.page import page  # and with it matplotlib
+    from perfnb.report.page import page
 
     return page(evidence)
 
@@ -35,9 +37,9 @@ FORMATS = (
     Format(".html", _page),
     Format(".json", lambda evidence, _: to_json(evidence)),
     Format(".md", lambda evidence, _: markdown(evidence)),
-    Format(".xml", junit),
-    Format(".svg", lambda evidence, _: flame_svg(evidence.checks), needs_stacks=True),
-    Format(SPEEDSCOPE, lambda evidence, _: to_speedscope(evidence.checks), needs_stacks=True),
+    Format(".xml", junit, needs_checks=True),
+    Format(".svg", lambda evidence, _: flame_svg(evidence), needs_stacks=True),
+    Format(SPEEDSCOPE, lambda evidence, _: to_speedscope(evidence), needs_stacks=True),
 )
 """The explorer suggests the first."""
 
@@ -53,10 +55,22 @@ def check_destination(path: Path) -> Path:
     return path
 
 
+def check_profile_destination(path: Path, *, has_stacks: bool) -> None:
+    chosen = _format_of(path)
+    if chosen.needs_checks:
+        raise UsageError(f"cannot write {path}: a profile has no verdicts; use .html, .json or .md")
+    if chosen.needs_stacks and not has_stacks:
+        raise UsageError(
+            f"cannot write {path}: there is no flamegraph; perfnb profile --flamegraph makes one"
+        )
+
+
 def save(evidence: Evidence, path: Path, failing: Set[Status] | None = None) -> None:
     """Write the file atomically. ``failing`` lets JUnit's counts agree with the gate's exit status."""
     chosen, evidence = _format_of(check_destination(path)), printable(evidence)
-    if chosen.needs_stacks:
+    if evidence.profile:
+        check_profile_destination(path, has_stacks=evidence.profile.stacks is not None)
+    elif chosen.needs_stacks:
         evidence = _with_stacks(evidence, path)
     write_atomically(path, chosen.write(evidence, failing_statuses() if failing is None else failing))
 

@@ -7,7 +7,8 @@ from functools import cache
 from markupsafe import Markup
 
 from perfnb.model.check import STATUSES, Check, Evidence
-from perfnb.render.flame.graphs import flame_graphs
+from perfnb.profiling.panel import BRIEF_ROWS, profile_card
+from perfnb.render.flame.graphs import Graph, flame_graphs, notebook_graphs
 from perfnb.render.panel import Curves
 from perfnb.render.wording import summary
 from perfnb.report.abridging import FULL_ROOM, abridged
@@ -22,6 +23,8 @@ _IMAGE_INK = "#7d858f"  # an image cannot take the page's colour, and this one s
 
 def cards(evidence: Evidence, most_bytes: int) -> str:
     """Of many checks, the worst are shown while they fit."""
+    if evidence.profile:
+        return str(profile_html(evidence, BRIEF_ROWS, notebook_graphs(evidence, _FLAME_BYTES)))
     if len(evidence.checks) == 1 and not evidence.problems:
         return _card(evidence.checks[0], most_bytes)
     shown: dict[int, str] = {}
@@ -36,6 +39,12 @@ def cards(evidence: Evidence, most_bytes: int) -> str:
     left_out = f"{rest:,} more are in report.checks, report.widget() and a saved report." if rest else ""
     opening = macro("card.html", "run_summary", evidence, summary(evidence), left_out)
     return "".join((opening, *(shown[index] for index in sorted(shown))))
+
+
+def profile_html(evidence: Evidence, rows: int, flames: list[Graph]) -> Markup:
+    assert evidence.profile
+    card = profile_card(evidence.profile, rows)
+    return macro("profile.html", "draw", evidence.title, evidence.problems, card, flames)
 
 
 def inline_curves(card: Card) -> Markup:

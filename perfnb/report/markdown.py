@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from perfnb.model.check import STATUSES, Check, Evidence, Finding, Status
 from perfnb.model.units import counted
+from perfnb.profiling.panel import ProfileCard, profile_card
 from perfnb.render.escaping import escape_controls
 from perfnb.render.flame.profile import sampling_lines
 from perfnb.render.table import Table
@@ -38,6 +39,10 @@ _SPECIAL = re.compile(
 
 def markdown(evidence: Evidence) -> str:
     """The verdict, the checks with the worst first, what did not pass, and then detail while it fits."""
+    if evidence.profile:
+        return (
+            "\n\n".join(filter(None, _profile(evidence, profile_card(evidence.profile, _MAX_ITEMS)))) + "\n"
+        )
     checks = sorted(evidence.checks, key=lambda check: -STATUSES.index(check.status))
     cards = [(check, build_card(check)) for check in checks]
     blocks = [f"## {_ICONS[evidence.status]} perfnb: {evidence.status.upper()}"]
@@ -64,6 +69,20 @@ def markdown(evidence: Evidence) -> str:
     text = "\n\n".join(blocks) + "\n\n"
     folds = (_fold(check, card) for check, card in cards)
     return (text + _fitted(folds, len(cards), "detail section", MAX_CHARACTERS - len(text))).rstrip() + "\n"
+
+
+def _profile(evidence: Evidence, card: ProfileCard) -> Iterator[str]:
+    yield f"## perfnb: profile of {_text(evidence.title or '', _NAME)}"
+    yield _text(card.headline, _SENTENCE)
+    yield _list([f"- {_ICONS['unmeasured']} {_text(problem, _MESSAGE)}" for problem in evidence.problems])
+    for table in card.rankings:
+        yield from _table(table)
+    if card.chart:
+        yield f"Memory over {card.chart.duration}: `{card.chart.sparkline}`"
+        yield _text(card.chart.caption, _SENTENCE)
+    if card.variables.rows:
+        yield from _table(card.variables)
+    yield _list([f"- {_text(note, _MESSAGE)}" for note in (*card.notes, *card.small_print)])
 
 
 def code_of(check: Check, finding: Finding) -> str:

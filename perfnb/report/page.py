@@ -10,18 +10,20 @@ from markupsafe import Markup
 from perfnb.formats.evidence import to_data
 from perfnb.model.check import STATUSES, Check, Evidence
 from perfnb.model.units import format_bytes
+from perfnb.profiling.panel import profile_card
 from perfnb.render.devices import device_text
-from perfnb.render.flame.graphs import Graph, flame_graphs, flame_script
+from perfnb.render.flame.graphs import Graph, flame_graphs, flame_script, notebook_graphs
 from perfnb.render.wording import summary, utc_text
 from perfnb.report.annotated import Listing, listings
 from perfnb.report.card import Card, build_card
 from perfnb.report.charts import available
-from perfnb.report.html import inline_curves
+from perfnb.report.html import inline_curves, profile_html
 from perfnb.report.templating import inline_charts, templates
 
 MAX_CHARTED = 30
 """A check's charts take most of a second to draw, so a long gate run has them for its worst checks."""
 
+_PROFILE_ROWS = 15
 _KINDS = ("paired", "distribution", "order", "syscalls", "budgets", "gpu")
 
 
@@ -42,7 +44,8 @@ def page(evidence: Evidence) -> str:
     charted = set(worst_first[:MAX_CHARTED])
     sections = [_section(check, charted=index in charted) for index, check in enumerate(checks)]
     scripts = [(files("perfnb.report") / "templates/page.js").read_text("utf-8")]
-    if any(section.flames for section in sections):
+    whole = notebook_graphs(evidence)
+    if whole or any(section.flames for section in sections):
         scripts.append(flame_script())
     hashes = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
     return (
@@ -51,6 +54,8 @@ def page(evidence: Evidence) -> str:
         .render(
             evidence=evidence,
             sections=sections,
+            profile=evidence.profile and profile_html(evidence, _PROFILE_ROWS, whole),
+            whole_tables=profile_card(evidence.profile).tables if evidence.profile else [],
             worst_first=worst_first,
             summary=summary(evidence),
             created=utc_text(checks[-1].measurement.created)[:16] if checks else None,

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from perfnb.model.check import Check, Evidence, Finding
+from perfnb.profiling.panel import BRIEF_ROWS, ProfileCard, profile_card
 from perfnb.render.escaping import escape_controls
 from perfnb.render.flame.profile import sampling_lines
 from perfnb.render.table import Table
@@ -17,6 +18,8 @@ _MAX_TABLE_ROWS = 30
 
 def evidence_text(evidence: Evidence, *, brief: bool = False) -> str:
     """``brief`` is for a notebook's output, which must stay small."""
+    if evidence.profile:
+        return _profile_text(evidence, profile_card(evidence.profile, BRIEF_ROWS))
     parts = [check_text(check, brief=brief) for check in evidence.checks]
     if len(parts) != 1 or evidence.problems:
         parts.append(closing_text(evidence))
@@ -44,6 +47,22 @@ def check_text(check: Check, *, brief: bool = False) -> str:
     return escape_controls("\n".join(lines))
 
 
+def _profile_text(evidence: Evidence, card: ProfileCard) -> str:
+    lines = _wrap(f"Profile of {evidence.title}: {card.headline}", "")
+    for table in card.rankings:
+        lines += ["", *_table(table)]
+    if card.chart:
+        lines += ["", f"  Memory over {card.chart.duration}", f"  {card.chart.sparkline}"]
+        lines += _wrap(card.chart.caption, "  ")
+    if card.variables.rows:
+        lines += ["", *_table(card.variables)]
+    for index, note in enumerate(card.notes):
+        lines += [""] * (index == 0) + _wrap(note, "  ")
+    for problem in evidence.problems:
+        lines += ["", f"The profile is incomplete: {problem}"]
+    return escape_controls("\n".join(lines))
+
+
 def finding_text(finding: Finding, *, several: bool) -> str:
     return (
         f"{finding.rule}{f' [{finding.variant}]' if several and finding.variant else ''}: {finding.message}"
@@ -66,7 +85,7 @@ def _table(table: Table) -> Iterator[str]:
     header = [each.heading if each.text_heading is None else each.text_heading for each in table.columns]
     widths = [max(map(len, cells)) for cells in zip(header, *table.rows, strict=True)]
     yield from _wrap(table.full_title, "  ")
-    for row in (header, *table.rows):
+    for row in (header, *table.rows) if header else ():
         cells = (
             cell.ljust(width) if column.is_left_aligned else cell.rjust(width)
             for cell, column, width in zip(row, table.columns, widths, strict=True)

@@ -8,6 +8,13 @@ from types import ModuleType
 
 from perfnb.state.patching import Method, shadow
 
+# Importing one of these starts a collector. They must be known before that, when no adapter is loaded.
+WEBGPU_MODULE = "wgpu.backends.wgpu_native"
+CUDA_MODULES = (
+    *("cupy", "torch", "numba.cuda", "triton", "jax", "tensorflow"),
+    *("pycuda", "cuda.bindings", "cuda.core", "warp", "cudf"),
+)
+
 
 class ImportWatch:
     """Calls back as soon as one of the named modules has been imported, before its importer goes on."""

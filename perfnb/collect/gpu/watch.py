@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from perfnb import adapters
 from perfnb.collect.gpu.cuda.collector import CudaCollector
 from perfnb.collect.gpu.cuda.waiting import device_waiter
-from perfnb.collect.gpu.imports import ImportWatch
+from perfnb.collect.gpu.imports import CUDA_MODULES, WEBGPU_MODULE, ImportWatch
 from perfnb.collect.gpu.merging import merge
 from perfnb.model.gpu import GpuTrace
 
@@ -20,13 +20,6 @@ if TYPE_CHECKING:
     from perfnb.collect.gpu.webgpu.collector import WgpuCollector
 
 Waiter = Callable[[], None]
-
-# Importing one of these starts a collector. They must be known before that, when no adapter is loaded.
-_WEBGPU_MODULE = "wgpu.backends.wgpu_native"
-_CUDA_MODULES = (
-    *("cupy", "torch", "numba.cuda", "triton", "jax", "tensorflow"),
-    *("pycuda", "cuda.bindings", "cuda.core", "warp", "cudf"),
-)
 
 NO_LIBRARY = "no GPU library (CuPy, PyTorch, Numba, wgpu) is in use"
 
@@ -53,7 +46,7 @@ class GpuWatch:
         self._queued_work: dict[adapters.Adapter, Callable[[], bool]] = {}
 
     def start(self) -> None:
-        names = {_WEBGPU_MODULE, *_CUDA_MODULES}
+        names = {WEBGPU_MODULE, *CUDA_MODULES}
         loaded = sorted(names & sys.modules.keys())
         self._imports = ImportWatch(names.difference(loaded), self._imported)
         self._wait_for_earlier_work(loaded)
@@ -100,11 +93,11 @@ class GpuWatch:
         for adapter in adapters.loaded():
             for wait in adapter.waiters():
                 wait()
-        if any(name in _CUDA_MODULES for name in loaded):
+        if any(name in CUDA_MODULES for name in loaded):
             device_waiter()
 
     def _imported(self, name: str) -> None:
-        if name == _WEBGPU_MODULE:
+        if name == WEBGPU_MODULE:
             from perfnb.collect.gpu.webgpu.collector import start_collector
 
             self._wgpu = self._wgpu or start_collector(self._line)

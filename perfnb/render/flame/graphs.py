@@ -5,10 +5,10 @@ from html import escape
 from importlib.resources import files
 from typing import NamedTuple
 
-from perfnb.model.check import Check
+from perfnb.model.check import Check, Evidence
 from perfnb.render.flame.boxes import INK, Box, Flame, percent
 from perfnb.render.flame.difference import difference_flame
-from perfnb.render.flame.profile import profile_flame
+from perfnb.render.flame.profile import notebook_flame, profile_flame
 
 _MIN_BYTES = 6_000
 _FIGURE_SHARE, _LABEL_SHARE = 0.12, 0.004
@@ -50,6 +50,12 @@ def flame_graphs(check: Check, *, most_bytes: int | None = None, search: str = "
         more = f" A saved report has {len(every) - len(shown)} more."
         graphs[-1] = graphs[-1]._replace(remark=graphs[-1].remark + more)
     return graphs
+
+
+def notebook_graphs(evidence: Evidence, most_bytes: int | None = None) -> list[Graph]:
+    """A profiled notebook's one flamegraph, or none."""
+    flame = notebook_flame(evidence)
+    return [_graph(flame, most_bytes, "")] if flame else []
 
 
 def flame_script() -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from perfnb.model.check import Check
+from perfnb.model.check import Check, Evidence
 from perfnb.model.measurement import Variant
 from perfnb.model.stacks import Frame, Profile
 from perfnb.model.units import counted, format_number, format_seconds
@@ -67,6 +67,19 @@ def sampling_lines(check: Check) -> list[str]:
 
 
 def profile_flame(check: Check, variant: Variant, profile: Profile) -> Flame:
+    seconds, remark = seconds_per_run(check, variant, profile), sampling_text(check, variant, profile)
+    return _flame(variant.name, profile, seconds, remark)
+
+
+def notebook_flame(evidence: Evidence) -> Flame | None:
+    """The flamegraph of a profiled notebook, if it has one."""
+    if not (profile := evidence.profile and evidence.profile.stacks) or not profile.samples:
+        return None
+    remark = f"{counted(profile.samples, 'sample')}. py-spy used {profile.sampler_cores:.0%} of a core."
+    return _flame(evidence.title or "", profile, profile.seconds, remark)
+
+
+def _flame(name: str, profile: Profile, seconds: float, remark: str) -> Flame:
     top = _Node()
     for path, running, waiting in profile.stacks():
         nodes = [top]
@@ -75,7 +88,7 @@ def profile_flame(check: Check, variant: Variant, profile: Profile) -> Flame:
         for node in nodes:
             node.running += running
             node.waiting += waiting
-    own, seconds = profile.own_samples, seconds_per_run(check, variant, profile)
+    own = profile.own_samples
     whole = own or top.samples  # threads work side by side, so theirs may pass 100%
 
     def detail(node: _Node) -> str:
@@ -102,7 +115,7 @@ def profile_flame(check: Check, variant: Variant, profile: Profile) -> Flame:
     waited = sum(node.waiting for frame, node in top.children.items() if frame.kind != "thread" or not own)
     states = f"{percent(1 - waited / whole)} running, {percent(waited / whole)} waiting"
     root = Box(
-        one_line(variant.name),
+        one_line(name),
         f"{format_seconds(seconds)} a run; {states}",
         "",
         detail(top),
@@ -115,10 +128,9 @@ def profile_flame(check: Check, variant: Variant, profile: Profile) -> Flame:
     legend += [(boxes.RUNNING["library"], "libraries")] * ("library" in kinds)
     legend += [(boxes.RUNNING["native"], "native code")] * ("native" in kinds)
     legend.append((boxes.WAITING["user"], "waiting"))
-    remark = sampling_text(check, variant, profile)
     if profile.folded:
         remark += f" {counted(profile.folded, 'small frame')} went into their callers."
-    return Flame(variant.name, f"Where {one_line(variant.name)} spends its time", root, tuple(legend), remark)
+    return Flame(name, f"Where {one_line(name)} spends its time", root, tuple(legend), remark)
 
 
 def _order(frame: Frame, node: _Node) -> tuple[object, ...]:

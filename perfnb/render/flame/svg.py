@@ -1,22 +1,25 @@
 """Flamegraphs as one script-free SVG file."""
 
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from html import escape
 
-from perfnb.model.check import Check
+from perfnb.model.check import Evidence
 from perfnb.render.flame.boxes import INK, Box, Flame, one_line
 from perfnb.render.flame.graphs import flames
+from perfnb.render.flame.profile import notebook_flame
 
 _WIDTH, _MARGIN, _ROW = 1200, 16, 22
 _LETTER = 7.3  # a monospaced letter at 12 px: SVG cannot shorten text itself
 _MUTED = "#59636e"
 
 
-def flame_svg(checks: Iterable[Check]) -> str:
+def flame_svg(evidence: Evidence) -> str:
     parts: list[str] = []
     y = _MARGIN
-    for check in checks:
+    if whole := notebook_flame(evidence):
+        y = _draw(whole, whole.title, y, parts)
+    for check in evidence.checks:
         for flame in flames(check):
             title = flame.title if flame.variant == check.name else f"{one_line(check.name)}: {flame.title}"
             y = _draw(flame, title, y, parts)

@@ -2,8 +2,8 @@
 
 import ctypes
 import re
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from ctypes import byref, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
 from types import CodeType
 from typing import NamedTuple
@@ -38,7 +38,9 @@ class Capture(NamedTuple):
 class Cupti:
     """The constructor attaches, or raises :class:`CudaError` with the cause and the remedy."""
 
-    def __init__(self, driver: Driver, cell: Sequence[CodeType] = ()) -> None:
+    def __init__(
+        self, driver: Driver, cell: Sequence[CodeType] = (), kinds: Sequence[int] = records.KINDS
+    ) -> None:
         callbacks = load_callbacks()
         if isinstance(callbacks, str):
             raise CudaError(callbacks)
@@ -52,7 +54,7 @@ class Cupti:
         # First, so that nothing is touched while another tool is using CUPTI.
         self._call("cuptiSubscribe", byref(self._subscriber), callbacks.api_called, None)
         try:
-            self._enable()
+            self._enable(kinds)
         except BaseException:
             self.detach()
             raise
@@ -61,7 +63,7 @@ class Cupti:
     def can_finalize(self) -> bool:
         return self.version >= _SAFE_TO_FINALIZE
 
-    def _enable(self) -> None:
+    def _enable(self, kinds: Sequence[int]) -> None:
         callbacks, version = self._callbacks, c_uint32()
         self._call("cuptiGetVersion", byref(version))
         self.version = version.value
@@ -73,7 +75,7 @@ class Cupti:
         if self._lines.start():
             for domain in _DOMAINS.values():
                 self._call("cuptiEnableDomain", 1, self._subscriber, domain)
-        for kind in records.KINDS:
+        for kind in kinds:
             self._call("cuptiActivityEnable", kind)
             self._recording.callback(self._library.cuptiActivityDisable, kind)
 
@@ -87,6 +89,10 @@ class Cupti:
         """Stop recording and read all. Wait for the devices first: flushing does not."""
         lines = self._lines.stop()
         self._recording.close()
+        return self.read(keep_raw=keep_raw)._replace(lines=lines)
+
+    def read(self, *, keep_raw: bool = False) -> Capture:
+        """The records since the last reading, without their lines. Recording goes on."""
         self._call("cuptiActivityFlushAll", _FORCED)
         found, raw = Records(self.api_name), []
         for address, size in self._callbacks.full_buffers():
@@ -95,7 +101,15 @@ class Cupti:
                 found.add(buffer.data, offset)
             if keep_raw:
                 raw.append(buffer)
-        return Capture(found, lines, self._dropped(), raw)
+        return Capture(found, {}, self._dropped(), raw)
+
+    @contextmanager
+    def also_recording(self, kind: int) -> Iterator[None]:
+        self._call("cuptiActivityEnable", kind)
+        try:
+            yield
+        finally:
+            self._library.cuptiActivityDisable(kind)
 
     def detach(self, *, finalize: bool = True) -> None:
         self._recording.close()

@@ -1,0 +1,45 @@
+"""The process's running totals of CPU time, and of bytes read and written."""
+
+import os
+import sys
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+
+class Traffic(NamedTuple):
+    """The bytes that passed through read and write calls, whether or not they reached a disk."""
+
+    read: int
+    written: int
+
+    def minus(self, other: "Traffic") -> "Traffic":
+        return Traffic(max(0, self.read - other.read), max(0, self.written - other.written))
+
+
+def cpu_seconds() -> float:
+    """With that of the child processes that have ended."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
+def process_traffic() -> Traffic | None:
+    """``None`` on a system that does not count it, such as macOS."""
+    if sys.platform != "win32":
+        return _traffic("/proc/self/io")
+    import psutil
+
+    counters = psutil.Process().io_counters()
+    return Traffic(counters.read_bytes, counters.write_bytes)
+
+
+def thread_traffic(native_id: int | None) -> Traffic:
+    """A thread's part of it, where the system tells."""
+    return (native_id and _traffic(f"/proc/self/task/{native_id}/io")) or Traffic(0, 0)
+
+
+def _traffic(path: str) -> Traffic | None:
+    with suppress(OSError, ValueError, IndexError), open(path, "rb", 0) as file:
+        words = file.read(256).split()
+        return Traffic(int(words[1]), int(words[3]))
+    return None

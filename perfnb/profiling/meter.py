@@ -1,0 +1,149 @@
+"""Measuring one run of one cell: its lines, time, memory and I/O."""
+
+import threading
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from perfnb.collect.lines.places import Place
+from perfnb.collect.lines.sampler import LineSampler
+from perfnb.collect.lines.tally import Tally
+from perfnb.collect.usage import Traffic, cpu_seconds, process_traffic, thread_traffic
+from perfnb.model.cells import CellCost, Ending
+from perfnb.model.lines import LineCost
+from perfnb.profiling.cell_files import CellFiles
+from perfnb.profiling.cell_log import CellRun
+from perfnb.profiling.memory_track import MemoryTrack
+from perfnb.sandbox.origin import looks_like_users
+
+MAX_SOURCE = 10_000
+_CHECKPOINT_SECONDS, _CHECKPOINT_GROWTH = 1.0, 1.25
+
+
+class CellMeter:
+    """It measures from its making until ``finish``."""
+
+    def __init__(
+        self, shell: Any, files: CellFiles, source: str, checkpoint: Callable[[CellRun], None] | None
+    ) -> None:
+        """``checkpoint`` is given the run so far, every second and whenever memory has grown much."""
+        self._files, self._source, self._checkpoint = files, source[:MAX_SOURCE], checkpoint
+        self._roots = (type(shell).run_code.__code__, type(shell).run_cell_async.__code__)
+        self._history = getattr(getattr(shell.history_manager, "save_thread", None), "native_id", None)
+        self._task = _current_task()
+        self._sampler: LineSampler | None = None
+        self._rows: list[LineCost] = []
+        self._samples, self._checking_seconds = 0, 0.0
+        self._sampler_id: int | None = None
+        self._sampler_cpu = 0.0
+        self._began = self._saved_at = self._paused_at = time.perf_counter()
+        self._memory = MemoryTrack(self._began)
+        self._saved_bytes = self._memory.read()
+        self._cpu, self._traffic = cpu_seconds(), self._cell_traffic()
+        self._sample()
+
+    def pause(self) -> None:
+        self._stop_sampling()
+        self._paused_at = time.perf_counter()
+        self._checking_seconds += 1e-9  # what it misses from now on is not zero, even if it never resumes
+
+    def resume(self) -> None:
+        self._checking_seconds += time.perf_counter() - self._paused_at
+        self._sample()
+
+    def finish(self, ending: Ending) -> CellRun:
+        seconds, cpu, traffic = self._totals()
+        self._checkpoint = None
+        self._stop_sampling()
+        run = self._run(ending, (seconds, cpu, traffic), self._rows, self._samples)
+        self._memory.close()
+        return run
+
+    def _sample(self) -> None:
+        self._sampler = LineSampler(looks_like_users, roots=self._roots, meter=_Ticks(self._tick))
+        self._sampler.start()
+
+    def _stop_sampling(self) -> None:
+        sampler, self._sampler = self._sampler, None
+        if sampler:
+            tally = sampler.stop()
+            self._rows += self._files.as_typed(tally.profile()).rows
+            self._samples += tally.samples
+
+    def _tick(self, _: Place | None) -> None:
+        """On the sampler's thread."""
+        self._sampler_id, self._sampler_cpu = threading.get_native_id(), time.thread_time()
+        size, sampler = self._memory.read(), self._sampler
+        if sampler and self._task and (frame := _awaiting_frame(self._task)):
+            sampler.follow(frame)
+        is_late = time.perf_counter() - self._saved_at > _CHECKPOINT_SECONDS
+        if (
+            sampler
+            and (save := self._checkpoint)
+            and (is_late or size > self._saved_bytes * _CHECKPOINT_GROWTH)
+        ):
+            save(self._run("unfinished", self._totals(), self._rows, self._samples))
+            self._saved_at, self._saved_bytes = time.perf_counter(), size
+
+    def _totals(self) -> tuple[float, float, Traffic | None]:
+        seconds, cpu = time.perf_counter() - self._began, cpu_seconds() - self._cpu - self._sampler_cpu
+        now = self._cell_traffic()
+        return seconds, max(0.0, cpu), now.minus(self._traffic) if now and self._traffic else None
+
+    def _cell_traffic(self) -> Traffic | None:
+        """Without what the sampler and IPython's history read and write."""
+        total = process_traffic()
+        return total and total.minus(thread_traffic(self._history)).minus(thread_traffic(self._sampler_id))
+
+    def _run(
+        self, ending: Ending, totals: tuple[float, float, Traffic | None], rows: list[LineCost], samples: int
+    ) -> CellRun:
+        seconds, cpu, traffic = totals
+        peak, retained, timeline = self._memory.so_far()
+        is_whole = not self._checking_seconds  # a check's copies and reruns are not the cell's
+        cost = CellCost(
+            self._files.number,
+            self._source,
+            seconds,
+            cpu,
+            peak_bytes=max([peak, *(row.peak_bytes or 0 for row in rows)]) if is_whole else None,
+            retained_bytes=retained,
+            read_bytes=traffic.read if traffic and is_whole else None,
+            written_bytes=traffic.written if traffic and is_whole else None,
+            checking_seconds=min(seconds, self._checking_seconds),
+            ending=ending,
+        )
+        return CellRun(cost, tuple(rows), samples, timeline)
+
+
+class _Ticks:
+    """A meter that only hears of the sampler's ticks."""
+
+    def __init__(self, on_tick: Callable[[Place | None], None]) -> None:
+        self._on_tick = on_tick
+
+    def start(self) -> None: ...
+
+    def tick(self, place: Place | None) -> None:
+        self._on_tick(place)
+
+    def stop(self, tally: Tally) -> None: ...
+
+
+def _current_task() -> Any:
+    import asyncio
+
+    try:
+        return asyncio.current_task()
+    except RuntimeError:  # no event loop is running
+        return None
+
+
+def _awaiting_frame(task: Any) -> FrameType | None:
+    """The user's innermost frame among those that are suspended."""
+    found, coroutine = None, task.get_coro()
+    while frame := getattr(coroutine, "cr_frame", None):
+        found = frame if looks_like_users(frame.f_globals) else found
+        coroutine = coroutine.cr_await
+    return found

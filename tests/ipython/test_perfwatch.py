@@ -1,0 +1,130 @@
+"""%perfwatch and %perfreport, in a real kernel."""
+
+from pathlib import Path
+
+import pytest
+from kernel_driver import wait_until
+
+import perfnb
+
+WAIT = "time.sleep(0.3)"
+
+
+@pytest.fixture
+def watched(kernel):
+    assert kernel.ok("%perfwatch on").outputs == []
+    yield kernel
+    kernel.ok("%perfwatch off")
+
+
+def profile_of(kernel):
+    kernel.ok("%perfreport --quiet --export p.json")
+    return perfnb.load(Path(kernel.process.cwd(), "p.json")).evidence.profile
+
+
+def slowest_line(kernel):
+    row = profile_of(kernel).lines.rows[0]
+    return row.file, row.line, row.source
+
+
+def label(reply):
+    return f"In[{reply.content['execution_count']}]"
+
+
+def test_cells_run_once_and_silently_until_it_is_off(watched):
+    assert watched.ok("runs = [1]").outputs == []
+    slow = watched.ok(f"runs.append(1)\n{WAIT}\nlen(runs)")
+    assert [each["type"] for each in slow.outputs] == ["execute_result"] and slow.values == ["2"]
+    assert watched.run("1 / 0").error == "ZeroDivisionError"
+    watched.ok("%perfwatch off")
+    watched.ok("unseen = 1")
+    shown = watched.ok("%perfreport")
+    cells = shown.report.evidence.profile.cells
+    assert [cell.ending for cell in cells] == ["finished", "finished", "raised"]
+    assert cells[1].number == slow.content["execution_count"] and cells[1].seconds >= 0.3
+    assert f"{label(slow)}:2" in shown.card["text/plain"] and WAIT in shown.card["text/html"]
+
+
+@pytest.mark.parametrize("opening", ["", "# a comment\n", "%%time\n", "%%capture\n\n", "%%capture\n%%time\n"])
+def test_a_line_in_a_function_is_credited_to_the_cell_that_defined_it(watched, opening):
+    defining = watched.ok(f"{opening}def slow():\n    {WAIT}")
+    watched.ok("%%time\nother = 1\nslow()")
+    assert slowest_line(watched) == (label(defining), opening.count("\n") + 2, WAIT)
+
+
+@pytest.mark.parametrize(
+    ("opening", "line"),
+    [
+        ("x = 1\n", "!sleep 0.3"),
+        ("x = 1\n", f"%time {WAIT}"),
+        ("await asyncio.sleep(0)\n", "await asyncio.sleep(0.3)"),
+        ("%%time\nx = 1\n", WAIT),
+        ("%%capture\nx = 1\n", WAIT),
+    ],
+)
+def test_magics_shell_escapes_and_awaits_keep_their_typed_lines(watched, opening, line):
+    reply = watched.ok(f"{opening}{line}\n")
+    profile = profile_of(watched)
+    row = profile.lines.rows[0]
+    assert (row.file, row.line, row.source) == (label(reply), opening.count("\n") + 1, line)
+    assert [cell.source for cell in profile.cells] == [f"{opening}{line}\n"]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "%%perfcheck --quiet\nWORK",
+        "%%perftune n=[1,2] --quiet\nWORK * min(n, 1)",
+        "perfnb.check(lambda: WORK)",
+    ],
+)
+def test_a_checks_runs_are_not_watched(watched, cell):
+    watched.ok("import perfnb")
+    watched.ok("def work():\n    time.sleep(0.002)\n    return 1")
+    after = watched.ok(cell.replace("WORK", "work()"))
+    watched.ok(WAIT)
+    profile = profile_of(watched)
+    (checked,) = (cell for cell in profile.cells if cell.number == after.content["execution_count"])
+    assert checked.checking_seconds > 0.002 and checked.peak_bytes is None
+    assert all(row.function != "work" for row in profile.lines.rows)
+    assert any(row.source == WAIT for row in profile.lines.rows)
+
+
+@pytest.mark.parametrize("wait", ["time.sleep(99)", "await asyncio.sleep(99)"])
+def test_an_interrupted_cell_is_kept(watched, tmp_path, wait):
+    request = watched.send(f"open('ready', 'w')\n{wait}")
+    wait_until((tmp_path / "ready").exists)
+    watched.manager.interrupt_kernel()
+    watched.wait(request)
+    watched.ok("x = 1")
+    assert [cell.ending for cell in profile_of(watched).cells] == ["interrupted", "finished"]
+
+
+def test_wgpu_transfers_are_counted_by_cell(watched, wgpu_adapter):
+    watched.ok("import wgpu\ndevice = wgpu.utils.get_default_device()")
+    watched.ok("buffer = device.create_buffer(size=400_000, usage='COPY_SRC|COPY_DST')")
+    watched.ok("device.queue.write_buffer(buffer, 0, bytes(4000))")
+    watched.ok("device.queue.read_buffer(buffer, 0, 400);")
+    profile = profile_of(watched)
+    assert [(cell.h2d_bytes, cell.d2h_bytes) for cell in profile.cells[1:]] == [(0, 0), (4000, 0), (0, 400)]
+    assert {each.names: each.device_bytes for each in profile.variables}["buffer",] == 400_000
+    watched.ok("buffer.destroy(); del buffer")
+
+
+def test_it_leaves_nothing_behind(kernel):
+    state = (
+        "(len(sys._current_frames()), len(os.listdir('/proc/self/fd')), len(sys.meta_path), "
+        "sorted(vars(get_ipython().compile)), len(get_ipython().events.callbacks['pre_run_cell']))"
+    )
+    before = kernel.value(state)
+    for cell in ("%perfwatch on", "%perfwatch on", "x = 1", "%perfwatch off", "%perfwatch off"):
+        kernel.ok(cell)
+    assert kernel.value(state) == before
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("%perfwatch", "write %perfwatch on"), ("%perfreport -o r", "no cell has been watched")],
+)
+def test_a_mistake_says_what_to_do(kernel, line, message):
+    assert message in kernel.run(line).content["evalue"]
