@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import linecache
 import sys
+from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
@@ -15,6 +16,7 @@ from perfnb.api.project import Project
 from perfnb.api.report import Report
 from perfnb.api.reporting import make_report
 from perfnb.collect.host import describe_machine
+from perfnb.collect.pausing import unobserved
 from perfnb.collect.stacks.capture import Capture
 from perfnb.collect.syscalls.tracer import SyscallTracer
 from perfnb.config.help import takes
@@ -68,8 +70,10 @@ class Recording:
             raise UsageError("this recording is already running")
         caller, options = sys._getframe(1), self._options
         self._report, self._source = None, _block_source(caller)
-        self._capture, tracer = self._sample(caller), None
+        self._capture, tracer, self._pause = None, None, ExitStack()
         try:
+            self._pause.enter_context(unobserved())
+            self._capture = self._sample(caller)
             if "syscalls" in options.trace and not self._capture:
                 tracer = SyscallTracer(options.trace_limit)
             probe = Probe(tracer, options.trace, samples_lines=bool(options.trace))
@@ -81,6 +85,7 @@ class Recording:
                 tracer.close()
             if self._capture:
                 self._capture.close()
+            self._pause.close()
             raise
         return self
 
@@ -108,6 +113,7 @@ class Recording:
                 self._capture.close()
             if probe.tracer:
                 probe.tracer.close()
+            self._pause.close()
         if kind is None:
             gpu = None if isinstance(seen.gpu.trace, str) else seen.gpu.trace
             profile = self._profiles.found.get(0)

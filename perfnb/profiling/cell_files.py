@@ -1,7 +1,9 @@
 """Leading from the code that IPython compiles back to the cell, and the line, that the user typed."""
 
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
+from types import CodeType
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -23,10 +25,11 @@ class _Rewritten(NamedTuple):
 class CellFiles:
     """IPython rewrites magics, drops leading blank lines, and compiles a cell magic's body on its own."""
 
-    def __init__(self, shell: Any, undo: ExitStack) -> None:
+    def __init__(self, shell: Any, undo: ExitStack, on_code: Callable[[CodeType], None]) -> None:
+        """``on_code`` is given each statement that has been compiled, before it runs."""
         self.number = 0
         """The execution count of the running cell."""
-        self._shell = shell
+        self._shell, self._on_code = shell, on_code
         self._rewritten: dict[str, _Rewritten] = {}
         self._typed, self._is_numbered = "", True
         shadow(undo, shell.compile, "cache", self._noting)
@@ -73,6 +76,9 @@ class CellFiles:
             if filename in _TIMED_FILES and (body := sys._getframe(1).f_locals.get("cell")):
                 code = self._shell.input_transformer_manager.transform_cell(body)
                 filename = self._shell.compile.cache(code, self.number, body)
-            return call(compiler, source, filename, *args, **kwargs)
+            compiled = call(compiler, source, filename, *args, **kwargs)
+            if isinstance(compiled, CodeType):
+                self._on_code(compiled)
+            return compiled
 
         return named

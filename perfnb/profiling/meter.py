@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable
-from types import FrameType
+from collections.abc import Callable, Mapping
+from types import CodeType, FrameType
 from typing import Any
 
 from perfnb.collect.lines.places import Place
@@ -36,12 +36,16 @@ class CellMeter:
         self._rows: list[LineCost] = []
         self._samples, self._checking_seconds = 0, 0.0
         self._sampler_id: int | None = None
-        self._sampler_cpu = 0.0
         self._began = self._saved_at = self._paused_at = time.perf_counter()
         self._memory = MemoryTrack(self._began)
         self._saved_bytes = self._memory.read()
         self._cpu, self._traffic = cpu_seconds(), self._cell_traffic()
         self._sample()
+
+    def expect(self, code: CodeType, namespace: Mapping[str, object]) -> None:
+        """A statement may be over, and its code gone, before the sampler's thread gets a turn."""
+        if self._sampler:
+            self._sampler.expect(code, namespace)
 
     def pause(self) -> None:
         self._stop_sampling()
@@ -73,7 +77,7 @@ class CellMeter:
 
     def _tick(self, _: Place | None) -> None:
         """On the sampler's thread."""
-        self._sampler_id, self._sampler_cpu = threading.get_native_id(), time.thread_time()
+        self._sampler_id = self._sampler_id or threading.get_native_id()
         size, sampler = self._memory.read(), self._sampler
         if sampler and self._task and (frame := _awaiting_frame(self._task)):
             sampler.follow(frame)
@@ -87,7 +91,8 @@ class CellMeter:
             self._saved_at, self._saved_bytes = time.perf_counter(), size
 
     def _totals(self) -> tuple[float, float, Traffic | None]:
-        seconds, cpu = time.perf_counter() - self._began, cpu_seconds() - self._cpu - self._sampler_cpu
+        sampling = sampler.cpu_seconds if (sampler := self._sampler) else 0.0
+        seconds, cpu = time.perf_counter() - self._began, cpu_seconds() - self._cpu - sampling
         now = self._cell_traffic()
         return seconds, max(0.0, cpu), now.minus(self._traffic) if now and self._traffic else None
 

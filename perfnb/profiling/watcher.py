@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from traceback import walk_stack
+from types import CodeType
 from typing import Any
 
 from msgspec.structs import replace
@@ -41,7 +42,7 @@ class Watcher:
         if self.is_on:
             return
         self.is_on, self._owner = True, _this_thread()
-        self._files = CellFiles(self._shell, self._undo)
+        self._files = CellFiles(self._shell, self._undo, self._compiled)
         for event, hook in (("pre_run_cell", self._before), ("post_run_cell", self._after)):
             self._shell.events.register(event, hook)
             self._undo.callback(self._shell.events.unregister, event, hook)
@@ -78,6 +79,10 @@ class Watcher:
             if not _OWN_CELL.fullmatch(info.raw_cell):
                 self._transfers = self._transfers or TransferWatch()
                 self._meter = CellMeter(self._shell, self._files, info.raw_cell, self._on_run)
+
+    def _compiled(self, code: CodeType) -> None:
+        if meter := self._meter:
+            meter.expect(code, self._shell.user_global_ns)
 
     def _after(self, result: Any) -> None:
         if self._meter and self._is_outermost():

@@ -76,6 +76,7 @@ def test_magics_shell_escapes_and_awaits_keep_their_typed_lines(watched, opening
         "%%perfcheck --quiet\nWORK",
         "%%perftune n=[1,2] --quiet\nWORK * min(n, 1)",
         "perfnb.check(lambda: WORK)",
+        "with perfnb.record(): WORK",
     ],
 )
 def test_a_checks_runs_are_not_watched(watched, cell):

@@ -17,6 +17,7 @@ class CudaCopies:
         self._cupti: Cupti | str
         try:
             self._cupti = Cupti(driver, kinds=(records.MEMCPY,))
+            self._cupti.unsubscribe()  # a notebook may start a profiler of its own
         except CudaError as error:
             self._cupti = str(error)
 

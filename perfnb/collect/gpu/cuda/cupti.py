@@ -111,10 +111,16 @@ class Cupti:
         finally:
             self._library.cuptiActivityDisable(kind)
 
+    def unsubscribe(self) -> None:
+        """Let another profiler start. Recording goes on until one does."""
+        subscriber, self._subscriber = self._subscriber, c_void_p()
+        if subscriber:
+            self._library.cuptiUnsubscribe(subscriber)
+
     def detach(self, *, finalize: bool = True) -> None:
         self._recording.close()
         self._library.cuptiActivityFlushAll(_FORCED)  # so that CUPTI keeps none of our buffers
-        self._library.cuptiUnsubscribe(self._subscriber)
+        self.unsubscribe()
         if finalize and self.can_finalize:
             self._library.cuptiFinalize()
         self._callbacks.discard_buffers()
