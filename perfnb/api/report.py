@@ -87,6 +87,13 @@ class Report:
         return comparisons(self.evidence.checks)
 
     @property
+    def lines(self) -> pd.DataFrame:
+        """Time and memory by line, the slowest first. With too few samples the times are NaN."""
+        from perfnb.render.frames import lines
+
+        return lines(self.evidence)
+
+    @property
     def syscalls(self) -> pd.DataFrame:
         """The calls of a warm run, or of the only run, by variant, line and name."""
         from perfnb.render.frames import syscalls

@@ -79,7 +79,7 @@ def _flamegraph() -> tuple[bool, str]:
     profile = measurement.variants[0].profile
     if profile is None:
         return False, measurement.unmeasured["flamegraph"]
-    seen = sum(line.running + line.waiting for line in profile.lines)
+    seen = sum(sum(counts) for path, *counts in profile.stacks() if path[0].kind == "checked")
     return seen > 0, f"py-spy found a known function in {seen} of {counted(profile.samples, 'sample')}"
 
 

@@ -27,7 +27,10 @@ def for_notebook(evidence: Evidence) -> dict[str, Any]:
     if evidence.profile:
         return to_data(replace(evidence, profile=_shortened_profile(evidence.profile)))
     room = _EVENT_BYTES // max(1, sum(bool(check.gpu) for check in evidence.checks))
-    whole = replace(evidence, checks=tuple(abridged(check, room) for check in evidence.checks))
+    whole = replace(
+        evidence,
+        checks=tuple(_fewer_line_costs(abridged(check, room), _MAX_COSTS) for check in evidence.checks),
+    )
     copy = _with_samples_that_fit(whole)
     for share in _SHARES:
         if stored_bytes(copy) <= _MAX_BYTES:
@@ -77,6 +80,7 @@ def _with_less_detail(evidence: Evidence, share: float, event_bytes: int) -> Evi
     def shortened(check: Check) -> Check:
         check = _fewer_stacks(check, int(share * _STACK_BYTES / len(evidence.checks)))
         check = _fewer_lines(check, int(share * max(_MIN_ROWS, _MAX_ROWS / traces)))
+        check = _fewer_line_costs(check, int(share * min(_MAX_COSTS, _MAX_ROWS / 4 / traces)))
         check = _fewer_gpu_rows(check, max(_MIN_GPU_ROWS, int(share * _MAX_ROWS / traces)))
         return abridged(check, int(share * event_bytes))
 
@@ -109,6 +113,23 @@ def _fewer_stacks(check: Check, most_bytes: int) -> Check:
     room = most_bytes // max(1, sum(each.profile is not None for each in variants))
     variants = tuple(replace(each, profile=each.profile and each.profile.within(room)) for each in variants)
     return replace(check, measurement=replace(check.measurement, variants=variants))
+
+
+def _fewer_line_costs(check: Check, most: int) -> Check:
+    """The slowest and the largest lines."""
+
+    def shortened(variant: Variant) -> Variant:
+        if variant.lines is None or len(rows := variant.lines.rows) <= most:
+            return variant
+        kept = sorted(costliest(rows, most), key=lambda row: -row.seconds)
+        return replace(variant, lines=replace(variant.lines, rows=tuple(kept)))
+
+    variants = tuple(map(shortened, check.measurement.variants))
+    if variants == check.measurement.variants:
+        return check
+    measurement = check.measurement
+    notes = tuple(dict.fromkeys((*measurement.notes, "This copy holds only the costliest sampled lines.")))
+    return replace(check, measurement=replace(measurement, variants=variants, notes=notes))
 
 
 def _fewer_gpu_rows(check: Check, most: int) -> Check:

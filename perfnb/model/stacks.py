@@ -17,14 +17,6 @@ FrameKind = Literal["checked", "user", "library", "native", "thread", "remark"]
 MODULE = "<module>"
 
 
-class LineTime(Record, frozen=True):
-    """The samples whose innermost line of the checked code was ``line``. Worker threads are not in it."""
-
-    line: int
-    running: int
-    waiting: int
-
-
 class Frame(Record, frozen=True, omit_defaults=True):
     """A line of the user's code, or a whole function of anyone else's."""
 
@@ -52,7 +44,6 @@ Stack = tuple[tuple[Frame, ...], int, int]
 
 
 class Profile(Record, frozen=True):
-    lines: tuple[LineTime, ...]
     frames: tuple[Frame, ...] = ()
     calls: tuple[Call, ...] = ()
     runs: Count = 1

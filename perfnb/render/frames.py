@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from perfnb.model.check import Check, Figure
+from perfnb.model.check import Check, Evidence, Figure
+from perfnb.model.lines import LineProfile
 from perfnb.model.metrics import GPU_METRICS, HOST_METRICS, METRICS, RATE_METRICS
 from perfnb.model.probe import AdapterProbe
 
@@ -92,6 +93,31 @@ def syscalls(checks: Sequence[Check], *, first: bool = False) -> pd.DataFrame:
             yield from ((variant.name, *row) for row in _fields(trace.rows if trace else (), columns))
 
     return _whole(_whole(make_frame(checks, rows, {"variant": TEXT} | columns)), "errors")
+
+
+def lines(evidence: Evidence) -> pd.DataFrame:
+    """A notebook's profile has no variants."""
+    columns = {"variant": TEXT, "file": TEXT, "line": WHOLE, "function": TEXT, "source": TEXT}
+    columns |= dict.fromkeys(("seconds", "share", "memory", "python", "native", "waiting", "gc"), REAL)
+    columns |= {"retained": REAL, "samples": WHOLE}
+    if evidence.profile:
+        data = [(None, *row) for row in _line_rows(evidence.profile.lines)]
+        return pd.DataFrame(data, columns=list(columns), dtype=object).astype(columns)
+
+    def rows(check: Check) -> Iterable[tuple[Any, ...]]:
+        for variant in check.measurement.variants:
+            yield from ((variant.name, *row) for row in (_line_rows(variant.lines) if variant.lines else ()))
+
+    return make_frame(evidence.checks, rows, columns)
+
+
+def _line_rows(profile: LineProfile) -> Iterable[tuple[Any, ...]]:
+    for row in profile.rows:
+        share = profile.share(row)
+        times = row.seconds, row.python_seconds, row.native_seconds, row.waiting_seconds, row.gc_seconds
+        seconds, *kinds = (None if share is None else each for each in times)
+        where = row.file, row.line, row.function, row.source
+        yield *where, seconds, share, row.peak_bytes, *kinds, row.retained_bytes, row.samples
 
 
 def findings(checks: Sequence[Check]) -> pd.DataFrame:

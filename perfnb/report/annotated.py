@@ -1,4 +1,4 @@
-"""The checked source, with each line's cost beside it."""
+"""The checked source, with each line's syscalls, GPU work and findings beside it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,9 +18,6 @@ _MAX_LINE_CHARACTERS = 200
 class Line(NamedTuple):
     number: int
     code: str
-    running: float = 0.0
-    waiting: float = 0.0
-    """Shares of the variant's sampled stacks."""
     syscalls: str = ""
     gpu: str = ""
     findings: Sequence[Finding] = ()
@@ -29,7 +26,7 @@ class Line(NamedTuple):
 
     @property
     def has_cost(self) -> bool:
-        return bool(self.running or self.waiting or self.syscalls or self.gpu or self.findings)
+        return bool(self.syscalls or self.gpu or self.findings)
 
 
 class Listing(NamedTuple):
@@ -37,7 +34,6 @@ class Listing(NamedTuple):
     source: Source
     lines: list[Line]
     """In order. A jump in their numbers stands for lines that were left out."""
-    timed: bool = False
     traced: bool = False
     on_gpu: bool = False
     """Which columns were measured, and so are shown."""
@@ -58,8 +54,6 @@ def listing_of(check: Check, variant: Variant) -> Listing | None:
     if variant.source is None:
         return None
     trace, summary = check.measurement.trace_of(variant), check.gpu.get(variant.name)
-    times = {each.line: each for each in variant.profile.lines} if variant.profile else {}
-    samples = sum(each.running + each.waiting for each in times.values())
     calls = _calls_by_line(trace)
     gpu = {each.line: each for each in summary.lines} if summary else {}
     findings: defaultdict[int | None, list[Finding]] = defaultdict(list)
@@ -70,8 +64,6 @@ def listing_of(check: Check, variant: Variant) -> Listing | None:
         Line(
             number,
             code,
-            times[number].running / samples if samples and number in times else 0.0,
-            times[number].waiting / samples if samples and number in times else 0.0,
             _calls_text(calls[number]),
             _gpu_text(gpu[number]) if number in gpu else "",
             findings[number],
@@ -81,17 +73,6 @@ def listing_of(check: Check, variant: Variant) -> Listing | None:
     ]
     shown = {line.number for line in lines}
     remarks = []
-    if samples:
-        remarks.append(f"Time is the share of {counted(samples, 'sampled stack')}; blue is waiting.")
-    elif variant.first and (
-        check.measurement.options.flamegraph or variant is check.measurement.variants[-1]
-    ):
-        cause = check.measurement.unmeasured.get("flamegraph")
-        remarks.append(
-            f"Time by line was not measured: {cause}."
-            if cause
-            else "--flamegraph adds each line's share of the time."
-        )
     if trace is None and variant.first:
         remarks.append("Syscalls were not measured.")
     elif elsewhere := sum(counts.total() for number, counts in calls.items() if number not in shown):
@@ -101,7 +82,7 @@ def listing_of(check: Check, variant: Variant) -> Listing | None:
     if elsewhere_gpu := [_gpu_text(each) for number, each in gpu.items() if number not in shown]:
         remarks.append(f"GPU work from no line of this code: {clipped('; '.join(elsewhere_gpu), 200)}.")
     traced, on_gpu = any(line.syscalls for line in lines), any(line.gpu for line in lines)
-    return Listing(variant.name, variant.source, lines, bool(samples), traced, on_gpu, " ".join(remarks))
+    return Listing(variant.name, variant.source, lines, traced, on_gpu, " ".join(remarks))
 
 
 def _numbered(source: Source) -> Iterator[tuple[int, str]]:
@@ -146,9 +127,7 @@ def _gpu_text(line: GpuLine) -> str:
 
 
 def _shortened(listing: Listing, most: int) -> Listing:
-    by_cost = sorted(
-        listing.lines, key=lambda line: (not line.findings, -line.running - line.waiting, -line.events)
-    )
+    by_cost = sorted(listing.lines, key=lambda line: (not line.findings, -line.events))
     kept = [
         line._replace(code=clipped(line.code, _MAX_LINE_CHARACTERS), findings=line.findings[:3])
         for line in sorted(by_cost[:most], key=lambda line: line.number)

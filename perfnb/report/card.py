@@ -3,14 +3,17 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from perfnb.judge.host.rules import RULE_NAMES
 from perfnb.model.check import STATUSES, Check, Finding, Status
 from perfnb.model.metrics import collector_of
 from perfnb.model.reasons import Kind
 from perfnb.model.units import counted, format_percent, format_seconds
 from perfnb.render import wording
+from perfnb.render.lines import LineTable
 from perfnb.render.panel import Curves, HeatMap
 from perfnb.render.table import Table
 from perfnb.report.gpu_card import GpuCard, build_gpu_card
+from perfnb.report.line_tables import lacking_samples, main_lines
 from perfnb.report.panels import panel_of
 from perfnb.report.syscall_table import syscall_tables
 from perfnb.report.variant_table import variant_table
@@ -32,6 +35,9 @@ class Card(NamedTuple):
     machine: str
     tables: list[Table]
     pictures: list[HeatMap | Curves]
+    lines: list[LineTable]
+    unfolds_calls: bool
+    """Whether syscalls are what the check is about."""
 
     @property
     def small_print(self) -> list[str]:
@@ -52,7 +58,7 @@ def build_card(check: Check) -> Card:
         variants=variants._replace(rows=[]) if panel.hides_variants else variants,
         calls=list(syscall_tables(check.measurement)),
         gpu=gpu,
-        method=[*panel.method, *_method(check)],
+        method=[*panel.method, *_method(check), *lacking_samples(check)],
         unmeasured=[
             f"{'GPU' if collector == 'gpu' else collector.capitalize()} not measured: {cause}."
             for collector, cause in check.measurement.unmeasured.items()
@@ -61,7 +67,30 @@ def build_card(check: Check) -> Card:
         machine=wording.machine_text(machine) if machine else "",
         tables=list(panel.tables),
         pictures=list(panel.pictures),
+        lines=list(main_lines(check)),
+        unfolds_calls=_concerns_syscalls(check),
     )
+
+
+def _concerns_syscalls(check: Check) -> bool:
+    """Whether a budget or a rule is about them, or perfnb ran nothing, and so has nothing else to show."""
+    measurement = check.measurement
+    metrics = [budget.metric for budget in measurement.options.budgets]
+    rules = {finding.rule for finding in check.findings if finding.status != "pass"}
+    metrics += (rule.removeprefix("golden ") for rule in rules)
+    return (
+        not all(variant.first for variant in measurement.variants)
+        or "syscalls" in map(collector_of, metrics)
+        or not rules.isdisjoint(RULE_NAMES)
+        or any(_points_at_calls(finding, check) for finding in check.findings)
+    )
+
+
+def _points_at_calls(finding: Finding, check: Check) -> bool:
+    """A project's own rules and assertions have any name, but give the line whose calls broke them."""
+    traces = (check.measurement.trace_of(each) for each in check.measurement.variants if not each.gpu)
+    lines = (row.line for trace in traces if trace for row in trace.rows)
+    return finding.status != "pass" and finding.line is not None and finding.line in lines
 
 
 def _notes(check: Check) -> Iterator[str]:

@@ -134,7 +134,8 @@ def _details(check: Check, card: Card) -> Iterator[str]:
     yield _list([f"- {_finding(check, finding)}" for finding in card.passed])
     gpu = card.gpu.tables[: 1 + _MAX_ITEMS] if card.gpu else []
     calls = [table for table in card.calls if not table.folded][:_MAX_ITEMS]
-    for table in (*card.tables, *gpu, *calls):
+    lines = [each.as_table() for each in card.lines[:_MAX_ITEMS]]
+    for table in (*card.tables, *lines, *gpu, *calls):
         yield from _table(table)
     yield _list(
         [f"- {_text(note, _MESSAGE)}" for note in (*card.notes, *sampling_lines(check), *card.small_print)]

@@ -13,11 +13,13 @@ from perfnb.model.units import format_bytes
 from perfnb.profiling.panel import profile_card
 from perfnb.render.devices import device_text
 from perfnb.render.flame.graphs import Graph, flame_graphs, flame_script, notebook_graphs
+from perfnb.render.lines import LineTable
 from perfnb.render.wording import summary, utc_text
 from perfnb.report.annotated import Listing, listings
 from perfnb.report.card import Card, build_card
 from perfnb.report.charts import available
 from perfnb.report.html import inline_curves, profile_html
+from perfnb.report.line_tables import all_lines
 from perfnb.report.templating import inline_charts, templates
 
 MAX_CHARTED = 30
@@ -33,6 +35,7 @@ class Section(NamedTuple):
     curves: Markup
     charts: Markup | None
     """``None`` where they were left out."""
+    lines: list[LineTable]
     listings: list[Listing]
     flames: list[Graph]
     identity: list[tuple[str, str]]
@@ -70,8 +73,16 @@ def page(evidence: Evidence) -> str:
 def _section(check: Check, *, charted: bool) -> Section:
     card = build_card(check)
     charts = inline_charts(available(check, _KINDS)) if charted else None
+    lines = [each for each in all_lines(check.measurement.variants) if each.rows]
     return Section(
-        check, card, inline_curves(card), charts, listings(check), flame_graphs(check), _identity(check)
+        check,
+        card,
+        inline_curves(card),
+        charts,
+        lines,
+        listings(check),
+        flame_graphs(check),
+        _identity(check),
     )
 
 

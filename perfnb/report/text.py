@@ -39,7 +39,8 @@ def check_text(check: Check, *, brief: bool = False) -> str:
     lines = [*_wrap(f"{card.status.upper()}  {card.name}: {card.headline}", "")]
     for finding in (*card.problems, *card.passed):
         lines += _wrap(f"{finding.status}: {finding_text(finding, several=len(check.figures) > 1)}", "  ")
-    for table in (card.variants, *card.tables, *(card.gpu.tables if card.gpu else ()), *card.calls):
+    by_line, calls = [each.as_table() for each in card.lines], card.calls if card.unfolds_calls else []
+    for table in (card.variants, *card.tables, *by_line, *(card.gpu.tables if card.gpu else ()), *calls):
         if table.rows and not table.folded:
             lines += ["", *_table(table)]
     for index, note in enumerate([*card.notes, *sampling_lines(check)]):

@@ -282,7 +282,10 @@ class LocalRunner:
     def _probe(self, collectors: Collection[str]) -> Probe:
         instruments, unknown = self._instruments, self.uses_unknown_library and not self.first
         memory = real_run_meter(self._sandbox, instruments) if "memory" in collectors else None
-        has_gpu, is_real = not instruments.in_copy, bool(collectors) and not self.first
+        has_gpu, is_real = (
+            not instruments.in_copy,
+            bool(collectors or instruments.options.flamegraph) and not self.first,
+        )
         return Probe(
             instruments.tracer,
             collectors,

@@ -6,6 +6,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import psutil
@@ -18,6 +19,17 @@ SPIN = "def spin(n):\n    for _ in range(n):\n        pass\n"
 QUICK = "--flamegraph --trace none --max-time 0.6s"
 
 pytestmark = pytest.mark.usefixtures("tracing")
+
+
+def lines_of(profile):
+    """The samples under each line of the cell, in order."""
+    lines = {}
+    for path, running, waiting in profile.stacks():
+        if path[0].kind == "checked":
+            found = lines.setdefault(path[0].line, SimpleNamespace(line=path[0].line, running=0, waiting=0))
+            found.running += running
+            found.waiting += waiting
+    return [lines[line] for line in sorted(lines)]
 
 
 def profile_of(reply, index=-1):
@@ -131,7 +143,7 @@ def test_many_parked_threads(kernel):
 def test_running_is_apart_from_waiting(kernel, wait):
     kernel.ok("import select")
     reply = kernel.ok(f"%%perfcheck --flamegraph --once\nsum(range(2 * 10**7))\n{wait}")
-    summing, sleeping = profile_of(reply).lines
+    summing, sleeping = lines_of(profile_of(reply))
     assert (summing.line, sleeping.line) == (2, 3)
     assert summing.running > 2 * summing.waiting
     assert sleeping.waiting > 2 * sleeping.running
@@ -189,7 +201,7 @@ def test_an_await_is_waiting_on_its_own_line(kernel):
     kernel.ok(f"{SPIN}async def task():\n    spin(8_000_000)")
     cell = "await asyncio.sleep(0.2)\nawait asyncio.gather(task())\ndone = True"
     reply = kernel.ok(f"%%perfcheck --flamegraph --once\n{cell}")
-    sleeping = profile_of(reply).lines[0]
+    sleeping = lines_of(profile_of(reply))[0]
     assert sleeping.line == 2
     assert sleeping.waiting > sleeping.running
     assert reply.report.stacks["stack"].str.startswith("other asyncio tasks;task (In[").any()
@@ -210,7 +222,7 @@ def test_native_frames(kernel):
     profile = profile_of(reply)
     assert any(frame.kind == "native" and "multiarray" in frame.file for frame in profile.frames)
     assert all(path[0].kind == "checked" for path, _, _ in profile.stacks())
-    assert profile.lines[-1].waiting > profile.lines[-1].running
+    assert lines_of(profile)[-1].waiting > lines_of(profile)[-1].running
     kernel.assert_nothing_left()
 
 

@@ -44,7 +44,7 @@ NEW = [((line(5, "light()"), function("light")), 200, 0), ((line(6, NASTY), func
 def with_stacks(**variants):
     check = report({name: [0.4 / (index + 1)] * 12 for index, name in enumerate(variants)}).evidence.checks[0]
     sampled = tuple(
-        replace(variant, profile=Profile((), runs=5, seconds=2.2, sampler_cores=0.5).holding(stacks))
+        replace(variant, profile=Profile(runs=5, seconds=2.2, sampler_cores=0.5).holding(stacks))
         for variant, stacks in zip(check.measurement.variants, variants.values(), strict=True)
     )
     return replace(check, measurement=replace(check.measurement, variants=sampled))
@@ -63,7 +63,7 @@ stack_lists = st.lists(
 
 @given(stack_lists, st.integers(400, 2000))
 def test_folding_fits_and_loses_no_sample(stacks, most_bytes):
-    whole = Profile(()).holding(stacks)
+    whole = Profile().holding(stacks)
     small = whole.within(most_bytes)
     assert len(msgspec.json.encode(small)) <= most_bytes
     assert small.samples == sum(running + waiting for _, running, waiting in stacks)
@@ -213,7 +213,7 @@ def test_zoom_and_search_in_chromium(tmp_path, program):
 
 
 def test_a_traced_time_is_not_shared_out_among_untraced_stacks():
-    profile = Profile((), runs=1, seconds=0.2).holding(OLD)
+    profile = Profile(runs=1, seconds=0.2).holding(OLD)
     (check,) = report({"a": []}, first=0.5, once="it is slow").evidence.checks
     variant = replace(check.measurement.variants[0], profile=profile)
     check = replace(check, measurement=replace(check.measurement, variants=(variant,)))

@@ -55,8 +55,6 @@ def test_each_line_has_its_calls_transfers_and_findings():
         (2, "", "↑ 2.00 kB", []),
         (3, "100 read + 2 more", "2 launches, ↓ 1 copy", ["budget syscalls.read<9"]),
     ]
-    assert not listing.timed
-    assert "--flamegraph" in listing.remark
     assert "5 syscalls came from no line" in listing.remark
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import inspect
 import threading
 import time
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from perfnb.collect.contention import RunQueueClock
 from perfnb.collect.stacks.collapsed import Place, parse_collapsed
@@ -14,7 +13,7 @@ from perfnb.collect.stacks.pyspy import PySpy
 from perfnb.collect.stacks.selection import ProcessState, Selection, Target
 from perfnb.collect.stacks.suspensions import Suspensions
 from perfnb.collect.threads import housekeeping_ids, independent_threads, user_threads
-from perfnb.model.stacks import LineTime, Profile, Stack
+from perfnb.model.stacks import Profile
 
 _MAX_BYTES = 200_000
 _STALLED = "py-spy was stopped early, because reading native frames kept the code paused"
@@ -54,7 +53,6 @@ class Capture:
         everything, running = list(parse_collapsed(sampled.everything)), parse_collapsed(sampled.running)
         stacks = list(Selection(self._target, process).stacks(everything, running))
         profile = Profile(
-            _line_times(stacks),
             runs=runs,
             seconds=seconds,
             sampler_cores=round(sampled.cores, 3),
@@ -75,13 +73,3 @@ def _clocks() -> tuple[float, float]:
     """The time, and how much of it this thread has spent running or ready to run."""
     with RunQueueClock() as queue:
         return time.perf_counter(), time.thread_time() + (queue.delay_ns() or 0) / 1e9
-
-
-def _line_times(stacks: Iterable[Stack]) -> tuple[LineTime, ...]:
-    running, waiting = Counter[int](), Counter[int]()
-    for path, ran, waited in stacks:
-        line = next((frame.line for frame in reversed(path) if frame.kind == "checked"), None)
-        if line and path[0].kind != "thread":
-            running[line] += ran
-            waiting[line] += waited
-    return tuple(LineTime(line, running[line], waiting[line]) for line in sorted(running))

@@ -12,6 +12,7 @@ from perfnb.report.card import build_card
 from perfnb.report.explorer.tab import Tab, joined, labelled, sentence
 from perfnb.report.gpu_card import build_gpu_card
 from perfnb.report.html import inline_curves
+from perfnb.report.line_tables import all_lines
 from perfnb.report.templating import inline_charts, macro, part
 
 _ROOM, _MAX_LINES = 200, 1000
@@ -29,15 +30,15 @@ class SourceTab(Tab):
     title = "Source"
 
     def content(self) -> Markup:
+        tables = [part("line_table", each) for each in all_lines([self.variant])]
         if self.variant.source is None:
-            return sentence("the evidence holds no source for this variant")
+            return joined(*tables, sentence("the evidence holds no source for this variant"))
         sources = (self.check.measurement.setup, self.variant.source)
         shown = [
             each for each in listings(self.check, _MAX_LINES) if any(each.source is one for one in sources)
         ]
-        return joined(*(part("listing", each, coloured=True) for each in shown)) or sentence(
-            "the cell is empty"
-        )
+        source = joined(*(part("listing", each, coloured=True) for each in shown))
+        return joined(*tables, source) if source else sentence("the cell is empty")
 
 
 class TimingTab(Tab):

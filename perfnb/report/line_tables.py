@@ -1,0 +1,38 @@
+"""Which lines of a check the card shows, and the whole list for the explorer and the report page."""
+
+from collections.abc import Iterable, Iterator
+
+from perfnb.model.check import Check
+from perfnb.model.lines import LineCost, LineProfile
+from perfnb.model.measurement import Variant
+from perfnb.render.lines import LineTable, line_table, main_rows, too_few_samples
+from perfnb.report.panels import panel_of
+
+
+def main_lines(check: Check) -> Iterator[LineTable]:
+    """For each variant, the lines that matter. That a variant's only line took its time is no news."""
+    for variant in () if panel_of(check).hides_variants else check.measurement.variants:
+        rows = main_rows(variant.lines) if variant.lines else []
+        if variant.lines and rows and not (_is_one_line(variant) and all(row.checked for row in rows)):
+            yield line_table(variant.name, variant.lines, rows)
+
+
+def all_lines(variants: Iterable[Variant]) -> list[LineTable]:
+    return [line_table(each.name, each.lines, _rows(each.lines)) for each in variants if each.lines]
+
+
+def lacking_samples(check: Check) -> Iterator[str]:
+    """For the small print."""
+    variants = check.measurement.variants
+    for variant in () if panel_of(check).hides_variants else variants:
+        if variant.lines and not variant.lines.has_enough_samples:
+            yield f"{variant.name}: " * (len(variants) > 1) + too_few_samples(variant.lines)
+
+
+def _rows(profile: LineProfile) -> list[LineCost]:
+    return [row for row in profile.rows if profile.has_enough_samples or row.peak_bytes]
+
+
+def _is_one_line(variant: Variant) -> bool:
+    lines = variant.source.text.split("\n") if variant.source else ()
+    return sum(bool(line.partition("#")[0].strip()) for line in lines) == 1

@@ -1,0 +1,212 @@
+"""The line sampler, with the peeker and with ticks alone. Margins are wide: the cores may be busy."""
+
+import gc
+import os
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from perfnb.collect import threads
+from perfnb.collect.lines import sampler as sampler_module
+from perfnb.collect.lines.gc_clock import GcClock
+from perfnb.collect.lines.peeker import open_peeker
+from perfnb.collect.lines.places import Place, Position
+from perfnb.collect.lines.sampler import LineSampler
+from perfnb.collect.lines.tally import Spent, Tally
+from perfnb.collect.lines.tracer_cost import discount_tracer
+from perfnb.model.syscalls import SyscallRow, SyscallTrace
+from perfnb.sandbox.origin import looks_like_users
+
+
+@pytest.fixture
+def peeker(missing):
+    if (found := open_peeker()) is None:
+        missing("perfnb was built without a C compiler, or this is not Linux")
+    found.close()
+
+
+@pytest.fixture(params=["peeker", "ticks"])
+def either(request, monkeypatch):
+    if request.param == "peeker":
+        request.getfixturevalue("peeker")
+    else:
+        monkeypatch.setattr(sampler_module, "open_peeker", lambda: None)
+
+
+def sampled(function):
+    sampler = LineSampler(looks_like_users, checked=[function.__code__], roots=[sampled.__code__])
+    sampler.start()
+    try:
+        function()
+    finally:
+        tally = sampler.stop()
+    return tally.profile()
+
+
+def row_of(profile, text):
+    (row,) = (row for row in profile.rows if text in row.source)
+    return row
+
+
+def spin(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        [None for _ in range(5000)]
+
+
+def test_a_call_that_holds_the_gil_is_charged_to_its_own_line(either):
+    def work():
+        sum(range(10**7))
+        spin(0.005)
+
+    top = sampled(work).rows[0]
+    assert top.source == "sum(range(10**7))"
+    assert top.native_seconds > top.python_seconds
+
+
+def test_an_operator_that_holds_the_gil_is_charged_to_its_own_line(either):
+    def work(power=700_000):
+        big = 7**power
+        spin(0.005)
+        return big
+
+    assert sampled(work).rows[0].source == "big = 7**power"
+
+
+def test_the_last_operator_of_a_run_is_charged_too(either):
+    def work(power=700_000):
+        return 7**power
+
+    profile = sampled(work)
+    assert row_of(profile, "7**power").seconds > profile.seconds / 2
+
+
+def test_a_line_in_a_loop_needs_no_call_to_be_seen(peeker):
+    def work(items=tuple(range(3000))):
+        for number in range(3000):
+            found = -number in items
+            abs(found)
+
+    assert sampled(work).rows[0].source == "found = -number in items"
+
+
+def test_python_and_waiting_are_told_apart(either):
+    def work():
+        spin(0.1)
+        time.sleep(0.1)
+
+    profile = sampled(work)
+    looping, sleeping = row_of(profile, "for _ in range(5000)"), row_of(profile, "time.sleep")
+    assert (looping.function, looping.checked, sleeping.checked) == ("spin", False, True)
+    assert looping.python_seconds > looping.native_seconds
+    assert sleeping.waiting_seconds > 0.05
+    assert sum(row.seconds for row in profile.rows) <= profile.seconds * 1.0001
+
+
+def test_workers_get_the_time_for_which_they_are_awaited(either):
+    def work():
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(spin, [0.08, 0.08]))
+
+    assert sampled(work).rows[0].function == "spin"
+
+
+def test_a_thread_that_was_already_running_is_no_part_of_the_run(either):
+    done = threading.Event()
+
+    def bystander():
+        while not done.is_set():
+            time.sleep(0.001)
+
+    (thread := threading.Thread(target=bystander)).start()
+    try:
+        profile = sampled(lambda: time.sleep(0.05))
+    finally:
+        done.set()
+        thread.join()
+    assert not [row for row in profile.rows if "bystander" in row.function]
+
+
+def test_a_library_is_charged_to_the_line_that_called_it(either):
+    import statistics
+
+    def work(numbers=tuple(range(100_000))):
+        statistics.variance(numbers)
+
+    top = sampled(work).rows[0]
+    assert (top.source, top.calls[0].name) == ("statistics.variance(numbers)", "statistics.variance")
+
+
+def test_collections_are_timed_without_running_python_code():
+    clock, called = GcClock(), []
+    clock.start()
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_filename))
+    try:
+        gc.collect()
+    finally:
+        sys.setprofile(None)
+        clock.stop()
+    assert clock.take() > 0 == clock.take()
+    assert not [file for file in called if "gc_clock" in file]
+
+
+def test_time_in_the_collector_is_its_own_kind(either):
+    kept = [[] for _ in range(100_000)]
+
+    def work():
+        gc.collect(), gc.collect()
+
+    row = row_of(sampled(work), "gc.collect")
+    assert kept and row.gc_seconds > row.seconds / 2
+
+
+def test_its_threads_are_hidden_and_leave_nothing(either):
+    seen, before, callbacks = [], threading.enumerate(), list(gc.callbacks)
+    frames, tasks = set(threads.user_frames()), set(os.listdir("/proc/self/task"))
+
+    def work():
+        new = set(map(int, set(os.listdir("/proc/self/task")) - tasks))
+        seen.extend([threading.enumerate(), set(threads.user_frames()), new, threads.housekeeping_ids()])
+
+    sampled(work)
+    assert seen[:2] == [before, frames]
+    assert seen[2] and seen[2] <= seen[3]
+    assert gc.callbacks == callbacks and not threads.has_bare_threads()
+
+
+def at(line):
+    return Position(Place("cell", line, "<module>"), checked_line=line)
+
+
+def test_the_tracer_is_taken_off_the_lines_that_it_stopped():
+    tally = Tally()
+    tally.add(at(1), Spent(0.1, 0.3, 0.8))
+    tally.add(at(2), Spent(waiting=0.5))
+    tally.add(at(3), Spent(python=0.4))
+    tally.seconds = 2.1
+    rows = SyscallRow(1, "read", 10_000, 0, 0.01, 1), SyscallRow(2, "nanosleep", 1, 0, 0.5, None)
+    discount_tracer(tally, SyscallTrace(rows, "ptrace", 0.6), cpu_per_call=2e-5)
+    profile = tally.profile()
+    assert {row.line: row.seconds for row in profile.rows} == pytest.approx(
+        {1: 0.2, 2: 0.5, 3: 0.4}, abs=1e-3
+    )
+    assert profile.seconds == pytest.approx(1.1, abs=1e-3)
+
+
+SECONDS = st.floats(0.001, 10) | st.just(0.0)
+
+
+@given(st.lists(st.tuples(st.integers(1, 4), SECONDS, SECONDS, SECONDS), min_size=1), SECONDS)
+def test_waiting_for_a_core_changes_the_kind_of_time_and_never_its_line(samples, queued):
+    tally = Tally()
+    for line, *seconds in samples:
+        tally.add(at(line), Spent(*seconds))
+    tally.queued_seconds = queued
+    for row in tally.profile().rows:
+        assert row.seconds == pytest.approx(sum(tally.spent[at(row.line)]))
+        assert 0 <= row.waiting_seconds <= tally.spent[at(row.line)].waiting
