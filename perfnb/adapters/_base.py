@@ -9,6 +9,7 @@ from perfnb.model.reasons import Reason
 from perfnb.state.allocator import Allocator
 from perfnb.state.buffers import Access, CudaCall
 from perfnb.state.freezer import Converter
+from perfnb.state.outline import Outliner, Role
 from perfnb.state.sizes import Size
 from perfnb.state.slots import Slot
 from perfnb.state.visitor import Rule
@@ -157,6 +158,15 @@ class Adapter:
 
     sizes: ClassVar[Mapping[str, Callable[[Any], Size]]] = {}
     """By class, what an object holds where Python cannot see it. It must not compute a lazy value."""
+
+    # Advice on slow lines. Without these, its objects and functions get none.
+
+    outlines: ClassVar[Mapping[str, Outliner]] = {}
+    """By class, how to read an object's kind and size while the code that holds it runs."""
+    roles: ClassVar[Mapping[str, Role]] = {}
+    """By a function's name, with or without its class, what it does."""
+    remedies: ClassVar[Mapping[str, str]] = {}
+    """By the kind of a pattern, the usual fix in this library."""
 
     # Comparing results. Without a converter, an object is compared by its attributes or its own ==.
 

@@ -11,6 +11,7 @@ from perfnb.adapters import Adapter
 from perfnb.model.reasons import MemoryKind
 from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries, instance_dict
+from perfnb.state.outline import Outline, array_outline, roles
 from perfnb.state.sizes import Size
 from perfnb.state.slots import Setting, Slot
 from perfnb.state.visitor import Rule, Visitor, attributes, shared, through
@@ -148,6 +149,10 @@ def _size(array: Any) -> Size:
     return Size(array.nbytes, array.flat if array.dtype.kind == "O" else ())
 
 
+def _function_outline(function: Any, _: object) -> Outline:
+    return Outline("function", "numpy", name=function.__name__)
+
+
 class NumPy(Adapter):
     rules = {
         "numpy.ndarray": _array,
@@ -168,6 +173,27 @@ class NumPy(Adapter):
     }
     survives_fork = True
     sizes = {"numpy.ndarray": _size}
+    outlines = {
+        "numpy.ndarray": lambda array, _: array_outline(array),
+        "numpy.generic": lambda *_: Outline("scalar", "numpy"),
+        **entries("numpy", "ufunc _ArrayFunctionDispatcher", _function_outline),
+    }
+    roles = roles(
+        join="append concatenate concat insert hstack vstack dstack column_stack union1d",
+        copy="copy array flatten",
+        elementwise="absolute arccos arcsin arctan arctan2 ceil cos exp floor hypot isfinite isnan log log10 "
+        "log1p log2 maximum minimum power sign sin sqrt square tan tanh",
+    )
+    remedies = {
+        "element loop": "compute on the whole array, with np.where for the branches; "
+        "if each step needs the one before, compile the loop with Numba",
+        "growth": "collect the pieces in a list and join them once after the loop, "
+        "or fill an array of the final size",
+        "list search": "test all the values at once with np.isin, or keep the items in a set",
+        "copy": "use a view or np.asarray if the copy is only read, or else work in place",
+        "object numbers": "convert it with astype(float) or astype(int)",
+        "object strings": "store integer codes from np.unique(..., return_inverse=True), or use StringDType",
+    }
     converters = {
         **entries("numpy", "ndarray generic", _freeze_array),
         "numpy.MaskedArray": _freeze_masked,

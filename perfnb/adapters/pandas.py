@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from perfnb.adapters import Adapter
+from perfnb.adapters._pandas_advice import OUTLINES, REMEDIES, ROLES
 from perfnb.state.buffers import Access
 from perfnb.state.columns import categorical, column, gapped, zone_name
 from perfnb.state.freezer import Freezer, plain_grid, unknown
@@ -226,6 +227,9 @@ class Pandas(Adapter):
         ),
     }
     bookkeeping = {"pandas.StylerRenderer": ("uuid",)}
+    outlines = OUTLINES
+    roles = ROLES
+    remedies = REMEDIES
     tables = {"pandas.DataFrame": _frame_columns, "pandas.Series": _series_column}
 
     def default_rule(self, cls: type) -> Rule | None:

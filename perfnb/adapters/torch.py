@@ -15,6 +15,7 @@ from perfnb.state.buffers import Access
 from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries
 from perfnb.state.nodes import Grid, Unknown
+from perfnb.state.outline import Outline, roles
 from perfnb.state.patching import Method, override
 from perfnb.state.sizes import Size
 from perfnb.state.slots import Guarded, Setting, Slot, Watched
@@ -269,6 +270,13 @@ def _storage_size(storage: Any) -> Size:
     return Size(storage.nbytes()) if storage.device.type == "cpu" else Size(device_bytes=storage.nbytes())
 
 
+def _outline(tensor: Any, _: object) -> Outline:
+    """Only of plain tensors on the CPU: a subclass may answer with its own code."""
+    if type(tensor) is not sys.modules["torch"].Tensor or not tensor.is_cpu:
+        return Outline("other")
+    return Outline("array", "torch", tuple(tensor.shape), tensor.nbytes, "numbers")
+
+
 class PyTorch(Adapter):
     dependencies = ("mpmath", "networkx", "sympy", "tqdm", "typing_extensions")
     companions = ("functorch", "torchgen")
@@ -295,6 +303,12 @@ class PyTorch(Adapter):
     }
     survives_fork = False
     sizes = {"torch.Tensor": _tensor_size, "torch.UntypedStorage": _storage_size}
+    outlines = {"torch.Tensor": _outline}
+    roles = roles(join="cat concat concatenate hstack vstack", copy="clone")
+    remedies = {
+        "element loop": "compute on the whole tensor, with torch.where for the branches",
+        "growth": "collect the pieces in a list, and call torch.cat once after the loop",
+    }
     converters = {"torch.Tensor": _freeze_tensor, "torch.Module": _freeze_module}
     random_generators = ("torch.Generator",)
     buffers = {"torch.Tensor": _access}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from perfnb.model.advice import Pattern
 from perfnb.model.record import Record
 
 MIN_SAMPLES = 20
@@ -57,6 +58,8 @@ class LineProfile(Record, frozen=True, omit_defaults=True):
     """The time of one run, while it was sampled."""
     samples: int
     runs: int = 1
+    patterns: tuple[Pattern, ...] = ()
+    """What its lines were seen to do that can be slow."""
 
     @property
     def has_enough_samples(self) -> bool:

@@ -34,6 +34,7 @@ def fails(call):
 
 
 _names = {"fails": fails}
+_TABLES_OF_NAMES = ("irreversible", "only_grows", "roles", "remedies")
 
 
 def load(package):
@@ -213,7 +214,7 @@ def _named_classes(adapter):
     tables = [
         table
         for name, table in vars(type(adapter)).items()
-        if isinstance(table, Mapping) and name[0] != "_" and name not in ("irreversible", "only_grows")
+        if isinstance(table, Mapping) and name[0] != "_" and name not in _TABLES_OF_NAMES
     ]
     return set().union(*tables, adapter.random_generators, adapter.resized_only_if_unshared)
 

@@ -1,0 +1,72 @@
+"""The input of a rule of advice, and the tests of cost that the rules share."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from perfnb.model.advice import Pattern, PatternKind
+from perfnb.model.lines import LineCost, LineProfile
+from perfnb.model.units import format_bytes, format_percent, format_seconds
+
+MIN_SECONDS = 0.005
+"""Less than this in one run is not worth a rewrite, whatever its share."""
+MIN_LOOP_SAMPLES = 4
+LARGE_BYTES = 50_000_000
+
+
+class Cost(NamedTuple):
+    share: float
+    seconds: float | None = None
+    bytes: int | None = None
+
+    def __str__(self) -> str:
+        if self.bytes is not None:
+            return f"{format_bytes(self.bytes)}, {format_percent(self.share)} of the memory"
+        return f"{format_seconds(self.seconds or 0.0)}, {format_percent(self.share)} of the time"
+
+
+class AdviceHit(NamedTuple):
+    place: Pattern | LineCost
+    what: str
+    """What the line does, as a sentence's start."""
+    cost: Cost
+    fix: str
+
+
+class AdviceContext(NamedTuple):
+    profile: LineProfile
+    threshold: float
+    """The share that a cost must be above."""
+
+    def patterns(self, *kinds: PatternKind, min_length: int = 0) -> Iterator[Pattern]:
+        """``min_length`` leaves out those whose subject is known to be shorter."""
+        for each in self.profile.patterns:
+            if each.kind in kinds and (each.length is None or each.length >= min_length):
+                yield each
+
+    def slow_loops(self, *kinds: PatternKind, min_length: int = 0) -> Iterator[tuple[Pattern, Cost]]:
+        for each in self.patterns(*kinds, min_length=min_length):
+            if each.samples >= MIN_LOOP_SAMPLES and (cost := self.time_cost(each.seconds)):
+                yield each, cost
+
+    def time_cost(self, seconds: float, floor: float = MIN_SECONDS) -> Cost | None:
+        """``None`` unless these seconds are a real share of the run."""
+        if not self.profile.has_enough_samples or seconds < floor or not self.profile.seconds:
+            return None
+        share = min(1.0, seconds / self.profile.seconds)
+        return Cost(share, seconds=seconds) if share > self.threshold else None
+
+    def memory_cost(self, pattern: Pattern) -> Cost | None:
+        """``None`` unless its statement took a real share of the memory, and the pattern explains that."""
+        rows, lines = self.profile.rows, range(pattern.line, (pattern.last_line or pattern.line) + 1)
+        added = sum(row.peak_bytes or 0 for row in rows if row.file == pattern.file and row.line in lines)
+        size = added if pattern.bytes is None else min(added, pattern.bytes)
+        if size < LARGE_BYTES or 4 * size < max(added, pattern.bytes or 0):
+            return None
+        left = sum(max(0, row.retained_bytes or 0) for row in rows)
+        share = size / max(size, left, *(row.peak_bytes or 0 for row in rows))
+        return Cost(share, bytes=size) if share > self.threshold else None
+
+
+def sized(pattern: Pattern, noun: str) -> str:
+    """The pattern's subject, with its length if that is known."""
+    return f"`{pattern.subject}`" + ("" if pattern.length is None else f" ({pattern.length:,} {noun})")
