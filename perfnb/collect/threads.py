@@ -109,7 +109,7 @@ def has_bare_threads() -> bool:
     return bool(_BARE)
 
 
-def _pool_modules() -> tuple[str, ...]:
+def pool_modules() -> tuple[str, ...]:
     return (*_POOL_MODULES, *(name for adapter in adapters.loaded() for name in adapter.worker_modules))
 
 
@@ -117,9 +117,9 @@ def is_housekeeping_module(name: str) -> bool:
     return name.startswith(_HOUSEKEEPING_MODULES)
 
 
-def is_plumbing_module(name: str) -> bool:
+def is_plumbing_module(name: str, pools: tuple[str, ...] | None = None) -> bool:
     """Whether its code only starts threads, hands them work, or parks them."""
-    return name.startswith(_pool_modules()) or name.partition(".")[0] in _PLUMBING_MODULES
+    return name.startswith(pools or pool_modules()) or name.partition(".")[0] in _PLUMBING_MODULES
 
 
 def _comes_from(thread: threading.Thread, modules: tuple[str, ...]) -> bool:
@@ -184,7 +184,7 @@ def user_frames() -> dict[int, FrameType]:
 
 
 def serves_pool(thread: threading.Thread) -> bool:
-    return _comes_from(thread, _pool_modules())
+    return _comes_from(thread, pool_modules())
 
 
 def independent_threads() -> list[threading.Thread]:

@@ -71,7 +71,7 @@ def test_the_cell_sees_no_thread_and_timed_runs_have_none(kernel):
 assert threading.active_count() == before
 spin(50_000)
 if has_bare_threads(): time.sleep(0.3)"""
-    reply = kernel.ok(f"%%perfcheck {QUICK} --repeat{cell}")
+    reply = kernel.ok(f"%%perfcheck {QUICK} --repeat --trace syscalls{cell}")
     assert reply.report.metrics.time.iloc[0] < 0.3
     assert slowest(reply).source.startswith("if has_bare_threads()")
 

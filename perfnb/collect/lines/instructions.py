@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from perfnb.collect.lines.places import Code, Places, Position, line_at, position_of
 
-_CALLS = frozenset(
+CALLS = frozenset(
     dis.opmap[name] for name in ("PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION_EX") if name in dis.opmap
 )
 _MAX_REMEMBERED = 20_000
@@ -38,7 +38,7 @@ class Instructions:
         if (found := self._meanings.get(instructions)) is None:
             addresses = memoryview(instructions).cast("Q")
             top = self._find(addresses[0])
-            in_call = top is not None and top[1][top[2]] in _CALLS
+            in_call = top is not None and top[1][top[2]] in CALLS
             found = self._meanings[instructions] = Meaning(position_of(self._stack(addresses)), in_call)
         return found
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from types import CodeType, FrameType, FunctionType
 from typing import NamedTuple
 
-from perfnb.collect.threads import is_housekeeping_module, is_plumbing_module
+from perfnb.collect.threads import is_housekeeping_module, is_plumbing_module, pool_modules
 
 IsUsers = Callable[[Mapping[str, object]], bool]
 """Whether a module's globals are those of the user's own code."""
@@ -58,9 +58,11 @@ class Places:
     def __init__(self, is_users: IsUsers, checked: Collection[CodeType], roots: Collection[CodeType]) -> None:
         """A stack ends at any of the ``roots``: what called those is no part of the run."""
         self._is_users = is_users
+        self._pools = pool_modules()  # now, since that may import an adapter
         self._roots: set[int] = set()
         self._namespaces: dict[int, Mapping[str, object]] = {}
         self.codes = {id(code): Code(code, True, True, "") for code in nested_codes(checked)}
+        self.checked = [self.codes[id(code)] for code in checked]
         for code in roots:
             self.add_root(code)
 
@@ -72,7 +74,7 @@ class Places:
         return id(code) in self._roots
 
     def of_frame(self, frame: FrameType | None) -> Position | None:
-        return position_of(self._stack(frame))
+        return position_of(self.stack(frame))
 
     def meet(self, code: CodeType, namespace: Mapping[str, object]) -> Code:
         """Learn of some code. With the user's comes all that it defines, and the functions beside it."""
@@ -84,7 +86,7 @@ class Places:
                     self.meet(function.__code__, function.__globals__)
         return known
 
-    def _stack(self, frame: FrameType | None) -> Iterator[tuple[Code, int]]:
+    def stack(self, frame: FrameType | None) -> Iterator[tuple[Code, int]]:
         while frame is not None and id(code := frame.f_code) not in self._roots:
             known = self.meet(code, frame.f_globals)
             yield known, (frame.f_lineno or line_at(code, frame.f_lasti)) if known.is_users else 0
@@ -97,7 +99,7 @@ class Places:
             for each in nested_codes([code]):
                 self.codes.setdefault(id(each), Code(each, True, False, ""))
         else:
-            is_plumbing = is_plumbing_module(module)
+            is_plumbing = is_plumbing_module(module, self._pools)
             is_silent = is_generated or is_plumbing or is_housekeeping_module(module)
             name = "" if is_silent else f"{module}.{code.co_qualname}"
             self.codes[id(code)] = Code(code, False, False, name, is_plumbing)
