@@ -69,10 +69,18 @@ def _profile(options: Namespace) -> int:
     _check_outputs(options, options.paths)
     for path in options.output:
         check_profile_destination(path, has_stacks=options.flamegraph)
-    settings = KernelSettings(options.kernel, timeout_seconds(options.timeout), _progress)
+    settings = KernelSettings(options.kernel, timeout_seconds(options.timeout), _profile_progress)
     return _finish_profile(
         profile_notebook(options.paths[0], settings, flamegraph=options.flamegraph), options
     )
+
+
+def _profile_progress(cell: str) -> None:
+    """A log gets a line for each cell, since nothing else is printed until the last."""
+    if sys.stderr.isatty():
+        _progress(f"Profiling {cell}")
+    else:
+        print(f"Profiling {cell}", file=sys.stderr, flush=True)
 
 
 def _finish_profile(evidence: Evidence, options: Namespace) -> int:

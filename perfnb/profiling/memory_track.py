@@ -18,6 +18,9 @@ class MemoryTrack:
 
     def __init__(self, began: float) -> None:
         self._began, self._timeline = began, Timeline()
+        self.mapped_bytes = 0
+        """About how much was paged in from mapped files, which is how some readers read."""
+        self._of_files: int | None = None
         self._statm: int | None = None
         with suppress(OSError):
             self._statm = os.open("/proc/self/statm", os.O_RDONLY)
@@ -34,7 +37,7 @@ class MemoryTrack:
     def so_far(self) -> tuple[int, int, tuple[MemoryPoint, ...]]:
         """The peak and the present use, both above the start, and the curve."""
         end, start = self._resident(), self._start
-        self._note(end.now)
+        self.read()
         points = list(self._timeline.points)
         top = max(range(len(points)), key=lambda index: points[index].bytes)
         highest = max(points[top].bytes, end.peak if end.peak > start.peak else 0)
@@ -54,7 +57,10 @@ class MemoryTrack:
     def _now(self) -> int:
         if self._statm is not None and (count := _pread()(self._statm, self._buffer, 63, 0)) > 0:
             with suppress(ValueError, IndexError):
-                return int(self._buffer.raw[:count].split()[1]) * mmap.PAGESIZE
+                size, of_files = (int(each) * mmap.PAGESIZE for each in self._buffer.raw[:count].split()[1:3])
+                self.mapped_bytes += 0 if self._of_files is None else max(0, of_files - self._of_files)
+                self._of_files = of_files
+                return size
         import psutil
 
         return psutil.Process().memory_info().rss

@@ -60,7 +60,8 @@ def test_an_unedited_notebook_runs_once_and_is_ranked(capsys):
     (sleep,) = (row for row in profile.lines.rows if row.function == "slow")
     assert (sleep.file, sleep.line) == ("cell 3", 2) and sleep.seconds > 1
     assert max(profile.timeline, key=lambda point: point.bytes).bytes > 230 * MB
-    shown = capsys.readouterr().out
+    shown, progress = capsys.readouterr()
+    assert "Profiling cell 6 of 6" in progress
     assert "cell 3:2" in shown and "cell 3:2" in Path("p.md").read_text()
     assert "# <b>" not in Path("p.html").read_text() + Path("p.md").read_text()
     assert main(["report", "p.json"]) == 0
