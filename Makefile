@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LIBRARIES_VENV ?= .venv-libraries
 # Installing compiles these.
-NATIVE := perfnb/collect/gpu/cuda/callbacks.c perfnb/collect/malloc/counter.c
+NATIVE := perfnb/collect/gpu/cuda/callbacks.c $(wildcard perfnb/collect/malloc/*.[ch])
 
 .PHONY: demo test test-lessons test-libraries lint lab bench reach goldens notebooks clean
 
@@ -34,7 +34,7 @@ lab: $(VENV)/.has-lab
 	$(BIN)/jupyter lab $(FLAGS) notebooks/quickstart.ipynb
 
 # Every script runs, even after one has missed a target.
-BENCHMARKS ?= verdicts forks costs syscalls tuning gate against scale gpu_events docstrings differential rewrites equality memory
+BENCHMARKS ?= verdicts forks costs syscalls tuning gate against scale gpu_events docstrings differential rewrites equality memory lines
 bench:
 	$(MAKE) VENV=$(LIBRARIES_VENV) $(LIBRARIES_VENV)/.has-bench
 	@status=0; for name in $(BENCHMARKS); do \

@@ -11,9 +11,10 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-SOURCES = {
-    "its CUPTI callbacks": Path("perfnb/collect/gpu/cuda/callbacks.c"),
-    "its malloc counter": Path("perfnb/collect/malloc/counter.c"),
+# Each is built from all the C files in its folder.
+LIBRARIES = {
+    "its CUPTI callbacks": Path("perfnb/collect/gpu/cuda/libcallbacks.so"),
+    "its malloc counter": Path("perfnb/collect/malloc/libcounter.so"),
 }
 
 
@@ -21,10 +22,9 @@ class NativeHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if sys.platform != "linux":
             return
-        for name, source in SOURCES.items():
-            library = source.with_name(f"lib{source.stem}.so")
+        for name, library in LIBRARIES.items():
             try:
-                self._compile(source, library)
+                self._compile(library)
             except (OSError, subprocess.CalledProcessError) as error:
                 self.app.display_warning(f"building perfnb without {name}: {error}")
                 continue
@@ -33,11 +33,12 @@ class NativeHook(BuildHookInterface):
                 build_data.update(pure_python=False, tag=f"py3-none-{platform}")  # it uses no Python ABI
                 build_data["artifacts"].append(f"/{library}")
 
-    def _compile(self, source: Path, library: Path) -> None:
+    def _compile(self, library: Path) -> None:
         """Built aside and then moved: overwriting a library crashes the kernels that have it loaded."""
         root = Path(self.root)
         compiler = [*shlex.split(os.environ.get("CC") or "cc"), "-O2", "-shared", "-fPIC", "-pthread"]
         with tempfile.TemporaryDirectory(dir=root) as scratch:
             built = Path(scratch, library.name)
-            subprocess.run([*compiler, "-o", built, root / source, "-ldl"], check=True)
+            sources = sorted((root / library.parent).glob("*.c"))
+            subprocess.run([*compiler, "-o", built, *sources, "-ldl"], check=True)
             built.replace(root / library)

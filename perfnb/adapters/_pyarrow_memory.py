@@ -1,13 +1,25 @@
-"""Arrow's memory pools: emptying them, and reading their peak during one run."""
+"""Arrow's memory pools: emptying them, reading their peak during one run, and finding their methods."""
 
 import ctypes
+import os
+import platform
 import struct
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache
 from typing import Any
 
+from perfnb.state.allocator import EntryKind, EntryPoint
+
 _WORDS = struct.Struct("24q")  # more than a pool's statistics are from its start
+# Any pool has its methods in the same order as this one, whose names also spell out their arguments.
+_PROXY_TABLE = "_ZTVN5arrow15ProxyMemoryPoolE"
+_PROXY_METHODS = {
+    "_ZN5arrow15ProxyMemoryPool8AllocateEllPPh": EntryKind.POOL_ALLOCATE,
+    "_ZN5arrow15ProxyMemoryPool10ReallocateElllPPh": EntryKind.POOL_REALLOCATE,
+    "_ZN5arrow15ProxyMemoryPool4FreeEPhll": EntryKind.POOL_FREE,
+}
+_TABLE_HEADER_WORDS, _FIRST_METHODS = 2, 8
 
 
 def _pools(pa: Any) -> dict[str, Any]:
@@ -41,6 +53,43 @@ def watch(pa: Any, undo: ExitStack) -> Callable[[], int]:
     return lambda: sum(pool.max_memory() - start for pool, start in starts)
 
 
+@cache
+def entry_points(pa: Any) -> tuple[EntryPoint, ...]:
+    """The virtual methods of the pools that do not use malloc. Other processors return a status otherwise."""
+    if platform.machine() != "x86_64":
+        return ()
+    with suppress(OSError, AttributeError, OverflowError, ValueError, struct.error):
+        arrow = ctypes.CDLL(pa.lib.__file__, os.RTLD_NOLOAD)
+        proxy = (ctypes.c_size_t * (_TABLE_HEADER_WORDS + _FIRST_METHODS)).in_dll(arrow, _PROXY_TABLE)
+        methods = proxy[_TABLE_HEADER_WORDS:]
+        offsets = {
+            kind: 8 * methods.index(ctypes.cast(getattr(arrow, name), ctypes.c_void_p).value)
+            for name, kind in _PROXY_METHODS.items()
+        }
+        tables = [_method_table(pool) for name, pool in _pools(pa).items() if name != "system"]
+        return tuple(EntryPoint(table + offset, kind) for table in tables for kind, offset in offsets.items())
+    return ()
+
+
+def _method_table(pool: Any) -> int:
+    """Raises unless the type's name, which the table leads to, is that of a pool."""
+    with open("/proc/self/mem", "rb", 0) as memory:
+
+        def word(address: int) -> int:
+            return int(struct.unpack("Q", os.pread(memory.fileno(), 8, address))[0])
+
+        table = word(_native_address(pool))
+        type_name = os.pread(memory.fileno(), 64, word(word(table - 8) + 8)).partition(b"\0")[0]
+    if b"MemoryPool" not in type_name:
+        raise ValueError(type_name)
+    return table
+
+
+def _native_address(pool: Any) -> int:
+    """A MemoryPool's last field points to the native pool."""
+    return ctypes.c_size_t.from_address(id(pool) + type(pool).__basicsize__ - 8).value
+
+
 def _raise_to(mark: ctypes.c_int64, old: int) -> None:
     mark.value = max(mark.value, old)
 
@@ -51,8 +100,7 @@ def _high_water_mark(pa: Any, name: str) -> ctypes.c_int64 | None:
     pool = _pools(pa)[name]
     for _ in range(2):  # now the peak differs from the bytes in use, and from the bytes ever allocated
         pa.allocate_buffer(1, pool)
-    # A MemoryPool's last field points to the native pool. Through /proc, a wrong guess cannot crash.
-    address = ctypes.c_size_t.from_address(id(pool) + type(pool).__basicsize__ - 8).value
+    address = _native_address(pool)  # through /proc, a wrong guess cannot crash
     with (
         suppress(OSError, OverflowError, ValueError, struct.error),
         open("/proc/self/mem", "rb", 0) as memory,

@@ -1,8 +1,32 @@
 """What an adapter tells of an allocator that its library has in place of malloc."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class EntryKind(IntEnum):
+    """What a native function takes. Further arguments, such as flags, are passed on."""
+
+    MALLOC = 0
+    CALLOC = 1
+    REALLOC = 2
+    FREE = 3
+    POOL_ALLOCATE = 4
+    """``(status, pool, size, alignment, out)``"""
+    POOL_REALLOCATE = 5
+    """``(status, pool, old_size, size, alignment, in_out)``"""
+    POOL_FREE = 6
+    """``(pool, block)``"""
+
+
+class EntryPoint(NamedTuple):
+    """A pointer through which a library calls its allocator."""
+
+    address: int
+    kind: EntryKind
 
 
 @dataclass(frozen=True)
@@ -16,3 +40,5 @@ class Allocator:
 
     The returned call gives its peak above the start.
     """
+    entry_points: Callable[[], Sequence[EntryPoint]] = tuple
+    """All of them, or none. With them, each block is charged to the line that allocated it."""

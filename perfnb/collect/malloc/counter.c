@@ -14,9 +14,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "counter.h"
+
 /* The count. */
 
 static _Atomic size_t smallest = SIZE_MAX; /* smaller blocks are not counted; SIZE_MAX is off */
+#define NO_BLOCK (SIZE_MAX / 2)            /* with this, the wrappers only find owners */
 static _Atomic int64_t in_use, peak;
 static _Atomic int64_t mapped; /* all that mmap has given, whether or not it was used or given back */
 
@@ -44,30 +47,33 @@ static void (*real_free)(void *);
 static void *(*real_mmap)(void *, size_t, int, int, int, off_t);
 
 static int64_t size_of(void *block) {
-    size_t least = smallest, size = block && least != SIZE_MAX ? usable_size(block) : 0;
+    size_t least = smallest, size = block && least < NO_BLOCK ? usable_size(block) : 0;
     return size >= least ? (int64_t)size : 0;
 }
 
-static void *counted(void *block) {
+static void *counted(void *block, size_t asked) {
+    block_taken(block, asked);
     int64_t size = size_of(block);
     if (size) add(size);
     return block;
 }
 
-static void *on_malloc(size_t size) { return counted(real_malloc(size)); }
-static void *on_calloc(size_t count, size_t size) { return counted(real_calloc(count, size)); }
-static void *on_memalign(size_t to, size_t size) { return counted(real_memalign(to, size)); }
-static void *on_aligned_alloc(size_t to, size_t size) { return counted(real_aligned_alloc(to, size)); }
+static void *on_malloc(size_t size) { return counted(real_malloc(size), size); }
+static void *on_calloc(size_t count, size_t size) { return counted(real_calloc(count, size), count * size); }
+static void *on_memalign(size_t to, size_t size) { return counted(real_memalign(to, size), size); }
+static void *on_aligned_alloc(size_t to, size_t size) { return counted(real_aligned_alloc(to, size), size); }
 
 static int on_posix_memalign(void **block, size_t to, size_t size) {
     int error = real_posix_memalign(block, to, size);
-    if (!error) counted(*block);
+    if (!error) counted(*block, size);
     return error;
 }
 
 static void *on_realloc(void *old, size_t size) {
     int64_t before = size_of(old);
+    size_t room = old && finds_owners ? usable_size(old) : 0;
     void *block = real_realloc(old, size);
+    if (finds_owners && (block || !size)) block_resized(old, room, block, block ? usable_size(block) : 0);
     int64_t change = block || !size ? size_of(block) - before : 0;
     if (change) add(change);
     return block;
@@ -76,6 +82,7 @@ static void *on_realloc(void *old, size_t size) {
 static void on_free(void *block) {
     int64_t size = size_of(block);
     if (size) add(-size);
+    block_freed(block);
     real_free(block);
 }
 
@@ -84,14 +91,20 @@ static void *on_mmap(void *address, size_t size, int access, int flags, int file
     return real_mmap(address, size, access, flags, file, offset);
 }
 
+/* A line that has waited for native threads is still the current one when it takes the GIL back. */
+static void (*real_PyEval_RestoreThread)(void *);
+
+static void on_PyEval_RestoreThread(void *thread) {
+    real_PyEval_RestoreThread(thread);
+    settle_pending();
+}
+
 #define WRAPPED(name) {#name, (void **)&real_##name, (void *)on_##name}
-static const struct Function {
-    const char *name;
-    void **real, *wrapper;
-} functions[] = {
+static const Function functions[] = {
     WRAPPED(malloc),   WRAPPED(calloc),        WRAPPED(realloc),        WRAPPED(free),
     WRAPPED(memalign), WRAPPED(aligned_alloc), WRAPPED(posix_memalign), WRAPPED(mmap),
     {"mmap64", (void **)&real_mmap, (void *)on_mmap}, /* one function, with 64-bit pointers */
+    WRAPPED(PyEval_RestoreThread),
 };
 enum { FUNCTIONS = sizeof functions / sizeof *functions };
 
@@ -114,11 +127,13 @@ static void *on_new_arena(void *context, size_t size) {
     void *arena = real_arenas.allocate(context, size);
     if (mapped - before >= (int64_t)size) mapped -= (int64_t)size;
     if (arena && new_arenas++) add(filled(size));
+    arena_taken(arena, size);
     return arena;
 }
 
 static void on_free_arena(void *context, void *arena, size_t size) {
     if (new_arenas && --new_arenas) add(-filled(size));
+    block_freed(arena);
     real_arenas.free(context, arena, size);
 }
 
@@ -190,7 +205,19 @@ static void search(const struct dl_phdr_info *library, ElfW(Sxword) table, ElfW(
     }
 }
 
-static int search_library(struct dl_phdr_info *library, size_t size, void *unused) {
+/* While no library is unloaded, the loader's list only grows, and only its end needs searching. */
+typedef struct {
+    size_t libraries, pool_pointers;
+    unsigned long long unloads;
+} Searched;
+
+static Searched searched;
+
+static int search_library(struct dl_phdr_info *library, size_t size, void *data) {
+    Searched *now = data;
+    for (size_t i = searched.pool_pointers; i < now->pool_pointers; i++)
+        keep(library, (uintptr_t)pool_pointers[i].address, &pool_pointers[i].function);
+    if (now->libraries++ < searched.libraries) return 0;
     search(library, DT_RELA, DT_RELASZ, dynamic_value(library, DT_RELACOUNT)); /* those first have no symbol */
     if (dynamic_value(library, DT_PLTREL) == DT_RELA) search(library, DT_JMPREL, DT_PLTRELSZ, 0);
     return 0;
@@ -229,24 +256,23 @@ static int note_changes(struct dl_phdr_info *first, size_t size, void *request) 
 
 /* A callback of dl_iterate_phdr, whose recursive lock keeps libraries from coming and going meanwhile. */
 static int serve(struct dl_phdr_info *first, size_t size, void *data) {
-    static unsigned long long searched_at;
     Request *request = data;
     if (request->changes != first->dlpi_adds + first->dlpi_subs) return 1;
-    if (searched_at != request->changes) {
-        pointer_count = 0, searched_at = request->changes;
-        dl_iterate_phdr(search_library, NULL);
-    }
+    Searched now = {0, pool_pointer_count, first->dlpi_subs};
+    if (now.unloads != searched.unloads) pointer_count = 0, searched = (Searched){0};
+    dl_iterate_phdr(search_library, &now);
+    searched = now;
     turn_pointers(request->is_on);
     return request->is_done = 1;
 }
 
-static void stop_counting(void) { smallest = SIZE_MAX; }
+static void stop_counting(void) { smallest = SIZE_MAX, stop_owners_in_child(); }
 
 static int find_glibc(void) {
     void *glibc = dlopen("libc.so.6", RTLD_NOW | RTLD_NOLOAD);
     if (!glibc || sizeof(void *) != 8) return 0;
     for (const struct Function *each = functions; each < functions + FUNCTIONS; each++)
-        if (!(*each->real = dlsym(glibc, each->name))) return 0;
+        if (!(*each->real = dlsym(strncmp(each->name, "Py", 2) ? glibc : RTLD_DEFAULT, each->name))) return 0;
     page_size = (uintptr_t)sysconf(_SC_PAGESIZE);
     pthread_atfork(NULL, NULL, stop_counting);
     return (usable_size = (size_t (*)(void *))dlsym(glibc, "malloc_usable_size")) != NULL;

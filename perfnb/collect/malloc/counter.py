@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 _OFF = c_size_t(-1).value
+NO_BLOCK = _OFF // 2
+"""As a meter's ``smallest``: it counts nothing, and only keeps the wrappers in place."""
 
 _lock = threading.Lock()
 _running: list[MallocPeak] = []
@@ -44,6 +46,11 @@ def _load() -> tuple[Any, Any] | None:
     return releasing, holding
 
 
+def library() -> Any:
+    """For calls that hold the GIL. ``None`` where malloc cannot be counted."""
+    return libraries[1] if is_glibc() and (libraries := _load()) else None
+
+
 def _forget() -> None:
     global _lock
     _lock = threading.Lock()
@@ -70,6 +77,11 @@ class MallocPeak:
                 self._is_whole = self._switch(*self._libraries)
                 self._start = self._peak = self._libraries[1].perfnb_in_use()
                 self._mapped_before = self._libraries[1].perfnb_mapped()
+
+    def cover_new_libraries(self) -> None:
+        if self._libraries and self in _running:
+            with _lock:
+                self._is_whole &= self._switch(*self._libraries)
 
     def stop(self) -> int | None:
         """``None`` where malloc cannot be counted."""

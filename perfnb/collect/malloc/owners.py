@@ -1,0 +1,138 @@
+"""The Python side of ``owners.c`` and ``sites.c``: which of the user's lines holds how much."""
+
+from __future__ import annotations
+
+import ctypes
+import linecache
+import sys
+import sysconfig
+from collections.abc import Iterable
+from ctypes import POINTER, c_int, c_int64, c_size_t, c_uint64, c_void_p, c_wchar_p
+from functools import cache
+from types import CodeType
+from typing import Any, NamedTuple
+
+from perfnb.collect.malloc.counter import library
+from perfnb.collect.syscalls.frames import find_layout, frame_address, thread_state
+from perfnb.state.allocator import EntryPoint
+
+_FRAME_WORDS = 9
+_TAG_BITS = 3
+
+
+class _Site(ctypes.Structure):
+    _fields_ = (
+        ("key", c_uint64),
+        ("file", c_wchar_p),
+        ("function", c_wchar_p),
+        ("line", c_int),
+        ("caller", c_int),
+    )
+
+
+class _Account(ctypes.Structure):
+    _fields_ = (("held", c_int64), ("peak", c_int64), ("arenas", c_int64))
+
+
+class Held(NamedTuple):
+    """In bytes."""
+
+    peak: int
+    at_end: int
+
+
+class Holdings(NamedTuple):
+    lines: list[tuple[tuple[str, int, str], Held]]
+    """By file, line and function. A line is listed again for each line of generated code that it ran."""
+    total: Held
+    unowned: int
+    """The peak of what no line could be found for."""
+    is_whole: bool
+
+
+class Owners:
+    """There is one table of owners in a process."""
+
+    def __init__(self, native: Any, offsets: tuple[int, ...]) -> None:
+        self._native, self._offsets = native, offsets
+        native.perfnb_site_count.restype, native.perfnb_sites.restype = c_size_t, POINTER(_Site)
+        native.perfnb_accounts.restype = native.perfnb_total.restype = POINTER(_Account)
+
+    def start(self, namespaces: Iterable[object], roots: Iterable[CodeType]) -> None:
+        """On the thread that runs the cell. The caller keeps ``namespaces`` and ``roots`` alive."""
+        name = "PyThreadState_GetUnchecked" if sys.version_info >= (3, 13) else "_PyThreadState_UncheckedGet"
+        attached = ctypes.cast(getattr(ctypes.pythonapi, name), c_void_p).value
+        words = (attached, thread_state(), id(CodeType), *self._offsets)
+        self._native.perfnb_set_layout((c_int64 * len(words))(*words))
+        for namespace in namespaces:
+            self.add_namespace(namespace)
+        for root in roots:
+            self._native.perfnb_know(c_void_p(id(root)), True)
+        self._native.perfnb_start_owners(c_size_t(self._native.perfnb_site_count()))
+
+    def add_namespace(self, namespace: object) -> None:
+        """Code with these globals is the user's."""
+        self._native.perfnb_know(c_void_p(id(namespace)), False)
+
+    def add_entry_point(self, entry: EntryPoint) -> bool:
+        return bool(self._native.perfnb_add_pool_pointer(c_void_p(entry.address), int(entry.kind)))
+
+    def settle(self) -> None:
+        """Charge what native threads have allocated to the line that is running now."""
+        self._native.perfnb_settle()
+
+    def stop(self) -> Holdings:
+        is_whole = bool(self._native.perfnb_stop_owners())
+        sites, accounts = self._native.perfnb_sites(), self._native.perfnb_accounts()
+        lines, unowned = [], accounts[0].peak
+        for index in range(1, self._native.perfnb_site_count()):
+            account, site = accounts[index], sites[index]
+            while _is_generated(site.file) and site.caller:
+                site = sites[site.caller]
+            if _is_generated(site.file):
+                unowned += account.peak
+            else:
+                lines.append(((site.file, site.line, site.function), Held(account.peak, account.held)))
+        total = self._native.perfnb_total()[0]
+        return Holdings(lines, Held(total.peak, total.held), unowned, is_whole)
+
+
+def _is_generated(file: str) -> bool:
+    return file.startswith("<") and file not in linecache.cache
+
+
+@cache
+def load_owners() -> Owners | None:
+    """``None`` without the counter, or where another thread's frames can change under the GIL's holder."""
+    native = library()
+    if not hasattr(native, "perfnb_start_owners") or sysconfig.get_config_var("Py_GIL_DISABLED"):
+        return None
+    try:
+        offsets = _find_offsets()
+    except ValueError:
+        return None
+    return Owners(native, offsets)
+
+
+def _find_offsets() -> tuple[int, ...]:
+    """In the order of ``Layout`` in ``sites.c``. They are found by searching for values that we know."""
+    if (layout := find_layout()) is None:
+        raise ValueError("unknown frame layout")
+    code = Owners.start.__code__  # its name and its qualified name differ
+    in_frame = [word & ~_TAG_BITS for word in _words(frame_address(sys._getframe()), _FRAME_WORDS)]
+    in_code = _words(id(code), CodeType.__basicsize__ // 8)
+    return (
+        -1 if layout["cframe"] is None else layout["cframe"],
+        layout["current_frame"],
+        layout["previous"],
+        layout["instruction"],
+        *(8 * in_frame.index(id(each)) for each in (_find_offsets.__code__, globals())),
+        8 * in_code.index(id(CodeType)),
+        object.__basicsize__,  # the number of instructions follows the header
+        *(8 * in_code.index(id(each)) for each in (code.co_filename, code.co_qualname)),
+        CodeType.__basicsize__,
+    )
+
+
+def _words(address: int, count: int) -> list[int]:
+    return list((c_size_t * count).from_address(address))
