@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from perfnb.adapters import Adapter
-from perfnb.adapters._jemalloc import purge
+from perfnb.adapters._jemalloc import purge, rust_entry_points
 from perfnb.state.allocator import Allocator
 from perfnb.state.columns import categorical, column, zone_name
 from perfnb.state.freezer import Freezer, unknown
@@ -140,7 +140,9 @@ class Polars(Adapter):
 
     def allocator(self) -> Allocator:
         native = sys.modules.get("polars._plr") or sys.modules.get("polars.polars")
-        return Allocator(partial(purge, native, "_rjem_mallctl"))
+        return Allocator(
+            partial(purge, native, "_rjem_mallctl"), entry_points=partial(rust_entry_points, native, "_rjem_")
+        )
 
     def guard(self, undo: ExitStack, stop: Callable[[str], None]) -> None:
         """A series hands these calls on to an expression."""

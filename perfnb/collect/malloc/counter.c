@@ -70,8 +70,9 @@ static int on_posix_memalign(void **block, size_t to, size_t size) {
 }
 
 static void *on_realloc(void *old, size_t size) {
-    int64_t before = size_of(old);
     size_t room = old && finds_owners ? usable_size(old) : 0;
+    if (size <= room && room - size < room / 32 && smallest >= NO_BLOCK) return real_realloc(old, size); /* it fits */
+    int64_t before = size_of(old);
     void *block = real_realloc(old, size);
     if (finds_owners && (block || !size)) block_resized(old, room, block, block ? usable_size(block) : 0);
     int64_t change = block || !size ? size_of(block) - before : 0;
@@ -127,13 +128,11 @@ static void *on_new_arena(void *context, size_t size) {
     void *arena = real_arenas.allocate(context, size);
     if (mapped - before >= (int64_t)size) mapped -= (int64_t)size;
     if (arena && new_arenas++) add(filled(size));
-    arena_taken(arena, size);
     return arena;
 }
 
 static void on_free_arena(void *context, void *arena, size_t size) {
     if (new_arenas && --new_arenas) add(-filled(size));
-    block_freed(arena);
     real_arenas.free(context, arena, size);
 }
 
@@ -266,7 +265,10 @@ static int serve(struct dl_phdr_info *first, size_t size, void *data) {
     return request->is_done = 1;
 }
 
-static void stop_counting(void) { smallest = SIZE_MAX, stop_owners_in_child(); }
+static void stop_counting(void) {
+    smallest = SIZE_MAX;
+    stop_owners_in_child();
+}
 
 static int find_glibc(void) {
     void *glibc = dlopen("libc.so.6", RTLD_NOW | RTLD_NOLOAD);

@@ -3,6 +3,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define PYTHON __attribute__((weak)) /* the interpreter has it */
+
 #pragma GCC visibility push(hidden)
 
 typedef struct Function {
@@ -21,12 +23,18 @@ int current_site(void);
 
 /* owners.c: which line holds which block. */
 
+typedef struct {
+    int64_t left; /* the block that takes this below zero is sampled, and stands for `interval` bytes */
+    int64_t interval, held_before;
+    uint32_t random;
+} Sampling;
+
 extern _Atomic int finds_owners;
 
 void block_taken(void *block, size_t size);
 void block_resized(void *old, size_t before, void *block, size_t after);
 void block_freed(void *block);
-void arena_taken(void *arena, size_t size);
+void record_sample(Sampling *sampling, void *block);
 void settle_pending(void);
 void stop_owners_in_child(void);
 

@@ -1,6 +1,6 @@
 /* Charges each block to the line that allocated it, until it is freed.
  *
- * Large blocks are all recorded. Of small ones, one in every INTERVAL bytes is, and stands for the rest. What a
+ * Large blocks are all recorded. Of small ones, one in every so many bytes is, and stands for the rest. What a
  * native thread allocates is pending until a Python thread can tell which line was waiting for it.
  * All tables are static, so that recording makes no system call and no allocation. */
 
@@ -10,10 +10,11 @@
 
 #include "counter.h"
 
-enum { INTERVAL = 1 << 17, BUCKET_BITS = 16, MAX_CHARGES = 1 << 21, PENDING = NO_SITE };
+enum { MIN_INTERVAL = 1 << 15, MAX_INTERVAL = 1 << 18, SAMPLES_OF_A_SITE = 512 };
+enum { BUCKET_BITS = 16, MAX_CHARGES = 1 << 21, PENDING = NO_SITE };
 
 typedef struct {
-    int64_t held, peak, arenas;
+    int64_t held, peak;
 } Account;
 
 typedef struct {
@@ -107,48 +108,59 @@ static int take_lock(void) {
     return finds_owners || pthread_mutex_unlock(&lock);
 }
 
-static void record(void *block, int64_t bytes, int is_arena) {
+/* Fine while memory grows, and coarse while blocks only come and go, where sampling costs the most. */
+static void adapt(Sampling *sampling, int64_t held, int64_t held_by_site) {
+    int64_t old = sampling->interval, interval = held > sampling->held_before ? old / 2 : old + old / 16;
+    int64_t least = MIN_INTERVAL + held_by_site / SAMPLES_OF_A_SITE;
+    interval = interval < least ? least : interval;
+    sampling->interval = interval > MAX_INTERVAL ? MAX_INTERVAL : interval, sampling->held_before = held;
+}
+
+/* The steps vary, so that they cannot fall in with a loop's rhythm. Returns the bytes that they stand for. */
+static int64_t step(Sampling *sampling) {
+    int64_t bytes = 0;
+    while (sampling->left < 0) {
+        sampling->random = sampling->random * 1664525 + 1013904223;
+        sampling->left += sampling->interval / 2 + (sampling->interval * sampling->random >> 32);
+        bytes += sampling->left < 0 ? sampling->interval : 0;
+    }
+    return bytes;
+}
+
+static void record(void *block, int64_t bytes, Sampling *sampling) {
     if (!take_lock()) return;
     int site = current_site();
     if (site && first_pending) settle(site);
-    /* One small object can be enough to need an arena, so a line's first counts only once it takes a second. */
-    if (is_arena && accounts[site].arenas < 2) bytes *= 2 * accounts[site].arenas++;
-    if (site || !runs_the_cell()) add_charge(block, bytes, site);
+    if (sampling) adapt(sampling, total.held, accounts[site].held), bytes += step(sampling);
+    if (block && bytes && (site || !runs_the_cell())) add_charge(block, bytes, site);
     pthread_mutex_unlock(&lock);
 }
 
-/* The steps vary, so that they cannot fall in with a loop's rhythm. */
-static int is_sampled(size_t size) {
-    static __thread struct {
-        int32_t seen;
-        uint32_t random;
-    } own;
-    if ((own.seen += (int32_t)size) < INTERVAL) return 0;
-    own.random = own.random * 1664525 + 1013904223;
-    own.seen -= INTERVAL / 2 + (int32_t)((uint64_t)own.random * INTERVAL >> 32);
-    return 1;
+void record_sample(Sampling *sampling, void *block) {
+    if (finds_owners) record(block, sampling->interval, sampling);
+    else sampling->left = MAX_INTERVAL;
 }
 
 void block_taken(void *block, size_t size) {
+    static __thread Sampling own;
     if (!finds_owners || !block) return;
-    if (size >= INTERVAL / 2) record(block, (int64_t)size, 0);
-    else if (is_sampled(size)) record(block, INTERVAL, 0);
+    if (size >= MAX_INTERVAL) record(block, (int64_t)size, NULL);
+    else if ((own.left -= (int64_t)size) < 0) record_sample(&own, block);
 }
 
-void arena_taken(void *arena, size_t size) {
-    if (finds_owners && arena && size > INTERVAL) record(arena, (int64_t)size, 1); /* smaller ones hold frames */
-}
-
-static void move(void *old, void *block, double kept) {
-    if (!has_charges(old) || !take_lock()) return;
+__attribute__((noinline)) static void move(void *old, void *block, double kept) {
+    if (!take_lock()) return;
     move_charges(old, block, kept);
     pthread_mutex_unlock(&lock);
 }
 
-void block_freed(void *block) { move(block, NULL, 0); }
+void block_freed(void *block) {
+    if (has_charges(block)) move(block, NULL, 0);
+}
 
 void block_resized(void *old, size_t before, void *block, size_t after) {
-    if (old && (block != old || after < before)) move(old, block, after < before ? (double)after / (double)before : 1);
+    if ((block != old || after < before) && old && has_charges(old))
+        move(old, block, after < before ? (double)after / (double)before : 1);
     if (after > before) block_taken(block, after - before);
 }
 
@@ -175,14 +187,17 @@ void perfnb_start_owners(size_t sites_used) {
     memset(accounts, 0, sites_used * sizeof *accounts);
     memset(buckets, 0, sizeof buckets);
     clear_sites();
-    total = (Account){0}, charge_count = 1, first_free = first_pending = 0, has_lost = 0, finds_owners = 1;
+    total = (Account){0}, charge_count = 1, first_free = 0, has_lost = 0;
+    first_pending = 0;
+    finds_owners = 1;
     pthread_mutex_unlock(&lock);
 }
 
 /* Returns whether the tables had room for everything. */
 int perfnb_stop_owners(void) {
     pthread_mutex_lock(&lock);
-    finds_owners = 0, first_pending = 0;
+    finds_owners = 0;
+    first_pending = 0;
     pthread_mutex_unlock(&lock);
     return !has_lost && !has_lost_sites();
 }

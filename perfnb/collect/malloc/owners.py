@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import ctypes
 import linecache
+import os
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from ctypes import POINTER, c_int, c_int64, c_size_t, c_uint64, c_void_p, c_wchar_p
 from functools import cache
 from types import CodeType
 from typing import Any, NamedTuple
 
 from perfnb.collect.malloc.counter import library
-from perfnb.collect.syscalls.frames import find_layout, frame_address, thread_state
-from perfnb.state.allocator import EntryPoint
+from perfnb.collect.syscalls.frames import find_layout, frame_address
+from perfnb.state.allocator import EntryKind, EntryPoint
 
 _FRAME_WORDS = 9
 _TAG_BITS = 3
+_FREES = (EntryKind.FREE, EntryKind.POOL_FREE)
 
 
 class _Site(ctypes.Structure):
@@ -31,7 +33,7 @@ class _Site(ctypes.Structure):
 
 
 class _Account(ctypes.Structure):
-    _fields_ = (("held", c_int64), ("peak", c_int64), ("arenas", c_int64))
+    _fields_ = (("held", c_int64), ("peak", c_int64))
 
 
 class Held(NamedTuple):
@@ -39,6 +41,9 @@ class Held(NamedTuple):
 
     peak: int
     at_end: int
+
+    def after(self, earlier: Held | None) -> Held:
+        return Held(max(self.peak, earlier.peak), self.at_end + earlier.at_end) if earlier else self
 
 
 class Holdings(NamedTuple):
@@ -55,34 +60,41 @@ class Owners:
 
     def __init__(self, native: Any, offsets: tuple[int, ...]) -> None:
         self._native, self._offsets = native, offsets
+        self._sees_objects = False
         native.perfnb_site_count.restype, native.perfnb_sites.restype = c_size_t, POINTER(_Site)
         native.perfnb_accounts.restype = native.perfnb_total.restype = POINTER(_Account)
 
-    def start(self, namespaces: Iterable[object], roots: Iterable[CodeType]) -> None:
-        """On the thread that runs the cell. The caller keeps ``namespaces`` and ``roots`` alive."""
+    def start(self, thread: int, namespaces: Iterable[object], roots: Iterable[CodeType]) -> None:
+        """``thread`` is the state of the one that runs the cell. The caller keeps all three alive."""
         name = "PyThreadState_GetUnchecked" if sys.version_info >= (3, 13) else "_PyThreadState_UncheckedGet"
         attached = ctypes.cast(getattr(ctypes.pythonapi, name), c_void_p).value
-        words = (attached, thread_state(), id(CodeType), *self._offsets)
+        words = (attached, thread, id(CodeType), *self._offsets)
         self._native.perfnb_set_layout((c_int64 * len(words))(*words))
         for namespace in namespaces:
             self.add_namespace(namespace)
         for root in roots:
             self._native.perfnb_know(c_void_p(id(root)), True)
+        uses_arenas = os.environ.get("PYTHONMALLOC", "") in ("", "default", "pymalloc")
+        self._sees_objects = uses_arenas and bool(self._native.perfnb_sample_objects(True))
         self._native.perfnb_start_owners(c_size_t(self._native.perfnb_site_count()))
 
     def add_namespace(self, namespace: object) -> None:
         """Code with these globals is the user's."""
         self._native.perfnb_know(c_void_p(id(namespace)), False)
 
-    def add_entry_point(self, entry: EntryPoint) -> bool:
-        return bool(self._native.perfnb_add_pool_pointer(c_void_p(entry.address), int(entry.kind)))
+    def add_entry_points(self, entries: Sequence[EntryPoint]) -> bool:
+        """From the next switch of the counter on. A block that is recorded must also be seen to be freed."""
+        frees_first = sorted(entries, key=lambda each: each.kind not in _FREES)
+        add = self._native.perfnb_add_pool_pointer
+        return all(add(c_void_p(each.address), int(each.kind)) for each in frees_first)
 
     def settle(self) -> None:
         """Charge what native threads have allocated to the line that is running now."""
         self._native.perfnb_settle()
 
     def stop(self) -> Holdings:
-        is_whole = bool(self._native.perfnb_stop_owners())
+        is_whole = bool(self._native.perfnb_stop_owners()) and self._sees_objects
+        self._native.perfnb_sample_objects(False)
         sites, accounts = self._native.perfnb_sites(), self._native.perfnb_accounts()
         lines, unowned = [], accounts[0].peak
         for index in range(1, self._native.perfnb_site_count()):

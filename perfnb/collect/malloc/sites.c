@@ -9,7 +9,6 @@
 
 #include "counter.h"
 
-#define PYTHON __attribute__((weak))
 PYTHON char *PyGILState_GetThisThreadState(void);
 PYTHON int PyCode_Addr2Line(char *code, int offset);
 PYTHON ssize_t PyUnicode_GetLength(char *text);
@@ -62,7 +61,8 @@ static int kind_of(const char *address) {
 void perfnb_know(char *address, int is_root) {
     size_t slot = known_slot(address);
     if (known[slot].address || known_count == MAX_KNOWN / 2) return;
-    known[slot].kind = is_root ? ROOT : USERS_GLOBALS, known[slot].address = address, known_count++;
+    known[slot].kind = is_root ? ROOT : USERS_GLOBALS, known_count++;
+    known[slot].address = address;
 }
 
 void perfnb_set_layout(const Layout *given) {

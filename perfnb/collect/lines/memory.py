@@ -1,0 +1,161 @@
+"""Memory by line: each block counts for the user's line that allocated it, until it is freed."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, suppress
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoader
+from types import CodeType, ModuleType
+
+from perfnb import adapters
+from perfnb.collect.lines.places import IsUsers, Place
+from perfnb.collect.lines.tally import LineMemory, Tally
+from perfnb.collect.malloc.counter import NO_BLOCK, MallocPeak
+from perfnb.collect.malloc.owners import Held, load_owners
+from perfnb.collect.resident import Resident, read_resident
+from perfnb.collect.syscalls.frames import thread_state
+from perfnb.state.patching import Method, override
+
+MIN_BYTES = 1_000_000
+"""Small blocks are sampled, so a line that holds less than this gets no figure."""
+_UNSEEN_BYTES = 2**23  # stacks, tables and huge pages, which no line allocates
+
+_running: list[MemoryMeter] = []
+"""Only the last one records, as when a check runs in a watched cell."""
+_library_modules: dict[tuple[IsUsers, str], int] = {}
+_loaders = ExitStack()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: (_running.clear(), _loaders.close()))
+
+
+class MemoryMeter:
+    """A sampler's ``Meter``. Where malloc cannot be counted, it leaves the lines without a figure."""
+
+    def __init__(
+        self, is_users: IsUsers, *, namespaces: Collection[object] = (), roots: Collection[CodeType] = ()
+    ) -> None:
+        """``namespaces`` are globals of the user's that no module has. A stack ends at any of the ``roots``."""
+        self.total: Held | None = None
+        """Once it has stopped: what all the lines held together."""
+        self._is_users, self._roots = is_users, tuple(roots)
+        self._namespaces = {id(each): each for each in namespaces}
+        self._wrappers = MallocPeak(NO_BLOCK)
+        self._lines: dict[Place, Held] = {}
+        self._covered: set[str] = set()
+        self._is_whole = True
+
+    def start(self) -> None:
+        if (owners := load_owners()) is None:
+            return
+        self._owners, self._thread, self._resident = owners, thread_state(), _resident()
+        self._namespaces.update((id(each), each) for each in _users_namespaces(self._is_users))
+        for adapter in adapters.loaded():
+            self._cover(adapter)
+        self._wrappers.start()
+        if _running:
+            _running[-1]._collect()
+            _running[-1]._is_whole = False
+        else:
+            _watch_loaders()
+        _running.append(self)
+        self._record()
+
+    def tick(self, place: Place | None) -> None:
+        if _running[-1:] == [self]:
+            self._owners.settle()
+            if main := sys.modules.get("__main__"):  # %run puts its script there
+                self._learn(vars(main))
+
+    def stop(self, tally: Tally) -> None:
+        if self not in _running:
+            return
+        was_recording = _running[-1] is self
+        _running.remove(self)
+        if was_recording:
+            self._collect()
+        if not _running:
+            _loaders.close()
+        elif was_recording:
+            _running[-1]._record()
+        self._is_whole &= self._wrappers.stop() is not None
+        tally.memory.update(
+            (place, LineMemory(*held)) for place, held in self._lines.items() if held.peak >= MIN_BYTES
+        )
+        tally.memory_is_lower_bound = not self._is_whole or self._has_missed_an_allocator()
+
+    def _record(self) -> None:
+        self._owners.start(self._thread, self._namespaces.values(), self._roots)
+
+    def _collect(self) -> None:
+        found = self._owners.stop()
+        for place, held in found.lines:
+            self._lines[Place(*place)] = held.after(self._lines.get(Place(*place)))
+        self.total = found.total.after(self.total)
+        self._is_whole &= found.is_whole and found.unowned < _UNSEEN_BYTES
+
+    def _learn(self, namespace: dict[str, object]) -> None:
+        if id(namespace) not in self._namespaces and self._is_users(namespace):
+            self._namespaces[id(namespace)] = namespace
+            self._owners.add_namespace(namespace)
+
+    def _cover(self, adapter: adapters.Adapter) -> bool:
+        """Wrap the library's own allocator. Returns whether that is news."""
+        allocator = None if adapter.package in self._covered else adapter.allocator()
+        entries = allocator.entry_points() if allocator else ()
+        if entries and self._owners.add_entry_points(entries):
+            self._covered.add(adapter.package)
+            return True
+        return False
+
+    def _has_missed_an_allocator(self) -> bool:
+        if any(each.package not in self._covered and each.allocator() for each in adapters.loaded()):
+            return True
+        now, counted = _resident(), self.total.peak if self.total else 0
+        return bool(now and self._resident and now.growth(self._resident) > 1.25 * counted + _UNSEEN_BYTES)
+
+    def _module_made(self, spec: ModuleSpec, module: ModuleType | None) -> ModuleType | None:
+        """A cell may use what it imports at once, before any tick."""
+        is_new = module is not None  # a compiled one, which has just been loaded
+        if (package := spec.name.partition(".")[0]) in sys.modules and adapters.has_adapter(package):
+            is_new |= self._cover(adapters.for_package(package))
+        if is_new:
+            self._wrappers.cover_new_libraries()
+        if module is None and self._is_users({"__name__": spec.name, "__file__": spec.origin}):
+            module = ModuleType(spec.name)  # as the import system would
+            self._learn(vars(module))
+        return module
+
+
+def _watch_loaders() -> None:
+    """No module's code runs within ``create_module``, so its tracebacks and warnings stay as they were."""
+
+    def telling(original: Method) -> Method:
+        def create_module(loader: object, spec: ModuleSpec) -> ModuleType | None:
+            module: ModuleType | None = original(loader, spec)
+            return _running[-1]._module_made(spec, module) if _running else module
+
+        return create_module
+
+    for loader in (ExtensionFileLoader, SourceFileLoader):
+        owner = next(each for each in loader.__mro__ if "create_module" in vars(each))
+        override(_loaders, owner, "create_module", telling)
+
+
+def _users_namespaces(is_users: IsUsers) -> Iterator[dict[str, object]]:
+    for name, module in list(sys.modules.items()):
+        if _library_modules.get((is_users, name)) != id(module):
+            # Asking a lazy module for its attributes would import it.
+            is_module = issubclass(type(module), ModuleType)
+            if is_module and is_users(namespace := object.__getattribute__(module, "__dict__")):
+                yield namespace
+            else:
+                _library_modules[is_users, name] = id(module)
+
+
+def _resident() -> Resident | None:
+    with suppress(OSError):
+        return read_resident()
+    return None
