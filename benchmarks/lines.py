@@ -1,0 +1,206 @@
+"""Are time and memory charged to the right lines, and what does that cost? Beside four other profilers."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from harness import Targets, checked, fresh_kernel, run, value
+from lines_workloads import ALLOCATING, DATA, MIXED, PLANTED, Workload
+
+PEERS = Path(__file__).with_name("lines_peers.py")
+TIME_PEERS = {"line_profiler": "line_profiler", "pyinstrument": "pyinstrument", "Scalene": "scalene_time"}
+MEMORY_PEERS = {"Scalene": "scalene_memory", "memray": "memray"}
+CALL = "workload.work()"
+Figures = dict[int, float]
+
+
+@contextmanager
+def kernel_with(workload: Workload) -> Iterator[tuple[Any, Path]]:
+    """The work has run once, so that imports are done and allocators are warm."""
+    with tempfile.TemporaryDirectory() as folder, fresh_kernel(cwd=folder) as client:
+        Path(folder, "workload.py").write_text(workload.module)
+        run(client, f"import time, workload\n{CALL}\nworkload.out = None")
+        yield client, Path(folder)
+
+
+def by_peer(name: str, folder: Path) -> tuple[float, Figures]:
+    done = subprocess.run([sys.executable, PEERS, name], cwd=folder, stdout=subprocess.PIPE, check=True)
+    seconds, figures = json.loads(done.stdout)
+    return seconds, {int(line): figure for line, figure in figures.items()}
+
+
+def by_watch(client: Any, folder: Path) -> list[dict[str, Any]]:
+    run(client, "%perfwatch on")
+    run(client, CALL)
+    run(client, "%perfwatch off")
+    run(client, "%perfreport -o watched.json")
+    return json.loads((folder / "watched.json").read_text())["profile"]["lines"]["rows"]
+
+
+def by_check(client: Any, flags: str) -> list[dict[str, Any]]:
+    (variant,) = checked(client, f"%%perfcheck {flags}\n{CALL}")[1]["measurement"]["variants"]
+    return variant["lines"]["rows"]
+
+
+def summed(rows: list[dict[str, Any]], suffix: str) -> Figures:
+    """By line of the workload: the sum of the fields whose names end so."""
+    found: Counter[int] = Counter()
+    for row in (each for each in rows if each["file"].endswith("workload.py")):
+        found[row["line"]] += sum(figure for key, figure in row.items() if key.endswith(suffix))
+    return found
+
+
+def _shares(figures: list[float]) -> list[float]:
+    return [100 * each / (sum(figures) or 1) for each in figures]
+
+
+def _times_alone(client: Any) -> list[float]:
+    marks = value(client, "workload.timed(time.perf_counter)")
+    return [after - before for before, after in zip(marks, marks[1:], strict=False)]
+
+
+def share_errors(name: str, workload: Workload, with_peers: bool) -> dict[str, float]:
+    """By tool, the largest error of a line's share, in points."""
+    with kernel_with(workload) as (client, folder):
+        alone = [_times_alone(client)]
+        found = {"%perfwatch": summed(by_watch(client, folder), "_seconds")}
+        alone.append(_times_alone(client))
+        found["a check"] = summed(by_check(client, "--once"), "_seconds")
+        alone.append(_times_alone(client))
+        peers = {tool: by_peer(peer, folder) for tool, peer in TIME_PEERS.items() if with_peers}
+    times = [statistics.median(each) for each in zip(*alone, strict=True)]
+    found |= {tool: figures for tool, (_, figures) in peers.items()}
+    print(f"{name}, {sum(times):.2f} s\n  {'alone':<14}{_row(_shares(times))}")
+    errors = {}
+    for tool, figures in found.items():
+        shares = _shares([figures.get(line, 0) for line in workload.numbers])
+        errors[tool] = max(abs(a - b) for a, b in zip(shares, _shares(times), strict=True))
+        cost = f", at {peers[tool][0] / sum(times):.2f}× the time" if tool in peers else ""
+        print(f"  {tool:<14}{_row(shares)}   off by {errors[tool]:.1f}{cost}", flush=True)
+    return errors
+
+
+def _row(shares: list[float]) -> str:
+    return "".join(f"{each:6.1f}" for each in shares)
+
+
+def shares(targets: Targets, options: argparse.Namespace) -> None:
+    errors = [share_errors(name, each, options.peers) for name, each in MIXED.items()]
+    worst = {tool: max(each[tool] for each in errors) for tool in errors[0]}
+    peers = "".join(f"; {tool} {worst[tool]:.1f}" for tool in TIME_PEERS if tool in worst)
+    for tool in ("%perfwatch", "a check"):
+        detail = f"off by at most {worst[tool]:.1f} points in {len(errors)} workloads{peers}"
+        targets.show(f"{tool}: each line's share within 5 points", worst[tool] <= 5, detail)
+
+
+def allocations(targets: Targets, options: argparse.Namespace) -> None:
+    with kernel_with(ALLOCATING) as (client, folder):
+        rows = {"%perfwatch": by_watch(client, folder)}
+        for tool, flags in (("a check", ""), ("--once", "--once")):
+            run(client, "workload.out = None")
+            rows[tool] = by_check(client, flags)
+        peers = {tool: by_peer(peer, folder)[1] for tool, peer in MEMORY_PEERS.items() if options.peers}
+    peaks = {tool: summed(each, "peak_bytes") for tool, each in rows.items()} | peers
+    first, *numbers, last = ALLOCATING.numbers
+    planted = dict(zip(numbers, PLANTED, strict=True))
+    print(f"{'peak in MB':<34}{''.join(f'{tool:>12}' for tool in peaks)}")
+    for line, each in planted.items():
+        label = f"{each.library}, {each.size / 1e6:.0f} MB, {'kept' if each.is_kept else 'temporary'}"
+        print(f"{label:<34}{''.join(f'{found.get(line, 0) / 1e6:12.1f}' for found in peaks.values())}")
+    close = {
+        tool: sum(abs(found.get(line, 0) / each.size - 1) <= 0.2 for line, each in planted.items())
+        for tool, found in peaks.items()
+    }
+    others = "".join(f"; {tool} {close[tool]}" for tool in peers)
+    for tool, found in rows.items():
+        left = summed(found, "retained_bytes")
+        right = sum(abs(left[line] / each.size - each.is_kept) <= 0.2 for line, each in planted.items())
+        holds = close[tool] == right == len(planted) and not (peaks[tool][first] or peaks[tool][last])
+        detail = f"{close[tool]} of {len(planted)} peaks{others}. What is left is right for {right}"
+        targets.show(f"{tool}: each planted allocation on its own line, within 20%", holds, detail)
+
+
+def _command_seconds(folder: str, *arguments: str) -> float:
+    began = time.perf_counter()
+    subprocess.run([sys.executable, *arguments], cwd=folder, check=True, capture_output=True)
+    return time.perf_counter() - began
+
+
+def _cells() -> list[str]:
+    """The mixed workloads as a notebook. The last one's set-up serves them all."""
+    setups = sorted((each.setup for each in MIXED.values()), key=len)
+    assert all(each.startswith(DATA) for each in setups)
+    return [setups[-1], *("\n".join(each.lines) for each in MIXED.values())]
+
+
+def _show_ratio(targets: Targets, tool: str, pairs: list[tuple[float, float]]) -> None:
+    ratios = [observed / plain for plain, observed in pairs]
+    ratio, plain = statistics.median(ratios), statistics.median(plain for plain, _ in pairs)
+    detail = f"{ratio:.3f}× ({min(ratios):.2f} to {max(ratios):.2f}) of {plain:.1f} s, in {len(pairs)} pairs"
+    targets.show(f"{tool}: at most 1.05× the plain notebook", ratio <= 1.05, detail)
+
+
+def profile_cost(targets: Targets, options: argparse.Namespace) -> None:
+    """Both commands start a kernel and run each cell once."""
+    commands = [("-c", "from nbclient.cli import main; main()"), ("-m", "perfnb", "profile")]
+    pairs = []
+    with tempfile.TemporaryDirectory() as folder:
+        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(each) for each in _cells()])
+        nbformat.write(notebook, Path(folder, "work.ipynb"))
+        for pair in range(options.pairs):
+            order = commands[:: -1 if pair % 2 else 1]
+            seconds = {command: _command_seconds(folder, *command, "work.ipynb") for command in order}
+            pairs.append((seconds[commands[0]], seconds[commands[1]]))
+    _show_ratio(targets, "perfnb profile", pairs)
+
+
+def _off_and_on(client: Any, cell: str, turn: int, runs: int = 1) -> tuple[float, float]:
+    seconds = {}
+    for state in ("off", "on")[:: -1 if turn % 2 else 1]:
+        run(client, f"%perfwatch {state}")
+        seconds[state] = statistics.median(run(client, cell)[0] for _ in range(runs))
+    return seconds["off"], seconds["on"]
+
+
+def watch_cost(targets: Targets, options: argparse.Namespace) -> None:
+    setup, *cells = _cells()
+    with fresh_kernel() as client:
+        for cell in (setup, *cells):
+            run(client, cell)
+        pairs = []
+        for pair in range(options.pairs):
+            times = [_off_and_on(client, cell, pair + index) for index, cell in enumerate(cells)]
+            pairs.append((sum(off for off, _ in times), sum(on for _, on in times)))
+        empty = [_off_and_on(client, "pass", turn, runs=20) for turn in range(10)]
+    _show_ratio(targets, "%perfwatch", pairs)
+    added, plain = statistics.median(on - off for off, on in empty), statistics.median(off for off, _ in empty)
+    detail = f"{1e3 * added:+.2f} ms on {1e3 * plain:.2f} ms, with pandas, Arrow and polars loaded"
+    targets.show("a watched empty cell: at most 2 ms slower", added <= 0.002, detail)
+
+
+PARTS = {"shares": shares, "allocations": allocations, "profile": profile_cost, "watch": watch_cost}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--part", action="append", choices=list(PARTS), help="only this part; may be repeated")
+    parser.add_argument("--pairs", type=int, default=4, help="of a plain and an observed run of the notebook")
+    parser.add_argument("--no-peers", dest="peers", action="store_false")
+    options, targets = parser.parse_args(), Targets()
+    for part in options.part or PARTS:
+        PARTS[part](targets, options)
+    return targets.exit_status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
