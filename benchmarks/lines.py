@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,7 @@ def _shares(figures: list[float]) -> list[float]:
 
 def _times_alone(client: Any) -> list[float]:
     marks = value(client, "workload.timed(time.perf_counter)")
-    return [after - before for before, after in zip(marks, marks[1:], strict=False)]
+    return [after - before for before, after in pairwise(marks)]
 
 
 def share_errors(name: str, workload: Workload, with_peers: bool) -> dict[str, float]:
@@ -183,7 +184,10 @@ def watch_cost(targets: Targets, options: argparse.Namespace) -> None:
             pairs.append((sum(off for off, _ in times), sum(on for _, on in times)))
         empty = [_off_and_on(client, "pass", turn, runs=20) for turn in range(10)]
     _show_ratio(targets, "%perfwatch", pairs)
-    added, plain = statistics.median(on - off for off, on in empty), statistics.median(off for off, _ in empty)
+    added, plain = (
+        statistics.median(on - off for off, on in empty),
+        statistics.median(off for off, _ in empty),
+    )
     detail = f"{1e3 * added:+.2f} ms on {1e3 * plain:.2f} ms, with pandas, Arrow and polars loaded"
     targets.show("a watched empty cell: at most 2 ms slower", added <= 0.002, detail)
 
@@ -193,7 +197,9 @@ PARTS = {"shares": shares, "allocations": allocations, "profile": profile_cost, 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--part", action="append", choices=list(PARTS), help="only this part; may be repeated")
+    parser.add_argument(
+        "--part", action="append", choices=list(PARTS), help="only this part; may be repeated"
+    )
     parser.add_argument("--pairs", type=int, default=4, help="of a plain and an observed run of the notebook")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
     options, targets = parser.parse_args(), Targets()

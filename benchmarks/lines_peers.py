@@ -39,10 +39,13 @@ def line_profiler() -> Found:
     from line_profiler import LineProfiler
 
     work = _warm_work()
-    with LineProfiler(work) as profiler:
+    profiler = LineProfiler(work)
+    with profiler:
         seconds = _seconds(work)
     timings = profiler.get_stats().timings
-    return seconds, {line: spent for key, rows in timings.items() if key[2] == "work" for line, _, spent in rows}
+    return seconds, {
+        line: spent for key, rows in timings.items() if key[2] == "work" for line, _, spent in rows
+    }
 
 
 def pyinstrument() -> Found:

@@ -116,6 +116,7 @@ def _planting(index: int, planted: Planted) -> str:
 
 
 ALLOCATING = Workload(
-    WARM, ("kept = {}", *(_planting(index, each) for index, each in enumerate(PLANTED)), "globals()['out'] = kept")
+    WARM,
+    ("kept = {}", *(_planting(index, each) for index, each in enumerate(PLANTED)), "globals()['out'] = kept"),
 )
 """Its first and last lines allocate next to nothing."""

@@ -63,7 +63,7 @@ def entry_points(pa: Any) -> tuple[EntryPoint, ...]:
         proxy = (ctypes.c_size_t * (_TABLE_HEADER_WORDS + _FIRST_METHODS)).in_dll(arrow, _PROXY_TABLE)
         methods = proxy[_TABLE_HEADER_WORDS:]
         offsets = {
-            kind: 8 * methods.index(ctypes.cast(getattr(arrow, name), ctypes.c_void_p).value)
+            kind: 8 * methods.index(ctypes.cast(getattr(arrow, name), ctypes.c_void_p).value or 0)
             for name, kind in _PROXY_METHODS.items()
         }
         tables = [_method_table(pool) for name, pool in _pools(pa).items() if name != "system"]

@@ -82,7 +82,9 @@ class PyArrow(Adapter):
     def allocator(self) -> Allocator | None:
         if not hasattr(pa := self.library, "supported_memory_backends"):  # it is half imported
             return None
-        return Allocator(partial(memory.release, pa), partial(memory.watch, pa), partial(memory.entry_points, pa))
+        return Allocator(
+            partial(memory.release, pa), partial(memory.watch, pa), partial(memory.entry_points, pa)
+        )
 
     def settings(self) -> Iterator[Slot]:
         yield Setting(self.library, lambda pa: pa.cpu_count(), lambda pa, old: pa.set_cpu_count(old))

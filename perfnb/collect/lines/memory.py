@@ -27,8 +27,14 @@ _running: list[MemoryMeter] = []
 _library_modules: dict[tuple[IsUsers, str], int] = {}
 _loaders = ExitStack()
 
+
+def _forget() -> None:
+    _running.clear()
+    _loaders.close()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: (_running.clear(), _loaders.close()))
+    os.register_at_fork(after_in_child=_forget)
 
 
 class MemoryMeter:
@@ -37,9 +43,10 @@ class MemoryMeter:
     def __init__(
         self, is_users: IsUsers, *, namespaces: Collection[object] = (), roots: Collection[CodeType] = ()
     ) -> None:
-        """``namespaces`` are globals of the user's that no module has. A stack ends at any of the ``roots``."""
+        """``namespaces`` are the user's globals that no module has. A stack ends at any of the ``roots``."""
         self.total: Held | None = None
         """Once it has stopped: what all the lines held together."""
+        self.is_lower_bound = False
         self._is_users, self._roots = is_users, tuple(roots)
         self._namespaces = {id(each): each for each in namespaces}
         self._wrappers = MallocPeak(NO_BLOCK)
@@ -84,7 +91,7 @@ class MemoryMeter:
         tally.memory.update(
             (place, LineMemory(*held)) for place, held in self._lines.items() if held.peak >= MIN_BYTES
         )
-        tally.memory_is_lower_bound = not self._is_whole or self._has_missed_an_allocator()
+        self.is_lower_bound = not self._is_whole or self._has_missed_an_allocator()
 
     def _record(self) -> None:
         self._owners.start(self._thread, self._namespaces.values(), self._roots)

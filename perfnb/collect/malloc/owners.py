@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import linecache
 import os
+import struct
 import sys
 import sysconfig
 from collections.abc import Iterable, Sequence
@@ -67,9 +68,9 @@ class Owners:
     def start(self, thread: int, namespaces: Iterable[object], roots: Iterable[CodeType]) -> None:
         """``thread`` is the state of the one that runs the cell. The caller keeps all three alive."""
         name = "PyThreadState_GetUnchecked" if sys.version_info >= (3, 13) else "_PyThreadState_UncheckedGet"
-        attached = ctypes.cast(getattr(ctypes.pythonapi, name), c_void_p).value
+        attached = ctypes.cast(getattr(ctypes.pythonapi, name), c_void_p).value or 0
         words = (attached, thread, id(CodeType), *self._offsets)
-        self._native.perfnb_set_layout((c_int64 * len(words))(*words))
+        self._native.perfnb_set_layout(struct.pack(f"{len(words)}q", *words))
         for namespace in namespaces:
             self.add_namespace(namespace)
         for root in roots:
