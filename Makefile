@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LIBRARIES_VENV ?= .venv-libraries
 # Installing compiles these.
-NATIVE := perfnb/collect/gpu/cuda/callbacks.c $(wildcard perfnb/collect/malloc/*.[ch])
+NATIVE := perfnb/collect/gpu/cuda/callbacks.c perfnb/collect/lines/peeker.c $(wildcard perfnb/collect/malloc/*.[ch])
 
 .PHONY: demo test test-lessons test-libraries lint lab bench reach goldens notebooks clean
 

@@ -15,6 +15,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 LIBRARIES = {
     "its CUPTI callbacks": Path("perfnb/collect/gpu/cuda/libcallbacks.so"),
     "its malloc counter": Path("perfnb/collect/malloc/libcounter.so"),
+    "its line peeker": Path("perfnb/collect/lines/libpeeker.so"),
 }
 
 

@@ -113,6 +113,7 @@ class Reruns:
                 self._report(f"sampling the lines of {self._names[index]}")
                 self.lines[index] = await rerun_for_lines(runner, allowed) or self.lines[index]
             self.lines[index].stretch(seconds)
+            self.lines[index].default_memory(seen.lines)
 
     def _has_time_for(self, collector: str) -> bool:
         options = self._options

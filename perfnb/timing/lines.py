@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import repeat
 
+from perfnb.collect.lines.memory import MemoryMeter
 from perfnb.collect.lines.sampler import LineSampler
 from perfnb.collect.lines.tally import Tally
 from perfnb.sandbox.interrupts import Shield
@@ -29,13 +30,24 @@ async def sample_lines(
 ) -> Tally:
     """Rerun it at least once, and for about so long. With ``batches``, runs need no reset between them."""
     reset()
-    sampler = LineSampler(looks_like_users, checked=workload.codes, roots=[_sampled.__code__])
+    codes, roots = workload.codes, [_sampled.__code__, sample_lines.__code__]
+    sampler = LineSampler(looks_like_users, checked=codes, roots=roots)
+    meter = MemoryMeter(looks_like_users, checked=codes, namespaces=workload.scopes, roots=roots)
+    first = Tally()
+
+    def after_run() -> None:
+        meter.stop(first)  # the memory is that of the first run alone
+        reset()
+
     sampler.start(paused=True)
     try:
-        runs = await shield.exposed(partial(_repeat, sampler, step, reset, seconds, batches))
+        meter.start()
+        runs = await shield.exposed(partial(_repeat, sampler, step, after_run, seconds, batches))
     finally:
+        meter.stop(first)
         tally = sampler.stop()
     tally.runs = runs
+    tally.default_memory(first)
     return tally
 
 

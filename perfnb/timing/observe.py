@@ -15,6 +15,7 @@ from perfnb.collect.console import console_state
 from perfnb.collect.counters import CounterWatch
 from perfnb.collect.effort import Effort, EffortWatch
 from perfnb.collect.gpu.watch import GpuSeen, GpuWatch
+from perfnb.collect.lines.memory import METER_CODE, MemoryMeter
 from perfnb.collect.lines.sampler import LineSampler
 from perfnb.collect.lines.tally import Tally
 from perfnb.collect.lines.tracer_cost import discount_tracer
@@ -102,13 +103,14 @@ class Probe:
         has_gpu: bool = True,
         unknown_code: bool = False,
         samples_lines: bool = False,
+        scopes: Collection[object] = (),
     ) -> None:
         """``trace`` may name "memory" and "gpu". A forked copy must leave the devices alone.
 
         ``unknown_code`` may leave work on native threads, which no adapter would wait for.
         """
         self._has_gpu, self._unknown_code = has_gpu, unknown_code
-        self._samples_lines = samples_lines
+        self._samples_lines, self._scopes = samples_lines, scopes
         self._sampler: LineSampler | None = None
         self._work: WorkWatch | None = None
         self.tracer = tracer
@@ -129,11 +131,15 @@ class Probe:
             self._gpu.start()
         self._work, self._one_offs = WorkWatch(native_threads=self._unknown_code), OneOffWatch()
         if self._samples_lines:
-            self._sampler = LineSampler(looks_like_users, checked=codes, roots=[STEPS_CALLER])
+            roots = [STEPS_CALLER, observe.__code__]
+            meter = MemoryMeter(looks_like_users, checked=codes, namespaces=self._scopes, roots=roots)
+            self._sampler = LineSampler(
+                looks_like_users, checked=codes, roots=roots, meter=meter if self._memory else None
+            )
             self._sampler.start(paused=True)
         if self._memory:
             self._memory.start()
-        own = (Probe.start.__code__, Probe.stop.__code__, OWN_CODE)
+        own = (Probe.start.__code__, Probe.stop.__code__, OWN_CODE, METER_CODE)
         if not (self.tracer and self.tracer.attach(codes, own, [STEPS_CALLER])):
             self._counters = CounterWatch()
             self._counters.start()

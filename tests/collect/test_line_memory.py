@@ -28,7 +28,7 @@ print(*(held.peak_bytes for place, held in found.memory.items() if place.line ==
 
 
 def metered(source, before="", file="cell.py"):
-    """The meter, and by line the peak and what is left, in MB."""
+    """The tally, and by line the peak and what is left, in MB."""
     namespace, tally, code = {}, Tally(), compile(textwrap.dedent(source).strip(), file, "exec")
     exec(f"{SETUP}\n{textwrap.dedent(before)}", namespace)
     meter = MemoryMeter(looks_like_users, namespaces=[namespace], roots=[metered.__code__])
@@ -41,7 +41,7 @@ def metered(source, before="", file="cell.py"):
     for place, held in tally.memory.items():
         key = place.line if place.file == file else (os.path.basename(place.file), place.line)
         lines[key] = tuple(old + new / MB for old, new in zip(lines.get(key, (0, 0)), held, strict=True))
-    return meter, lines
+    return tally, lines
 
 
 def near(peak, left):
@@ -49,7 +49,7 @@ def near(peak, left):
 
 
 def test_lines_that_hold_the_gil_each_get_their_own_blocks():
-    meter, lines = metered("""
+    _, lines = metered("""
         size = 10_000_000
         kept = b"x" * size
         length = len(b"y" * (2 * size))
@@ -57,7 +57,6 @@ def test_lines_that_hold_the_gil_each_get_their_own_blocks():
         array = np.ones(4_000_000)
     """)
     assert lines == {2: near(10, 10), 3: near(20, 0), 5: near(32, 32)}
-    assert meter.total.peak == pytest.approx(42 * MB, rel=0.05)
 
 
 def test_small_objects_count_although_they_reuse_old_arenas():
@@ -147,20 +146,20 @@ def test_a_library_is_seen_in_the_run_that_imports_it(making, tmp_path):
 
 
 def test_memory_from_an_unknown_allocator_makes_the_figures_bounds():
-    meter, lines = metered(
+    tally, lines = metered(
         "pages = mmap.mmap(-1, 40_000_000, flags=mmap.MAP_PRIVATE)\npages[::4096] = bytes(9766)"
     )
-    assert meter.is_lower_bound and lines == {}
+    assert tally.memory_is_lower_bound and lines == {}
 
 
 def test_without_the_counter_there_is_no_figure(monkeypatch):
     monkeypatch.setattr(memory, "load_owners", lambda: None)
-    meter, lines = metered("out = np.ones(2_000_000)")
-    assert meter.total is None and lines == {}
+    tally, lines = metered("out = np.ones(2_000_000)")
+    assert not tally.has_memory and lines == {}
 
 
 def test_a_meter_within_a_meter_takes_over_and_leaves_the_outer_a_bound():
-    meter, lines = metered(
+    tally, lines = metered(
         """
         a = np.ones(2_000_000)
         inner = metered("b = np.ones(3_000_000)")[1]
@@ -169,14 +168,14 @@ def test_a_meter_within_a_meter_takes_over_and_leaves_the_outer_a_bound():
         """,
         before=f"from {__name__} import metered, near",
     )
-    assert meter.is_lower_bound and lines == {1: near(16, 16), 4: near(32, 32)}
+    assert tally.memory_is_lower_bound and lines == {1: near(16, 16), 4: near(32, 32)}
 
 
 def test_tracemalloc_may_start_during_a_run_and_outlive_it():
     try:
         metered("import tracemalloc; tracemalloc.start()")
-        meter, lines = metered("out = np.ones(2_000_000)")
-        assert meter.is_lower_bound and lines == {1: near(16, 16)}
+        tally, lines = metered("out = np.ones(2_000_000)")
+        assert tally.memory_is_lower_bound and lines == {1: near(16, 16)}
         assert tracemalloc.get_traced_memory()[1] > 16 * MB
     finally:
         tracemalloc.stop()

@@ -10,7 +10,7 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoade
 from types import CodeType, ModuleType
 
 from perfnb import adapters
-from perfnb.collect.lines.places import IsUsers, Place
+from perfnb.collect.lines.places import IsUsers, Place, nested_codes
 from perfnb.collect.lines.tally import LineMemory, Tally
 from perfnb.collect.malloc.counter import NO_BLOCK, MallocPeak
 from perfnb.collect.malloc.owners import Held, load_owners
@@ -41,13 +41,17 @@ class MemoryMeter:
     """A sampler's ``Meter``. Where malloc cannot be counted, it leaves the lines without a figure."""
 
     def __init__(
-        self, is_users: IsUsers, *, namespaces: Collection[object] = (), roots: Collection[CodeType] = ()
+        self,
+        is_users: IsUsers,
+        *,
+        checked: Collection[CodeType] = (),
+        namespaces: Collection[object] = (),
+        roots: Collection[CodeType] = (),
     ) -> None:
-        """``namespaces`` are the user's globals that no module has. A stack ends at any of the ``roots``."""
+        """``namespaces`` are the user's globals that no module has. The rest is as for the sampler."""
         self.total: Held | None = None
         """Once it has stopped: what all the lines held together."""
-        self.is_lower_bound = False
-        self._is_users, self._roots = is_users, tuple(roots)
+        self._is_users, self._checked, self._roots = is_users, checked, tuple(roots)
         self._namespaces = {id(each): each for each in namespaces}
         self._wrappers = MallocPeak(NO_BLOCK)
         self._lines: dict[Place, Held] = {}
@@ -88,10 +92,15 @@ class MemoryMeter:
         elif was_recording:
             _running[-1]._record()
         self._is_whole &= self._wrappers.stop() is not None
-        tally.memory.update(
-            (place, LineMemory(*held)) for place, held in self._lines.items() if held.peak >= MIN_BYTES
-        )
-        self.is_lower_bound = not self._is_whole or self._has_missed_an_allocator()
+        for place, held in self._lines.items():
+            if held.peak >= MIN_BYTES:
+                tally.memory[place] = LineMemory(*held, checked=self._is_checked(place))
+        tally.has_memory = True
+        tally.memory_is_lower_bound = not self._is_whole or self._has_missed_an_allocator()
+
+    def _is_checked(self, place: Place) -> bool:
+        codes = (each for each in nested_codes(self._checked) if each.co_filename == place.file)
+        return any(line == place.line for code in codes for _, _, line in code.co_lines())
 
     def _record(self) -> None:
         self._owners.start(self._thread, self._namespaces.values(), self._roots)
@@ -134,6 +143,10 @@ class MemoryMeter:
             module = ModuleType(spec.name)  # as the import system would
             self._learn(vars(module))
         return module
+
+
+METER_CODE = MemoryMeter._module_made.__code__
+"""While a meter runs, it makes no system call on the run's thread except under this."""
 
 
 def _watch_loaders() -> None:

@@ -35,6 +35,7 @@ class Spent(NamedTuple):
 class LineMemory(NamedTuple):
     peak_bytes: int | None = None
     retained_bytes: int | None = None
+    checked: bool = False
 
 
 @dataclass
@@ -54,6 +55,7 @@ class Tally:
         self.spent: dict[Position, Spent] = {}
         self.counts: defaultdict[Position, int] = defaultdict(int)
         self.memory: dict[Place, LineMemory] = {}
+        self.has_memory = self.memory_is_lower_bound = False
         self.seconds = 0.0
         self.queued_seconds = 0.0
         """How much of the waiting was for a core."""
@@ -68,11 +70,17 @@ class Tally:
         """Add further runs of the same code."""
         for position, spent in other.spent.items():
             self.add(position, spent, other.counts[position])
-        self.memory = other.memory | self.memory
+        self.default_memory(other)
         self.seconds += other.seconds
         self.queued_seconds += other.queued_seconds
         self.samples += other.samples
         self.runs += other.runs
+
+    def default_memory(self, other: Tally) -> None:
+        """Take another run's memory, unless it has its own."""
+        if not self.has_memory:
+            self.memory, self.has_memory = other.memory, other.has_memory
+            self.memory_is_lower_bound = other.memory_is_lower_bound
 
     def scale(self, factor: float) -> None:
         self.spent = {position: spent.times(factor) for position, spent in self.spent.items()}
@@ -99,7 +107,8 @@ class Tally:
     def profile(self, source: Source | None = None) -> LineProfile:
         """The record, for one run. ``source`` is the text of the checked code."""
         runs = self.runs
-        rows: defaultdict[Place, _Row] = defaultdict(_Row, {place: _Row() for place in self.memory})
+        rows: defaultdict[Place, _Row] = defaultdict(_Row)
+        rows.update((place, _Row(checked=held.checked)) for place, held in self.memory.items())
         for position, spent in self._unqueued():
             row = rows[position.place]
             row.spent, row.samples = row.spent.plus(spent), row.samples + self.counts[position]
