@@ -40,7 +40,7 @@ def metered(source, before="", file="cell.py"):
     lines = {}
     for place, held in tally.memory.items():
         key = place.line if place.file == file else (os.path.basename(place.file), place.line)
-        lines[key] = tuple(old + new / MB for old, new in zip(lines.get(key, (0, 0)), held, strict=True))
+        lines[key] = tuple(old + new / MB for old, new in zip(lines.get(key, (0, 0)), held[:2], strict=True))
     return tally, lines
 
 

@@ -1,0 +1,35 @@
+"""Memory by line in checks, in a real kernel."""
+
+import pytest
+
+SETUP = "import numpy as np\ndef make(size):\n    return np.ones(size // 8)"
+CELL = """kept = np.ones(2_000_000)
+length = len(b'x' * kept.nbytes)
+made = make(24_000_000)"""
+
+
+def held(profile):
+    """By source, the peak and what is left, in MB."""
+    rows = (row for row in profile.rows if row.peak_bytes is not None)
+    return {row.source: (round(row.peak_bytes / 1e6), round(row.retained_bytes / 1e6)) for row in rows}
+
+
+@pytest.mark.parametrize("flags", ["--margin 50%", "--once"])
+def test_each_line_has_its_peak_and_what_it_leaves(kernel, flags):
+    kernel.ok(SETUP)
+    (variant,) = kernel.ok(f"%%perfcheck {flags}\n{CELL}").measurement.variants
+    kept, temporary, _ = CELL.splitlines()
+    assert held(variant.lines) == {kept: (16, 16), temporary: (16, 0), "return np.ones(size // 8)": (24, 24)}
+    assert all(row.checked for row in variant.lines.rows if row.source in (kept, temporary))
+    kernel.assert_nothing_left()
+
+
+def test_variants_in_forked_copies_have_their_own_memory(kernel):
+    kernel.ok(f"{SETUP}\nticks = (each for each in range(10**9))")
+    variants = "# variant: a\nnext(ticks); out = np.ones(2_000_000)[0]\n# variant: b\nout = np.float64(1)"
+    measurement = kernel.ok(f"%%perfcheck --margin 50%\n{variants}").measurement
+    assert measurement.reruns_in != "kernel"
+    assert [held(each.lines) for each in measurement.variants] == [
+        {"next(ticks); out = np.ones(2_000_000)[0]": (16, 0)},
+        {},
+    ]
