@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -29,6 +30,8 @@ from perfnb.timing.local_runner import LocalRunner
 from perfnb.timing.observe import CodeRaised
 
 _READ_LIMIT_BYTES = 2**30
+_MAX_BUFFERS = 32
+"""Of one variable, such as the rows of a list of lists. Each costs a few runs."""
 
 
 class Retrial(NamedTuple):
@@ -68,7 +71,8 @@ class _VariantTrial:
                 found[key] = buffer._replace(is_assigned=True)
             elif label in self._suspected and (column is None or is_open):
                 found[key] = buffer
-        return found
+        counts = Counter(buffer.root for buffer in found.values() if buffer.column is None)
+        return {key: buffer for key, buffer in found.items() if counts[buffer.root] <= _MAX_BUFFERS}
 
     def entries(self) -> list[Entries]:
         snapshot, slots = self._sandbox.snapshot, []
@@ -78,7 +82,8 @@ class _VariantTrial:
                 slots += [index] * (slot.name in self._names)
             elif root.label in self._suspected and (index in self._changed or self._is_spelt(index)):
                 slots.append(index)
-        return entries_in(snapshot, slots, self._sandbox.walk.code.stored_attributes)
+        fields = {each.key for each in self._targets if each.key}
+        return entries_in(snapshot, slots, self._sandbox.walk.code.stored_attributes, fields)
 
     async def enter(self) -> None:
         self._sandbox.restore()
@@ -105,10 +110,12 @@ class _VariantTrial:
         return RealRun(self._runner.workload, value, end, frozenset(self._changed), (), shown=self._shown)
 
     def _is_spelt(self, index: int) -> bool:
-        """Whether the slot is the very dict, list or object that the code assigns to."""
+        """Whether the slot is the very dict, list or object that the code assigns to, or a record in it."""
         slot, root = self._sandbox.snapshot.slot(index), self._sandbox.snapshot.root(index)
         is_own = slot.target is root.get() or slot.target is instance_dict(root.get())
-        return is_own and any(each.is_certain and each.name == root.label for each in self._targets)
+        keys = [each.key for each in self._targets if each.is_certain and each.name == root.label]
+        is_dict = isinstance(slot.target, dict)
+        return any(is_own or key is None or (is_dict and dict.__contains__(slot.target, key)) for key in keys)
 
 
 class PoisonedRuns:
@@ -188,6 +195,6 @@ class PoisonedRuns:
         buffers = self._poison.buffers(self._trials[0])
         return [
             *(_target(buffer) for buffer in buffers),
-            *(Target(each.root.label) for each in self._poison.entries.known),
+            *(Target(each.root.label, each.field) for each in self._poison.entries.known),
             *map(Target, self._caches),
         ]

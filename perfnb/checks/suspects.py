@@ -21,7 +21,7 @@ from perfnb.state.slots import Binding
 
 
 class Suspects:
-    """It runs none of the user's code. The state must be as the last real run left it."""
+    """The state must be as the last real run left it."""
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class Suspects:
             return [each for each in written if each in baseline.copy.kept]
         with self._at_start(written):
             written = [each for each in written if not is_blank(self._value(each.name), each.key)]
-            before = [digest(self._value(each.name), each.key) for each in written]
+            before = [digest(self._value(each.name), each.key, thorough=True) for each in written]
         after = self._results.call(baseline, _digests, written) if written else []
         snapshot = self._sandbox.snapshot
         modified = {snapshot.root(index).label for index in baseline.modified} if written else set()
@@ -125,4 +125,4 @@ class Suspects:
 
 def _digests(results: Results, run: RealRun, targets: Sequence[Target]) -> list[int | None]:
     with results.state_of(run):
-        return [digest(results.named(each.name, run).get(), each.key) for each in targets]
+        return [digest(results.named(each.name, run).get(), each.key, thorough=True) for each in targets]

@@ -54,7 +54,9 @@ def _own_seconds(seen: Observation) -> float:
     spent = effort.cpu_seconds + effort.asleep_seconds + sum(each.amount for each in waits) / 1e9
     # One-offs are known only by the clock, which a busy machine stretches, so they go by their share.
     share = min(1.0, seen.one_offs.seconds / seen.run.seconds) if seen.run.seconds else 0.0
-    return min(spent * (1 - share), seen.untraced_seconds)
+    # The tracer's cost is only an estimate, and none of it is user time.
+    user_seconds = (effort.cpu_seconds - effort.system_seconds) * (1 - share)
+    return min(spent * (1 - share), max(seen.untraced_seconds, user_seconds))
 
 
 def _surely_own_seconds(seen: Observation) -> float:

@@ -54,9 +54,12 @@ def _doubts(
     is_telling = selection.is_telling
     if text and text.likeness == "same":
         is_telling = True
+    elif text and text.likeness == "same in part":
+        yield from () if is_telling else [Reason(Kind.PRINTS_ABRIDGED)]
     elif text and (not is_telling or (text.likeness == "other numbers" and not text.may_hold_timings)):
         yield Reason(Kind.PRINTS_OTHER_TEXT)
-    if selection.pairs and (all(selection.leftovers) or (any(selection.leftovers) and not is_telling)):
+    is_incidental = all(selection.leftovers) or (any(selection.leftovers) and not is_telling)
+    if selection.pairs and (is_incidental or any(map(str.isidentifier, selection.leftovers[0]))):
         sides = zip(variants, selection.leftovers, strict=True)
         own = (Reason(Kind.OWN_ANSWER, each.name, labels[-1]) for each, labels in sides if labels)
         yield because(Kind.OWN_ANSWERS_UNCOMPARED, *own)

@@ -16,10 +16,12 @@ from perfnb.sandbox.reached_code import ReachedCode
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?"
 _TOKEN = re.compile(rf"({_NUMBER})|([^\W\d]\w*)")
 _DURATION = re.compile(r"\d ?(?:[mµμun]?s|secs?|seconds?|min|it/s)\b")
+_ELLIPSIS = re.compile(r"(?<!\S)(?:\.\.\.|…),?[ ]|^\s*\.\.\.,?$", re.MULTILINE)
+"""Where NumPy, pandas, polars or PyTorch has left out the middle of what it prints."""
 _RTOL = 1e-9
 
 Token = Decimal | str
-Likeness = Literal["same", "other numbers", "other text"]
+Likeness = Literal["same", "same in part", "other numbers", "other text"]
 
 
 class TextComparison(NamedTuple):
@@ -34,17 +36,22 @@ def compare_text(
     """``None`` where the text shows nothing: it is only literals such as "done", or values that were kept."""
     if all(code.shown.printed for code in codes) or not any(texts):
         return None
-    old, new = (tokens(text or "") for text in texts)
+    names = reached.attributes.union(*(mentions(code).loads for code in reached.codes))
+    # Code that spells a unit and reads no clock prints its data, such as the latencies in a log.
+    are_data = not CLOCKS & names and any(_DURATION.match("0" + text) for text in reached.strings)
+    old, new = (tokens(text or "", with_durations=are_data) for text in texts)
     literals = reached.strings.difference(*(code.verdicts() for code in codes))
     if {*old, *new} <= {word for word in tokens("\n".join(literals)) if isinstance(word, str)}:
         return None
-    names = reached.attributes.union(*(mentions(code).loads for code in reached.codes))
-    return TextComparison(likeness(old, new, Tolerance.of(options)), bool(CLOCKS & names))
+    found = likeness(old, new, Tolerance.of(options))
+    is_abridged = found == "same" and any(_ELLIPSIS.search(text or "") for text in texts)
+    return TextComparison("same in part" if is_abridged else found, bool(CLOCKS & names))
 
 
-def tokens(text: str) -> list[Token]:
+def tokens(text: str, *, with_durations: bool = False) -> list[Token]:
     """Its words and numbers, without the lines that give a duration or are redrawn, as progress bars are."""
-    lines = (line for line in text.split("\n") if "\r" not in line[:-1] and not _DURATION.search(line))
+    lines = [line for line in text.split("\n") if "\r" not in line[:-1]]
+    lines = lines if with_durations else [line for line in lines if not _DURATION.search(line)]
     return [Decimal(number) if number else word for line in lines for number, word in _TOKEN.findall(line)]
 
 

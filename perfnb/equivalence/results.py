@@ -28,6 +28,7 @@ from perfnb.sandbox.sandbox import Sandbox
 from perfnb.sandbox.snapshot import Checkpoint, Snapshot
 from perfnb.sandbox.traversal import Root
 from perfnb.sandbox.workload import Workload
+from perfnb.state.layout import instance_dict
 from perfnb.state.slots import MISSING, Binding
 
 T = TypeVar("T")
@@ -112,7 +113,9 @@ class Results:
                 snapshot.move(run.end, last)
 
     def changed_inputs(self, run: RealRun) -> list[Root]:
-        return changed_roots(self._sandbox.snapshot, run.modified, run.workload.names.bound)
+        """What a library's wrapper around a function notes for itself is no result."""
+        roots = changed_roots(self._sandbox.snapshot, run.modified, run.workload.names.bound)
+        return [root for root in dict.fromkeys(roots) if not _is_library_wrapper(root.get())]
 
     def named(self, name: str, run: RealRun) -> Root:
         """The variable of that name. It reads as ``MISSING`` where there is none."""
@@ -300,6 +303,10 @@ def _result(label: str, value: object, *, named: bool, is_value: bool = False) -
 def _is_foreign(cls: type) -> bool:
     package = str(cls.__module__).partition(".")[0]
     return not (is_users_class(cls) or package in sys.stdlib_module_names or adapters.has_adapter(package))
+
+
+def _is_library_wrapper(value: object) -> bool:
+    return _is_foreign(type(value)) and "__wrapped__" in (instance_dict(value) or ())
 
 
 def _each(old: Sequence[Result], new: Sequence[Result], options: Options) -> list[Outputs]:

@@ -163,6 +163,7 @@ class Kind(StrEnum):
     OWN_ANSWERS_UNCOMPARED = auto()
     OWN_ANSWER = auto()
     PRINTS_OTHER_TEXT = auto()
+    PRINTS_ABRIDGED = auto()
     HELD_THE_ANSWER = auto()
     GLOBAL_FROZEN = auto()
     CHANGES_NOTHING = auto()

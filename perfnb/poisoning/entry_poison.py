@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -12,7 +12,6 @@ from perfnb.poisoning.entries import Entries
 from perfnb.poisoning.sameness import Sameness
 from perfnb.poisoning.trial import RunFailed, Trial
 from perfnb.poisoning.uninitialised import dirty_memory
-from perfnb.sandbox.traversal import Root
 from perfnb.state.slots import MISSING
 
 _MAX_CONTAINERS = 8
@@ -23,41 +22,41 @@ class EntryPoison:
         self.known: list[Entries] = []
         """Those that held the answer, and that a run is right without."""
         self._sameness = sameness
-        self._tried: set[tuple[int, Root]] = set()
+        self._tried: set[Hashable] = set()
 
     def untried(self, trial: Trial) -> list[Entries]:
-        found = [each for each in trial.entries() if (id(each.container), each.root) not in self._tried]
+        found = [each for each in trial.entries() if each.identity not in self._tried]
         return found[: _MAX_CONTAINERS - len(self._tried)]
 
     async def learn(self, trial: Trial, value: Any) -> None:
         """Just after a run that gave ``value``: learn which variables, keys and attributes it fills."""
         rights = [(each, self._read(each)) for each in self.untried(trial)]
-        self._tried.update((id(each.container), each.root) for each, _ in rights)
+        self._tried.update(each.identity for each, _ in rights)
         value = rights and self._sameness.frozen(value)
         for entries, right in rights:
             await trial.enter()
-            for way in entries._replace(keys=self._agreeing(entries, right)).ways():
+            for way in entries.only(self._agreeing(entries, right)).ways():
                 if await self._try_emptying(trial, way, right, value):
                     break
 
     async def _try_emptying(self, trial: Trial, entries: Entries, right: dict[Any, Any], value: Any) -> bool:
-        for _ in ("everywhere", "where the run writes") if entries.keys else ():
+        for _ in ("everywhere", "where the run writes") if entries.places else ():
             try:
                 now = await trial.run(partial(_poisoned, entries), learn=False)
             except RunFailed:
                 return False
             keys = self._agreeing(entries, right)
-            if keys == entries.keys and self._sameness.agree(value, self._sameness.frozen(now)):
+            if keys == tuple(entries.places) and self._sameness.agree(value, self._sameness.frozen(now)):
                 self.known.append(entries)
                 return True
-            if keys in ((), entries.keys):
+            if keys in ((), tuple(entries.places)):
                 break
-            entries = entries._replace(keys=keys)
+            entries = entries.only(keys)
         return False
 
     def _read(self, entries: Entries) -> dict[Any, Any]:
         """The frozen values, less those that are no answer to inherit."""
-        items = ((key, entries.get(key)) for key in entries.keys)
+        items = ((key, place.get()) for key, place in entries.places.items())
         return {
             key: self._sameness.frozen(item)
             for key, item in items

@@ -69,7 +69,9 @@ class _Finder:
         for node in nodes(*body):
             for target in self._of_node(node):
                 if target.name in aliases:
-                    yield Target(aliases[target.name], is_certain=False)
+                    whole, is_item = aliases[target.name]
+                    is_certain = is_item and target.is_certain
+                    yield target._replace(name=whole) if is_certain else Target(whole, is_certain=False)
                 if target.name not in local_names:
                     yield target
 
@@ -122,21 +124,30 @@ def _target(node: ast.AST) -> Iterator[Target]:
         yield Target(node.id, key)
 
 
-def _aliases(body: Sequence[ast.stmt]) -> Iterator[tuple[str, str]]:
-    """Each name that may be a view or an item of another variable, and that variable."""
+def _aliases(body: Sequence[ast.stmt]) -> Iterator[tuple[str, tuple[str, bool]]]:
+    """Each name that may be a view or an item of another variable: which, and whether a loop takes it out."""
     for node in nodes(*body):
         match node:
             case ast.Assign([names], value) | ast.For(names, value):
-                while isinstance(value, ast.Call):
-                    if isinstance(value.func, ast.Attribute) and value.func.attr in _VIEWS:
-                        value = value.func.value
-                    elif called_name(value) == "enumerate" and value.args:
-                        value = value.args[0]
-                    else:
-                        break
-                bound = [each.id for each in nodes(names) if isinstance(each, ast.Name)]
-                if not isinstance(names, ast.Subscript | ast.Attribute):
-                    yield from ((name, base.name) for base in _target(value) for name in bound)
+                is_item = isinstance(node, ast.For)
+                for one, whole in _unpacked(names, value):
+                    bound = [each.id for each in nodes(one) if isinstance(each, ast.Name)]
+                    yield from ((name, (base.name, is_item)) for base in _target(whole) for name in bound)
+
+
+def _unpacked(names: ast.expr, value: ast.expr) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """What is bound, each part with the expression that it comes out of."""
+    match names, value:
+        case ast.Subscript() | ast.Attribute(), _:
+            pass
+        case _, ast.Call(ast.Attribute(inner, method)) if method in _VIEWS:
+            yield from _unpacked(names, inner)
+        case _, ast.Call(ast.Name("enumerate" | "reversed" | "sorted"), [inner, *_]):
+            yield from _unpacked(names, inner)
+        case ast.Tuple(parts), ast.Call(ast.Name("zip"), wholes):
+            yield from (found for pair in zip(parts, wholes, strict=False) for found in _unpacked(*pair))
+        case _:
+            yield names, value
 
 
 def _parameters(code: CodeType) -> tuple[str, ...]:

@@ -160,6 +160,9 @@ WORDING = {
         "`{subject}` keeps the `{detail}` that it was compiled with, so the variants' own may not reach it; "
         "pass `{detail}` as an argument"
     ),
+    Kind.PRINTS_ABRIDGED: (
+        "the printed text agrees, but it leaves values out; assign the answer to a variable in each variant"
+    ),
     Kind.PRINTS_OTHER_TEXT: "the variants print different text, which may be their answers",
     Kind.HELD_THE_ANSWER: (
         "`{subject}` may have held the answer before the run, and the variants could not be tried "

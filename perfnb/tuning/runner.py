@@ -95,7 +95,8 @@ class ConfigurationRunner:
     def entries(self) -> list[Entries]:
         snapshot = self.sandbox.snapshot
         slots = (index for index in self.changed - self.start.keys() if not snapshot.is_output(index))
-        return entries_in(snapshot, slots, self.sandbox.walk.code.stored_attributes)
+        walk = self.sandbox.walk
+        return entries_in(snapshot, slots, walk.code.stored_attributes, walk.strings)
 
     async def set_up(self) -> Self:
         """Run the set-up, and save what it made and changed as this configuration's starting state."""

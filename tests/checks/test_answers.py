@@ -61,6 +61,9 @@ def test_a_preview_stands_for_the_whole_object(kernel, preview):
         ("n = len(a); total = sum(a)", "n = len(a); tot = a.mean()", "unchecked"),
         ("total = sum(a); m = max(a)", "tot = a.mean(); m = a.max()", "unchecked"),
         ("n = len(a); total = sum(a)", "n = a.size", "unchecked"),
+        ("low = min(a); high = max(a)", "low = a.min()", "unchecked"),
+        ("n = len(a); tell(np.arange(5000))", "n = len(a); tell(np.r_[:99, 0, 100:5000])", "unchecked"),
+        ("n = len(a); delay(sum(a) / n)", "n = len(a); delay(max(a))", "different"),
         ("n = len(a); sum(a)", "n = len(a); tot = a.mean()", "unchecked"),
         ("n = len(a); print(sum(a) / n)", "n = len(a); print(max(a) / n)", "different"),
         ("m = max(a); print(f'sum {sum(a):.1f}')", "m = a.max(); print(f'sum {a.mean():.1f}')", "different"),
@@ -80,7 +83,8 @@ def test_a_preview_stands_for_the_whole_object(kernel, preview):
     ],
 )
 def test_agreement_on_something_incidental_is_not_enough(kernel, old, new, state):
-    reply = compared(kernel, old, new, "def tell(v): print('it is', v)", "--once")
+    printers = "def tell(v): print('it is', v)\ndef delay(v): print(f'delay {v} ms')"
+    reply = compared(kernel, old, new, printers, "--once")
     assert outputs(reply).state == state
     assert reply.report.status != "pass"
 
@@ -180,6 +184,36 @@ STALE = {
         "for w in words[:2]: d[w] = w.upper()\nd",
         "d.update(zip(words, map(str.upper, words)))\nd",
     ),
+    "records": (
+        "d = [{'k': i, 'odd': i % 2} for i in range(50)]",
+        "for r in d: r['odd'] = r['k'] % 2",
+        "for r in d[:-1]: r['odd'] = r['k'] & 1",
+        "for i in range(50): d[i]['odd'] = i & 1",
+    ),
+    "records by key": (
+        "d = {i: {'k': i, 'twice': 2 * i} for i in range(200)}",
+        "for i in d: d[i]['twice'] = 2 * i",
+        "for i in range(199): d[i]['twice'] = i + i",
+        "for r in d.values(): r['twice'] = r['k'] << 1",
+    ),
+    "objects": (
+        "from types import SimpleNamespace as N\nd = [N(k=i, twice=2 * i) for i in range(200)]",
+        "for r in d: r.twice = 2 * r.k",
+        "for r in d[:-1]: r.twice = r.k + r.k",
+        "for r, v in zip(d, range(0, 400, 2)): r.twice = v",
+    ),
+    "rows": (
+        "d = [[i, 2 * i] for i in range(200)]",
+        "for r in d: r[1] = 2 * r[0]",
+        "for r in d[:-1]: r[1] = r[0] + r[0]",
+        "for i in range(200): d[i][1] = i + i",
+    ),
+    "grid": (
+        "d = [[str(i * j) for j in range(9)] for i in range(20)]",
+        "for i, j in np.ndindex(20, 9): d[i][j] = str(i * j)",
+        "for i, j in np.ndindex(19, 9): d[i][j] = f'{i * j}'",
+        "for i, j in np.ndindex(20, 9): d[i][j] = f'{i * j}'",
+    ),
     "name": (
         "total = sum(a)",
         "total = sum(a)",
@@ -208,6 +242,39 @@ def test_an_answer_that_was_there_before_proves_nothing(kernel, case):
 def test_without_a_rerun_an_answer_that_was_there_is_unchecked(kernel, case):
     before, old, wrong, _ = STALE[case]
     assert outputs(compared(kernel, old, wrong, KERNELS + before, "--once")).state == "unchecked"
+
+
+SLOTS = "class P:\n  __slots__ = ('k', 'y')\n  def __init__(self, k): self.k, self.y = k, {}\n"
+UNPOISONED = {
+    "slots": (SLOTS + "d = [*map(P, a)]", "for p in d: p.y = 2 * p.k", "for p in d[1:]: p.y = 2 * p.k"),
+    "jax": (
+        "import jax.numpy as jnp; d = jnp.array({})",
+        "d = d.at[:].set(2 * a)",
+        "d = d.at[:9].set(2 * a[:9])",
+    ),
+    "xarray": (
+        "import xarray as xr; d = xr.Dataset(dict(y=('t', {})))",
+        "d['y'] = ('t', 2 * a)",
+        "d['y'][:9] = 2 * a[:9]",
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "case", ["slots", *(pytest.param(each, marks=pytest.mark.large_library) for each in ("jax", "xarray"))]
+)
+def test_an_answer_that_cannot_be_poisoned_is_doubted_while_it_is_there(kernel, library, case):
+    before, old, wrong = UNPOISONED[case]
+    source = "k" if case == "slots" else library(case) and "a"
+    assert outputs(compared(kernel, old, wrong, before.format(f"2 * {source}"))).state == "unchecked"
+    assert outputs(compared(kernel, old, wrong, before.format(f"3 * {source}"))).state == "different"
+
+
+@pytest.mark.large_library
+def test_what_a_library_s_memoised_function_notes_is_no_result(kernel, library):
+    library("joblib")
+    before = "import joblib\ndef slow(n): return n * n\nfast = joblib.Memory('cache', verbose=0).cache(slow)"
+    assert outputs(compared(kernel, "out = slow(9)", "out = fast(9)", before)).compared == ("`out`",)
 
 
 def test_an_input_that_is_too_large_to_save_hands_on_no_answer(kernel):

@@ -77,7 +77,7 @@ class ResultChecker:
             value = await self._run(runner)
         except Failed as failed:
             name = failed.error.name if isinstance(failed.error, NameError) else None
-            if name and any(each.removes and each.keys == (name,) for each in self.poison.entries.known):
+            if name and any(each.unsets(name) for each in self.poison.entries.known):
                 return CheckResult("wrong", Reason(Kind.NEVER_SETS, name))
             raise
         result = await self._judge(runner, value)
