@@ -9,6 +9,7 @@ from perfnb.model.check import Check, Evidence
 from perfnb.model.errors import UsageError, choose
 from perfnb.render.charts import bars, timeline, timing
 from perfnb.render.charts.canvas import Chart, figure_of, label
+from perfnb.render.charts.memory import memory_over_time
 from perfnb.render.charts.pictures import picture_chart
 from perfnb.render.panel import Panel
 from perfnb.tables.panel import cases_panel
@@ -52,6 +53,11 @@ def available(check: Check, kinds: Iterable[str], variant: str | None = None) ->
 
 
 def plot(evidence: Evidence, kind: str | None, variant: str | None) -> Figure:
+    if evidence.profile:
+        choose("plot", kind or "memory", ("memory",))
+        if isinstance(chart := memory_over_time(evidence.profile), str):
+            raise UsageError(f"the profile has no plot: {chart}")
+        return figure_of(chart)
     if len(evidence.checks) != 1:
         example = f", as in report[{evidence.checks[0].name!r}].plot()" if evidence.checks else ""
         raise UsageError(

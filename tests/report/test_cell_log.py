@@ -3,6 +3,7 @@
 import json
 from random import Random
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,6 +12,7 @@ from perfnb.model.cells import CellCost, MemoryPoint
 from perfnb.model.check import Evidence
 from perfnb.model.lines import LineCost
 from perfnb.profiling.cell_log import MAX_CELLS, MAX_LINES, CellLog, CellRun
+from perfnb.profiling.memory_chart import COLUMNS, memory_chart
 from perfnb.profiling.timeline import Timeline
 
 
@@ -44,3 +46,14 @@ def test_a_timeline_stays_short_and_keeps_its_peak_and_its_end(seed, count):
         timeline.add(MemoryPoint(now, sizes[-1], 0))
     assert len(timeline.points) <= 400 and timeline.points[-1].seconds == now
     assert max(point.bytes for point in timeline.points) == max(sizes)
+
+
+def test_a_long_call_that_allowed_no_reading_stays_in_its_cell():
+    log = CellLog(is_live=True)
+    for number, seconds, readings in ((1, 3.0, (0, 3.001)), (2, 1.0, (0, 1.0))):
+        timeline = tuple(MemoryPoint(each, number * 10**8, 0) for each in readings)
+        log.add(CellRun(CellCost(number, "", seconds, seconds), timeline=timeline))
+    widths = {each.label: len(each.heights) / COLUMNS for each in memory_chart(log.profile()).stretches}
+    assert widths == pytest.approx({"In[1]": 0.75, "In[2]": 0.25}, abs=0.01)
+    (axes,) = Report(Evidence((), "k", profile=log.profile())).plot().axes
+    assert [text.get_text() for text in axes.texts] == ["In[1]", "In[2]"]
