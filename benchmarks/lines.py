@@ -44,7 +44,7 @@ def by_watch(client: Any, folder: Path) -> list[dict[str, Any]]:
     run(client, "%perfwatch on")
     run(client, CALL)
     run(client, "%perfwatch off")
-    run(client, "%perfreport -o watched.json")
+    run(client, "%perfreport --quiet --export watched.json")
     return json.loads((folder / "watched.json").read_text())["profile"]["lines"]["rows"]
 
 

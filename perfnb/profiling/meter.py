@@ -2,13 +2,13 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from types import CodeType, FrameType
 from typing import Any
 
+from perfnb.collect.lines.memory import MIN_BYTES, MemoryMeter
 from perfnb.collect.lines.places import Place
 from perfnb.collect.lines.sampler import LineSampler
-from perfnb.collect.lines.tally import Tally
 from perfnb.collect.usage import Traffic, cpu_seconds, process_traffic, thread_traffic
 from perfnb.model.cells import CellCost, Ending
 from perfnb.model.lines import LineCost
@@ -31,7 +31,7 @@ class CellMeter:
         self._files, self._source, self._checkpoint = files, source[:MAX_SOURCE], checkpoint
         self._roots = (type(shell).run_code.__code__, type(shell).run_cell_async.__code__)
         self._history = getattr(getattr(shell.history_manager, "save_thread", None), "native_id", None)
-        self._task = _current_task()
+        self._namespace, self._task = shell.user_global_ns, _current_task()
         self._sampler: LineSampler | None = None
         self._rows: list[LineCost] = []
         self._samples, self._checking_seconds = 0, 0.0
@@ -65,7 +65,8 @@ class CellMeter:
         return run
 
     def _sample(self) -> None:
-        self._sampler = LineSampler(looks_like_users, roots=self._roots, meter=_Ticks(self._tick))
+        self._meter = _TickingMeter(self._tick, self._namespace, self._roots)
+        self._sampler = LineSampler(looks_like_users, roots=self._roots, meter=self._meter)
         self._sampler.start()
 
     def _stop_sampling(self) -> None:
@@ -75,7 +76,7 @@ class CellMeter:
             self._rows += self._files.as_typed(tally.profile()).rows
             self._samples += tally.samples
 
-    def _tick(self, _: Place | None) -> None:
+    def _tick(self) -> None:
         """On the sampler's thread."""
         self._sampler_id = self._sampler_id or threading.get_native_id()
         size, sampler = self._memory.read(), self._sampler
@@ -106,13 +107,14 @@ class CellMeter:
     ) -> CellRun:
         seconds, cpu, traffic = totals
         peak, retained, timeline = self._memory.so_far()
+        allocated = self._meter.total.peak if self._meter.total else 0  # warm pools take no new pages
         is_whole = not self._checking_seconds  # a check's copies and reruns are not the cell's
         cost = CellCost(
             self._files.number,
             self._source,
             seconds,
             cpu,
-            peak_bytes=max([peak, *(row.peak_bytes or 0 for row in rows)]) if is_whole else None,
+            peak_bytes=max(peak, allocated if allocated >= MIN_BYTES else 0) if is_whole else None,
             retained_bytes=retained,
             read_bytes=traffic.read if traffic and is_whole else None,
             written_bytes=traffic.written if traffic and is_whole else None,
@@ -122,18 +124,16 @@ class CellMeter:
         return CellRun(cost, tuple(rows), samples, timeline)
 
 
-class _Ticks:
-    """A meter that only hears of the sampler's ticks."""
+class _TickingMeter(MemoryMeter):
+    """It also passes the sampler's ticks on."""
 
-    def __init__(self, on_tick: Callable[[Place | None], None]) -> None:
+    def __init__(self, on_tick: Callable[[], None], namespace: object, roots: Collection[CodeType]) -> None:
+        super().__init__(looks_like_users, namespaces=[namespace], roots=roots)
         self._on_tick = on_tick
 
-    def start(self) -> None: ...
-
     def tick(self, place: Place | None) -> None:
-        self._on_tick(place)
-
-    def stop(self, tally: Tally) -> None: ...
+        super().tick(place)
+        self._on_tick()
 
 
 def _current_task() -> Any:

@@ -293,6 +293,7 @@ class LocalRunner:
             has_gpu=has_gpu,
             unknown_code=unknown,
             samples_lines=is_real,
+            scopes=self.workload.scopes,
         )
 
     async def _compiles_again(self, seen: Observation) -> bool:

@@ -14,6 +14,8 @@ from library_cases import CASES
 import perfnb
 from perfnb import adapters
 from perfnb.collect.gpu.watch import GpuWatch
+from perfnb.collect.lines.memory import MemoryMeter
+from perfnb.collect.lines.tally import Tally
 from perfnb.collect.memory import NativePeak
 from perfnb.equivalence.equality import Comparer
 from perfnb.equivalence.numbers import Tolerance
@@ -210,6 +212,23 @@ def its_memory_is_seen_although_its_allocator_is_warm(package):
     assert not meter.unreleased and (not takes or 0.8 < peak / 16e6 < 1.2), (meter.unreleased, peak)
 
 
+def its_blocks_are_charged_to_their_line(package):
+    takes, allocator = CASES[package].takes_16_mb, adapters.for_package(package).allocator()
+    if not takes:
+        return
+    code, tally = compile(takes, "takes.py", "eval"), Tally()
+    eval(code, _names)
+    meter = MemoryMeter(lambda _: False, namespaces=[_names])
+    meter.start()
+    eval(code, _names)
+    meter.stop(tally)
+    peak = sum(each.peak_bytes for each in tally.memory.values())
+    if allocator and package not in ("polars", "pyarrow"):
+        assert tally.memory_is_lower_bound
+    else:
+        assert 0.8 < peak / 16e6 < 1.2, tally.memory
+
+
 def _named_classes(adapter):
     tables = [
         table
@@ -269,6 +288,7 @@ CONTRACT = (
     buffers_are_read_and_written,
     queued_work_is_waited_for,
     its_memory_is_seen_although_its_allocator_is_warm,
+    its_blocks_are_charged_to_their_line,
     its_classes_exist,
     its_private_names_exist,
 )

@@ -33,3 +33,18 @@ def test_variants_in_forked_copies_have_their_own_memory(kernel):
         {"next(ticks); out = np.ones(2_000_000)[0]": (16, 0)},
         {},
     ]
+
+
+def test_a_watched_cell_has_them_too(kernel):
+    for cell in (
+        SETUP,
+        "%perfwatch on",
+        f"{CELL}\nsmall = [each + 0.5 for each in [1] * 500_000]",
+        "%perfwatch off",
+    ):
+        kernel.ok(cell)
+    profile = kernel.ok("%perfreport").report.evidence.profile
+    found = held(profile.lines)
+    assert found.pop("small = [each + 0.5 for each in [1] * 500_000]") == pytest.approx((20, 16), rel=0.2)
+    assert sorted(found.values()) == [(16, 0), (16, 16), (24, 24)]
+    assert profile.cells[0].peak_bytes > 55e6

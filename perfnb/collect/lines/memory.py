@@ -10,7 +10,7 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoade
 from types import CodeType, ModuleType
 
 from perfnb import adapters
-from perfnb.collect.lines.places import IsUsers, Place, nested_codes
+from perfnb.collect.lines.places import IsUsers, Place, function_name, nested_codes
 from perfnb.collect.lines.tally import LineMemory, Tally
 from perfnb.collect.malloc.counter import NO_BLOCK, MallocPeak
 from perfnb.collect.malloc.owners import Held, load_owners
@@ -107,8 +107,9 @@ class MemoryMeter:
 
     def _collect(self) -> None:
         found = self._owners.stop()
-        for place, held in found.lines:
-            self._lines[Place(*place)] = held.after(self._lines.get(Place(*place)))
+        for (file, line, function), held in found.lines:
+            place = Place(file, line, function_name(function))
+            self._lines[place] = held.after(self._lines.get(place))
         self.total = found.total.after(self.total)
         self._is_whole &= found.is_whole and found.unowned < _UNSEEN_BYTES
 

@@ -123,7 +123,10 @@ def position_of(stack: Stack) -> Position | None:
             outermost = known.name or outermost
             continue
         if place is None:
-            place, call = Place(known.code.co_filename, line, _function(known.code)), outermost
+            place, call = (
+                Place(known.code.co_filename, line, function_name(known.code.co_qualname)),
+                outermost,
+            )
         else:
             callback_of = callback_of or outermost
         outermost = ""
@@ -132,13 +135,9 @@ def position_of(stack: Stack) -> Position | None:
     return Position(place, call, callback_of, checked_line, bool(is_parked)) if place else None
 
 
-def _function(code: CodeType) -> str:
+def function_name(qualname: str) -> str:
     """A lambda or a comprehension is part of the function that it is written in."""
-    return (
-        _ANONYMOUS.sub("", code.co_qualname) or "<module>"
-        if code.co_name.startswith("<")
-        else code.co_qualname
-    )
+    return (_ANONYMOUS.sub("", qualname) or "<module>") if qualname.endswith(">") else qualname
 
 
 def line_at(code: CodeType, offset: int) -> int:

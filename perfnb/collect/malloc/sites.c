@@ -89,13 +89,15 @@ static uint32_t *append(uint32_t *at, char *text) {
     return at + 1;
 }
 
+/* The function is no part of the key, so that a line and the comprehensions in it have one site. */
 static int site_for(char *file, char *function, int line, int caller) {
-    uint32_t *first = names + names_used, *second = append(first, file), *end = append(second, function);
+    uint32_t *first = names + names_used, *second = append(first, file);
     uint64_t key = (uint64_t)line << 32 | (uint64_t)caller << 16;
-    for (const uint32_t *each = first; each < end; each++) key = (key << 7 | key >> 57) * 0x100000001B3u + *each;
+    for (const uint32_t *each = first; each < second; each++) key = (key << 7 | key >> 57) * 0x100000001B3u + *each;
     size_t slot = key * 0x9E3779B97F4A7C15u >> 50;
     for (; slots[slot]; slot = (slot + 1) % SLOTS)
         if (sites[slots[slot]].key == key) return slots[slot];
+    uint32_t *end = append(second, function);
     if (site_count == MAX_SITES || end + 2 * MAX_NAME > names + NAMES_ROOM) return has_lost = 1, NO_SITE;
     sites[site_count] = (Site){key, first, second, line, caller};
     names_used = (size_t)(end - names);
