@@ -115,6 +115,13 @@ class Report:
         return gpu(self.evidence.checks)
 
     @property
+    def advice(self) -> pd.DataFrame:
+        """A row for each costly line that has a usual fix."""
+        from perfnb.render.frames import advice
+
+        return advice(self.evidence)
+
+    @property
     def findings(self) -> pd.DataFrame:
         """A row for each budget, claim and warning."""
         from perfnb.render.frames import findings

@@ -25,6 +25,8 @@ def report(shell: Any, line: str) -> None:
     from perfnb.ipython.explorer import open_explorer
     from perfnb.ipython.flags import parse_report_flags
     from perfnb.ipython.lifecycle import UsageError, deliver_report, with_plain_errors
+    from perfnb.ipython.location import project_of
+    from perfnb.judge.verdict import with_advice
 
     has_flags, has_name = line.lstrip().startswith("-"), line.strip()[:1] not in ("", "-", "#")
     flags = with_plain_errors(shell, lambda: parse_report_flags(line if has_flags else "", shell.var_expand))
@@ -33,6 +35,8 @@ def report(shell: Any, line: str) -> None:
             raise UsageError("no cell has been watched in this kernel yet; start with %perfwatch on")
         open_explorer(shell, line)
         return
+    project = with_plain_errors(shell, lambda: project_of(shell))
+    profile = with_advice(profile, project.config, project.notebook.name if project.notebook else "")
     ranking = Report(Evidence((), "this kernel", profile=profile))
     LiveLine(shell, "", quiet=flags.quiet).finish(ranking)
     deliver_report(shell, flags, ranking, None)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from perfnb.judge.claims import assessed, judge_claim
 from perfnb.judge.comparisons import (
     compare_variant,
@@ -12,10 +14,12 @@ from perfnb.judge.comparisons import (
 )
 from perfnb.judge.figures import figures_of, lost_share
 from perfnb.judge.hidden_costs import judge_hidden_costs, qualify_claim
+from perfnb.judge.policy.advice import AdvicePolicy
 from perfnb.judge.policy.context import VariantContext
 from perfnb.judge.policy.rules import RulePolicy
 from perfnb.judge.policy.variant import judge_variant
 from perfnb.judge.syscall_times import with_fitting_times
+from perfnb.model.cells import NotebookProfile
 from perfnb.model.check import Check, Figure, Finding
 from perfnb.model.config import Config
 from perfnb.model.gpu import GpuSummary
@@ -37,6 +41,8 @@ def judge(measurement: Measurement, config: Config | None = None, extra: Iterabl
     lost = lost_share(measurement)
     contended = lost if lost is not None and lost > options.margin else 0.0
     findings: list[Finding] = []
+    advising = AdvicePolicy(config, measurement.name)
+    advice = [each for variant in variants for each in advising.advice(variant.lines, variant.name)]
     for index, comparison in enumerate(comparisons, start=1):
         findings += judge_outputs(measurement, index)
         if "baseline" not in measurement.unmeasured:
@@ -52,6 +58,7 @@ def judge(measurement: Measurement, config: Config | None = None, extra: Iterabl
         causes = measurement.unmeasured | (summaries[variant.name].unmeasured if variant.gpu else {})
         context = VariantContext(measurement, variant, figures[variant.name], causes, contended)
         findings += judge_variant(context, config, policy)
+        findings += advising.findings(variant, advice)
     for variant in variants:
         findings += judge_hidden_costs(variant, figures[variant.name])
     findings += policy.with_severities(extra)
@@ -63,7 +70,14 @@ def judge(measurement: Measurement, config: Config | None = None, extra: Iterabl
         findings.append(
             Finding("interrupted", "inconclusive", "measuring was interrupted; this is what it had so far")
         )
-    return assessed(Check(measurement, figures, comparisons, tuple(findings), lost, summaries))
+    return assessed(
+        Check(measurement, figures, comparisons, tuple(findings), lost, summaries, advice=tuple(advice))
+    )
+
+
+def with_advice(profile: NotebookProfile, config: Config, name: str) -> NotebookProfile:
+    """``name`` is what the scopes of the config's rules are matched against."""
+    return replace(profile, advice=tuple(AdvicePolicy(config, name).advice(profile.lines)))
 
 
 def all_figures(measurement: Measurement) -> tuple[dict[str, dict[str, Figure]], dict[str, GpuSummary]]:

@@ -1,6 +1,9 @@
 """Slow ways of writing things that a run was seen to use, and the advice that they earn."""
 
+from collections.abc import Iterable
 from typing import Literal
+
+from msgspec.structs import replace
 
 from perfnb.model.record import Record
 
@@ -21,9 +24,6 @@ class Pattern(Record, frozen=True, omit_defaults=True):
     """Something that a line was seen to do, whatever it cost. The rules decide whether it matters."""
 
     kind: PatternKind
-    file: str
-    line: int
-    source: str
     subject: str
     """The expression that it is done to, as the code spells it."""
     seconds: float
@@ -33,8 +33,8 @@ class Pattern(Record, frozen=True, omit_defaults=True):
     """The most rows or items that the subject was seen to hold."""
     bytes: int | None = None
     """The subject's size."""
-    last_line: int | None = None
-    """Where its statement ends, if that is on a later line."""
+    more_lines: int = 0
+    """How many further lines its statement has."""
     remedy: str = ""
     """The usual fix, where the library's adapter knows one."""
 
@@ -54,3 +54,19 @@ class Advice(Record, frozen=True):
     seconds: float | None = None
     bytes: int | None = None
     variant: str | None = None
+    checked: bool = False
+    """Whether the line is part of the checked code itself."""
+
+
+def summed(patterns: Iterable[Pattern]) -> tuple[Pattern, ...]:
+    """One line's patterns from several runs, with those that are alike added up."""
+    found: dict[tuple[str, str, bool], Pattern] = {}
+    for each in patterns:
+        key = each.kind, each.subject, each.bytes is None
+        if other := found.get(key):
+            longest = max(each, other, key=lambda pattern: pattern.length or 0)
+            each = replace(
+                longest, seconds=each.seconds + other.seconds, samples=each.samples + other.samples
+            )
+        found[key] = each
+    return tuple(found.values())

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta
 
+from perfnb.model.advice import Advice
 from perfnb.model.lines import LineCost, LineProfile
 from perfnb.model.machine import Machine
 from perfnb.model.record import Record
@@ -70,6 +71,7 @@ class NotebookProfile(Record, frozen=True, omit_defaults=True):
     omitted_seconds: Seconds = 0.0
     machine: Machine | None = None
     notes: tuple[str, ...] = ()
+    advice: tuple[Advice, ...] = ()
 
     @property
     def seconds(self) -> float:

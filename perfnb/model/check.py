@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from perfnb.model.advice import Advice
 from perfnb.model.cells import NotebookProfile
 from perfnb.model.gpu import GpuSummary
 from perfnb.model.measurement import Measurement, OutputState
@@ -79,6 +80,7 @@ class Check(Record, frozen=True):
     """For each variant that has a GPU trace."""
     assessments: tuple[Assessment, ...] = ()
     """By fixed thresholds, for each claim and each comparison of revisions. They decide nothing."""
+    advice: tuple[Advice, ...] = ()
 
     def __post_init__(self) -> None:
         names = [variant.name for variant in self.measurement.variants]

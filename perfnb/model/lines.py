@@ -43,6 +43,8 @@ class LineCost(Record, frozen=True, omit_defaults=True):
     """The library's functions that called this line for the user, as ``DataFrame.apply`` calls a lambda."""
     checked: bool = False
     """Whether it is part of the checked code itself."""
+    patterns: tuple[Pattern, ...] = ()
+    """What it was seen to do that can be slow."""
 
     @property
     def seconds(self) -> float:
@@ -58,8 +60,6 @@ class LineProfile(Record, frozen=True, omit_defaults=True):
     """The time of one run, while it was sampled."""
     samples: int
     runs: int = 1
-    patterns: tuple[Pattern, ...] = ()
-    """What its lines were seen to do that can be slow."""
 
     @property
     def has_enough_samples(self) -> bool:

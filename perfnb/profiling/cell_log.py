@@ -6,6 +6,7 @@ from heapq import nlargest
 
 from msgspec.structs import replace
 
+from perfnb.model.advice import summed
 from perfnb.model.cells import CellCost, MemoryPoint, NotebookProfile, costliest
 from perfnb.model.lines import LibraryCall, LineCost, LineProfile
 from perfnb.model.record import Record
@@ -84,6 +85,7 @@ def _sum(one: LineCost, other: LineCost) -> LineCost:
         retained_bytes=_known(sum, one.retained_bytes, other.retained_bytes),
         calls=_longest((*one.calls, *other.calls)),
         callbacks=_longest((*one.callbacks, *other.callbacks)),
+        patterns=summed((*one.patterns, *other.patterns)),
     )
 
 

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from perfnb.formats.config.finding import config_for
 from perfnb.formats.gate_request import GateRequest
+from perfnb.judge.verdict import with_advice
 from perfnb.kernels.kernel import Cell, Kernel, KernelSettings
 from perfnb.kernels.notebooks import cells_of, read_notebook
 from perfnb.kernels.signals import terminable
@@ -26,6 +28,7 @@ def profile_notebook(path: Path, settings: KernelSettings, *, flamegraph: bool =
     cells = cells_of(read_notebook(path))
     if not cells:
         raise UsageError(f"{path} has no code to run")
+    config = config_for(path.resolve().parent, None)
     with terminable(), tempfile.TemporaryDirectory(prefix="perfnb-") as folder:
         begin = f"{_SESSION}.begin_notebook(get_ipython(), {folder!r}, flamegraph={flamegraph})"
         with closing(
@@ -41,7 +44,7 @@ def profile_notebook(path: Path, settings: KernelSettings, *, flamegraph: bool =
                 with suppress(KeyboardInterrupt):  # a second one does not wait for the kernel
                     kernel.interrupt()
                     kernel.advance()
-        profile = _assembled(Mailbox(Path(folder)), cells)
+        profile = with_advice(_assembled(Mailbox(Path(folder)), cells), config, path.name)
     return Evidence((), path.name, (kernel.problem,) if kernel.problem else (), profile)
 
 

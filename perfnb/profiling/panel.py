@@ -7,6 +7,7 @@ from perfnb.model.cells import CellCost, NotebookProfile, Variable
 from perfnb.model.lines import LineCost
 from perfnb.model.units import counted, format_bytes, format_seconds
 from perfnb.profiling.memory_chart import MemoryChart, memory_chart
+from perfnb.render.advice import AdviceItem, advice_items
 from perfnb.render.flame.boxes import percent
 from perfnb.render.table import Column, Table, TimeBar
 from perfnb.render.wording import clipped, machine_text
@@ -34,6 +35,7 @@ class ProfileCard(NamedTuple):
     variables: Table
     notes: list[str]
     small_print: list[str]
+    advice: list[AdviceItem]
 
     @property
     def tables(self) -> list[Table]:
@@ -50,6 +52,7 @@ def profile_card(profile: NotebookProfile, rows: int | None = None) -> ProfileCa
         _variables((profile.variables or ())[:rows]),
         [*_notes(profile), *profile.notes],
         [_METHOD, *([machine_text(profile.machine)] if profile.machine else [])],
+        advice_items(profile.advice[:rows]),
     )
 
 

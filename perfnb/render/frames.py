@@ -120,6 +120,15 @@ def _line_rows(profile: LineProfile) -> Iterable[tuple[Any, ...]]:
         yield *where, seconds, share, row.peak_bytes, *kinds, row.retained_bytes, row.samples
 
 
+def advice(evidence: Evidence) -> pd.DataFrame:
+    columns = {"rule": TEXT, "variant": TEXT, "file": TEXT, "line": WHOLE, "source": TEXT}
+    columns |= {"seconds": REAL, "bytes": REAL, "share": REAL, "evidence": TEXT, "fix": TEXT}
+    if evidence.profile:
+        data = list(_fields(evidence.profile.advice, columns))
+        return pd.DataFrame(data, columns=list(columns), dtype=object).astype(columns)
+    return make_frame(evidence.checks, lambda check: _fields(check.advice, columns), columns)
+
+
 def findings(checks: Sequence[Check]) -> pd.DataFrame:
     columns = {"rule": TEXT, "status": TEXT, "variant": TEXT, "observed": REAL, "limit": REAL}
     columns |= {"line": REAL, "message": TEXT}

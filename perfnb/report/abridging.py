@@ -54,6 +54,7 @@ def abridged(card: Card, room: int = FULL_ROOM) -> Card:
         variants=first_rows(card.variants, "variants"),
         calls=[each for each in card.calls if any(each is kept for kept in calls)],
         gpu=gpu,
+        advice=first(card.advice, room // 4, "pieces of advice"),
         lines=first(card.lines, room // 4, "tables of lines"),
         method=lines(card.method, "lines on method"),
         tables=[short_table(table, room if table.folded else main_rows) for table in card.tables],

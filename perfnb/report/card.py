@@ -9,6 +9,7 @@ from perfnb.model.metrics import collector_of
 from perfnb.model.reasons import Kind
 from perfnb.model.units import counted, format_percent, format_seconds
 from perfnb.render import wording
+from perfnb.render.advice import AdviceItem, advice_items
 from perfnb.render.lines import LineTable
 from perfnb.render.panel import Curves, HeatMap
 from perfnb.render.table import Table
@@ -36,6 +37,7 @@ class Card(NamedTuple):
     tables: list[Table]
     pictures: list[HeatMap | Curves]
     lines: list[LineTable]
+    advice: list[AdviceItem]
     unfolds_calls: bool
     """Whether syscalls are what the check is about."""
 
@@ -68,6 +70,7 @@ def build_card(check: Check) -> Card:
         tables=list(panel.tables),
         pictures=list(panel.pictures),
         lines=list(main_lines(check)),
+        advice=advice_items(check.advice, several=len(check.figures) > 1),
         unfolds_calls=_concerns_syscalls(check),
     )
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from perfnb.model.check import STATUSES, Check, Evidence, Finding, Status
 from perfnb.model.units import counted
 from perfnb.profiling.panel import ProfileCard, profile_card
+from perfnb.render.advice import AdviceItem
 from perfnb.render.escaping import escape_controls
 from perfnb.render.flame.profile import sampling_lines
 from perfnb.render.table import Table
@@ -77,12 +78,17 @@ def _profile(evidence: Evidence, card: ProfileCard) -> Iterator[str]:
     yield _list([f"- {_ICONS['unmeasured']} {_text(problem, _MESSAGE)}" for problem in evidence.problems])
     for table in card.rankings:
         yield from _table(table)
+    yield _advice(card.advice)
     if card.chart:
         yield f"Memory over {card.chart.duration}: `{card.chart.sparkline}`"
         yield _text(card.chart.caption, _SENTENCE)
     if card.variables.rows:
         yield from _table(card.variables)
     yield _list([f"- {_text(note, _MESSAGE)}" for note in (*card.notes, *card.small_print)])
+
+
+def _advice(items: Sequence[AdviceItem]) -> str:
+    return _list([f"- 💡 {_text(item.sentence, _MESSAGE)}" for item in items])
 
 
 def code_of(check: Check, finding: Finding) -> str:
@@ -137,6 +143,7 @@ def _details(check: Check, card: Card) -> Iterator[str]:
     lines = [each.as_table() for each in card.lines[:_MAX_ITEMS]]
     for table in (*card.tables, *lines, *gpu, *calls):
         yield from _table(table)
+    yield _advice(card.advice)
     yield _list(
         [f"- {_text(note, _MESSAGE)}" for note in (*card.notes, *sampling_lines(check), *card.small_print)]
     )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from perfnb.model.check import Check, Evidence, Finding
 from perfnb.profiling.panel import BRIEF_ROWS, ProfileCard, profile_card
+from perfnb.render.advice import AdviceItem
 from perfnb.render.escaping import escape_controls
 from perfnb.render.flame.profile import sampling_lines
 from perfnb.render.table import Table
@@ -43,6 +44,7 @@ def check_text(check: Check, *, brief: bool = False) -> str:
     for table in (card.variants, *card.tables, *by_line, *(card.gpu.tables if card.gpu else ()), *calls):
         if table.rows and not table.folded:
             lines += ["", *_table(table)]
+    lines += _advice(card.advice)
     for index, note in enumerate([*card.notes, *sampling_lines(check)]):
         lines += [""] * (index == 0) + _wrap(note, "  ")
     return escape_controls("\n".join(lines))
@@ -52,6 +54,7 @@ def _profile_text(evidence: Evidence, card: ProfileCard) -> str:
     lines = _wrap(f"Profile of {evidence.title}: {card.headline}", "")
     for table in card.rankings:
         lines += ["", *_table(table)]
+    lines += _advice(card.advice)
     if card.chart:
         lines += ["", f"  Memory over {card.chart.duration}", f"  {card.chart.sparkline}"]
         lines += _wrap(card.chart.caption, "  ")
@@ -62,6 +65,11 @@ def _profile_text(evidence: Evidence, card: ProfileCard) -> str:
     for problem in evidence.problems:
         lines += ["", f"The profile is incomplete: {problem}"]
     return escape_controls("\n".join(lines))
+
+
+def _advice(items: list[AdviceItem]) -> Iterator[str]:
+    for index, item in enumerate(items):
+        yield from [""] * (index == 0) + _wrap(f"advice: {item.sentence}", "  ")
 
 
 def finding_text(finding: Finding, *, several: bool) -> str:

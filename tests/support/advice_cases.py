@@ -11,7 +11,7 @@ df = pd.DataFrame({"key": np.arange(4000) % 200, "a": rng.random(4000), "b": rng
 few, wide = df.head(8), pd.DataFrame(rng.random((2000, 300)))
 arr, grid, big = rng.random(300_000), rng.random((500, 500)), rng.random(1_000_000)
 ids = list(range(4000))
-pieces = [df] * 300
+pieces = [df.head(500)] * 200
 names = np.array([f"city {n}" for n in range(300)], object)
 boxed = pd.DataFrame({"x": big, "n": pd.Series(big, dtype=object)})
 boxed["city"] = pd.Series(names[np.arange(len(big)) % 300], dtype=object)
@@ -57,7 +57,7 @@ SLOW = {
     "np.append": ("growth_in_loop", "t = np.empty(0)\nfor i in range(20_000):\n    t = np.append(t, i)  # !"),
     "concatenate under another name": (
         "growth_in_loop",
-        "from numpy import concatenate as glue\nt = grid\nfor i in range(600):\n    t = glue((t, grid[:1]))  # !",
+        "from numpy import concatenate as j\nt = grid\nfor i in range(600):\n    t = j((t, grid[:1]))  # !",
     ),
     "adding lists": ("growth_in_loop", "t = []\nfor i in range(9000):\n    t = t + [i]  # !"),
     "adding rows": ("growth_in_loop", "t = few.copy()\nfor i in range(300):\n    t.loc[len(t)] = 1  # !"),
@@ -73,7 +73,10 @@ SLOW = {
         "            n += x in self.known  # !\nC().f()",
     ),
     "index": ("list_search", "t = [ids.index(x) for x in ids]  # !"),
-    "collecting in a loop": ("garbage_collection", "for _ in range(8):\n    gc.collect()  # !"),
+    "collecting in a loop": (
+        "garbage_collection",
+        "for _ in range(4):\n    gc.unfreeze(), gc.collect()  # !",
+    ),
     "copying": ("large_copy", "huge = np.zeros(8_000_000)\nfor _ in range(5):\n    t = huge.copy()  # !"),
     "boxed numbers": ("object_column", "for _ in range(3):\n    t = boxed['n'] * 2  # !"),
     "boxed strings": ("object_column", "for _ in range(3):\n    t = boxed[boxed.city == 'city 7']  # !"),
@@ -101,11 +104,11 @@ HEALTHY = {
     "concat of fresh pieces": "for piece in pieces:\n    t = pd.concat([few, piece])",
     "concat after a fresh start": "for n in range(300):\n    t = df.head(n)\n    t = pd.concat([t, few])",
     "a sliding window": "t = arr\nfor i in range(300):\n    t = np.concatenate([t[1:], arr[:1]])",
-    "growth beside real work": "t = np.empty(0)\nfor i in range(30):\n    t = np.append(t, np.sort(arr)[0])",
+    "growth beside work": "t = arr[:0]\nfor i in range(30):\n    t = np.append(t, np.sort(arr)[0])",
     "a few rows": "for _ in range(200):\n    for _, row in few.iterrows():\n        t = row['a']",
     "a few rows by index": "for _ in range(200):\n    for i in range(8):\n        t = few.iloc[i]",
     "rows that wait": "for _, row in df.head(100).iterrows():\n    time.sleep(0.003)",
-    "rows with real work": "t = df.head(120).apply(lambda r: np.sort(arr)[0], axis=1)",
+    "rows with real work": "t = df.head(120).apply(lambda r: np.sort(arr[:100_000])[0], axis=1)",
     "itertuples": "t = [r.a * r.b for _ in range(20) for r in df.itertuples()]",
     "columns": "t = [wide[c].sum() for c in wide.columns]",
     "columns by position": "t = [wide.iloc[:, j] for j in range(300)]",
@@ -121,9 +124,10 @@ HEALTHY = {
     "elements with native work": (
         "v = arr[:1000]\nfor x in v:\n    t = hashlib.pbkdf2_hmac('sha1', b'', b'', 200 + int(x))"
     ),
-    "elements with an inner loop": "v = arr[:1000]\nfor x in v:\n    for j in range(1000):\n        t = j * j",
+    "elements with an inner loop": "v = arr[:1000]\nfor x in v:\n    for j in range(999):\n        t = -j",
     "a class of one's own": (
-        "class Rows:\n    def iterrows(self):\n        return range(500_000)\nfor t in Rows().iterrows():\n    pass"
+        "class Rows:\n    def iterrows(self):\n        return range(500_000)\n"
+        "for t in Rows().iterrows():\n    pass"
     ),
     "small copies": "for _ in range(300):\n    t = arr.copy()",
     "a conversion": "huge = np.zeros(8_000_000)\nt = np.array(huge, dtype='f4')",

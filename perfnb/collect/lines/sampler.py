@@ -18,6 +18,7 @@ from typing import NamedTuple, Protocol
 from perfnb.collect.contention import RunQueueClock
 from perfnb.collect.lines.gc_clock import GcClock
 from perfnb.collect.lines.instructions import Instructions
+from perfnb.collect.lines.patterns.watch import PatternWatch
 from perfnb.collect.lines.peeker import Peek, Peeker, open_peeker
 from perfnb.collect.lines.places import IsUsers, Place, Places, Position
 from perfnb.collect.lines.tally import Spent, Tally
@@ -66,7 +67,7 @@ class LineSampler:
     ) -> None:
         """``checked`` is the code under test, if any. A stack ends at any of the ``roots``."""
         self._places, self._meter = Places(is_users, checked, roots), meter
-        self._instructions = Instructions(self._places)
+        self._instructions, self._patterns = Instructions(self._places), PatternWatch(self._places)
         self._tally, self._gc = Tally(), GcClock()
         self._thread = BareThread(self._sample)
         self._peeker: Peeker | None = None
@@ -133,6 +134,10 @@ class LineSampler:
         if self._weighed:
             tally.scale(tally.seconds / self._weighed)
             tally.queued_seconds = delay * tally.seconds / elapsed
+        if self._patterns.total_seconds:
+            from perfnb.collect.lines.patterns.finding import find_patterns
+
+            tally.patterns = find_patterns(self._patterns, tally.seconds)
         if self._meter:
             self._meter.stop(tally)
         return tally
@@ -153,6 +158,8 @@ class LineSampler:
         is_on = self._resumed is not None
         own, workers = self._positions() if is_on else (None, [])
         self._has_workers = bool(workers)
+        if is_on:
+            self._patterns.add(self._tops(), elapsed, collected)
         if self._peeker:
             samples = self._peeked(self._peeker.take(), own, used)
         else:
@@ -171,6 +178,10 @@ class LineSampler:
         own = self._places.of_frame(frames.pop(self._own, None)) or self._places.of_frame(self._awaiting)
         others = (top for ident, top in frames.items() if ident not in self._bystanders)
         return own, [position for top in others if (position := self._places.of_frame(top))]
+
+    def _tops(self) -> list[FrameType]:
+        frames = other_frames().items()
+        return [top for ident, top in frames if ident == self._own or ident not in self._bystanders]
 
     def _peeked(self, peeks: list[Peek], own: Position | None, used: float) -> list[_Sample]:
         """While the thread waits and the process uses CPU, a library's own threads do the line's work."""

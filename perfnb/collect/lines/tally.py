@@ -8,8 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from perfnb.collect.lines.places import Place, Position
 from perfnb.collect.stacks.labels import cell_name, file_label, shortened_source
+from perfnb.model.advice import Pattern, summed
 from perfnb.model.lines import LibraryCall, LineCost, LineProfile
 from perfnb.model.measurement import Source
 
@@ -43,6 +46,7 @@ class _Row:
     spent: Spent = field(default_factory=Spent)
     samples: int = 0
     checked: bool = False
+    patterns: list[Pattern] = field(default_factory=list)
     calls: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     callbacks: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 
@@ -55,6 +59,7 @@ class Tally:
         self.spent: dict[Position, Spent] = {}
         self.counts: defaultdict[Position, int] = defaultdict(int)
         self.memory: dict[Place, LineMemory] = {}
+        self.patterns: list[tuple[Place, Pattern]] = []
         self.has_memory = self.memory_is_lower_bound = False
         self.seconds = 0.0
         self.queued_seconds = 0.0
@@ -71,6 +76,7 @@ class Tally:
         for position, spent in other.spent.items():
             self.add(position, spent, other.counts[position])
         self.default_memory(other)
+        self.patterns += other.patterns
         self.seconds += other.seconds
         self.queued_seconds += other.queued_seconds
         self.samples += other.samples
@@ -84,6 +90,9 @@ class Tally:
 
     def scale(self, factor: float) -> None:
         self.spent = {position: spent.times(factor) for position, spent in self.spent.items()}
+        self.patterns = [
+            (place, replace(each, seconds=each.seconds * factor)) for place, each in self.patterns
+        ]
 
     def stretch(self, run_seconds: float) -> None:
         """Keep the shares, and make them parts of a time that was measured without the sampler."""
@@ -115,8 +124,17 @@ class Tally:
             row.checked |= position.checked_line == position.place.line
             row.calls[position.call] += sum(spent)
             row.callbacks[position.callback_of] += sum(spent)
+        checked = {place.file for place, row in rows.items() if row.checked}
+        for place, pattern in self.patterns:  # a loop's heading may have no sample of its own
+            is_checked = place.file in checked and not (source and source.line(place.line) is None)
+            row = rows.setdefault(place, _Row(checked=is_checked))
+            row.patterns.append(replace(pattern, seconds=pattern.seconds / runs))
         ranked = sorted(rows.items(), key=lambda item: -sum(item[1].spent))
-        kept = [item for rank, item in enumerate(ranked) if rank < _MAX_ROWS or item[0] in self.memory]
+        kept = [
+            item
+            for rank, item in enumerate(ranked)
+            if rank < _MAX_ROWS or item[0] in self.memory or item[1].patterns
+        ]
         files = {file: cell_name(file) or file_label(file) for file in {place.file for place, _ in kept}}
         costs = (self._cost(place, files[place.file], row, runs, source) for place, row in kept)
         return LineProfile(tuple(costs), self.seconds / runs, self.samples, runs)
@@ -156,6 +174,7 @@ class Tally:
             calls=_longest(row.calls, runs),
             callbacks=_longest(row.callbacks, runs),
             checked=row.checked,
+            patterns=summed(row.patterns),
         )
 
 

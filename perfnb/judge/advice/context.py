@@ -25,7 +25,7 @@ class Cost(NamedTuple):
 
 
 class AdviceHit(NamedTuple):
-    place: Pattern | LineCost
+    row: LineCost
     what: str
     """What the line does, as a sentence's start."""
     cost: Cost
@@ -37,16 +37,19 @@ class AdviceContext(NamedTuple):
     threshold: float
     """The share that a cost must be above."""
 
-    def patterns(self, *kinds: PatternKind, min_length: int = 0) -> Iterator[Pattern]:
+    def patterns(self, *kinds: PatternKind, min_length: int = 0) -> Iterator[tuple[LineCost, Pattern]]:
         """``min_length`` leaves out those whose subject is known to be shorter."""
-        for each in self.profile.patterns:
-            if each.kind in kinds and (each.length is None or each.length >= min_length):
-                yield each
+        for row in self.profile.rows:
+            for each in row.patterns:
+                if each.kind in kinds and (each.length is None or each.length >= min_length):
+                    yield row, each
 
-    def slow_loops(self, *kinds: PatternKind, min_length: int = 0) -> Iterator[tuple[Pattern, Cost]]:
-        for each in self.patterns(*kinds, min_length=min_length):
+    def slow_loops(
+        self, *kinds: PatternKind, min_length: int = 0
+    ) -> Iterator[tuple[LineCost, Pattern, Cost]]:
+        for row, each in self.patterns(*kinds, min_length=min_length):
             if each.samples >= MIN_LOOP_SAMPLES and (cost := self.time_cost(each.seconds)):
-                yield each, cost
+                yield row, each, cost
 
     def time_cost(self, seconds: float, floor: float = MIN_SECONDS) -> Cost | None:
         """``None`` unless these seconds are a real share of the run."""
@@ -55,10 +58,10 @@ class AdviceContext(NamedTuple):
         share = min(1.0, seconds / self.profile.seconds)
         return Cost(share, seconds=seconds) if share > self.threshold else None
 
-    def memory_cost(self, pattern: Pattern) -> Cost | None:
+    def memory_cost(self, first: LineCost, pattern: Pattern) -> Cost | None:
         """``None`` unless its statement took a real share of the memory, and the pattern explains that."""
-        rows, lines = self.profile.rows, range(pattern.line, (pattern.last_line or pattern.line) + 1)
-        added = sum(row.peak_bytes or 0 for row in rows if row.file == pattern.file and row.line in lines)
+        rows, lines = self.profile.rows, range(first.line, first.line + pattern.more_lines + 1)
+        added = sum(row.peak_bytes or 0 for row in rows if row.file == first.file and row.line in lines)
         size = added if pattern.bytes is None else min(added, pattern.bytes)
         if size < LARGE_BYTES or 4 * size < max(added, pattern.bytes or 0):
             return None

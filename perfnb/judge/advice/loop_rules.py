@@ -16,26 +16,28 @@ _ROW_WORDS = {
 
 
 def row_loop(context: AdviceContext) -> Iterator[AdviceHit]:
-    for each, cost in context.slow_loops("row iteration", "row apply", "row indexing", min_length=MIN_ROWS):
+    for row, each, cost in context.slow_loops(
+        "row iteration", "row apply", "row indexing", min_length=MIN_ROWS
+    ):
         what = _ROW_WORDS[each.kind].format(sized(each, "rows"))
-        yield AdviceHit(each, what, cost, each.remedy or "compute on whole columns")
+        yield AdviceHit(row, what, cost, each.remedy or "compute on whole columns")
 
 
 def element_loop(context: AdviceContext) -> Iterator[AdviceHit]:
-    for each, cost in context.slow_loops("element loop", min_length=MIN_ELEMENTS):
+    for row, each, cost in context.slow_loops("element loop", min_length=MIN_ELEMENTS):
         what = f"loops in Python over {sized(each, 'elements')}"
-        yield AdviceHit(each, what, cost, each.remedy or "compute on the whole array")
+        yield AdviceHit(row, what, cost, each.remedy or "compute on the whole array")
 
 
 def growth_in_loop(context: AdviceContext) -> Iterator[AdviceHit]:
-    for each, cost in context.slow_loops("growth"):
+    for row, each, cost in context.slow_loops("growth"):
         what = f"copies all of `{each.subject}` each time that it adds to it"
-        yield AdviceHit(each, what, cost, each.remedy or "add to a list in place, with append() or extend()")
+        yield AdviceHit(row, what, cost, each.remedy or "add to a list in place, with append() or extend()")
 
 
 def list_search(context: AdviceContext) -> Iterator[AdviceHit]:
-    for each, cost in context.slow_loops("list search", min_length=MIN_SEARCHED):
+    for row, each, cost in context.slow_loops("list search", min_length=MIN_SEARCHED):
         what = f"searches {sized(each, 'items')} from its start, again and again"
         yield AdviceHit(
-            each, what, cost, each.remedy or "keep the items in a set, or their positions in a dict"
+            row, what, cost, each.remedy or "keep the items in a set, or their positions in a dict"
         )

@@ -21,23 +21,23 @@ def garbage_collection(context: AdviceContext) -> Iterator[AdviceHit]:
 
 
 def large_copy(context: AdviceContext) -> Iterator[AdviceHit]:
-    for each in context.patterns("copy"):
+    for row, each in context.patterns("copy"):
         is_large = (each.bytes or 0) >= LARGE_BYTES
-        if cost := context.memory_cost(each) or (is_large and context.time_cost(each.seconds)):
+        if cost := context.memory_cost(row, each) or (is_large and context.time_cost(each.seconds)):
             fix = (
                 each.remedy
                 or "copy only the part that changes, or work in place if the original is not needed"
             )
-            yield AdviceHit(each, f"copies all of `{each.subject}`", cost, fix)
+            yield AdviceHit(row, f"copies all of `{each.subject}`", cost, fix)
 
 
 def object_column(context: AdviceContext) -> Iterator[AdviceHit]:
-    for each in context.patterns("object numbers", "object strings", min_length=MIN_OBJECTS):
+    for row, each in context.patterns("object numbers", "object strings", min_length=MIN_OBJECTS):
         values = "numbers" if each.kind == "object numbers" else "strings"
         if each.bytes is None:
             verb, cost = "goes through", context.time_cost(each.seconds, MIN_SCAN_SECONDS)
         else:
-            verb, cost = "makes", context.memory_cost(each)
+            verb, cost = "makes", context.memory_cost(row, each)
         if cost:
             what = f"{verb} {sized(each, 'rows')}, which holds {values} as Python objects"
-            yield AdviceHit(each, what, cost, each.remedy or f"give it a type that is made for {values}")
+            yield AdviceHit(row, what, cost, each.remedy or f"give it a type that is made for {values}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from perfnb.judge.advice.context import AdviceContext
+from perfnb.judge.advice.context import AdviceContext, AdviceHit
 from perfnb.judge.advice.loop_rules import element_loop, growth_in_loop, list_search, row_loop
 from perfnb.judge.advice.memory_rules import garbage_collection, large_copy, object_column
 from perfnb.model.advice import Advice
@@ -13,6 +13,8 @@ _RULES = (growth_in_loop, row_loop, list_search, element_loop, large_copy, objec
 
 RULE_NAMES = tuple(rule.__name__ for rule in _RULES)
 MIN_SHARE = 0.1
+_SPREAD = 1.2
+"""A cost of so many times its line's own includes the lines of a loop or a callback."""
 
 
 def advise(
@@ -22,9 +24,14 @@ def advise(
     found: dict[tuple[str, int], Advice] = {}
     for name, rule in zip(RULE_NAMES, _RULES, strict=True):
         context = AdviceContext(profile, thresholds.get(name, MIN_SHARE))
-        for place, what, cost, fix in () if name in off else rule(context):
-            where = place.file, place.line
-            evidence = f"{what}: {cost}"
-            figures = cost.share, cost.seconds, cost.bytes
-            found.setdefault(where, Advice(name, *where, place.source, evidence, fix, *figures, variant))
+        for hit in () if name in off else rule(context):
+            found.setdefault((hit.row.file, hit.row.line), _advice(name, hit, variant))
     return sorted(found.values(), key=lambda each: (each.bytes is not None, -each.share))
+
+
+def _advice(rule: str, hit: AdviceHit, variant: str | None) -> Advice:
+    row, what, cost, fix = hit
+    is_spread = (cost.seconds or 0.0) > _SPREAD * row.seconds
+    evidence = f"{what}: {cost}{', over several lines' * is_spread}"
+    place = row.file, row.line, row.source
+    return Advice(rule, *place, evidence, fix, cost.share, cost.seconds, cost.bytes, variant, row.checked)

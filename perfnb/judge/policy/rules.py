@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from perfnb.judge.advice import rules as advice
 from perfnb.judge.host.custom import custom_rule_names
 from perfnb.judge.policy.built_in import GPU_RULES, RULE_NAMES, adjusts_built_in, why_unmeasured
 from perfnb.judge.policy.context import VariantContext
@@ -60,7 +61,7 @@ class RulePolicy:
 
     def unknown(self, seen: Iterable[str]) -> Iterator[Finding]:
         """Settings for rules that do not exist. The file's reader cannot know what users register."""
-        known = (*RULE_NAMES, *custom_rule_names(), *seen)
+        known = (*RULE_NAMES, *advice.RULE_NAMES, *custom_rule_names(), *seen)
         for name, rule in self._settings.items():
             if rule.check or name in known:
                 continue

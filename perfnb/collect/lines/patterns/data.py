@@ -4,12 +4,11 @@ import ast
 from collections.abc import Iterator
 
 from perfnb.collect.lines.patterns.outlines import role_of
-from perfnb.collect.lines.patterns.sampled import SampledFile
-from perfnb.model.advice import Pattern
+from perfnb.collect.lines.patterns.sampled import Found, SampledFile
 from perfnb.state.outline import Outline
 
 
-def copies(file: SampledFile) -> Iterator[Pattern]:
+def copies(file: SampledFile) -> Iterator[Found]:
     for statement in file.statements():
         for call in _expressions(statement):
             if isinstance(call, ast.Call) and file.callee(call)[1] == "copy" and not _may_share(call):
@@ -30,7 +29,7 @@ def _may_share(call: ast.Call) -> bool:
     )
 
 
-def scanned_objects(file: SampledFile) -> Iterator[Pattern]:
+def scanned_objects(file: SampledFile) -> Iterator[Found]:
     """Columns of Python objects that a library went through."""
     for statement, samples in file.statements().items():
         scans = [each for each in samples if each.callee and each.callee.scans and each.role != "convert"]
@@ -67,7 +66,7 @@ def _object_columns(file: SampledFile, node: ast.AST) -> Iterator[tuple[ast.expr
         yield from _object_columns(file, child)
 
 
-def stored_objects(file: SampledFile) -> Iterator[Pattern]:
+def stored_objects(file: SampledFile) -> Iterator[Found]:
     """Columns of Python objects that a statement made, and that are still there."""
     for statement in file.statements():
         target = statement.targets[0] if isinstance(statement, ast.Assign) else None

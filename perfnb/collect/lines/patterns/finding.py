@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from perfnb.collect.lines.patterns.data import copies, scanned_objects, stored_objects
 from perfnb.collect.lines.patterns.loops import (
     element_loop,
@@ -11,9 +13,8 @@ from perfnb.collect.lines.patterns.loops import (
     row_indexing,
     row_iteration,
 )
-from perfnb.collect.lines.patterns.sampled import sampled_files
+from perfnb.collect.lines.patterns.sampled import Found, sampled_files
 from perfnb.collect.lines.patterns.watch import PatternWatch
-from perfnb.model.advice import Pattern
 
 _FINDERS = (
     row_iteration,
@@ -29,11 +30,13 @@ _FINDERS = (
 _MAX_PATTERNS = 100
 
 
-def find_patterns(watch: PatternWatch) -> list[Pattern]:
-    """The costliest first. Their files are as in ``co_filename``, and their seconds those of all runs."""
-    found: list[Pattern] = []
+def find_patterns(watch: PatternWatch, seconds: float) -> list[Found]:
+    """The costliest of runs that took so many ``seconds`` in all."""
+    found: list[Found] = []
     for file in sampled_files(watch):
         for finder in _FINDERS:
             with suppress(RecursionError):  # an expression with hundreds of terms
                 found += finder(file)
-    return sorted(found, key=lambda each: (-each.seconds, each.file, each.line))[:_MAX_PATTERNS]
+    found.sort(key=lambda each: (-each[1].seconds, each[0]))
+    factor = min(1.0, seconds / watch.total_seconds) if found else 1.0  # a sample may span a pause
+    return [(place, replace(each, seconds=each.seconds * factor)) for place, each in found[:_MAX_PATTERNS]]

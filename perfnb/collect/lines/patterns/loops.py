@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from itertools import chain
 
 from perfnb.collect.lines.patterns.outlines import role_of
-from perfnb.collect.lines.patterns.sampled import Sample, SampledFile, resolve
+from perfnb.collect.lines.patterns.sampled import Found, Sample, SampledFile, resolve
 from perfnb.collect.lines.patterns.syntax import LOOPS, Located, indices, iterables, names_in
-from perfnb.model.advice import Pattern
 from perfnb.state.outline import Outline
 
 _MIN_SIZES = 4
@@ -16,7 +15,7 @@ _MIN_SIZES = 4
 _WRAPPERS = ("enumerate", "zip", "reversed", "iter", "tqdm")
 
 
-def row_iteration(file: SampledFile) -> Iterator[Pattern]:
+def row_iteration(file: SampledFile) -> Iterator[Found]:
     loops = {each for sample in file.samples for each in file.syntax.outwards(sample.node)}
     for loop in (each for each in loops if isinstance(each, LOOPS)):
         samples = [each for each in file.within(loop) if each.role in ("rows", "item")]
@@ -31,7 +30,7 @@ def row_iteration(file: SampledFile) -> Iterator[Pattern]:
                     )
 
 
-def row_apply(file: SampledFile) -> Iterator[Pattern]:
+def row_apply(file: SampledFile) -> Iterator[Found]:
     for call in {sample.node for sample in file.samples if sample.role == "apply" or sample.depth}:
         match call:
             case ast.Call(ast.Attribute(table, "apply")) if _is_by_row(call):
@@ -47,7 +46,7 @@ def _is_by_row(call: ast.Call) -> bool:
     return any(isinstance(axis, ast.Constant) and axis.value in (1, "columns") for axis in axes)
 
 
-def row_indexing(file: SampledFile) -> Iterator[Pattern]:
+def row_indexing(file: SampledFile) -> Iterator[Found]:
     for block, samples in file.blocks().items():
         if not _repeats(block, samples) or not any(each.role in ("index", "item") for each in samples):
             continue
@@ -82,7 +81,7 @@ def _indexed_table(file: SampledFile, node: ast.Subscript, block: Located) -> tu
     )
 
 
-def element_loop(file: SampledFile) -> Iterator[Pattern]:
+def element_loop(file: SampledFile) -> Iterator[Found]:
     for loop, samples in file.blocks().items():
         if not isinstance(loop, LOOPS):
             continue
@@ -121,7 +120,7 @@ def _is_array_work(file: SampledFile, node: Located) -> bool:
     return not (isinstance(parent, ast.expr) and file.largest(parent))  # as in `column.values`
 
 
-def growth(file: SampledFile) -> Iterator[Pattern]:
+def growth(file: SampledFile) -> Iterator[Found]:
     for block, samples in file.blocks().items():
         assignments = [each for each in file.syntax.body(block) if isinstance(each, ast.Assign)]
         targets = [ast.unparse(target) for each in assignments for target in each.targets]
@@ -171,7 +170,7 @@ def _growing(file: SampledFile, node: ast.Assign, samples: list[Sample]) -> list
     ]
 
 
-def list_search(file: SampledFile) -> Iterator[Pattern]:
+def list_search(file: SampledFile) -> Iterator[Found]:
     for block, samples in file.blocks().items():
         searches = [each for node in file.syntax.body(block) if (each := _search(file, node))]
         if searches and _repeats(block, samples):

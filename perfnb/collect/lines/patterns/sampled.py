@@ -22,13 +22,15 @@ from perfnb.collect.lines.patterns.syntax import (
     parsed,
 )
 from perfnb.collect.lines.patterns.watch import Callee, PatternWatch, is_at_start
-from perfnb.collect.stacks.labels import shortened_source
+from perfnb.collect.lines.places import Place
 from perfnb.model.advice import Pattern, PatternKind
 from perfnb.state.outline import Outline, Role
 
 _QUICK_BUILTINS = ("abs", "bool", "divmod", "float", "int", "max", "min", "pow", "range", "round", "str")
 _QUICK_METHODS = ("add", "append", "get", "setdefault")
 _MAX_SUBJECT = 60
+
+Found = tuple[Place, Pattern]
 
 
 class Sample(NamedTuple):
@@ -154,21 +156,18 @@ class SampledFile:
         samples: Iterable[Sample],
         held: Outline | None,
         package: str = "",
-    ) -> Pattern:
+    ) -> Found:
         distinct = {sample.stack: sample for sample in samples}.values()
         package = package or (held.package if held else "")
         text = ast.unparse(subject)
-        return Pattern(
+        return Place(self.file, at.lineno, self.syntax.function(at)), Pattern(
             kind,
-            self.file,
-            at.lineno,
-            shortened_source(self.syntax.lines[at.lineno - 1].strip()),
             text if len(text) <= _MAX_SUBJECT else text[: _MAX_SUBJECT - 1] + "…",
             sum(sample.seconds for sample in distinct),
             sum(sample.hits for sample in distinct),
             length=held.length if held and held.shape else None,
             bytes=held.nbytes if held else None,
-            last_line=at.end_lineno if at.end_lineno != at.lineno else None,
+            more_lines=(at.end_lineno or at.lineno) - at.lineno,
             remedy=adapters.for_package(package).remedies.get(kind, "")
             if adapters.has_adapter(package)
             else "",

@@ -19,7 +19,6 @@ Located = ast.expr | ast.stmt
 class Syntax:
     def __init__(self, text: str) -> None:
         self.tree = ast.parse(text)
-        self.lines = text.split("\n")
         self._parents = {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
 
     def parent(self, node: ast.AST) -> ast.AST | None:
@@ -42,6 +41,16 @@ class Syntax:
                 return each
             inside.add(each)
         return None
+
+    def function(self, node: ast.AST) -> str:
+        """The qualified name of the function that it is written in."""
+        owners = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+        names = [
+            each.name + ("" if isinstance(each, ast.ClassDef) else ".<locals>")
+            for each in self.outwards(node)
+            if isinstance(each, owners)
+        ]
+        return ".".join(reversed(names)).removesuffix(".<locals>") or "<module>"
 
     def is_in_loop(self, node: ast.AST) -> bool:
         return isinstance(self.block(node), LOOPS)

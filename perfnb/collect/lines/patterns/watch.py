@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -41,6 +42,7 @@ class PatternWatch:
 
     def __init__(self, places: Places) -> None:
         self.places = places
+        self.total_seconds = 0.0
         self.seconds: defaultdict[tuple[UserFrame, ...], float] = defaultdict(float)
         """By stack, from the innermost frame out."""
         self.samples: Counter[tuple[UserFrame, ...]] = Counter()
@@ -52,26 +54,33 @@ class PatternWatch:
         self._due: dict[tuple[int, int], int] = {}
         self._allowance = _LOOK_ALLOWANCE
 
-    def add(self, top: FrameType, seconds: float) -> None:
-        """Count a sample of the thread whose innermost frame is ``top``."""
+    def add(self, tops: Sequence[FrameType], seconds: float, collecting: float) -> None:
+        """Count a tick of these threads, in which the garbage collector took ``collecting`` seconds."""
+        self.total_seconds += seconds
         self._allowance += seconds * _LOOK_SHARE
+        stacks = [stack for top in tops if (stack := self._stack(top))]
+        for stack in stacks:
+            self.seconds[stack] += max(0.0, seconds - collecting) / len(stacks)
+            self.samples[stack] += 1
+
+    def _stack(self, top: FrameType) -> tuple[UserFrame, ...]:
+        """Empty for a thread that only waits for others."""
         stack: list[UserFrame] = []
         below: list[Code] = []
         frame: FrameType | None = top
-        for known, _ in self.places.stack(top):
-            if frame is None or frame.f_code is not known.code:  # the thread has run on
-                return
-            if not known.is_users:
-                below.append(known)
-            elif len(stack) < _MAX_USER_FRAMES:
+        while frame and len(stack) < _MAX_USER_FRAMES and not self.places.is_root(frame.f_code):
+            known = self.places.meet(frame.f_code, frame.f_globals)
+            if known.is_users:
                 is_starting = not stack and len(below) == 1 and is_at_start(below[0].code, top.f_lasti)
                 stack.append(UserFrame(id(known.code), frame.f_lasti, _callee(below, is_starting)))
                 below = []
                 self._look_if_due(frame)
+            elif known.is_plumbing and frame is top:
+                break
+            else:
+                below.append(known)
             frame = frame.f_back
-        if stack:
-            self.seconds[tuple(stack)] += seconds
-            self.samples[tuple(stack)] += 1
+        return tuple(stack)
 
     def _look_if_due(self, frame: FrameType) -> None:
         code = frame.f_code

@@ -1,0 +1,47 @@
+"""Applying the config file to the rules of advice."""
+
+from collections.abc import Iterator
+
+from perfnb.judge.advice.context import MIN_SECONDS
+from perfnb.judge.advice.rules import RULE_NAMES, advise
+from perfnb.judge.host.custom import custom_rule_names
+from perfnb.model.advice import Advice
+from perfnb.model.check import Finding
+from perfnb.model.config import Config
+from perfnb.model.lines import LineProfile
+from perfnb.model.measurement import Variant
+
+
+class AdvicePolicy:
+    """The settings that cover one check or profile. A rule of the user's replaces one of the same name."""
+
+    def __init__(self, config: Config, name: str) -> None:
+        settings = [rule for rule in config.rules if rule.name in RULE_NAMES and rule.scope.covers(name)]
+        self._off = {rule.name for rule in settings if rule.check or not rule.enabled} | {
+            *custom_rule_names()
+        }
+        self._thresholds = {rule.name: rule.threshold for rule in settings if rule.threshold is not None}
+        self._gating = {
+            rule.name
+            for rule in settings
+            if rule.name not in self._off and rule.severity in config.fail_on_severities
+        }
+
+    def advice(self, lines: LineProfile | None, variant: str | None = None) -> list[Advice]:
+        return advise(lines, self._thresholds, self._off, variant) if lines else []
+
+    def findings(self, variant: Variant, advice: list[Advice]) -> Iterator[Finding]:
+        """Advice is a finding only where the file gives its rule a severity that fails."""
+        for rule in sorted(self._gating):
+            if first := next(
+                (each for each in advice if (each.rule, each.variant) == (rule, variant.name)), None
+            ):
+                message = f"`{first.source}` {first.evidence}"
+                yield Finding(rule, "fail", message, variant.name, first.share, self._thresholds.get(rule))
+            elif not _is_too_quick(variant) and not (variant.lines and variant.lines.has_enough_samples):
+                yield Finding(rule, "unmeasured", "its lines have too few samples to tell", variant.name)
+
+
+def _is_too_quick(variant: Variant) -> bool:
+    """Whether no rule could have advice for it."""
+    return variant.first is not None and variant.first.seconds < MIN_SECONDS
