@@ -95,7 +95,7 @@ HEALTHY = {
     "one search": "long = ids * 500\nt = -1 in long",
     "a search beside real work": "for x in range(3000, 3020):\n    if x in ids:\n        t = np.sort(arr)",
     "a search beside an inner loop": (
-        "for x in range(3000, 3020):\n    if x in ids:\n        for j in range(50_000):\n            t = j * j"
+        "for x in range(3000, 3020):\n    if x in ids:\n        for j in range(50_000):\n            t = -j"
     ),
     "list.append": "t = []\nfor i in range(500_000):\n    t.append(i)",
     "extending a list": "t = []\nfor i in range(300_000):\n    t += [i]",
