@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Mapping
 from types import CodeType, FrameType
 from typing import Any
 
+from IPython.core.interactiveshell import InteractiveShell
+
 from perfnb.collect.lines.memory import MIN_BYTES, MemoryMeter
 from perfnb.collect.lines.places import Place
 from perfnb.collect.lines.sampler import LineSampler
@@ -18,6 +20,8 @@ from perfnb.profiling.memory_track import MemoryTrack
 from perfnb.sandbox.origin import looks_like_users
 
 MAX_SOURCE = 10_000
+_RUNNERS = ("run_code", "run_cell_async", "run_cell")
+"""What calls these, such as the `ipython` script, is no part of a cell."""
 _CHECKPOINT_SECONDS, _CHECKPOINT_GROWTH = 1.0, 1.25
 
 
@@ -29,7 +33,7 @@ class CellMeter:
     ) -> None:
         """``checkpoint`` is given the run so far, every second and whenever memory has grown much."""
         self._files, self._source, self._checkpoint = files, source[:MAX_SOURCE], checkpoint
-        self._roots = (type(shell).run_code.__code__, type(shell).run_cell_async.__code__)
+        self._roots = [getattr(InteractiveShell, name).__code__ for name in _RUNNERS]
         self._history = getattr(getattr(shell.history_manager, "save_thread", None), "native_id", None)
         self._namespace, self._task = shell.user_global_ns, _current_task()
         self._sampler: LineSampler | None = None
@@ -57,10 +61,12 @@ class CellMeter:
         self._sample()
 
     def finish(self, ending: Ending) -> CellRun:
-        seconds, cpu, traffic = self._totals()
         self._checkpoint = None
+        if self._sampler:
+            self._sampler.pause()
+        totals = self._totals()
         self._stop_sampling()
-        run = self._run(ending, (seconds, cpu, traffic), self._rows, self._samples)
+        run = self._run(ending, totals, self._rows, self._samples)
         self._memory.close()
         return run
 
@@ -116,7 +122,7 @@ class CellMeter:
             cpu,
             peak_bytes=max(peak, allocated if allocated >= MIN_BYTES else 0) if is_whole else None,
             retained_bytes=retained,
-            read_bytes=traffic.read if traffic and is_whole else None,
+            read_bytes=traffic.read + self._memory.mapped_bytes if traffic and is_whole else None,
             written_bytes=traffic.written if traffic and is_whole else None,
             checking_seconds=min(seconds, self._checking_seconds),
             ending=ending,
