@@ -215,6 +215,8 @@ class Adapter:
     """By class, how to read and overwrite an array that code may write its answer to."""
     tables: ClassVar[Mapping[str, Callable[[Any], Mapping[Hashable, Access]]]] = {}
     """By class, the same for each column of a table. The arrays inside its objects are then left alone."""
+    checksums: ClassVar[Mapping[str, Callable[[Any], Hashable]]] = {}
+    """By class of connection, a checksum of its database's rows, or ``None``. Only a forked copy asks."""
     allocators: ClassVar[Collection[str]] = ()
     """Its top-level functions that return uninitialised arrays. Tuning wraps them, and calls ``fill``."""
     freezes_globals: ClassVar[Collection[str]] = ()

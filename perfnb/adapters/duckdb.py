@@ -171,6 +171,16 @@ def _sql_of(relation: Any) -> str:
     return str(relation.sql_query())  # from here, so that the guard lets it pass
 
 
+def _checksum(connection: Any) -> tuple[Any, ...]:
+    tables = sql.ask(
+        connection, "select database_name, schema_name, table_name from duckdb_tables() order by all"
+    )
+    names = [".".join('"{}"'.format(part.replace('"', '""')) for part in each) for each in tables]
+    return tuple(
+        (name, *sql.ask(connection, f"select sum(hash(each_row)) from {name} each_row")) for name in names
+    )
+
+
 class DuckDB(Adapter):
     rules = {
         "_duckdb.DuckDBPyConnection": lambda value, visit: visit.save(Result(value)),
@@ -184,6 +194,7 @@ class DuckDB(Adapter):
         unknown("query that has not been run", "call .df() or .fetchall()"),
     )
     is_result = entries("_duckdb", "DuckDBPyConnection", False)
+    checksums = {"_duckdb.DuckDBPyConnection": _checksum, "duckdb.DuckDBPyConnection": _checksum}
     companions = ("_duckdb",)
     dependencies = ("pytz",)
     survives_fork = False

@@ -3,7 +3,7 @@
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from perfnb.adapters import Adapter
 from perfnb.adapters._jemalloc import purge, rust_entry_points
 from perfnb.state.allocator import Allocator
+from perfnb.state.buffers import Access
 from perfnb.state.columns import categorical, column, zone_name
 from perfnb.state.freezer import Freezer, unknown
 from perfnb.state.layout import entries
@@ -23,6 +24,7 @@ from perfnb.state.visitor import Visitor, shared
 _STREAM = "polars' random stream"
 _DRAWS = re.compile(r"\.(sample\w*|shuffle)\(")
 _NUMPY_HAS = re.compile(r"(U?Int|Float)(8|16|32|64)|Boolean|Date|Datetime|Duration")
+_PLAIN_NUMBERS = re.compile(r"U?Int(8|16|32|64)|Float(32|64)")
 _CALLS_PYTHON = re.compile(r"python_udf|OPAQUE_PYTHON|PYTHON SCAN")
 
 
@@ -96,6 +98,29 @@ def _freeze_column(series: Any, freezer: Freezer) -> Grid:
     return node
 
 
+def _frame_columns(frame: Any) -> dict[Hashable, Access]:
+    return {name: _column_access(frame, name) for name in (frame.columns if frame.height else ())}
+
+
+def _column_access(frame: Any, name: str) -> Access:
+    numpy, polars, start = sys.modules["numpy"], sys.modules["polars"], frame.get_column(name)
+    is_coded = bool(start.null_count()) or not _PLAIN_NUMBERS.fullmatch(start.dtype.base_type().__name__)
+
+    def get() -> Any:  # with no expression, whose threads a forked copy lacks
+        series = frame.get_column(name)
+        if not is_coded:
+            return numpy.array(series.to_numpy())
+        items = series.to_list() if series.dtype == polars.String else map(repr, series.to_list())
+        return numpy.fromiter(map(hash, items), "i8", len(series))
+
+    def put(new: Any) -> None:
+        wrong = polars.when(polars.Series(get() != new)).then(None if is_coded else polars.Series(new))
+        column = polars.select(wrong.otherwise(frame.get_column(name)).alias(name)).to_series()
+        frame.replace_column(frame.columns.index(name), column)
+
+    return Access(get, put, is_coded=is_coded)
+
+
 class Polars(Adapter):
     rules = {
         **entries("polars", "DataFrame Series", _save),
@@ -114,6 +139,7 @@ class Polars(Adapter):
             unknown("grouping that has not been aggregated", "call .agg()"),
         ),
     }
+    tables = {"polars.DataFrame": _frame_columns}
     irreversible = {
         _STREAM: "set_random_seed",
         "polars' string cache": "disable_string_cache enable_string_cache",

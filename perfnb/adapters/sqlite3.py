@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import zlib
 from collections.abc import Callable, Container, Iterator, Set
 from contextlib import ExitStack, closing
 from functools import cache, partial
@@ -18,6 +19,7 @@ from perfnb.state.visitor import Visitor, blocked, shared
 _WRITES = "it writes to an SQLite database"
 _ALTERS = "it changes an SQLite connection"
 _ENDS_TRANSACTION = "it ends an SQLite transaction"
+_HEADER_BYTES, _MAX_CHECKSUM_BYTES = 100, 2**28
 
 _LISTING_PRAGMAS = frozenset(
     ("foreign_key_check", "foreign_key_list", "index_info", "index_list", "index_xinfo", "integrity_check")
@@ -73,6 +75,14 @@ def _version(connection: Any) -> object:
     except connection.Error:  # it belongs to another thread, or is busy
         schema = []
     return connection.total_changes, connection.in_transaction, connection.isolation_level, schema
+
+
+def _checksum(connection: Any) -> int | None:
+    """Of its pages, less the header, which counts the changes."""
+    (((pages,),), ((size,),)) = _ask(connection, "pragma page_count"), _ask(connection, "pragma page_size")
+    if not (0 < pages * size <= _MAX_CHECKSUM_BYTES and hasattr(connection, "serialize")):
+        return None
+    return zlib.crc32(memoryview(connection.serialize())[_HEADER_BYTES:])
 
 
 def _connection(value: Any, visit: Visitor) -> None:
@@ -249,6 +259,7 @@ class SQLite(Adapter):
     }
     converters = {"sqlite3.Row": lambda value, freezer: freezer.freeze(tuple(value))}
     is_result = entries("sqlite3", "Connection", False)
+    checksums = {"sqlite3.Connection": _checksum, "sqlite3.Cursor": lambda each: _checksum(each.connection)}
     companions = ("_sqlite3",)
     dependencies = ()
     survives_fork = True

@@ -1,5 +1,6 @@
 """PyTorch: tensors and their gradients, random generators, global modes and its CUDA pool."""
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator, Set
 from contextlib import ExitStack, contextmanager
@@ -16,7 +17,7 @@ from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries
 from perfnb.state.nodes import Grid, Unknown
 from perfnb.state.outline import Outline, roles
-from perfnb.state.patching import Method, override
+from perfnb.state.patching import Method, override, shadow
 from perfnb.state.sizes import Size
 from perfnb.state.slots import Guarded, Setting, Slot, Watched
 from perfnb.state.visitor import Visitor, blocked, shared
@@ -87,6 +88,31 @@ class _Tensor(Slot):
 @cache
 def _in_place_names() -> list[str]:
     return [name for name in dir(sys.modules["torch"].Tensor) if name.endswith("_") and name[0] != "_"]
+
+
+@cache
+def _may_work_in_place() -> dict[str, int]:
+    """The functions that take ``inplace``, with its position. Layers such as ``nn.ReLU`` call them."""
+    functions = vars(sys.modules["torch.nn.functional"]).items()
+    found = (
+        (name, [*inspect.signature(each).parameters]) for name, each in functions if inspect.isfunction(each)
+    )
+    return {name: parameters.index("inplace") for name, parameters in found if "inplace" in parameters}
+
+
+def _only_on_new_graphs(
+    stop: Callable[[str], None], first_node: int, position: int, original: Method
+) -> Method:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        tensor = args[0] if args else kwargs.get("input")
+        if kwargs.get("inplace") or any(args[position : position + 1]):
+            owners = (tensor, getattr(tensor, "_base", None))
+            nodes = filter(None, (getattr(each, "grad_fn", None) for each in owners))
+            if any(node._sequence_nr() < first_node for node in nodes):
+                stop("it changes in place a tensor that carries an earlier autograd graph")
+        return original(*args, **kwargs)
+
+    return call
 
 
 def _tensor(value: Any, visit: Visitor) -> None:
@@ -328,6 +354,18 @@ class PyTorch(Adapter):
             yield from (
                 hooks for name, hooks in vars(module).items() if name.lstrip("_").startswith("global_")
             )
+
+    def make_guard(self, stop: Callable[[str], None]) -> Callable[[ExitStack], None]:
+        functional = sys.modules.get("torch.nn.functional")
+        if functional is None:
+            return super().make_guard(stop)
+        first_node = self.library._C._autograd._get_sequence_nr()
+
+        def install(undo: ExitStack) -> None:
+            for name, position in _may_work_in_place().items():
+                shadow(undo, functional, name, partial(_only_on_new_graphs, stop, first_node, position))
+
+        return install
 
     def watch_compiling(self, undo: ExitStack) -> Callable[[], float] | None:
         """``torch.compile`` imports its compiler at its first call. Resetting that clears its own totals."""

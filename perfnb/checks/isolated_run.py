@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from perfnb.equivalence.results import Reader, RealRun, Results
@@ -12,6 +12,7 @@ from perfnb.forking.copy import CopyFailed, ForkedCopy
 from perfnb.forking.threads import called_absent_threads
 from perfnb.model.exceptions import described
 from perfnb.model.reasons import Kind, Reason
+from perfnb.poisoning.databases import checksum, written_by
 from perfnb.poisoning.digests import digest, is_blank
 from perfnb.poisoning.targets import Target, targets_of
 from perfnb.sandbox.resets import Changes
@@ -41,7 +42,7 @@ class Findings(NamedTuple):
     """Those that it imported."""
     is_confined: bool
     kept: frozenset[Target]
-    """Where no starting state was saved: what it assigns to in place, and yet left as it was."""
+    """Of what has no saved starting state, such as a database: what it writes to, and yet left as it was."""
 
 
 class IsolatedRun:
@@ -104,7 +105,7 @@ class IsolatedRun:
         if confined:
             confine()
         await runner.run_prelude()
-        before = _target_digests(runner.workload, sandbox) if sandbox.snapshot_error else {}
+        before = _target_digests(runner.workload, sandbox)
         with sandbox.new_obstacles() as obstacles, runner.workload.recorder.recording() as shown:
             runner.first = None  # a run that the guard stopped does not count
             value = await runner.run(instruments.options.trace)
@@ -132,12 +133,14 @@ class IsolatedRun:
         )
 
 
-def _target_digests(workload: Workload, sandbox: Sandbox) -> dict[Target, int]:
+def _target_digests(workload: Workload, sandbox: Sandbox) -> dict[Target, Hashable]:
     def variable(name: str) -> object:
         return root.get() if (root := sandbox.walk.named.get(name)) else None
 
-    targets = (each for each in targets_of(workload, variable) if each.is_certain)
-    digests = {t: digest(variable(t.name), t.key) for t in targets if not is_blank(variable(t.name), t.key)}
+    digests = {Target(name): checksum(variable(name)) for name in written_by(workload.statements)}
+    for each in targets_of(workload, variable) if sandbox.snapshot_error else ():
+        if each.is_certain and not is_blank(variable(each.name), each.key):
+            digests[each] = digest(variable(each.name), each.key)
     return {target: found for target, found in digests.items() if found is not None}
 
 

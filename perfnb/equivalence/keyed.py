@@ -4,12 +4,14 @@ from collections.abc import Collection
 from contextlib import nullcontext
 from enum import Enum
 from itertools import pairwise
+from types import FunctionType
 from typing import Any
 
 from perfnb.equivalence.walk import Place, Walk, key_step, shown
 from perfnb.model.difference import Example, Mismatch
 from perfnb.model.live_text import live_only
 from perfnb.model.reasons import Kind, Reason
+from perfnb.state.layout import instance_dict
 from perfnb.state.nodes import Grid, Keyed
 
 _MIN_RANKED = 3
@@ -68,13 +70,22 @@ def _ranking(node: Keyed) -> int:
 
 def _compare_parts(walk: Walk, old: Keyed, new: Keyed, place: Place, keys: list[Any]) -> None:
     def places(at: int) -> str:
-        if new.kind == "SimpleNamespace":  # no class declares its names, which may come from a JSON file
+        if new.kind == "SimpleNamespace" or _is_undeclared(keys[at], new.original):  # it may be data
             return place() + live_only(f".{keys[at]}", f".<attribute {list(new.parts).index(keys[at])}>")
         if new.step == ".{}":
             return f"{place()}.{keys[at]}" if keys[at] else place()
         return place() + key_step(keys[at], "key", list(new.parts).index(keys[at]))
 
     walk.compare_items([old.parts[key] for key in keys], [new.parts[key] for key in keys], places)
+
+
+def _is_undeclared(name: Any, owner: object) -> bool:
+    """Whether it is an attribute that the class never spells, such as one that was set from a JSON file."""
+    if type(name) is not str or name not in (instance_dict(owner) or ()):
+        return False
+    members = (member for cls in type(owner).__mro__ for member in vars(cls).values())
+    codes = (each.__code__ for each in members if type(each) is FunctionType)
+    return not any(name in (*code.co_names, *code.co_varnames) for code in codes)
 
 
 def _compare_objects(walk: Walk, old: Keyed, new: Keyed, place: Place) -> None:

@@ -271,6 +271,32 @@ def test_an_answer_that_cannot_be_poisoned_is_doubted_while_it_is_there(kernel, 
 
 
 @pytest.mark.large_library
+@pytest.mark.parametrize("column", ["pl.col('x') * 2", "pl.col('x').cast(str)", "pl.col('x').shift()"])
+def test_a_polars_column_that_was_there_proves_nothing(kernel, library, column):
+    library("polars")
+    before = f"import polars as pl; d = pl.DataFrame(dict(x=range(99))).with_columns(y={column})"
+    old, new = (
+        f"d = d.with_columns(y={column})",
+        "d = d.with_columns(y=pl.when(pl.col('x') >= {}).then({}).otherwise('y'))",
+    )
+    for first, state in ((9, "different"), (0, "equal")):
+        assert outputs(compared(kernel, old, new.format(first, column), before)).state == state
+        assert kernel.value(f"d['y'].equals(d.select({column}).to_series())")
+
+
+@pytest.mark.parametrize("package", ["sqlite3", pytest.param("duckdb", marks=pytest.mark.large_library)])
+def test_rows_that_were_in_a_database_prove_nothing(kernel, library, package):
+    library(package)
+    before = f"import {package}; con = {package}.connect(':memory:')\n"
+    before += "con.execute('create table t(x int, y int)')\n"
+    before += "con.execute('insert into t values (1, {}), (2, 4)'); con.commit()"
+    update = "con.execute('update t set y = {}'); out = con.execute('select * from t').fetchall()"
+    old, wrong, right = map(update.format, ("2 * x", "2 * x where x > 1", "x + x"))
+    for first, new, state in ((2, wrong, "unchecked"), (0, wrong, "different"), (0, right, "equal")):
+        assert outputs(compared(kernel, old, new, before.format(first))).state == state
+
+
+@pytest.mark.large_library
 def test_what_a_library_s_memoised_function_notes_is_no_result(kernel, library):
     library("joblib")
     before = "import joblib\ndef slow(n): return n * n\nfast = joblib.Memory('cache', verbose=0).cache(slow)"

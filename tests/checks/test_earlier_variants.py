@@ -200,3 +200,13 @@ def test_two_variants_that_add_ten_to_what_a_cache_hands_out_add_ten(kernel, tra
     kernel.ok(f"import functools\n@functools.{cache}\ndef table(): return np.zeros(1)")
     reply = kernel.ok(twice("t = table(); t += 10"))
     assert (kernel.value("table().tolist()"), reply.measurement.variants[1].outputs.state) == ([10], "equal")
+
+
+@large
+@pytest.mark.parametrize("edit", ["layer(h)", "torch.nn.functional.relu(h[:2], inplace=True)"])
+def test_an_earlier_variant_does_not_edit_a_tensor_in_a_graph(notebook, library, edit):
+    library("torch")
+    notebook.ok("import torch; w = torch.ones(3, requires_grad=True); h = -w; layer = torch.nn.ReLU(True)")
+    notebook.run(twice(f"out = {edit}.sum().item()", "out = h.relu().sum().item()"))
+    assert notebook.value("h.tolist(), h.grad_fn.name()") == ([-1, -1, -1], "NegBackward0")
+    assert notebook.ok(twice("out = layer(w * 2).sum().item()")).ran_once == ""

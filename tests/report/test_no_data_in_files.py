@@ -169,6 +169,10 @@ DIFFERING = {
         "out = pd.Series(pd.Categorical(['a'], ['a', secret], ordered=True))",
         "out = pd.Series(pd.Categorical(['a'], [secret, 'a'], ordered=True))",
     ),
+    "an attribute from data": (
+        "out = type('Row', (), {})(); setattr(out, secret, 1)",
+        "out = type('Row', (), {})(); setattr(out, secret, 2)",
+    ),
     "printed output": ("print(secret)", "print(other)"),
 }
 
