@@ -38,6 +38,7 @@ __all__ = [
     "excuse",
     "for_package",
     "has_adapter",
+    "is_built_in",
     "loaded",
     "made_from_now",
     "merged",
@@ -59,6 +60,11 @@ _PACKAGES = tuple(module.name for module in pkgutil.iter_modules(__path__) if no
 def packages() -> tuple[str, ...]:
     """The top-level packages that have an adapter, imported or not."""
     return (*_PACKAGES, *(package for package in declared() if package not in _PACKAGES))
+
+
+def is_built_in(package: str) -> bool:
+    """Whether its adapter is perfnb's own, which can be loaded while the library is half imported."""
+    return package in _PACKAGES
 
 
 def has_adapter(package: str) -> bool:

@@ -136,7 +136,7 @@ class MemoryMeter:
     def _module_made(self, spec: ModuleSpec, module: ModuleType | None) -> ModuleType | None:
         """A cell may use what it imports at once, before any tick."""
         is_new = module is not None  # a compiled one, which has just been loaded
-        if (package := spec.name.partition(".")[0]) in sys.modules and adapters.has_adapter(package):
+        if (package := spec.name.partition(".")[0]) in sys.modules and adapters.is_built_in(package):
             is_new |= self._cover(adapters.for_package(package))
         if is_new:
             self._wrappers.cover_new_libraries()
@@ -156,7 +156,8 @@ def _watch_loaders() -> None:
     def telling(original: Method) -> Method:
         def create_module(loader: object, spec: ModuleSpec) -> ModuleType | None:
             module: ModuleType | None = original(loader, spec)
-            return _running[-1]._module_made(spec, module) if _running else module
+            recording = _running[-1:]  # another thread may stop it meanwhile
+            return recording[0]._module_made(spec, module) if recording else module
 
         return create_module
 
