@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
-from harness import Targets, checked, fresh_kernel, run, value
+from harness import Targets, fresh_kernel, run, value
 from lines_workloads import ALLOCATING, DATA, MIXED, PLANTED, Workload
 
 PEERS = Path(__file__).with_name("lines_peers.py")
@@ -48,8 +48,9 @@ def by_watch(client: Any, folder: Path) -> list[dict[str, Any]]:
     return json.loads((folder / "watched.json").read_text())["profile"]["lines"]["rows"]
 
 
-def by_check(client: Any, flags: str) -> list[dict[str, Any]]:
-    (variant,) = checked(client, f"%%perfcheck {flags}\n{CALL}")[1]["measurement"]["variants"]
+def by_check(client: Any, folder: Path, flags: str) -> list[dict[str, Any]]:
+    run(client, f"%%perfcheck {flags} --export checked.json\n{CALL}")
+    (variant,) = json.loads((folder / "checked.json").read_text())["checks"][0]["measurement"]["variants"]
     return variant["lines"]["rows"]
 
 
@@ -76,7 +77,7 @@ def share_errors(name: str, workload: Workload, with_peers: bool) -> dict[str, f
         alone = [_times_alone(client)]
         found = {"%perfwatch": summed(by_watch(client, folder), "_seconds")}
         alone.append(_times_alone(client))
-        found["a check"] = summed(by_check(client, "--once"), "_seconds")
+        found["a check"] = summed(by_check(client, folder, "--once"), "_seconds")
         alone.append(_times_alone(client))
         peers = {tool: by_peer(peer, folder) for tool, peer in TIME_PEERS.items() if with_peers}
     times = [statistics.median(each) for each in zip(*alone, strict=True)]
@@ -109,7 +110,7 @@ def allocations(targets: Targets, options: argparse.Namespace) -> None:
         rows = {"%perfwatch": by_watch(client, folder)}
         for tool, flags in (("a check", ""), ("--once", "--once")):
             run(client, "workload.out = None")
-            rows[tool] = by_check(client, flags)
+            rows[tool] = by_check(client, folder, flags)
         peers = {tool: by_peer(peer, folder)[1] for tool, peer in MEMORY_PEERS.items() if options.peers}
     peaks = {tool: summed(each, "peak_bytes") for tool, each in rows.items()} | peers
     first, *numbers, last = ALLOCATING.numbers

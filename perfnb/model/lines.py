@@ -34,9 +34,10 @@ class LineCost(Record, frozen=True, omit_defaults=True):
     gc_seconds: float = 0.0
     samples: int = 0
     peak_bytes: int | None = None
-    """The most that it added to what was allocated when it began."""
+    """The most that its allocations held at once. ``None`` if that is little, or was not measured."""
     retained_bytes: int | None = None
-    """What it left allocated."""
+    """What they still held when the run ended."""
+    memory_is_lower_bound: bool = False
     calls: tuple[LibraryCall, ...] = ()
     """The longest first. Compiled functions have no frame, and are not among them."""
     callbacks: tuple[LibraryCall, ...] = ()

@@ -99,7 +99,7 @@ def lines(evidence: Evidence) -> pd.DataFrame:
     """A notebook's profile has no variants."""
     columns = {"variant": TEXT, "file": TEXT, "line": WHOLE, "function": TEXT, "source": TEXT}
     columns |= dict.fromkeys(("seconds", "share", "memory", "python", "native", "waiting", "gc"), REAL)
-    columns |= {"retained": REAL, "samples": WHOLE}
+    columns |= {"retained": REAL, "samples": WHOLE, "memory_is_bound": "bool"}
     if evidence.profile:
         data = [(None, *row) for row in _line_rows(evidence.profile.lines)]
         return pd.DataFrame(data, columns=list(columns), dtype=object).astype(columns)
@@ -117,7 +117,8 @@ def _line_rows(profile: LineProfile) -> Iterable[tuple[Any, ...]]:
         times = row.seconds, row.python_seconds, row.native_seconds, row.waiting_seconds, row.gc_seconds
         seconds, *kinds = (None if share is None else each for each in times)
         where = row.file, row.line, row.function, row.source
-        yield *where, seconds, share, row.peak_bytes, *kinds, row.retained_bytes, row.samples
+        rest = row.retained_bytes, row.samples, row.memory_is_lower_bound
+        yield *where, seconds, share, row.peak_bytes, *kinds, *rest
 
 
 def advice(evidence: Evidence) -> pd.DataFrame:

@@ -94,7 +94,7 @@ def _row(profile: LineProfile, row: LineCost) -> LineRow:
     where = str(row.line) if row.checked else f"{row.file}:{row.line}"
     if not row.checked and row.function != "<module>":
         where += f" {row.function.rpartition('<locals>.')[2]}"
-    memory = format_bytes(row.peak_bytes) if row.peak_bytes else ""
+    memory = "≥ " * row.memory_is_lower_bound + format_bytes(row.peak_bytes) if row.peak_bytes else ""
     if not (share := profile.share(row)):
         return LineRow(where, row.source, "", "", "", memory, ())
     times = row.python_seconds, row.native_seconds, row.waiting_seconds, row.gc_seconds

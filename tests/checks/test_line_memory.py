@@ -1,5 +1,7 @@
 """Memory by line in checks, in a real kernel."""
 
+import re
+
 import pytest
 
 SETUP = "import numpy as np\ndef make(size):\n    return np.ones(size // 8)"
@@ -48,3 +50,11 @@ def test_a_watched_cell_has_them_too(kernel):
     assert found.pop("small = [each + 0.5 for each in [1] * 500_000]") == pytest.approx((20, 16), rel=0.2)
     assert sorted(found.values()) == [(16, 0), (16, 16), (24, 24)]
     assert profile.cells[0].peak_bytes > 55e6
+
+
+def test_memory_that_no_line_accounts_for_shows_the_figures_as_bounds(kernel):
+    kernel.ok(f"{SETUP}\nimport mmap\npages = mmap.mmap(-1, 60_000_000, flags=mmap.MAP_PRIVATE)")
+    reply = kernel.ok("%%perfcheck --once\nkept = np.ones(2_000_000)\npages[::4096] = bytes(14649)")
+    (row,) = reply.report.lines.dropna(subset="memory").itertuples()
+    assert (row.line, row.memory_is_bound) == (2, True)
+    assert re.search(r"≥ 16.\d MB +kept = np", reply.card["text/plain"])

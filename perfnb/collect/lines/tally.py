@@ -171,6 +171,7 @@ class Tally:
             samples=row.samples,
             peak_bytes=memory.peak_bytes,
             retained_bytes=memory.retained_bytes,
+            memory_is_lower_bound=self.memory_is_lower_bound and place in self.memory,
             calls=_longest(row.calls, runs),
             callbacks=_longest(row.callbacks, runs),
             checked=row.checked,
