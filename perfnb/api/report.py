@@ -185,7 +185,7 @@ class Report:
         """The sampled call stacks behind the flamegraphs."""
         from perfnb.render.flame.frames import stacks
 
-        return stacks(self.evidence.checks)
+        return stacks(self.evidence)
 
     @property
     def cells(self) -> pd.DataFrame:
@@ -202,7 +202,7 @@ class Report:
         return variables(self.evidence.profile)
 
     def plot(self, kind: str | None = None, variant: str | None = None) -> Figure:
-        """Draw a chart of one check.
+        """Draw a chart of one check, or a profile's timeline of memory.
 
         Args:
             kind: "paired", "distribution", "order", "syscalls", "gpu", "budgets", "tuning" or "sweep".

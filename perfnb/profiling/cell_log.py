@@ -32,7 +32,7 @@ class CellLog:
     def __init__(self, *, is_live: bool) -> None:
         self.cells: list[CellCost] = []
         self._is_live = is_live
-        self._lines: dict[tuple[str, int, str], LineCost] = {}
+        self._lines: dict[tuple[str, int, str, str], LineCost] = {}
         self._timeline = Timeline()
         self._notes: dict[str, None] = {}
         self._count, self._samples, self._seconds = 0, 0, 0.0
@@ -69,8 +69,8 @@ class CellLog:
         )
 
 
-def _key(row: LineCost) -> tuple[str, int, str]:
-    return row.file, row.line, row.function
+def _key(row: LineCost) -> tuple[str, int, str, str]:
+    return row.file, row.line, row.function, row.source
 
 
 def _sum(one: LineCost, other: LineCost) -> LineCost:

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from perfnb.formats.files import append_whole
 from perfnb.model.cells import NotebookProfile
 from perfnb.model.record import from_message, to_message
 from perfnb.profiling.cell_log import CellRun
@@ -20,8 +21,7 @@ class Mailbox:
         if run.cost.ending == "unfinished":
             _replace(self._checkpoint, run)
             return
-        with self._runs.open("a", encoding="ascii") as file:
-            file.write(to_message(run) + "\n")
+        append_whole(self._runs, to_message(run) + "\n")
 
     def put_closing(self, profile: NotebookProfile) -> None:
         """What is known only at the end: the variables, the flamegraph and the machine."""

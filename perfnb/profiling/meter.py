@@ -94,7 +94,9 @@ class CellMeter:
             and (save := self._checkpoint)
             and (is_late or size > self._saved_bytes * _CHECKPOINT_GROWTH)
         ):
-            save(self._run("unfinished", self._totals(), self._rows, self._samples))
+            lines = self._files.as_typed(sampler.so_far.profile())
+            rows, samples = [*self._rows, *lines.rows], self._samples + lines.samples
+            save(self._run("unfinished", self._totals(), rows, samples))
             self._saved_at, self._saved_bytes = time.perf_counter(), size
 
     def _totals(self) -> tuple[float, float, Traffic | None]:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from perfnb.model.cells import CellCost, NotebookProfile, Variable
-from perfnb.model.lines import LineCost
+from perfnb.model.cells import CellCost, Cost, NotebookProfile, Variable
+from perfnb.model.lines import LineProfile
 from perfnb.model.units import counted, format_bytes, format_seconds
 from perfnb.profiling.memory_chart import MemoryChart, memory_chart
 from perfnb.render.advice import AdviceItem, advice_items
 from perfnb.render.flame.boxes import percent
+from perfnb.render.lines import LineTable, line_table
 from perfnb.render.table import Column, Table, TimeBar
 from perfnb.render.wording import clipped, machine_text
 
@@ -30,7 +31,7 @@ _METHOD = (
 
 class ProfileCard(NamedTuple):
     headline: str
-    rankings: list[Table]
+    rankings: list[Table | LineTable]
     chart: MemoryChart | None
     variables: Table
     notes: list[str]
@@ -38,16 +39,28 @@ class ProfileCard(NamedTuple):
     advice: list[AdviceItem]
 
     @property
-    def tables(self) -> list[Table]:
-        return [table for table in (*self.rankings, self.variables) if table.rows]
+    def tables(self) -> list[Table | LineTable]:
+        return [
+            *(table for table in self.rankings if table.rows),
+            *[self.variables] * bool(self.variables.rows),
+        ]
+
+    @property
+    def plain_rankings(self) -> list[Table]:
+        return [table.as_table() if isinstance(table, LineTable) else table for table in self.rankings]
 
 
 def profile_card(profile: NotebookProfile, rows: int | None = None) -> ProfileCard:
     """With ``rows``, each table has only so many, and only those that matter."""
-    tables = [_slowest_cells(profile, rows), _slowest_lines(profile, rows), *_largest(profile, rows)]
+    tables: list[Table | LineTable] = [
+        _slowest_cells(profile, rows),
+        _slowest_lines(profile.lines, rows),
+        _largest_cells(profile, rows),
+        _largest_lines(profile.lines, rows),
+    ]
     return ProfileCard(
         _headline(profile),
-        [table for table in tables if table.rows or table.remark],
+        [table for table in tables if profile.cells and (table.rows or table.remark)],
         memory_chart(profile),
         _variables((profile.variables or ())[:rows]),
         [*_notes(profile), *profile.notes],
@@ -98,49 +111,46 @@ def _matters(cell: CellCost, total: float) -> bool:
     return cell.seconds >= _MIN_SHARE * total or bool(cell.h2d_bytes or cell.d2h_bytes)
 
 
-def _slowest_lines(profile: NotebookProfile, most: int | None) -> Table:
-    lines, title = profile.lines, "Lines by time"
-    if not lines.has_enough_samples:
-        remark = f"Too few samples to rank the lines: {lines.samples:,}." if profile.cells else ""
-        return Table(title, (), (), remark)
-    shown = [row for row in lines.rows if row.seconds > (_MIN_SHARE * lines.seconds if most else 0)][:most]
-    columns = [
-        Column("line", "words"),
-        Column("time", "time"),
-        Column("share"),
-        Column("mostly", "words"),
-        _CODE,
-    ]
+def _slowest_lines(lines: LineProfile, most: int | None) -> LineTable:
+    least = _MIN_SHARE if most else 0
+    shown = [row for row in lines.rows if (lines.share(row) or 0) > least][:most]
+    return line_table("", lines, shown)._replace(title="Lines by time")
+
+
+def _largest_cells(profile: NotebookProfile, most: int | None) -> Table:
+    shown = _largest(profile.cells, most)
     rows = [
-        [_place(row), format_seconds(row.seconds), percent(lines.share(row) or 0), _mostly(row), row.source]
+        [
+            profile.label(cell.number),
+            _size(cell.peak_bytes, 0),
+            _size(cell.retained_bytes, _MIN_MEMORY_BYTES),
+            _opening(cell.source),
+        ]
+        for cell in shown
+    ]
+    columns = [Column("cell", "words"), Column("memory", "time"), Column("kept"), _CODE]
+    return Table("Cells by memory", columns, rows, bars=_bars([cell.peak_bytes or 0 for cell in shown]))
+
+
+def _largest_lines(lines: LineProfile, most: int | None) -> Table:
+    shown = _largest(lines.rows, most)
+    rows = [
+        [
+            f"{row.file}:{row.line}",
+            _size(row.peak_bytes, 0),
+            _size(row.retained_bytes, _MIN_MEMORY_BYTES),
+            row.source,
+        ]
         for row in shown
     ]
-    return Table(title, columns, rows, bars=_bars([row.seconds for row in shown]))
+    columns = [Column("line", "words"), Column("memory", "time"), Column("kept"), _CODE]
+    return Table("Lines by memory", columns, rows, bars=_bars([row.peak_bytes or 0 for row in shown]))
 
 
-def _mostly(row: LineCost) -> str:
-    parts = row.python_seconds, row.native_seconds, row.waiting_seconds, row.gc_seconds
-    return ("Python", "native", "waiting", "GC")[parts.index(max(parts))]
-
-
-def _largest(profile: NotebookProfile, most: int | None) -> Iterator[Table]:
-    cells = [
-        (profile.label(c.number), c.peak_bytes, c.retained_bytes, _opening(c.source)) for c in profile.cells
-    ]
-    lines = [(_place(row), row.peak_bytes, row.retained_bytes, row.source) for row in profile.lines.rows]
-    for noun, items in (("cell", cells), ("line", lines)):
-        ranked = sorted(items, key=lambda item: -(item[1] or 0))
-        least = max(_MIN_MEMORY_BYTES, _MIN_SHARE * (ranked[0][1] or 0) if most and ranked else 0)
-        shown = [item for item in ranked if (item[1] or 0) >= least][:most]
-        yield Table(
-            f"{noun.capitalize()}s by memory",
-            [Column(noun, "words"), Column("memory", "time"), Column("kept"), _CODE],
-            [
-                [name, _size(peak, 0), _size(kept, _MIN_MEMORY_BYTES), code]
-                for name, peak, kept, code in shown
-            ],
-            bars=_bars([item[1] or 0 for item in shown]),
-        )
+def _largest(costs: Sequence[Cost], most: int | None) -> list[Cost]:
+    ranked = sorted(costs, key=lambda cost: -(cost.peak_bytes or 0))[:most]
+    least = max(_MIN_MEMORY_BYTES, _MIN_SHARE * (ranked[0].peak_bytes or 0) if most and ranked else 0)
+    return [cost for cost in ranked if (cost.peak_bytes or 0) >= least]
 
 
 def _variables(variables: Sequence[Variable]) -> Table:
@@ -174,10 +184,6 @@ def _notes(profile: NotebookProfile) -> Iterator[str]:
         )
     if profile.variables is None and profile.cells:
         yield "The variables were not sized, because the kernel had ended."
-
-
-def _place(row: LineCost) -> str:
-    return f"{row.file}:{row.line}"
 
 
 def _opening(source: str) -> str:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from perfnb.model.cells import NotebookProfile
+from perfnb.model.errors import PerfnbError
 from perfnb.model.lines import LineProfile
+from perfnb.model.units import counted
 from perfnb.profiling.cell_log import CellRun
 from perfnb.profiling.messages import Mailbox
 from perfnb.profiling.watcher import Watcher
@@ -25,6 +26,7 @@ class Session:
         self._watcher: Watcher | None = None
         self._mailbox: Mailbox | None = None
         self._stacks: NotebookStacks | None = None
+        self._lost = 0
 
     def watch(self, shell: Any) -> None:
         self._watcher = self._watcher or Watcher(shell)
@@ -44,8 +46,10 @@ class Session:
         self._mailbox = mailbox = Mailbox(Path(folder))
 
         def send(run: CellRun) -> None:
-            with suppress(OSError):  # a full disk must not fail the notebook
+            try:
                 mailbox.put_run(run)
+            except (OSError, PerfnbError):  # a full disk must not fail the notebook
+                self._lost += run.cost.ending != "unfinished"
 
         if flamegraph:
             from perfnb.profiling.stacks import NotebookStacks
@@ -66,6 +70,10 @@ class Session:
         else:
             closing = replace(closing, stacks=stacks)
         self._mailbox.put_closing(closing)
+        if self._lost:
+            raise PerfnbError(
+                f"the figures of {counted(self._lost, 'cell')} could not be saved; free some disk"
+            )
 
 
 SESSION = Session()

@@ -76,7 +76,7 @@ def _profile(evidence: Evidence, card: ProfileCard) -> Iterator[str]:
     yield f"## perfnb: profile of {_text(evidence.title or '', _NAME)}"
     yield _text(card.headline, _SENTENCE)
     yield _list([f"- {_ICONS['unmeasured']} {_text(problem, _MESSAGE)}" for problem in evidence.problems])
-    for table in card.rankings:
+    for table in card.plain_rankings:
         yield from _table(table)
     yield _advice(card.advice)
     if card.chart:

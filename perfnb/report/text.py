@@ -52,7 +52,7 @@ def check_text(check: Check, *, brief: bool = False) -> str:
 
 def _profile_text(evidence: Evidence, card: ProfileCard) -> str:
     lines = _wrap(f"Profile of {evidence.title}: {card.headline}", "")
-    for table in card.rankings:
+    for table in card.plain_rankings:
         lines += ["", *_table(table)]
     lines += _advice(card.advice)
     if card.chart:

@@ -40,7 +40,9 @@ def test_an_unedited_notebook_runs_once_and_is_ranked(capsys):
         "def slow():\n    time.sleep(1.5)  # <b>",
         "slow()",
         "kept = b'x' * 30_000_000\nlen(b'y' * 200_000_000)",
-        "open('data', 'wb').write(kept)\nlen(open('data', 'rb').read(9_000_000))",
+        "open('data', 'wb').write(kept)\nlen(open('data', 'rb').read(9_000_000))\n"
+        "import mmap\nfile = open('data', 'rb')\n"
+        "m = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)\nm[:7_000_000];",
     )
     before = hashlib.sha256(Path(path).read_bytes()).digest()
     assert main(["profile", path, "-o", "p.json", "-o", "p.html", "-o", "p.md"]) == 0
@@ -53,12 +55,15 @@ def test_an_unedited_notebook_runs_once_and_is_ranked(capsys):
     assert cells.memory[5] == pytest.approx(230 * MB, rel=0.2)
     assert cells.retained[5] == pytest.approx(30 * MB, rel=0.2)
     assert cells.write_bytes[6] == pytest.approx(30 * MB, rel=0.05)
-    assert cells.read_bytes[6] == pytest.approx(9 * MB, rel=0.05)
+    assert 14 * MB < cells.read_bytes[6] < 25 * MB
     assert cells.h2d_bytes.isna().all()
     assert list(report.variables.name) == ["kept"]
     profile = report.evidence.profile
     (sleep,) = (row for row in profile.lines.rows if row.function == "slow")
     assert (sleep.file, sleep.line) == ("cell 3", 2) and sleep.seconds > 1
+    assert report.lines.set_index("source").memory["len(b'y' * 200_000_000)"] == pytest.approx(
+        200 * MB, rel=0.2
+    )
     assert max(profile.timeline, key=lambda point: point.bytes).bytes > 230 * MB
     shown, progress = capsys.readouterr()
     assert "Profiling cell 6 of 6" in progress
@@ -78,12 +83,13 @@ def test_a_cell_that_raises_keeps_the_profile_and_stores_no_message(capsys):
 
 
 def test_a_kernel_that_dies_keeps_its_cells_and_the_last_checkpoint(capsys):
-    path = unedited("import os, time", "big = b'x' * 200_000_000\ntime.sleep(1.5)\nos._exit(1)")
+    path = unedited("import os, time", "big = b'x' * 200_000_000\ntime.sleep(2)\nos._exit(1)")
     assert main(["profile", path, "-o", "p.json"]) == 2
     assert "the kernel died in cell 3" in capsys.readouterr().out
     cells = loaded_cells()
     assert cells.ending.to_dict() == {2: "finished", 3: "unfinished"}
     assert cells.memory[3] > 150 * MB
+    assert "time.sleep(2)" in list(perfnb.load("p.json").lines.source)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -117,6 +123,7 @@ def test_a_flamegraph_covers_the_cells_around_a_check_and_the_notebook_cannot_en
     assert main(["profile", path, "--flamegraph", *outputs]) == 0
     assert sorted(loaded_cells().index) == [2, 3, 4]
     assert "cell 2:5" in Path("p.svg").read_text() and 'class="perfnb-flame' in Path("p.html").read_text()
+    assert "cell 2:5" in list(perfnb.load("p.json").stacks.location)
     frames = json.loads(Path("p.speedscope.json").read_text())["shared"]["frames"]
     assert {"cell 2", "cell 4"} <= {frame.get("file") for frame in frames}
 

@@ -83,6 +83,11 @@ class LineSampler:
         """What its own threads have used so far."""
         return self._thread.cpu_seconds() + (self._peeker.thread.cpu_seconds() if self._peeker else 0.0)
 
+    @property
+    def so_far(self) -> Tally:
+        """The times until now. Read them only in a meter's ``tick``, while nothing adds to them."""
+        return self._tally
+
     def start(self, *, paused: bool = False) -> None:
         self._own, self._pid, self._bystanders = _thread.get_ident(), os.getpid(), bystander_idents()
         self._peeker, self._delay = open_peeker(), _run_queue_seconds()
@@ -153,6 +158,9 @@ class LineSampler:
         now, cpu = time.perf_counter(), time.process_time() - self.cpu_seconds
         elapsed, used, collected = now - self._last, max(0.0, cpu - self._last_cpu), self._gc.take()
         self._last, self._last_cpu = now, cpu
+        peeks = self._peeker.take() if self._peeker else []
+        if is_last and not peeks:
+            return
         while self._expected:
             self._places.meet(*self._expected.pop())
         is_on = self._resumed is not None
@@ -161,7 +169,7 @@ class LineSampler:
         if is_on:
             self._patterns.add(self._tops(), elapsed, collected)
         if self._peeker:
-            samples = self._peeked(self._peeker.take(), own, used)
+            samples = self._peeked(peeks, own, used)
         else:
             samples = [_Sample(own, _guessed(elapsed, used))] if is_on else []
         if workers:
