@@ -13,7 +13,7 @@ from perfnb.state.freezer import Freezer
 from perfnb.state.layout import entries
 from perfnb.state.nodes import Unknown
 from perfnb.state.patching import Method, shadow
-from perfnb.state.slots import Attributes, Mapping, Setting, Slot, Watched, same_objects
+from perfnb.state.slots import Attributes, Guarded, Mapping, Setting, Slot, same_objects
 from perfnb.state.visitor import Visitor, attributes
 
 _PYPLOT = "matplotlib.pyplot"
@@ -98,7 +98,7 @@ def _transform(value: Any, visit: Visitor) -> None:
 def _mesh(value: Any, visit: Visitor) -> None:
     """Also for the native helpers of the same names, in which only a copy of the mask can change."""
     if getattr(value, "_cpp_triangulation", None) is not None:
-        visit.save(Watched(value, lambda each: id(each.mask), "the mask of a triangulation"))
+        visit.save(Guarded(value, lambda each: id(each.mask), "the mask of a triangulation"))
     attributes(value, visit)
 
 
@@ -150,6 +150,7 @@ class Matplotlib(Adapter):
     irreversible = {
         "matplotlib's back end": "interactive ioff ion register_backend switch_backend",
         "matplotlib's set-up": "addfont register_projection register_scale set_epoch set_loglevel",
+        "the mask of a triangulation": "set_mask",
     }
     survives_fork = True
     file_writers = ("savefig",)

@@ -115,7 +115,8 @@ def select(old: Code, new: Code, common: Collection[str], changed: Sequence[str]
     if old.has_result and new.has_result:
         pairs += _last_values(old, new, assigned)
     is_declared = any(pair.labels[0] in assigned - old.constants for pair in pairs)  # it ends in a variable
-    if not pairs or not (is_declared or is_telling()):
+    is_same_code = [*map(ast.dump, old.workload.statements)] == [*map(ast.dump, new.workload.statements)]
+    if not pairs or not (is_declared or is_same_code or is_telling()):
         names = assigned - (old.constants & new.constants if pairs else set())
         pairs += (named_pair(name) for name in sorted(names) if name not in changed)
     pairs += _printed(old, new, assigned, has_answer=is_telling())
@@ -124,7 +125,6 @@ def select(old: Code, new: Code, common: Collection[str], changed: Sequence[str]
     if len(ours) == len(theirs):
         pairs += (Pair(a, b, (ours[a], theirs[b]), "leftover") for a, b in zip(ours, theirs, strict=True))
         ours = theirs = {}
-    is_same_code = [*map(ast.dump, old.workload.statements)] == [*map(ast.dump, new.workload.statements)]
     leftovers = list(ours.values()), list(theirs.values())
     return Selection(_distinct(pairs, inputs), is_same_code or is_telling(), leftovers)
 

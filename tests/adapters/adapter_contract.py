@@ -87,6 +87,7 @@ def reading_changes_nothing(package):
         variants = {name: _function(f"return {read}") for name in ("first", "second")}
         report = perfnb.compare(variants, margin="90%", max_time="60s", trace="none")
         measurement = report.evidence.checks[0].measurement
+        assert len(measurement.variants) == 2, (read, measurement.unmeasured)
         outputs = measurement.variants[1].outputs
         assert not measurement.ran_once, (read, measurement.ran_once)
         # An input that had changed would be listed among the results.
@@ -172,7 +173,7 @@ def buffers_are_read_and_written(package):
     cases, adapter = CASES[package], adapters.for_package(package)
     assert cases.buffers or not adapter.buffers
     for make in cases.buffers:
-        access = buffers._access(_value(make))
+        access = buffers.access_to(_value(make))
         assert access.get().tolist() == [1, 2, 3, 4], make
         access.put(access.get() * 2)
         assert access.get().tolist() == [2, 4, 6, 8], make

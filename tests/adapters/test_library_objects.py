@@ -67,7 +67,9 @@ def test_it_is_rerun_from_its_start_and_left_as_after_one_run(make, use):
 
 def test_masking_a_mesh_cannot_be_undone():
     held = mesh()
-    assert "mask of a triangulation" in ran_once(perfnb.check(lambda: held.set_mask([True, False]), **QUICK))
+    report = perfnb.check(lambda: held.set_mask([True, False]), **QUICK)
+    measurement = report.evidence.checks[0].measurement
+    assert measurement.reruns_in == "fresh copies" and "mask of a triangulation" in measurement.notes[0]
 
 
 def test_a_transform_built_in_a_check_stays_linked(monkeypatch):

@@ -181,7 +181,7 @@ def test_handlers_timers_and_exit_functions_stay_behind(tmp_path, in_copy):
         signal.signal(signal.SIGTERM, mark)
         signal.signal(signal.SIGCHLD, lambda *_: os.getpid() != me and mark())
         signal.alarm(100)
-        return in_copy(child).detail, in_copy(sys.exit).subject
+        return in_copy(child).detail, in_copy(sys.exit).detail.split()[0]
 
     assert in_copy(parent) == ("SIGTERM", "SystemExit")
     assert os.listdir(tmp_path) == []

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from builders import report
+from builders import report, trace
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 import perfnb
 from perfnb.formats import evidence, files
+from perfnb.model.check import Evidence
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "evidence-v1.json"
 HOSTILE = "</script><b>x & $y$ {{7*7}} \"é'"
@@ -30,8 +32,16 @@ def test_a_live_report_loads_back_equal(tmp_path, suffix):
         pd.testing.assert_frame_equal(getattr(loaded, frame), getattr(saved, frame))
 
 
+def stored_report():
+    """What the fixture holds. It was judged before syscall times were held to their run."""
+    (check,) = sample_report().evidence.checks
+    variants = tuple(replace(each, syscalls=trace()) for each in check.measurement.variants)
+    check = replace(check, measurement=replace(check.measurement, variants=variants))
+    return perfnb.Report(Evidence((check,)))
+
+
 def test_version_1_opens_whole():
-    assert perfnb.load(FIXTURE) == sample_report()
+    assert perfnb.load(FIXTURE) == stored_report()
 
 
 def test_it_records_the_machine_and_no_secret(tmp_path, monkeypatch):
@@ -58,7 +68,7 @@ def test_a_file_name_that_is_no_text_still_saves(tmp_path, tracing):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_as_windows_saves_it(tmp_path, encoding):
     (tmp_path / "r.json").write_text(FIXTURE.read_text("utf-8"), encoding, newline="\r\n")
-    assert perfnb.load(tmp_path / "r.json") == sample_report()
+    assert perfnb.load(tmp_path / "r.json") == stored_report()
 
 
 @pytest.mark.parametrize(

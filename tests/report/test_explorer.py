@@ -155,7 +155,7 @@ def test_checks_and_variants_with_like_labels_can_each_be_picked():
         replace(each, measurement=replace(each.measurement, notebook=name))
         for each, name in zip(checks, "ab", strict=True)
     ]
-    assert perfnb.Report(Evidence(tuple(placed))).widget().check_picker.label == "demo, a (pass)"
+    assert perfnb.Report(Evidence(tuple(placed))).widget().check_picker.label == "demo, a (inconclusive)"
 
 
 def test_what_if_spares_the_baseline_and_follows_the_config(tmp_path):

@@ -59,7 +59,7 @@ def test_sizes_tiles_and_parameters_are_no_results(kernel):
             total += tile.sum()
         """)
     assert statuses(reply) == ["ok", "ok", "wrong"] and reply.report.trials["reason"][2].startswith(
-        "total is"
+        "total differs"
     )
 
 
