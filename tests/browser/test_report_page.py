@@ -48,13 +48,14 @@ def test_it_is_whole_offline_and_shows_names_as_typed(browser, report, tmp_path)
     assert not [text for text in page.locator("b").all_text_contents() if text.startswith("x")]
     titles = [
         "Charts",
+        "Every sampled line",
         "Source and its costs",
         "Flamegraphs",
         "Syscalls by line",
         "What was not measured",
         "Method",
     ]
-    assert page.locator("h3").all_inner_texts()[:7] == [*titles, "Machine"]
+    assert page.locator("h3").all_inner_texts()[:8] == [*titles, "Machine"]
     charts = page.locator("figure svg").evaluate_all("all => all.map(each => each.ariaLabel)")
     assert charts == ["Paired differences", "Distribution", "Samples in order", "Syscalls", "Budgets"]
     assert {"$a$ <b>x", HOSTILE} <= set(page.locator("svg text").all_text_contents())

@@ -9,7 +9,6 @@ from __future__ import annotations
 import _thread
 import asyncio
 import os
-import sys
 import time
 from collections.abc import Collection, Mapping
 from types import CodeType, FrameType
@@ -18,6 +17,7 @@ from typing import NamedTuple, Protocol
 from perfnb.collect.contention import RunQueueClock
 from perfnb.collect.lines.gc_clock import GcClock
 from perfnb.collect.lines.instructions import Instructions
+from perfnb.collect.lines.late_ticks import guessed, holder, was_held
 from perfnb.collect.lines.patterns.watch import PatternWatch
 from perfnb.collect.lines.peeker import Peek, Peeker, open_peeker
 from perfnb.collect.lines.places import IsUsers, Place, Places, Position
@@ -164,26 +164,28 @@ class LineSampler:
         while self._expected:
             self._places.meet(*self._expected.pop())
         is_on = self._resumed is not None
-        own, workers = self._positions() if is_on else (None, [])
+        own, workers = self._positions(is_late=not self._peeker and was_held(used)) if is_on else (None, [])
         self._has_workers = bool(workers)
         if is_on:
             self._patterns.add(self._tops(), elapsed, collected)
         if self._peeker:
             samples = self._peeked(peeks, own, used)
         else:
-            samples = [_Sample(own, _guessed(elapsed, used))] if is_on else []
+            samples = [_Sample(own, guessed(elapsed, used, INTERVAL))] if is_on else []
         if workers:
-            samples = _shared(samples, workers, _guessed(elapsed, used))
+            samples = _shared(samples, workers, guessed(elapsed, used, INTERVAL))
         self._add(samples, min(1.0, collected / elapsed) if collected else 0.0)
         if self._meter and not is_last:
             longest = max(samples, key=lambda each: sum(each.spent), default=None)
             position = (longest and longest.position) or own
             self._meter.tick(position.place if position else None)
 
-    def _positions(self) -> tuple[Position | None, list[Position]]:
+    def _positions(self, *, is_late: bool) -> tuple[Position | None, list[Position]]:
         """Of the thread that started it, and of those that work for that one."""
         frames = other_frames()
-        own = self._places.of_frame(frames.pop(self._own, None)) or self._places.of_frame(self._awaiting)
+        last = frames.pop(self._own, None)
+        own = holder(self._places, last) if last and is_late else self._places.of_frame(last)
+        own = own or self._places.of_frame(self._awaiting)
         others = (top for ident, top in frames.items() if ident not in self._bystanders)
         return own, [position for top in others if (position := self._places.of_frame(top))]
 
@@ -217,14 +219,6 @@ class LineSampler:
                 parts = spent.times(1 - collecting)._replace(gc=seconds * collecting) if collecting else spent
                 self._tally.add(position, parts, looks)
                 self._tally.samples += looks
-
-
-def _guessed(elapsed: float, used: float) -> Spent:
-    """What a tick can tell from how late it is. Python code gives up the GIL after the switch interval."""
-    late, switch = elapsed - INTERVAL, sys.getswitchinterval()
-    if switch <= late < 2 * switch:
-        return Spent(python=elapsed)
-    return Spent(native=min(used, elapsed), waiting=max(0.0, elapsed - used))
 
 
 def _shared(samples: list[_Sample], workers: list[Position], spent: Spent) -> list[_Sample]:
