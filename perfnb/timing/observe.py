@@ -137,12 +137,22 @@ class Probe:
                 looks_like_users, checked=codes, roots=roots, meter=meter if self._memory else None
             )
             self._sampler.start(paused=True)
+        try:
+            self._attach(codes)
+        except BaseException:
+            self._stop_sampler()
+            raise
+
+    def _attach(self, codes: Collection[CodeType]) -> None:
         if self._memory:
             self._memory.start()
         own = (Probe.start.__code__, Probe.stop.__code__, OWN_CODE, METER_CODE)
         if not (self.tracer and self.tracer.attach(codes, own, [STEPS_CALLER])):
             self._counters = CounterWatch()
             self._counters.start()
+
+    def _stop_sampler(self) -> Tally | None:
+        return self._sampler.stop() if self._sampler else None
 
     def start(self) -> None:
         if self._work:
@@ -179,10 +189,12 @@ class Probe:
 
     def finish(self) -> Observation:
         one_offs = self._one_offs.stop()
-        effects = self._counters.stop() if self._counters else []
-        traced = self.tracer.collect() if self.tracer else None
-        grown = self._memory.stop().peak if self._memory else None
-        lines = self._sampler.stop() if self._sampler else None
+        try:
+            effects = self._counters.stop() if self._counters else []
+            traced = self.tracer.collect() if self.tracer else None
+            grown = self._memory.stop().peak if self._memory else None
+        finally:  # its threads would run for good
+            lines = self._stop_sampler()
         gpu = self._gpu.stop() if self._gpu else GpuSeen(_IN_COPY, ())
         if traced:
             effects += (each for each in traced.effects if not adapters.excuse(each))

@@ -6,13 +6,16 @@ from collections import deque
 from contextlib import suppress
 from functools import partial
 
+_MAX_UNREAD = 50_000
+"""A child that the code forks keeps the callback, and nothing reads its times."""
+
 
 class GcClock:
     """Its callback runs no Python code, which would swallow a Ctrl-C that came during a collection."""
 
     def __init__(self) -> None:
-        self._starts: deque[float] = deque()
-        self._stops: deque[float] = deque()
+        self._starts: deque[float] = deque(maxlen=_MAX_UNREAD)
+        self._stops: deque[float] = deque(maxlen=_MAX_UNREAD)
         # The collector calls getattr(phases, "start", info), and reading that property notes the time.
         phases = type("Phases", (), {"start": _noting(self._starts), "stop": _noting(self._stops)})
         self._callback = partial(getattr, phases())
