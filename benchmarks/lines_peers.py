@@ -5,6 +5,7 @@ It prints a JSON object: the seconds that the work took, and a figure for each l
 
 import importlib
 import json
+import os
 import subprocess
 import sys
 import time
@@ -88,8 +89,13 @@ def memray() -> Found:
 def _scalene(flag: str, figure: Callable[[dict[str, Any]], float]) -> Found:
     """It profiles a whole program, so the work runs once only."""
     Path("main.py").write_text(SCALENE_MAIN)
+    Path("absent").mkdir(exist_ok=True)
+    for package in ("torch", "jax"):  # where it finds them it starts their profilers, which is slow
+        Path("absent", f"{package}.py").write_text("raise ImportError")
     command = [sys.executable, "-m", "scalene", "run", flag, "-o", "scalene.json", "main.py"]
-    subprocess.run(command, check=True, capture_output=True)
+    subprocess.run(
+        command, check=True, capture_output=True, env=os.environ | {"PYTHONPATH": os.path.abspath("absent")}
+    )
     files = json.loads(Path("scalene.json").read_text())["files"]
     rows = [row for name, file in files.items() if name.endswith("workload.py") for row in file["lines"]]
     return float(Path("seconds").read_text()), {row["lineno"]: figure(row) for row in rows}

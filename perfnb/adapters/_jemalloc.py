@@ -112,17 +112,20 @@ def _function_offsets(image: mmap.mmap, name: bytes) -> Iterator[tuple[int, int]
 
 
 def _occurrences(image: mmap.mmap, section: _Section, wanted: bytes) -> Iterator[int]:
-    at = section.offset - 1
-    while (at := image.find(wanted, at + 1, section.offset + section.size)) >= 0:
+    """From the end, where a linker puts the symbols of the C libraries."""
+    end = section.offset + section.size
+    while (at := image.rfind(wanted, section.offset, end)) >= 0:
         yield at - section.offset
+        end = at + len(wanted) - 1
 
 
 def _addresses(path: str, offset: int) -> Iterator[int]:
     """Where that part of the file is mapped as code."""
+    wanted = os.fsencode(os.path.realpath(path))
     with open("/proc/self/maps", "rb") as maps:
-        rows = [line.rstrip(b"\n").split(maxsplit=5) for line in maps]
+        rows = [line.split(maxsplit=5) for line in maps.read().split(b"\n") if wanted in line]
     for span, access, mapped_from, *_, file in rows:
-        if access.startswith(b"r-x") and file == os.fsencode(os.path.realpath(path)):
+        if access.startswith(b"r-x") and file == wanted:
             start, end = (int(each, 16) for each in span.split(b"-"))
             if start <= (address := start + offset - int(mapped_from, 16)) <= end - _COMPARED_BYTES:
                 yield address
