@@ -172,7 +172,7 @@ def test_the_cell_never_sees_its_affinity_narrowed(kernel):
 def test_a_cell_that_has_stopped_calling_is_free_to_move(kernel, tmp_path):
     cores = kernel.process.cpu_affinity()
     kernel.ok("import mmap; file = open('flag', 'w+b'); file.write(b'00'); file.flush()")
-    kernel.ok("flag = mmap.mmap(file.fileno(), 2)")
+    kernel.ok("flag = mmap.mmap(file.fileno(), 2); import multiprocessing")  # a thread then polls for workers
     request = kernel.send("%%perfcheck --once\nos.getppid()\nflag[0] = 49\nwhile flag[1] == 48: pass")
     with (tmp_path / "flag").open("r+b", buffering=0) as file:
         try:

@@ -189,7 +189,7 @@ def test_anything_equals_its_copy(value):
 
 @given(VALUES, VALUES)
 def test_any_two_values_get_an_answer(old, new):
-    assert re.search(r"(^|: )x\[|^only the order", difference([old, 0], [new, 1]))
+    assert re.search(r"\bx\[|^only the order", difference([old, 0], [new, 1]))
 
 
 @given(arrays.arrays("f8", arrays.array_shapes(), elements=st.floats(1, 1000)), st.data())

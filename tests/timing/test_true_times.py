@@ -149,7 +149,7 @@ def test_a_dropped_copy_to_a_jax_device_is_waited_for(kernel, library):
 
 
 def test_reruns_that_hit_an_index_s_table_are_told_so(kernel):
-    kernel.ok("vals = np.random.default_rng(0).permutation(100_000); ix = pd.Index(vals)")
+    kernel.ok("vals = np.random.default_rng(0).permutation(1_000_000); ix = pd.Index(vals)")
     kernel.ok("repr(ix), ix.dtype, ix.hasnans, ix.inferred_type")  # which fill other parts of its cache
     reply = compare(kernel, "pd.Index(vals).is_unique", "ix.is_unique")
     old, new = reply.measurement.variants

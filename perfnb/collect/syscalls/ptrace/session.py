@@ -163,7 +163,8 @@ class Session:
         self.entered(task, name, args)
         if name in AFFINITY_CALLS:
             self.cores.separate()
-        elif task is self.cell and task.row is not None:
+        # A cell that only computes still hands over the GIL, and must not stay on one core for that.
+        elif task is self.cell and task.row is not None and name != "futex":
             self.cores.on_entry()
 
     def _exit_stop(self, task: Task, result: int, failed: bool, ran_ns: int) -> int:
