@@ -17,6 +17,7 @@ from perfnb.model.reasons import Reason
 from perfnb.state.allocator import Allocator
 from perfnb.state.freezer import Freezer, unknown
 from perfnb.state.layout import entries
+from perfnb.state.outline import Outline
 from perfnb.state.patching import override, shadow
 from perfnb.state.sizes import Size
 from perfnb.state.slots import Setting, Slot, Value, Watched
@@ -26,6 +27,7 @@ __all__ = [
     "Adapter",
     "Allocator",
     "Freezer",
+    "Outline",
     "Setting",
     "Size",
     "Slot",

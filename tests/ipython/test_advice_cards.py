@@ -6,7 +6,7 @@ import pytest
 import perfnb
 from perfnb.cli.main import main
 
-SETUP = "frame, ids = pd.DataFrame({'<b>': np.arange(3000.0)}), list(range(4000))"
+SETUP = "frame, ids = pd.DataFrame({'<b>': np.arange(9000.0)}), list(range(4000))"
 ROWS = "t = [row['<b>'] for _, row in frame.iterrows()]"
 SEARCH = "t = [x for x in range(5000) if x in ids]"
 
@@ -17,16 +17,16 @@ def configure(folder, *settings):
 
 def test_a_check_gives_the_line_its_cost_and_the_fix_and_still_passes(kernel, tmp_path):
     kernel.ok(SETUP)
-    reply = kernel.ok(f"%%perfcheck rows --trace none --max-time 0.3s\nn = 0\n{ROWS}")
+    reply = kernel.ok(f"%%perfcheck rows --once\nn = 0\n{ROWS}")
     report = reply.report
     assert report.status == "pass" and report.findings.empty
     assert report.advice[["rule", "line", "source"]].values.tolist() == [["row_loop", 3, ROWS]]
     assert report.advice["share"][0] > 0.3
     text, html = " ".join(reply.card["text/plain"].split()), reply.card["text/html"]
-    assert "advice: row_loop: line 3 loops over `frame` (3,000 rows)" in text and "itertuples" in text
+    assert "advice: row_loop: line 3 loops over `frame` (9,000 rows)" in text and "itertuples" in text
     assert "Advice: row_loop" in html and "&lt;b&gt;&#39;" in html and "<b>&#39;" not in html
     for suffix in ("json", "html", "md"):
-        report.export(tmp_path / f"out.{suffix}")
+        report.save(tmp_path / f"out.{suffix}")
         assert "row by row" in (tmp_path / f"out.{suffix}").read_text()
     assert perfnb.load(tmp_path / "out.json").advice.equals(report.advice)
 
@@ -42,7 +42,7 @@ def test_a_check_gives_the_line_its_cost_and_the_fix_and_still_passes(kernel, tm
 def test_the_config_turns_advice_off_or_makes_it_fail(kernel, tmp_path, setting, status, rules):
     configure(tmp_path, "name = 'row_loop'", setting)
     kernel.ok(SETUP)
-    report = kernel.run(f"%%perfcheck rows --trace none --once\n{ROWS}\n{ROWS[:-1]} if 0]").report
+    report = kernel.run(f"%%perfcheck rows --once\n{ROWS}").report
     assert (report.status, sorted({*report.advice["rule"]})) == (status, rules)
 
 

@@ -89,6 +89,7 @@ SLOW = {
 HEALTHY = {
     "in a set": "seen = set()\nfor x in range(300_000):\n    if x not in seen:\n        seen.add(x)",
     "in a dict, under a list's name": "ids = dict.fromkeys(ids)\nt = [x for x in range(500_000) if x in ids]",
+    "an array's elements in a set": "known, v = set(ids), arr\nt = [x in known for x in v]",
     "in a short list": "short = [1, 2, 3]\nt = [x for x in range(500_000) if x in short]",
     "in a list, at its front": "t = 0\nfor i in range(300_000):\n    k = i % 4\n    t += k in ids",
     "in a column's index": "s = df['a']\nt = [x for x in range(100_000) if x in s]",
@@ -105,6 +106,9 @@ HEALTHY = {
     "concat after a fresh start": "for n in range(300):\n    t = df.head(n)\n    t = pd.concat([t, few])",
     "a sliding window": "t = arr\nfor i in range(300):\n    t = np.concatenate([t[1:], arr[:1]])",
     "growth beside work": "t = arr[:0]\nfor i in range(30):\n    t = np.append(t, np.sort(arr)[0])",
+    "growth beside work in Python": (
+        "t = arr[:2000]\nfor i in range(60):\n    n = sum(j for j in range(50000))\n    t = np.append(t, n)"
+    ),
     "a few rows": "for _ in range(200):\n    for _, row in few.iterrows():\n        t = row['a']",
     "a few rows by index": "for _ in range(200):\n    for i in range(8):\n        t = few.iloc[i]",
     "rows that wait": "for _, row in df.head(100).iterrows():\n    time.sleep(0.003)",

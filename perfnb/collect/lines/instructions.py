@@ -33,16 +33,25 @@ class Instructions:
         self._meanings: dict[bytes, Meaning] = {}
 
     def meaning(self, instructions: bytes) -> Meaning:
-        if len(self._codes) != len(self._places.codes) or len(self._meanings) > _MAX_REMEMBERED:
-            self._catch_up()
+        self._catch_up()
         if (found := self._meanings.get(instructions)) is None:
             addresses = memoryview(instructions).cast("Q")
             top = self._find(addresses[0])
             in_call = top is not None and top[1][top[2]] in CALLS
-            found = self._meanings[instructions] = Meaning(position_of(self._stack(addresses)), in_call)
+            found = self._meanings[instructions] = Meaning(position_of(self._stack(instructions)), in_call)
         return found
 
+    def frames(self, instructions: bytes) -> Iterator[tuple[Code, int]]:
+        """Each frame's code and offset, from the innermost out."""
+        self._catch_up()
+        for known, _, offset in filter(None, map(self._find, memoryview(instructions).cast("Q"))):
+            if self._places.is_root(known.code):
+                return
+            yield known, offset
+
     def _catch_up(self) -> None:
+        if len(self._codes) == len(self._places.codes) and len(self._meanings) <= _MAX_REMEMBERED:
+            return
         self._meanings.clear()
         for known in list(islice(self._places.codes.values(), len(self._codes), None)):
             start = id(known.code) + CodeType.__basicsize__  # the bytecode follows the fixed fields
@@ -59,8 +68,6 @@ class Instructions:
                 return known, bytecode, address - start
         return None
 
-    def _stack(self, addresses: memoryview) -> Iterator[tuple[Code, int]]:
-        for known, _, offset in filter(None, map(self._find, addresses)):
-            if self._places.is_root(known.code):
-                return
+    def _stack(self, instructions: bytes) -> Iterator[tuple[Code, int]]:
+        for known, offset in self.frames(instructions):
             yield known, line_at(known.code, offset) if known.is_users else 0

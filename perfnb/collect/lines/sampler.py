@@ -67,7 +67,8 @@ class LineSampler:
     ) -> None:
         """``checked`` is the code under test, if any. A stack ends at any of the ``roots``."""
         self._places, self._meter = Places(is_users, checked, roots), meter
-        self._instructions, self._patterns = Instructions(self._places), PatternWatch(self._places)
+        self._instructions = Instructions(self._places)
+        self._patterns = PatternWatch(self._places, self._instructions)
         self._tally, self._gc = Tally(), GcClock()
         self._thread = BareThread(self._sample)
         self._peeker: Peeker | None = None
@@ -142,7 +143,7 @@ class LineSampler:
         if self._patterns.total_seconds:
             from perfnb.collect.lines.patterns.finding import find_patterns
 
-            tally.patterns = find_patterns(self._patterns, tally.seconds)
+            tally.patterns = find_patterns(self._patterns, tally.seconds, tally.queued_seconds)
         if self._meter:
             self._meter.stop(tally)
         return tally
@@ -166,8 +167,8 @@ class LineSampler:
         is_on = self._resumed is not None
         own, workers = self._positions(is_late=not self._peeker and was_held(used)) if is_on else (None, [])
         self._has_workers = bool(workers)
-        if is_on:
-            self._patterns.add(self._tops(), elapsed, collected)
+        if is_on or peeks:
+            self._patterns.add(self._tops() if is_on else [], [] if workers else peeks, elapsed, collected)
         if self._peeker:
             samples = self._peeked(peeks, own, used)
         else:

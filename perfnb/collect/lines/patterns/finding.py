@@ -30,13 +30,14 @@ _FINDERS = (
 _MAX_PATTERNS = 100
 
 
-def find_patterns(watch: PatternWatch, seconds: float) -> list[Found]:
-    """The costliest of runs that took so many ``seconds`` in all."""
+def find_patterns(watch: PatternWatch, seconds: float, queued: float) -> list[Found]:
+    """The costliest of runs that took so many ``seconds`` in all, and waited ``queued`` of them for a core."""
     found: list[Found] = []
     for file in sampled_files(watch):
         for finder in _FINDERS:
             with suppress(RecursionError):  # an expression with hundreds of terms
                 found += finder(file)
     found.sort(key=lambda each: (-each[1].seconds, each[0]))
-    factor = min(1.0, seconds / watch.total_seconds) if found else 1.0  # a sample may span a pause
+    slowed = 1 + queued / watch.cpu_seconds if watch.cpu_seconds else 1.0
+    factor = min(slowed, seconds / watch.total_seconds)  # a tick may span a pause
     return [(place, replace(each, seconds=each.seconds * factor)) for place, each in found[:_MAX_PATTERNS]]

@@ -96,7 +96,12 @@ def element_loop(file: SampledFile) -> Iterator[Found]:
             and _varies(node.slice, loop)
             if (held := _numbers(file, node.value)) and held.kind == "array" and file.is_scalar(node)
         )
-        if found and not any(_is_array_work(file, node) for node in body if node not in iterated):
+        computes = any(_is_arithmetic(file, node) for node in body)
+        if (
+            found
+            and computes
+            and not any(_is_array_work(file, node) for node in body if node not in iterated)
+        ):
             array, held = max(found, key=lambda each: each[1].length)
             size = held._replace(shape=(_size(held),))
             yield file.pattern("element loop", loop, array, filter(file.is_interpreting, samples), size)
@@ -105,6 +110,18 @@ def element_loop(file: SampledFile) -> Iterator[Found]:
 def _numbers(file: SampledFile, node: ast.expr) -> Outline | None:
     held = file.largest(node)
     return held if held and held.kind in ("array", "column") and held.items == "numbers" else None
+
+
+def _is_arithmetic(file: SampledFile, node: Located) -> bool:
+    """Whether an array could do this. A loop that only stores its elements or looks them up is healthy."""
+    match node:
+        case ast.Compare(_, [ast.In() | ast.NotIn() | ast.Is() | ast.IsNot()]):
+            return False
+        case ast.AugAssign(_, _, ast.Constant()):  # counting
+            return False
+        case ast.Call(ast.Name("abs" | "min" | "max")) | ast.BinOp() | ast.AugAssign() | ast.Compare():
+            return True
+    return isinstance(node, ast.Call) and file.callee(node)[1] == "elementwise"
 
 
 def _is_array_work(file: SampledFile, node: Located) -> bool:
@@ -161,7 +178,7 @@ def _grown(file: SampledFile, node: ast.Assign) -> tuple[ast.expr, str] | None:
 
 def _growing(file: SampledFile, node: ast.Assign, samples: list[Sample]) -> list[Sample]:
     if not isinstance(node.value, ast.Call) and (held := file.largest(node.targets[0])):
-        return [each for each in samples if held.kind == "sequence" and file.is_interpreting(each)]
+        return [each for each in samples if held.kind == "sequence" and file.is_at(each, node.value)]
     return [
         each
         for each in file.within(node)
@@ -175,9 +192,8 @@ def list_search(file: SampledFile) -> Iterator[Found]:
         searches = [each for node in file.syntax.body(block) if (each := _search(file, node))]
         if searches and _repeats(block, samples):
             node, sequence, held = max(searches, key=lambda each: each[2].length)
-            # A call, or an array's search, is sampled where it is. `in` on a list is found only afterwards.
-            spills = isinstance(node, ast.Compare) and held.kind == "sequence"
-            costs = (each for each in samples if each.node is node or (spills and file.is_interpreting(each)))
+            is_plain = isinstance(node, ast.Compare) and held.kind == "sequence"
+            costs = (each for each in samples if (file.is_at(each, node) if is_plain else each.node is node))
             yield file.pattern("list search", node, sequence, costs, held)
 
 

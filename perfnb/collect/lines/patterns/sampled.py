@@ -45,6 +45,7 @@ class Sample(NamedTuple):
     """How many of the user's frames are further in. One that is only just starting does not count."""
     is_starting: bool
     """Whether the innermost frame had only just been entered."""
+    is_exact: bool
     is_repeated: bool
     """Whether a loop further out, or a library, had called this frame."""
     seconds: float
@@ -113,13 +114,17 @@ class SampledFile:
         """Whether the time went to the frame's own instructions.
 
         The interpreter lets another thread in only at a jump back, after a call, or as a function starts.
-        So that is where the time of the instructions before is found.
+        So that is where a tick finds the time of the instructions before.
         """
         if sample.depth or sample.is_starting or sample.callee:
             return not sample.depth and sample.is_starting
         if "CALL" in sample.instruction and isinstance(sample.node, ast.Call):
             return self.is_quick(sample.node)
-        return "JUMP" in sample.instruction or sample.instruction == "RESUME"
+        return sample.is_exact or "JUMP" in sample.instruction or sample.instruction == "RESUME"
+
+    def is_at(self, sample: Sample, node: ast.AST) -> bool:
+        """Whether a sample is of an operation that holds the GIL, and that a tick finds only afterwards."""
+        return sample.node is node or (not sample.is_exact and self.is_interpreting(sample))
 
     def is_quick(self, call: ast.Call) -> bool:
         match call.func:
@@ -210,7 +215,9 @@ def sampled_files(watch: PatternWatch) -> Iterator[SampledFile]:
     files = {}
     for index, (stack, seconds) in enumerate(watch.seconds.items()):
         top, is_repeated = stack[0], False
-        is_entering = not top.callee and is_at_start(watch.places.codes[top.code_id].code, top.offset)
+        is_entering = not (top.callee or top.is_exact) and is_at_start(
+            watch.places.codes[top.code_id].code, top.offset
+        )
         is_starting = is_entering or bool(top.callee and top.callee.is_starting)
         for depth, frame in reversed(list(enumerate(stack))):
             if found := place(frame.code_id, frame.offset):
@@ -219,7 +226,7 @@ def sampled_files(watch: PatternWatch) -> Iterator[SampledFile]:
                 # A function that a library is entering says nothing of the frame that called the library.
                 is_caller = is_entering and depth == 1 and not frame.callee
                 callee = top.callee or (frame.callee if is_entering and depth == 1 else None)
-                facts = (callee, 0 if is_caller else depth, is_starting, is_repeated)
+                facts = (callee, 0 if is_caller else depth, is_starting, top.is_exact, is_repeated)
                 file.samples.append(Sample(index, node, instruction, *facts, seconds, watch.samples[stack]))
                 is_repeated = is_repeated or file.syntax.is_in_loop(node) or bool(frame.callee)
     yield from files.values()

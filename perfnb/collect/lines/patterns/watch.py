@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import time
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from perfnb.collect.lines.instructions import Instructions
 from perfnb.collect.lines.patterns.outlines import Look, look, role_of
 from perfnb.collect.lines.patterns.variables import local_variables
+from perfnb.collect.lines.peeker import Peek
 from perfnb.collect.lines.places import Code, Places, line_at
 from perfnb.state.outline import Role
 
 _MAX_USER_FRAMES = 8
 _MAX_LOOKS = 12
+_GOLDEN_RATIO = 0.6180339887
 _LOOK_SHARE, _LOOK_ALLOWANCE = 0.01, 0.003
 """Looking at variables takes at most this share of the run, and these seconds more."""
 
@@ -35,14 +40,16 @@ class UserFrame(NamedTuple):
     code_id: int
     offset: int
     callee: Callee | None
+    is_exact: bool
+    """Whether the peeker saw it. A tick finds a thread only where that gives up the GIL."""
 
 
 class PatternWatch:
     """Its ``add`` runs on the sampler's thread, while the sampled threads wait or are in native code."""
 
-    def __init__(self, places: Places) -> None:
-        self.places = places
-        self.total_seconds = 0.0
+    def __init__(self, places: Places, instructions: Instructions) -> None:
+        self.places, self._instructions = places, instructions
+        self.total_seconds = self.cpu_seconds = 0.0
         self.seconds: defaultdict[tuple[UserFrame, ...], float] = defaultdict(float)
         """By stack, from the innermost frame out."""
         self.samples: Counter[tuple[UserFrame, ...]] = Counter()
@@ -52,35 +59,49 @@ class PatternWatch:
         """The sampled code that runs at the top level, with its globals."""
         self._hits: Counter[tuple[int, int]] = Counter()
         self._due: dict[tuple[int, int], int] = {}
-        self._allowance = _LOOK_ALLOWANCE
+        self._allowance, self._phase = _LOOK_ALLOWANCE, 0.0
 
-    def add(self, tops: Sequence[FrameType], seconds: float, collecting: float) -> None:
-        """Count a tick of these threads, in which the garbage collector took ``collecting`` seconds."""
-        self.total_seconds += seconds
+    def add(
+        self, tops: Sequence[FrameType], peeks: Sequence[Peek], seconds: float, collecting: float
+    ) -> None:
+        """Count a tick of these threads, in which the garbage collector took ``collecting`` seconds.
+
+        ``peeks`` say where the time went, if one thread did all the work. Otherwise the frames must.
+        """
         self._allowance += seconds * _LOOK_SHARE
-        stacks = [stack for top in tops if (stack := self._stack(top))]
+        found = [frames for top in tops if (frames := self._visit(top))]
+        working = max(0.0, 1 - collecting / seconds) if collecting else 1.0
+        if peeks:  # no pattern is a wait, and one for the GIL is the sampler's own doing
+            seconds = sum(min(peek.cpu_seconds, peek.seconds) for peek in peeks)
+            found = [list(self._instructions.frames(self._drawn(peeks, seconds).instructions))]
+            self.cpu_seconds += seconds
+        self.total_seconds += seconds
+        stacks = [stack for frames in found if (stack := _user_frames(frames, bool(peeks)))]
         for stack in stacks:
-            self.seconds[stack] += max(0.0, seconds - collecting) / len(stacks)
+            self.seconds[stack] += seconds * working / len(stacks)
             self.samples[stack] += 1
 
-    def _stack(self, top: FrameType) -> tuple[UserFrame, ...]:
-        """Empty for a thread that only waits for others."""
-        stack: list[UserFrame] = []
-        below: list[Code] = []
+    def _drawn(self, peeks: Sequence[Peek], seconds: float) -> Peek:
+        """One peek stands for them all. Over many ticks, each is drawn in proportion to its time."""
+        self._phase = (self._phase + _GOLDEN_RATIO) % 1
+        ends = accumulate(min(peek.cpu_seconds, peek.seconds) for peek in peeks[:-1])
+        return peeks[bisect_left(list(ends), self._phase * seconds)]
+
+    def _visit(self, top: FrameType) -> list[tuple[Code, int]]:
+        """Look at the user's frames, and list them all. Nothing for a thread that only waits for others."""
+        frames: list[tuple[Code, int]] = []
         frame: FrameType | None = top
-        while frame and len(stack) < _MAX_USER_FRAMES and not self.places.is_root(frame.f_code):
+        looked = 0
+        while frame and looked < _MAX_USER_FRAMES and not self.places.is_root(frame.f_code):
             known = self.places.meet(frame.f_code, frame.f_globals)
-            if known.is_users:
-                is_starting = not stack and len(below) == 1 and is_at_start(below[0].code, top.f_lasti)
-                stack.append(UserFrame(id(known.code), frame.f_lasti, _callee(below, is_starting)))
-                below = []
-                self._look_if_due(frame)
-            elif known.is_plumbing and frame is top:
+            if known.is_plumbing and frame is top:
                 break
-            else:
-                below.append(known)
+            frames.append((known, frame.f_lasti))
+            if known.is_users:
+                self._look_if_due(frame)
+                looked += 1
             frame = frame.f_back
-        return tuple(stack)
+        return frames
 
     def _look_if_due(self, frame: FrameType) -> None:
         code = frame.f_code
@@ -101,6 +122,21 @@ class PatternWatch:
 def is_at_start(code: CodeType, offset: int) -> bool:
     """Whether a frame has yet to run any of its source."""
     return offset <= 2 * (bool(code.co_freevars) + len(code.co_cellvars))
+
+
+def _user_frames(frames: list[tuple[Code, int]], is_exact: bool) -> tuple[UserFrame, ...]:
+    stack: list[UserFrame] = []
+    below: list[Code] = []
+    for known, offset in frames:
+        if not known.is_users:
+            below.append(known)
+        elif len(stack) < _MAX_USER_FRAMES:
+            is_starting = (
+                not (is_exact or stack) and len(below) == 1 and is_at_start(below[0].code, frames[0][1])
+            )
+            stack.append(UserFrame(id(known.code), offset, _callee(below, is_starting), is_exact))
+            below = []
+    return tuple(stack)
 
 
 def _callee(below: list[Code], is_starting: bool) -> Callee | None:
