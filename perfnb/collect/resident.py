@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-_FIELD = re.compile(rb"^(VmRSS|VmHWM|RssFile):\s*(\d+) kB", re.MULTILINE)
+_FIELD = re.compile(rb"\n(VmRSS|VmHWM|RssFile):\s*(\d+) kB")
 
 
 class Resident(NamedTuple):
@@ -26,9 +26,8 @@ class Resident(NamedTuple):
 
 def read_resident(pid: int | str = "self") -> Resident:
     """Raises ``OSError`` without ``/proc``, or if the process has ended."""
-    sizes = {
-        name: int(size) * 1024 for name, size in _FIELD.findall(Path(f"/proc/{pid}/status").read_bytes())
-    }
+    with open(f"/proc/{pid}/status", "rb", 0) as file:
+        sizes = {name: int(size) * 1024 for name, size in _FIELD.findall(file.read())}
     if b"VmHWM" not in sizes:
         raise ProcessLookupError(pid)
     return Resident(sizes[b"VmRSS"], sizes[b"VmHWM"], sizes.get(b"RssFile", 0))

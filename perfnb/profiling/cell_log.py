@@ -83,6 +83,7 @@ def _sum(one: LineCost, other: LineCost) -> LineCost:
         samples=one.samples + other.samples,
         peak_bytes=_known(max, one.peak_bytes, other.peak_bytes),
         retained_bytes=_known(sum, one.retained_bytes, other.retained_bytes),
+        memory_is_lower_bound=one.memory_is_lower_bound or other.memory_is_lower_bound,
         calls=_longest((*one.calls, *other.calls)),
         callbacks=_longest((*one.callbacks, *other.callbacks)),
         patterns=summed((*one.patterns, *other.patterns)),

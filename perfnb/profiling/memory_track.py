@@ -12,6 +12,8 @@ from perfnb.collect.resident import Resident, read_resident, reset_file
 from perfnb.model.cells import MemoryPoint
 from perfnb.profiling.timeline import Timeline
 
+_RESET_FILE = str(reset_file())
+
 
 class MemoryTrack:
     """Readings give the curve. Linux's high-water mark gives a peak that fell between two of them."""
@@ -24,7 +26,7 @@ class MemoryTrack:
         self._statm: int | None = None
         with suppress(OSError):
             self._statm = os.open("/proc/self/statm", os.O_RDONLY)
-            with open(reset_file(), "wb", 0) as file:
+            with open(_RESET_FILE, "wb", 0) as file:
                 file.write(b"5")
         self._buffer = ctypes.create_string_buffer(64)
         self._start = self._resident()

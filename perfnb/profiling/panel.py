@@ -137,7 +137,7 @@ def _largest_lines(lines: LineProfile, most: int | None) -> Table:
     rows = [
         [
             f"{row.file}:{row.line}",
-            _size(row.peak_bytes, 0),
+            "≥" * row.memory_is_lower_bound + _size(row.peak_bytes, 0),
             _size(row.retained_bytes, _MIN_MEMORY_BYTES),
             row.source,
         ]

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from perfnb.collect.gpu.transfers import Transfers, TransferWatch
 from perfnb.collect.host import describe_machine
+from perfnb.collect.malloc.counter import NO_BLOCK, MallocPeak
 from perfnb.collect.pausing import PAUSES
 from perfnb.model.cells import Ending, NotebookProfile
 from perfnb.profiling.cell_files import CellFiles
@@ -48,7 +49,7 @@ class Watcher:
             self._undo.callback(self._shell.events.unregister, event, hook)
         PAUSES.append(self._paused)
         self._undo.callback(PAUSES.remove, self._paused)
-        self._undo.callback(self._stop_transfers)
+        self._undo.callback(self._detach)
 
     def stop(self) -> None:
         """What the running cell has done so far is kept."""
@@ -77,7 +78,7 @@ class Watcher:
             if self._pauses:  # another thread's check is still running
                 return
             if not _OWN_CELL.fullmatch(info.raw_cell):
-                self._transfers = self._transfers or TransferWatch()
+                self._attach()
                 self._meter = CellMeter(self._shell, self._files, info.raw_cell, self._on_run)
 
     def _compiled(self, code: CodeType) -> None:
@@ -120,7 +121,7 @@ class Watcher:
             self._pauses += 1
             if meter := self._meter if self._pauses == 1 else None:
                 meter.pause()
-            self._stop_transfers()
+            self._detach()
         try:
             yield
         finally:
@@ -130,9 +131,16 @@ class Watcher:
                 if meter and meter is self._meter and self._owner == _this_thread():
                     meter.resume()
 
-    def _stop_transfers(self) -> None:
+    def _attach(self) -> None:
+        """Start what stays on from cell to cell, since starting it costs more than a quick cell."""
+        if self._transfers is None:
+            self._transfers, self._wrappers = TransferWatch(), MallocPeak(NO_BLOCK)
+            self._wrappers.start()
+
+    def _detach(self) -> None:
         transfers, self._transfers = self._transfers, None
         if transfers:
+            self._wrappers.stop()
             transfers.close()
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import ExitStack, suppress
+from functools import lru_cache
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
 
@@ -166,15 +167,29 @@ def _watch_loaders() -> None:
         override(_loaders, owner, "create_module", telling)
 
 
-def _users_namespaces(is_users: IsUsers) -> Iterator[dict[str, object]]:
+def _users_namespaces(is_users: IsUsers) -> list[dict[str, object]]:
+    """Each watched cell asks, so the answer is kept while the same modules are loaded."""
+    loaded = len(sys.modules), id(list(sys.modules.values())[-1])  # a new module comes last
+    modules = (sys.modules.get(name) for name in _users_modules(is_users, loaded))
+    return [_namespace(module) for module in modules if issubclass(type(module), ModuleType)]
+
+
+@lru_cache(maxsize=1)
+def _users_modules(is_users: IsUsers, _loaded: tuple[int, ...]) -> list[str]:
+    names = []
     for name, module in list(sys.modules.items()):
         if _library_modules.get((is_users, name)) != id(module):
-            # Asking a lazy module for its attributes would import it.
-            is_module = issubclass(type(module), ModuleType)
-            if is_module and is_users(namespace := object.__getattribute__(module, "__dict__")):
-                yield namespace
+            if issubclass(type(module), ModuleType) and is_users(_namespace(module)):
+                names.append(name)
             else:
                 _library_modules[is_users, name] = id(module)
+    return names
+
+
+def _namespace(module: object) -> dict[str, object]:
+    """Asking a lazy module for its attributes would import it."""
+    namespace: dict[str, object] = object.__getattribute__(module, "__dict__")
+    return namespace
 
 
 def _resident() -> Resident | None:
