@@ -95,6 +95,8 @@ class Reruns:
         """After ``run``. Each of the ``timers`` reruns one variant with its caches emptied."""
         for index, (local, time_cold) in enumerate(zip(firsts, timers, strict=True)):
             warm = [each.seconds for each in self.samples if each.variant == index]
+            if not self._plan.needs_samples and index in self.traced:  # the gate holds the samples
+                warm = [self.traced[index].untraced_seconds]
             if warm and (cache := await find_cache(local, time_cold, statistics.median(warm))):
                 self.caches[index] = cache
 

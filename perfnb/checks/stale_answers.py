@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 # Wrong values may send a loop round for ever, so a copy gets this long, and so many times a round's time.
 _GRACE_SECONDS, _SLOWDOWN = 10.0, 50
+_SLOT_SECONDS = 1e-5
+"""About what a round spends on each object, to put it back and compare it."""
 
 
 class StaleAnswers:
@@ -117,8 +119,9 @@ class StaleAnswers:
             return finish(runs(caches).run(agreed), awaits=self._plan.awaits)
 
         def ask_copy() -> Any:
+            a_round = sum(each.estimate for each in first.runners) + _SLOT_SECONDS * len(sandbox.snapshot)
             with ForkedCopy(in_copy) as copy:
-                return copy.call(None, _GRACE_SECONDS + _SLOWDOWN * sum(r.estimate for r in first.runners))
+                return copy.call(None, _GRACE_SECONDS + _SLOWDOWN * a_round)
 
         if can_be_copied(first.rerun_blockers) and not why_no_times_in_copy(sandbox, first.runners):
             with suppress(CopyFailed):

@@ -9,6 +9,7 @@ from perfnb.poisoning.buffers import access_to
 from perfnb.sandbox.origin import is_users_class
 from perfnb.sandbox.snapshot import Snapshot
 from perfnb.sandbox.traversal import Root
+from perfnb.state.layout import ATOMS
 from perfnb.state.slots import MISSING, Attributes, Binding, Items
 from perfnb.state.slots import Mapping as MappingSlot
 
@@ -96,6 +97,8 @@ def _by_field(groups: list[list[Place]], root: Root, fields: Collection[str]) ->
     yield from (_entries(_sample(places), root)._replace(field=field) for field, places in columns.items())
     rest = [g for g in groups if g and not any(type(each.key) is str and each.key in columns for each in g)]
     rows = [group for group in rest if group[0].container is not root.get()]
+    if columns and all(type(group[0].get()) not in ATOMS for group in rest):
+        rest = rows  # the variable itself only holds the records
     if len(rows) <= _MAX_APART:
         yield from (_entries(group, root) for group in rest if not access_to(group[0].container))
         return

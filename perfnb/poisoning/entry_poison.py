@@ -12,6 +12,7 @@ from perfnb.poisoning.entries import Entries
 from perfnb.poisoning.sameness import Sameness
 from perfnb.poisoning.trial import RunFailed, Trial
 from perfnb.poisoning.uninitialised import dirty_memory
+from perfnb.state.layout import ATOMS
 from perfnb.state.slots import MISSING
 
 _MAX_CONTAINERS = 8
@@ -60,7 +61,7 @@ class EntryPoison:
         return {
             key: self._sameness.frozen(item)
             for key, item in items
-            if item is not MISSING and item is not None and is_result(item)
+            if item is not MISSING and item is not None and (type(item) in ATOMS or is_result(item))
         }
 
     def _agreeing(self, entries: Entries, right: dict[Any, Any]) -> tuple[Any, ...]:

@@ -11,6 +11,7 @@ from perfnb.judge.figures import lost_share
 from perfnb.judge.goldens.counts import DEFAULT_DEVIATION, Wording, judge_counts
 from perfnb.judge.goldens.gating import regression
 from perfnb.judge.goldens.making import golden_of
+from perfnb.judge.hidden_costs import judge_hidden_costs, qualify_claim
 from perfnb.judge.syscall_times import with_fitting_times
 from perfnb.judge.verdict import NO_CONFIG, all_figures
 from perfnb.model.check import Check, Comparison, Finding, Status
@@ -46,12 +47,14 @@ def judge_revisions(measurement: Measurement, config: Config = NO_CONFIG) -> Che
         return replace(check, findings=(Finding("identity", "unmeasured", message, comparison.variant),))
     regressions = (_time(measurement, revisions, comparison), *_counts(check, config))
     contended = lost if lost is not None and lost > options.margin else 0.0
+    claims = (judge_claim(claim, measurement, comparison, figures, contended) for claim in options.expect)
     findings = (
         *judge_outputs(measurement, 1),
         *judge_unchecked(measurement, 1),
         *(regression(finding, config) for finding in regressions),
         *_rare_slow_runs(measurement, comparison, regressions[0]),
-        *(judge_claim(claim, measurement, comparison, figures, contended) for claim in options.expect),
+        *(qualify_claim(claim, measurement, figures) for claim in claims),
+        *(each for side in measurement.variants for each in judge_hidden_costs(side, figures[side.name])),
     )
     return assessed(replace(check, findings=findings))
 

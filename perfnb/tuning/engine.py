@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import statistics
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from perfnb.model.check import Finding
 from perfnb.model.errors import TuningError
-from perfnb.model.measurement import Measurement
+from perfnb.model.measurement import Measurement, WarmCache
 from perfnb.model.reasons import Reason
 from perfnb.sandbox.silence import Silence
 from perfnb.timing.driving import INTERRUPTS
@@ -61,12 +62,14 @@ class _SearchRun:
         self._refusal: Reason | None = None
         self._warm: dict[int, Observation] = {}
         """By position: a traced run, after the first."""
+        self._caches: dict[int, WarmCache | None] = {}
 
     async def run(self) -> Tuned:
         search, shared = self._search, self._shared
         try:
             await search.run()
             await self._trace_warm_runs()
+            await self._look_for_caches()
         except Refused as refusal:
             self._refusal = refusal.reason
         except TuningError as error:
@@ -118,6 +121,20 @@ class _SearchRun:
                     if isinstance(raised.error, INTERRUPTS):
                         raise raised.error from None
 
+    async def _look_for_caches(self) -> None:
+        selection = self._search.selection
+        timed = (
+            (self._search.pool.baseline, selection.challenger)
+            if selection.challenger
+            else (selection.winner,)
+        )
+        for index, candidate in enumerate(timed):
+            times = [each.seconds for each in selection.samples if each.variant == index]
+            if candidate and times:
+                with Silence(rerun=True), suppress(Failed):
+                    cache = await candidate.runner.warm_cache(statistics.median(times))
+                    self._caches[candidate.configuration.position] = cache
+
     async def _leave_result(self) -> None:
         """Make the one run that is visible and is not undone, or else restore the starting state."""
         search, shared, winner = self._search, self._shared, self._search.selection.winner
@@ -165,7 +182,7 @@ class _SearchRun:
         self._job.show(value if timed.has_value else None)
 
     def _tuned(self) -> Tuned:
-        ending = Ending(self._error, self._refusal, self._warm, self._fallback())
+        ending = Ending(self._error, self._refusal, self._warm, self._fallback(), self._caches)
         winner = self._search.selection.winner
         best = dict(winner.configuration.params) if winner else None
         measurement = Summary(self._shared, self._search, ending).measurement()

@@ -9,7 +9,9 @@ from dataclasses import replace
 from typing import Any, NoReturn, Self
 
 from perfnb import adapters
+from perfnb.checks.warm_caches import find_cache
 from perfnb.model.exceptions import described
+from perfnb.model.measurement import WarmCache
 from perfnb.model.reasons import Kind, Reason
 from perfnb.poisoning.buffers import Buffer, Key, buffers_in, columns_in
 from perfnb.poisoning.entries import Entries, entries_in
@@ -183,6 +185,16 @@ class ConfigurationRunner:
         self._raise_swallowed_interrupt()
         self._shared.on_progress("timing")
         return timing
+
+    async def warm_cache(self, seconds: float) -> WarmCache | None:
+        """The cache that answers its timed runs, which take so many ``seconds`` each."""
+        if self._renews or not self._local:
+            return None
+        await self.enter()
+        try:
+            return await find_cache(self._local, self._local.time_cold, seconds)
+        except CodeRaised as raised:
+            self._fail(Kind.RAISED, raised.error)
 
     def release(self) -> None:
         """Let go of what the set-up made. Its configuration and its first run stay known."""

@@ -10,7 +10,7 @@ from perfnb.collect.gpu.watch import NO_LIBRARY
 from perfnb.collect.host import describe_machine
 from perfnb.equivalence.frozen import unchecked
 from perfnb.model.gpu import GpuTrace
-from perfnb.model.measurement import Measurement, Outputs, Variant, timestamp
+from perfnb.model.measurement import Measurement, Outputs, Variant, WarmCache, timestamp
 from perfnb.model.reasons import Kind, Reason
 from perfnb.model.samples import Sample, Samples
 from perfnb.model.tuning import Tuning
@@ -31,6 +31,8 @@ class Ending(NamedTuple):
     """By position: a traced run, after the first."""
     fallback: Configuration
     """The one that runs where there is no winner."""
+    caches: Mapping[int, WarmCache | None]
+    """By position: the cache that answered the timed runs."""
 
     def doubt(self, search: Search) -> Reason | None:
         """Why the results could not be checked."""
@@ -46,7 +48,7 @@ class Summary:
     def __init__(self, shared: SharedState, search: Search, ending: Ending) -> None:
         self._job, self._shared, self._search, self._ending = shared.job, shared, search, ending
         self._only_run = search.pool.only_run and search.pool.only_run[0]
-        self._error, self._refusal, self._warm, self._fallback = ending
+        self._error, self._refusal, self._warm, self._fallback, self._caches = ending
 
     def measurement(self) -> Measurement:
         job, search, log = self._job, self._search, self._search.log
@@ -134,4 +136,5 @@ class Summary:
             warm and warm.memory,
             outputs,
             warm.gpu.trace if warm and isinstance(warm.gpu.trace, GpuTrace) else None,
+            warm_cache=self._caches.get(runner.configuration.position),
         )

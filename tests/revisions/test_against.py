@@ -23,7 +23,7 @@ import perfnb
 from perfnb.cli.main import main
 from perfnb.revisions.panel import revisions_panel
 
-LIBRARY = """import os
+LIBRARY = """import functools, os
 import numpy as np
 
 def same():
@@ -54,6 +54,10 @@ class Money:
 def refactored():
     return Money(5), sorted([1, 2], reverse={power} == 1)
 
+@functools.cache
+def memoised():
+    return sum(range(1_000_000))
+
 def log():
     with open("log.txt", "a") as file:
         file.write("{word}\\n")
@@ -73,6 +77,7 @@ SHARED = [
     "%%perfcheck refactored --once --ignore order\nlibrary.refactored()",
     f"%%perfcheck noise {QUICK}\nos.urandom(16)",
     f"%%perfcheck unique {QUICK}\nlibrary.unique(words)",
+    f"%%perfcheck memoised {QUICK}\nlibrary.memoised()",
     "open(os.environ['PROJECT'] + '/data/runs.txt', 'a').write('x')",
     "%%perfcheck log\nlibrary.log()",
     "assert open('../data/input.csv').read() == '1,2'",
@@ -218,6 +223,12 @@ def test_results_that_vary_by_themselves_are_not_blamed_on_the_change(change):
     assert finding(noise, "outputs").status == "inconclusive" and "vary from process to process" in " ".join(
         repr(noise).split()
     )
+
+
+def test_times_that_a_cache_answers_for_are_told_so(change):
+    warnings = change.report["memoised vs main"].findings.query("rule == 'warm_cache'")
+    assert list(warnings["variant"]) == ["main", "working tree"]
+    assert "warm_cache" not in set(change.report["slow vs main"].findings["rule"])
 
 
 def test_more_syscalls_fail(change):

@@ -95,3 +95,12 @@ def own_kernel(tmp_path):
     with Kernel() as kernel:
         kernel.reset(tmp_path)
         yield kernel
+
+
+@pytest.mark.parametrize(("before", "caches"), [("", ("total",)), ("total(300_000)", None)])
+def test_a_winner_that_a_cache_answers_for_is_told_so(kernel, before, caches):
+    define = "import functools\n@functools.cache\ndef total(n): return sum(range(n))\n"
+    code = "out = total(300_000) if cached else sum(range(300_000))"
+    reply = search(kernel, "cached=[False,True]", code, define + before)
+    cache = reply.measurement.variants[-1].warm_cache
+    assert (cache and cache.names, "warm_cache" in reply.card["text/plain"]) == (caches, bool(caches))
