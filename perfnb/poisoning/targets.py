@@ -47,16 +47,45 @@ def overwrites(workload: Workload, target: Target) -> bool:
             case ast.Assign([ast.Subscript(ast.Name(target.name), ast.Constant(str(key)))]) if (
                 key == target.key
             ):
-                spelt = [
-                    getattr(node, "attr", None) or getattr(node, "value", None) for node in nodes(*statements)
-                ]
-                return spelt.count(key) == 1
+                return _is_spelt_once(key, statements)
+            case ast.For(ast.Name(record), ast.Name(target.name)) if _sets_field(
+                statement, record, target.key
+            ):
+                return _is_spelt_once(target.key, statements)
             case ast.Assign([ast.Subscript(ast.Name(target.name), index)]) if ast.unparse(index) in (
                 ":",
                 "...",
             ):
                 return loads(*statements).count(target.name) == 1
     return False
+
+
+def _is_spelt_once(key: str | None, statements: Sequence[ast.stmt]) -> bool:
+    return [getattr(node, "attr", None) or getattr(node, "value", None) for node in nodes(*statements)].count(
+        key
+    ) == 1
+
+
+def _sets_field(loop: ast.For, record: str, key: str | None) -> bool:
+    """Whether every turn assigns it, and the record is only asked for its other fields, by name."""
+    parts = list(nodes(*loop.body))
+    fields = [each for each in parts if _field_of(each, record)]
+    uses = [each for each in parts if isinstance(each, ast.Name) and each.id == record]
+    if len(fields) < len(uses) or any(isinstance(each, ast.Break | ast.Continue) for each in parts):
+        return False
+    if any(isinstance(each, ast.Call) and each.func in fields for each in parts):
+        return False
+    assigned = (each.targets[0] for each in loop.body if isinstance(each, ast.Assign))
+    return key is not None and any(_field_of(each, record) == key for each in assigned)
+
+
+def _field_of(node: ast.AST, record: str) -> str | None:
+    match node:
+        case ast.Subscript(ast.Name(name), ast.Constant(str(key))) | ast.Attribute(ast.Name(name), key) if (
+            name == record
+        ):
+            return key
+    return None
 
 
 class _Finder:

@@ -344,6 +344,22 @@ def test_a_column_that_both_assign_in_full_needs_no_further_run(kernel):
     assert headline(reply).endswith("; `df` equal")
 
 
+@pytest.mark.parametrize(
+    ("new", "state"),
+    [
+        ("r['y'] = r['k'] << 1", "equal"),
+        ("r['y'] = r.get('y')", "unchecked"),
+        ("r['y'] = [*r.values()][1]", "unchecked"),
+        ("\n  if r['k']: continue\n  r['y'] = 0", "unchecked"),
+    ],
+)
+def test_a_field_that_both_assign_in_every_record_needs_no_further_run(kernel, new, state):
+    before, loop = "d = [{'k': i, 'y': 2 * i} for i in range(200)]", "for r in d: "
+    assert (
+        outputs(compared(kernel, loop + "r['y'] = 2 * r['k']", loop + new, before, "--once")).state == state
+    )
+
+
 def test_code_with_a_side_effect_is_not_run_again_to_try_it(kernel, tmp_path):
     log = "\nwith open('{}.log', 'a') as f: f.write('ran')"
     before, old, wrong, _ = STALE["column"]
