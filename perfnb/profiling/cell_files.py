@@ -4,14 +4,17 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from perfnb.collect.stacks.labels import shortened_source
 from perfnb.model.cells import cell_label
 from perfnb.model.lines import LineCost, LineProfile
+from perfnb.model.stacks import Frame, Profile
 from perfnb.state.patching import Method, shadow
+
+Located = TypeVar("Located", LineCost, Frame)
 
 _TIMED_FILES = ("<timed exec>", "<timed eval>")
 _CELL_MAGIC = "get_ipython().run_cell_magic("
@@ -43,8 +46,11 @@ class CellFiles:
         """The same profile, with the line numbers and the source that the editor shows."""
         return replace(profile, rows=tuple(map(self._typed_row, profile.rows)))
 
-    def _typed_row(self, row: LineCost) -> LineCost:
-        if (cell := self._rewritten.get(row.file)) is None:
+    def stacks_as_typed(self, stacks: Profile) -> Profile:
+        return replace(stacks, frames=tuple(map(self._typed_row, stacks.frames)))
+
+    def _typed_row(self, row: Located) -> Located:
+        if (cell := self._rewritten.get(row.file)) is None or row.line is None:
             return row
         lines = cell.typed.split("\n")
         first = next(number for number, text in enumerate(lines, 1) if text.strip())

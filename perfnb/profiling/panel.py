@@ -16,7 +16,7 @@ from perfnb.render.wording import clipped, machine_text
 _MIN_TRAFFIC_BYTES, _MIN_MEMORY_BYTES = 100_000, 1_000_000
 _MIN_SHARE = 0.01
 BRIEF_ROWS = 8
-_CODE = Column("source", "code", html_width=56)
+_CODE, _CODE_CHARACTERS = Column("source", "code"), 54
 _MARKS = {"count": "", "estimate": "≈", "lower bound": "≥"}
 _ENDINGS = {
     "raised": "{} raised an exception, and has the figures of what ran before that.",
@@ -78,7 +78,7 @@ def _headline(profile: NotebookProfile) -> str:
         slowest = max(profile.cells, key=lambda cell: cell.seconds)
         text += f", {percent(slowest.seconds / profile.seconds)} of it in {profile.label(slowest.number)}"
     if profile.timeline:
-        text += f". Memory peaked at {format_bytes(max(point.bytes for point in profile.timeline))}"
+        text += f". Resident memory peaked at {format_bytes(max(point.bytes for point in profile.timeline))}"
     return text + "."
 
 
@@ -129,7 +129,10 @@ def _largest_cells(profile: NotebookProfile, most: int | None) -> Table:
         for cell in shown
     ]
     columns = [Column("cell", "words"), Column("memory", "time"), Column("kept"), _CODE]
-    return Table("Cells by memory", columns, rows, bars=_bars([cell.peak_bytes or 0 for cell in shown]))
+    remark = "Bytes count once they are asked for, and become resident only once they are used." * bool(rows)
+    return Table(
+        "Cells by memory", columns, rows, remark, bars=_bars([cell.peak_bytes or 0 for cell in shown])
+    )
 
 
 def _largest_lines(lines: LineProfile, most: int | None) -> Table:
@@ -139,7 +142,7 @@ def _largest_lines(lines: LineProfile, most: int | None) -> Table:
             f"{row.file}:{row.line}",
             "≥" * row.memory_is_lower_bound + _size(row.peak_bytes, 0),
             _size(row.retained_bytes, _MIN_MEMORY_BYTES),
-            row.source,
+            clipped(row.source, _CODE_CHARACTERS),
         ]
         for row in shown
     ]
@@ -190,7 +193,7 @@ def _opening(source: str) -> str:
     """The first line that is code, and a sign of any more."""
     lines = [line.strip() for line in source.splitlines() if line.strip()]
     code = [line for line in lines if not line.startswith(("#", "%%time", "%%capture"))] or lines or [""]
-    return clipped(code[0], 120) + " …" * (len(code) > 1)
+    return clipped(code[0], _CODE_CHARACTERS) + " …" * (len(code) > 1)
 
 
 def _size(size: int | None, least: int) -> str:

@@ -68,7 +68,7 @@ class Session:
         if isinstance(stacks, str):
             closing = replace(closing, notes=(f"There is no flamegraph: {stacks}.",))
         else:
-            closing = replace(closing, stacks=stacks)
+            closing = replace(closing, stacks=stacks and self._watcher.files.stacks_as_typed(stacks))
         self._mailbox.put_closing(closing)
         if self._lost:
             raise PerfnbError(

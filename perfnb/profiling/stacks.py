@@ -11,12 +11,15 @@ from msgspec.structs import replace
 
 from perfnb.collect.pausing import PAUSES
 from perfnb.collect.stacks.capture import Capture
+from perfnb.collect.stacks.collapsed import Place
 from perfnb.collect.stacks.pyspy import SamplingFailed
 from perfnb.collect.stacks.selection import Target
 from perfnb.model.stacks import Profile
 from perfnb.sandbox.origin import is_users_namespace
 
 _MAX_BYTES = 400_000
+_OUTSIDE_CELLS = Place("awaits, and the kernel's own work", "<kernel>", 0)
+"""It gets the samples that found no cell's frame."""
 
 
 class NotebookStacks:
@@ -44,6 +47,7 @@ class NotebookStacks:
     def _start(self) -> None:
         try:
             self._capture, self._began = Capture(self._target, native=False), time.perf_counter()
+            self._capture.suspensions.seconds[_OUTSIDE_CELLS,] = 1.0
         except SamplingFailed as error:
             self._cause = str(error)
 
@@ -52,9 +56,7 @@ class NotebookStacks:
         if capture is None:
             return
         try:
-            part = capture.finish(1, time.perf_counter() - self._began)
-            # The time between cells, and that of a top-level await, is under no cell's frame.
-            self._parts.append(replace(part, seconds=min(part.seconds, part.own_samples / capture.rate)))
+            self._parts.append(capture.finish(1, time.perf_counter() - self._began))
         except SamplingFailed as error:
             self._cause = str(error)
 

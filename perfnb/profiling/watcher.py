@@ -43,7 +43,7 @@ class Watcher:
         if self.is_on:
             return
         self.is_on, self._owner = True, _this_thread()
-        self._files = CellFiles(self._shell, self._undo, self._compiled)
+        self.files = CellFiles(self._shell, self._undo, self._compiled)
         for event, hook in (("pre_run_cell", self._before), ("post_run_cell", self._after)):
             self._shell.events.register(event, hook)
             self._undo.callback(self._shell.events.unregister, event, hook)
@@ -74,12 +74,12 @@ class Watcher:
             return
         with Shield():
             self._finish("finished")  # an interrupt in another hook can cost a cell its closing event
-            self._files.begin(info.raw_cell)
+            self.files.begin(info.raw_cell)
             if self._pauses:  # another thread's check is still running
                 return
             if not _OWN_CELL.fullmatch(info.raw_cell):
                 self._attach()
-                self._meter = CellMeter(self._shell, self._files, info.raw_cell, self._on_run)
+                self._meter = CellMeter(self._shell, self.files, info.raw_cell, self._on_run)
 
     def _compiled(self, code: CodeType) -> None:
         if meter := self._meter:

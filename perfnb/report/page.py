@@ -26,6 +26,7 @@ MAX_CHARTED = 30
 """A check's charts take most of a second to draw, so a long gate run has them for its worst checks."""
 
 _PROFILE_ROWS = 15
+_PROFILE_FLAME_BYTES = 2_000_000  # a graph with a limit scrolls, which the deep stacks of imports need
 _KINDS = ("paired", "distribution", "order", "syscalls", "budgets", "gpu")
 
 
@@ -47,7 +48,7 @@ def page(evidence: Evidence) -> str:
     charted = set(worst_first[:MAX_CHARTED])
     sections = [_section(check, charted=index in charted) for index, check in enumerate(checks)]
     scripts = [(files("perfnb.report") / "templates/page.js").read_text("utf-8")]
-    whole = notebook_graphs(evidence)
+    whole = notebook_graphs(evidence, _PROFILE_FLAME_BYTES)
     if whole or any(section.flames for section in sections):
         scripts.append(flame_script())
     hashes = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)

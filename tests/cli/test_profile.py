@@ -117,15 +117,16 @@ def test_a_flamegraph_covers_the_cells_around_a_check_and_the_notebook_cannot_en
     path = unedited(
         "%load_ext perfnb\n%perfwatch off\nimport time\ndef slow():\n    time.sleep(0.4)\nslow()",
         "%%perfcheck --once --budget time<1ns\nx = 1",
-        "%reload_ext perfnb\ntime.sleep(0.4)",
+        "%reload_ext perfnb\nimport asyncio\nawait asyncio.sleep(0.4)",
+        "%%time\nx = 1\ntime.sleep(0.4)",
     )
     outputs = ["-o", "p.json", "-o", "p.svg", "-o", "p.speedscope.json", "-o", "p.html"]
     assert main(["profile", path, "--flamegraph", *outputs]) == 0
-    assert sorted(loaded_cells().index) == [2, 3, 4]
+    assert sorted(loaded_cells().index) == [2, 3, 4, 5]
     assert "cell 2:5" in Path("p.svg").read_text() and 'class="perfnb-flame' in Path("p.html").read_text()
-    assert "cell 2:5" in list(perfnb.load("p.json").stacks.location)
+    assert {"cell 2:5", "cell 5:3", "<kernel>"} <= set(perfnb.load("p.json").stacks.location)
     frames = json.loads(Path("p.speedscope.json").read_text())["shared"]["frames"]
-    assert {"cell 2", "cell 4"} <= {frame.get("file") for frame in frames}
+    assert {"cell 2", "cell 5"} <= {frame.get("file") for frame in frames}
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,8 @@ def test_wgpu_transfers_are_counted_by_cell(watched, wgpu_adapter):
 
 def test_it_leaves_nothing_behind(kernel):
     state = (
-        "([f for f in sys._current_frames().values() if 'collect' in f.f_code.co_filename], len(sys.meta_path), "
+        "([f for f in sys._current_frames().values() if 'collect' in f.f_code.co_filename], "
+        "len(sys.meta_path), "
         "sorted(vars(get_ipython().compile)), len(get_ipython().events.callbacks['pre_run_cell']))"
     )
     before = kernel.value(state)
