@@ -48,7 +48,7 @@ def test_it_is_whole_offline_and_shows_names_as_typed(browser, report, tmp_path)
     assert not [text for text in page.locator("b").all_text_contents() if text.startswith("x")]
     titles = [
         "Charts",
-        "Every sampled line",
+        "All lines",
         "Source and its costs",
         "Flamegraphs",
         "Syscalls by line",
