@@ -18,6 +18,10 @@ PatternKind = Literal[
     "object numbers",
     "object strings",
 ]
+MEMORY_KINDS: tuple[PatternKind, ...] = ("copy", "object numbers", "object strings")
+"""Those that may explain a line's memory."""
+MIN_SECONDS = 0.005
+"""Less than this in one run is not worth a rewrite, whatever its share."""
 
 
 class Pattern(Record, frozen=True, omit_defaults=True):

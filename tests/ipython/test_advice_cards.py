@@ -63,3 +63,23 @@ def test_a_notebooks_profile_has_advice_by_cell_and_obeys_the_config(tmp_path, c
     assert main(["profile", str(tmp_path / "slow.ipynb"), "-o", str(tmp_path / "out.json")]) == 0
     assert "advice: list_search: cell 2:3 searches `ids`" in capsys.readouterr().out
     assert list(perfnb.load(tmp_path / "out.json").advice["rule"]) == ["list_search"]
+
+
+def test_a_copy_and_an_object_column_get_advice_for_their_memory(kernel):
+    kernel.ok("big = np.ones(10_000_000)")
+    report = kernel.ok("%%perfcheck copying --max-time 2s\nn = 0\nother = big.copy()").report
+    assert report.advice[["rule", "line"]].values.tolist() == [["large_copy", 3]]
+    assert report.advice["bytes"][0] == pytest.approx(80e6, rel=0.2)
+    for cell in ("%perfwatch on", "s = pd.Series(big[:3_000_000]).astype(object)", "%perfwatch off"):
+        kernel.ok(cell)
+    kernel.ok("%perfreport -o found --quiet")
+    assert kernel.value("list(found.advice['rule'])") == ["object_column"]
+
+
+def test_reading_the_source_repeats_none_of_its_warnings(kernel):
+    kernel.ok(f"{SETUP}\ndef search():\n    {SEARCH}\n    return '\\d'")
+    kernel.ok("import warnings\nwatch = warnings.catch_warnings(action='always')\nwatch.__enter__()")
+    kernel.ok("%perfwatch on")
+    printed = kernel.ok("search();").printed
+    kernel.ok("%perfwatch off\nwatch.__exit__(None, None, None)")
+    assert printed == ""

@@ -23,6 +23,7 @@ from perfnb.collect.lines.peeker import Peek, Peeker, open_peeker
 from perfnb.collect.lines.places import IsUsers, Place, Places, Position
 from perfnb.collect.lines.tally import Spent, Tally
 from perfnb.collect.threads import BareThread, bystander_idents, other_frames
+from perfnb.model.advice import MIN_SECONDS
 
 INTERVAL = 0.002
 _INTERVAL_WITH_PEEKER = 0.005
@@ -140,7 +141,7 @@ class LineSampler:
         if self._weighed:
             tally.scale(tally.seconds / self._weighed)
             tally.queued_seconds = delay * tally.seconds / elapsed
-        if self._patterns.total_seconds:
+        if self._patterns.total_seconds >= MIN_SECONDS:
             from perfnb.collect.lines.patterns.finding import find_patterns
 
             tally.patterns = find_patterns(self._patterns, tally.seconds, tally.queued_seconds)

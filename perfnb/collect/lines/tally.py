@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from perfnb.collect.lines.places import Place, Position
 from perfnb.collect.stacks.labels import cell_name, file_label, shortened_source
-from perfnb.model.advice import Pattern, summed
+from perfnb.model.advice import MEMORY_KINDS, Pattern, summed
 from perfnb.model.lines import LibraryCall, LineCost, LineProfile
 from perfnb.model.measurement import Source
 
@@ -87,6 +87,8 @@ class Tally:
         if not self.has_memory:
             self.memory, self.has_memory = other.memory, other.has_memory
             self.memory_is_lower_bound = other.memory_is_lower_bound
+            sized = (each for each in other.patterns if each[1].kind in MEMORY_KINDS)
+            self.patterns += [(place, replace(each, seconds=0.0, samples=0)) for place, each in sized]
 
     def scale(self, factor: float) -> None:
         self.spent = {position: spent.times(factor) for position, spent in self.spent.items()}

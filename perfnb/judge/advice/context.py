@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from perfnb.model.advice import Pattern, PatternKind
+from perfnb.model.advice import MIN_SECONDS, Pattern, PatternKind
 from perfnb.model.lines import LineCost, LineProfile
 from perfnb.model.units import format_bytes, format_percent, format_seconds
 
-MIN_SECONDS = 0.005
-"""Less than this in one run is not worth a rewrite, whatever its share."""
 MIN_LOOP_SAMPLES = 4
 LARGE_BYTES = 50_000_000
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from perfnb.judge.advice.context import MIN_SECONDS
 from perfnb.judge.advice.rules import RULE_NAMES, advise
 from perfnb.judge.host.custom import custom_rule_names
-from perfnb.model.advice import Advice
+from perfnb.model.advice import MIN_SECONDS, Advice
 from perfnb.model.check import Finding
 from perfnb.model.config import Config
 from perfnb.model.lines import LineProfile

@@ -29,6 +29,8 @@ from perfnb.state.outline import Outline, Role
 _QUICK_BUILTINS = ("abs", "bool", "divmod", "float", "int", "max", "min", "pow", "range", "round", "str")
 _QUICK_METHODS = ("add", "append", "get", "setdefault")
 _MAX_SUBJECT = 60
+_MIN_SECONDS_PER_LINE = 50e-6
+"""A file that ran for less than this is not read, since that would take about as long."""
 
 Found = tuple[Place, Pattern]
 
@@ -196,9 +198,15 @@ def resolve(node: ast.expr, names: Look) -> Outline | None:
 
 
 def sampled_files(watch: PatternWatch) -> Iterator[SampledFile]:
+    spent = defaultdict[str, float](float)
+    for stack, seconds in watch.seconds.items():
+        for name in {watch.places.codes[frame.code_id].code.co_filename for frame in stack}:
+            spent[name] += seconds
+
     @cache
     def file_named(name: str) -> SampledFile | None:
-        syntax = parsed("".join(linecache.getlines(name)))
+        lines = linecache.getlines(name)
+        syntax = parsed("".join(lines)) if spent[name] >= len(lines) * _MIN_SECONDS_PER_LINE else None
         return SampledFile(name, syntax, watch) if syntax else None
 
     @cache

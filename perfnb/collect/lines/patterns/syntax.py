@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dis
+import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
@@ -81,7 +82,8 @@ def _smallest(node: ast.AST, start: tuple[int, int], end: tuple[int, int]) -> Lo
 @lru_cache(maxsize=16)
 def parsed(text: str) -> Syntax | None:
     try:
-        return Syntax(text)
+        with warnings.catch_warnings(action="ignore"):  # compiling it has given them already
+            return Syntax(text)
     except (SyntaxError, ValueError, RecursionError):  # the file has changed since it was imported
         return None
 
