@@ -144,6 +144,8 @@ class SampledFile:
         match node:
             case ast.Constant():
                 return True
+            case ast.Name() if self.syntax.is_counter(node):
+                return True
             case ast.BinOp(left, _, right):
                 return self.is_scalar(left) and self.is_scalar(right)
             case ast.UnaryOp(_, operand):

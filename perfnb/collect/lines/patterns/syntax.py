@@ -53,6 +53,14 @@ class Syntax:
         ]
         return ".".join(reversed(names)).removesuffix(".<locals>") or "<module>"
 
+    def is_counter(self, node: ast.Name) -> bool:
+        """Whether a comprehension takes it from a ``range``. Python 3.12 can hide such a name's value."""
+        for clause in getattr(self.block(node), "generators", ()):
+            match clause:
+                case ast.comprehension(ast.Name(node.id), ast.Call(ast.Name("range"))):
+                    return True
+        return False
+
     def is_in_loop(self, node: ast.AST) -> bool:
         return isinstance(self.block(node), LOOPS)
 

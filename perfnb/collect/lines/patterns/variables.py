@@ -11,12 +11,13 @@ _UNSHARED = 4
 
 
 def local_variables(frame: FrameType) -> dict[str, object]:
-    """A function's variables. Empty for other code, and where reading them could be noticed."""
+    """A function's or a comprehension's. Empty for other code, and where reading them could be noticed."""
     code = frame.f_code
+    if sys.version_info >= (3, 13):
+        view = frame.f_locals
+        return dict(view) if type(view).__name__ == "FrameLocalsProxy" else {}
     if not code.co_flags & _OPTIMIZED:
         return {}
-    if sys.version_info >= (3, 13):
-        return dict(frame.f_locals)
     if frame.f_trace is not None or not _READS_LOCALS.isdisjoint(code.co_names):
         return {}
     # The frame keeps this snapshot, which would keep what the function deletes alive. It is counted and
