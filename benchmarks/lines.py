@@ -97,7 +97,7 @@ def _row(shares: list[float]) -> str:
 
 
 def shares(targets: Targets, options: argparse.Namespace) -> None:
-    errors = [share_errors(name, each, options.peers) for name, each in MIXED.items()]
+    errors = [share_errors(name, each, options.peers) for name, each in MIXED.items() if options.k in name]
     worst = {tool: max(each[tool] for each in errors) for tool in errors[0]}
     peers = "".join(f"; {tool} {worst[tool]:.1f}" for tool in TIME_PEERS if tool in worst)
     for tool in ("%perfwatch", "a check"):
@@ -201,7 +201,8 @@ def main() -> int:
     parser.add_argument(
         "--part", action="append", choices=list(PARTS), help="only this part; may be repeated"
     )
-    parser.add_argument("--pairs", type=int, default=4, help="of a plain and an observed run of the notebook")
+    parser.add_argument("--pairs", type=int, default=3, help="of a plain and an observed run of the notebook")
+    parser.add_argument("-k", default="", help="in shares, only the workloads with this in their name")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
     options, targets = parser.parse_args(), Targets()
     for part in options.part or PARTS:
