@@ -1,6 +1,7 @@
 """Applying the rules of advice. A rule is one function, and its advice carries that function's name."""
 
 from collections.abc import Collection, Mapping
+from heapq import nlargest
 
 from perfnb.judge.advice.context import AdviceContext, AdviceHit
 from perfnb.judge.advice.loop_rules import element_loop, growth_in_loop, list_search, row_loop
@@ -13,6 +14,7 @@ _RULES = (growth_in_loop, row_loop, list_search, element_loop, large_copy, objec
 
 RULE_NAMES = tuple(rule.__name__ for rule in _RULES)
 MIN_SHARE = 0.1
+_MAX_PER_RULE = 10
 _SPREAD = 1.2
 """A cost of so many times its line's own includes the lines of a loop or a callback."""
 
@@ -24,7 +26,8 @@ def advise(
     found: dict[tuple[str, int], Advice] = {}
     for name, rule in zip(RULE_NAMES, _RULES, strict=True):
         context = AdviceContext(profile, thresholds.get(name, MIN_SHARE))
-        for hit in () if name in off else rule(context):
+        hits = () if name in off else rule(context)
+        for hit in nlargest(_MAX_PER_RULE, hits, key=lambda each: each.cost.share):
             found.setdefault((hit.row.file, hit.row.line), _advice(name, hit, variant))
     return sorted(found.values(), key=lambda each: (each.bytes is not None, -each.share))
 
