@@ -11,6 +11,7 @@ from inspect import CO_OPTIMIZED
 from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
+from perfnb.collect.frame_locals import local_variables
 from perfnb.collect.threads import is_plumbing_module, user_frames
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.origin import is_users_class, is_users_namespace
@@ -31,14 +32,11 @@ def thread_frames() -> list[FrameType]:
 
 
 def local_values(frame: FrameType) -> list[Any]:
-    if (variables := frame.f_locals) is frame.f_globals:
+    variables = local_variables(frame) if frame.f_code.co_flags & CO_OPTIMIZED else frame.f_locals
+    if variables is frame.f_globals:
         return []
-    if not is_plumbing_module(str(frame.f_globals.get("__name__"))):
-        return list(variables.values())
-    values = [value for name, value in list(variables.items()) if name not in _POOL_SET_UP]
-    if type(variables) is dict and frame.f_code.co_flags & CO_OPTIMIZED:
-        variables.clear()  # this copy would keep a worker's job alive for as long as the worker
-    return values
+    skipped = _POOL_SET_UP if is_plumbing_module(str(frame.f_globals.get("__name__"))) else ()
+    return [value for name, value in list(variables.items()) if name not in skipped]
 
 
 def loop_work() -> list[Any]:

@@ -10,8 +10,8 @@ import weakref
 import pytest
 from advice_cases import HEALTHY, SETUP, SLOW
 
+from perfnb.collect.frame_locals import local_variables
 from perfnb.collect.lines.patterns.outlines import outline
-from perfnb.collect.lines.patterns.variables import local_variables
 from perfnb.collect.lines.sampler import LineSampler
 from perfnb.judge.advice.rules import advise
 from perfnb.model.advice import Pattern

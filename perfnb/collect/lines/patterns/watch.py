@@ -10,9 +10,9 @@ from itertools import accumulate
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from perfnb.collect.frame_locals import local_variables
 from perfnb.collect.lines.instructions import Instructions
 from perfnb.collect.lines.patterns.outlines import Look, look, role_of
-from perfnb.collect.lines.patterns.variables import local_variables
 from perfnb.collect.lines.peeker import Peek
 from perfnb.collect.lines.places import Code, Places, line_at
 from perfnb.state.outline import Role
