@@ -1,5 +1,6 @@
 """The line sampler, with the peeker and with ticks alone. Margins are wide: the cores may be busy."""
 
+import copy
 import gc
 import os
 import sys
@@ -67,6 +68,15 @@ def test_a_call_that_holds_the_gil_is_charged_to_its_own_line(either):
     top = sampled(work).rows[0]
     assert top.source == "sum(range(10**7))"
     assert top.native_seconds > top.python_seconds
+
+
+def test_a_line_whose_frames_come_and_go_loses_no_time(either):
+    def work():
+        for _ in range(20_000):
+            copy.deepcopy([[[{"a": (1, [2])}]], {"b": [[3]]}])
+
+    profile = sampled(work)
+    assert sum(row.seconds for row in profile.rows) > 0.8 * profile.seconds
 
 
 def test_an_operator_that_holds_the_gil_is_charged_to_its_own_line(either):

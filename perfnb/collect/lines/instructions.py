@@ -21,6 +21,8 @@ class Meaning(NamedTuple):
     position: Position | None
     in_call: bool
     """Whether the innermost frame is making a call. Since that has no frame, it is a compiled function's."""
+    is_whole: bool
+    """Whether it reaches a root. Frames that come and go while they are read leave a stack cut short."""
 
 
 class Instructions:
@@ -38,7 +40,9 @@ class Instructions:
             addresses = memoryview(instructions).cast("Q")
             top = self._find(addresses[0])
             in_call = top is not None and top[1][top[2]] in CALLS
-            found = self._meanings[instructions] = Meaning(position_of(self._stack(instructions)), in_call)
+            is_whole = any(self._places.is_root(each[0].code) for each in map(self._find, addresses) if each)
+            found = Meaning(position_of(self._stack(instructions)), in_call, is_whole)
+            self._meanings[instructions] = found
         return found
 
     def frames(self, instructions: bytes) -> Iterator[tuple[Code, int]]:

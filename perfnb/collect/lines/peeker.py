@@ -29,10 +29,6 @@ class Peek(NamedTuple):
     repeats: int
     """The looks that found the same instruction as the look before."""
 
-    @property
-    def is_whole(self) -> bool:
-        return len(self.instructions) < 8 * _DEPTH
-
 
 @cache
 def _load() -> tuple[Any, Any] | None:

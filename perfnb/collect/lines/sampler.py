@@ -151,7 +151,7 @@ class LineSampler:
 
     def _sample(self) -> None:
         while True:
-            is_quiet = self._peeker and not (self._meter or self._has_workers)
+            is_quiet = self._peeker and not self._has_workers
             if self._running.acquire(timeout=_INTERVAL_WITH_PEEKER if is_quiet else INTERVAL):
                 return
             self._tick()
@@ -200,9 +200,9 @@ class LineSampler:
         spare = max(0.0, self._spare_cpu + used - sum(peek.cpu_seconds for peek in peeks))
         samples = []
         for peek in peeks:
-            position, in_call = self._instructions.meaning(peek.instructions)
+            position, in_call, is_whole = self._instructions.meaning(peek.instructions)
             if position is None:
-                position = self._places.of_frame(self._awaiting) if peek.is_whole else own
+                position = self._places.of_frame(self._awaiting) if is_whole else own
             ran = min(peek.cpu_seconds, peek.seconds)
             native = ran if in_call or 2 * peek.repeats > peek.looks > 1 else 0.0
             helped = min(spare, peek.seconds - ran)
