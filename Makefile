@@ -5,18 +5,20 @@ BIN := $(VENV)/bin
 LIBRARIES_VENV ?= .venv-libraries
 # Installing compiles these.
 NATIVE := perfnb/collect/gpu/cuda/callbacks.c perfnb/collect/lines/peeker.c $(wildcard perfnb/collect/malloc/*.[ch])
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# These drive whole programs: a browser, the command line, git, pytest, and the lessons in Binder's environment.
+PROGRAM_TESTS := tests/lessons tests/browser tests/revisions tests/cli tests/pytest_plugin
 
-.PHONY: demo test test-lessons test-libraries lint lab bench reach goldens notebooks clean
+.PHONY: demo test test-programs test-libraries lint lab bench reach goldens notebooks clean
 
 demo: $(VENV)/.has-core
 	$(BIN)/perfnb check notebooks/quickstart.ipynb -o reports/quickstart.json -o reports/quickstart.html $(FLAGS)
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --ignore tests/lessons $(FLAGS)
+	$(PYTEST) $(addprefix --ignore ,$(PROGRAM_TESTS)) $(FLAGS)
 
-# These install Binder's environment, and run every lesson in it.
-test-lessons: $(VENV)/.has-test
-	$(BIN)/python -m pytest tests/lessons $(FLAGS)
+test-programs: $(VENV)/.has-test
+	$(PYTEST) $(PROGRAM_TESTS) $(FLAGS)
 
 # The large libraries get an environment of their own.
 test-libraries:
