@@ -1,6 +1,5 @@
 """The line sampler, with the peeker and with ticks alone. Margins are wide: the cores may be busy."""
 
-import copy
 import gc
 import os
 import sys
@@ -8,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -71,9 +71,10 @@ def test_a_call_that_holds_the_gil_is_charged_to_its_own_line(either):
 
 
 def test_a_line_whose_frames_come_and_go_loses_no_time(either):
+    frame = pd.DataFrame({"x": range(60_000)})
+
     def work():
-        for _ in range(20_000):
-            copy.deepcopy([[[{"a": (1, [2])}]], {"b": [[3]]}])
+        frame.apply(lambda row: row["x"] * 2, axis=1)
 
     profile = sampled(work)
     assert sum(row.seconds for row in profile.rows) > 0.8 * profile.seconds
