@@ -7,7 +7,6 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,7 +14,7 @@ from hypothesis import strategies as st
 from perfnb.collect import threads
 from perfnb.collect.lines import sampler as sampler_module
 from perfnb.collect.lines.gc_clock import GcClock
-from perfnb.collect.lines.peeker import open_peeker
+from perfnb.collect.lines.peeker import Peeker, open_peeker
 from perfnb.collect.lines.places import Place, Position
 from perfnb.collect.lines.sampler import LineSampler
 from perfnb.collect.lines.tally import Spent, Tally
@@ -70,14 +69,14 @@ def test_a_call_that_holds_the_gil_is_charged_to_its_own_line(either):
     assert top.native_seconds > top.python_seconds
 
 
-def test_a_line_whose_frames_come_and_go_loses_no_time(either):
-    frame = pd.DataFrame({"x": range(60_000)})
-
-    def work():
-        frame.apply(lambda row: row["x"] * 2, axis=1)
-
-    profile = sampled(work)
-    assert sum(row.seconds for row in profile.rows) > 0.8 * profile.seconds
+def test_a_stack_that_was_cut_short_while_it_was_read_loses_no_time(peeker, monkeypatch):
+    take = Peeker.take
+    torn = bytes(8)  # one frame, of no known code
+    monkeypatch.setattr(
+        Peeker, "take", lambda self: [each._replace(instructions=torn) for each in take(self)]
+    )
+    profile = sampled(lambda: spin(0.3))
+    assert sum(row.seconds for row in profile.rows) > 0.5 * profile.seconds
 
 
 def test_an_operator_that_holds_the_gil_is_charged_to_its_own_line(either):
