@@ -14,7 +14,7 @@ _SIZE_ATTRIBUTES = frozenset(("shape", "size", "itemsize", "nbytes", "ndim"))
 _ARITHMETIC = (ast.BinOp, ast.UnaryOp, ast.Tuple, ast.IfExp, ast.Compare, ast.BoolOp)
 _BLOCKS = (ast.stmt, ast.ExceptHandler, ast.match_case)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _WORD = re.compile(r"\w+")
 SHOWING = frozenset(("print", "pprint", "display"))
 
@@ -138,7 +138,7 @@ class Dataflow:
         self, block: Iterable[ast.AST], conditions: frozenset[str], loop: ast.AST | None
     ) -> Iterator[Step]:
         for node in block:
-            if isinstance(node, _DEFINITIONS):
+            if isinstance(node, DEFINITIONS):
                 yield Step(node, conditions.union(loads(node)), frozenset([node.name]), loop)
                 continue
             children = list(ast.iter_child_nodes(node))

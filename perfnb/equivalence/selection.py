@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from perfnb.equivalence.clocks import timings
-from perfnb.equivalence.dataflow import SHOWING, Dataflow, is_arithmetic, loads, nodes
+from perfnb.equivalence.dataflow import DEFINITIONS, SHOWING, Dataflow, is_arithmetic, loads, nodes
 from perfnb.equivalence.shown import Preview, Shown, showing
 from perfnb.sandbox.workload import Workload
 
@@ -88,6 +88,13 @@ class Code:
         ordered = (name for step in steps for name in sorted(step.writes & (ends or names)))
         return {name: name for name in ordered} | {self.source_of(node): label_of(node) for node in shown}
 
+    def uncalled(self, other: Code) -> list[str]:
+        """The functions and classes that it defines and never uses, unless the other defines them alike."""
+        alike = {ast.dump(step.node) for step in other.flow.steps}
+        defined = (step for step in self.flow.steps if isinstance(step.node, DEFINITIONS))
+        used = {name for step in self.flow.steps for name in step.reads - step.writes}
+        return [name for step in defined if ast.dump(step.node) not in alike for name in step.writes - used]
+
     def verdicts(self) -> set[str]:
         """The literals that it prints only under a condition, such as "not prime"."""
         prints = (step for step in self.flow.steps if step.reads & SHOWING)
@@ -126,6 +133,8 @@ def select(old: Code, new: Code, common: Collection[str], changed: Sequence[str]
         pairs += (Pair(a, b, (ours[a], theirs[b]), "leftover") for a, b in zip(ours, theirs, strict=True))
         ours = theirs = {}
     leftovers = list(ours.values()), list(theirs.values())
+    if not (is_same_code or is_telling() or any(leftovers)):
+        leftovers = old.uncalled(new), new.uncalled(old)
     return Selection(_distinct(pairs, inputs), is_same_code or is_telling(), leftovers)
 
 

@@ -69,6 +69,7 @@ def test_a_preview_stands_for_the_whole_object(kernel, preview):
         ("m = max(a); print(f'sum {sum(a):.1f}')", "m = a.max(); print(f'sum {a.mean():.1f}')", "different"),
         ("n = len(a); print(max(words))", "n = len(a); print(min(words))", "different"),
         ("n = len(a); display(sum(a))", "n = len(a); display(max(a))", "different"),
+        ("n = len(a)\ndef f(v): return v + 1", "n = len(a)\ndef f(v): return v + 2", "unchecked"),
         (
             "n = 3\nfor k in range(n): print(k, sum(a))",
             "n = 3\nfor k in range(n): print(k, max(a))",
