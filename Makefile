@@ -6,19 +6,20 @@ LIBRARIES_VENV ?= .venv-libraries
 # Installing compiles these.
 NATIVE := perfnb/collect/gpu/cuda/callbacks.c perfnb/collect/lines/peeker.c $(wildcard perfnb/collect/malloc/*.[ch])
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
-# These drive whole programs: a browser, the command line, git, pytest, and the lessons in Binder's environment.
-PROGRAM_TESTS := tests/lessons tests/browser tests/revisions tests/cli tests/pytest_plugin
+# These drive whole programs, such as a browser or git, or run hundreds of checks.
+SLOW_TESTS := tests/lessons tests/browser tests/revisions tests/cli tests/pytest_plugin tests/gate \
+  $(addprefix tests/ipython/,test_interrupts.py test_many_checks.py test_reach.py) tests/judge/test_rules.py
 
-.PHONY: demo test test-programs test-libraries lint lab bench reach goldens notebooks clean
+.PHONY: demo test test-slow test-libraries lint lab bench reach goldens notebooks clean
 
 demo: $(VENV)/.has-core
 	$(BIN)/perfnb check notebooks/quickstart.ipynb -o reports/quickstart.json -o reports/quickstart.html $(FLAGS)
 
 test: $(VENV)/.has-test
-	$(PYTEST) $(addprefix --ignore ,$(PROGRAM_TESTS)) $(FLAGS)
+	$(PYTEST) $(addprefix --ignore ,$(SLOW_TESTS)) $(FLAGS)
 
-test-programs: $(VENV)/.has-test
-	$(PYTEST) $(PROGRAM_TESTS) $(FLAGS)
+test-slow: $(VENV)/.has-test
+	$(PYTEST) $(SLOW_TESTS) $(FLAGS)
 
 # The large libraries get an environment of their own.
 test-libraries:
