@@ -17,6 +17,14 @@ FrameKind = Literal["checked", "user", "library", "native", "thread", "remark"]
 MODULE = "<module>"
 
 
+class LineTime(Record, frozen=True):
+    """The samples whose innermost line of the checked code was ``line``. Worker threads are not in it."""
+
+    line: int
+    running: int
+    waiting: int
+
+
 class Frame(Record, frozen=True, omit_defaults=True):
     """A line of the user's code, or a whole function of anyone else's."""
 
@@ -44,6 +52,8 @@ Stack = tuple[tuple[Frame, ...], int, int]
 
 
 class Profile(Record, frozen=True):
+    lines: tuple[LineTime, ...] = ()
+    """Only in evidence from version 0.1.0, which has no other time by line."""
     frames: tuple[Frame, ...] = ()
     calls: tuple[Call, ...] = ()
     runs: Count = 1

@@ -53,8 +53,8 @@ def test_a_watched_cell_has_them_too(kernel):
 
 
 def test_memory_that_no_line_accounts_for_shows_the_figures_as_bounds(kernel):
-    kernel.ok(f"{SETUP}\nimport mmap\npages = mmap.mmap(-1, 60_000_000, flags=mmap.MAP_PRIVATE)")
-    reply = kernel.ok("%%perfcheck --once\nkept = np.ones(2_000_000)\npages[::4096] = bytes(14649)")
+    kernel.ok(f"{SETUP}\nimport mmap\npages = mmap.mmap(-1, 409_600_000, flags=mmap.MAP_PRIVATE)")
+    reply = kernel.ok("%%perfcheck --once\nkept = np.ones(2_000_000)\npages[::4096] = bytes(100_000)")
     (row,) = reply.report.lines.dropna(subset="memory").itertuples()
     assert (row.line, row.memory_is_bound) == (2, True)
     assert re.search(r"≥ 16.\d MB +kept = np", reply.card["text/plain"])

@@ -75,6 +75,7 @@ def new_counter():
     task.seen, task.recorded_targets = TOO_LATE, dict(TARGETS)
     request = {
         "limit": 999,
+        "skip_futexes": (0, 0),
         "layout": None,
         "kinds": KINDS,
         "console_fds": [],

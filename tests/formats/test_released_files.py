@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -51,8 +52,11 @@ def test_the_html_report_holds_the_same_evidence(report, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["evidence", "golden"])
-def test_the_text_card_is_the_same(name):
-    assert repr(perfnb.load(RELEASE / f"{name}.json")) + "\n" == (RELEASE / f"{name}.txt").read_text("utf-8")
+def test_the_text_card_is_the_same_but_for_folded_syscalls(name):
+    now = (repr(perfnb.load(RELEASE / f"{name}.json")) + "\n").split("\n\n")
+    then = (RELEASE / f"{name}.txt").read_text("utf-8").split("\n\n")
+    tables = [part for part in then if re.match(r".*\n  line +syscall ", part)]
+    assert now == [part for part in then if part in now or part not in tables]
 
 
 def test_every_frame_has_its_rows(report):

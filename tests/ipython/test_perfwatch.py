@@ -91,7 +91,7 @@ def test_a_checks_runs_are_not_watched(watched, cell):
     assert any(row.source == WAIT for row in profile.lines.rows)
 
 
-@pytest.mark.parametrize("wait", ["time.sleep(99)", "await asyncio.sleep(99)"])
+@pytest.mark.parametrize("wait", ["time.sleep(99)", "while True: await asyncio.sleep(0.01)"])
 def test_an_interrupted_cell_is_kept(watched, tmp_path, wait):
     request = watched.send(f"open('ready', 'w')\n{wait}")
     wait_until((tmp_path / "ready").exists)

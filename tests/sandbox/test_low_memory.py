@@ -1,5 +1,6 @@
 """Short of memory, perfnb gives up its copies and the cell runs."""
 
+import gc
 import os
 import time
 import tracemalloc
@@ -11,6 +12,7 @@ from kernel_driver import Kernel
 import perfnb
 from perfnb.checks import low_memory
 from perfnb.collect import headroom
+from perfnb.collect.memory import release_free_pages
 from perfnb.model.options import Options
 from perfnb.model.reasons import Kind
 from perfnb.sandbox import copy_budget, traversal
@@ -174,6 +176,8 @@ def test_in_a_tight_control_group_an_earlier_variant_is_killed_in_a_copy(monkeyp
 
 
 def test_results_are_not_compared_where_their_copies_would_not_fit(room):
+    gc.collect()
+    release_free_pages()  # or the results may take what earlier tests freed, and the process not grow
     room[0] = 50 * MB
     report = perfnb.compare(dict.fromkeys("ab", lambda: np.ones(5 * MB)), **QUICK)
     outputs = report.evidence.checks[0].measurement.variants[1].outputs

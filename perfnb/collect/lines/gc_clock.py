@@ -16,6 +16,7 @@ class GcClock:
     def __init__(self) -> None:
         self._starts: deque[float] = deque(maxlen=_MAX_UNREAD)
         self._stops: deque[float] = deque(maxlen=_MAX_UNREAD)
+        self._taken = 0.0
         # The collector calls getattr(phases, "start", info), and reading that property notes the time.
         phases = type("Phases", (), {"start": _noting(self._starts), "stop": _noting(self._stops)})
         self._callback = partial(getattr, phases())
@@ -24,13 +25,15 @@ class GcClock:
         gc.callbacks.append(self._callback)
 
     def take(self) -> float:
-        """The seconds of the collections that have ended since the last time."""
-        seconds = 0.0
+        """The seconds of collecting since the last time. A finalizer can let a tick into a collection."""
+        seconds, since, self._taken = 0.0, self._taken, time.perf_counter()
         while self._stops:
             stop = start = self._stops.popleft()
             while self._starts and self._starts[0] <= stop:
                 start = self._starts.popleft()
-            seconds += stop - start
+            seconds += max(0.0, stop - max(start, since))
+        if self._starts and not self._stops:
+            seconds += max(0.0, self._taken - max(self._starts[-1], since))
         return seconds
 
     def stop(self) -> None:

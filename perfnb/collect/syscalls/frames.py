@@ -74,7 +74,7 @@ def find_layout() -> Layout | None:
     memory = Memory(os.getpid())
     try:
         return _search(memory)
-    except (ValueError, StopIteration, struct.error):
+    except (OSError, ValueError, StopIteration, struct.error):
         return None
     finally:
         memory.close()
