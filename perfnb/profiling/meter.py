@@ -22,6 +22,7 @@ from perfnb.sandbox.origin import looks_like_users
 MAX_SOURCE = 10_000
 _RUNNERS = ("run_code", "run_cell_async", "run_cell")
 """What calls these, such as the `ipython` script, is no part of a cell."""
+_MIN_MAPPED_BYTES = 8_000_000  # a first call into a library pages in a few MB of its code
 _CHECKPOINT_SECONDS, _CHECKPOINT_GROWTH = 1.0, 1.25
 
 
@@ -117,6 +118,7 @@ class CellMeter:
         peak, retained, timeline = self._memory.so_far()
         allocated = self._meter.total.peak if self._meter.total else 0  # warm pools take no new pages
         is_whole = not self._checking_seconds  # a check's copies and reruns are not the cell's
+        mapped = self._memory.mapped_bytes if self._memory.mapped_bytes >= _MIN_MAPPED_BYTES else 0
         cost = CellCost(
             self._files.number,
             self._source,
@@ -124,7 +126,7 @@ class CellMeter:
             cpu,
             peak_bytes=max(peak, allocated if allocated >= MIN_BYTES else 0) if is_whole else None,
             retained_bytes=retained,
-            read_bytes=traffic.read + self._memory.mapped_bytes if traffic and is_whole else None,
+            read_bytes=traffic.read + mapped if traffic and is_whole else None,
             written_bytes=traffic.written if traffic and is_whole else None,
             checking_seconds=min(seconds, self._checking_seconds),
             ending=ending,

@@ -131,3 +131,11 @@ def test_it_leaves_nothing_behind(kernel):
 )
 def test_a_mistake_says_what_to_do(kernel, line, message):
     assert message in kernel.run(line).content["evalue"]
+
+
+def test_a_mapped_file_counts_as_read_and_a_librarys_code_does_not(watched, tmp_path):
+    (tmp_path / "data").write_bytes(bytes(40_000_000))
+    watched.ok("data = np.memmap('data', 'u1', 'r'); data.sum()")
+    watched.ok("np.arange(9.0).round(2).cumprod().argsort()")
+    mapped, computed = profile_of(watched).cells
+    assert mapped.read_bytes > 30_000_000 and computed.read_bytes < 50_000
