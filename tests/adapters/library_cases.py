@@ -232,11 +232,11 @@ CASES["polars"] = Cases(
     hazardous=("pl.set_random_seed(0)", "pl.api.register_expr_namespace('mine')(int)"),
     takes_16_mb="pl.int_range(2_000_000, eager=True)",
     private=(("pl.DataFrame()", "_df"), ("pl.Series()", "_s"), ("pl", "_plr")),
-    elsewhere="_rjem_mallctl",  # a symbol, without which its memory is not seen
+    elsewhere="_rjem_ _rjem_mallctl",  # symbols, without which its memory is not seen
 )
 
 CASES["pyarrow"] = Cases(
-    "import pyarrow as pa",
+    "import pyarrow as pa, pyarrow.acero, pyarrow.dataset",
     changes=(
         Change("pa.set_cpu_count(2)", "pa.set_cpu_count(pa.cpu_count() + 1)", "pa.cpu_count()"),
         Change("pa.set_io_thread_count(2)", "pa.set_io_thread_count(3)", "pa.io_thread_count()"),
@@ -317,8 +317,9 @@ CASES["torch"] = Cases(
         ("torch.nn.Module()", "_parameters _modules _buffers"),
         ("torch.cuda", "_lazy_seed_tracker"),
         ("torch._C", "_autograd"),
-        ("torch._C._autograd", "_unsafe_set_version_counter"),
-        ("torch.ones(1)", "_version"),
+        ("torch._C._autograd", "_unsafe_set_version_counter _get_sequence_nr"),
+        ("(torch.ones(1, requires_grad=True) * 2).grad_fn", "_sequence_nr"),
+        ("torch.ones(1)", "_version _base _indices _values"),
     ),
 )
 
@@ -666,7 +667,8 @@ def local_scan():
         ("duckdb.connect()", "_submit _prepare_script _create_view"),
         ("duckdb.sql('select 1')", "_con _inputs _step"),
     ),
-    elsewhere="_duckdb _duckdb_calls _duckdb.DuckDBPyRelation",  # modules, and version 1's class
+    # Modules, and version 1's classes.
+    elsewhere="_duckdb _duckdb_calls _duckdb.DuckDBPyRelation duckdb.DuckDBPyConnection",
 )
 
 CASES["jax"] = Cases(
