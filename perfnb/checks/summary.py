@@ -26,7 +26,7 @@ _NO_ROOM = "--max-time left no room to trace a warm run"
 _SHARED_PAGES = "The time includes copying the memory that the run shared with a forked copy."
 _ONLY_A_RANGE = (
     "For {} the time is a range, since a fresh copy starts with cold processor caches. "
-    "Give it 30 ms of work for one figure."
+    "Give it 50 ms of work for one figure."
 )
 _DRAWN_LATER = (
     "The figure of {} is drawn after the cell ends, so its time leaves that out. "

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from perfnb.timing.runner import Timing
 
 _MIN_REPEATS, _MAX_REPEATS, _REPEATS_SECONDS = 2, 24, 0.02
-_MAX_COST_SECONDS = 0.003
+_MAX_COST_SECONDS = 0.005
 _TOLERANCE = 1.08  # the 10% that a copy's time may be off, less some noise
 _MIN_RATIO = 1e-3
 

@@ -36,6 +36,7 @@ _SLOWDOWN, _GRACE_SECONDS = 100, 20.0
 _HEAP_MATTERS_SECONDS = 0.25
 _IMPORT_SECONDS = 120.0
 _REPEAT_SECONDS = 1.0
+_WARM_UP_SECONDS, _WARM_UP_RUNS = 0.003, 2
 
 
 class Request(NamedTuple):
@@ -272,6 +273,8 @@ class _Server:
         runner = self._runners[request.variant]
         if not self._repeats:
             await runner.prepare_only_run()
+        elif request.method == "time" and runner.estimate < _WARM_UP_SECONDS:
+            await runner.time(_WARM_UP_RUNS)  # it may have woken on another core, with other caches
         return await getattr(runner, request.method)(*request.arguments)
 
 

@@ -14,14 +14,14 @@ def took(milliseconds):
 
 @pytest.mark.parametrize(
     ("first", "repeat", "ratio"),
-    [(2, 1, 0.5), (2, 3, 1.5), (12, 0.001, 0.75), (12, None, 0.75), (12, 100, 1.25), (1, None, 0.001)],
+    [(2, 1, 0.5), (2, 3, 1.5), (20, 0.001, 0.75), (20, None, 0.75), (20, 100, 1.25), (1, None, 0.001)],
 )
 def test_a_repeat_counts_as_far_as_a_cold_start_explains_it(first, repeat, ratio):
     assert repeat_ratio(took(first), repeat and took(repeat)) == pytest.approx(ratio)
 
 
 def test_a_time_stands_if_it_is_long_or_its_repeats_agree():
-    assert is_affected(took(29)) and not is_affected(took(31))
+    assert is_affected(took(49)) and not is_affected(took(51))
     assert warm_factor([]) == warm_factor([0.97, 0.2, 1.03]) == 1
     assert warm_factor([0.5, 0.4, 1.0]) == 0.5
 
