@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from perfnb.model.check import Verdict
 from perfnb.stats.median import ALPHA, MedianSequence, fewest_samples
 
+_ALIKE, _NEAR = 1.05, 1.5
+
 
 def _shared_alpha(variants: int) -> float:
     return ALPHA / max(1, variants - 1)
@@ -16,6 +18,11 @@ def min_pairs(variants: int) -> int:
     return fewest_samples(_shared_alpha(variants))
 
 
+def _cancel(old: float, new: float) -> bool:
+    """Whether both sides pay the same share for a cold start. Far from 1, the repeats did other work."""
+    return max(old, new) / min(old, new) <= _ALIKE and all(1 / _NEAR <= each <= _NEAR for each in (old, new))
+
+
 class PairedRatio:
     """The median ratio of paired times. All comparisons of one check share one error rate."""
 
@@ -23,7 +30,7 @@ class PairedRatio:
         self, variants: int, pairs: Iterable[tuple[float, float]] = (), factors: tuple[float, float] = (1, 1)
     ) -> None:
         """Each side's true times lie between its samples and those times its factor."""
-        self._factors = factors
+        self._factors = (1.0, 1.0) if _cancel(*factors) else factors
         logs = (math.log(candidate / baseline) for baseline, candidate in pairs)
         self._logs = MedianSequence(logs, _shared_alpha(variants))
 

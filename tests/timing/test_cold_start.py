@@ -31,4 +31,10 @@ def test_a_verdict_holds_over_both_ranges():
     assert PairedRatio(2, pairs).verdict(0.02) == PairedRatio(2, pairs, (1, 0.5)).verdict(0.02) == "faster"
     assert PairedRatio(2, pairs, (0.5, 1)).interval == pytest.approx((0.7, 1.4))
     assert PairedRatio(2, pairs, (1, 1.5)).verdict(0.02) == "inconclusive"
-    assert PairedRatio(2, [(1.0, 1.0)] * 30, (0.8, 0.8)).verdict(0.02) == "inconclusive"
+    assert PairedRatio(2, [(1.0, 1.0)] * 30, (0.5, 0.5)).verdict(0.02) == "inconclusive"
+
+
+def test_a_cold_start_that_both_sides_share_cancels():
+    pairs = [(1.0, 1.05)] * 30
+    assert PairedRatio(2, pairs, (0.78, 0.8)).verdict(0.02) == "slower"
+    assert PairedRatio(2, pairs, (0.9, 0.8)).verdict(0.02) == "inconclusive"
