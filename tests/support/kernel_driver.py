@@ -131,7 +131,11 @@ class Kernel:
         return reply
 
     def value(self, expression):
-        return ast.literal_eval(self.ok(f"print(repr(({expression})))").printed)
+        """In a message of its own, so that nothing which another thread prints gets into it."""
+        shown = f"{{'text/x-value': repr(({expression}))}}"
+        reply = self.ok(f"get_ipython().display_pub.publish({shown})")
+        (text,) = filter(None, (each["data"].get("text/x-value") for each in reply.of_type("display_data")))
+        return ast.literal_eval(text)
 
     def tracers(self):
         """The pids that trace any of the kernel's threads."""

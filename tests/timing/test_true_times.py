@@ -35,8 +35,9 @@ jobs = queue.{kind}()
 def serve():
     while job := jobs.get():
         job()
-threading.Thread(target=serve, daemon=True).start()
+server = threading.Thread(target=serve, daemon=True); server.start()
 """
+STOP = "jobs.put(None); server.join()"
 POOL = "from concurrent.futures import *; pool = {}PoolExecutor(1); pool.submit(int).result()"
 LEFT_RUNNING = {
     "a future": (POOL.format("Thread"), "pool.submit(time.sleep, 0.3);", "pool.shutdown()"),
@@ -48,11 +49,11 @@ LEFT_RUNNING = {
         "pool.close(); pool.join()",
     ),
     "a new thread": ("", "t = threading.Timer(0.3, int); t.start()", "t.join()"),
-    "a queue": (WORKER.format(kind="Queue"), "jobs.put(lambda: time.sleep(1))", "jobs.put(None)"),
+    "a queue": (WORKER.format(kind="Queue"), "jobs.put(lambda: time.sleep(1))", STOP),
     "a simple queue": (
         WORKER.format(kind="SimpleQueue"),
         "jobs.put(lambda: time.sleep(1))",
-        "jobs.put(None)",
+        STOP,
     ),
     "a program": ("import subprocess", "p = subprocess.Popen(['sleep', '9'])", "p.kill(); p.wait()"),
     "a task": ("", "t = asyncio.ensure_future(asyncio.sleep(9))", "t.cancel()"),
@@ -93,7 +94,7 @@ def test_a_rerun_that_leaves_work_is_the_last_and_is_waited_for(kernel):
     ("setup", "cell", "cleanup"),
     [
         (POOL.format("Thread"), "list(pool.map(abs, range(9)))", "pool.shutdown()"),
-        (WORKER.format(kind="Queue"), "e = threading.Event(); jobs.put(e.set); e.wait()", "jobs.put(None)"),
+        (WORKER.format(kind="Queue"), "e = threading.Event(); jobs.put(e.set); e.wait()", STOP),
         ("", "t = threading.Thread(target=int); t.start(); t.join()", ""),
     ],
 )
