@@ -7,12 +7,18 @@ from msgspec.structs import replace
 from perfnb.equivalence.frozen import combined, unchecked
 from perfnb.equivalence.printed import TextComparison
 from perfnb.equivalence.selection import Pair, Selection
+from perfnb.model.difference import DifferenceKind
 from perfnb.model.measurement import Outputs
 from perfnb.model.reasons import Kind, Reason, because
 from perfnb.render.reasons import explain
 from perfnb.sandbox.workload import Workload
 
 _TEXT = "printed text"
+_DOUBTS = {
+    "whole": Kind.ONLY_PREVIEWS_AGREE,
+    "source": Kind.ONLY_SUMMARIES_AGREE,
+    "leftover": Kind.OWN_ANSWERS_DIFFER,
+}
 
 
 def conclude(
@@ -23,7 +29,7 @@ def conclude(
 ) -> Outputs:
     """``answers`` has an item for each of the selection's pairs."""
     pairs = zip(selection.pairs, answers, strict=True)
-    compared = [(pair, answer) for pair, answer in pairs if answer.kind != Kind.NO_SHARED_RESULT]
+    compared = [(pair, answer) for pair, answer in pairs if _counts(pair, answer)]
     if wrong := [
         answer for pair, answer in compared if answer.state == "different" and pair.role == "answer"
     ]:
@@ -35,8 +41,7 @@ def conclude(
         return unknown
     for pair, answer in compared:
         if answer.state == "different":
-            kind = Kind.ONLY_PREVIEWS_AGREE if pair.role == "whole" else Kind.OWN_ANSWERS_DIFFER
-            return unchecked(Reason(kind, _name(pair, variants), answer.detail))
+            return unchecked(Reason(_DOUBTS[pair.role], _name(pair, variants), answer.detail))
     if doubt := next(_doubts(selection._replace(is_telling=is_telling), text, variants), None):
         return unchecked(doubt)
     names = [_name(pair, variants) for pair, _ in compared] + [_TEXT] * bool(text and text.likeness == "same")
@@ -46,6 +51,13 @@ def conclude(
     return replace(
         combined([answer for _, answer in compared]), detail=", ".join(names), compared=tuple(names)
     )
+
+
+def _counts(pair: Pair, answer: Outputs) -> bool:
+    """A step on the way may rightly be lazy, or be another kind of thing."""
+    if pair.role == "source":
+        return answer.state == "different" and answer.kind != DifferenceKind.TYPES
+    return answer.kind != Kind.NO_SHARED_RESULT
 
 
 def _doubts(

@@ -24,7 +24,7 @@ class Pair(NamedTuple):
     new: Source
     labels: tuple[str, str]
     """Each one's name or code. The last value has none."""
-    role: Literal["answer", "whole", "leftover"] = "answer"
+    role: Literal["answer", "whole", "source", "leftover"] = "answer"
     """Only answers that differ show a rewrite to be wrong. Any other difference leaves it in doubt."""
     is_printed: bool = False
 
@@ -126,6 +126,9 @@ def select(old: Code, new: Code, common: Collection[str], changed: Sequence[str]
     if not pairs or not (is_declared or is_same_code or is_telling()):
         names = assigned - (old.constants & new.constants if pairs else set())
         pairs += (named_pair(name) for name in sorted(names) if name not in changed)
+    elif not (is_declared or is_same_code):
+        names = _sources_of_last_values(old, new, assigned - (old.constants & new.constants))
+        pairs += (named_pair(name)._replace(role="source") for name in sorted(names) if name not in changed)
     pairs += _printed(old, new, assigned, has_answer=is_telling())
     compared = [*inputs, *pairs]
     ours, theirs = old.leftovers(pair.old for pair in compared), new.leftovers(pair.new for pair in compared)
@@ -166,6 +169,22 @@ def _last_values(old: Code, new: Code, assigned: Collection[str]) -> Iterator[Pa
         yield (
             pair._replace(labels=("", "")) if pair.old == pair.new == LAST_VALUE and not is_variable else pair
         )
+
+
+def _sources_of_last_values(old: Code, new: Code, assigned: set[str]) -> set[str]:
+    """The variables that both last values sum up, as ``out.sum()`` does, also through like steps."""
+    if not (old.shown.last and new.shown.last):
+        return set()
+    found: set[str] = set()
+    names = old.flow.reads(old.shown.last.node) & new.flow.reads(new.shown.last.node)
+    while names := (names & assigned) - found:
+        found |= names
+        ours, theirs = (
+            {ast.dump(step.node): step.reads for step in code.flow.steps if step.writes & names}
+            for code in (old, new)
+        )
+        names = set().union(*(ours[step] for step in ours.keys() & theirs.keys()))
+    return found
 
 
 def _printed(old: Code, new: Code, assigned: Collection[str], *, has_answer: bool) -> Iterator[Pair]:

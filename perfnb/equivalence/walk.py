@@ -101,6 +101,8 @@ class Walk(ABC):
     def difference(self) -> Difference | None:
         if self.wrong:
             kind = DifferenceKind.NUMBERS if self._only_numbers else DifferenceKind.VALUES
+            if not self.compared and all(each.mismatch is Mismatch.TYPE for each in self._examples):
+                kind = DifferenceKind.TYPES
             total = self.compared if self._built_alike else None
             return Difference(kind, tuple(self._examples), self.wrong, total)
         aspects = tuple(aspect for aspect in ASPECTS if aspect in self._aspects)

@@ -14,7 +14,11 @@ MORE_WORK = "give the variants more data"
 _TOTALS_SLACK = 1.25  # totals are far noisier than medians
 _PICK = ". If that is no result, name the one that is with --compare NAME"
 _WIDEN = "; for rounding, set --rtol or --atol"
-_ADVICE: dict[str, str] = {DifferenceKind.VALUES: _PICK, DifferenceKind.ASPECTS: ""}
+_ADVICE: dict[str, str] = {
+    DifferenceKind.VALUES: _PICK,
+    DifferenceKind.TYPES: _PICK,
+    DifferenceKind.ASPECTS: "",
+}
 
 
 def compare_variant(measurement: Measurement, index: int) -> Comparison:

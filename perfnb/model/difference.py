@@ -47,6 +47,8 @@ class DifferenceKind(StrEnum):
     NUMBERS = auto()
     """Only numbers differ, so a wider tolerance would accept it."""
     VALUES = auto()
+    TYPES = auto()
+    """The two are different kinds of thing, such as a list and a set."""
     ASPECTS = auto()
     """The values agree, so ``--ignore`` would accept it."""
 

@@ -159,6 +159,7 @@ class Kind(StrEnum):
     NAME_NOT_SET = auto()
     NO_SHARED_RESULT = auto()
     ONLY_PREVIEWS_AGREE = auto()
+    ONLY_SUMMARIES_AGREE = auto()
     OWN_ANSWERS_DIFFER = auto()
     OWN_ANSWERS_UNCOMPARED = auto()
     OWN_ANSWER = auto()

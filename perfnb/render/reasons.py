@@ -144,6 +144,7 @@ WORDING = {
     Kind.PRINTS_OTHER_NUMBERS: "it prints other numbers",
     Kind.INHERITS_ANSWER: "`{subject}` held the answer before the run; without that, {detail}",
     Kind.ONLY_PREVIEWS_AGREE: "only the previews of {subject} agree: {detail}",
+    Kind.ONLY_SUMMARIES_AGREE: "the last values agree, but they come from {subject}, and {detail}",
     Kind.OWN_ANSWERS_DIFFER: "each variant has an answer of its own, {subject}, and {detail}",
     Kind.OWN_ANSWERS_UNCOMPARED: "not every answer has a counterpart: {causes}",
     Kind.OWN_ANSWER: "only {subject} works out `{detail}`",
