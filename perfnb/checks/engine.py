@@ -19,7 +19,7 @@ from perfnb.checks.placement import (
 from perfnb.checks.plan import Outcome, Plan
 from perfnb.checks.reruns import Reruns, too_slow
 from perfnb.checks.stale_answers import StaleAnswers, without_agreement
-from perfnb.checks.stopping import FRESH_COPIES_SECONDS, STRETCH_SECONDS
+from perfnb.checks.stopping import STRETCH_SECONDS
 from perfnb.checks.summary import Ending, summarise
 from perfnb.equivalence.frozen import unchecked
 from perfnb.forking.copy import CopyFailed
@@ -215,8 +215,8 @@ class _Check:
             with closing(instruments.shield.call_blocking(opening)) as copies:
                 self._place = "fresh copies" if copies is first.template else "copy"
                 self._cause = blockers[0]
-                if copies is first.template:
-                    self._reruns.allowed_seconds = FRESH_COPIES_SECONDS
+                if first.template and copies is first.template:
+                    self._reruns.warm_factors = first.template.warm_factors
                 runners = {
                     local.workload.name: ForkedRunner(index, local, copies, instruments)
                     for index, local in enumerate(first.runners)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 
@@ -62,8 +62,8 @@ class Reruns:
         self.second_samples: list[Sample] = []
         self.other_cores: float | None = None
         self.notes: list[str] = []
-        self.allowed_seconds = DEFAULT_SECONDS
-        """For reaching a verdict, without --max-time."""
+        self.warm_factors: Callable[[], list[float]] | None = None
+        """Where each run has a fresh copy."""
         self._plan, self._options = plan, plan.options
         self._instruments, self._silence = instruments, silence
         self._next_progress = began + _PROGRESS_AFTER_SECONDS
@@ -156,7 +156,7 @@ class Reruns:
             partial(self._report, "waiting for another perfnb process to finish timing")
         ) as note:
             self.notes += [explain(note)] if note else []
-            rule = UntilDecided(self._runners, self._options, spent, self.allowed_seconds)
+            rule = UntilDecided(self._runners, self._options, spent, self.warm_factors)
             self.samples = rule.samples
             await self._take_rounds(rule)
             if self._is_slower_than_stored():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -16,7 +16,7 @@ from perfnb.timing.runner import Timer
 from perfnb.timing.sampler import Round
 
 DEFAULT_SECONDS = 2.0
-FRESH_COPIES_SECONDS = 8.0
+_FRESH_COPIES_SECONDS = 8.0
 """In its place where each sample costs a fork."""
 STRETCH_SECONDS = 60.0
 LONE_SECONDS = 0.25
@@ -32,14 +32,22 @@ class UntilDecided:
     """A stopping rule for the sampler."""
 
     def __init__(
-        self, runners: Sequence[Timer], options: Options, spent: float = 0.0, allowed: float = DEFAULT_SECONDS
+        self,
+        runners: Sequence[Timer],
+        options: Options,
+        spent: float = 0.0,
+        warm_factors: Callable[[], Sequence[float]] | None = None,
     ) -> None:
-        """The baseline's runner is the first. Earlier reruns have ``spent`` some seconds of a cap."""
+        """The baseline's runner is the first. Earlier reruns have ``spent`` some seconds of a cap.
+
+        Fresh copies have ``warm_factors``, which make a range of each time.
+        """
         self.options = options
         self.samples: list[Sample] = []
         """Whole rounds only, so that it is usable after an interrupt."""
         self._indexes = {runner: index for index, runner in enumerate(runners)}
-        self._variants, self._spent, self._allowed = len(runners), spent, allowed
+        self._variants, self._spent, self._warm_factors = len(runners), spent, warm_factors
+        self._allowed = _FRESH_COPIES_SECONDS if warm_factors else DEFAULT_SECONDS
         self.ratios = [PairedRatio(self._variants) for _ in runners[1:]]
         pairs = list(combinations(range(self._variants), 2)) if options.pairing == "all" else []
         self._pairs = {pair: PairedRatio(len(pairs) + 1) for pair in pairs}  # they share one error rate
@@ -57,10 +65,13 @@ class UntilDecided:
     def _add(self, taken: list[Sample]) -> None:
         self.samples += taken
         baseline, *others = ordered = sorted(taken)
+        factors = self._warm_factors() if self._warm_factors else [1.0] * self._variants
         for ratio, sample in zip(self.ratios, others, strict=True):
             ratio.add(baseline.seconds, sample.seconds)
+            ratio.factors = factors[0], factors[sample.variant]
         for (earlier, later), ratio in self._pairs.items():
             ratio.add(ordered[earlier].seconds, ordered[later].seconds)
+            ratio.factors = factors[earlier], factors[later]
         for medians, sample in zip(self._medians, ordered, strict=True):
             medians["time"].add(sample.seconds)
             medians["cpu"].add(sample.cpu_seconds)

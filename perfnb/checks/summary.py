@@ -95,7 +95,6 @@ def _variant(index: int, first: FirstRuns, ending: Ending) -> Variant:
     warm, gpu = None if ending.ran_once else reruns.traced.get(index), _gpu(index, first, ending)
     rerun = reruns.traced.get(index)
     left_work = rerun and rerun.unfinished  # the real run's may have ended in time by chance
-    fresh = first.template if ending.place == "fresh copies" and not ending.ran_once else None
     lines = seen.lines if ending.ran_once else reruns.lines.get(index)
     return Variant(
         workload.name,
@@ -106,7 +105,7 @@ def _variant(index: int, first: FirstRuns, ending: Ending) -> Variant:
         ending.outputs[index - 1] if index else None,
         gpu if isinstance(gpu, GpuTrace) else None,
         first.profiles.found.get(index),
-        warm_factor=fresh.warm_factor(index) if fresh else 1.0,
+        warm_factor=reruns.warm_factors()[index] if reruns.warm_factors and not ending.ran_once else 1.0,
         warm_cache=None if ending.ran_once else reruns.caches.get(index),
         compiling=rerun and rerun.run.compiling,
         lines=lines.profile(workload.source) if lines else None,

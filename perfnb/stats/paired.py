@@ -18,7 +18,7 @@ def min_pairs(variants: int) -> int:
     return fewest_samples(_shared_alpha(variants))
 
 
-def _cancel(old: float, new: float) -> bool:
+def cancel(old: float, new: float) -> bool:
     """Whether both sides pay the same share for a cold start. Far from 1, the repeats did other work."""
     return max(old, new) / min(old, new) <= _ALIKE and all(1 / _NEAR <= each <= _NEAR for each in (old, new))
 
@@ -29,8 +29,8 @@ class PairedRatio:
     def __init__(
         self, variants: int, pairs: Iterable[tuple[float, float]] = (), factors: tuple[float, float] = (1, 1)
     ) -> None:
+        self.factors = factors
         """Each side's true times lie between its samples and those times its factor."""
-        self._factors = (1.0, 1.0) if _cancel(*factors) else factors
         logs = (math.log(candidate / baseline) for baseline, candidate in pairs)
         self._logs = MedianSequence(logs, _shared_alpha(variants))
 
@@ -46,7 +46,7 @@ class PairedRatio:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        logs, (old, new) = self._logs.interval, self._factors
+        logs, (old, new) = self._logs.interval, (1.0, 1.0) if cancel(*self.factors) else self.factors
         return logs and (
             math.exp(logs[0]) * min(1, new) / max(1, old),
             math.exp(logs[1]) * max(1, new) / min(1, old),

@@ -8,6 +8,7 @@ is empty by then. It is therefore never a sample, and only marks the other end o
 import statistics
 from collections.abc import Callable, Sequence
 
+from perfnb.stats.paired import cancel
 from perfnb.timing.runner import Timing
 
 _MIN_REPEATS, _MAX_REPEATS, _REPEATS_SECONDS = 2, 24, 0.02
@@ -37,7 +38,11 @@ def repeat_ratio(cold: Timing, repeat: Timing | None) -> float:
     return max(_MIN_RATIO, explained / first)
 
 
-def warm_factor(ratios: Sequence[float]) -> float:
-    """By what the kernel's time may differ from the samples'. 1 where the repeats bear them out."""
-    ratio = statistics.median(ratios or [1.0])
-    return 1.0 if 1 / _TOLERANCE <= ratio <= _TOLERANCE else ratio
+def warm_factors(ratios: Sequence[Sequence[float]]) -> list[float]:
+    """By what each variant's time in the kernel may differ from its samples'. 1 where repeats bear them out.
+
+    A factor that cancels another's in a verdict is kept with that one, on whichever side of the limit it is.
+    """
+    medians = [statistics.median(each or [1.0]) for each in ratios]
+    far = [each for each in medians if not 1 / _TOLERANCE <= each <= _TOLERANCE]
+    return [each if any(each == other or cancel(each, other) for other in far) else 1.0 for each in medians]

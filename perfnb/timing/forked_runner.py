@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
@@ -154,7 +153,7 @@ class FreshCopies:
         """In the template: by variant, the pages that a run touches."""
         self._unrepeatable: set[int] = set()
         """In the template: the variants whose second run in one copy fails."""
-        self._repeat_ratios: dict[int, list[float]] = defaultdict(list)
+        self._repeat_ratios: list[list[float]] = [[] for _ in runners]
         self._template = ForkedCopy(self._in_template)
 
     def preload(self, modules: Collection[str]) -> None:
@@ -169,8 +168,8 @@ class FreshCopies:
         self._repeat_ratios[request.variant].append(ratio)
         return timing
 
-    def warm_factor(self, variant: int) -> float:
-        return cold_start.warm_factor(self._repeat_ratios[variant])
+    def warm_factors(self) -> list[float]:
+        return cold_start.warm_factors(self._repeat_ratios)
 
     def close(self) -> None:
         self._template.close()

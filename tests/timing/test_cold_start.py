@@ -2,9 +2,12 @@
 
 import pytest
 
+from perfnb.checks.stopping import UntilDecided
+from perfnb.model.options import Options
 from perfnb.stats.paired import PairedRatio
-from perfnb.timing.cold_start import is_affected, repeat_ratio, warm_factor
+from perfnb.timing.cold_start import is_affected, repeat_ratio, warm_factors
 from perfnb.timing.runner import Timing
+from perfnb.timing.sampler import Round
 
 
 def took(milliseconds):
@@ -22,8 +25,12 @@ def test_a_repeat_counts_as_far_as_a_cold_start_explains_it(first, repeat, ratio
 
 def test_a_time_stands_if_it_is_long_or_its_repeats_agree():
     assert is_affected(took(49)) and not is_affected(took(51))
-    assert warm_factor([]) == warm_factor([0.97, 0.2, 1.03]) == 1
-    assert warm_factor([0.5, 0.4, 1.0]) == 0.5
+    assert warm_factors([[], [0.97, 0.2, 1.03], [0.5, 0.4, 1.0]]) == [1, 1, 0.5]
+
+
+def test_like_factors_on_both_sides_of_the_limit_still_cancel():
+    assert warm_factors([[0.93], [0.92]]) == [0.93, 0.92]
+    assert warm_factors([[0.99], [0.92]]) == [1, 0.92]
 
 
 def test_a_verdict_holds_over_both_ranges():
@@ -38,3 +45,12 @@ def test_a_cold_start_that_both_sides_share_cancels():
     pairs = [(1.0, 1.05)] * 30
     assert PairedRatio(2, pairs, (0.78, 0.8)).verdict(0.02) == "slower"
     assert PairedRatio(2, pairs, (0.9, 0.8)).verdict(0.02) == "inconclusive"
+
+
+def test_sampling_goes_on_while_the_ranges_leave_no_verdict():
+    factors, runners = [0.9, 0.8], ["old", "new"]
+    rule = UntilDecided(runners, Options(), warm_factors=lambda: factors)
+    timings = {"old": took(1), "new": took(1.05)}
+    assert not any(rule(Round(timings, 0.01, 0.01 * turn)) for turn in range(50))
+    factors[0] = 0.81
+    assert rule(Round(timings, 0.01, 0.5))
