@@ -30,7 +30,7 @@ def store_flamegraphs(check: Check, config: Config) -> Check:
     # "cell 3" is in every notebook.
     name = check.name
     if not measurement.named and measurement.notebook:
-        name = f"{measurement.notebook.removesuffix('.ipynb').replace('/', ' ')} {name}"
+        name = f"{measurement.notebook.removesuffix('.ipynb').removesuffix('.py').replace('/', ' ')} {name}"
     picture = golden_path(Path(profiling.flamegraph_dir), name).with_suffix(".svg")
     try:
         for path in (picture, picture.with_name(picture.stem + SPEEDSCOPE)):

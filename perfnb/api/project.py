@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from perfnb.checks.plan import Plan
 from perfnb.formats.config.finding import config_for
 from perfnb.formats.files import read_text
@@ -23,6 +25,7 @@ from perfnb.model.errors import FormatError, PerfnbError, UsageError
 from perfnb.model.golden import Golden
 from perfnb.model.metrics import collector_of
 from perfnb.model.options import Options
+from perfnb.model.selection import is_selected
 
 if TYPE_CHECKING:
     from perfnb.revisions.kernel_server import KernelServer
@@ -39,6 +42,8 @@ class Project:
     """In a kernel that the gate started, the file that takes each report to it."""
     server: KernelServer | None = None
     """In a kernel that is one side of a comparison, its link to the gate."""
+    select: str | None = None
+    """The gate's ``-k`` expression."""
 
     @classmethod
     def around(cls, folder: Path | None = None, config: Path | None = None) -> Project:
@@ -55,9 +60,12 @@ class Project:
                     gated=True,
                     channel=request.evidence,
                     server=connected_server(),
+                    select=request.select,
                 )
             found = config_for(notebook.parent, Path(request.config) if request.config else None)
-            return cls(found, notebook, request.update, gated=True, channel=request.evidence)
+            return cls(
+                found, notebook, request.update, gated=True, channel=request.evidence, select=request.select
+            )
         try:
             return cls(config_for(folder or Path.cwd(), config))
         except FileNotFoundError:  # the working directory has been deleted
@@ -71,11 +79,20 @@ class Project:
     def options_for(self, name: str, options: Options, *, named: bool) -> Options:
         if options.update_golden and not named:
             raise UsageError("--update-golden needs a named check, since the name is the file's")
+        if not self.selects(name):
+            return structs.replace(options, budgets=(), expect=(), update_golden=False, flamegraph=False)
         return with_config(options, self.config, name)
+
+    def selects(self, name: str) -> bool:
+        return is_selected(name, self.select)
 
     def shape(self, plan: Plan) -> Plan:
         """Add the config's budgets, and the times past which a second measurement is wanted."""
-        limits, threshold = {}, self.config.time_threshold
+        if not self.selects(plan.name):  # later cells may need what it leaves, but none of its figures
+            options = self.options_for(plan.name, plan.options, named=plan.named)
+            plain = structs.replace(options, once=True, repeat=False, trace=(), compare=(), no_compare=True)
+            return replace(plan, options=plain)
+        limits, threshold = {}, self.config.for_check(plan.name).time_threshold
         if plan.named and threshold is not None and not (self.updating or plan.options.update_golden):
             with suppress(FormatError):  # `hold_against_golden` says what is wrong with it
                 golden = self.golden_for(plan.name)
@@ -146,7 +163,8 @@ class Project:
         except FormatError as error:
             return [Finding("golden", "unmeasured", f"the baseline cannot be used: {error}")]
         if golden:
-            return golden_findings(check, golden, self.config, self.deviation_for(check.name))
+            config = self.config.for_check(check.name)
+            return golden_findings(check, golden, config, self.deviation_for(check.name))
         beside = golden_path(
             (self.notebook or Path(self.config.golden_dir)).parent / "golden_traces", check.name
         )

@@ -24,6 +24,7 @@ def make_report(
     chosen: dict[str, Any] | None = None,
 ) -> Report:
     """``extra`` holds the findings of a feature, such as a search's, and ``chosen`` its winner's values."""
+    project = project if project.selects(measurement.name) else Project.none()
     config = project.config
     notes = (*measurement.notes, *(() if project.gated else config.notes))  # the gate says them once
     measurement = replace(measurement, notebook=project.relative(project.notebook), notes=notes)

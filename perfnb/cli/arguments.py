@@ -25,6 +25,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
         ".speedscope.json; repeatable",
     },
     "--config": {"type": Path, "metavar": "FILE", "help": "use this configuration, and search for none"},
+    "-k": {
+        "dest": "select",
+        "metavar": "EXPR",
+        "help": "measure only the checks whose names match, as in -k 'load and not csv'",
+    },
     "--update": {"action": "store_true", "help": "store the results as the golden traces"},
     "--strict": {"action": "store_true", "help": "also fail on an inconclusive check"},
     "--allow-unmeasured": {"action": "store_true", "help": "do not fail on an unmeasured check"},
@@ -63,8 +68,8 @@ _JUDGING = ("-o --output", "--strict", "--allow-unmeasured")
 _COMPARING = ("--against", "--against-python", "--no-against", "--build", "--pairs", "--expect")
 _COMMANDS = {
     "check": (
-        "run notebooks, or read traces, and judge their checks",
-        (*_JUDGING, "--config", "--update", "--kernel", "--timeout", *_COMPARING),
+        "run notebooks or scripts, or read traces, and judge their checks",
+        (*_JUDGING, "-k", "--config", "--update", "--kernel", "--timeout", *_COMPARING),
     ),
     "profile": (
         "run a notebook once, and rank its cells and lines by time and memory",
@@ -99,7 +104,11 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
         for flag in flags:
             command.add_argument(*flag.split(), **_FLAGS[flag])
     commands["check"].add_argument(
-        "paths", nargs="+", type=Path, metavar="PATH", help="a notebook, a folder of them, or a trace"
+        "paths",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="a notebook, a folder of them, a script or a trace",
     )
     commands["profile"].add_argument("paths", nargs=1, type=Path, metavar="NOTEBOOK")
     commands["run"].add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND")

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from perfnb.cli.arguments import comparison_options, parse_arguments, run_options
 from perfnb.config.timeout import timeout_seconds
 from perfnb.model.errors import PerfnbError, UsageError
+from perfnb.model.selection import is_selected
 
 if TYPE_CHECKING:
     from perfnb.api.project import Project
@@ -55,8 +56,10 @@ def _doctor(options: Namespace) -> int:
 def _check(options: Namespace) -> int:
     from perfnb.kernels.kernel import KernelSettings
 
+    is_selected("", options.select)  # a bad expression stops the run here
     gate = _gate(options, options.paths)
-    gate.kernel = KernelSettings(options.kernel, timeout_seconds(options.timeout), _progress)
+    limit = timeout_seconds(options.timeout)
+    gate.kernel = KernelSettings(options.kernel, limit, _progress, select=options.select)
     gate.comparison = comparison_options(options)
     return _finish(gate.run(options.paths), options, gate.projects.values())
 

@@ -17,6 +17,8 @@ class GateRequest(Record, frozen=True):
     """A file to which the kernel adds a line of evidence for each check, whether or not it is shown."""
     paired: bool = False
     """Whether this is one side of a comparison, which must read and write nothing of the project's."""
+    select: str | None = None
+    """The ``-k`` expression. A check that it leaves out runs once, and is not reported."""
 
     def as_environment(self) -> dict[str, str]:
         return {VARIABLE: to_message(self)}

@@ -8,18 +8,19 @@ from pathlib import Path
 
 from msgspec import structs
 
-from perfnb.api.loading import read_any
 from perfnb.api.project import Project
 from perfnb.api.reporting import make_report
 from perfnb.formats.gate_request import GateRequest
+from perfnb.gate.inputs import files_in, is_hidden, read_input
 from perfnb.judge.goldens.gating import regression
 from perfnb.judge.verdict import judge
 from perfnb.kernels.kernel import KernelSettings
-from perfnb.kernels.notebooks import Notebook, read_notebook, run_notebook
+from perfnb.kernels.notebooks import Notebook, is_runnable, run_notebook
 from perfnb.kernels.signals import terminable
 from perfnb.model.check import Check, Evidence, Finding
 from perfnb.model.errors import PerfnbError, UsageError, suggest
 from perfnb.model.measurement import Measurement, external_measurement
+from perfnb.model.selection import is_selected
 from perfnb.revisions.comparisons import Baseline, Comparisons
 from perfnb.revisions.options import CompareOptions, NoBaseline
 
@@ -47,11 +48,11 @@ class GateRun:
             return self._run(paths)
 
     def _run(self, paths: Sequence[Path]) -> Evidence:
-        files = list({file.resolve(): file for path in paths for file in _files(path)}.values())
+        files = list({file.resolve(): file for path in paths for file in files_in(path)}.values())
         # Read everything first: a bad last file should not cost the run of the others.
-        inputs = [(file, _read(file), self.project_at(file.resolve().parent)) for file in files]
+        inputs = [(file, read_input(file), self.project_at(file.resolve().parent)) for file in files]
         baselines = {
-            file: self._baseline_of(file, project) for file, content, project in inputs if _is_notebook(file)
+            file: self._baseline_of(file, project) for file, content, project in inputs if is_runnable(file)
         }
         self._check_comparison_options(baselines)
         finished: dict[Path, str] = {}  # the source of each notebook that ran to its end
@@ -67,16 +68,18 @@ class GateRun:
                         f"note: {file} keeps the judgement that it was saved with; the config is not applied."
                     )
                 self._problems += content.problems
-                for check in content.checks:
+                for check in (each for each in content.checks if self._selects(each.name)):
                     self._add(check)
             elif isinstance(content, Measurement):
+                if not self._selects(content.name):
+                    continue
                 is_own_golden = project.path_of(content.name).resolve() == file.resolve()
                 self.add_measurement(project, structs.replace(content, named=not is_own_golden))
             elif self._run_notebook(file, content, project, baselines[file]):
                 finished[file.resolve()] = "\n".join(cell.source for cell in content.cells)
         folders = [path.resolve() for path in paths if path.is_dir()]
         self._find_vanished(finished, folders)
-        for check in self._comparisons.vanished(folders):
+        for check in self._comparisons.vanished(folders) if self.kernel.select is None else ():
             self._add(check)
         self._check_compared()
         return self.finish(", ".join(path.resolve().name for path in paths))
@@ -96,20 +99,29 @@ class GateRun:
         self._add(check, project)
 
     def finish(self, title: str) -> Evidence:
+        if not self._checks and not self._problems and self.kernel.select is not None:
+            self._problems.append(f"No check's name matches -k {self.kernel.select!r}, which is not a pass.")
         if not self._checks and not self._problems:
             self._problems.append(
                 "No check ran, which is not a pass. Put %%perfcheck on a cell; "
                 "perfnb profile NOTEBOOK finds the slow ones."
             )
         for project in self.projects.values():
-            for name in sorted(project.config.budgets.keys() - self._checks.keys()):
+            config = project.config
+            used = {key for name in self._checks for key in config.threshold_keys_for(name)}
+            unused = [("budget", name) for name in sorted(config.budgets.keys() - self._checks.keys())]
+            unused += (("threshold", name) for name in config.thresholds if name not in used)
+            for what, name in unused if self.kernel.select is None else ():
                 self.say(
-                    f"note: the config has a budget for {name!r}, and no such check "
+                    f"note: the config has a {what} for {name!r}, and no such check "
                     f"ran{suggest(name, self._checks) or '.'}"
                 )
         if self.update:
             self._update_goldens()
         return Evidence(tuple(self._checks.values()), title, tuple(self._problems))
+
+    def _selects(self, name: str) -> bool:
+        return is_selected(name, self.kernel.select)
 
     def _baseline_of(self, file: Path, project: Project) -> Baseline | Finding | None:
         """The finding is a warning that the config's comparison cannot be made."""
@@ -195,17 +207,18 @@ class GateRun:
         """A golden trace whose check no longer runs would otherwise guard nothing, for ever."""
         for folder in folders:  # a project whose last notebook has gone is known by its goldens only
             for goldens in folder.rglob("golden_traces") if self.config is None else ():
-                if not any(map(_is_hidden, goldens.relative_to(folder).parts)):
+                if not any(map(is_hidden, goldens.relative_to(folder).parts)):
                     self.project_at(goldens.parent)
         ran = {project.path_of(check.name) for project, check in self._fresh}
         for project in self.projects.values():
             for path, golden in project.goldens():
                 notebook = golden.notebook and (Path(project.config.root) / golden.notebook).resolve()
-                if not notebook or path in ran:
+                if not notebook or path in ran or not self._selects(golden.name):
                     continue
                 deleted = not notebook.exists() and any(notebook.is_relative_to(folder) for folder in folders)
+                name = re.escape(golden.name)
                 still_there = re.search(
-                    rf"perfcheck\b.*\b{re.escape(golden.name)}\b", finished.get(notebook, "")
+                    rf"perfcheck\b.*\b{name}\b|\bname\s*=\s*['\"]{name}['\"]", finished.get(notebook, "")
                 )
                 if (notebook in finished or deleted) and self.update and not still_there:
                     self._stale.append(path)
@@ -250,25 +263,3 @@ class GateRun:
         for path in () if unsure else self._stale:
             path.unlink(missing_ok=True)
             self.say(f"Removed {path}, whose check is gone")
-
-
-def _read(file: Path) -> Notebook | Evidence | Measurement:
-    return read_notebook(file) if _is_notebook(file) else read_any(file)
-
-
-def _is_notebook(file: Path) -> bool:
-    return file.suffix.lower() == ".ipynb"
-
-
-def _files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    found = sorted(path.rglob("*.ipynb"))
-    visible = [file for file in found if not any(map(_is_hidden, file.relative_to(path).parts))]
-    if not visible:
-        raise UsageError(f"{path} holds no notebook")
-    return visible
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("site-packages", "node_modules")

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
-import subprocess
 import sys
 import tempfile
 import time
@@ -13,23 +11,20 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import zmq
-from jupyter_client.kernelspec import KernelSpec, KernelSpecManager, NoSuchKernel
-from jupyter_client.manager import KernelManager
 from msgspec.structs import replace
 
 from perfnb.formats.evidence import from_text
 from perfnb.formats.gate_request import GateRequest
+from perfnb.kernels.processes import Cell as Cell
+from perfnb.kernels.processes import JupyterProcess, Launch, PlainProcess, Process, Raised
 from perfnb.kernels.signals import uninterrupted
 from perfnb.model.check import Check
-from perfnb.model.errors import UsageError, choose
 from perfnb.model.exceptions import exception_text
 
 _START_SECONDS, _GRACE_SECONDS, _POLL_MS = 120, 10, 200
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
-_CELL_FRAME = re.compile(r"^-*> *(\d+) ", re.MULTILINE)  # IPython's arrow, at the line that was running
 
 
 class KernelSettings(NamedTuple):
@@ -43,17 +38,8 @@ class KernelSettings(NamedTuple):
     environment: Mapping[str, str] | None = None
     interrupts_first: bool = False
     """Whether a cell that overruns is interrupted before the kernel is killed, to save its state."""
-
-
-class Cell(NamedTuple):
-    source: str
-    label: str
-    """Such as "cell 3"."""
-    may_raise: bool = False
-    own: bool = False
-    """The gate's own code. It leaves no history, and runs even after a cell has raised."""
-    number: int = 0
-    """Its position in the notebook."""
+    select: str | None = None
+    """The ``-k`` expression that picks the checks to measure."""
 
 
 class Kernel:
@@ -71,38 +57,36 @@ class Kernel:
         self._cells: deque[Cell] = deque()
         self._running: Cell | None = None
         self._started = False
+        self._unread = b""
         self._kill_at = math.inf
         self._undo = ExitStack()
 
-    def start(self, descriptors: tuple[int, ...] = ()) -> None:
-        """It does not wait for the kernel. Call ``close`` even if this raises."""
-        settings, keep = self._settings, self._undo.enter_context
+    def start(self, descriptors: tuple[int, ...] = (), *, cells: Iterable[Cell] = ()) -> None:
+        """Start a process of the kind that those cells need, without waiting for it.
+
+        Call ``close`` even if this raises.
+        """
+        settings, keep, notebook = self._settings, self._undo.enter_context, Path(self._request.notebook)
         with uninterrupted():
             sockets = keep(tempfile.TemporaryDirectory(prefix="perfnb-"))
             self._log = keep(tempfile.TemporaryFile())  # noqa: SIM115
-            self._evidence = keep(open(os.path.join(sockets, "evidence"), "w+", encoding="utf-8"))  # noqa: SIM115
-            self._manager = _manager(settings, sockets)
-            environment = os.environ if settings.environment is None else settings.environment
+            self._evidence = keep(open(os.path.join(sockets, "evidence"), "w+b"))  # noqa: SIM115
+            self._process: Process = (
+                PlainProcess(settings.name, settings.python, notebook.name)
+                if any(cell.kind != "cell" for cell in cells)
+                else JupyterProcess(settings.name, settings.python, sockets)
+            )
+            request = replace(self._request, evidence=self._evidence.name, select=settings.select)
+            inherited = os.environ if settings.environment is None else settings.environment
+            environment = {**inherited, **request.as_environment()}
             self._undo.callback(self._stop)
             try:
-                self._manager.start_kernel(
-                    extra_arguments=["--HistoryManager.hist_file=:memory:"] * self._manager.ipykernel,
-                    cwd=str(settings.folder or Path(self._request.notebook).parent),
-                    env={
-                        **environment,
-                        **replace(self._request, evidence=self._evidence.name).as_environment(),
-                    },
-                    stdout=subprocess.DEVNULL,
-                    stderr=self._log,
-                    **({"pass_fds": descriptors} if descriptors else {}),
+                self._process.start(
+                    Launch(settings.folder or notebook.parent, environment, self._log, descriptors)
                 )
             except (RuntimeError, OSError) as error:
                 self._abort(f"the kernel did not start: {error}")
                 return
-            # Only replies matter. With nobody subscribed, the kernel drops the cells' output.
-            self._client = self._manager.client()
-            self._undo.callback(self._client.context.destroy, linger=0)
-            self._client.kernel_info()
             self._running = Cell("", "its start", own=True)
 
     def queue(self, cells: Iterable[Cell]) -> None:
@@ -115,13 +99,7 @@ class Kernel:
                 self._running = cell = self._cells.popleft()
                 if not cell.own:
                     self._settings.progress(cell.label)
-                self._client.execute(
-                    cell.source,
-                    silent=cell.own,
-                    store_history=not cell.own,
-                    allow_stdin=False,
-                    stop_on_error=False,
-                )
+                self._process.execute(cell)
             if self._wait(self._running, watched):
                 return True
         return False
@@ -131,12 +109,14 @@ class Kernel:
         cell = None if self._running is None or self._running.own else self._running
         self._stop_notebook(problem or f"the run was interrupted{f' in {_short(cell)}' if cell else ''}.")
         if cell:
-            self._manager.interrupt_kernel()
+            self._process.interrupt()
             self._kill_at = time.monotonic() + _GRACE_SECONDS
 
     def collect(self) -> None:
-        for line in self._evidence.readlines():
-            for check in from_text(line).checks:
+        self._unread += self._evidence.read()
+        *lines, self._unread = self._unread.split(b"\n")  # a process that is killed may leave half a line
+        for line in lines:
+            for check in from_text(line.decode()).checks:
                 self.checks.append(check)
                 self._on_check(check)
 
@@ -145,16 +125,16 @@ class Kernel:
             self._undo.close()
 
     def _wait(self, cell: Cell, watched: int | None) -> bool:
-        replies, poller = self._client.shell_channel, zmq.Poller()
-        for source in (replies.socket, *(() if watched is None else (watched,))):
+        poller = zmq.Poller()
+        for source in (self._process.replies, *(() if watched is None else (watched,))):
             poller.register(source, zmq.POLLIN)
         limit = math.ceil(self._settings.timeout_seconds or 0) if not cell.own else _START_SECONDS
         began = time.monotonic()
         while not (ready := dict(poller.poll(_POLL_MS))):
-            if not self._manager.is_alive():
-                self._abort(
-                    f"the kernel died in {_short(cell)}." if self._started else self._failure_to_start()
-                )
+            if cell.kind == "script" and watched is None:
+                self.collect()
+            if not self._process.is_alive():
+                self._died(cell)
                 return False
             if time.monotonic() > self._kill_at:
                 self._abort(f"{_short(cell)} did not stop.")
@@ -169,18 +149,31 @@ class Kernel:
                 self.interrupt(problem)
         if watched in ready:
             return True
+        try:
+            raised = self._process.reply()
+        except (EOFError, ConnectionError):
+            self._died(cell)
+            return False
         self._running, self._started, self._kill_at = None, True, math.inf
-        self._replied(cell, replies.get_msg()["content"])
+        self._replied(cell, raised)
         return False
 
-    def _replied(self, cell: Cell, reply: dict[str, Any]) -> None:
+    def _replied(self, cell: Cell, raised: Raised | None) -> None:
         self.collect()
-        if reply["status"] == "ok" or cell.may_raise:
+        if raised is None or cell.may_raise:
             return
-        if reply.get("ename") == "PerfCheckFailed" and any(check.status == "fail" for check in self.checks):
+        is_verdict = raised.type_name == "PerfCheckFailed" or (
+            raised.type_name == "SystemExit" and cell.kind == "script"
+        )
+        if is_verdict and any(check.status == "fail" for check in self.checks):
             return
+        text = exception_text(raised.type_name, raised.message.strip().partition("\n")[0], raised.line)
         # The later cells would run on a state that nobody meant.
-        self._stop_notebook(f"{_short(cell)} raised {_raised(reply)}. The cells after it did not run.")
+        later = " The cells after it did not run." * (cell.kind == "cell")
+        self._stop_notebook(f"{_short(cell)} raised {text}.{later}")
+
+    def _died(self, cell: Cell) -> None:
+        self._abort(f"the kernel died in {_short(cell)}." if self._started else self._failure_to_start())
 
     def _stop_notebook(self, problem: str) -> None:
         self.problem = self.problem or problem
@@ -194,54 +187,13 @@ class Kernel:
     def _abort(self, problem: str) -> None:
         self.problem, self._running = self.problem or problem, None
         self._cells.clear()
+        self.collect()  # a script's checks so far have had no reply to bring them
         self._stop(now=True)
 
     def _stop(self, *, now: bool = False) -> None:
         """An idle kernel runs the notebook's exit handlers. A busy one is killed, with its children."""
-        if self._manager.has_kernel:
-            self._manager.shutdown_kernel(now=now or self._running is not None)
-        self._manager.cleanup_resources()
-
-
-def _raised(reply: dict[str, Any]) -> str:
-    frame = _CELL_FRAME.search(_COLOURS.sub("", "\n".join(reply.get("traceback", ()))))
-    message = str(reply.get("evalue", "")).strip().partition("\n")[0]
-    return exception_text(str(reply.get("ename")), message, int(frame[1]) if frame else None)
+        self._process.stop(now=now or self._running is not None)
 
 
 def _short(cell: Cell) -> str:
     return cell.label.partition(" of ")[0]
-
-
-class _InterpreterSpecs(KernelSpecManager):
-    python = sys.executable
-
-    def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
-        argv = [self.python, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        return KernelSpec(argv=argv, language="python", display_name="perfnb")
-
-
-def _manager(settings: KernelSettings, sockets: str) -> KernelManager:
-    specs: KernelSpecManager
-    if kernel := settings.name:
-        specs = KernelSpecManager()
-        try:
-            specs.get_kernel_spec(kernel)
-        except NoSuchKernel:
-            choose("kernel", kernel, specs.find_kernel_specs())
-            raise UsageError(f"the kernel {kernel!r} cannot be started") from None
-    else:
-        specs = one = _InterpreterSpecs()
-        one.python = settings.python
-    # Sockets in a private folder, where there are such: no port for other users to reach or to race for.
-    private = (
-        {"transport": "ipc", "ip": os.path.join(sockets, "k")}
-        if os.name == "posix" and len(sockets) < 90
-        else {}
-    )
-    return KernelManager(
-        kernel_name=kernel or "perfnb",
-        kernel_spec_manager=specs,
-        connection_file=os.path.join(sockets, "kernel.json"),
-        **private,
-    )

@@ -1,6 +1,9 @@
-"""Reading a notebook, and running it in a fresh kernel."""
+"""Reading a notebook or a script, and running it in a fresh kernel."""
 
+import ast
 import json
+import re
+import warnings
 from collections.abc import Callable
 from contextlib import closing
 from difflib import SequenceMatcher
@@ -8,13 +11,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from perfnb.formats.evidence import parse_json
-from perfnb.formats.files import read_text
+from perfnb.formats.files import decode, read_text
 from perfnb.formats.gate_request import GateRequest
+from perfnb.formats.percent import percent_cells
 from perfnb.kernels.kernel import Cell, Kernel, KernelSettings
+from perfnb.kernels.processes import CellKind
 from perfnb.model.check import Check
 from perfnb.model.errors import FormatError
 
 _SKIPPED = {"perfnb-skip", "skip-execution"}
+_PLAIN_LABELS = {"script": "the script", "statement": "the run"}
 
 
 class SavedCell(NamedTuple):
@@ -22,6 +28,7 @@ class SavedCell(NamedTuple):
     """Empty for any cell but code."""
     tags: frozenset[str] = frozenset()
     id: str | None = None
+    kind: CellKind = "cell"
 
     @property
     def is_skipped(self) -> bool:
@@ -32,8 +39,24 @@ class Notebook(NamedTuple):
     cells: tuple[SavedCell, ...]
 
 
+def is_runnable(path: Path) -> bool:
+    return path.suffix.lower() in (".ipynb", ".py")
+
+
+def is_checked_percent_file(path: Path) -> bool:
+    """Whether it is a notebook in the percent format that uses perfnb."""
+    try:
+        text = decode(path.read_bytes(), errors="replace") if path.is_file() else ""
+    except OSError:
+        return False
+    return "perfnb" in text and bool(percent_cells("\n".join(text.splitlines())))
+
+
 def read_notebook(path: Path) -> Notebook:
+    """A ``.py`` file is a notebook in the percent format, or else a script, which is one cell."""
     text = read_text(path)
+    if path.suffix.lower() == ".py":
+        return _python_file(path, text.replace("\r\n", "\n").replace("\r", "\n"))
     try:
         data = parse_json(text)
         if not isinstance(data, dict) or "nbformat" not in data:
@@ -47,6 +70,22 @@ def read_notebook(path: Path) -> Notebook:
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise FormatError(f"{path}: the notebook is damaged ({cause})") from None
+
+
+def _python_file(path: Path, text: str) -> Notebook:
+    if cells := percent_cells(text):
+        return Notebook(tuple(SavedCell(*cell) for cell in cells))
+    if re.search(r"^(# ?)?%%perfcheck\b", text, re.MULTILINE):
+        raise FormatError(f"{path}: %%perfcheck needs cells; begin each with a line `# %%`")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        place = (
+            f"line {error.lineno}: {error.msg}" if isinstance(error, SyntaxError) and error.lineno else error
+        )
+        raise FormatError(f"{path}: this is not valid Python ({place})") from None
+    return Notebook((SavedCell(text, kind="script"),))
 
 
 def _upgraded(data: dict[str, Any]) -> Any:
@@ -75,9 +114,10 @@ def cells_of(notebook: Notebook, without: Notebook | None = None) -> list[Cell]:
     return [
         Cell(
             cell.source,
-            f"cell {number} of {len(notebook.cells)}",
+            _PLAIN_LABELS.get(cell.kind, f"cell {number} of {len(notebook.cells)}"),
             "raises-exception" in cell.tags,
             number=number,
+            kind=cell.kind,
         )
         for number, cell in enumerate(notebook.cells, start=1)
         if cell.source.strip() and not cell.is_skipped
@@ -104,7 +144,7 @@ def run_notebook(
 ) -> str | None:
     """Run every cell, going on after a failed check. Returns what stopped the run, if anything did."""
     with closing(Kernel(request, settings, on_check)) as kernel:
-        kernel.start()
-        kernel.queue(cells_of(notebook))
+        kernel.start(cells=(cells := cells_of(notebook)))
+        kernel.queue(cells)
         kernel.advance()
     return kernel.problem

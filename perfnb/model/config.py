@@ -4,6 +4,8 @@ import re
 from fnmatch import fnmatchcase
 from typing import Literal
 
+from msgspec.structs import replace
+
 from perfnb.model.budgets import Budget
 from perfnb.model.record import Record
 
@@ -81,6 +83,13 @@ class Baseline(Record, frozen=True):
     deviation: float | None = None
 
 
+class Thresholds(Record, frozen=True):
+    """How much some checks may grow, where that is not what the others may."""
+
+    time: float | None = None
+    count: float | None = None
+
+
 class Config(Record, frozen=True):
     root: str
     """The config file's folder. Without a file, the folder where the search began."""
@@ -109,6 +118,22 @@ class Config(Record, frozen=True):
     ignore: tuple[str, ...] = ()
     """What ``--ignore`` accepts in every check."""
     ignore_by_check: dict[str, tuple[str, ...]] = {}  # noqa: RUF012 (msgspec copies it)
+    thresholds: dict[str, Thresholds] = {}  # noqa: RUF012 (msgspec copies it)
+    """By a check's name, in which ``*`` stands for any text."""
+
+    def for_check(self, name: str) -> "Config":
+        """With that check's own thresholds: by its exact name, or else by the longest pattern that fits."""
+        keys = sorted(self.threshold_keys_for(name), key=lambda key: (key != name, -len(key)))
+        own = [*(self.thresholds[key] for key in keys), Thresholds(self.time_threshold, self.count_threshold)]
+        return replace(
+            self,
+            time_threshold=next((each.time for each in own if each.time is not None), None),
+            count_threshold=next((each.count for each in own if each.count is not None), None),
+        )
+
+    def threshold_keys_for(self, name: str) -> list[str]:
+        # Brackets are plain text here, since the names of parametrised tests have them.
+        return [key for key in self.thresholds if fnmatchcase(name, re.sub(r"[\[?]", r"[\g<0>]", key))]
 
     def assertions_for(self, name: str) -> list[Assertion]:
         return [each for each in self.assertions if each.enabled and each.scope.covers(name)]

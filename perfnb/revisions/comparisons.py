@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from perfnb.kernels.kernel import KernelSettings
-from perfnb.kernels.notebooks import Notebook, cells_of, read_notebook
+from perfnb.kernels.notebooks import Notebook, cells_of, is_checked_percent_file, is_runnable, read_notebook
 from perfnb.kernels.signals import uninterrupted
 from perfnb.model.check import Check, Finding
 from perfnb.model.config import Config
@@ -135,9 +135,11 @@ class Comparisons:
                 workspace.baseline.sealed if isinstance(workspace, Workspace) and baseline.commit else ()
             ):
                 file = baseline.root / name
-                if file.suffix == ".ipynb" and not file.exists() and any(map(file.is_relative_to, folders)):
+                if is_runnable(file) and not file.exists() and any(map(file.is_relative_to, folders)):
                     assert isinstance(workspace, Workspace)
                     copy = workspace.baseline.folder / name
+                    if file.suffix == ".py" and not is_checked_percent_file(copy):
+                        continue
                     if copy.is_file() and workspace.has_at_baseline(name) and b"perfnb" in copy.read_bytes():
                         message = f"removed: {baseline.name} has this notebook, and the working tree does not"
                         yield uncompared(

@@ -49,7 +49,7 @@ class KernelClient:
         ours, theirs = socket.socketpair()
         self._link = protocol.Link(ours.detach())
         with theirs:
-            self.kernel.start((theirs.fileno(),))
+            self.kernel.start((theirs.fileno(),), cells=cells)
             keeps_reports = any(_KEEPS_REPORTS.search(cell.source) for cell in cells)
             joining = ascii((theirs.fileno(), str(self.side.folder), keeps_reports))
         self.kernel.queue([Cell(_CALL.format(f"connect{joining}"), "joining the comparison", own=True)])

@@ -84,6 +84,7 @@ class VariantComparison:
 
     def judged(self) -> Check:
         workspace, config, looks = self.context
+        config = config.for_check(self.traced[1].name)
         identities = Identities(workspace, [pair.used for pair in self._pairs] or [self.used])
         samples: list[Sample] = []
         pairs = []

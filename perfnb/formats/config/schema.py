@@ -7,15 +7,16 @@ from typing import Literal
 from perfnb.formats.config import entries
 from perfnb.formats.config.limits import budgets_of
 from perfnb.formats.config.table import Table, near_miss
-from perfnb.model.config import Config, Profiling
+from perfnb.model.config import Config, Profiling, Thresholds
 from perfnb.model.difference import ASPECTS
 from perfnb.model.errors import FormatError
 
+_THRESHOLDS = ("time_threshold_percent", "syscall_threshold_percent")
 _TABLES = {
     "project": ("name", "version"),
     "performance": ("budgets",),
     "results": ("ignore",),
-    "regression": ("time_threshold_percent", "syscall_threshold_percent"),
+    "regression": (*_THRESHOLDS, "checks"),
     "golden_traces": ("directory", "format", "baselines"),
     "anti_patterns": ("rules",),
     "ci": ("fail_on_budget_exceeded", "fail_on_regression", "fail_on_anti_patterns"),
@@ -32,6 +33,7 @@ _LISTS = ("assertions", "assertion", "golden_trace")
 _STRICT_TABLES = ("performance", "regression", "anti_patterns")
 _RENACER_TABLES = ("semantic_equivalence", "lamport_clock", "compression", "otlp")
 _TABLE_OF_KEY = {key: table for table, keys in _TABLES.items() if table != "project" for key in keys}
+del _TABLE_OF_KEY["checks"]  # other tools have tables of that name
 
 _GOLDEN_FORMATS: dict[str, Literal["perfnb-golden-v1", "renacer-json-v1"]] = {
     "perfnb-golden-v1": "perfnb-golden-v1",
@@ -88,6 +90,7 @@ def config_of(file: Path, values: Mapping[str, object], place: str) -> Config:
         project_version=project.text("version"),
         ignore=ignore,
         ignore_by_check=ignore_by_check,
+        thresholds=dict(_thresholds(regression.table("checks"))),
     )
     for tables in (asserted, baselines, rules):
         entries.refuse_repeats(tables)
@@ -101,6 +104,14 @@ def _ignored(results: Table) -> tuple[tuple[str, ...], dict[str, tuple[str, ...]
         return results.choices("ignore", "difference", aspects) or (), {}
     checks = results.table("ignore")
     return (), {name: checks.choices(name, "difference", aspects) or () for name in checks.values}
+
+
+def _thresholds(checks: Table) -> Iterator[tuple[str, Thresholds]]:
+    for name in checks.values:
+        checks.get(name, dict, "a table, such as { time_threshold_percent = 25 }")
+        entry = checks.table(name).only(_THRESHOLDS)
+        entry.need(*_THRESHOLDS)
+        yield name, Thresholds(*(entry.fraction(key, 100) for key in _THRESHOLDS))
 
 
 def _notes(top: Table) -> Iterator[str]:
