@@ -176,8 +176,28 @@ def summary(evidence: Evidence) -> str:
     return (
         counted(len(statuses), "check")
         + (f": {tally}" if tally else "")
+        + _time_left_ungated(evidence)
         + "; the run is incomplete" * bool(evidence.problems)
     )
+
+
+def _time_left_ungated(evidence: Evidence) -> str:
+    """Golden traces gate counts, so a pass by them alone says nothing of speed."""
+    if any(check.measurement.revisions for check in evidence.checks):
+        return ""
+    ungated = sum(map(_has_only_golden_counts, evidence.checks))
+    where = f" in {counted(ungated, 'check')}" * (ungated < len(evidence.checks))
+    return f"; time was not gated{where}: golden traces hold counts, and --against compares time" * bool(
+        ungated
+    )
+
+
+def _has_only_golden_counts(check: Check) -> bool:
+    options, findings = check.measurement.options, check.findings
+    times = {figures["time"].value for figures in check.figures.values() if "time" in figures}
+    limits_time = any(each.observed in times and each.status != "warn" for each in findings)
+    has_golden = any(each.rule.partition(" ")[0] == "golden" for each in findings)
+    return has_golden and not (limits_time or options.time_budgets or options.expect)
 
 
 def machine_text(machine: Machine) -> str:

@@ -76,23 +76,47 @@ class Repository:
         return found if found.isalnum() else None  # "^main" gives "^" and a hash
 
     def resolve(self, revision: str | None) -> tuple[str, str]:
-        """The name and the commit. A CI checkout often has a branch only as the remote's."""
+        """The name and the commit. A CI checkout often has a branch only as the remote's.
+
+        A branch stands for its merge base: what it has gained since is no part of this change.
+        """
         for wanted in _USUAL_BASELINES if revision is None else (revision,):
             for name in (wanted, f"origin/{wanted}"):
                 if commit := self.commit(name):
-                    return name, commit
+                    return name, self._merge_base(name, commit) if self._is_branch(name) else commit
         what = (
             "main or master branch, and no baseline_branch is set"
             if revision is None
             else f"revision {revision!r}"
         )
-        if _git(self.root, "rev-parse", "--is-shallow-repository") == "true":
-            raise NoBaseline(
-                f"{self.root} is a shallow clone that has no {what}; fetch it, "
-                "as with git fetch --unshallow, or fetch-depth: 0 in actions/checkout"
-            )
+        self.refuse_shallow(what)
         names = _git(self.root, "for-each-ref", "--format=%(refname:short)").split()
         raise NoBaseline(f"{self.root} has no {what}{suggest(revision or '', names)}")
+
+    def refuse_shallow(self, missing: str) -> None:
+        """Raise ``NoBaseline`` if this is a shallow clone, which then explains what is ``missing``."""
+        if _git(self.root, "rev-parse", "--is-shallow-repository") == "true":
+            raise NoBaseline(
+                f"{self.root} is a shallow clone that has no {missing}; fetch it, "
+                "as with git fetch --unshallow, or fetch-depth: 0 in actions/checkout"
+            )
+
+    def _is_branch(self, name: str) -> bool:
+        full = _git(
+            self.root, "rev-parse", "--verify", "-q", "--symbolic-full-name", "--end-of-options", name
+        )
+        return full.startswith(("refs/heads/", "refs/remotes/"))
+
+    def _merge_base(self, name: str, commit: str) -> str:
+        # During a merge, the working tree already holds what is being merged.
+        heads = list(filter(None, map(self.commit, ("HEAD", "MERGE_HEAD"))))
+        try:
+            return _git(self.root, "merge-base", commit, *heads) if heads else commit
+        except GitError:
+            self.refuse_shallow(f"merge base of {name} and HEAD")
+            raise NoBaseline(
+                f"{name} and HEAD have no common history; to compare with its tip, give {name}~0"
+            ) from None
 
     def tracked(self) -> set[str]:
         return self._listing("ls-files", "-z", "--recurse-submodules")

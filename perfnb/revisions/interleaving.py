@@ -17,6 +17,7 @@ from perfnb.timing.sampler import SAMPLE_SECONDS, Round, Sampler
 
 _MIN_ROUNDS, _USUAL_ROUNDS, _MAX_ROUNDS = 5, 30, 300
 _STRETCH_SECONDS = 20.0
+_MAX_WARM_UP_SECONDS = 0.01
 
 
 class Abandoned(Exception):
@@ -30,16 +31,18 @@ class RemoteRunner:
         """Both sides share ``cores``. Cores differ in speed, so the second of a round follows the first."""
         self.estimate = client.estimates[variant]
         self._client, self._variant, self._cores = client, variant, cores
-        self._cost = math.inf
+        self._timed = self._spent = math.inf
 
     async def time(self, runs: int) -> Timing:
-        # A kernel wakes with cold caches.
-        warm_ups = math.ceil(SAMPLE_SECONDS / self._cost / 4) if self._cost < SAMPLE_SECONDS else 0
+        # A kernel wakes with cold caches, whether or not it has inputs to put back.
+        is_short = self._timed < SAMPLE_SECONDS and self._spent < _MAX_WARM_UP_SECONDS
+        warm_ups = math.ceil(SAMPLE_SECONDS / self._spent / 4) if is_short else 0
         timed = self._client.tell(protocol.Take(self._variant, runs, warm_ups, next(iter(self._cores), None)))
         if not isinstance(timed, protocol.Timed):
             raise Abandoned
         self._cores[:] = [timed.core]
-        self._cost = min(self._cost, timed.timing.spent_ns / runs / 1e9)
+        self._timed = min(self._timed, timed.timing.own_seconds)
+        self._spent = min(self._spent, timed.timing.spent_ns / runs / 1e9)
         return timed.timing
 
 

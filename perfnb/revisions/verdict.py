@@ -8,6 +8,7 @@ from perfnb.interop.identity import validate_identity
 from perfnb.judge.claims import assessed, judge_claim
 from perfnb.judge.comparisons import judge_outputs, judge_totals, judge_unchecked
 from perfnb.judge.figures import lost_share
+from perfnb.judge.goldens.comparable import InterpreterChange
 from perfnb.judge.goldens.counts import DEFAULT_DEVIATION, Wording, judge_counts
 from perfnb.judge.goldens.gating import regression
 from perfnb.judge.goldens.making import golden_of
@@ -45,7 +46,7 @@ def judge_revisions(measurement: Measurement, config: Config = NO_CONFIG) -> Che
     except ValueError as error:
         message = f"the comparison is refused, as it would credit the wrong cause: {error}"
         return replace(check, findings=(Finding("identity", "unmeasured", message, comparison.variant),))
-    regressions = (_time(measurement, revisions, comparison), *_counts(check, config))
+    regressions = (_time(measurement, revisions, comparison), *_counts(check, revisions, config))
     contended = lost if lost is not None and lost > options.margin else 0.0
     claims = (judge_claim(claim, measurement, comparison, figures, contended) for claim in options.expect)
     findings = (
@@ -118,7 +119,7 @@ def is_settled(check: Check) -> bool:
     )
 
 
-def _counts(check: Check, config: Config) -> Iterator[Finding]:
+def _counts(check: Check, revisions: Revisions, config: Config) -> Iterator[Finding]:
     """The baseline's run serves as a golden trace, with the same slack."""
     old, new = check.measurement.variants
     alone = replace(check.measurement, variants=(old,), samples=Samples())
@@ -131,8 +132,10 @@ def _counts(check: Check, config: Config) -> Iterator[Finding]:
         kept = {key: value for key, value in golden.metrics.items() if collector_of(key) != "syscalls"}
         golden = replace(golden, metrics=kept)
     deviation = DEFAULT_DEVIATION if config.count_threshold is None else config.count_threshold
+    arms = (revisions.manifest[arm] for arm in ("baseline", "candidate"))
+    change = InterpreterChange.between(*(arm.get("software") for arm in arms))
     wording = Wording(old.name, remedy="", without_memory="memory was not compared")
-    for finding in judge_counts(check, new, golden, deviation, wording):
+    for finding in judge_counts(check, new, golden, deviation, change, wording):
         yield replace(
             finding,
             rule=f"against {finding.rule.partition(' ')[2] or 'counts'}",

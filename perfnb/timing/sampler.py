@@ -16,6 +16,7 @@ SAMPLE_SECONDS = 0.0005
 """Shorter than a time slice, so that most samples are never preempted."""
 
 _MAX_EQUAL_SECONDS = 0.05
+_UNEXPOSED_SECONDS = 0.00002  # hardly ever preempted, and long enough for the clock
 _MAX_CALIBRATIONS, _MAX_GROWTH = 6, 30
 _CLOSE = 3
 _SAMPLES_PER_DOUBLING, _ROUNDS_PER_DOUBLING = 400, 12
@@ -31,6 +32,14 @@ class Round(NamedTuple, Generic[T]):
 
 StoppingRule = Callable[[Round[T]], bool]
 """Called after each round. It keeps what it needs of the samples, and returns whether they are enough."""
+
+
+class _Cost(NamedTuple):
+    """The seconds of one run."""
+
+    timed: float = math.inf
+    spent: float = math.inf
+    """With the restoring of its inputs, which is off the clock."""
 
 
 class Sampler(Generic[T]):
@@ -52,7 +61,7 @@ class Sampler(Generic[T]):
         self.now = now
         self._equal_lengths, self._batches_grow = equal_lengths, batches_grow
         self._random = random.Random(seed)  # never the global one, which is the user's
-        self._costs: dict[T, float] = {}
+        self._costs: dict[T, _Cost] = {}
 
     async def warm_up(self, runners: Sequence[T], runs: int, seconds: float) -> None:
         """Run each so many times and then for so long, and keep no sample."""
@@ -84,29 +93,45 @@ class Sampler(Generic[T]):
 
     async def _calibrate(self, runner: T) -> Timing | None:
         """Find what a run costs, by growing a batch until it fills a sample. Returns the last timing."""
-        cost, runs, timing = math.inf, 1, None
+        cost, runs, timing = _Cost(), 1, None
         length = SAMPLE_SECONDS * (4 if self._equal_lengths else 1)  # long batches need a finer cost
         # One reading may be a stall or a cold start, so it takes a second, for which the estimate will do.
         is_confirmed = (runner.estimate or math.inf) >= SAMPLE_SECONDS
         for _ in range(_MAX_CALIBRATIONS):
             if (timing := await runner.time(runs)) is None:
                 break
-            cost = min(cost, timing.spent_ns / timing.runs / 1e9)
-            if timing.runs < runs or (is_confirmed and runs * cost >= length / 2):
+            spent = min(cost.spent, timing.spent_ns / timing.runs / 1e9)
+            cost = _Cost(min(cost.timed, timing.own_seconds, spent), spent)
+            if timing.runs < runs or (is_confirmed and runs * spent >= length / 2):
                 break
-            runs, is_confirmed = max(1, min(_MAX_GROWTH * runs, round(length / cost))), True
+            runs, is_confirmed = max(1, min(_MAX_GROWTH * runs, round(length / spent))), True
         self._costs[runner] = cost
         return timing
 
     def _batches(self, runners: Sequence[T], growth: int) -> dict[T, int]:
-        """How many runs of each make a sample."""
-        first = self._costs[runners[0]]
+        """How many runs of each make a sample.
+
+        A busy machine interrupts a long sample and spares a short one. So where restoring its inputs leaves
+        one runner little time on the clock, the others get as little.
+        """
+        costs = {each: cost for each in runners if (cost := self._costs[each]).spent < math.inf}
+        if not costs:
+            return dict.fromkeys(runners, 1)
+        longest = max(cost.timed for cost in costs.values()) if self._equal_lengths else 0.0
+        most = {each: _most_runs(cost, longest, growth) for each, cost in costs.items()}
+        length = min(most[each] * cost.timed for each, cost in costs.items())
+        batches = {each: min(most[each], round(length / cost.timed)) for each, cost in costs.items()}
         # Runners of similar cost get the same batch, so that a sample's fixed cost cannot tilt their ratio.
-        costs = [self._costs[each] for each in runners]
-        costs = [first if first / _CLOSE < cost < first * _CLOSE else cost for cost in costs]
-        length = SAMPLE_SECONDS
-        if self._equal_lengths:  # a busy machine interrupts a long sample and spares a short one
-            length = min(max(length, *costs), _MAX_EQUAL_SECONDS)
-        return {
-            each: max(1, round(growth * length / cost)) for each, cost in zip(runners, costs, strict=True)
+        first = next(iter(costs.values())).timed
+        close = [each for each, cost in costs.items() if first / _CLOSE < cost.timed < first * _CLOSE]
+        batches |= dict.fromkeys(close, min(batches[each] for each in close))
+        return dict.fromkeys(runners, 1) | {
+            each: max(1, batches[each], min(most[each], int(_UNEXPOSED_SECONDS / cost.timed)))
+            for each, cost in costs.items()
         }
+
+
+def _most_runs(cost: _Cost, longest: float, growth: int) -> int:
+    """The runs that fill a sample, or that take as long as one run of the ``longest`` code."""
+    matching = min(longest / cost.timed, _MAX_EQUAL_SECONDS / cost.spent)
+    return max(1, round(growth * max(SAMPLE_SECONDS / cost.spent, matching)))

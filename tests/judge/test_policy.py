@@ -96,7 +96,7 @@ def test_assertions(entry, status, observed, line):
 @pytest.mark.parametrize(
     ("entry", "measurement", "cause"),
     [
-        ("type = 'throughput', min_tok_per_sec = 1, fail_on_violation = false", measured(), "no assertion"),
+        ("type = 'throughput', min_tok_per_sec = 1", measured(), "no assertion"),
         ("type = 'anti_pattern', pattern = 'GodProcess'", measured(), "among processes"),
         ("type = 'anti_pattern', pattern = 'TightLoop'", measured(calls=None), "ptrace is denied"),
         ("type = 'anti_pattern', pattern = 'PcieBottleneck'", measured(), "there is no GPU"),
@@ -122,6 +122,8 @@ def test_what_cannot_be_evaluated_is_never_a_pass(entry, measurement, cause):
     (finding,) = asserted(entry, measurement)
     assert finding.status == "unmeasured"
     assert cause in finding.message
+    (lenient,) = asserted(f"{entry}, fail_on_violation = false", measurement)
+    assert lenient.status == "warn" and cause in lenient.message
 
 
 def test_an_imported_share_counts_every_call():

@@ -173,3 +173,34 @@ def test_a_lone_variant_stops_within_its_time():
     steady.sample(), noisy.sample()
     assert steady.clock < 0.03
     assert 0.2 < noisy.clock < 0.3
+
+
+class Restoring(Machine):
+    """One variant's inputs take 3 ms a run to put back. After each 0.4 ms on the clock, others get a turn."""
+
+    def __init__(self, costs, restored):
+        super().__init__(costs)
+        self.restored = restored
+
+    async def take(self, variant, runs):
+        taken = await super().take(variant, runs)
+        waited = int(taken.wall_ns / 4e5 + self.random.random()) * 1_200_000
+        restoring = 3_000_000 * runs * (variant == self.restored)
+        return taken._replace(
+            wall_ns=taken.wall_ns + waited, delay_ns=waited, spent_ns=taken.spent_ns + restoring
+        )
+
+
+@pytest.mark.parametrize(
+    ("costs", "restored", "runs"),
+    [
+        ([2e-5, 2.32e-5], 1, [1, 1]),
+        ([2.32e-5, 2e-5], 0, [1, 1]),
+        ([1e-5, 5e-5], 1, [5, 1]),
+        ([1e-7, 2e-7], 1, [200, 1]),  # too short to be preempted, and a single run is too short to time
+    ],
+)
+def test_putting_inputs_back_leaves_the_sides_equally_exposed(costs, restored, runs):
+    rule = Restoring(costs, restored).sample()
+    assert [sample.runs for sample in sorted(rule.samples[:2])] == pytest.approx(runs, rel=0.01)
+    assert rule.ratios[0].ratio == pytest.approx(costs[1] / costs[0], rel=0.01)

@@ -2,7 +2,7 @@
 
 import glob
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, NoReturn
 
 from perfnb.formats.config.assertion_kinds import KINDS, pattern_at, span_count
 from perfnb.formats.config.limits import syscalls_in
@@ -18,6 +18,7 @@ SEVERITIES: dict[str, Severity] = {
 }
 
 _CHECKS: dict[str, Literal["ratio", "syscall_count"]] = {"ratio": "ratio", "syscall_count": "syscall_count"}
+_TYPE = ("check", "type")
 _COMMON = ("name", "description", "check", "enabled", "severity", "applies_to")
 _NAME_PATTERNS = ("trace_name_pattern", "process_name_pattern")
 _ASSERTION = (*_COMMON, "type", "fail_on_violation", *_NAME_PATTERNS)
@@ -34,10 +35,9 @@ def refuse_repeats(entries: list[Table]) -> None:
 
 
 def assertion_of(table: Table) -> Assertion:
-    key = table.one_of("check", "type")
+    key = table.one_of(*_TYPE)
     if key not in table.values:
-        table.only([*_ASSERTION, *sorted({each for kind in KINDS.values() for each in kind.keys})])
-        table.need("check", "type")
+        _refuse_untyped(table)
     word = table.needed_text(key)
     if kind := KINDS.get(word):
         requirement = kind.read(table.only((*kind.keys, *_ASSERTION)))
@@ -54,6 +54,18 @@ def assertion_of(table: Table) -> Assertion:
         enabled=table.flag("enabled", True),
         fail_on_violation=table.flag("fail_on_violation", True),
         description=table.prose("description"),
+    )
+
+
+def _refuse_untyped(table: Table) -> NoReturn:
+    name = table.text("name")
+    slips = (
+        f" (for {key!r}, did you mean {near!r}?)" for key in table.values if (near := near_miss(key, _TYPE))
+    )
+    table.refuse(
+        None,
+        f"{'it' if name is None else f'the assertion {name!r}'} has no type{next(slips, '')}; "
+        f"set type or check to one of {', '.join(KINDS)}",
     )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from perfnb.judge.budgets import costliest_line
+from perfnb.judge.goldens.comparable import ALLOCATOR_CALLS, InterpreterChange, by_family, family_of
 from perfnb.judge.goldens.making import GPU_COUNTS, calls_by_line, steady_counts, traced_counts
 from perfnb.model.check import Check, Finding
 from perfnb.model.golden import GoldenVariant
@@ -16,11 +17,10 @@ from perfnb.model.units import format_quantity
 
 DEFAULT_DEVIATION = 0.10
 
-_ALLOCATOR_CALLS = ("brk", "madvise", "mmap", "mprotect", "mremap", "munmap")
 _SLACK = {
     "memory": 1e6,
     "syscalls": 30,  # catches many small growths that each stay within their own slack
-    **{f"syscalls.{name}": 16 for name in _ALLOCATOR_CALLS},  # they depend on the heap's past
+    **{f"syscalls.{name}": 16 for name in ALLOCATOR_CALLS},  # they depend on the heap's past
 }
 _CALL_SLACK = 3
 _IDLE_FUTEX_CALLS = 20
@@ -44,25 +44,40 @@ _GOLDEN = Wording(
 
 
 def judge_counts(
-    check: Check, variant: Variant, golden: GoldenVariant, deviation: float, wording: Wording = _GOLDEN
+    check: Check,
+    variant: Variant,
+    golden: GoldenVariant,
+    deviation: float,
+    change: InterpreterChange | None,
+    wording: Wording = _GOLDEN,
 ) -> Iterator[Finding]:
     figures = check.figures[variant.name]
     old = {metric: golden.metrics[metric] for metric in ("memory", *GPU_COUNTS) if metric in golden.metrics}
     if variant.gpu and variant.gpu.events and old.keys().isdisjoint(GPU_COUNTS):
         old |= {metric: 0.0 for metric in GPU_COUNTS if metric in figures}  # it used no GPU then
     new = {metric: figures[metric].value for metric in old if metric in figures}
+    trace = check.measurement.trace_of(variant)
+    then, now = steady_counts(golden.metrics), traced_counts(trace) if trace else {}
     if "syscalls" in golden.metrics:
-        trace = check.measurement.trace_of(variant)
-        then, now = steady_counts(golden.metrics), traced_counts(trace) if trace else {}
-        names = sorted(then.keys() | now.keys())
-        old |= {metric: then.get(metric, 0) for metric in names} | {"syscalls": sum(then.values())}
+        families = dict.fromkeys(sorted(by_family(then | now)), 0.0)
+        old |= families | by_family(then) | {"syscalls": sum(then.values())}
         if trace:
-            new |= {metric: now.get(metric, 0) for metric in names} | {"syscalls": sum(now.values())}
-    grown = [metric for metric in new if new[metric] > _limit(metric, old[metric], deviation)]
+            new |= families | by_family(now) | {"syscalls": sum(now.values())}
+    limits = {
+        metric: _limit(metric, old[metric], deviation) + (change.slack(metric, old) if change else 0)
+        for metric in new
+        if not (change and metric in change.ungated)
+    }
+    grown = [metric for metric, limit in limits.items() if new[metric] > limit]
     if any(syscall_of(metric) for metric in grown) and "syscalls" in grown:
         grown.remove("syscalls")  # the names say it better
+    # A family goes by the name of its call that changed most.
+    changes = sorted(then | now, key=lambda name: (now.get(name, 0) - then.get(name, 0), name))
+    labels = {metric: metric for metric in old} | {family_of(name): name for name in changes}
     for metric in grown:
-        finding = _regression(check, variant, golden, metric, old[metric], new[metric], deviation)
+        finding = _regression(
+            check, variant, golden, labels[metric], old[metric], new[metric], limits[metric]
+        )
         yield replace(finding, message=finding.message + wording.remedy)
     causes = {
         _why_unproven(check, variant, metric): metric for metric in reversed(old) if metric not in grown
@@ -74,7 +89,13 @@ def judge_counts(
         )
         yield Finding("golden", "unmeasured", message, variant.name)
     if not grown and not causes and old:
-        yield Finding("golden", "pass", _no_regression(old, new, deviation, wording), variant.name)
+        gated = {labels[metric]: (old[metric], new[metric]) for metric in limits}
+        remarks = [
+            *([] if "memory" in old else [wording.without_memory]),
+            *([change.remark] if change else []),
+        ]
+        message = [f"no count has grown beyond {wording.source}", *_changes(gated, deviation)[:6], *remarks]
+        yield Finding("golden", "pass", "; ".join(message), variant.name)
 
 
 def _limit(metric: str, old: float, deviation: float) -> float:
@@ -103,16 +124,17 @@ def _regression(
     metric: str,
     old: float,
     new: float,
-    deviation: float,
+    limit: float,
 ) -> Finding:
     before, after = (format_quantity(value, dimension_of(metric)) for value in (old, new))
     message = f"{metric} grew from {before} to {after}" if old else f"{metric} is new, at {after}"
     line = costliest_line(variant.gpu, metric) if variant.gpu else None
     if collector_of(metric) == "syscalls":
         growth: Counter[int] = Counter()
-        for name, lines in calls_by_line(check.measurement.trace_of(variant)).items():
-            if syscall_of(metric) in (name, None):
-                growth.update(_growth(golden.lines.get(name, {}), lines))
+        stored = _lines_by_family(golden.lines)
+        for family, lines in _lines_by_family(calls_by_line(check.measurement.trace_of(variant))).items():
+            if syscall_of(metric) is None or family == family_of(metric):
+                growth.update(_growth(stored.get(family, {}), lines))
         line = max(growth, key=growth.__getitem__, default=None)
     if line:
         code = ((variant.source and variant.source.line(line)) or "").strip()[:80]
@@ -126,9 +148,16 @@ def _regression(
         message,
         variant.name,
         new,
-        _limit(metric, old, deviation),
+        limit,
         line,
     )
+
+
+def _lines_by_family(calls: dict[str, dict[int, int]]) -> dict[str, dict[int, int]]:
+    families: dict[str, Counter[int]] = {}
+    for name, lines in calls.items():
+        families.setdefault(family_of(f"syscalls.{name}"), Counter()).update(lines)
+    return dict(families)
 
 
 def _growth(old: dict[int, int], new: dict[int, int]) -> dict[int, int]:
@@ -149,17 +178,17 @@ def _is_threaded(check: Check, variant: Variant) -> bool:
     return calls["clone"] + calls["clone3"] > 0 or calls["futex"] > _IDLE_FUTEX_CALLS
 
 
-def _no_regression(old: dict[str, float], new: dict[str, float], deviation: float, wording: Wording) -> str:
+def _changes(counts: dict[str, tuple[float, float]], deviation: float) -> list[str]:
+    """What has changed, and is no regression. ``counts`` holds each metric's old and new value."""
     changes = []
-    for metric in new:
-        before, after = (format_quantity(value, dimension_of(metric)) for value in (old[metric], new[metric]))
+    for metric, (old, new) in counts.items():
+        before, after = (format_quantity(value, dimension_of(metric)) for value in (old, new))
         if metric == "syscalls":
             continue
-        if old[metric] and not new[metric]:
+        if old and not new:
             changes.append(f"{metric} is gone (it was {before})")
-        elif new[metric] and not old[metric]:
+        elif new and not old:
             changes.append(f"{metric} is new, at {after}, within the slack")
-        elif _limit(metric, new[metric], deviation) < old[metric]:
+        elif _limit(metric, new, deviation) < old:
             changes.append(f"{metric} fell from {before} to {after}")
-    ungated = [] if "memory" in old else [wording.without_memory]
-    return "; ".join([f"no count has grown beyond {wording.source}", *changes[:6], *ungated])
+    return changes

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from perfnb.judge.goldens.comparable import InterpreterChange
 from perfnb.judge.goldens.counts import DEFAULT_DEVIATION, judge_counts
 from perfnb.judge.goldens.times import judge_time
 from perfnb.model.check import Check, Finding
@@ -16,13 +17,15 @@ def golden_findings(check: Check, golden: Golden, config: Config, deviation: flo
         each for each in (deviation, config.count_threshold, DEFAULT_DEVIATION) if each is not None
     )
     findings: list[Finding] = []
+    machine = measurement.machine
+    change = InterpreterChange.between(golden.machine.get("interpreter"), machine and machine.interpreter)
     for variant in measurement.judged:
         stored = golden.variant_for(variant.name, only=len(measurement.judged) == 1)
         if stored is None:
             message = "the golden trace has no such variant; record it with perfnb check --update"
             findings.append(Finding("golden", "unmeasured", message, variant.name))
             continue
-        findings += judge_counts(check, variant, stored, deviation)
+        findings += judge_counts(check, variant, stored, deviation, change)
         if "time" in stored.metrics:
             index = measurement.variants.index(variant)
             findings += judge_time(check, index, golden, stored.metrics["time"], config.time_threshold)

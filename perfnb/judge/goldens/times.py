@@ -37,6 +37,9 @@ def judge_time(
         return
     limit = old * (1 + (DEFAULT_THRESHOLD if threshold is None else threshold))
     if (figure.low or figure.value) <= limit:
+        if threshold is not None:
+            message = f"time is within {format_percent(threshold)} of the stored {format_seconds(old)}"
+            yield Finding("golden time", "pass", message, name, figure.value, limit)
         return
     status: Status = "warn"
     second = MedianSequence(sample.seconds for sample in measurement.second_samples.of_variant(index))

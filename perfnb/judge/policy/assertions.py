@@ -47,6 +47,8 @@ def judge_assertion(assertion: Assertion, context: VariantContext, fired: Iterab
         status: Status = "fail" if assertion.fail_on_violation else "warn"
         purpose = f" ({assertion.description})" if assertion.description else ""
         finding = replace(finding, status=status, message=finding.message + purpose)
+    elif finding.status == "unmeasured" and not assertion.fail_on_violation:
+        finding = replace(finding, status="warn", message=f"not evaluated: {finding.message}")
     return replace(finding, rule=f"assertion {assertion.name}", variant=context.variant.name)
 
 
