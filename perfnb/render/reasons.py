@@ -254,6 +254,15 @@ WORDING = {
     Kind.NO_VALID_SAMPLE: "it has no valid sample: {causes}",
     Kind.SOME_SAMPLES_FAILED: "{amount:,} of its samples failed: {causes}",
     Kind.WORKER_LOST: "its worker was lost: {causes}",
+    Kind.TRIAL_TIMED_OUT: "it was stopped after {limit:time}; --trial-timeout allows more",
+    Kind.TRIAL_CRASHED: "it crashed the forked copy in which it ran ({detail})",
+    Kind.TRIAL_DEADLOCKED: "it waited for something that could never come",
+    Kind.SEARCH_USES_THREADS: "the code works on other threads, which a forked copy would time wrongly",
+    Kind.SEARCHED_IN_KERNEL: "Searched in this process, which a crash would have ended, because {causes}.",
+    Kind.SEARCHED_ON_GPU: (
+        "A search on a GPU survives a failed compilation or launch, but not a kernel that never ends or "
+        "that uses an illegal address."
+    ),
     Kind.NOT_KEPT: "so an earlier search found; --fresh shows why",
     Kind.DROPPED_EARLY: "dropped early",
     Kind.SLOWER: "slower",
