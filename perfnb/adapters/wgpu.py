@@ -95,6 +95,11 @@ def describe(adapter: Any, index: int) -> GpuDevice:
     )
 
 
+def timestamp_period(device: Any) -> float:
+    """The nanoseconds in one tick of its timestamps."""
+    return float(api().libf.wgpuQueueGetTimestampPeriod(device.queue._internal))
+
+
 def wait_for(device: Any) -> None:
     device.queue.submit([])  # staged writes go nowhere until something is submitted
     device._poll(block=True)  # the public wait goes through another thread, and adds up to a millisecond
@@ -135,7 +140,7 @@ class _Buffer(Slot):
         return None if self._copier.can_copy(self.target) else "a wgpu buffer, by mapping or destroying it,"
 
     def write(self, state: Any) -> None:
-        self._copier.copy(state, self.target)
+        self._copier.queue_copy(state, self.target)
 
 
 def _writes(item: Any) -> tuple[int, object]:
@@ -258,6 +263,8 @@ class Wgpu(Adapter):
         if api():
             yield self.library.__version__
             yield from sorted({str(describe(device.adapter, 0)) for device in live_devices()})
+            if any("timestamp-query" in device.features for device in live_devices()):
+                yield "timestamps"  # a search may then rank by another clock
 
     def made_from_now(self) -> Callable[[Any], bool]:
         devices = live_devices()

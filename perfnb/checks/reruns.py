@@ -152,6 +152,7 @@ class Reruns:
         self.notes += self._instruments.start_flushing()
         if not self._plan.needs_samples:
             return
+        self._instruments.times_kernels = True
         with timing_turn(
             partial(self._report, "waiting for another perfnb process to finish timing")
         ) as note:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from itertools import combinations
 from typing import Any
 
 from perfnb.model.budgets import Budget
+from perfnb.model.kernel_time import KERNEL_TIME
 from perfnb.model.options import Options
 from perfnb.model.samples import Sample
 from perfnb.stats.contention import outweighs_contention
@@ -51,7 +52,10 @@ class UntilDecided:
         self.ratios = [PairedRatio(self._variants) for _ in runners[1:]]
         pairs = list(combinations(range(self._variants), 2)) if options.pairing == "all" else []
         self._pairs = {pair: PairedRatio(len(pairs) + 1) for pair in pairs}  # they share one error rate
-        self._medians = [{key: MedianSequence() for key in ("time", "cpu", "lost")} for _ in runners]
+        self._kernel_ratios = [PairedRatio(self._variants) for _ in runners[1:]]
+        self._medians = [
+            {key: MedianSequence() for key in ("time", "cpu", "lost", KERNEL_TIME)} for _ in runners
+        ]
 
     @property
     def rounds(self) -> int:
@@ -69,6 +73,9 @@ class UntilDecided:
         for ratio, sample in zip(self.ratios, others, strict=True):
             ratio.add(baseline.seconds, sample.seconds)
             ratio.factors = factors[0], factors[sample.variant]
+        for ratio, sample in zip(self._kernel_ratios, others, strict=True):
+            if baseline.kernel_seconds and sample.kernel_seconds:
+                ratio.add(baseline.kernel_seconds, sample.kernel_seconds)
         for (earlier, later), ratio in self._pairs.items():
             ratio.add(ordered[earlier].seconds, ordered[later].seconds)
             ratio.factors = factors[earlier], factors[later]
@@ -76,6 +83,8 @@ class UntilDecided:
             medians["time"].add(sample.seconds)
             medians["cpu"].add(sample.cpu_seconds)
             medians["lost"].add(sample.lost_share or 0.0)
+            if sample.kernel_seconds:
+                medians[KERNEL_TIME].add(sample.kernel_seconds)
 
     def _should_stop(self, elapsed: float, round_seconds: float) -> bool:
         decided = self._budgets_decided()
@@ -89,7 +98,7 @@ class UntilDecided:
                 return True
             decided &= self._fits_margin()
         elif self._variants > 1:
-            ratios = (*self.ratios, *self._pairs.values())
+            ratios = (*self.ratios, *self._pairs.values(), *filter(self._is_sampled, self._kernel_ratios))
             decided &= all(ratio.verdict(self.options.margin) != "inconclusive" for ratio in ratios)
             # A modest gain cannot pass on contended samples, and the disturbance may well be over soon.
             if decided and self.options.expect and elapsed + round_seconds <= DEFAULT_SECONDS:
@@ -121,19 +130,22 @@ class UntilDecided:
 
     def _decides(self, budget: Budget, variant: int) -> bool:
         medians = self._medians[variant]
-        if budget.metric in medians:
-            interval = medians[budget.metric].interval
-        elif (work := self.options.work_of(variant).billions.get(budget.metric)) is None:
-            return True  # no sample will measure it
-        else:
-            times = medians["time"].interval
-            interval = times and (work / times[1], work / times[0])
-        return interval is not None and budget.holds(*interval) is not None
+        work = self.options.work_of(variant).billions.get(budget.metric)
+        # The judge chooses the clock of a rate, so both must decide.
+        metrics = (budget.metric,) if work is None else ("time", KERNEL_TIME)
+        intervals = [medians[each].interval for each in metrics if self._is_sampled(medians.get(each, ()))]
+        if work is not None:
+            intervals = [times and (work / times[1], work / times[0]) for times in intervals]
+        return all(interval is not None and budget.holds(*interval) is not None for interval in intervals)
+
+    def _is_sampled(self, values: Sized) -> bool:
+        return 2 * len(values) > self.rounds
 
     def _fits_margin(self) -> bool:
         allowed = 1 + self.options.margin
         return all(
             (interval := times.interval) is not None
             and times.median / allowed <= interval[0] <= interval[1] <= times.median * allowed
-            for times in (medians["time"] for medians in self._medians)
+            for times in (medians[metric] for medians in self._medians for metric in ("time", KERNEL_TIME))
+            if self._is_sampled(times)
         )

@@ -109,6 +109,7 @@ def _variant(index: int, first: FirstRuns, ending: Ending) -> Variant:
         warm_cache=None if ending.ran_once else reruns.caches.get(index),
         compiling=rerun and rerun.run.compiling,
         lines=lines.profile(workload.source) if lines else None,
+        kernel_timing=None if ending.ran_once else first.runners[index].kernels_timed,
     )
 
 

@@ -65,7 +65,8 @@ def judge_budget(
     value = figure_text(budget.metric, figure) if figure.basis == "range" else value
     message = f"{budget.metric} is {'at least ' * (figure.basis == 'lower bound')}{value}"
     if holds is None:
-        status = "unmeasured" if collector in ("syscalls", "gpu") else "inconclusive"
+        is_traced = collector in ("syscalls", "gpu") and figure.basis != "samples"
+        status = "unmeasured" if is_traced else "inconclusive"
         message += f", which does not settle {budget.op} {limit}: {caveat}"
     else:
         message += f", {'within' if holds else 'against'} a budget of {budget.op} {limit}"

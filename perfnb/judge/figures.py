@@ -2,7 +2,9 @@
 
 import statistics
 
+from perfnb.judge.kernel_times import rates_go_by_kernels
 from perfnb.model.check import Basis, Figure
+from perfnb.model.kernel_time import KERNEL_TIME, kernel_seconds
 from perfnb.model.measurement import Measurement
 from perfnb.model.metrics import syscall_of
 from perfnb.model.syscalls import SyscallTrace
@@ -24,9 +26,11 @@ def figures_of(measurement: Measurement, index: int) -> dict[str, Figure]:
             figures["cpu"] = Figure(statistics.fmean(sample.cpu_seconds for sample in samples), "samples")
         if variant.warm_factor != 1:
             figures |= {metric: _widened(figures[metric], variant.warm_factor) for metric in ("time", "cpu")}
-    if "time" in figures and figures["time"].value > 0:
-        work = measurement.options.work_of(index).billions
-        figures |= {metric: divided(amount, figures["time"]) for metric, amount in work.items()}
+    if kernels := kernel_seconds(samples):
+        figures[KERNEL_TIME] = _median(kernels)
+    if (work := measurement.options.work_of(index).billions) and "time" in figures:
+        time = figures[KERNEL_TIME if rates_go_by_kernels(measurement) else "time"]
+        figures |= {metric: divided(amount, time) for metric, amount in work.items() if time.value > 0}
     if variant.memory:
         figures["memory"] = Figure(
             variant.memory.bytes, "lower bound" if variant.memory.lower_bound else "count"

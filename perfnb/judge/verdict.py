@@ -14,6 +14,7 @@ from perfnb.judge.comparisons import (
 )
 from perfnb.judge.figures import figures_of, lost_share
 from perfnb.judge.hidden_costs import judge_hidden_costs, qualify_claim
+from perfnb.judge.kernel_times import compare_kernels
 from perfnb.judge.policy.advice import AdvicePolicy
 from perfnb.judge.policy.context import VariantContext
 from perfnb.judge.policy.rules import RulePolicy
@@ -70,9 +71,9 @@ def judge(measurement: Measurement, config: Config | None = None, extra: Iterabl
         findings.append(
             Finding("interrupted", "inconclusive", "measuring was interrupted; this is what it had so far")
         )
-    return assessed(
-        Check(measurement, figures, comparisons, tuple(findings), lost, summaries, advice=tuple(advice))
-    )
+    by_kernels = (compare_kernels(measurement, *each) for each in enumerate(comparisons, start=1))
+    check = Check(measurement, figures, comparisons, tuple(findings), lost, summaries, advice=tuple(advice))
+    return assessed(replace(check, kernel_comparisons=tuple(filter(None, by_kernels))))
 
 
 def with_advice(profile: NotebookProfile, config: Config, name: str) -> NotebookProfile:
@@ -91,6 +92,11 @@ def all_figures(measurement: Measurement) -> tuple[dict[str, dict[str, Figure]],
         if variant.gpu:
             from perfnb.judge.gpu.analysis import analyse
 
-            gpu_figures, summaries[variant.name] = analyse(variant.gpu)
-            figures[variant.name] |= gpu_figures
+            traced, summary = analyse(variant.gpu)
+            sampled = figures[variant.name]  # many runs on the device's clock know better than one trace
+            figures[variant.name] = sampled | {
+                key: each for key, each in traced.items() if key not in sampled
+            }
+            unmeasured = {key: cause for key, cause in summary.unmeasured.items() if key not in sampled}
+            summaries[variant.name] = replace(summary, unmeasured=unmeasured)
     return figures, summaries

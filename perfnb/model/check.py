@@ -81,6 +81,8 @@ class Check(Record, frozen=True):
     assessments: tuple[Assessment, ...] = ()
     """By fixed thresholds, for each claim and each comparison of revisions. They decide nothing."""
     advice: tuple[Advice, ...] = ()
+    kernel_comparisons: tuple[Comparison, ...] = ()
+    """By ``gpu.kernel_time``, for each variant that has samples of it, if the baseline has too."""
 
     def __post_init__(self) -> None:
         names = [variant.name for variant in self.measurement.variants]

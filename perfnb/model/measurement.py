@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from perfnb.model.cases import CaseTable, Sweep
 from perfnb.model.gpu import GpuTrace
+from perfnb.model.kernel_time import KernelTiming
 from perfnb.model.lines import LineProfile
 from perfnb.model.machine import Machine
 from perfnb.model.options import Options
@@ -119,6 +120,8 @@ class Variant(Record, frozen=True):
     """In each rerun."""
     lines: LineProfile | None = None
     """Where the time of a warm run went, or of the only run."""
+    kernel_timing: KernelTiming | None = None
+    """``None`` unless its reruns are known to launch kernels."""
 
     @property
     def first_syscalls(self) -> SyscallTrace | None:

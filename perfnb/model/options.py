@@ -7,6 +7,7 @@ from perfnb.model.budgets import Budget, parse_budget
 from perfnb.model.difference import ASPECTS
 from perfnb.model.errors import UsageError
 from perfnb.model.flags import Command, Flag
+from perfnb.model.kernel_time import KERNEL_TIME
 from perfnb.model.metrics import RATE_METRICS
 from perfnb.model.record import Record
 
@@ -183,4 +184,5 @@ class Options(Record, frozen=True):
     @property
     def time_budgets(self) -> tuple[Budget, ...]:
         """The budgets that timed samples decide."""
-        return tuple(budget for budget in self.budgets if budget.metric in ("time", "cpu", *RATE_METRICS))
+        sampled = ("time", "cpu", KERNEL_TIME, *RATE_METRICS)
+        return tuple(budget for budget in self.budgets if budget.metric in sampled)

@@ -1,7 +1,7 @@
 """Timed samples, stored by column."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from perfnb.model.record import Record
 
@@ -16,6 +16,8 @@ class Sample(NamedTuple):
     cpu_ns: int
     delay_ns: int | None
     """Time spent ready to run but waiting for a core."""
+    kernel_ns: int | None = None
+    """What the kernels of as many runs took by their device's clock, in a batch of their own."""
 
     @property
     def seconds(self) -> float:
@@ -24,6 +26,10 @@ class Sample(NamedTuple):
     @property
     def cpu_seconds(self) -> float:
         return self.cpu_ns / self.runs / 1e9
+
+    @property
+    def kernel_seconds(self) -> float | None:
+        return None if self.kernel_ns is None else self.kernel_ns / self.runs / 1e9
 
     @property
     def lost_share(self) -> float | None:
@@ -40,19 +46,26 @@ class Samples(Record, frozen=True):
     wall_ns: tuple[int, ...] = ()
     cpu_ns: tuple[int, ...] = ()
     delay_ns: tuple[int | None, ...] = ()
+    kernel_ns: tuple[int | None, ...] = ()
+    """Empty where no sample has one."""
 
     def __post_init__(self) -> None:
-        if len({len(getattr(self, column)) for column in Sample._fields}) > 1:
+        if len(set(map(len, self._columns()))) > 1:
             raise ValueError("the sample columns differ in length")
-        if min((*self.runs, *self.wall_ns), default=1) < 1:
+        if min((*self.runs, *self.wall_ns, *(ns for ns in self.kernel_ns if ns is not None)), default=1) < 1:
             raise ValueError("a sample has no runs or no time")
 
     @classmethod
     def of(cls, samples: Iterable[Sample]) -> "Samples":
-        return cls(*zip(*samples, strict=True))
+        columns = list(zip(*samples, strict=True))
+        return cls(*(columns if columns and any(columns[-1]) else columns[:-1]))
+
+    def _columns(self) -> tuple[tuple[Any, ...], ...]:
+        host = self.variant, self.round, self.runs, self.wall_ns, self.cpu_ns, self.delay_ns
+        return (*host, self.kernel_ns) if self.kernel_ns else host
 
     def rows(self) -> Iterator[Sample]:
-        return map(Sample, self.variant, self.round, self.runs, self.wall_ns, self.cpu_ns, self.delay_ns)
+        return map(Sample, *self._columns())
 
     def of_variant(self, index: int) -> list[Sample]:
         return [sample for sample in self.rows() if sample.variant == index]

@@ -58,7 +58,7 @@ def samples(checks: Sequence[Check]) -> pd.DataFrame:
         for one in check.measurement.samples.rows():
             delay = None if one.delay_ns is None else one.delay_ns / one.runs / 1e9
             name = check.measurement.variants[one.variant].name
-            yield name, one.round, one.seconds, one.cpu_seconds, one.runs, delay
+            yield name, one.round, one.seconds, one.cpu_seconds, one.runs, delay, one.kernel_seconds
 
     columns = {
         "variant": TEXT,
@@ -67,14 +67,22 @@ def samples(checks: Sequence[Check]) -> pd.DataFrame:
         "cpu": REAL,
         "runs": WHOLE,
         "delay": REAL,
+        "kernel_seconds": REAL,
     }
-    return make_frame(checks, rows, columns)
+    frame = make_frame(checks, rows, columns)
+    has_kernels = any(check.measurement.samples.kernel_ns for check in checks)
+    return frame if has_kernels else frame.drop(columns="kernel_seconds")
 
 
 def comparisons(checks: Sequence[Check]) -> pd.DataFrame:
     columns = {"variant": TEXT, "ratio": REAL, "low": REAL, "high": REAL, "pairs": WHOLE}
     columns |= {"verdict": TEXT, "outputs": TEXT}
-    return make_frame(checks, lambda check: _fields(check.comparisons, columns), columns, "variant")
+    frame = make_frame(checks, lambda check: _fields(check.comparisons, columns), columns, "variant")
+    if not any(check.kernel_comparisons for check in checks):
+        return frame
+    kept = {name: columns[name] for name in ("variant", "ratio", "low", "high", "verdict")}
+    kernels = make_frame(checks, lambda check: _fields(check.kernel_comparisons, kept), kept, "variant")
+    return frame.join(kernels.add_prefix("kernel_"))
 
 
 def syscalls(checks: Sequence[Check], *, first: bool = False) -> pd.DataFrame:

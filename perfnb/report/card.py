@@ -14,6 +14,7 @@ from perfnb.render.lines import LineTable
 from perfnb.render.panel import Curves, HeatMap
 from perfnb.render.table import Table
 from perfnb.report.gpu_card import GpuCard, build_gpu_card
+from perfnb.report.kernel_times import kernel_time_notes, kernel_time_table
 from perfnb.report.line_tables import lacking_samples, main_lines
 from perfnb.report.panels import panel_of
 from perfnb.report.syscall_table import syscall_tables
@@ -56,7 +57,12 @@ def build_card(check: Check) -> Card:
         headline=panel.headline or wording.headline(check),
         problems=[finding for finding in ordered if finding.status != "pass"],
         passed=[finding for finding in ordered if finding.status == "pass"],
-        notes=[*panel.notes, *_notes(check), *(gpu.notes if gpu else ())],
+        notes=[
+            *panel.notes,
+            *_notes(check),
+            *dict.fromkeys(kernel_time_notes(check)),
+            *(gpu.notes if gpu else ()),
+        ],
         variants=variants._replace(rows=[]) if panel.hides_variants else variants,
         calls=list(syscall_tables(check.measurement)),
         gpu=gpu,
@@ -67,7 +73,7 @@ def build_card(check: Check) -> Card:
             if collector != "baseline"
         ],
         machine=wording.machine_text(machine) if machine else "",
-        tables=list(panel.tables),
+        tables=[*panel.tables, *filter(None, [kernel_time_table(check)])],
         pictures=list(panel.pictures),
         lines=list(main_lines(check)),
         advice=advice_items(check.advice, several=len(check.figures) > 1),

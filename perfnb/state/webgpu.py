@@ -85,13 +85,16 @@ class Copier:
         return saved
 
     def copy(self, source: Any, target: Any) -> None:
+        self.queue_copy(source, target)
+        self._wait_for(self._device)
+
+    def queue_copy(self, source: Any, target: Any) -> None:
         encoder = self._device.create_command_encoder()
         if source.usage & COPY_SRC and target.usage & COPY_DST:
             encoder.copy_buffer_to_buffer(source, 0, target, 0, _usable(source))
         else:
             self._dispatch(encoder, "copy", source, target)
         self._device.queue.submit([encoder.finish()])
-        self._wait_for(self._device)
 
     def same(self, buffer: Any, saved: Any) -> bool:
         current = buffer if buffer.usage & STORAGE else self.save(buffer)

@@ -9,11 +9,13 @@ from functools import cached_property
 from typing import Self
 
 from perfnb.collect.contention import RunQueueClock
+from perfnb.collect.gpu.clocks import KernelClock
 from perfnb.collect.gpu.cuda.driver import CudaError
 from perfnb.collect.gpu.cuda.waiting import L2Flusher, device_waiter
 from perfnb.collect.memory import ResidentPeak
 from perfnb.collect.syscalls.tracer import SyscallTracer
 from perfnb.model.gpu import GpuTrace
+from perfnb.model.kernel_time import CUDA_EVENTS
 from perfnb.model.options import Options
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.silence import Silence
@@ -30,7 +32,10 @@ class Instruments:
         """Called before each timed run."""
         self.before_run: Callable[[], None] | None = None
         """Called before each rerun."""
+        self.times_kernels = False
+        """Whether each timed sample is followed by one on the device's clock, where code launches kernels."""
         self.in_copy = False
+        self._clocks: dict[str, KernelClock] = {}
         self._inherited: list[object] = []
         """In a copy, the parent's. Freeing them would hand out descriptors that confinement forbids."""
         self._make_tracer = make_tracer
@@ -55,6 +60,12 @@ class Instruments:
         """Opened at first use, so that a real run never meets its descriptor."""
         return self._undo.enter_context(RunQueueClock())
 
+    def kernel_clock(self, name: str) -> KernelClock:
+        if name not in self._clocks:
+            self._clocks[name] = clock = _open_clock(name)
+            self._undo.callback(clock.close)
+        return self._clocks[name]
+
     @property
     def traces_syscalls(self) -> bool:
         return self.tracer is not None and not self.tracer.obstacle
@@ -68,6 +79,7 @@ class Instruments:
         self.in_copy, self._pid = True, os.getpid()
         self._inherited += self.tracer, self._undo
         self.shield, self.tracer, self.flush, self._undo = Shield(), None, None, ExitStack()
+        self.times_kernels = False
         vars(self).pop("queue", None)
         ResidentPeak.before_confinement()
 
@@ -101,6 +113,16 @@ class Instruments:
         """After a run that is undone, such a child would go on as a second copy of the whole program."""
         if self.is_forked:
             os._exit(0)
+
+
+def _open_clock(name: str) -> KernelClock:
+    if name == CUDA_EVENTS:
+        from perfnb.collect.gpu.cuda.event_clock import EventClock
+
+        return EventClock()
+    from perfnb.collect.gpu.webgpu.timestamp_clock import TimestampClock
+
+    return TimestampClock()
 
 
 def missing_collectors(options: Options, tracer: SyscallTracer | None, gpu: GpuTrace | str) -> dict[str, str]:

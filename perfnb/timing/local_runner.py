@@ -15,10 +15,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from perfnb import adapters
+from perfnb.collect.gpu.clocks import kernel_timing_for
 from perfnb.collect.lines.tally import Tally
 from perfnb.collect.stacks.core_pinning import one_core
 from perfnb.forking.threads import ThreadWatch
 from perfnb.model.errors import UsageError
+from perfnb.model.kernel_time import KernelTiming
 from perfnb.model.measurement import Memory
 from perfnb.model.reasons import Kind, Reason, because
 from perfnb.model.stacks import Profile
@@ -26,12 +28,13 @@ from perfnb.sandbox.first_imports import keeping_import_settings
 from perfnb.sandbox.footprint import descriptor_count
 from perfnb.sandbox.guard import Guard
 from perfnb.sandbox.origin import is_users_module
-from perfnb.sandbox.resets import Changes, ResetPlan
+from perfnb.sandbox.resets import Changes, ResetPlan, Writers
 from perfnb.sandbox.sandbox import Sandbox
 from perfnb.sandbox.static_effects import likely_side_effects, opens_raw_descriptors
 from perfnb.sandbox.workload import Step, Workload
 from perfnb.timing.cold_runs import empty_caches, users_caches
 from perfnb.timing.instruments import Instruments
+from perfnb.timing.kernel_stopwatch import KernelStopwatch
 from perfnb.timing.lines import sample_lines
 from perfnb.timing.observe import CodeRaised, Observation, Probe, observe, run_plainly
 from perfnb.timing.peak_memory import Metered, MeteredRun, measure_peak, real_run_meter
@@ -75,16 +78,25 @@ class LocalRunner:
         self.filled_caches: tuple[str, ...] = ()
         """The user's ``functools`` caches to which it added."""
         self.estimate = 0.0
+        self.kernel_timing: KernelTiming | None = None
+        """How its kernels are timed, going by its latest trace."""
         self._instruments, self._plan, self._layers, self._paired = instruments, plan, layers, paired
         self._sandbox = layers[0][0]
         self.awaits = awaits or any(part.rerun.awaits for part in (workload, prelude) if part)
         self._is_vetted = instruments.options.repeat
         self._repeats, self._recompiles = True, False
         self._stopwatch: Stopwatch | None = None
+        self._kernel_stopwatch: KernelStopwatch | None = None
 
     @property
     def uses_unknown_library(self) -> bool:
         return any(each.kind is Kind.UNKNOWN_LIBRARY for each in self._sandbox.rerun_blockers)
+
+    @property
+    def kernels_timed(self) -> KernelTiming | None:
+        """``kernel_timing``, with what has kept its clock from giving a sample."""
+        how, stopwatch = self.kernel_timing, self._kernel_stopwatch
+        return replace(how, gap=stopwatch.gap) if how and stopwatch else how
 
     async def run_prelude(self, guard: Guard | None = None) -> None:
         """Run its prelude, if it has one, and take the state that follows for its start."""
@@ -139,7 +151,7 @@ class LocalRunner:
 
     def learn(self) -> list[set[int]]:
         """Just after a run: add what it changed to the plan. Returns the modified slots of each layer."""
-        self._stopwatch = None
+        self._stopwatch = self._kernel_stopwatch = None
         return [self._plan.learn(changes) for _, changes in self._layers]
 
     def reset(self) -> None:
@@ -160,13 +172,12 @@ class LocalRunner:
     async def time(self, runs: int) -> Timing:
         instruments = self._instruments
         if self._stopwatch is None:
-            between = [write for _, changes in self._layers for write in self._plan.between(changes)]
             device = self._device._replace(flush=instruments.flush)
             # A compiler may take each copy of the code for a new function.
             paired = self._paired and not (self.first and self.first.run.compiling)
             self._stopwatch = Stopwatch(
                 self.workload.rerun,
-                between,
+                self._between(),
                 instruments.queue,
                 device,
                 paired=paired,
@@ -178,9 +189,29 @@ class LocalRunner:
         with self._tracking_work():
             timing = await instruments.shield.exposed(partial(self._stopwatch.take, runs))
         instruments.end_stray_child()
+        if instruments.times_kernels and self._repeats:
+            timing = timing._replace(kernel_ns=await self._time_kernels(timing))
         if self.awaits:  # an awaiting cell hears of an interrupt only through its event loop
             await instruments.shield.exposed(partial(asyncio.sleep, 0))
         return timing._replace(spent_ns=timing.spent_ns + resetting_ns)
+
+    async def _time_kernels(self, wall: Timing) -> int | None:
+        instruments, how = self._instruments, self.kernel_timing
+        if how is None or how.gap:
+            return None
+        stopwatch = self._kernel_stopwatch = self._kernel_stopwatch or KernelStopwatch(
+            self.workload.rerun,
+            self._between(),
+            self._device._replace(flush=instruments.flush),
+            instruments.kernel_clock(how.clock),
+        )
+        if stopwatch.has_given_up:
+            return None
+        self.reset()
+        with self._tracking_work():
+            each_ns = await instruments.shield.exposed(partial(stopwatch.take, 1e9 * wall.own_seconds))
+        instruments.end_stray_child()
+        return None if each_ns is None else max(1, round(each_ns * wall.runs))
 
     async def time_cold(self) -> ColdRun | None:
         """Time one run without the caches that reruns leave warm. ``None`` if there are none to empty."""
@@ -231,6 +262,7 @@ class LocalRunner:
             self.estimate += seen.run.compiling.seconds
         else:
             seen = seen._replace(run=replace(seen.run, compiling=None))
+        self.kernel_timing = kernel_timing_for(seen.gpu.trace)
         return WarmTrace(seen, blocker, comparing_seconds)
 
     async def peak_memory(self) -> Memory:
@@ -245,7 +277,7 @@ class LocalRunner:
         step, seconds = self._whole_rerun, seconds if self._repeats else 0.0
         with self._tracking_work():
             tally = await sample_lines(
-                self.workload, step, self.reset, self._instruments.shield, seconds, batches=self._can_batch
+                self.workload, step, self._settle, self._instruments.shield, seconds, batches=self._can_batch
             )
         self._instruments.end_stray_child()
         return tally
@@ -256,12 +288,20 @@ class LocalRunner:
             if shares_core and not (options.native or workload.rerun.awaits):
                 stack.enter_context(one_core())
             return await sample_reruns(
-                workload, self._instruments, self._device, self.reset, seconds, can_batch=self._can_batch
+                workload, self._instruments, self._device, self._settle, seconds, can_batch=self._can_batch
             )
+
+    def _settle(self) -> None:
+        """Reset, and wait for what that gave the devices to do."""
+        self.reset()
+        self._device.wait()
+
+    def _between(self) -> Writers:
+        return [write for _, changes in self._layers for write in self._plan.between(changes)]
 
     @property
     def _can_batch(self) -> bool:
-        return not any(self._plan.between(changes) for _, changes in self._layers)
+        return not self._between()
 
     @property
     def _device(self) -> Device:
@@ -328,6 +368,7 @@ class LocalRunner:
     def _note_first(self, seen: Observation | None) -> None:
         if seen:
             self.first, self.estimate = seen, seen.untraced_seconds
+            self.kernel_timing = kernel_timing_for(seen.gpu.trace)
 
     def _first_guard(self) -> Guard | None:
         """For its first rerun in the kernel. The later ones start alike, and so take the same path."""

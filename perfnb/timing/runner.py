@@ -22,6 +22,8 @@ class Timing(NamedTuple):
     """The part of ``wall_ns`` that was spent waiting for a core."""
     spent_ns: int
     """All that the runs cost, with the restoring of their inputs, and without waiting for a core."""
+    kernel_ns: int | None = None
+    """What the kernels of as many runs took by their device's clock. It is no part of ``spent_ns``."""
 
     @property
     def seconds(self) -> float:
@@ -38,7 +40,9 @@ class Timing(NamedTuple):
         return own_ns / self.runs / 1e9
 
     def as_sample(self, variant: int, round_number: int) -> Sample:
-        return Sample(variant, round_number, self.runs, self.wall_ns, self.cpu_ns, self.delay_ns)
+        return Sample(
+            variant, round_number, self.runs, self.wall_ns, self.cpu_ns, self.delay_ns, self.kernel_ns
+        )
 
 
 class WarmTrace(NamedTuple):

@@ -1,6 +1,7 @@
 /* A stand-in for NVIDIA's driver, declared by the real cuda.h. Its devices are host memory. */
 
 #include "double.h"
+#include <time.h>
 
 #define STARTED ENTER; if (!started) return CUDA_ERROR_NOT_INITIALIZED
 #define CURRENT STARTED; if (!depth) return CUDA_ERROR_INVALID_CONTEXT
@@ -11,7 +12,10 @@
 #define KIND(name) .kind = CUPTI_ACTIVITY_KIND_##name
 #define STREAM(handle) .stream = (handle) ? (int)(intptr_t)(handle) : 7
 
-struct CUctx_st { int device, references; size_t used, limits[3]; };
+/* Each stream runs by itself, as a non-blocking one does, and is busy until some time on the host's clock. */
+enum { STREAMS = 64, EVENT_NS = 2000 };
+struct CUctx_st { int device, references; size_t used, limits[3]; uint64_t busy_until[STREAMS]; };
+struct CUevent_st { uint64_t time; unsigned flags; };
 typedef struct { size_t bytes, padding; } Block;
 
 void (*double_observer)(const Call *);
@@ -22,6 +26,23 @@ static int started, streams = 12;
 static void *pinned[64];
 
 static size_t total(void) { return setting("DOUBLE_MEMORY", 1L << 29); }
+
+static uint64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000ull + time.tv_nsec;
+}
+
+static uint64_t later(uint64_t a, uint64_t b) { return a > b ? a : b; }
+static void wait_until(uint64_t time) { while (now() < time) continue; }
+static uint64_t *busy(CUstream stream) { return &stack[depth - 1]->busy_until[(intptr_t)stream % STREAMS]; }
+static uint64_t occupy(CUstream stream, uint64_t ns) { return *busy(stream) = later(now(), *busy(stream)) + ns; }
+
+static uint64_t idle_at(CUcontext context) {
+    uint64_t time = 0;
+    for (int i = 0; i < STREAMS; i++) time = later(time, context->busy_until[i]);
+    return time;
+}
 
 static int host_kind(const void *address) {
     for (int i = 0; i < 64; i++)
@@ -89,6 +110,7 @@ CUresult cuCtxGetLimit(size_t *value, CUlimit limit) { CURRENT; *value = stack[d
 
 CUresult cuCtxSynchronize(void) {
     CURRENT;
+    wait_until(idle_at(stack[depth - 1]));
     REPORT(cuCtxSynchronize, KIND(SYNCHRONIZATION), .stream = -1,
            .how = CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_CONTEXT_SYNCHRONIZE);
     return 0;
@@ -97,15 +119,44 @@ CUresult cuCtxSynchronize(void) {
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) { CURRENT; *stream = (CUstream)(intptr_t)++streams; return 0; }
 CUresult cuStreamDestroy(CUstream stream) { CURRENT; return 0; }
 
-#define STREAM_CALL(name, type, ...) \
+#define STREAM_CALL(name, type, effect, ...) \
     CUresult name(CUstream stream, ##__VA_ARGS__) { \
         CURRENT; \
+        effect; \
         REPORT(name, KIND(SYNCHRONIZATION), STREAM(stream), .how = CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_##type); \
         return 0; \
     }
-STREAM_CALL(cuStreamSynchronize, STREAM_SYNCHRONIZE)
-STREAM_CALL(cuStreamQuery, STREAM_SYNCHRONIZE)
-STREAM_CALL(cuStreamWaitEvent, STREAM_WAIT_EVENT, CUevent event, unsigned flags)
+STREAM_CALL(cuStreamSynchronize, STREAM_SYNCHRONIZE, wait_until(*busy(stream)))
+STREAM_CALL(cuStreamQuery, STREAM_SYNCHRONIZE, )
+STREAM_CALL(cuStreamWaitEvent, STREAM_WAIT_EVENT, if (event) *busy(stream) = later(*busy(stream), event->time),
+            CUevent event, unsigned flags)
+
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+    CURRENT;
+    *event = calloc(1, sizeof **event);
+    (*event)->flags = flags;
+    return 0;
+}
+
+CUresult cuEventDestroy(CUevent event) { CURRENT; free(event); return 0; }
+CUresult cuEventRecord(CUevent event, CUstream stream) { CURRENT; event->time = occupy(stream, EVENT_NS); return 0; }
+CUresult cuEventQuery(CUevent event) { CURRENT; return now() < event->time ? CUDA_ERROR_NOT_READY : 0; }
+CUresult cuEventSynchronize(CUevent event) { CURRENT; wait_until(event->time); return 0; }
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event) { CURRENT; event->time = idle_at(context); return 0; }
+
+CUresult cuCtxWaitEvent(CUcontext context, CUevent event) {
+    CURRENT;
+    for (int i = 0; i < STREAMS; i++) context->busy_until[i] = later(context->busy_until[i], event->time);
+    return 0;
+}
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+    CURRENT;
+    if ((start->flags | end->flags) & CU_EVENT_DISABLE_TIMING) return CUDA_ERROR_INVALID_HANDLE;
+    if (now() < later(start->time, end->time)) return CUDA_ERROR_NOT_READY;
+    *milliseconds = (end->time - start->time) / 1e6;
+    return 0;
+}
 
 CUresult cuMemGetInfo(size_t *free, size_t *all) {
     CURRENT;
@@ -194,11 +245,17 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     return strstr((char *)module, name) ? 0 : CUDA_ERROR_NOT_FOUND;
 }
 
-/* Every kernel that takes a parameter adds one to the counter that it points to. */
+/* Every kernel that takes a parameter adds one to the counter that it points to, except perfnb's hold.
+ * One called takes_N runs for N nanoseconds. A launch costs the host DOUBLE_LAUNCH_NS. */
 CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned i, unsigned j, unsigned k,
                         unsigned shared, CUstream stream, void **parameters, void **extra) {
     CURRENT;
-    if (parameters) ++**(uint32_t **)parameters[0];
+    uint64_t ns = 0;
+    if (!strcmp((char *)function, "perfnb_hold")) ns = *(uint64_t *)parameters[0];
+    else if (parameters) ++**(uint32_t **)parameters[0];
+    sscanf((char *)function, "takes_%lu", &ns);
+    wait_until(now() + setting("DOUBLE_LAUNCH_NS", 0));
+    occupy(stream, ns);
     REPORT(cuLaunchKernel, KIND(CONCURRENT_KERNEL), STREAM(stream), .kernel = (char *)function);
     return 0;
 }

@@ -15,6 +15,7 @@ from perfnb.model.errors import PerfnbError
 from perfnb.model.gpu import GpuDevice
 
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_NOT_READY = 600
 
 
 class CudaError(PerfnbError):
@@ -33,6 +34,8 @@ class Driver:
         self._library = library
         self.version = self.integer("cuDriverGetVersion")
         """The newest CUDA that it supports: 12040 is 12.4."""
+        self.elapsed_time = "cuEventElapsedTime" + "_v2" * (self.version >= 12080)
+        """The name of that function in this release."""
 
     def call(self, function: str, *arguments: object) -> None:
         if status := getattr(self._library, function)(*arguments):
@@ -56,6 +59,10 @@ class Driver:
         """0 until something in this process has initialised the driver."""
         count = c_int()
         return 0 if self._library.cuDeviceGetCount(byref(count)) else count.value
+
+    def has_passed(self, event: c_void_p) -> bool:
+        """Whether the device has reached the event, or never will."""
+        return bool(self._library.cuEventQuery(event) != _NOT_READY)
 
     def attribute(self, attribute: int, device: int) -> int:
         return self.integer("cuDeviceGetAttribute", attribute, device)

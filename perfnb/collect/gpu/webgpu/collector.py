@@ -20,8 +20,8 @@ from perfnb.state.patching import Method, shadow
 from perfnb.state.webgpu import MAP_READ
 
 _HOST_CLOCKED = (
-    "wgpu gives no device times, so the traced run waited after each transfer and submission. "
-    "Its GPU times are the host's view, and include the cost of submitting."
+    "The traced run waited after each of wgpu's transfers and submissions. "
+    "Its events' times are the host's view, and include the cost of submitting."
 )
 _EARLY_COMMANDS = "it submitted commands that were encoded before the run began; encode them inside the cell"
 
