@@ -158,6 +158,8 @@ class Measurement(Record, frozen=True):
     revisions: Revisions | None = None
     reruns_in: Place | None = None
     """Where the reruns happened. ``None`` if there were none, or the evidence does not say."""
+    compares: str | None = None
+    """Of a comparison with a baseline, made or not: the name of the notebook's own check."""
 
     @property
     def judged(self) -> tuple[Variant, ...]:
