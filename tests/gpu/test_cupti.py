@@ -180,7 +180,48 @@ def test_it_finalises_last_and_can_attach_again(machine):
     assert fields(machine.trace("gpu.memset(1)", after=after), "bytes") == [(3,)]
     calls = [call for call in machine.calls() if call.startswith("cupti")]
     assert calls[0] == "cuptiSubscribe"
-    assert calls[-3:] == ["cuptiActivityFlushAll", "cuptiUnsubscribe", "cuptiFinalize"]
+    assert calls[-3:] == ["cuptiActivityFlushAll", "cuptiEnableDomain", "cuptiFinalize"]
+
+
+def test_it_finalises_only_as_a_cuda_call_returns_since_other_threads_may_be_submitting(machine):
+    assert machine.trace("gpu.launch()").notes == ()
+    assert "cuptiFinalize" in machine.calls() and "finalized_while_threads_may_submit" not in machine.calls()
+
+
+def test_where_no_call_reaches_the_callback_cupti_stays_idle_and_says_so(machine):
+    after = "assert cupti().double_is_idle(); setting('NO_EXIT_CALLBACK', 0); gpu.driver.contexts()"
+    (note,) = machine.trace("gpu.launch()", after=after, NO_EXIT_CALLBACK=1).notes
+    assert "could not be detached" in note and "cuptiFinalize" not in machine.calls()
+
+
+LOAD_CUPTI = "traced('pass', {})\n"
+
+
+def test_ticks_that_torchs_profiler_left_as_the_clock_become_nanoseconds(machine):
+    before = f"import time; {LOAD_CUPTI}cupti().double_count_ticks(3); began = time.perf_counter_ns()"
+    after = "assert 20e6 < result.run_ns < 1.05 * (time.perf_counter_ns() - began)"
+    (kernel,) = machine.trace("time.sleep(0.05); gpu.launch()", before, after).events
+    assert kernel.end_ns - kernel.start_ns == pytest.approx(2000, rel=0.05)
+
+
+def test_another_profilers_buffer_is_neither_read_nor_freed(machine):
+    before, after = f"{LOAD_CUPTI}cupti().double_start_kineto()", "assert cupti().double_kineto_is_intact()"
+    trace = machine.trace("gpu.memset(1)", before, after)
+    assert trace.events == () and "another profiler was recording" in trace.gap
+    assert machine.calls().count("cuptiFinalize") == 1  # of the attachment that loaded it
+
+
+def test_past_the_limit_records_are_discarded_and_no_buffer_is_declined(machine):
+    """The double crashes at a declined buffer, as CUPTI did before CUDA 12.9."""
+    del machine.environment["DOUBLE_LOG"]
+    before = """
+        from perfnb.collect.gpu.cuda import native
+        library = ctypes.CDLL(os.path.join(os.path.dirname(native.__file__), "libcallbacks.so"))
+        c_size_t.in_dll(library, "perfnb_most_buffers").value = 1
+    """
+    after = "assert traced('gpu.memset(3)', globals()).gap is None"
+    trace = machine.trace("for _ in range(30_000): gpu.memset(1)", before, after, CUPTI=26)
+    assert 0 < len(trace.events) < 30_000 and "outgrew the memory" in trace.gap
 
 
 @pytest.mark.parametrize(("version", "finalised"), [(23, False), (24, True)])

@@ -15,6 +15,7 @@ typedef struct {
 } Call;
 
 extern void (*double_observer)(const Call *);
+extern void (*double_returning)(uint32_t function);
 
 static inline long setting(const char *name, long otherwise) {
     const char *text = getenv(name);

@@ -19,6 +19,7 @@ struct CUevent_st { uint64_t time; unsigned flags; };
 typedef struct { size_t bytes, padding; } Block;
 
 void (*double_observer)(const Call *);
+void (*double_returning)(uint32_t);
 static struct CUctx_st primary[8];
 static __thread CUcontext stack[16];
 static __thread int depth;
@@ -88,7 +89,15 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) { STARTED; primary[device].references--; return 0; }
-CUresult cuCtxGetCurrent(CUcontext *context) { STARTED; *context = depth ? stack[depth - 1] : NULL; return 0; }
+
+CUresult cuCtxGetCurrent(CUcontext *context) {
+    STARTED;
+    *context = depth ? stack[depth - 1] : NULL;
+    if (double_returning) double_returning(CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent);
+    return 0;
+}
+
+int double_is_started(void) { return started; }
 CUresult cuCtxGetDevice(CUdevice *device) { CURRENT; *device = DEVICE; return 0; }
 CUresult cuCtxPushCurrent(CUcontext context) { STARTED; stack[depth++] = context; return 0; }
 CUresult cuCtxPopCurrent(CUcontext *context) { CURRENT; *context = stack[--depth]; return 0; }

@@ -24,6 +24,8 @@ static uint8_t *buffer;
 static size_t capacity, filled, dropped;
 static uint32_t last_id;
 static __thread uint32_t enclosing_id;
+static __thread int is_returning;
+static uint64_t ticks_per_ns = 1;
 
 /* Like real kernels, these have no times until something has waited for them. */
 static struct { CUpti_ActivityKernel10 record; uint64_t launched; } running[1 << 17];
@@ -32,7 +34,7 @@ static int running_count;
 static uint64_t now(void) { /* a clock that Python does not have */
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
-    return (1ull << 62) + time.tv_sec * 1000000000ull + time.tv_nsec;
+    return (1ull << 62) + ticks_per_ns * (time.tv_sec * 1000000000ull + time.tv_nsec);
 }
 
 static void deliver(void) {
@@ -43,6 +45,7 @@ static void deliver(void) {
 static void put(const void *record, size_t size) {
     size_t most_records;
     if (filled + size > capacity) deliver(), request(&buffer, &capacity, &most_records);
+    if (!buffer && setting("DOUBLE_CUPTI", CUPTI_API_VERSION) < 27) abort(); /* as before CUDA 12.9 */
     if (!buffer || setting("DOUBLE_DROP", 0)) dropped++;
     else memcpy(buffer + filled, record, size), filled += size;
 }
@@ -50,7 +53,7 @@ static void put(const void *record, size_t size) {
 static void retire(int finished) {
     for (int i = 0; i < running_count; i++) {
         CUpti_ActivityKernel10 *record = &running[i].record;
-        if (finished) record->start = running[i].launched + 5000, record->end = record->start + 2000;
+        if (finished) record->start = running[i].launched + 5000, record->end = record->start + 2000 * ticks_per_ns;
         put(record, sizeof *record);
     }
     running_count = 0;
@@ -61,6 +64,14 @@ static uint32_t announce(CUpti_CallbackDomain domain, uint32_t function) {
     data.correlationId = enclosing_id ? enclosing_id : ++last_id;
     if (subscriber && domains[domain]) subscriber(NULL, domain, function, &data);
     return data.correlationId;
+}
+
+static void returning(uint32_t function) {
+    CUpti_CallbackData data = {.callbackSite = CUPTI_API_EXIT};
+    if (!subscriber || !domains[CUPTI_CB_DOMAIN_DRIVER_API] || setting("DOUBLE_NO_EXIT_CALLBACK", 0)) return;
+    is_returning = 1;
+    subscriber(NULL, CUPTI_CB_DOMAIN_DRIVER_API, function, &data);
+    is_returning = 0;
 }
 
 static void put_call(CUpti_ActivityKind kind, uint32_t function, uint64_t start, uint32_t id) {
@@ -145,12 +156,18 @@ static void take(CUcontext context, uint32_t stream, uint8_t *full, size_t size,
 /* Another profiler registers its own buffers. */
 void double_take_over(void) { deliver(), request = lend, complete = take; }
 
+/* torch.profiler, which does not subscribe: it leaves its clock behind, and while it runs CUPTI holds its buffer. */
+static uint8_t kinetos[1 << 16];
+void double_count_ticks(int per_ns) { ticks_per_ns = per_ns; }
+void double_start_kineto(void) { buffer = kinetos + 64, capacity = sizeof kinetos - 64; }
+int double_kineto_is_intact(void) { return !memcmp(kinetos, (uint8_t[64]){0}, 64); }
+
 int double_is_idle(void) { return !subscriber && !memchr(enabled, 1, sizeof enabled) && !buffer; }
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback, void *data) {
     ENTER;
     if (subscriber) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
-    subscriber = callback, double_observer = observe;
+    subscriber = callback, double_observer = observe, double_returning = returning;
     *handle = (CUpti_SubscriberHandle)&subscriber;
     return 0;
 }
@@ -200,7 +217,17 @@ CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { ENTER; enabled[kind] = 0; return 0; }
 CUptiResult cuptiGetVersion(uint32_t *version) { ENTER; *version = setting("DOUBLE_CUPTI", CUPTI_API_VERSION); return 0; }
 CUptiResult cuptiGetTimestamp(uint64_t *stamp) { *stamp = now(); return 0; }
-CUptiResult cuptiFinalize(void) { ENTER; double_observer = NULL, request = NULL, complete = NULL; return 0; }
+
+int double_is_started(void);
+
+CUptiResult cuptiFinalize(void) {
+    ENTER;
+    if (double_is_started() && !is_returning) entered("finalized_while_threads_may_submit");
+    double_observer = NULL, double_returning = NULL, request = NULL, complete = NULL, subscriber = NULL;
+    memset(domains, 0, sizeof domains);
+    return 0;
+}
+
 CUptiResult cuptiGetResultString(CUptiResult result, const char **text) { return REAL(cuptiGetResultString)(result, text); }
 
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t function, const char **name) {

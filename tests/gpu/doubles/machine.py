@@ -38,6 +38,11 @@ def _build(gcc, folder):
     cuda = needs("nvidia-cuda-cupti") / "nvidia/cu13"
     library = Path(perfnb.__file__).parent / "collect/gpu/cuda/libcallbacks.so"
     assert library.exists(), "perfnb was installed before gcc was: pip install -e . again"
+    source = library.with_name("callbacks.c")
+    if source.stat().st_mtime > library.stat().st_mtime:  # an editable install keeps its first build
+        fresh = library.with_name(f"{os.getpid()}.so")
+        subprocess.run([gcc, "-O2", "-shared", "-fPIC", "-pthread", "-o", fresh, source], check=True)
+        fresh.replace(library)
 
     def link(source, target, *flags):
         target.parent.mkdir(parents=True)

@@ -9,53 +9,100 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Activity buffers: handed out empty, queued when CUPTI returns them, and freed once Python has read them. */
 
-enum { BUFFER_BYTES = 1 << 20, MOST_BUFFERS = 512 };
+enum { BUFFER_BYTES = 1 << 20 };
 
 typedef struct Header {
     struct Header *next;
     size_t filled;
 } Header;
 
-static Header *oldest, *newest;
-static int buffers;
+static Header *lent, *oldest, *newest;
+static size_t queued;
 
+size_t perfnb_most_buffers = 512; /* that may wait to be read */
+static size_t discarded, foreign;
+
+/* It never declines, which would crash CUPTI before CUDA 12.9. */
 void perfnb_buffer_requested(uint8_t **buffer, size_t *size, size_t *most_records) {
+    Header *header = calloc(1, sizeof(Header) + BUFFER_BYTES);
     pthread_mutex_lock(&lock);
-    /* Past the limit, decline: CUPTI then counts what it drops, and the trace says so. */
-    Header *header = buffers < MOST_BUFFERS ? calloc(1, sizeof(Header) + BUFFER_BYTES) : NULL;
-    buffers += header != NULL;
+    if (header) header->next = lent, lent = header;
     pthread_mutex_unlock(&lock);
     *buffer = header ? (uint8_t *)(header + 1) : NULL;
     *size = header ? BUFFER_BYTES : 0;
     *most_records = 0;
 }
 
+/* Another profiler's buffer has no header to read, so ours are known by their addresses. */
+static Header *take_back(const uint8_t *buffer) {
+    for (Header **link = &lent, *header; (header = *link); link = &header->next) {
+        if ((uint8_t *)(header + 1) != buffer) continue;
+        *link = header->next;
+        header->next = NULL;
+        return header;
+    }
+    return NULL;
+}
+
 void perfnb_buffer_completed(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t filled) {
     (void)context, (void)stream, (void)size;
     if (!buffer) return;
-    Header *header = (Header *)buffer - 1;
-    header->filled = filled;
     pthread_mutex_lock(&lock);
-    *(oldest ? &newest->next : &oldest) = header;
-    newest = header;
+    Header *header = take_back(buffer);
+    if (!header) {
+        foreign++;
+    } else if (queued >= perfnb_most_buffers) {
+        discarded += filled > 0;
+        free(header);
+    } else {
+        header->filled = filled;
+        *(oldest ? &newest->next : &oldest) = header;
+        newest = header;
+        queued++;
+    }
     pthread_mutex_unlock(&lock);
 }
 
 uint8_t *perfnb_take_buffer(size_t *filled) {
     pthread_mutex_lock(&lock);
     Header *header = oldest;
-    if (header) oldest = header->next;
+    if (header) oldest = header->next, queued--;
     pthread_mutex_unlock(&lock);
     if (!header) return NULL;
     *filled = header->filled;
     return (uint8_t *)(header + 1);
 }
 
-void perfnb_free_buffer(uint8_t *buffer) {
-    free((Header *)buffer - 1);
+void perfnb_free_buffer(uint8_t *buffer) { free((Header *)buffer - 1); }
+
+/* The buffers that were not queued since the last call: ours past the limit, and other profilers'. */
+void perfnb_take_losses(size_t *past_limit, size_t *of_others) {
     pthread_mutex_lock(&lock);
-    buffers--;
+    *past_limit = discarded, *of_others = foreign;
+    discarded = foreign = 0;
     pthread_mutex_unlock(&lock);
+}
+
+/* Detaching: while other threads may be calling CUDA, cuptiFinalize is safe only as a CUDA call returns. */
+
+static int (*finalize)(void);
+static pthread_t finalizing_thread;
+
+/* Have this thread's next CUDA call end with `function`, or with nothing. Returns whether one was still due. */
+int perfnb_finalize_at_exit(int (*function)(void)) {
+    pthread_mutex_lock(&lock);
+    int was_due = finalize != NULL;
+    finalize = function, finalizing_thread = pthread_self();
+    pthread_mutex_unlock(&lock);
+    return was_due;
+}
+
+static void finalize_if_due(void) {
+    int (*due)(void) = NULL;
+    pthread_mutex_lock(&lock);
+    if (finalize && pthread_equal(finalizing_thread, pthread_self())) due = finalize, finalize = NULL;
+    pthread_mutex_unlock(&lock);
+    if (due) due(); /* without the lock, since it may return buffers */
 }
 
 /* Source lines: CUPTI announces each CUDA call on the thread that makes it. That thread's Python frames
@@ -118,7 +165,11 @@ static uint32_t innermost_line(const LineLog *log) {
 
 void perfnb_api_called(void *user_data, int domain, uint32_t id, const ApiCall *call) {
     (void)user_data, (void)id;
-    if ((domain != DRIVER_API && domain != RUNTIME_API) || call->site != API_ENTER) return;
+    if (domain != DRIVER_API && domain != RUNTIME_API) return;
+    if (call->site != API_ENTER) {
+        finalize_if_due();
+        return;
+    }
     pthread_mutex_lock(&lock);
     LineLog *log = line_log;
     uint32_t line = log && log->pair_count < log->most_pairs ? innermost_line(log) : 0;

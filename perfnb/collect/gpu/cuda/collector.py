@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from types import CodeType
 
+from msgspec.structs import replace
+
 from perfnb import adapters
 from perfnb.collect.gpu.cuda.cupti import Capture, Cupti
 from perfnb.collect.gpu.cuda.driver import Context, CudaError, Driver, load_driver
@@ -21,6 +23,9 @@ _LEFT_ATTACHED = (
     "CUPTI before CUDA 12.6 cannot be detached safely, so later times in this process may be inflated; "
     "install a newer one"
 )
+_NOT_DETACHED = "CUPTI could not be detached, so later times in this process may be inflated"
+_OVERFLOWED = "CUPTI's records outgrew the memory kept for them; trace less work at once"
+_SHARED = "another profiler was recording, and has lost records to perfnb; stop it first"
 _TAKEN_OVER = "CUPTI did not deliver all records; do not start another profiler inside the cell"
 
 
@@ -50,6 +55,7 @@ class CudaCollector:
         self._pools: dict[adapters.Adapter, Callable[[], int | str]] = {}
         self._own_waits: list[HookedCall] = []
         self._taken_over = False
+        self._notes: list[str] = []
 
     def start(self) -> None:
         try:
@@ -84,9 +90,12 @@ class CudaCollector:
                     return driver
                 if os.getpid() != self._pid:
                     return "CUDA does not work in a forked child"
-                return self._finish(driver)
+                trace = self._finish(driver)
         except Exception as error:
             return _failure(error)
+        if isinstance(trace, str) or isinstance(self._cupti, str):
+            return trace
+        return replace(_in_nanoseconds(trace, self._cupti.tick_ns), notes=(*self._notes, *trace.notes))
 
     def _attach(self, driver: Driver) -> None:
         usable_contexts(driver)  # waits, so that earlier cells' kernels are not this run's time
@@ -102,8 +111,9 @@ class CudaCollector:
         self._began = self._clock()
 
     def _detach(self, cupti: Cupti) -> None:
-        if os.getpid() == self._pid:
-            cupti.detach(finalize=not self._taken_over)  # finalising would crash the other profiler
+        # Finalising would crash another profiler.
+        if os.getpid() == self._pid and not cupti.detach(finalize=not self._taken_over):
+            self._notes.append(_NOT_DETACHED if cupti.can_finalize else _LEFT_ATTACHED)
 
     def _noting_waits(self, wait: Method) -> Method:
         def noted(contexts: Iterable[Context]) -> None:
@@ -136,10 +146,12 @@ class CudaCollector:
         # Our last wait must be among the records. If it is not, they went to someone else's buffers.
         last = CallIndex(self._own_waits[-1:])
         complete = not usable or any(map(last.around, reversed(capture.records.calls)))
-        self._taken_over = not complete and not capture.dropped
+        self._taken_over = capture.shared or not (complete or capture.dropped or capture.overflowed)
         gaps = [
             capture.dropped
             and f"CUPTI dropped {counted(capture.dropped, 'record')}; trace less work at once",
+            capture.overflowed and _OVERFLOWED,
+            capture.shared and _SHARED,
             self._taken_over and _TAKEN_OVER,
             len(usable) < len(contexts) and "a kernel faulted and ruined its context; restart the kernel",
         ]
@@ -150,7 +162,7 @@ class CudaCollector:
     ) -> GpuTrace:
         records, hooked = capture.records, CallIndex(self._hooks.calls if self._hooks else ())
         events = cupti_events(records, capture.lines, hooked, own, self._began)
-        notes = [] if isinstance(self._cupti, str) or self._cupti.can_finalize else [_LEFT_ATTACHED]
+        notes = []
         if untimed := sum(event.start_ns is None for event in events):
             notes.append(f"CUPTI gave no valid time for {counted(untimed, 'event')}")
         peak, blind = _largest([allocated_peak(records), *(peak() for peak in self._pools.values())])
@@ -181,6 +193,18 @@ class CudaCollector:
             blind=blind | dict.fromkeys(_BEYOND_HOOKS, f"the CuPy hooks cannot see it, and {cause}"),
             gap=f"only {scope}CuPy's own copies and waits were seen, since {cause}",
         )
+
+
+def _in_nanoseconds(trace: GpuTrace, tick_ns: float) -> GpuTrace:
+    def scaled(ticks: int | None) -> int | None:
+        return ticks and round(ticks * tick_ns)
+
+    if tick_ns == 1:
+        return trace
+    events = (
+        replace(each, start_ns=scaled(each.start_ns), end_ns=scaled(each.end_ns)) for each in trace.events
+    )
+    return replace(trace, events=tuple(events), run_ns=scaled(trace.run_ns))
 
 
 def _largest(peaks: list[int | str]) -> tuple[int | None, dict[str, str]]:

@@ -33,10 +33,10 @@ class CudaCopies:
             capture = self._cupti.read()
         except CudaError as error:
             return str(error)
-        if capture.dropped:
+        if capture.dropped or capture.overflowed:
             return "CUPTI dropped records of a cell's copies; split the cell"
         # Our own wait must be among the records. If it is not, they went to someone else's buffers.
-        self._taken_over = bool(waited) and not capture.records.calls
+        self._taken_over = capture.shared or (bool(waited) and not capture.records.calls)
         return _TAKEN_OVER if self._taken_over else [(c.direction, c.bytes) for c in capture.records.work]
 
     def close(self) -> None:

@@ -2,8 +2,9 @@
 
 import ctypes
 import re
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from ctypes import byref, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
 from types import CodeType
 from typing import NamedTuple
@@ -19,6 +20,7 @@ _NO_MORE_RECORDS = 12
 _ANOTHER_SUBSCRIBER = 39
 _DOMAINS = {records.DRIVER: 1, records.RUNTIME: 2}
 _SAFE_TO_FINALIZE = 24  # the API version of CUDA 12.6; before it, finalising crashed with CUDA graphs
+_CALIBRATION_SECONDS, _READINGS, _SAME_RATE = 0.002, 5, 0.01
 
 
 class RawBuffer(NamedTuple):
@@ -33,6 +35,10 @@ class Capture(NamedTuple):
     """By correlation id."""
     dropped: int
     raw: list[RawBuffer]
+    overflowed: bool = False
+    """Whether records were discarded for lack of room."""
+    shared: bool = False
+    """Whether another profiler had been recording."""
 
 
 class Cupti:
@@ -47,12 +53,14 @@ class Cupti:
         library = find_cupti(driver.version)
         if isinstance(library, str):
             raise CudaError(library)
-        self._library, self._callbacks = library, callbacks
+        self._driver, self._library, self._callbacks = driver, library, callbacks
         self._lines = LineLog(callbacks, cell)
         self._subscriber, self._recording = c_void_p(), ExitStack()
         self.version = 0
+        self.tick_ns = 1.0
+        """The nanoseconds in a unit of the records' times. torch.profiler leaves the CPU's ticks in place."""
         # First, so that nothing is touched while another tool is using CUPTI.
-        self._call("cuptiSubscribe", byref(self._subscriber), callbacks.api_called, None)
+        self._subscribe()
         try:
             self._enable(kinds)
         except BaseException:
@@ -63,6 +71,9 @@ class Cupti:
     def can_finalize(self) -> bool:
         return self.version >= _SAFE_TO_FINALIZE
 
+    def _subscribe(self) -> None:
+        self._call("cuptiSubscribe", byref(self._subscriber), self._callbacks.api_called, None)
+
     def _enable(self, kinds: Sequence[int]) -> None:
         callbacks, version = self._callbacks, c_uint32()
         self._call("cuptiGetVersion", byref(version))
@@ -71,6 +82,7 @@ class Cupti:
         # Whatever an earlier attachment left is not this run's.
         self._library.cuptiActivityGetNumDroppedRecords(None, 0, byref(c_size_t()))
         callbacks.discard_buffers()
+        self.tick_ns = self._measure_tick()
         self._recording.callback(self._lines.stop)
         if self._lines.start():
             for domain in _DOMAINS.values():
@@ -84,6 +96,21 @@ class Cupti:
         stamp = c_uint64()
         self._library.cuptiGetTimestamp(byref(stamp))
         return stamp.value
+
+    def _measure_tick(self) -> float:
+        first_ns, first_tick = self._both_clocks()
+        time.sleep(_CALIBRATION_SECONDS)
+        last_ns, last_tick = self._both_clocks()
+        if last_tick <= first_tick:
+            raise CudaError("CUPTI's clock does not advance; restart the kernel without other profilers")
+        tick_ns = (last_ns - first_ns) / (last_tick - first_tick)
+        return 1.0 if abs(tick_ns - 1) < _SAME_RATE else tick_ns
+
+    def _both_clocks(self) -> tuple[int, int]:
+        """The host's nanoseconds and ``now`` at one moment: the least disturbed of a few readings."""
+        readings = [(time.perf_counter_ns(), self.now(), time.perf_counter_ns()) for _ in range(_READINGS)]
+        before, tick, after = min(readings, key=lambda reading: reading[2] - reading[0])
+        return (before + after) // 2, tick
 
     def collect(self, *, keep_raw: bool = False) -> Capture:
         """Stop recording and read all. Wait for the devices first: flushing does not."""
@@ -101,7 +128,7 @@ class Cupti:
                 found.add(buffer.data, offset)
             if keep_raw:
                 raw.append(buffer)
-        return Capture(found, {}, self._dropped(), raw)
+        return Capture(found, {}, self._dropped(), raw, *map(bool, self._callbacks.losses()))
 
     @contextmanager
     def also_recording(self, kind: int) -> Iterator[None]:
@@ -117,13 +144,33 @@ class Cupti:
         if subscriber:
             self._library.cuptiUnsubscribe(subscriber)
 
-    def detach(self, *, finalize: bool = True) -> None:
+    def detach(self, *, finalize: bool = True) -> bool:
+        """Returns whether CUPTI has left the process. Otherwise it stays, idle."""
         self._recording.close()
         self._library.cuptiActivityFlushAll(_FORCED)  # so that CUPTI keeps none of our buffers
+        has_left = finalize and self.can_finalize and self._finalize()
         self.unsubscribe()
-        if finalize and self.can_finalize:
-            self._library.cuptiFinalize()
         self._callbacks.discard_buffers()
+        return has_left
+
+    def _finalize(self) -> bool:
+        """From inside a CUDA call, since another thread, such as a data loader's, may be submitting work."""
+        if not self._driver.device_count():  # no thread can, and no call would reach the callback
+            self.unsubscribe()
+            self._library.cuptiFinalize()
+            return True
+        try:
+            with suppress(CudaError):
+                self._callbacks.finalize_at_exit(self._library.cuptiFinalize)
+                if not self._subscriber:
+                    self._subscribe()
+                self._call("cuptiEnableDomain", 1, self._subscriber, _DOMAINS[records.DRIVER])
+                self._driver.handle("cuCtxGetCurrent")
+        finally:
+            is_still_due = self._callbacks.finalize_at_exit(None)
+        if not is_still_due:
+            self._subscriber = c_void_p()  # it has gone with the rest
+        return not is_still_due
 
     def api_name(self, kind: int, function: int) -> str:
         """Without its suffixes: ``cudaStreamSynchronize_ptsz_v7000`` is ``cudaStreamSynchronize``."""

@@ -20,6 +20,8 @@ class Callbacks:
         self.buffer_completed = library.perfnb_buffer_completed
         self.api_called = library.perfnb_api_called
         self.log_lines = library.perfnb_log_lines
+        self.finalize_at_exit = library.perfnb_finalize_at_exit
+        self._take_losses = library.perfnb_take_losses
         self._take, self._free = library.perfnb_take_buffer, library.perfnb_free_buffer
         self._take.restype = c_void_p
 
@@ -32,9 +34,16 @@ class Callbacks:
             finally:
                 self._free(c_void_p(address))
 
+    def losses(self) -> tuple[int, int]:
+        """The buffers left unread since the last call: ours past the limit, and other profilers'."""
+        past_limit, of_others = c_size_t(), c_size_t()
+        self._take_losses(byref(past_limit), byref(of_others))
+        return past_limit.value, of_others.value
+
     def discard_buffers(self) -> None:
         for _ in self.full_buffers():
             pass
+        self.losses()
 
 
 @cache
