@@ -21,7 +21,9 @@ answer([tuple(each) for each in (first, watch.take(), watch.take())])
 watch.close()
 """
     assert machine.run(START + cells) == [[1024, 0], [0, 8], [0, 0]]
-    assert machine.calls().count("cuptiSubscribe") == machine.calls().count("cuptiFinalize") == 1
+    assert (
+        machine.calls().count("cuptiActivityRegisterCallbacks") == machine.calls().count("cuptiFinalize") == 1
+    )
 
 
 def test_a_notebooks_own_profiler_can_start_and_the_copies_are_then_unknown(machine):
