@@ -1,6 +1,7 @@
 """Tables of named cases, whose results differ by design."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 from msgspec.structs import replace
@@ -64,7 +65,8 @@ def bench(
     title = "bench" if name is None else check_name("check", name)
     reader, project = ColumnReader(columns, work), Project.around()
     plan = project.shape(Plan(title, validated, workloads, named=name is not None, observer=reader))
-    measurement, error = measured(plan)
+    with project.server.serving(plan) if project.server else nullcontext(plan) as served:
+        measurement, error = measured(served)
     if measurement is None:
         return deliver(None, error)
     measurement = replace(

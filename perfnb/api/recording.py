@@ -68,12 +68,14 @@ class Recording:
         """
         if self._probe is not None:
             raise UsageError("this recording is already running")
-        caller, options = sys._getframe(1), self._options
+        caller, server = sys._getframe(1), self._project.server
         self._report, self._source = None, _block_source(caller)
         self._capture, tracer, self._pause = None, None, ExitStack()
         try:
             self._pause.enter_context(unobserved())
-            self._capture = self._sample(caller)
+            if server and self._pause.enter_context(server.recording(self._name)):
+                self._options = replace(self._options, trace=(), flamegraph=False)
+            options, self._capture = self._options, self._sample(caller)
             if "syscalls" in options.trace and not self._capture:
                 tracer = SyscallTracer(options.trace_limit)
             probe = Probe(tracer, options.trace, samples_lines=bool(options.trace))

@@ -41,6 +41,8 @@ class GateRun:
         self._problems: list[str] = []
         self._fresh: list[tuple[Project, Check]] = []
         self._stale: list[Path] = []
+        self._ran: set[str] = set()
+        """The names of the checks that notebooks made."""
 
     def run(self, paths: Sequence[Path]) -> Evidence:
         self._comparisons = Comparisons(self.comparison, self.kernel, self.say)
@@ -81,7 +83,7 @@ class GateRun:
         self._find_vanished(finished, folders)
         for check in self._comparisons.vanished(folders) if self.kernel.select is None else ():
             self._add(check)
-        self._check_compared()
+        self._check_compared(is_asked=any(baselines.values()))
         return self.finish(", ".join(path.resolve().name for path in paths))
 
     def project_at(self, folder: Path) -> Project:
@@ -124,7 +126,7 @@ class GateRun:
         return is_selected(name, self.kernel.select)
 
     def _baseline_of(self, file: Path, project: Project) -> Baseline | Finding | None:
-        """The finding is a warning that the config's comparison cannot be made."""
+        """The finding says that the config's comparison cannot be made."""
         asked = self.comparison
         configured = project.config.profiling.compare_with_baseline and not (asked.never or self.update)
         if not (asked.is_explicit or configured):
@@ -134,7 +136,7 @@ class GateRun:
         except NoBaseline as error:
             if asked.is_explicit or asked.claims:
                 raise
-            return Finding("against", "warn", f"compare_with_baseline was passed over: {error}")
+            return Finding("against", "unmeasured", f"compare_with_baseline could not compare: {error}")
 
     def _check_comparison_options(self, baselines: dict[Path, Baseline | Finding | None]) -> None:
         asked = self.comparison
@@ -143,12 +145,15 @@ class GateRun:
         if (asked.build or asked.pairs or asked.claims) and not any(baselines.values()):
             raise UsageError("--build, --pairs and --expect go with --against or --against-python")
 
-    def _check_compared(self) -> None:
-        names = {check.name for _, check in self._fresh}
+    def _check_compared(self, *, is_asked: bool) -> None:
+        names, checks = self._ran, self._checks.values()
         if self._problems:
             return
-        if (self.comparison.is_explicit or self.comparison.claims) and self._checks and not names:
-            self._problems.append("No check has a name, so nothing was compared. Write %%perfcheck NAME.")
+        is_answered = any(each.measurement.revisions or each.status == "unmeasured" for each in checks)
+        if is_asked and checks and not is_answered:
+            self._problems.append(
+                "No check could be compared, which is not a pass. Put %%perfcheck on a cell."
+            )
         for name in sorted({name for name, _ in self.comparison.claims if name} - names):
             self._problems.append(
                 f"--expect names {name!r}, and no such check ran{suggest(name, names) or '.'}"
@@ -173,10 +178,10 @@ class GateRun:
 
         def add(check: Check) -> None:
             own.append(check)
-            warned = isinstance(baseline, Finding) and check.measurement.named
-            self._add(
-                structs.replace(check, findings=(*check.findings, baseline)) if warned else check, project
-            )
+            self._ran.add(check.name)
+            if isinstance(baseline, Finding):
+                check = structs.replace(check, findings=(*check.findings, baseline))
+            self._add(check, project)
 
         request = GateRequest(
             str(file.resolve()), str(self.config.resolve()) if self.config else None, self.update

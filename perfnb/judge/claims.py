@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from perfnb.interop.assessment import assess_pairs
 from perfnb.judge.comparisons import MORE_WORK, why_no_interval
+from perfnb.judge.cpu_time import opposed_text, opposing_cpu_ratio
 from perfnb.judge.figures import lost_share
 from perfnb.model.check import Check, Comparison, Figure, Finding, Status, worst
 from perfnb.model.measurement import Measurement
@@ -96,6 +97,8 @@ def _time(claim: Claim, measurement: Measurement, comparison: Comparison, lost: 
         ends = f"{format_number(low)} to {format_number(high)}"
         message = f"it takes {ends}× the time of {measurement.variants[0].name}"
     verdict = comparison.verdict
+    if verdict == "inconclusive" and (cpu := opposing_cpu_ratio(measurement, comparison.variant)):
+        return "inconclusive", f"{message}, but {opposed_text(cpu)}"
     if verdict == "slower":
         return "fail", message
     if claim == "faster" and verdict != "faster" and (verdict == "same" or low >= 1):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from perfnb.judge.cpu_time import opposed_text, opposing_cpu_ratio, unless_opposed
 from perfnb.model.check import Comparison, Finding
 from perfnb.model.difference import DifferenceKind
 from perfnb.model.measurement import Measurement
@@ -28,7 +29,7 @@ def compare_variant(measurement: Measurement, index: int) -> Comparison:
     ratio = PairedRatio(len(measurement.variants), pairs, factors)
     low, high = ratio.interval or (None, None)
     outputs = variant.outputs.state if variant.outputs else "unchecked"
-    verdict = ratio.verdict(measurement.options.margin)
+    verdict = unless_opposed(ratio.verdict(measurement.options.margin), measurement, variant.name)
     return Comparison(variant.name, ratio.ratio, low, high, len(ratio), verdict, outputs, factors != (1, 1))
 
 
@@ -59,6 +60,8 @@ def judge_no_verdict(measurement: Measurement, comparison: Comparison) -> Iterat
         return
     if comparison.low is None:
         message = why_no_interval(measurement, comparison)
+    elif cpu := opposing_cpu_ratio(measurement, comparison.variant):
+        message = opposed_text(cpu)
     elif comparison.from_range:
         message = f"the ranges of the two times overlap; {MORE_WORK}"
     else:

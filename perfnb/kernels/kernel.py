@@ -52,11 +52,14 @@ class Kernel:
         on_check: Callable[[Check], None] = lambda _: None,
     ) -> None:
         self.checks: list[Check] = []
+        self.check_cells: list[int] = []
+        """For each of the checks, the number of the cell that made it."""
         self.problem: str | None = None
         self._request, self._settings, self._on_check = request, settings, on_check
         self._cells: deque[Cell] = deque()
         self._running: Cell | None = None
         self._started = False
+        self._number = 0
         self._unread = b""
         self._kill_at = math.inf
         self._undo = ExitStack()
@@ -98,6 +101,7 @@ class Kernel:
             if self._running is None:
                 self._running = cell = self._cells.popleft()
                 if not cell.own:
+                    self._number = cell.number
                     self._settings.progress(cell.label)
                 self._process.execute(cell)
             if self._wait(self._running, watched):
@@ -118,6 +122,7 @@ class Kernel:
         for line in lines:
             for check in from_text(line.decode()).checks:
                 self.checks.append(check)
+                self.check_cells.append(self._number)
                 self._on_check(check)
 
     def close(self) -> None:

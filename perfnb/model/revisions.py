@@ -42,6 +42,17 @@ class ProcessPair(Record, frozen=True):
     candidate: Process
 
 
+class Slowdown(Record, frozen=True):
+    """A function or a line of the working tree, and its own seconds in one run on each side."""
+
+    file: str
+    function: str
+    before: float
+    after: float
+    line: int | None = None
+    source: str = ""
+
+
 class Revisions(Record, frozen=True):
     """The measurement's two variants are the two sides, the baseline first."""
 
@@ -53,6 +64,11 @@ class Revisions(Record, frozen=True):
     time_threshold: float = 0.10
     modules: dict[str, tuple[str, ...]] = {}  # noqa: RUF012 (msgspec copies it)
     """By arm: the files that it imported from its own copy of the repository."""
+    own_benchmarks: bool = False
+    """Whether each side ran its own revision's notebook and benchmark files, and not today's."""
+    slower_functions: tuple[Slowdown, ...] = ()
+    slower_lines: tuple[Slowdown, ...] = ()
+    """Both have the largest growth first."""
 
     def __post_init__(self) -> None:
         if not self.looks or any(pair.rounds < 1 for pair in self.pairs):

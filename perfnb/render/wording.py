@@ -149,7 +149,8 @@ def _speed(comparison: Comparison, check: Check) -> str:
         return f"is at least {_ratio(low)}× {comparison.verdict} than {baseline}"
     interval = f"99% interval {_ratio(low)} to {_ratio(high)}"
     if comparison.verdict == "inconclusive":
-        claimed = check.measurement.options.expect and high <= 1 + check.measurement.options.margin
+        options = check.measurement.options  # below that range, the verdict was withheld
+        claimed = options.expect and 1 / (1 + options.margin / 2) <= high <= 1 + options.margin
         outcome = "so it is no slower" if claimed else "which is inconclusive"
         return f"takes {_ratio(ratio)}× the time of {baseline}, {interval}, {outcome}"
     return f"is {_ratio(ratio)}× {comparison.verdict} than {baseline}, {interval}"

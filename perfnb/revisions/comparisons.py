@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from perfnb.kernels.kernel import KernelSettings
+from perfnb.kernels.kernel import Cell, KernelSettings
 from perfnb.kernels.notebooks import Notebook, cells_of, is_checked_percent_file, is_runnable, read_notebook
 from perfnb.kernels.signals import uninterrupted
 from perfnb.model.check import Check, Finding
 from perfnb.model.config import Config
 from perfnb.model.errors import PerfnbError
+from perfnb.revisions.benchmark_code import first_edited_cell
 from perfnb.revisions.building import refuse_installing
-from perfnb.revisions.files import remove
+from perfnb.revisions.files import is_source, remove
 from perfnb.revisions.git import Repository
 from perfnb.revisions.interpreters import usable_python
+from perfnb.revisions.kernel_client import by_key
 from perfnb.revisions.notebook_comparison import NotebookComparison, uncompared
-from perfnb.revisions.options import CompareOptions, NoBaseline
+from perfnb.revisions.options import USUAL_PAIRS, CompareOptions, NoBaseline
 from perfnb.revisions.side import Side
 from perfnb.revisions.variant_comparison import Context
 from perfnb.revisions.workspace import Workspace
+
+_MAKES_CHECKS = re.compile("perfcheck|perfnb")
 
 
 class Baseline(NamedTuple):
@@ -57,6 +63,12 @@ class Comparisons:
             repository = Repository.around(notebook.parent)
             wanted = config.profiling.baseline_branch if options.revision is None else options.revision
             name, commit = repository.resolve(wanted)
+            if (
+                options.revision is None
+                and commit == repository.commit("HEAD")
+                and not repository.has_changes()
+            ):
+                repository.refuse_shallow("commit to compare with but the one that is checked out")
             return Baseline(name, repository.root, repository, commit, None, build)
         try:
             repository = Repository.around(notebook.parent)
@@ -68,7 +80,7 @@ class Comparisons:
 
     def announce(self, baseline: Baseline) -> None:
         looks = self._options.looks
-        times = f"{looks[0]} to {looks[-1]}" if len(looks) > 1 else str(looks[0])
+        times = f"{looks[0]} to {USUAL_PAIRS}" if len(looks) > 1 else str(looks[0])
         where = (
             f"with {baseline.name}"
             if baseline.python
@@ -77,7 +89,8 @@ class Comparisons:
         self._say(
             f"It will run once as usual, then {times} times {where} and as often "
             f"{'with this Python' if baseline.python else 'in the working tree'}, in copies of "
-            f"{baseline.root}; once more each if a check cannot be rerun. "
+            f"{baseline.root}; more often if a check cannot be rerun, its own code has changed, "
+            "or a slowdown is in doubt. "
             "Tag a cell perfnb-skip if it must not run."
         )
 
@@ -101,32 +114,37 @@ class Comparisons:
             if baseline.build:
                 workspace.keep_outputs()
             workspace.unlink_written()
-            is_new_notebook = baseline.commit is not None and not workspace.has_at_baseline(name)
-            if is_new_notebook:
-                self._say(f"note: {baseline.name} has no {name}, so today's notebook runs on its code.")
-            try:
-                old = (
-                    read_notebook(workspace.baseline.folder / name)
-                    if baseline.commit and not is_new_notebook
-                    else notebook
-                )
-            except PerfnbError as error:
-                raise PerfnbError(
-                    str(error).replace(f"{workspace.baseline.folder}{os.sep}", f"{baseline.name}:")
-                ) from None
-            cells = cells_of(old, without=notebook), cells_of(notebook)
-            if not any(check.measurement.named for check in own):
-                self._say(f"note: {name} has no named check, and only those are compared.")
-                if (
-                    not any("perfcheck" in cell.source or "perfnb" in cell.source for cell in cells[0])
-                    or cells[0] == cells[1]
-                ):
-                    return
-            self._say(f"Comparing {name} with {baseline.name}\n")
-            context = Context(workspace, config, self._options.looks)
-            yield from NotebookComparison(
-                file, cells, is_new_notebook, context, self._options, self._kernel, self._say
-            ).run(own)
+            known, cells = by_key(own), cells_of(notebook)
+            old = _old_cells(workspace, name, notebook) if baseline.commit else None
+            edit = None if old is None else first_edited_cell(old, cells)
+            # Where the library is as it was, a claim can only be about the benchmark's own code.
+            is_edited = edit is not None or (old is not None and workspace.edited_benchmarks - {name})
+            claims_edit = is_edited and not workspace.has_edited_library(name)
+            asked, unclaimed = self._options, replace(self._options, claims=())
+            context = Context(workspace, config, asked.looks)
+            library = NotebookComparison(
+                file, (cells, cells), context, unclaimed if claims_edit else asked, self._kernel, self._say
+            )
+            if known:
+                self._say(f"Comparing {name} with {baseline.name}\n")
+                with workspace.todays_benchmarks(name):
+                    yield from library.run(known, known)
+            if old is None:
+                return
+            if any(_is_used(each, library.modules) for each in workspace.edited_benchmarks - {name}):
+                edit = 0
+            wanted = [
+                key
+                for key in known
+                if (edit is not None and library.check_cells.get(key, 0) >= edit)
+                or (claims_edit and asked.claims_for(key[0]))
+            ]
+            if wanted or (edit is not None and any(_MAKES_CHECKS.search(cell.source) for cell in old)):
+                self._say(f"The benchmark's own code has changed; comparing it with {baseline.name}'s\n")
+                context = context._replace(own_benchmarks=True)
+                yield from NotebookComparison(
+                    file, (old, cells), context, asked if claims_edit else unclaimed, self._kernel, self._say
+                ).run(known, wanted)
 
     def vanished(self, folders: Sequence[Path]) -> Iterator[Check]:
         """The notebooks with checks that the baseline has in those folders, and the working tree has not."""
@@ -178,6 +196,21 @@ class Comparisons:
             self._workspaces[baseline] = workspace
         except PerfnbError as error:
             self._workspaces[baseline] = error
+
+
+def _old_cells(workspace: Workspace, name: str, notebook: Notebook) -> list[Cell] | None:
+    old = workspace.baseline
+    if not workspace.has_at_baseline(name) or any(cell.kind == "statement" for cell in notebook.cells):
+        return None  # a statement is the gate's own, as for a file of tests, and has no earlier form
+    try:
+        return cells_of(read_notebook(old.folder / name), without=notebook)
+    except PerfnbError as error:
+        raise PerfnbError(str(error).replace(f"{old.folder}{os.sep}", f"{old.name}:")) from None
+
+
+def _is_used(name: str, modules: Collection[str]) -> bool:
+    """Which data a notebook reads is not known, so any may be."""
+    return name in modules or not (is_source(name) or name.endswith((".ipynb", ".md", ".rst")))
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from perfnb.revisions import protocol
 from perfnb.revisions.side import Side
 
 Key = tuple[str, int]
-"""A named check, and how many of that name came before it."""
+"""A check's name, and how many of that name came before it."""
 
 _CALL = "__import__('importlib').import_module('perfnb.revisions.kernel_server').{}"
 # Such a notebook may read its checks' own samples, which a paired kernel otherwise does not take.
@@ -25,7 +25,7 @@ _KEEPS_REPORTS = re.compile(r"%perfcheck\b.*\s(-o|--export)|%perf(tune|report)|\
 def by_key(checks: Iterable[Check]) -> dict[Key, Check]:
     counts: Counter[str] = Counter()
     found = {}
-    for check in (check for check in checks if check.measurement.named):
+    for check in checks:
         found[check.name, counts[check.name]] = check
         counts[check.name] += 1
     return found

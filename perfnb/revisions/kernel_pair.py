@@ -1,4 +1,4 @@
-"""One process pair: the notebook in two kernels, which meet at each named check."""
+"""One process pair: the notebook in two kernels, which meet at each check."""
 
 from __future__ import annotations
 
@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from perfnb.kernels.kernel import Cell, KernelSettings
+from perfnb.model.lines import LineProfile
 from perfnb.model.options import Options
-from perfnb.model.samples import Sample
+from perfnb.model.runs import paired_ratio
+from perfnb.model.samples import Sample, Samples
 from perfnb.render.reasons import explain
 from perfnb.revisions import protocol
 from perfnb.revisions.interleaving import Abandoned, interleave
@@ -32,6 +34,10 @@ class CheckRequest(NamedTuple):
     once: bool
     reran: bool
     settled: Collection[Match]
+    partner: Key
+    """The check that the baseline has in its place."""
+    limit: float
+    """Where the ratio of the times is past this, the lines are sampled too."""
 
 
 @dataclass
@@ -43,6 +49,7 @@ class PairedCheck:
     first_run_losses: tuple[float | None, float | None]
     samples: dict[Match, list[Sample]] | None = None
     """``None`` where a side could not rerun."""
+    lines: dict[Match, tuple[LineProfile, LineProfile]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
@@ -76,7 +83,9 @@ def run_pair(
         for client in clients:
             client.wait_until_ready()
         # A check that the candidate has passed already must wait for a later pair.
-        while key := old.seek(requests.keys() - set(new.arrivals)):
+        keys = {request.partner: key for key, request in requests.items()}
+        while partner := old.seek({each for each, key in keys.items() if key not in new.arrivals}):
+            key = keys[partner]
             if new.seek({key}) and (
                 paired := _compare_check((old, new), requests[key], workspace, usual.progress)
             ):
@@ -128,7 +137,18 @@ def _compare_check(
                     for match in matches
                     if match not in request.settled
                 }
+            for match, samples in (paired.samples or {}).items():
+                if paired_ratio(Samples.of(samples).pairs(1)) > request.limit:
+                    paired.lines |= _lines(clients, match)
         paired.notes += [explain(note)] if note else []
     for client in clients:
         client.finish_check()
     return paired
+
+
+def _lines(clients: Sequence[KernelClient], match: Match) -> dict[Match, tuple[LineProfile, LineProfile]]:
+    if not all(isinstance(client.said, protocol.Timed | protocol.Lines) for client in clients):
+        return {}
+    answers = (client.tell(protocol.SampleLines(name)) for client, name in zip(clients, match, strict=True))
+    old, new = (each.profile if isinstance(each, protocol.Lines) else None for each in answers)
+    return {match: (old, new)} if old and new else {}

@@ -1,4 +1,4 @@
-"""A kernel as one side of a comparison: it waits at each named check, and samples on the gate's command."""
+"""A kernel as one side of a comparison: it waits at each check, and samples on the gate's command."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from types import FunctionType
+from typing import Any
 
 from msgspec import structs
 
+from perfnb.checks.lines import rerun_for_lines
 from perfnb.checks.observer import Observer
 from perfnb.checks.plan import Plan
 from perfnb.checks.stopping import DEFAULT_SECONDS
@@ -23,11 +25,12 @@ from perfnb.collect.loaded import module_files, native_files
 from perfnb.equivalence.results import RealRun, Results
 from perfnb.model.options import Options
 from perfnb.revisions import protocol
-from perfnb.revisions.results import pack_results, write_results
+from perfnb.revisions.results import pack_results, write_no_results, write_results
 from perfnb.sandbox.origin import PACKAGE_DIR
 from perfnb.timing.runner import Runner
 
 _NO_TIME = 1e-15  # unlike --once, a cap that nothing meets still shows which inputs the run changes
+_LINES_SECONDS = 1.0
 
 _servers: list[KernelServer] = []
 
@@ -77,33 +80,58 @@ class KernelServer:
     @contextmanager
     def serving(self, plan: Plan) -> Iterator[Plan]:
         """Yields the plan to run in place of this one, so that the gate can take part."""
-        if self._busy:  # a check within a check: the gate follows one at a time
-            yield plan
-            return
-        if not self.keeps_reports:
+        if not self.keeps_reports and not self._busy:
             plan = replace(plan, options=structs.replace(plan.options, flamegraph=False))
-        self._busy = True
-        try:
-            order = self.ask(protocol.Arrived(plan.name)) if plan.named else None
-            if not isinstance(order, protocol.Run):
-                yield replace(plan, observer=_Unwatched(self))
+        is_nested = self._busy
+        with self._taking_part(plan.name) as order:
+            if order is None:
+                yield plan if is_nested or plan.observer else replace(plan, observer=_Unwatched(self))
                 return
             if order.once:
                 plan = replace(plan, options=structs.replace(plan.options, trace=(), max_seconds=_NO_TIME))
             elif order.reran and not self.keeps_reports and (plan.options.max_seconds or 0) < DEFAULT_SECONDS:
                 # The gate holds the samples to the cap. Here a stall would only cost the counts.
                 plan = replace(plan, options=structs.replace(plan.options, max_seconds=None))
-            try:
-                with RunQueueClock() as queue:
-                    yield replace(plan, observer=_Watched(self, plan, queue))
-            finally:
-                self.ask(protocol.Finished())
+            with RunQueueClock() as queue:
+                yield replace(plan, observer=_Watched(self, plan, _lost_share_from_now(queue)))
+
+    @contextmanager
+    def recording(self, name: str) -> Iterator[bool]:
+        """Around a recorded block. Yields whether the gate wants its time, so that it must not be traced."""
+        with self._taking_part(name) as order, RunQueueClock() as queue:
+            lost = _lost_share_from_now(queue)
+            yield bool(order and order.once)
+            if order and isinstance(collect := self.ask(protocol.Ran({name: []}, lost())), protocol.Collect):
+                write_no_results(name, collect)
+
+    @contextmanager
+    def _taking_part(self, name: str) -> Iterator[protocol.Run | None]:
+        """Wait for the gate at a check. Yields its order, unless it passes this check over."""
+        if self._busy:  # a check within a check: the gate follows one at a time
+            yield None
+            return
+        self._busy, order = True, None
+        try:
+            order = self.ask(protocol.Arrived(name))
+            yield order if isinstance(order, protocol.Run) else None
         finally:
             self._busy = False
+            if isinstance(order, protocol.Run):
+                self.ask(protocol.Finished())
 
     def ask(self, message: protocol.Message) -> protocol.Message:
         self.link.send(message)
         return self.link.receive()
+
+
+def _lost_share_from_now(queue: RunQueueClock) -> Callable[[], float | None]:
+    before, began = queue.delay_ns(), time.perf_counter_ns()
+
+    def share() -> float | None:
+        now = queue.delay_ns()
+        return None if before is None or now is None else (now - before) / (time.perf_counter_ns() - began)
+
+    return share
 
 
 class _Unwatched(Observer):
@@ -116,15 +144,15 @@ class _Unwatched(Observer):
 class _Watched(_Unwatched):
     """Hands the check's results to the gate, and takes the samples that the gate asks for."""
 
-    def __init__(self, server: KernelServer, plan: Plan, queue: RunQueueClock) -> None:
+    def __init__(self, server: KernelServer, plan: Plan, lost_share: Callable[[], float | None]) -> None:
         super().__init__(server)
-        self._server, self._queue = server, queue
-        self._own = {variant.name for variant in plan.variants}  # and not the cell that --vs names
-        self._began = queue.delay_ns(), time.perf_counter_ns()
+        self._server, self._lost_share = server, lost_share
+        self._inner = plan.observer or Observer()  # a table still reads its columns
+        self.needs_samples |= plan.observer is not None and plan.needs_samples
+        self._own = {variant.name: variant.source for variant in plan.variants}  # not the cell of --vs
 
     def after_real_runs(self, results: Results, options: Options) -> Options:
-        (before, began), now = self._began, self._queue.delay_ns()
-        lost = None if before is None or now is None else (now - before) / (time.perf_counter_ns() - began)
+        lost = self._lost_share()
         changed = {
             run.workload.name: sorted({root.label for root in results.changed_inputs(run)})
             for run in results.runs
@@ -133,18 +161,26 @@ class _Watched(_Unwatched):
         order = self._server.ask(protocol.Ran(changed, lost))
         if isinstance(order, protocol.Collect):
             write_results(results, order)
-        return options
+        return self._inner.after_real_runs(results, options)
 
-    def read(self, results: Results, run: RealRun, request: protocol.Collect) -> bytes:
-        return pack_results(results, run, request, self._server.folder)
+    def read(self, results: Results, run: RealRun, request: Any) -> Any:
+        if isinstance(request, protocol.Collect):
+            return pack_results(results, run, request, self._server.folder)
+        return self._inner.read(results, run, request)
 
     async def after_reruns(self, runners: Mapping[str, Runner]) -> None:
         estimates = {name: runner.estimate for name, runner in runners.items() if name in self._own}
         order = self._server.ask(protocol.Ready(estimates))
-        while isinstance(order, protocol.Take):
-            runner = runners[order.variant]
-            if order.core is not None:
-                move_to(order.core)
-            if order.warm_ups:
-                await runner.time(order.warm_ups)
-            order = self._server.ask(protocol.Timed(await runner.time(order.runs), current_core()))
+        while isinstance(order, protocol.Take | protocol.SampleLines):
+            order = self._server.ask(await self._answer(order, runners[order.variant]))
+        await self._inner.after_reruns(runners)
+
+    async def _answer(self, order: protocol.Take | protocol.SampleLines, runner: Runner) -> protocol.Message:
+        if isinstance(order, protocol.SampleLines):
+            tally = await rerun_for_lines(runner, _LINES_SECONDS)
+            return protocol.Lines(tally.profile(self._own[order.variant]) if tally else None)
+        if order.core is not None:
+            move_to(order.core)
+        if order.warm_ups:
+            await runner.time(order.warm_ups)
+        return protocol.Timed(await runner.time(order.runs), current_core())

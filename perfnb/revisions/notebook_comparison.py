@@ -1,10 +1,10 @@
-"""Process pairs of one notebook, until each of its named checks is settled."""
+"""Process pairs of one notebook, until each of its checks is settled."""
 
 from __future__ import annotations
 
 import os
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +18,7 @@ from perfnb.model.errors import PerfnbError
 from perfnb.model.measurement import external_measurement
 from perfnb.model.options import Options
 from perfnb.model.reasons import Kind, Reason
+from perfnb.revisions.benchmark_code import match_checks
 from perfnb.revisions.kernel_client import KernelClient, Key, by_key
 from perfnb.revisions.kernel_pair import (
     CheckRequest,
@@ -34,10 +35,13 @@ from perfnb.revisions.variant_comparison import Both, Context, VariantComparison
 
 @dataclass
 class _Target:
-    """One named check of the working tree."""
+    """One check of the working tree."""
 
     own: Check
     options: Options
+    limit: float
+    partner: Key | None
+    """The baseline's check in its place. ``None`` until the old notebook has run."""
     once: bool = False
     comparisons: dict[Match, VariantComparison] = field(default_factory=dict)
     remarks: list[Check] = field(default_factory=list)
@@ -52,7 +56,9 @@ class _Target:
     @property
     def request(self) -> CheckRequest:
         settled = {match for match, each in self.comparisons.items() if each.verdict}
-        return CheckRequest(self.options, self.once, not self.own.measurement.ran_once, settled)
+        assert self.partner is not None
+        reran = not self.own.measurement.ran_once
+        return CheckRequest(self.options, self.once, reran, settled, self.partner, self.limit)
 
     @property
     def has_different_results(self) -> bool:
@@ -66,20 +72,22 @@ class _Target:
 class NotebookComparison:
     notebook: Path
     cells: tuple[Sequence[Cell], Sequence[Cell]]
-    is_new_notebook: bool
-    """The notebook is new, so the baseline runs today's, which its code may not be able to."""
     context: Context
     asked: CompareOptions
     kernel: KernelSettings
     say: Callable[[str], None]
     _is_reordered: bool = False
+    check_cells: dict[Key, int] = field(default_factory=dict)
+    """The number of the cell that made each of today's checks, once a pair has run."""
+    modules: set[str] = field(default_factory=set)
+    """The files that the sides have imported from their copies."""
 
-    def run(self, own: Sequence[Check]) -> Iterator[Check]:
-        """``own`` are the checks of the usual run. What is settled is given before an error is raised."""
-        known, self._baseline = by_key(own), self.context.workspace.baseline.name
+    def run(self, known: dict[Key, Check], wanted: Collection[Key]) -> Iterator[Check]:
+        """``known`` holds the checks of the usual run. What is settled is given before an error is raised."""
+        self._baseline = self.context.workspace.baseline.name
         self._place = Path(os.path.relpath(self.notebook, self.context.config.root)).as_posix()
-        targets = {key: self._target(check) for key, check in known.items()}
-        removed: list[Key] | None = None
+        targets = {key: self._target(key, check) for key, check in known.items() if key in wanted}
+        removed: list[Key] | None = None if self.context.own_benchmarks else []
         trouble, number, seed = None, 0, 0
         try:
             while removed is None or any(target.is_open for target in targets.values()):
@@ -87,11 +95,17 @@ class NotebookComparison:
                 # Under another hash seed, a wrong list(set(...)) would pass for one that varies by itself.
                 if not any(each.has_different_results for each in targets.values()):
                     seed = random.Random().randrange(1, 2**32)
-                requests = {key: each.request for key, each in targets.items() if each.is_open}
+                asked = {key: each for key, each in targets.items() if each.is_open and each.partner}
+                requests = {key: each.request for key, each in asked.items()}
                 pair = self._run_pair(number, requests, seed)
                 if removed is None:
-                    removed = [key for key in by_key(pair.clients[0].kernel.checks) if key not in known]
-                self._add_pair(pair, {key: each for key, each in targets.items() if each.is_open})
+                    removed = self._match(pair.clients[0], known, targets)
+                    asked = {
+                        key: each
+                        for key, each in asked.items()
+                        if each.is_open and each.partner == requests[key].partner
+                    }
+                self._add_pair(pair, asked)
         except PerfnbError as error:
             trouble = error
         for target in targets.values():
@@ -100,27 +114,46 @@ class NotebookComparison:
             )
             yield from target.remarks
         for name, _ in removed or ():
-            yield self._uncompared(
-                name, f"removed: {self._baseline} has this check, and the working tree does not"
-            )
+            yield self._removed(name, "check")
         if trouble:
             raise trouble
 
-    def _target(self, check: Check) -> _Target:
-        measurement = check.measurement
+    def _target(self, key: Key, check: Check) -> _Target:
+        measurement, is_edited = check.measurement, self.context.own_benchmarks
         options = replace(
             measurement.options,
             budgets=(),
             expect=self.asked.claims_for(check.name),
             flamegraph=False,
+            update_golden=False,
+            pairing="baseline",
+            variant_work=(),
         )
-        target = _Target(check, replace(options, update_golden=False))
-        if measurement.sweep:
-            self._close(
-                target,
-                "not compared: a sweep chooses its own sizes; check one size in a cell of its own",
-            )
+        partner = key if measurement.named or not is_edited else None  # an edit renumbers the cells
+        target = _Target(check, options, 1 + self.context.threshold_for(check.name), partner)
+        if is_edited and (measurement.sweep or measurement.tuning) and not options.expect:
+            target.is_closed = True
+        elif measurement.sweep:
+            self._close(target, "a sweep chooses its own sizes; check one size in a cell of its own")
+        elif measurement.tuning:
+            status: Status = "unmeasured" if options.expect else "warn"
+            self._close(target, "a search has no fixed code; check its winner in a cell of its own", status)
         return target
+
+    def _match(self, old: KernelClient, known: dict[Key, Check], targets: dict[Key, _Target]) -> list[Key]:
+        """Find each check in the old notebook, which has run once. Returns those that it alone has."""
+        before = by_key(old.kernel.checks)
+        partners = match_checks(before, known)
+        for key, target in targets.items():
+            target.partner = partners.get(key)
+            if target.partner or not target.is_open:
+                continue
+            if old.kernel.problem or target.options.expect:
+                self._close(target, self._stopped(old, "the notebook has no such check"))
+            target.is_closed = True  # a new check has been compared by today's code alone
+        if old.kernel.problem and not targets:
+            self.say(f"note: removed checks may be missing from the list: {self._stopped(old)}")
+        return [key for key in before if key not in partners.values()]
 
     def _run_pair(self, number: int, requests: dict[Key, CheckRequest], seed: int) -> KernelPair:
         workspace, usual = self.context.workspace, self.kernel
@@ -146,30 +179,19 @@ class NotebookComparison:
         assert old.loaded is not None
         verify_built(old.loaded, used[1], self.context.workspace)
         before, after = (by_key(client.kernel.checks) for client in pair.clients)
-        if old.kernel.problem and not targets and not self.is_new_notebook:
-            self.say(f"note: removed checks may be missing from the list: {self._stopped(old)}")
+        self.check_cells |= zip(after, new.kernel.check_cells, strict=True)
+        self.modules.update(used[0].own, used[1].own)
         lost, moved_on = None, False
         for key, target in targets.items():
-            is_new = (
-                key not in before
-                and not target.comparisons
-                and (self.is_new_notebook or not old.kernel.problem)
-            )
-            if is_new:
-                cause = f" ({self._stopped(old)})" if old.kernel.problem else ""
-                self._close(
-                    target,
-                    f"new: {self._baseline} has no such check, so there is nothing to compare with{cause}",
-                )
-            elif key not in before or key not in after:
-                client = new if key in before else old
-                lost = lost or self._stopped(client, f"{key[0]} did not run this time")
+            if key not in after:
+                lost = lost or self._stopped(new, f"{key[0]} did not run this time")
+            elif target.partner is None or target.partner not in before:
+                self._close(target, self._stopped(old, f"{key[0]} did not run"))
             elif key in pair.paired_checks:
-                self._add_paired(
-                    target, pair.paired_checks[key], (before[key].measurement, after[key].measurement), used
-                )
-            elif key not in old.arrivals or key not in new.arrivals:
-                self._count_only(target, (before[key].measurement, after[key].measurement), used)
+                measured = before[target.partner].measurement, after[key].measurement
+                self._add_paired(target, pair.paired_checks[key], measured, used)
+            elif target.partner not in old.arrivals or key not in new.arrivals:
+                self._count_only(target, (before[target.partner].measurement, after[key].measurement), used)
             else:
                 if not self._is_reordered:
                     self.say(
@@ -186,12 +208,14 @@ class NotebookComparison:
     ) -> None:
         if not target.comparisons:
             self._open(target, paired.matches, measured, used)
-            for name in paired.unmatched[1]:
-                message = f"new: {self._baseline} has no such variant"
-                target.remarks.append(self._uncompared(f"{target.own.name} [{name}]", message, target))
+            # A variant that the old notebook lacks has been compared by today's code.
+            for name in (
+                () if self.context.own_benchmarks and not target.options.expect else paired.unmatched[1]
+            ):
+                message = f"not compared: {self._baseline} has no such variant"
+                target.remarks.append(self._remark(f"{target.own.name} [{name}]", "unmeasured", message))
             for name in paired.unmatched[0]:
-                message = f"removed: {self._baseline} has this variant, and the working tree does not"
-                target.remarks.append(self._uncompared(f"{target.own.name} [{name}]", message))
+                target.remarks.append(self._removed(f"{target.own.name} [{name}]", "variant"))
             target.is_closed = not paired.matches
         if list(target.comparisons) != paired.matches:
             raise PerfnbError(
@@ -202,6 +226,7 @@ class NotebookComparison:
                 continue
             comparison.agreement.add(paired.results)
             comparison.notes |= dict.fromkeys(paired.notes)
+            comparison.profiles += [paired.lines[match]] if match in paired.lines else []
             if target.once:
                 comparison.add_only_runs(measured, paired.first_run_losses, used)
             elif paired.samples is None:
@@ -220,7 +245,7 @@ class NotebookComparison:
         old, new = ([variant.name for variant in each.variants] for each in measured)
         self._open(target, match_variants(old, new), measured, used)
         for comparison in target.comparisons.values():
-            comparison.untimed = "a recording or a table of cases cannot be interleaved; use a check for that"
+            comparison.untimed = "the sides cannot take turns inside another check, thread or process"
             comparison.agreement.refuse(Reason(Kind.HAS_NO_RESULTS))
             comparison.verdict = comparison.judged()
         target.is_closed = True
@@ -250,14 +275,17 @@ class NotebookComparison:
         )
         return f"in {client.side.name}, {problem}{hint}"
 
-    def _close(self, target: _Target, message: str) -> None:
+    def _close(self, target: _Target, cause: str, status: Status = "unmeasured") -> None:
         target.is_closed = True
-        target.remarks.append(self._uncompared(target.own.name, message, target))
+        target.remarks.append(self._remark(target.own.name, status, f"not compared: {cause}"))
 
-    def _uncompared(self, name: str, message: str, target: _Target | None = None) -> Check:
+    def _removed(self, name: str, what: str) -> Check:
+        message = f"removed: {self._baseline} has this {what}, and the working tree does not"
+        return uncompared(f"{name} vs {self._baseline}", self._place, Finding("against", "warn", message))
+
+    def _remark(self, name: str, status: Status, message: str) -> Check:
         """A check with nothing to compare is listed like the others, so that every report shows it."""
-        status: Status = "unmeasured" if target and target.options.expect else "warn"
-        return uncompared(f"{name} vs {self._baseline}", self._place, Finding("against", status, message))
+        return uncompared(self.context.name_of(name), self._place, Finding("against", status, message))
 
 
 def uncompared(name: str, notebook: str | None, finding: Finding) -> Check:

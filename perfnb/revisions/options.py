@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from perfnb.model.errors import PerfnbError
 from perfnb.model.options import Claim
 
-LOOKS = (3, 5, 10)
+LOOKS = (3, 5, 10, 20, 40)
 """The numbers of process pairs after which a settled comparison stops."""
+USUAL_PAIRS = 10
+"""Only a slowdown that is past the threshold and undecided gets more."""
 
 
 class NoBaseline(PerfnbError):
-    """There is no such revision here. Where only the config asked for one, the gate goes on without it."""
+    """There is no such revision here. Where only the config asked for one, the checks still run."""
 
 
 @dataclass(frozen=True)

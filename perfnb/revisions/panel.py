@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from perfnb.model.check import Check
 from perfnb.model.metrics import dimension_of
-from perfnb.model.revisions import ARM_FIELDS, SHARED_FIELDS, Revisions
+from perfnb.model.revisions import ARM_FIELDS, SHARED_FIELDS, Revisions, Slowdown
 from perfnb.model.runs import paired_ratio, rounds_by_pair, typical_loss
 from perfnb.model.units import counted, format_number, format_percent, format_seconds
 from perfnb.render import wording
@@ -21,9 +21,16 @@ def revisions_panel(check: Check) -> Panel | None:
     revisions = check.measurement.revisions
     if revisions is None:
         return Panel(tables=[_assessments(check, folded=True)]) if check.assessments else None
-    tables = (_pairs(check), _counts(check), _assessments(check, folded=False), _manifest(check, revisions))
+    tables = (
+        *_slowdowns(check, revisions),
+        _pairs(check),
+        _counts(check),
+        _assessments(check, folded=False),
+        _manifest(check, revisions),
+    )
     return Panel(
-        headline=_headline(check),
+        headline="with the changes to the benchmark's own code, " * revisions.own_benchmarks
+        + _headline(check),
         tables=[table for table in tables if table.rows],
         method=list(_method(check, revisions)),
     )
@@ -48,6 +55,26 @@ def _headline(check: Check) -> str:
             f"over {counted(comparison.pairs, 'process pair')}"
         )
     return f"{comparison.variant} {speed}; results {wording.RESULTS[comparison.outputs]}"
+
+
+def _slowdowns(check: Check, revisions: Revisions) -> Iterator[Table]:
+    times = numbers(*(variant.name for variant in check.measurement.variants), "growth")
+
+    def figures(each: Slowdown) -> Iterator[str]:
+        return map(format_seconds, (each.before, each.after, each.after - each.before))
+
+    rows = [(each.function, each.file, *figures(each)) for each in revisions.slower_functions]
+    yield Table("Functions that got slower", words("function", "file") + times, rows)
+    rows = [
+        (f"{each.file}:{each.line}", each.function, *figures(each), each.source)
+        for each in revisions.slower_lines
+    ]
+    yield Table(
+        "Lines that got slower",
+        words("line", "function") + times + words("code"),
+        rows,
+        remark="Times are those of one run, without the calls to your other functions.",
+    )
 
 
 def _pairs(check: Check) -> Table:

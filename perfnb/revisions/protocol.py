@@ -1,9 +1,10 @@
 """What the gate and a paired kernel say to each other.
 
-At each named check the kernel says ``Arrived`` and waits. After ``Run`` it makes the first runs and says
+At each check the kernel says ``Arrived`` and waits. After ``Run`` it makes the first runs and says
 ``Ran``. After ``Collect`` it writes its results, makes the traced reruns, and says ``Ready``, unless the
-check runs once. It answers each ``Take`` with ``Timed`` until it hears ``Proceed``. However the check
-ends, it says ``Finished``, and waits for ``Proceed`` again. At the notebook's end it says ``Loaded``.
+check runs once. It answers each ``Take`` with ``Timed``, and each ``SampleLines`` with ``Lines``,
+until it hears ``Proceed``. However the check ends, it says ``Finished``, and waits for ``Proceed`` again.
+At the notebook's end it says ``Loaded``.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import Any
 
 import msgspec
 
+from perfnb.model.lines import LineProfile
 from perfnb.model.record import from_message, to_message
 from perfnb.timing.runner import Timing
 
@@ -68,6 +70,14 @@ class Timed(Message, frozen=True):
     core: int | None
 
 
+class SampleLines(Message, frozen=True):
+    variant: str
+
+
+class Lines(Message, frozen=True):
+    profile: LineProfile | None
+
+
 class Finished(Message, frozen=True):
     pass
 
@@ -85,7 +95,9 @@ class Loaded(Message, frozen=True):
     """Modules of the repository's own packages that came from an installed copy."""
 
 
-_ANY: Any = Arrived | Run | Proceed | Ran | Collect | Ready | Take | Timed | Finished | Loaded
+_ANY: Any = (
+    Arrived | Run | Proceed | Ran | Collect | Ready | Take | Timed | SampleLines | Lines | Finished | Loaded
+)
 
 
 class Link:

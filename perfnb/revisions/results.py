@@ -35,6 +35,15 @@ def write_results(results: Results, order: Collect) -> None:
         except Exception as error:  # the user's own objects run code here
             failure = PackedResults(obstacle=Reason(Kind.HANDOVER_RAISED, detail=describe_failure(error)))
             found[run.workload.name] = pickle.dumps(failure, _PROTOCOL)
+    _write(found, order)
+
+
+def write_no_results(name: str, order: Collect) -> None:
+    """For a recording."""
+    _write({name: pickle.dumps(PackedResults(obstacle=Reason(Kind.HAS_NO_RESULTS)), _PROTOCOL)}, order)
+
+
+def _write(found: dict[str, bytes], order: Collect) -> None:
     with open(order.path, "wb") as file:
         pickle.dump(found, file, _PROTOCOL)
 

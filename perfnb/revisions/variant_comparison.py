@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,16 +11,21 @@ from msgspec.structs import replace
 
 from perfnb.model.check import Check
 from perfnb.model.config import Config
+from perfnb.model.lines import LineProfile
 from perfnb.model.measurement import Measurement, Variant, timestamp
 from perfnb.model.options import Options
 from perfnb.model.revisions import ProcessPair, Revisions
+from perfnb.model.runs import paired_ratio, rounds_by_pair
 from perfnb.model.samples import Sample, Samples
 from perfnb.revisions.agreement import Agreement
 from perfnb.revisions.kernel_pair import Match
 from perfnb.revisions.manifest import Identities
+from perfnb.revisions.options import USUAL_PAIRS
 from perfnb.revisions.provenance import LoadedFiles
-from perfnb.revisions.verdict import is_settled, judge_revisions
+from perfnb.revisions.slowdowns import find_slowdowns
+from perfnb.revisions.verdict import is_settled, judge_revisions, needs_more_pairs
 from perfnb.revisions.workspace import Workspace
+from perfnb.stats.processes import ProcessRatio
 
 DEFAULT_THRESHOLD = 0.10
 
@@ -32,6 +38,15 @@ class Context(NamedTuple):
     workspace: Workspace
     config: Config
     looks: tuple[int, ...]
+    own_benchmarks: bool = False
+    """Whether the baseline runs its own notebook and benchmark files, and not today's."""
+
+    def threshold_for(self, name: str) -> float:
+        threshold = self.config.for_check(name).time_threshold
+        return DEFAULT_THRESHOLD if threshold is None else threshold
+
+    def name_of(self, title: str) -> str:
+        return f"{title} vs {self.workspace.baseline.name}" + "'s benchmark" * self.own_benchmarks
 
 
 class _Pair(NamedTuple):
@@ -57,11 +72,15 @@ class VariantComparison:
         self.untimed: str | None = None
         """Why no pair can time it."""
         self.verdict: Check | None = None
+        self.profiles: list[tuple[LineProfile, LineProfile]] = []
+        """The sides' time by line, from the pairs in which it was too slow."""
         self._pairs: list[_Pair] = []
 
     def start_again(self, traced: Both) -> None:
         """A side cannot rerun, so from now on each kernel gives one time."""
         self.traced, self._pairs = traced, []
+        old, new = (variant.lines for variant in self._variants(traced))
+        self.profiles = [(old, new)] if old and new and all(each.ran_once for each in traced) else []
 
     def add(self, samples: Sequence[Sample], measured: Both, used: tuple[LoadedFiles, LoadedFiles]) -> None:
         memories = (variant.memory for variant in self._variants(measured))
@@ -69,7 +88,8 @@ class VariantComparison:
         self._pairs.append(_Pair(samples, peaks, used))
         if len(self._pairs) in self.context.looks:
             check = self.judged()
-            if is_settled(check) or len(self._pairs) == self.context.looks[-1]:
+            is_last = len(self._pairs) >= USUAL_PAIRS and not needs_more_pairs(check)
+            if is_settled(check) or is_last or len(self._pairs) == self.context.looks[-1]:
                 self.verdict = check
 
     def add_only_runs(
@@ -83,8 +103,8 @@ class VariantComparison:
         self.add(samples, measured, used)
 
     def judged(self) -> Check:
-        workspace, config, looks = self.context
-        config = config.for_check(self.traced[1].name)
+        workspace, config, looks, own_benchmarks = self.context
+        name = self.traced[1].name
         identities = Identities(workspace, [pair.used for pair in self._pairs] or [self.used])
         samples: list[Sample] = []
         pairs = []
@@ -99,12 +119,13 @@ class VariantComparison:
             identities.manifest(workload, self.traced, once=bool(once)),
             tuple(pairs),
             looks,
-            DEFAULT_THRESHOLD if config.time_threshold is None else config.time_threshold,
+            self.context.threshold_for(name),
             identities.modules(),
+            own_benchmarks,
         )
         missing = {key: cause for each in self.traced for key, cause in each.unmeasured.items()}
         measurement = Measurement(
-            name=f"{self.title} vs {workspace.baseline.name}",
+            name=self.context.name_of(self.title),
             created=timestamp(),
             machine=self.traced[1].machine,
             options=self.options,
@@ -119,7 +140,17 @@ class VariantComparison:
             notebook=self.notebook,
             revisions=revisions,
         )
-        return judge_revisions(measurement, config)
+        return judge_revisions(self._with_slowdowns(measurement, revisions), config.for_check(name))
+
+    def _with_slowdowns(self, measurement: Measurement, revisions: Revisions) -> Measurement:
+        ratio = ProcessRatio(list(map(paired_ratio, rounds_by_pair(measurement))), 1).ratio
+        if ratio is None or ratio <= 1 + revisions.time_threshold:
+            return measurement
+        seconds = statistics.median(sample.seconds for sample in measurement.samples.of_variant(0))
+        functions, lines = find_slowdowns(self.profiles, (seconds, seconds * ratio))
+        return replace(
+            measurement, revisions=replace(revisions, slower_functions=functions, slower_lines=lines)
+        )
 
     def _reasons_to_run_once(self) -> tuple[str, ...]:
         old, new = (
@@ -154,22 +185,19 @@ class VariantComparison:
         return tuple(sides)
 
     def _remarks(self, revisions: Revisions) -> list[str]:
-        workspace, remarks = self.context.workspace, []
-        texts = [
-            [source and source.text.strip() for source in (measurement.setup, variant.source)]
-            for measurement, variant in zip(self.traced, self._variants(self.traced), strict=True)
-        ]
-        if texts[0] != texts[1]:
-            remarks.append(f"The check's own code has changed since {workspace.baseline.name}.")
+        workspace = self.context.workspace
+        remarks: list[str] = []
         if revisions.is_runtime:
             return remarks
+        edited = [name for name in revisions.modules["baseline"] if name in workspace.edited_benchmarks]
+        if edited and not revisions.own_benchmarks:
+            remarks.append(f"Both sides ran today's {', '.join(edited[:3])}, as part of the benchmark.")
         old, new = (revisions.manifest[side.arm] for side in workspace.sides)
         if old["source_tree_sha256"] == new["source_tree_sha256"]:
-            remarks.append(f"The working tree has no change from {workspace.baseline.name}.")
+            at = f"{workspace.baseline.name} ({workspace.baseline.revision[:10]})"
+            remarks.append(f"The working tree has no change from {at}.")
         elif not any(revisions.modules.values()):
-            remarks.append(
-                "Neither side imported anything from the repository, so only the notebook was compared."
-            )
+            remarks.append("Neither side imported anything from the repository.")
         elif old["binary_sha256"] == new["binary_sha256"]:
             remarks.append("None of the repository's modules that the notebook imported has changed.")
         if shared := [name for name in revisions.modules["baseline"] if workspace.is_shared(name)]:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from perfnb.interop.identity import validate_identity
 from perfnb.judge.claims import assessed, judge_claim
 from perfnb.judge.comparisons import judge_outputs, judge_totals, judge_unchecked
+from perfnb.judge.cpu_time import opposed_text, opposing_cpu_ratio, unless_opposed
 from perfnb.judge.figures import lost_share
 from perfnb.judge.goldens.comparable import InterpreterChange
 from perfnb.judge.goldens.counts import DEFAULT_DEVIATION, Wording, judge_counts
@@ -19,10 +20,10 @@ from perfnb.model.check import Check, Comparison, Finding, Status
 from perfnb.model.config import Config
 from perfnb.model.measurement import Measurement
 from perfnb.model.metrics import collector_of
-from perfnb.model.revisions import Revisions
+from perfnb.model.revisions import Revisions, Slowdown
 from perfnb.model.runs import paired_ratio, rounds_by_pair, run_records
 from perfnb.model.samples import Samples
-from perfnb.model.units import counted, format_number, format_percent
+from perfnb.model.units import counted, format_number, format_percent, format_seconds
 from perfnb.stats.processes import ProcessRatio
 
 TIME_RULE = "against time"
@@ -46,7 +47,7 @@ def judge_revisions(measurement: Measurement, config: Config = NO_CONFIG) -> Che
     except ValueError as error:
         message = f"the comparison is refused, as it would credit the wrong cause: {error}"
         return replace(check, findings=(Finding("identity", "unmeasured", message, comparison.variant),))
-    regressions = (_time(measurement, revisions, comparison), *_counts(check, revisions, config))
+    regressions = (_time(measurement, revisions, comparison, config), *_counts(check, revisions, config))
     contended = lost if lost is not None and lost > options.margin else 0.0
     claims = (judge_claim(claim, measurement, comparison, figures, contended) for claim in options.expect)
     findings = (
@@ -65,32 +66,64 @@ def _comparison(measurement: Measurement, revisions: Revisions) -> Comparison:
     ratio = ProcessRatio(ratios, len(revisions.looks))
     low, high = ratio.interval or (None, None)
     outputs = variant.outputs.state if variant.outputs else "unchecked"
-    verdict = ratio.verdict(measurement.options.margin)
+    verdict = unless_opposed(ratio.verdict(measurement.options.margin), measurement, variant.name)
     return Comparison(variant.name, ratio.ratio, low, high, len(ratio), verdict, outputs)
 
 
-def _time(measurement: Measurement, revisions: Revisions, comparison: Comparison) -> Finding:
-    """Contention changes nothing here: it falls on both sides, and what it leaves widens the interval."""
+def _time(measurement: Measurement, revisions: Revisions, comparison: Comparison, config: Config) -> Finding:
     ratio, low, high = comparison.ratio, comparison.low, comparison.high
     limit, threshold = 1 + revisions.time_threshold, format_percent(revisions.time_threshold)
-    status: Status
+    pairs = counted(comparison.pairs, "process pair")
     if ratio is None or low is None or high is None:
-        cause = measurement.unmeasured.get("time")
-        status = "warn" if cause else "unmeasured"
-        cause = cause or f"only {counted(comparison.pairs, 'process pair')} timed it"
-        return Finding(TIME_RULE, status, f"time was not compared: {cause}", comparison.variant, ratio, limit)
-    if high <= limit:
+        message = f"time was not compared: {measurement.unmeasured.get('time') or f'only {pairs} timed it'}"
+        return Finding(TIME_RULE, "unmeasured", message, comparison.variant, ratio, limit)
+    status: Status
+    if _is_undecided_slowdown(measurement, comparison, limit):
+        cpu = opposing_cpu_ratio(measurement, comparison.variant)
+        status = "unmeasured" if config.fail_on_regression else "warn"
+        outcome = (
+            f"but {opposed_text(cpu)}"
+            if cpu
+            else f"which is past the threshold of {threshold}, but not for certain; "
+            "raise --pairs, or repeat on a quieter machine"
+        )
+    elif high <= limit:
         status, outcome = "pass", f"within the threshold of {threshold}"
-    elif ratio > limit and (low > limit or comparison.verdict == "slower"):
-        status, outcome = "fail", f"past the threshold of {threshold}"
+    elif ratio > limit:
+        status, outcome = "fail", f"past the threshold of {threshold}{_where(revisions)}"
     else:
         status, outcome = "inconclusive", f"which does not settle the threshold of {threshold}; raise --pairs"
     message = (
         f"it takes {format_number(ratio)}× the time of {measurement.variants[0].name} (99% interval "
-        f"{format_number(low)} to {format_number(high)}, "
-        f"{counted(comparison.pairs, 'process pair')}), {outcome}"
+        f"{format_number(low)} to {format_number(high)}, {pairs}), {outcome}"
     )
     return Finding(TIME_RULE, status, message, comparison.variant, ratio, limit)
+
+
+def _is_undecided_slowdown(measurement: Measurement, comparison: Comparison, limit: float) -> bool:
+    if comparison.ratio is None or comparison.low is None:
+        return False
+    if cpu := opposing_cpu_ratio(measurement, comparison.variant):
+        return max(cpu, comparison.ratio) > limit
+    return comparison.ratio > limit >= comparison.low and comparison.verdict != "slower"
+
+
+def needs_more_pairs(check: Check) -> bool:
+    """Whether its time seems past the threshold, and the pairs so far neither show that nor rule it out."""
+    revisions = check.measurement.revisions
+    assert revisions is not None
+    return _is_undecided_slowdown(check.measurement, check.comparisons[0], 1 + revisions.time_threshold)
+
+
+def _where(revisions: Revisions) -> str:
+    def growth(each: Slowdown) -> str:
+        line, source = (f":{each.line}", f", {each.source}") if each.line else ("", "")
+        return (
+            f"{each.function} ({each.file}{line}{source}) grew by {format_seconds(each.after - each.before)}"
+        )
+
+    found = (revisions.slower_lines or revisions.slower_functions)[:2]
+    return "; " + " and ".join(map(growth, found)) if found else ""
 
 
 def _rare_slow_runs(measurement: Measurement, comparison: Comparison, time: Finding) -> Iterator[Finding]:
@@ -112,7 +145,7 @@ def is_settled(check: Check) -> bool:
     if comparison.outputs == "different":
         return True
     low, high = comparison.low or 0, comparison.high or 0
-    return not any(
+    return not needs_more_pairs(check) and not any(
         finding.status == "inconclusive" or (finding.rule == TIME_RULE and low <= (finding.limit or 0) < high)
         for finding in check.findings
         if finding.rule != "outputs"

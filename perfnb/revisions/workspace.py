@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import tomllib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
 from perfnb.formats.files import read_text
 from perfnb.model.errors import PerfnbError
 from perfnb.model.units import counted
+from perfnb.revisions.benchmark_code import is_benchmark_file
 from perfnb.revisions.building import Toolchain, build
 from perfnb.revisions.files import Stamp, digest, duplicate, is_built, is_source, remove, sha256_of, walk
 from perfnb.revisions.git import Repository
@@ -112,8 +116,38 @@ class Workspace:
 
     def has_changed(self, name: str) -> bool:
         """Whether the revisions differ in that file, or in one below that folder."""
+        return any(f"{each}/".startswith(f"{name}/") for each in self._edited)
+
+    @cached_property
+    def edited_benchmarks(self) -> set[str]:
+        return set(filter(is_benchmark_file, self._edited))
+
+    def has_edited_library(self, notebook: str) -> bool:
+        return any(map(is_source, self._edited - self.edited_benchmarks - {notebook}))
+
+    @contextmanager
+    def todays_benchmarks(self, notebook: str) -> Iterator[None]:
+        """Meanwhile the baseline's copy has the working tree's benchmark files, and its own library."""
+        old, aside = self.baseline, self.baseline.home / "aside"
+        names = (self.edited_benchmarks | ({notebook} & self._edited)) & self._own["candidate"].keys()
+        names = {name for name in names if _can_swap(old, name) and _can_swap(self.candidate, name)}
+        self.reset()
+        for name in names:
+            _replace_file(old.folder / name, aside / name)
+            _replace_file(self.candidate.folder / name, old.folder / name)
+        old.seal()
+        try:
+            yield
+        finally:
+            old.reset()
+            for name in names:
+                _replace_file(aside / name, old.folder / name)
+            old.seal()
+
+    @cached_property
+    def _edited(self) -> set[str]:
         old, new = (self._own[side.arm].items() for side in self.sides)
-        return any(f"{each}/".startswith(f"{name}/") for each, _ in old ^ new)
+        return {name for name, _ in old ^ new}
 
     def is_shared(self, name: str) -> bool:
         return name in self._shared and not self.has_at_baseline(name)
@@ -181,6 +215,22 @@ class Workspace:
             target.symlink_to(source)
         else:
             duplicate(source, target, stamp)
+
+
+def _can_swap(side: Side, name: str) -> bool:
+    """Whether it is a plain file or absent, below nothing but folders."""
+    own, above = side.sealed.get(name), (side.sealed.get(each.as_posix()) for each in Path(name).parents)
+    return not (own and (own.is_folder or own.is_link)) and all(each.is_folder for each in above if each)
+
+
+def _replace_file(source: Path, target: Path) -> None:
+    """Without a ``source``, the target goes."""
+    remove(target)
+    for bytecode in target.parent.glob(f"__pycache__/{glob.escape(target.stem)}.*.pyc"):
+        remove(bytecode)  # it is checked only by the source's size and second
+    if stamp := Stamp.of(source):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        duplicate(source, target, stamp)
 
 
 def _package_name(root: Path) -> str | None:

@@ -33,7 +33,7 @@ def slow():
     return [sum(range(200)) for _ in range({turns})][0]
 
 def wrong():
-    return {{"squares": np.arange(9) ** {power}}}
+    return {{"SQUARES".lower(): np.arange(9) ** {power}}}
 
 def chatty():
     return [os.getppid() > 0 for _ in range({calls})][0]
@@ -116,7 +116,7 @@ def change(tmp_path_factory, tracing):
         home / "project",
         {
             "src/library.py": LIBRARY.format(**BEFORE),
-            "nb/work.ipynb": [IMPORTS, "%%perfcheck gone\n1", *SHARED, CHOSEN.format(""), DANGER],
+            "nb/work.ipynb": [IMPORTS, *SHARED, "%%perfcheck gone\n2", CHOSEN.format(""), DANGER],
             "nb/deleted.ipynb": ["%%perfcheck old\n1"],
             ".gitignore": "data/\n__pycache__/\n",
         },
@@ -244,10 +244,13 @@ def test_a_check_with_side_effects_runs_once_in_each_kernel_on_fresh_data(change
     assert "tracing added" not in repr(log) and log.metrics["syscalls.write"].tolist() == [1, 1]
 
 
-def test_new_and_removed_checks_are_listed(change):
-    for name, word in (("added", "new"), ("gone", "removed"), ("nb/deleted.ipynb", "removed")):
+def test_a_new_check_is_compared_and_a_removed_one_is_listed(change):
+    assert change.report["added vs main"].comparisons.loc["working tree", "pairs"] == 3
+    for name in ("gone", "nb/deleted.ipynb"):
         row = finding(change.report[f"{name} vs main"], "against")
-        assert row.status == "warn" and row.message.startswith(word)
+        assert row.status == "warn" and row.message.startswith("removed")
+    edited = [check.name for check in change.report.checks if check.name.endswith("benchmark")]
+    assert edited == ["chosen vs main's benchmark"]  # the checks above the first edit are as they were
 
 
 def test_nothing_changes_beyond_what_a_plain_run_writes(change):
@@ -317,9 +320,9 @@ def test_each_side_is_built_and_a_new_notebook_runs_on_both(program, tmp_path, m
     old, new = (total.identity[arm] for arm in ("baseline", "candidate"))
     assert old["binary_sha256"] != new["binary_sha256"] and old["native_hashes"] == new["native_hashes"]
     assert "-shared" in old["toolchain_identity"] and not Path("core.so").exists()
-    assert "recording" in finding(report["block vs main"], "against time").message
-    assert "raised AttributeError" in finding(report["later vs main"], "against").message
-    assert "today's notebook runs on its code" in capsys.readouterr().out
+    assert report["block vs main"].comparisons.loc["working tree", "pairs"] >= 3
+    later = finding(report["later vs main"], "against")
+    assert later.status == "unmeasured" and "raised AttributeError" in later.message
 
 
 def test_another_environment_is_the_runtime(tmp_path, monkeypatch, capsys):
@@ -338,7 +341,7 @@ def test_another_environment_is_the_runtime(tmp_path, monkeypatch, capsys):
         main(["check", "n.ipynb", "--against-python", python, "--expect", "w=faster", "-o", "../r.json"]) == 1
     )
     compared = perfnb.load("../r.json")[f"w vs {python}"]
-    assert compared.identity["comparison_kind"] == "runtime" and len(compared.runs) in (10, 20)
+    assert compared.identity["comparison_kind"] == "runtime" and len(compared.runs) in (10, 20, 40, 80)
     assert [finding(compared, rule).status for rule in ("against time", "expect faster")] == ["fail", "fail"]
     perfnb.validate_identity(compared.identity, compared.runs)
 
@@ -392,9 +395,10 @@ def test_where_only_the_config_asked_the_other_checks_still_run(tmp_path, monkey
     monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(tmp_path.parent))
     config = "[profiling]\ncompare_with_baseline = true\nbaseline_branch = 'main'"
     write(".", {"perfnb.toml": config, "n.ipynb": ["%%perfcheck w --once --budget time<9s\n1"]})
-    assert main(["check", "n.ipynb", "-o", "r.json"]) == 0
+    assert main(["check", "n.ipynb", "-o", "r.json"]) == 1
+    assert finding(perfnb.load("r.json"), "budget time<9s").status == "pass"
     row = finding(perfnb.load("r.json"), "against")
-    assert row.status == "warn" and "not in a git repository" in row.message
+    assert row.status == "unmeasured" and "not in a git repository" in row.message
 
 
 def test_a_failed_build_is_shown(tmp_path, monkeypatch, scratch, capsys):

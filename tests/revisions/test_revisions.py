@@ -26,6 +26,7 @@ from perfnb.equivalence.shapes import freeze
 from perfnb.judge.verdict import NO_CONFIG, judge
 from perfnb.model.check import Evidence
 from perfnb.model.config import Config
+from perfnb.model.lines import LineCost, LineProfile
 from perfnb.model.options import Options
 from perfnb.model.revisions import ARM_FIELDS, SHARED_FIELDS, Process, ProcessPair, Revisions
 from perfnb.model.samples import Samples
@@ -33,6 +34,7 @@ from perfnb.revisions.interleaving import interleave
 from perfnb.revisions.panel import revisions_panel
 from perfnb.revisions.protocol import Timed
 from perfnb.revisions.results import PackedResults, compare_labels
+from perfnb.revisions.slowdowns import find_slowdowns
 from perfnb.revisions.verdict import is_settled, judge_revisions
 from perfnb.stats.processes import ProcessRatio, student_quantile
 
@@ -80,7 +82,9 @@ def test_the_interval_holds_the_truth_at_every_look():
         ([1.2, 1.201, 1.199], {"lost": 0.4}, "fail", True),
         ([1.2, 1.201, 1.199], {"config": Config("", "", fail_on_regression=False)}, "warn", True),
         # Every one of the 120 rounds is slower, and that is still only three processes' word.
-        ([1.3, 1.15, 1.02], {}, "inconclusive", False),
+        ([1.3, 1.15, 1.02], {}, "unmeasured", False),
+        ([1.3, 1.15, 1.02], {"config": Config("", "", fail_on_regression=False)}, "warn", False),
+        ([1.2, 1.05, 0.95], {}, "inconclusive", False),
         ([1.10, 1.14] * 5, {}, "fail", False),
         ([1.2, 1.21, 1.19] * 3 + [0.3], {}, "fail", True),
         ([1.0, 1.01, 0.99] * 3 + [3.0], {}, "pass", True),
@@ -250,3 +254,62 @@ def test_what_crossing_keeps_and_drops():
     assert across([Path("/copies/a/x"), "/copies/a/y"], [Path("/copies/b/x"), "/copies/b/y"]).state == "equal"
     assert across(iter([1]), iter([1])).state == across({object(): 1}, {object(): 1}).state == "unchecked"
     assert across([object()], [object()]).state == "unchecked"
+
+
+def with_cpu(measurement, cpu_ratio, lost):
+    """The baseline's samples lose that share to other processes, and the candidate's lose none."""
+
+    def changed(one):
+        wall, cpu = 4_000_000, round(4_000_000 * (1 - lost))
+        if one.variant:
+            return one._replace(wall_ns=3_000_000, cpu_ns=round(cpu * cpu_ratio), delay_ns=0)
+        return one._replace(wall_ns=wall, cpu_ns=cpu, delay_ns=wall - cpu)
+
+    return replace(measurement, samples=Samples.of(map(changed, measurement.samples.rows())))
+
+
+@pytest.mark.parametrize(
+    ("cpu_ratio", "lost", "verdict", "status"),
+    [
+        (1.16, 0.4, "inconclusive", "unmeasured"),
+        (1.05, 0.4, "inconclusive", "pass"),  # either clock is within the threshold
+        (0.9, 0.4, "faster", "pass"),
+        (1.16, 0.0, "faster", "pass"),  # as where threads share the work
+    ],
+)
+def test_there_is_no_verdict_where_a_busy_machine_s_clocks_disagree(cpu_ratio, lost, verdict, status):
+    check = judge_revisions(with_cpu(compared([1.0] * 3).measurement, cpu_ratio, lost))
+    assert (check.comparisons[0].verdict, check.status) == (verdict, status)
+    assert is_settled(check) == (status == "pass")
+
+
+@pytest.mark.parametrize("claim", [{}, {"expect": "faster"}, {"expect": "not-slower"}])
+def test_the_same_holds_within_one_kernel(claim):
+    measurement = report({"old": [1e-3] * 30, "new": [1e-3] * 30}, **claim).evidence.checks[0].measurement
+    check = judge(with_cpu(measurement, 1.16, 0.4))
+    assert (check.comparisons[0].verdict, check.status) == ("inconclusive", "inconclusive")
+    said = " ".join(repr(perfnb.Report(Evidence((check,)))).split())
+    assert "CPU time points the other way, at 1.16×" in said and "no slower" not in said
+    sleeping = replace(
+        check.measurement.samples, cpu_ns=tuple(ns // 100 for ns in check.measurement.samples.cpu_ns)
+    )
+    assert judge(replace(check.measurement, samples=sleeping)).comparisons[0].verdict == "faster"
+
+
+def lines(seconds, **rows):
+    """Each keyword is a function, with the seconds of each of its lines."""
+    costs = (
+        LineCost("a.py", number, function, source, spent)
+        for function, own in rows.items()
+        for number, (source, spent) in enumerate(own.items())
+    )
+    return LineProfile(tuple(costs), seconds, samples=600)
+
+
+def test_edited_lines_and_renamed_functions_are_blamed_only_for_their_growth():
+    old = lines(10, f={"a": 1, "b": 3}, g={"c": 4}, h={"d": 2})
+    new = lines(14, f={"a": 1, "b, edited": 3}, renamed={"c": 4}, h={"new": 4, "d": 2})
+    functions, found = find_slowdowns([(old, new)], (10, 14))
+    assert [(each.function, each.before, each.after) for each in functions] == [("h", 2, 6)]
+    assert [(each.source, each.before, each.after) for each in found] == [("new", 0, 4)]
+    assert find_slowdowns([(old, replace(new, samples=5))], (10, 14)) == ((), ())

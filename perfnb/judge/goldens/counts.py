@@ -94,8 +94,8 @@ def judge_counts(
             *([] if "memory" in old else [wording.without_memory]),
             *([change.remark] if change else []),
         ]
-        message = [f"no count has grown beyond {wording.source}", *_changes(gated, deviation)[:6], *remarks]
-        yield Finding("golden", "pass", "; ".join(message), variant.name)
+        parts = [f"no count has grown beyond {wording.source}", *_changes(gated, deviation)[:6], *remarks]
+        yield Finding("golden", "pass", "; ".join(parts), variant.name)
 
 
 def _limit(metric: str, old: float, deviation: float) -> float:

@@ -17,8 +17,8 @@ def golden_findings(check: Check, golden: Golden, config: Config, deviation: flo
         each for each in (deviation, config.count_threshold, DEFAULT_DEVIATION) if each is not None
     )
     findings: list[Finding] = []
-    machine = measurement.machine
-    change = InterpreterChange.between(golden.machine.get("interpreter"), machine and machine.interpreter)
+    interpreter = measurement.machine.interpreter if measurement.machine else None
+    change = InterpreterChange.between(golden.machine.get("interpreter"), interpreter)
     for variant in measurement.judged:
         stored = golden.variant_for(variant.name, only=len(measurement.judged) == 1)
         if stored is None:
