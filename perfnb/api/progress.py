@@ -58,7 +58,7 @@ class LiveLine:
 
 class ProgressBar(LiveLine):
     def update(self, progress: Progress) -> None:
-        text, done, total = progress
+        text, done, total, _ = progress
         filled = _BAR_CHARACTERS * done // total
         words = f"{done:,}/{total:,} perftune {self._name}: {text}…"
         self.show(

@@ -96,7 +96,8 @@ def tune(
 
 
 async def run_job(job: Job, project: Project) -> Searched:
-    job = replace(job, options=project.options_for(job.name, job.options, named=False))
+    settings = job.settings._replace(trial_timeout=job.settings.trial_timeout or project.config.trial_timeout)
+    job = replace(job, options=project.options_for(job.name, job.options, named=False), settings=settings)
     report = None
     try:
         with unobserved(), Shield(gives_way=True):  # a late interrupt must not cost what has been found

@@ -65,7 +65,7 @@ class IsolatedRun:
             found: Findings = self._start(confined=True)
         except CopyFailed as failure:
             # A database's files and the kernel's idea of them must stay in step.
-            if failure.reason.kind is not Kind.COPY_CONFINED or not may_write or _has_database_open():
+            if failure.reason.kind is not Kind.COPY_CONFINED or not may_write or has_database_open():
                 raise
             found = self._start(confined=False)
         self.kept = found.kept
@@ -144,7 +144,7 @@ def _target_digests(workload: Workload, sandbox: Sandbox) -> dict[Target, Hashab
     return {target: found for target, found in digests.items() if found is not None}
 
 
-def _has_database_open() -> bool:
+def has_database_open() -> bool:
     """Whether this process has a file open for both reading and writing, other than IPython's history."""
     import psutil
 

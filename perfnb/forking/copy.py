@@ -4,14 +4,15 @@ import math
 import mmap
 import os
 import pickle
+import select
 import signal
 import socket
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from perfnb.collect.headroom import available_bytes
 from perfnb.forking import isolation, libc
@@ -24,6 +25,9 @@ from perfnb.model.reasons import Kind, Reason
 
 _MIN_FREE_BYTES, _WRITTEN_SHARE = 2**26, 0.25
 _START_SECONDS = 60.0
+
+_parent: Channel | None = None
+"""In a copy: the way to the process that made it."""
 
 
 def fork_obstacle() -> Reason | None:
@@ -44,9 +48,35 @@ class CopyFailed(Exception):
         self.reason = reason
 
 
+class Question(NamedTuple):
+    """What a copy asks of its parent, in the middle of a request."""
+
+    service: str
+    arguments: tuple[Any, ...]
+
+    def answered_by(self, services: Mapping[str, Callable[..., Any]]) -> tuple[Any, BaseException | None]:
+        try:
+            return services[self.service](*self.arguments), None
+        except (Exception, KeyboardInterrupt) as error:
+            return None, error
+
+
+def ask_parent(service: str, *arguments: object) -> Any:
+    """In a copy: have the parent make this call, and return or raise what that does."""
+    assert _parent
+    _parent.send(_reply(Question(service, arguments), None))
+    value, error = pickle.loads(_parent.receive())
+    if error:
+        raise error
+    return value
+
+
 class ForkedCopy:
-    def __init__(self, handler: Callable[[Any], Any]) -> None:
-        """Fork, and wait until the child has isolated itself. Raises ``CopyFailed``."""
+    def __init__(self, handler: Callable[[Any], Any], keep: Collection[int] = ()) -> None:
+        """Fork, and wait until the child has isolated itself. Raises ``CopyFailed``.
+
+        The descriptors to ``keep`` stay shared with the child.
+        """
         self._owner = os.getpid()
         self._ends = ExitStack()
         self._process: ChildProcess | None = None
@@ -55,7 +85,7 @@ class ForkedCopy:
         self._seconds = self._deadline = math.inf
         self._failure = Reason(Kind.COPY_DIED, detail="it was closed")
         try:
-            self._start(handler)
+            self._start(handler, keep)
             self._exchange(None, _START_SECONDS, watch=True)
         except (OSError, MemoryError, RuntimeError) as error:
             self.close()
@@ -88,12 +118,42 @@ class ForkedCopy:
             self.close()
             raise
 
+    def send(self, request: Any) -> None:
+        """Begin a call, or answer a ``Question``. The caller keeps the time, and closes the copy."""
+        self._begin(pickle.dumps(request, pickle.HIGHEST_PROTOCOL), None, watch=True)
+
+    def has_answer(self, seconds: float) -> bool:
+        """Wait up to so long until ``receive`` has something to return or raise. It is safe to interrupt."""
+        waiter = select.poll()
+        waiter.register(self._socket, select.POLLIN)
+        try:
+            return bool(waiter.poll(1000 * min(seconds, self._seconds_left())))
+        except EOFError:
+            return True
+
+    def receive(self) -> Any:
+        try:
+            message = Channel(self._socket, self._seconds_left).receive()
+        except EOFError:
+            raise CopyFailed(_cause_of_death(self._end())) from None
+        try:
+            value, failure, self._may_have_children = pickle.loads(message)
+        except Exception as error:
+            failure = _raised(error)
+        if failure:
+            raise CopyFailed(failure)
+        return value
+
+    def interrupt(self) -> None:
+        if self._process and not self._process.has_ended():
+            os.kill(self._process.pid, signal.SIGINT)
+
     def close(self) -> None:
         """Kill and reap the copy and all that it started."""
         if os.getpid() == self._owner:
             self._end()
 
-    def _start(self, handler: Callable[[Any], Any]) -> None:
+    def _start(self, handler: Callable[[Any], Any], keep: Collection[int]) -> None:
         pids: list[int] = []
         with ExitStack() as childs_ends:
             ours, theirs = socket.socketpair()
@@ -105,30 +165,23 @@ class ForkedCopy:
             self._socket = ours
             _open_copies.add(self)
             try:
-                isolation.fork(pids, partial(_serve, handler, theirs), {theirs.fileno()}, lifeline)
+                isolation.fork(pids, partial(_serve, handler, theirs), {theirs.fileno(), *keep}, lifeline)
             finally:
                 self._process = ChildProcess(pids[0]) if pids else None
 
     def _exchange(self, request: bytes | None, seconds: float | None, *, watch: bool) -> Any:
+        self._begin(request, seconds, watch=watch)
+        return self.receive()
+
+    def _begin(self, request: bytes | None, seconds: float | None, *, watch: bool) -> None:
         assert self._process
         self._seconds = math.inf if seconds is None else seconds
         self._deadline = time.monotonic() + self._seconds
         self._watchdog = Watchdog(self._process.pid) if watch else None
-        channel = Channel(self._socket, self._seconds_left)
-        try:
-            if request is not None:
-                self._may_have_children = True
-                channel.send(request)
-            message = channel.receive()
-        except EOFError:
-            raise CopyFailed(_cause_of_death(self._end())) from None
-        try:
-            value, failure, self._may_have_children = pickle.loads(message)
-        except Exception as error:
-            failure = _raised(error)
-        if failure:
-            raise CopyFailed(failure)
-        return value
+        if request is not None:
+            self._may_have_children = True
+            with suppress(EOFError):  # receiving will tell why it has gone
+                Channel(self._socket, self._seconds_left).send(request)
 
     def _seconds_left(self) -> float:
         assert self._process
@@ -163,7 +216,9 @@ if hasattr(os, "register_at_fork"):
 
 
 def _serve(handler: Callable[[Any], Any], end: socket.socket, isolate: Callable[[], None]) -> None:
+    global _parent
     pid, channel = os.getpid(), Channel(end)
+    _parent = channel
     try:
         isolate()
     except Exception as error:

@@ -115,6 +115,8 @@ class Config(Record, frozen=True):
     profiling: Profiling = Profiling()
     project_name: str | None = None
     project_version: str | None = None
+    trial_timeout: float | None = None
+    """In seconds, for a search that gives no ``--trial-timeout``."""
     ignore: tuple[str, ...] = ()
     """What ``--ignore`` accepts in every check."""
     ignore_by_check: dict[str, tuple[str, ...]] = {}  # noqa: RUF012 (msgspec copies it)

@@ -94,6 +94,10 @@ class Shield:
         finally:
             self._blocks = False
 
+    def lets_through(self, frame: FrameType | None) -> bool:
+        """Whether a signal's handler may raise an exception in this frame."""
+        return self._open and not _is_in_hook(frame)
+
     def raise_if_swallowed(self, *, awaits: bool) -> None:
         """Stop for an interrupt that the user's code caught. Where that ``awaits``, its event loop does."""
         if self.interrupted and not awaits:

@@ -40,7 +40,7 @@ class Cache:
                 raise FormatError("some of its trials are missing")
         except FormatError as error:
             self._log.notes.append(f"A damaged cache entry was dropped ({error}).")
-            remove_entry(self._path)
+            self._job.outside(remove_entry, self._path)
             return None
         return _with_data_marked(entry) if entry and entry.may_quote_data else entry
 
@@ -76,14 +76,14 @@ class Cache:
 
     def forget(self) -> None:
         if self._path:
-            remove_entry(self._path)
+            self._job.outside(remove_entry, self._path)
         self._path = None
 
     def _write(self, entry: Entry) -> None:
         began = time.monotonic()
         try:
             if self._path:
-                write_entry(self._path, entry)
+                self._job.outside(write_entry, self._path, entry)
         except PerfnbError as error:
             cause = str(error).rpartition(": ")[2]
             self._log.notes.append(f"The search was not cached ({cause}); PERFNB_CACHE_DIR sets the folder.")

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import statistics
+import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
+from perfnb.collect.gpu.watch import NO_LIBRARY
+from perfnb.forking.copy import CopyFailed
 from perfnb.model.check import Finding
-from perfnb.model.errors import TuningError
+from perfnb.model.errors import TuningError, UsageError
+from perfnb.model.exceptions import described
 from perfnb.model.measurement import Measurement, WarmCache
-from perfnb.model.reasons import Reason
+from perfnb.model.reasons import Kind, Reason, because
+from perfnb.model.tuning import Trial
+from perfnb.render.reasons import explain
 from perfnb.sandbox.silence import Silence
 from perfnb.timing.driving import INTERRUPTS
 from perfnb.timing.instruments import Instruments
@@ -22,10 +30,13 @@ from perfnb.tuning.search import Search
 from perfnb.tuning.shared_state import SharedState
 from perfnb.tuning.space import Configuration
 from perfnb.tuning.summary import Ending, Summary
+from perfnb.tuning.supervisor import Supervisor, why_in_kernel
 from perfnb.tuning.tracing import SearchTracer
+from perfnb.tuning.trial_watch import TrialLost
 
 _RESTART = "A CUDA error of this kind ruins the device for the whole process, so restart the kernel"
 _ATTEMPTS = 3
+_NOT_WORTH_A_NOTE = (Kind.FORK_SWITCHED_OFF, Kind.FORK_NEEDS_LINUX)
 
 
 class Tuned(NamedTuple):
@@ -37,9 +48,27 @@ class Tuned(NamedTuple):
     """For the caller to raise once it has reported the rest."""
 
 
+class _Won(NamedTuple):
+    """What a copy tells the kernel of a search that has a winner."""
+
+    tuned: Tuned
+    """Without ``best``, whose values need not pickle."""
+    index: int
+    attempts: int
+    is_traced: bool
+
+
+class _NotWon(NamedTuple):
+    trials: dict[int, Trial]
+    error: BaseException | None
+    notes: tuple[str, ...] = ()
+    refusal: Reason | None = None
+    stopped: Reason | None = None
+
+
 async def tune(job: Job) -> Tuned:
     with Instruments(job.options, SearchTracer) as instruments, SharedState(job, instruments) as shared:
-        search = Search(shared)
+        search = Search(shared, time.perf_counter())
         try:
             flush_devices()
         except DeviceLost as lost:
@@ -50,6 +79,13 @@ async def tune(job: Job) -> Tuned:
         finally:
             shared.touched.clear()  # what stands now is the user's, so releasing must put nothing back
             search.pool.release_all()
+
+
+async def _search_in_copy(shared: SharedState, began: float) -> _Won | _NotWon:
+    try:
+        return await _SearchRun(shared, Search(shared, began)).for_kernel()
+    except UsageError as error:
+        return _NotWon({}, error)
 
 
 class _SearchRun:
@@ -65,6 +101,76 @@ class _SearchRun:
         self._caches: dict[int, WarmCache | None] = {}
 
     async def run(self) -> Tuned:
+        """In forked copies where that can be done, and else here."""
+        search, shared = self._search, self._shared
+        why_here = None if self._job.executor else why_in_kernel(shared)
+        if not (self._job.executor or why_here):
+            supervisor = Supervisor(shared, _search_in_copy)
+            try:
+                found = supervisor.run()
+            except CopyFailed as failure:
+                why_here, search.began = failure.reason, time.perf_counter()
+            except KeyboardInterrupt as interrupt:
+                progress = supervisor.last_progress
+                return await self._take_over(_NotWon(dict(progress.trials if progress else {}), interrupt))
+            else:
+                self._error = supervisor.interrupt
+                return await (self._run_winner(found) if isinstance(found, _Won) else self._take_over(found))
+        if await self._find_winner():
+            await self._leave_result()
+        if why_here and why_here.kind not in _NOT_WORTH_A_NOTE and search.selection.winner:
+            kind = Kind.SEARCHED_ON_GPU if self._used_gpu() else Kind.SEARCHED_IN_KERNEL
+            search.log.notes.append(explain(because(kind, why_here)))
+        return self._tuned()
+
+    async def for_kernel(self) -> _Won | _NotWon:
+        """In a copy: all but the run that stands."""
+        search, log = self._search, self._search.log
+        await self._find_winner()
+        if winner := search.selection.winner:
+            position = winner.configuration.position
+            tuned = self._tuned()._replace(best=None, error=self._error and KeyboardInterrupt())
+            attempts = _ATTEMPTS if winner.failed else 1
+            return _Won(tuned, self._shared.watch.index_of(position), attempts, position in self._warm)
+        cause = self._error and self._error.__cause__
+        if cause and not isinstance(cause, TrialLost) and not self._shared.sandbox.rerun_blockers:
+            # The kernel can show its traceback, and the copy itself may have been the cause.
+            raise CopyFailed(Reason(Kind.COPY_RAISED, detail=described(cause)))
+        error = KeyboardInterrupt() if isinstance(self._error, INTERRUPTS) else self._error
+        return _NotWon(log.trials, error, tuple(log.notes), self._refusal, search.pool.stopped)
+
+    async def _run_winner(self, won: _Won) -> Tuned:
+        configuration, self._error = self._job.configurations[won.index], self._error or won.tuned.error
+        await self._run_for_good(configuration, won.attempts, is_traced=won.is_traced)
+        measurement, blockers = won.tuned.measurement, self._shared.sandbox.rerun_blockers
+        assert measurement.tuning
+        notes = [explain(because(Kind.RERUN_IN_COPY, blocker)) for blocker in blockers[:1]]
+        measurement = replace(
+            measurement,
+            tuning=replace(measurement.tuning, seconds=time.perf_counter() - self._search.began),
+            unmeasured=measurement.unmeasured | {"gpu": NO_LIBRARY},
+            notes=(*notes, *measurement.notes),
+            interrupted=isinstance(self._error, INTERRUPTS),
+            reruns_in="copy",
+        )
+        return Tuned(measurement, won.tuned.findings, dict(configuration.params), self._error)
+
+    async def _take_over(self, found: _NotWon) -> Tuned:
+        search = self._search
+        if isinstance(found.error, UsageError):
+            raise found.error
+        search.log.trials, search.pool.stopped = found.trials, found.stopped
+        search.log.notes += found.notes
+        self._error, self._refusal = self._error or found.error, found.refusal
+        await self._leave_result()
+        return self._tuned()
+
+    def _used_gpu(self) -> bool:
+        winner = self._search.selection.winner
+        return bool(winner and winner.runner.first and winner.runner.first.gpu.waiters)
+
+    async def _find_winner(self) -> bool:
+        """Returns whether code can still run here."""
         search, shared = self._search, self._shared
         try:
             await search.run()
@@ -83,7 +189,7 @@ class _SearchRun:
                 search.log.record(shared.current, "error", lost.as_reason())
             search.cache.save()
             shared.sandbox.salvage()
-            return self._tuned()
+            return False
         except INTERRUPTS as interrupt:
             self._error, self._instruments.shield.interrupted = interrupt, False
             shared.sandbox.snapshot.repair({})
@@ -92,8 +198,7 @@ class _SearchRun:
             shared.restore()
             raise
         self._store()
-        await self._leave_result()
-        return self._tuned()
+        return True
 
     def _store(self) -> None:
         search = self._search
@@ -109,17 +214,15 @@ class _SearchRun:
         """The real run follows a set-up of its own, and so may be a cold one."""
         instruments, search = self._instruments, self._search
         for candidate in filter(None, dict.fromkeys((search.pool.baseline, search.selection.winner))):
-            runner, probe = candidate.runner, Probe(instruments.tracer, self._job.options.trace)
+            runner = candidate.runner
+            probe = Probe(instruments.tracer, self._job.options.trace, has_gpu=not instruments.in_copy)
             with Silence(rerun=True), suppress(Failed):
                 await runner.enter()
-                try:
+                with runner.watched():
                     _, seen = await observe(
                         [runner.timed.rerun], runner.timed.codes, probe, instruments.shield
                     )
-                    self._warm[runner.configuration.position] = seen
-                except CodeRaised as raised:
-                    if isinstance(raised.error, INTERRUPTS):
-                        raise raised.error from None
+                self._warm[runner.configuration.position] = seen
 
     async def _look_for_caches(self) -> None:
         selection = self._search.selection
@@ -142,22 +245,30 @@ class _SearchRun:
             self._job.show(search.pool.only_run[1])
             return
         search.pool.release_all()
-        if winner or self._refusal:
-            configuration = winner.configuration if winner else self._fallback()
-            for attempts_left in reversed(range(_ATTEMPTS if winner and winner.failed else 1)):
-                if winner or search.pool.has_run:
-                    shared.restore()
-                try:
-                    await self._real_run(configuration)
+        configuration = winner.configuration if winner else self._fallback()
+        if search.pool.has_run:
+            shared.restore()
+        if winner or (self._refusal and not self._is_lost(configuration)):
+            attempts = _ATTEMPTS if winner and winner.failed else 1
+            await self._run_for_good(configuration, attempts, is_traced=configuration.position in self._warm)
+
+    async def _run_for_good(self, configuration: Configuration, attempts: int, *, is_traced: bool) -> None:
+        for attempts_left in reversed(range(attempts)):
+            try:
+                await self._real_run(configuration, is_traced=is_traced)
+                return
+            except CodeRaised as raised:
+                if not attempts_left or isinstance(raised.error, INTERRUPTS):
+                    self._error = raised.error
                     return
-                except CodeRaised as raised:
-                    if not attempts_left or isinstance(raised.error, INTERRUPTS):
-                        self._error = raised.error
-                        return
-                except INTERRUPTS as interrupt:
-                    self._error = interrupt
-                    return
-        shared.restore()
+            except INTERRUPTS as interrupt:
+                self._error = interrupt
+                return
+            self._shared.restore()
+
+    def _is_lost(self, configuration: Configuration) -> bool:
+        watch = self._shared.watch
+        return watch.index_of(configuration.position) in watch.lost
 
     def _fallback(self) -> Configuration:
         """With no winner, the first configuration that is not known to fail."""
@@ -165,17 +276,17 @@ class _SearchRun:
         sound = (
             each
             for each in self._job.configurations
-            if each.position not in trials or trials[each.position].status != "error"
+            if (each.position not in trials or trials[each.position].status != "error")
+            and not self._is_lost(each)
         )
         return next(sound, self._job.configurations[0])
 
-    async def _real_run(self, configuration: Configuration) -> None:
+    async def _real_run(self, configuration: Configuration, *, is_traced: bool) -> None:
         subject, params, shield = self._job.subject, configuration.params, self._instruments.shield
         subject.bind(params)
         steps = subject.setup_steps(params)
         made = (await observe(steps, (), Probe(None), shield))[0] if steps else None
         timed = subject.prepared(params, made).timed
-        is_traced = configuration.position in self._warm
         probe = Probe(None) if is_traced else Probe(self._instruments.tracer, self._job.options.trace)
         value, seen = await observe(timed.first, timed.codes, probe, shield)
         self._warm.setdefault(configuration.position, seen)

@@ -54,6 +54,14 @@ def _device_answers() -> bool:
     return False
 
 
+def has_cuda_context() -> bool:
+    driver = load_driver()
+    try:
+        return not isinstance(driver, str) and bool(driver.contexts())
+    except CudaError:
+        return True
+
+
 def drain_cuda() -> CudaError | None:
     """Wait for every context, and return the error that earlier work left pending, if it is not sticky."""
     driver = load_driver()

@@ -66,6 +66,7 @@ def search_key(job: Job, walk: Walk, *, on_gpu: bool) -> str:
         _versions(walk),
         list(_devices()) if on_gpu else [],
         *sorted(options.ignore),
+        *filter(None, [settings.trial_timeout]),
     )
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from perfnb.model.options import Options
+from perfnb.model.reasons import Reason
+from perfnb.model.tuning import Trial
+from perfnb.timing import lock
 from perfnb.tuning.settings import Settings
 from perfnb.tuning.space import Configuration, Space
 from perfnb.tuning.subjects import FunctionSubject, Subject
@@ -19,6 +24,8 @@ class Progress(NamedTuple):
     text: str
     done: int
     total: int
+    trials: Mapping[int, Trial] = {}
+    """By position: those so far."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,13 @@ class Job:
     show: Callable[[Any], None] = lambda value: None
     """Called with the value of the real run."""
     progress: Callable[[Progress], None] = lambda progress: None
+    timing_turn: Callable[[Callable[[], None]], AbstractContextManager[Reason | None]] = lock.timing_turn
+    outside: Callable[..., Any] = operator.call
+    """Calls a function that writes a file. A forked copy leaves that, like the lock, to the kernel."""
+
+    @property
+    def max_seconds(self) -> float:
+        return DEFAULT_SECONDS if self.options.max_seconds is None else self.options.max_seconds
 
     @property
     def awaits(self) -> bool:

@@ -14,7 +14,6 @@ from perfnb.model.reasons import Kind, MemoryKind, Reason, because
 from perfnb.poisoning.frozen_globals import frozen_reads
 from perfnb.render.reasons import explain
 from perfnb.sandbox.bytecode import mentions
-from perfnb.timing.lock import timing_turn
 from perfnb.timing.sampler import Sampler
 from perfnb.tuning.correctness.checker import ResultChecker
 from perfnb.tuning.errors import Failed, Refused, SideEffect
@@ -60,14 +59,13 @@ class CandidatePool:
         for function, name in frozen_reads(sandbox.walk, varying, caches=True):
             if name in subject.temporaries.dependent or not subject.timed.scopes:
                 raise Refused(Reason(Kind.PARAMETER_FROZEN, function, name))
-        effects = [each for each in sandbox.rerun_blockers if each.memory is not MemoryKind.DEVICE]
+        blockers = self._shared.watch.obstacles(sandbox.rerun_blockers)
+        effects = [each for each in blockers if each.memory is not MemoryKind.DEVICE]
         if effects and not repeat:
             raise Refused(because(Kind.SEARCH_RAN_ONCE, effects[0]))
         self._doubt_buffers(sandbox.rerun_blockers)
-        if sandbox.rerun_blockers and repeat:
-            self._log.notes.append(
-                f"Rerun because of --repeat, although {explain(sandbox.rerun_blockers[0])}."
-            )
+        if blockers and repeat:
+            self._log.notes.append(f"Rerun because of --repeat, although {explain(blockers[0])}.")
 
     async def first_run(self, pending: deque[Configuration]) -> ConfigurationRunner:
         """Run the first configuration that runs at all. It stays at the head of ``pending``."""
@@ -183,7 +181,8 @@ class CandidatePool:
     @contextmanager
     def timing_lock(self) -> Iterator[None]:
         """Hold the machine-wide lock. It is let go between heats, so that others are not kept out."""
-        with timing_turn(partial(self._shared.on_progress, "waiting for another perfnb process")) as note:
+        on_wait = partial(self._shared.on_progress, "waiting for another perfnb process")
+        with self._job.timing_turn(on_wait) as note:
             if note and note.kind not in self._lock_notes:
                 self._lock_notes.add(note.kind)
                 self._log.notes.append(explain(note))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, NoReturn, Self
 
@@ -31,6 +31,7 @@ from perfnb.tuning.faults import DeviceLost, drain_cuda, is_sticky
 from perfnb.tuning.shared_state import SharedState
 from perfnb.tuning.space import Configuration
 from perfnb.tuning.subjects import Subject
+from perfnb.tuning.trial_watch import ORACLE, TimedOut, TrialLost
 
 
 class ConfigurationRunner:
@@ -57,6 +58,8 @@ class ConfigurationRunner:
         self.effect: Reason | None = None
         """The side effect for which it may not run again."""
         self._shared = shared
+        is_oracle = self.subject is shared.job.oracle
+        self._index = ORACLE if is_oracle else shared.watch.index_of(configuration.position)
         self._local: LocalRunner | None = None
         self._plan = ResetPlan()
         self._changes = Changes(self.sandbox.snapshot, {}, shared.outputs.__contains__)
@@ -155,7 +158,7 @@ class ConfigurationRunner:
         assert local
         guard = self._shared.guard_for_first_run() if is_first else None
         with self.sandbox.new_obstacles() as obstacles:
-            with around(), self.timed.recorder.recording() as self.shown:
+            with self.watched(), around(), self.timed.recorder.recording() as self.shown:
                 try:
                     value = await local.run(guard=guard)
                 except CodeRaised as raised:
@@ -168,9 +171,12 @@ class ConfigurationRunner:
                 self._renews |= bool(self.own.snapshot.obstacles)
         effects = [*local.side_effects(), self.first.gap] if is_first and self.first else []
         if not self._shared.job.options.repeat:
+            obstacles = self._shared.watch.obstacles(obstacles)
             self.effect = next(filter(None, (*effects, *obstacles, guard.stopped if guard else None)), None)
         if error is not None:
             self._fail(Kind.RAISED, error)
+        if is_first:
+            self._shared.watch.note_first_run(self._index, local)
         return value
 
     async def time(self, runs: int) -> Timing:
@@ -178,10 +184,8 @@ class ConfigurationRunner:
             await self.set_up()
         assert self._local
         self._mark_used()
-        try:
+        with self.watched():
             timing = await self._local.time(1 if self._renews else runs)
-        except CodeRaised as raised:
-            self._fail(Kind.RAISED, raised.error)
         self._raise_swallowed_interrupt()
         self._shared.on_progress("timing")
         return timing
@@ -191,10 +195,22 @@ class ConfigurationRunner:
         if self._renews or not self._local:
             return None
         await self.enter()
-        try:
+        with self.watched():
             return await find_cache(self._local, self._local.time_cold, seconds)
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """Around the user's code, which has only so long. Code that was lost before is not run again."""
+        watch = self._shared.watch
+        if reason := watch.lost.get(self._index):
+            raise Failed(reason, TrialLost())
+        try:
+            with watch.step(self._index):
+                yield
         except CodeRaised as raised:
             self._fail(Kind.RAISED, raised.error)
+        except TimedOut as late:
+            self._fail(Kind.RAISED, late)
 
     def release(self) -> None:
         """Let go of what the set-up made. Its configuration and its first run stay known."""
@@ -222,15 +238,14 @@ class ConfigurationRunner:
         shared, setup, made, error = self._shared, self.subject.setup, None, None
         steps, instruments = self.subject.setup_steps(self.configuration.params), shared.instruments
         assert setup
-        with dirty_memory():
+        with self.watched(), dirty_memory():
             seen = None
             try:
                 if shared.setup:
                     made = await run_plainly(steps, instruments.shield)
                 else:
-                    made, seen = await observe(
-                        steps, setup.codes, Probe(instruments.tracer), instruments.shield
-                    )
+                    probe = Probe(instruments.tracer, has_gpu=not instruments.in_copy)
+                    made, seen = await observe(steps, setup.codes, probe, instruments.shield)
             except CodeRaised as raised:
                 error, seen = raised.error, raised.observation
             error = self._outcome(error)
@@ -262,6 +277,9 @@ class ConfigurationRunner:
         self.sandbox.snapshot.repair({})
         if not self.effect:
             self._shared.restore()  # it may have stopped anywhere
+        if isinstance(error, TimedOut):
+            self._shared.watch.lost[self._index] = error.reason
+            raise Failed(error.reason, TrialLost()) from None
         raise Failed(Reason(kind, detail=described(error)), error) from None
 
 

@@ -18,7 +18,7 @@ from perfnb.tuning.cache_file import Entry
 from perfnb.tuning.correctness.reference_check import suspect_reference
 from perfnb.tuning.errors import Refused
 from perfnb.tuning.fingerprint import search_key
-from perfnb.tuning.job import DEFAULT_SECONDS, Progress
+from perfnb.tuning.job import Progress
 from perfnb.tuning.pool import CandidatePool
 from perfnb.tuning.race import MAX_FINALISTS, Candidate
 from perfnb.tuning.selection import WinnerSelection
@@ -35,10 +35,10 @@ _PROGRESS_AFTER_SECONDS, _PROGRESS_EVERY_SECONDS = 0.5, 0.25
 class Search:
     """Partial results stay in its attributes, however ``run`` ends."""
 
-    def __init__(self, shared: SharedState) -> None:
+    def __init__(self, shared: SharedState, began: float) -> None:
         self._shared = shared
         self._job = job = shared.job
-        self.began = time.perf_counter()
+        self.began = began
         self.log = TrialLog(job)
         self.pool = CandidatePool(shared, self.log)
         self.cache = Cache(job, self.log)
@@ -194,8 +194,7 @@ class Search:
         )
 
     def _deadline(self, share: float) -> float:
-        allowed = self._job.options.max_seconds
-        return self.began + share * (DEFAULT_SECONDS if allowed is None else allowed)
+        return self.began + share * self._job.max_seconds
 
     def _report(self, doing: str) -> None:
         if self.cache.is_save_due():
@@ -211,5 +210,6 @@ class Search:
         for seconds, leader in sorted(leaders, key=lambda each: each[0])[:1]:
             doing = f"{leader.name} leads at {format_seconds(seconds)}; {doing}"
         with self._silence.lifted() if self._silence else nullcontext():
-            self._job.progress(Progress(doing, len(self.log.trials), len(self._job.configurations)))
+            trials = self.log.trials
+            self._job.progress(Progress(doing, len(trials), len(self._job.configurations), trials))
         self._next_progress = time.perf_counter() + _PROGRESS_EVERY_SECONDS

@@ -16,6 +16,12 @@ def _read_limit(flag: str, value: object) -> float:
     return float(limit)
 
 
+def _trial_timeout(flag: str, value: object) -> float:
+    if not (seconds := flags.seconds(flag, value)):
+        raise UsageError(f"{flag} takes a time above zero, such as 30s, not {value!r}")
+    return float(seconds)
+
+
 def _executor(flag: str, value: object) -> object:
     if not callable(getattr(value, "submit", None)):
         raise UsageError(
@@ -43,6 +49,14 @@ class Settings(NamedTuple):
             "--read-limit SIZE", "the most to read back from a GPU for one check (default: 1GiB)", _read_limit
         ),
     ] = 2.0**30
+    trial_timeout: Annotated[
+        float | None,
+        Flag(
+            "--trial-timeout T",
+            "the longest that a configuration's set-up or run may take (default: from the reference's time)",
+            _trial_timeout,
+        ),
+    ] = None
     fresh: Annotated[bool, Flag("--fresh", "search anew, whatever the cache holds")] = False
     cache: Annotated[bool, Flag("--no-cache", "neither read nor write the cache", keywords=("cache",))] = True
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 from msgspec import structs
 
@@ -17,6 +17,7 @@ from perfnb.timing.instruments import Instruments
 from perfnb.timing.observe import Observation
 from perfnb.tuning.job import Job
 from perfnb.tuning.space import Configuration
+from perfnb.tuning.trial_watch import TrialWatch
 
 
 class SharedState:
@@ -25,6 +26,7 @@ class SharedState:
     def __init__(self, job: Job, instruments: Instruments) -> None:
         self.job, self.instruments = job, instruments
         self.sandbox = Sandbox(structs.replace(job.options, compare=()))
+        self.watch = TrialWatch(job, instruments.shield)
         self.setup: Observation | None = None
         """The first set-up, which is the only one that is watched."""
         self.current: Configuration | None = None
@@ -75,10 +77,11 @@ class SharedState:
     def guard_for_first_run(self) -> Guard | None:
         """Of a configuration. The search's very first run is not stopped: it can stand as the only one."""
         stops, self._has_run = self._has_run, True
+        kind = _EffectGuard if self.watch.allows_unknown_code else Guard
         return (
             None
             if self.job.options.repeat
-            else Guard(self.sandbox.guard_allowance(TIMED_ALLOWANCE), stops=stops)
+            else kind(self.sandbox.guard_allowance(TIMED_ALLOWANCE), stops=stops)
         )
 
     def restore(self, checkpoint: Checkpoint | None = None) -> None:
@@ -87,6 +90,13 @@ class SharedState:
             self.touched.pop().restore()
         self.sandbox.restore(checkpoint)
         self.current = None
+
+
+class _EffectGuard(Guard):
+    """For a confined copy, where unknown code can do no harm, but an adapter's lasting call spoils reruns."""
+
+    def _unknown_package(self, namespace: dict[str, Any]) -> None:
+        return None
 
 
 def _ignore(text: str) -> None:

@@ -18,7 +18,8 @@ from perfnb.tuning.space import Configuration
 
 # Errors that tell of the machine on that day, which the cache's key cannot see.
 _TRANSIENT_ERROR = re.compile(
-    r"out.?of.?memory|MemoryAllocation|(Memory|Import|NotFound|Permission|Timeout|OS)Error", re.IGNORECASE
+    r"out.?of.?memory|SIGKILL|MemoryAllocation|(Memory|Import|NotFound|Permission|Timeout|OS)Error",
+    re.IGNORECASE,
 )
 
 _WITHIN_REACH = 1.5

@@ -43,6 +43,19 @@ def test_a_preview_stands_for_the_whole_output(kernel, code):
     assert statuses(search(kernel, "block=[10,60]", code, FILL.format("zeros"))) == ["ok", "wrong"]
 
 
+@pytest.mark.parametrize("code", ["t.astype(dt) + 3600", "(t.astype(dt) + 3600).astype(float)"])
+@pytest.mark.parametrize("fraction", [0.0, 0.25])
+def test_a_type_that_cannot_hold_epoch_seconds_does_not_win(kernel, code, fraction):
+    before = f"t = 1.7e9 + {fraction} + np.arange(1_000_000)"
+    reply = search(kernel, "dt=[np.float64,np.float32]", f"later = {code}", before)
+    assert (statuses(reply), kernel.value("len(np.unique(later))")) == (["ok", "wrong"], 1_000_000)
+
+
+def test_a_narrower_type_that_only_rounds_is_right(kernel):
+    reply = search(kernel, "dt=[np.float64,np.float32]", "y = x.astype(dt) * 2", "x = np.linspace(0, 1, 999)")
+    assert statuses(reply) == ["ok", "ok"]
+
+
 def test_one_that_only_differs_from_the_first_is_not_called_wrong(kernel):
     code = "total = x[: len(x) // block * block].sum()"
     reply = search(kernel, "block=[30,45,90,10]", code, "x = np.arange(100.0)")

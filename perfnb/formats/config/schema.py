@@ -10,12 +10,14 @@ from perfnb.formats.config.table import Table, near_miss
 from perfnb.model.config import Config, Profiling, Thresholds
 from perfnb.model.difference import ASPECTS
 from perfnb.model.errors import FormatError
+from perfnb.model.units import parse_quantity
 
 _THRESHOLDS = ("time_threshold_percent", "syscall_threshold_percent")
 _TABLES = {
     "project": ("name", "version"),
     "performance": ("budgets",),
     "results": ("ignore",),
+    "tuning": ("trial_timeout",),
     "regression": (*_THRESHOLDS, "checks"),
     "golden_traces": ("directory", "format", "baselines"),
     "anti_patterns": ("rules",),
@@ -47,7 +49,7 @@ def config_of(file: Path, values: Mapping[str, object], place: str) -> Config:
     for key in values:
         if key not in (*_TABLES, *_LISTS, *_RENACER_TABLES) and (near := near_miss(key, _TABLE_OF_KEY)):
             top.refuse(key, f"it is in the wrong place; did you mean '{_TABLE_OF_KEY[near]}.{near}'?")
-    project, performance, results, regression, goldens, patterns, ci, reporting, profiling = (
+    project, performance, results, tuning, regression, goldens, patterns, ci, reporting, profiling = (
         top.table(name).only(keys) if name in _STRICT_TABLES else top.table(name).shared(keys)
         for name, keys in _TABLES.items()
     )
@@ -88,6 +90,7 @@ def config_of(file: Path, values: Mapping[str, object], place: str) -> Config:
         profiling=profiled,
         project_name=project.text("name"),
         project_version=project.text("version"),
+        trial_timeout=_trial_timeout(tuning),
         ignore=ignore,
         ignore_by_check=ignore_by_check,
         thresholds=dict(_thresholds(regression.table("checks"))),
@@ -95,6 +98,14 @@ def config_of(file: Path, values: Mapping[str, object], place: str) -> Config:
     for tables in (asserted, baselines, rules):
         entries.refuse_repeats(tables)
     return config
+
+
+def _trial_timeout(tuning: Table) -> float | None:
+    text = tuning.quantity("trial_timeout", "seconds", "s")
+    seconds = None if text is None else parse_quantity(text, "seconds")
+    if seconds == 0:
+        tuning.refuse("trial_timeout", "it must be a time above zero")
+    return seconds
 
 
 def _ignored(results: Table) -> tuple[tuple[str, ...], dict[str, tuple[str, ...]]]:
