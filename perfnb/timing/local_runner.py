@@ -213,13 +213,16 @@ class LocalRunner:
         instruments.end_stray_child()
         return None if each_ns is None else max(1, round(each_ns * wall.runs))
 
-    async def time_cold(self) -> ColdRun | None:
-        """Time one run without the caches that reruns leave warm. ``None`` if there are none to empty."""
+    async def time_cold(self, *, everywhere: bool = True) -> ColdRun | None:
+        """Time one run without the caches that reruns leave warm. ``None`` if there are none to empty.
+
+        Only a copy empties caches ``everywhere``, those of libraries included.
+        """
         if not self._repeats:
             return None
         self.reset()
         layers = [changes for _, changes in self._layers]
-        if (labels := empty_caches(layers, everywhere=self._instruments.in_copy)) is None:
+        if (labels := empty_caches(layers, everywhere=everywhere and self._instruments.in_copy)) is None:
             return None
         stopwatch = Stopwatch(self.workload.rerun, (), self._instruments.queue, self._device, paired=False)
         timing = await self._instruments.shield.exposed(partial(stopwatch.take, 1))

@@ -53,7 +53,8 @@ class _Won(NamedTuple):
 
     tuned: Tuned
     """Without ``best``, whose values need not pickle."""
-    index: int
+    place: int
+    """The winner's index among the configurations."""
     attempts: int
     is_traced: bool
 
@@ -140,7 +141,7 @@ class _SearchRun:
         return _NotWon(log.trials, error, tuple(log.notes), self._refusal, search.pool.stopped)
 
     async def _run_winner(self, won: _Won) -> Tuned:
-        configuration, self._error = self._job.configurations[won.index], self._error or won.tuned.error
+        configuration, self._error = self._job.configurations[won.place], self._error or won.tuned.error
         await self._run_for_good(configuration, won.attempts, is_traced=won.is_traced)
         measurement, blockers = won.tuned.measurement, self._shared.sandbox.rerun_blockers
         assert measurement.tuning

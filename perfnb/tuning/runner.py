@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn, Self
 
 from perfnb import adapters
@@ -196,7 +197,8 @@ class ConfigurationRunner:
             return None
         await self.enter()
         with self.watched():
-            return await find_cache(self._local, self._local.time_cold, seconds)
+            time_cold = partial(self._local.time_cold, everywhere=self._local.uses_unknown_library)
+            return await find_cache(self._local, time_cold, seconds)
 
     @contextmanager
     def watched(self) -> Iterator[None]:

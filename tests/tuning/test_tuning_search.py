@@ -38,6 +38,12 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache" / "tuning"
 
 
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """For a test that counts runs in its notes, which a forked copy would keep to itself."""
+    monkeypatch.setenv("PERFNB_FORK", "0")
+
+
 def tune(fn, space, **options):
     return perfnb.tune(fn, space, **{"trace": "none", "samples": 3} | options)
 
@@ -296,6 +302,7 @@ def test_values_come_back_as_themselves_and_survive_saving(tmp_path):
     assert isinstance(curve, Curves) and [point.chosen for point in curve.series["time"]] == [False, True]
 
 
+@pytest.mark.usefixtures("in_this_process")
 def test_a_thousand_configurations_run_a_few_times_each_and_fit_on_a_card():
     class Held:
         def __del__(self):
@@ -330,6 +337,7 @@ def test_an_async_function():
 # The cache.
 
 
+@pytest.mark.usefixtures("in_this_process")
 def test_a_hit_runs_only_the_reference_and_the_winner(cache):
     space = {"n": range(6)}
     first = tune(napping, space)
@@ -364,6 +372,7 @@ def test_the_key_follows_source_space_inputs_and_tolerance(cache):
         assert not search(np.ones(4))
 
 
+@pytest.mark.usefixtures("in_this_process")
 def test_an_interrupt_keeps_what_was_found_and_the_next_search_resumes():
     def quick(n):
         notes()["ran"].append(n)
@@ -384,6 +393,7 @@ def test_an_interrupt_keeps_what_was_found_and_the_next_search_resumes():
     assert len(timed & set(notes()["ran"])) <= 9
 
 
+@pytest.mark.usefixtures("in_this_process")
 def test_an_interrupt_in_the_first_round_keeps_the_times_that_were_taken():
     def slow(n):
         notes()["ran"].append(n)

@@ -48,7 +48,9 @@ def test_a_preview_stands_for_the_whole_output(kernel, code):
 def test_a_type_that_cannot_hold_epoch_seconds_does_not_win(kernel, code, fraction):
     before = f"t = 1.7e9 + {fraction} + np.arange(1_000_000)"
     reply = search(kernel, "dt=[np.float64,np.float32]", f"later = {code}", before)
-    assert (statuses(reply), kernel.value("len(np.unique(later))")) == (["ok", "wrong"], 1_000_000)
+    # Where the cast makes it the slower one, the first is doubted, and there is no winner.
+    assert statuses(reply) in (["ok", "wrong"], ["unchecked"] * 2)
+    assert kernel.value("len(np.unique(later))") == 1_000_000
 
 
 def test_a_narrower_type_that_only_rounds_is_right(kernel):
