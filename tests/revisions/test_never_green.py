@@ -173,7 +173,7 @@ def test_a_slower_cell_fails_under_a_new_name_or_number_and_takes_the_claim():
 @pytest.mark.parametrize(
     ("ratios", "status", "pairs"),
     [
-        (cycle([0.7, 2.0]), 1, 6),
+        (cycle([0.8, 2.5]), 1, 6),
         (chain([0.9, 1.6] * 2, cycle([0.6, 0.7])), 0, 5),
         (cycle([0.8, 1.25]), 0, 4),
     ],
