@@ -1,6 +1,5 @@
 """Measuring one run of one cell: its lines, time, memory and I/O."""
 
-import threading
 import time
 from collections.abc import Callable, Collection, Mapping
 from types import CodeType, FrameType
@@ -11,6 +10,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from perfnb.collect.lines.memory import MIN_BYTES, MemoryMeter
 from perfnb.collect.lines.places import Place
 from perfnb.collect.lines.sampler import LineSampler
+from perfnb.collect.lines.ticker import Ticker
 from perfnb.collect.usage import Traffic, cpu_seconds, process_traffic, thread_traffic
 from perfnb.model.cells import CellCost, Ending
 from perfnb.model.lines import LineCost
@@ -30,7 +30,12 @@ class CellMeter:
     """It measures from its making until ``finish``."""
 
     def __init__(
-        self, shell: Any, files: CellFiles, source: str, checkpoint: Callable[[CellRun], None] | None
+        self,
+        shell: Any,
+        files: CellFiles,
+        source: str,
+        ticker: Ticker,
+        checkpoint: Callable[[CellRun], None] | None,
     ) -> None:
         """``checkpoint`` is given the run so far, every second and whenever memory has grown much."""
         self._files, self._source, self._checkpoint = files, source[:MAX_SOURCE], checkpoint
@@ -40,12 +45,12 @@ class CellMeter:
         self._sampler: LineSampler | None = None
         self._rows: list[LineCost] = []
         self._samples, self._checking_seconds = 0, 0.0
-        self._sampler_id: int | None = None
+        self._ticker = ticker
         self._began = self._saved_at = self._paused_at = time.perf_counter()
         self._memory = MemoryTrack(self._began)
         self._saved_bytes = self._memory.read()
         self._cpu, self._traffic = cpu_seconds(), self._cell_traffic()
-        self._sample()
+        self._sample(ticker)
 
     def expect(self, code: CodeType, namespace: Mapping[str, object]) -> None:
         """A statement may be over, and its code gone, before the sampler's thread gets a turn."""
@@ -57,9 +62,9 @@ class CellMeter:
         self._paused_at = time.perf_counter()
         self._checking_seconds += 1e-9  # what it misses from now on is not zero, even if it never resumes
 
-    def resume(self) -> None:
+    def resume(self, ticker: Ticker) -> None:
         self._checking_seconds += time.perf_counter() - self._paused_at
-        self._sample()
+        self._sample(ticker)
 
     def finish(self, ending: Ending) -> CellRun:
         self._checkpoint = None
@@ -71,9 +76,9 @@ class CellMeter:
         self._memory.close()
         return run
 
-    def _sample(self) -> None:
+    def _sample(self, ticker: Ticker) -> None:
         self._meter = _TickingMeter(self._tick, self._namespace, self._roots)
-        self._sampler = LineSampler(looks_like_users, roots=self._roots, meter=self._meter)
+        self._sampler = LineSampler(looks_like_users, roots=self._roots, meter=self._meter, ticker=ticker)
         self._sampler.start()
 
     def _stop_sampling(self) -> None:
@@ -85,7 +90,6 @@ class CellMeter:
 
     def _tick(self) -> None:
         """On the sampler's thread."""
-        self._sampler_id = self._sampler_id or threading.get_native_id()
         size, sampler = self._memory.read(), self._sampler
         if sampler and self._task and (frame := _awaiting_frame(self._task)):
             sampler.follow(frame)
@@ -109,7 +113,9 @@ class CellMeter:
     def _cell_traffic(self) -> Traffic | None:
         """Without what the sampler and IPython's history read and write."""
         total = process_traffic()
-        return total and total.minus(thread_traffic(self._history)).minus(thread_traffic(self._sampler_id))
+        return total and total.minus(thread_traffic(self._history)).minus(
+            thread_traffic(self._ticker.native_id)
+        )
 
     def _run(
         self, ending: Ending, totals: tuple[float, float, Traffic | None], rows: list[LineCost], samples: int

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from perfnb.collect.gpu.transfers import Transfers, TransferWatch
 from perfnb.collect.host import describe_machine
+from perfnb.collect.lines.ticker import Ticker
 from perfnb.collect.malloc.counter import NO_BLOCK, MallocPeak
 from perfnb.collect.pausing import PAUSES
 from perfnb.model.cells import Ending, NotebookProfile
@@ -36,6 +37,7 @@ class Watcher:
         self._undo = ExitStack()
         self._meter: CellMeter | None = None
         self._transfers: TransferWatch | None = None
+        self._ticker: Ticker | None = None
         self._pauses, self._lock = 0, threading.RLock()
 
     def start(self) -> None:
@@ -79,7 +81,9 @@ class Watcher:
                 return
             if not _OWN_CELL.fullmatch(info.raw_cell):
                 self._attach()
-                self._meter = CellMeter(self._shell, self.files, info.raw_cell, self._on_run)
+                self._meter = CellMeter(
+                    self._shell, self.files, info.raw_cell, self._open_ticker(), self._on_run
+                )
 
     def _compiled(self, code: CodeType) -> None:
         if meter := self._meter:
@@ -129,7 +133,7 @@ class Watcher:
                 self._pauses -= 1
                 # The sampler follows the thread that starts it.
                 if meter and meter is self._meter and self._owner == _this_thread():
-                    meter.resume()
+                    meter.resume(self._open_ticker())
 
     def _attach(self) -> None:
         """Start what stays on from cell to cell, since starting it costs more than a quick cell."""
@@ -137,7 +141,19 @@ class Watcher:
             self._transfers, self._wrappers = TransferWatch(), MallocPeak(NO_BLOCK)
             self._wrappers.start()
 
+    def _open_ticker(self) -> Ticker:
+        if not (self._ticker and self._ticker.is_open):
+            self._close_ticker()
+            self._ticker = Ticker()
+        return self._ticker
+
+    def _close_ticker(self) -> None:
+        ticker, self._ticker = self._ticker, None
+        if ticker:
+            ticker.close()
+
     def _detach(self) -> None:
+        self._close_ticker()
         transfers, self._transfers = self._transfers, None
         if transfers:
             self._wrappers.stop()

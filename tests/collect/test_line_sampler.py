@@ -6,19 +6,21 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from perfnb.collect import threads
-from perfnb.collect.lines import sampler as sampler_module
+from perfnb.collect.lines import ticker as ticker_module
 from perfnb.collect.lines.gc_clock import GcClock
 from perfnb.collect.lines.peeker import Peeker, open_peeker
 from perfnb.collect.lines.places import Place, Position
 from perfnb.collect.lines.sampler import LineSampler
 from perfnb.collect.lines.tally import Spent, Tally
 from perfnb.collect.lines.tracer_cost import discount_tracer
+from perfnb.collect.threads import has_bare_threads
 from perfnb.model.syscalls import SyscallRow, SyscallTrace
 from perfnb.sandbox.origin import looks_like_users
 
@@ -35,11 +37,11 @@ def either(request, monkeypatch):
     if request.param == "peeker":
         request.getfixturevalue("peeker")
     else:
-        monkeypatch.setattr(sampler_module, "open_peeker", lambda: None)
+        monkeypatch.setattr(ticker_module, "open_peeker", lambda: None)
 
 
-def sampled(function):
-    sampler = LineSampler(looks_like_users, checked=[function.__code__], roots=[sampled.__code__])
+def sampled(function, **options):
+    sampler = LineSampler(looks_like_users, checked=[function.__code__], roots=[sampled.__code__], **options)
     sampler.start()
     try:
         function()
@@ -57,6 +59,23 @@ def spin(seconds):
     end = time.thread_time() + seconds
     while time.thread_time() < end:
         [None for _ in range(5000)]
+
+
+def test_one_ticker_serves_run_after_run_and_carries_nothing_over(either):
+    def first():
+        spin(0.1)
+
+    def second():
+        time.sleep(0.1)
+
+    with closing(ticker_module.Ticker()) as ticker:
+        for _ in range(2):
+            assert "time.sleep(0.1)" not in {row.source for row in sampled(first, ticker=ticker).rows}
+            sampled(lambda: None, ticker=ticker)
+            spin(0.05)
+            (row,) = sampled(second, ticker=ticker).rows
+            assert row.source == "time.sleep(0.1)" and row.waiting_seconds > 0.05
+    assert not has_bare_threads()
 
 
 def test_a_call_that_holds_the_gil_is_charged_to_its_own_line(either):

@@ -116,7 +116,7 @@ HEALTHY = {
     "itertuples": "t = [r.a * r.b for _ in range(20) for r in df.itertuples()]",
     "columns": "t = [wide[c].sum() for c in wide.columns]",
     "columns by position": "t = [wide.iloc[:, j] for j in range(300)]",
-    "chunks": "t = [df.iloc[i : i + 10] for i in range(3000)]",
+    "chunks": "for i in range(3000):\n    t = df.iloc[i : i + 10]",
     "masks": "t = [df.loc[df['key'] == k] for k in range(200)]",
     "apply by column": "t = wide.apply(lambda c: c[0] + c[1])",
     "apply by group": "t = df.groupby('key')[['a', 'b']].apply(lambda g: g['a'].max() - g['b'].min())",

@@ -169,7 +169,8 @@ def _watch_loaders() -> None:
 
 def _users_namespaces(is_users: IsUsers) -> list[dict[str, object]]:
     """Each watched cell asks, so the answer is kept while the same modules are loaded."""
-    loaded = len(sys.modules), id(list(sys.modules.values())[-1])  # a new module comes last
+    # A new module comes last. It is found in one call, since another thread may import between two.
+    loaded = len(sys.modules), id(next(map(next, map(reversed, [sys.modules.values()]))))
     modules = (sys.modules.get(name) for name in _users_modules(is_users, loaded))
     return [_namespace(module) for module in modules if issubclass(type(module), ModuleType)]
 

@@ -13,23 +13,25 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { DEPTH = 123, ROOM = 128, PAGE = 4096, FRAME = 128 };
+enum { DEPTH = 123, ROOM = 128, PAGE = 4096, FRAME = 128, TURNS_OF_A_QUICK_RUN = 4 };
 
 /* The looks that found one stack. */
 typedef struct {
     uint64_t wall_ns, cpu_ns, looks;
-    uint64_t repeats; /* those that found the same instruction as the look before */
+    uint64_t stuck_ns; /* the CPU time of those that found the same instruction as the look before */
     uint64_t depth, instructions[DEPTH];
 } Peek;
 
 typedef struct {
     volatile int64_t paused; /* peeker.py writes it in place */
     int64_t thread_state, cframe, current_frame, previous, instruction, interval_ns;
+    uint64_t woken_at, woken_cpu; /* where the next look's times begin; 0 once that is known to the thread */
     pid_t pid;
     clockid_t clock;
     pthread_mutex_t lock;
-    pthread_cond_t wake;
-    int stopped, count;
+    pthread_cond_t wake, lasts;
+    int stopped, asleep, count;
+    uint64_t turns; /* since it was woken */
     Peek peeks[ROOM];
 } Peeker;
 
@@ -72,7 +74,7 @@ static void keep(Peeker *self, const Peek *peek) {
     for (Peek *each = self->peeks; each < self->peeks + self->count; each++) {
         if (each->depth == peek->depth && !memcmp(each->instructions, peek->instructions, 8 * peek->depth)) {
             each->wall_ns += peek->wall_ns, each->cpu_ns += peek->cpu_ns;
-            each->looks += peek->looks, each->repeats += peek->repeats;
+            each->looks += peek->looks, each->stuck_ns += peek->stuck_ns;
             return;
         }
     }
@@ -84,7 +86,7 @@ Peeker *perfnb_peeker_open(int64_t thread_state, int64_t cframe, int64_t current
                            int64_t instruction, int64_t interval_ns) {
     Peeker *self = malloc(sizeof *self);
     if (!self) return NULL;
-    self->paused = 1, self->stopped = self->count = 0, self->pid = getpid();
+    self->paused = self->asleep = 1, self->stopped = self->count = 0, self->pid = getpid();
     self->thread_state = thread_state, self->cframe = cframe, self->current_frame = current_frame;
     self->previous = previous, self->instruction = instruction, self->interval_ns = interval_ns;
     int can_read = word(self, (uint64_t)&self->paused) == 1; /* a container may forbid the call */
@@ -96,26 +98,34 @@ Peeker *perfnb_peeker_open(int64_t thread_state, int64_t cframe, int64_t current
     pthread_condattr_init(&steady);
     pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
     pthread_cond_init(&self->wake, &steady);
+    pthread_cond_init(&self->lasts, NULL);
     pthread_mutex_init(&self->lock, NULL);
     return self;
 }
 
 /* Looks until it is stopped. The pauses vary, so that they cannot fall in step with a loop. */
 void perfnb_peeker_run(Peeker *self) {
-    uint64_t wall = read_clock(CLOCK_MONOTONIC), cpu = read_clock(self->clock), top = 0;
-    unsigned seed = wall;
+    uint64_t wall = 0, cpu = 0, top = 0;
+    unsigned seed = read_clock(CLOCK_MONOTONIC);
     pthread_mutex_lock(&self->lock);
     while (!self->stopped) {
+        if (self->asleep) {
+            pthread_cond_wait(&self->wake, &self->lock);
+            continue;
+        }
+        if (self->woken_at) wall = self->woken_at, cpu = self->woken_cpu, self->woken_at = 0;
         uint64_t due = wall + self->interval_ns / 2 + rand_r(&seed) % self->interval_ns;
         struct timespec until = {due / 1000000000, due % 1000000000};
         pthread_cond_timedwait(&self->wake, &self->lock, &until);
+        if (self->asleep || self->woken_at) continue;
+        if (++self->turns == TURNS_OF_A_QUICK_RUN) pthread_cond_signal(&self->lasts);
         Peek peek;
         int paused = self->paused;
         if (!paused) read_stack(self, &peek);
         uint64_t wall_now = read_clock(CLOCK_MONOTONIC), cpu_now = read_clock(self->clock);
         if (!paused && peek.depth) {
             peek.wall_ns = wall_now - wall, peek.cpu_ns = cpu_now - cpu;
-            peek.looks = 1, peek.repeats = peek.instructions[0] == top;
+            peek.looks = 1, peek.stuck_ns = peek.instructions[0] == top ? peek.cpu_ns : 0;
             top = peek.instructions[0];
             keep(self, &peek);
         }
@@ -134,9 +144,33 @@ int perfnb_peeker_take(Peeker *self, Peek *buffer) {
     return count;
 }
 
+/* A pause makes no system call, and so leaves the thread ticking. This one is for long ones. */
+void perfnb_peeker_sleep(Peeker *self) {
+    pthread_mutex_lock(&self->lock);
+    self->asleep = 1;
+    pthread_mutex_unlock(&self->lock);
+}
+
+void perfnb_peeker_wake(Peeker *self) {
+    pthread_mutex_lock(&self->lock);
+    self->asleep = self->count = self->turns = 0;
+    self->woken_at = read_clock(CLOCK_MONOTONIC), self->woken_cpu = read_clock(self->clock);
+    pthread_mutex_unlock(&self->lock);
+    pthread_cond_signal(&self->wake);
+}
+
+/* Returns once it has been awake for some turns, or is stopped. Call it without the GIL. */
+void perfnb_peeker_wait(Peeker *self) {
+    pthread_mutex_lock(&self->lock);
+    while (!self->stopped && (self->asleep || self->turns < TURNS_OF_A_QUICK_RUN))
+        pthread_cond_wait(&self->lasts, &self->lock);
+    pthread_mutex_unlock(&self->lock);
+}
+
 void perfnb_peeker_stop(Peeker *self) {
     pthread_mutex_lock(&self->lock);
     self->stopped = 1;
+    pthread_cond_signal(&self->lasts);
     pthread_cond_signal(&self->wake);
     pthread_mutex_unlock(&self->lock);
 }

@@ -26,8 +26,8 @@ class Peek(NamedTuple):
     seconds: float
     cpu_seconds: float
     looks: int
-    repeats: int
-    """The looks that found the same instruction as the look before."""
+    stuck_seconds: float
+    """The CPU time of the looks that found the same instruction as the look before."""
 
 
 @cache
@@ -53,26 +53,37 @@ def open_peeker() -> Peeker | None:
 
 
 class Peeker:
-    """It starts paused."""
+    """It starts asleep and paused."""
 
     def __init__(self, address: int, releasing: Any, holding: Any) -> None:
         self._handle, self._library = c_void_p(address), holding
         self.paused = c_int64.from_address(address)
         self._buffer = ctypes.create_string_buffer(_ROOM * _SIZE)
+        self.wait = partial(releasing.perfnb_peeker_wait, self._handle)
+        """Returns once it has been awake for a few milliseconds, or is stopped."""
         self.thread = BareThread(partial(releasing.perfnb_peeker_run, self._handle))
         self.thread.start()
+
+    def wake(self) -> None:
+        self._library.perfnb_peeker_wake(self._handle)
+
+    def sleep(self) -> None:
+        self._library.perfnb_peeker_sleep(self._handle)
 
     def take(self) -> list[Peek]:
         """What it has found since the last time."""
         found, view = [], memoryview(self._buffer)
         for start in range(0, self._library.perfnb_peeker_take(self._handle, self._buffer) * _SIZE, _SIZE):
-            wall_ns, cpu_ns, looks, repeats, depth = _HEAD.unpack_from(view, start)
+            wall_ns, cpu_ns, looks, stuck_ns, depth = _HEAD.unpack_from(view, start)
             instructions = bytes(view[start + _HEAD.size : start + _HEAD.size + 8 * depth])
-            found.append(Peek(instructions, wall_ns / 1e9, cpu_ns / 1e9, looks, repeats))
+            found.append(Peek(instructions, wall_ns / 1e9, cpu_ns / 1e9, looks, stuck_ns / 1e9))
         return found
 
-    def close(self) -> None:
+    def stop(self) -> None:
         self._library.perfnb_peeker_stop(self._handle)
+
+    def close(self) -> None:
+        self.stop()
         self.thread.join()
         self.paused = c_int64()
         self._library.perfnb_peeker_close(self._handle)

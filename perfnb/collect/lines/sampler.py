@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import _thread
 import asyncio
-import os
 import time
 from collections.abc import Collection, Mapping
 from types import CodeType, FrameType
@@ -19,14 +18,16 @@ from perfnb.collect.lines.gc_clock import GcClock
 from perfnb.collect.lines.instructions import Instructions
 from perfnb.collect.lines.late_ticks import guessed, holder, was_held
 from perfnb.collect.lines.patterns.watch import PatternWatch
-from perfnb.collect.lines.peeker import Peek, Peeker, open_peeker
+from perfnb.collect.lines.peeker import Peek, Peeker
 from perfnb.collect.lines.places import IsUsers, Place, Places, Position
 from perfnb.collect.lines.tally import Spent, Tally
-from perfnb.collect.threads import BareThread, bystander_idents, other_frames
+from perfnb.collect.lines.ticker import Ticker
+from perfnb.collect.threads import bystander_idents, other_frames
 from perfnb.model.advice import MIN_SECONDS
 
 INTERVAL = 0.002
 _INTERVAL_WITH_PEEKER = 0.005
+_MAX_INTERVAL, _TICKS_WHEN_SPARING, _TICKS_WITHOUT_PEEKS = 0.025, 24, 100
 _CLOCK_LAG = 0.01
 """The CPU time of a running thread reaches the process's clock up to so much later."""
 
@@ -65,25 +66,28 @@ class LineSampler:
         checked: Collection[CodeType] = (),
         roots: Collection[CodeType] = (),
         meter: Meter | None = None,
+        ticker: Ticker | None = None,
     ) -> None:
-        """``checked`` is the code under test, if any. A stack ends at any of the ``roots``."""
+        """``checked`` is the code under test, if any. A stack ends at any of the ``roots``.
+
+        A ``ticker`` is lent by whoever watches all that the user runs. Ticks then thin out in a long run.
+        """
         self._places, self._meter = Places(is_users, checked, roots), meter
         self._instructions = Instructions(self._places)
         self._patterns = PatternWatch(self._places, self._instructions)
         self._tally, self._gc = Tally(), GcClock()
-        self._thread = BareThread(self._sample)
+        self._lent = ticker
         self._peeker: Peeker | None = None
-        self._running = _thread.allocate_lock()
         self._awaiting: FrameType | None = None
         self._expected: list[tuple[CodeType, Mapping[str, object]]] = []
         self._resumed: float | None = None
-        self._has_workers = False
+        self._has_workers = self._had_workers = False
         self._weighed = self._spare_cpu = 0.0
 
     @property
     def cpu_seconds(self) -> float:
         """What its own threads have used so far."""
-        return self._thread.cpu_seconds() + (self._peeker.thread.cpu_seconds() if self._peeker else 0.0)
+        return self._ticker.cpu_seconds() - self._cpu_before
 
     @property
     def so_far(self) -> Tally:
@@ -91,15 +95,15 @@ class LineSampler:
         return self._tally
 
     def start(self, *, paused: bool = False) -> None:
-        self._own, self._pid, self._bystanders = _thread.get_ident(), os.getpid(), bystander_idents()
-        self._peeker, self._delay = open_peeker(), _run_queue_seconds()
+        self._own, self._bystanders = _thread.get_ident(), bystander_idents()
+        self._ticker = self._lent or Ticker()
+        self._peeker, self._delay = self._ticker.peeker, _run_queue_seconds()
         if self._meter:
             self._meter.start()
-        self._running.acquire()
         self._gc.start()
         self._began = self._last = time.perf_counter()
-        self._last_cpu = time.process_time()
-        self._thread.start()
+        self._last_cpu, self._cpu_before = time.process_time(), self._ticker.cpu_seconds()
+        self._ticker.begin(self)
         if not paused:
             self.resume()
 
@@ -130,14 +134,13 @@ class LineSampler:
         self.pause()
         tally, elapsed = self._tally, time.perf_counter() - self._began
         delay = _run_queue_seconds() - self._delay
-        self._running.release()
+        self._ticker.end()
         self._gc.stop()
-        if os.getpid() == self._pid:
-            self._thread.join()
-            if self._peeker:
-                self._tick(is_last=True)
-                self._peeker.close()
-        self._awaiting = None
+        if self._peeker and self._ticker.is_here:
+            self.tick(is_last=True)
+        if not self._lent:
+            self._ticker.close()
+        self._awaiting = self._peeker = None
         if self._weighed:
             tally.scale(tally.seconds / self._weighed)
             tally.queued_seconds = delay * tally.seconds / elapsed
@@ -149,15 +152,16 @@ class LineSampler:
             self._meter.stop(tally)
         return tally
 
-    def _sample(self) -> None:
-        while True:
-            is_quiet = self._peeker and not self._has_workers
-            if self._running.acquire(timeout=_INTERVAL_WITH_PEEKER if is_quiet else INTERVAL):
-                return
-            self._tick()
+    def interval(self) -> float:
+        """A tick holds the GIL for some tenths of a millisecond, while the peeker's looks are nearly free."""
+        least = _INTERVAL_WITH_PEEKER if self._peeker and not self._has_workers else INTERVAL
+        needs_ticks = self._had_workers or self._awaiting
+        spaced = (self._last - self._began) / (_TICKS_WITHOUT_PEEKS if needs_ticks else _TICKS_WHEN_SPARING)
+        return max(least, min(spaced, _MAX_INTERVAL)) if self._lent and self._peeker else least
 
-    def _tick(self, *, is_last: bool = False) -> None:
+    def tick(self, *, is_last: bool = False) -> None:
         now, cpu = time.perf_counter(), time.process_time() - self.cpu_seconds
+        asked = self.interval()
         elapsed, used, collected = now - self._last, max(0.0, cpu - self._last_cpu), self._gc.take()
         self._last, self._last_cpu = now, cpu
         peeks = self._peeker.take() if self._peeker else []
@@ -168,14 +172,15 @@ class LineSampler:
         is_on = self._resumed is not None
         own, workers = self._positions(is_late=not self._peeker and was_held(used)) if is_on else (None, [])
         self._has_workers = bool(workers)
+        self._had_workers |= self._has_workers
         if is_on or peeks:
             self._patterns.add(self._tops() if is_on else [], [] if workers else peeks, elapsed, collected)
         if self._peeker:
             samples = self._peeked(peeks, own, used)
         else:
-            samples = [_Sample(own, guessed(elapsed, used, INTERVAL))] if is_on else []
+            samples = [_Sample(own, guessed(elapsed, used, asked))] if is_on else []
         if workers:
-            samples = _shared(samples, workers, guessed(elapsed, used, INTERVAL))
+            samples = _shared(samples, workers, guessed(elapsed, used, asked))
         self._add(samples, min(1.0, collected / elapsed) if collected else 0.0)
         if self._meter and not is_last:
             longest = max(samples, key=lambda each: sum(each.spent), default=None)
@@ -204,7 +209,7 @@ class LineSampler:
             if position is None:
                 position = self._places.of_frame(self._awaiting) if is_whole else own
             ran = min(peek.cpu_seconds, peek.seconds)
-            native = ran if in_call or 2 * peek.repeats > peek.looks > 1 else 0.0
+            native = ran if in_call or (peek.looks > 1 and 2 * peek.stuck_seconds > ran) else 0.0
             helped = min(spare, peek.seconds - ran)
             spare -= helped
             spent = Spent(ran - native, native + helped, peek.seconds - ran - helped)

@@ -90,7 +90,8 @@ class MallocPeak:
                 self._share_peak(self._libraries[1])
                 self.mapped = self._libraries[1].perfnb_mapped() - self._mapped_before
                 _running.remove(self)
-                self._switch(*self._libraries)
+                if all(each._smallest > self._smallest for each in _running):
+                    self._switch(*self._libraries)
         return self._peak - self._start if self._is_whole else None
 
     @staticmethod

@@ -185,7 +185,9 @@ const Account *perfnb_total(void) { return &total; }
 void perfnb_start_owners(size_t sites_used) {
     pthread_mutex_lock(&lock);
     memset(accounts, 0, sites_used * sizeof *accounts);
-    memset(buckets, 0, sizeof buckets);
+    if (charge_count > sizeof buckets / 1024) memset(buckets, 0, sizeof buckets);
+    else /* a quick cell has touched few */
+        for (uint32_t index = 1; index < charge_count; index++) *bucket_of(charges[index].block) = 0;
     clear_sites();
     total = (Account){0}, charge_count = 1, first_free = 0, has_lost = 0;
     first_pending = 0;

@@ -19,6 +19,7 @@ from perfnb.state.outline import Role
 
 _MAX_USER_FRAMES = 8
 _MAX_LOOKS = 12
+_LOOKS_FOR_A_DRAW = 10
 _GOLDEN_RATIO = 0.6180339887
 _LOOK_SHARE, _LOOK_ALLOWANCE = 0.01, 0.003
 """Looking at variables takes at most this share of the run, and these seconds more."""
@@ -73,16 +74,24 @@ class PatternWatch:
         working = max(0.0, 1 - collecting / seconds) if collecting else 1.0
         if peeks:  # no pattern is a wait, and one for the GIL is the sampler's own doing
             seconds = sum(min(peek.cpu_seconds, peek.seconds) for peek in peeks)
-            found = [list(self._instructions.frames(self._drawn(peeks, seconds).instructions))]
             self.cpu_seconds += seconds
+            draws = sum(peek.looks for peek in peeks) // _LOOKS_FOR_A_DRAW or 1
+            for peek, count in Counter(self._drawn(peeks, seconds) for _ in range(draws)).items():
+                stack = _user_frames(list(self._instructions.frames(peek.instructions)), is_exact=True)
+                self._count(stack, seconds * working * count / draws, min(count, peek.looks))
+        else:
+            stacks = [stack for frames in found if (stack := _user_frames(frames, is_exact=False))]
+            for stack in stacks:
+                self._count(stack, seconds * working / len(stacks), 1)
         self.total_seconds += seconds
-        stacks = [stack for frames in found if (stack := _user_frames(frames, bool(peeks)))]
-        for stack in stacks:
-            self.seconds[stack] += seconds * working / len(stacks)
-            self.samples[stack] += 1
+
+    def _count(self, stack: tuple[UserFrame, ...], seconds: float, samples: int) -> None:
+        if stack:
+            self.seconds[stack] += seconds
+            self.samples[stack] += samples
 
     def _drawn(self, peeks: Sequence[Peek], seconds: float) -> Peek:
-        """One peek stands for them all. Over many ticks, each is drawn in proportion to its time."""
+        """A few peeks stand for them all. Over many draws, each is drawn in proportion to its time."""
         self._phase = (self._phase + _GOLDEN_RATIO) % 1
         ends = accumulate(min(peek.cpu_seconds, peek.seconds) for peek in peeks[:-1])
         return peeks[bisect_left(list(ends), self._phase * seconds)]

@@ -1,0 +1,91 @@
+"""The threads behind a line sampler. Starting them costs more than a quick cell, so they can serve many."""
+
+import _thread
+import os
+import threading
+from typing import Protocol
+
+from perfnb.collect.lines.peeker import open_peeker
+from perfnb.collect.threads import BareThread
+
+_FOREVER = -1.0
+
+
+class Client(Protocol):
+    def interval(self) -> float:
+        """The seconds until the next tick."""
+
+    def tick(self) -> None: ...
+
+
+class Ticker:
+    """It watches the thread that makes it. Without a client, its threads sleep."""
+
+    def __init__(self) -> None:
+        self.peeker = open_peeker()
+        self.native_id: int | None = None
+        """Of the thread that ticks."""
+        self.is_open = True
+        self._client: Client | None = None
+        self._timeout = _FOREVER
+        self._pid = os.getpid()
+        self._asleep, self._ticking = _thread.allocate_lock(), _thread.allocate_lock()
+        self._asleep.acquire()
+        self._thread = BareThread(self._serve)
+        self._thread.start()
+
+    @property
+    def is_here(self) -> bool:
+        """False in a forked child, which has none of its threads."""
+        return os.getpid() == self._pid
+
+    def cpu_seconds(self) -> float:
+        return self._thread.cpu_seconds() + (self.peeker.thread.cpu_seconds() if self.peeker else 0.0)
+
+    def begin(self, client: Client) -> None:
+        """The peeker wakes the other thread only if the run lasts, since that one takes the GIL."""
+        self._client = client
+        if self.peeker:
+            self.peeker.wake()
+        else:
+            self._wake()
+
+    def end(self) -> None:
+        """Returns once no tick is under way."""
+        if self.is_here:
+            if self.peeker:
+                self.peeker.sleep()
+            with self._ticking:
+                self._client = None
+                if self._timeout != _FOREVER:
+                    self._wake()
+
+    def close(self) -> None:
+        self.is_open = False
+        if self.is_here:
+            self._wake()
+            if self.peeker:
+                self.peeker.stop()
+            self._thread.join()
+            if self.peeker:
+                self.peeker.close()
+        self.peeker = None
+
+    def _wake(self) -> None:
+        if self._asleep.locked():
+            self._asleep.release()
+
+    def _serve(self) -> None:
+        self.native_id = threading.get_native_id()
+        try:
+            while self.is_open:
+                if self.peeker and self._timeout == _FOREVER:
+                    self.peeker.wait()
+                else:
+                    self._asleep.acquire(timeout=self._timeout)
+                with self._ticking:
+                    if self._client:
+                        self._client.tick()
+                    self._timeout = self._client.interval() if self._client else _FOREVER
+        finally:
+            self.is_open = False
