@@ -6,7 +6,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +21,8 @@ PEERS = Path(__file__).with_name("lines_peers.py")
 TIME_PEERS = {"line_profiler": "line_profiler", "pyinstrument": "pyinstrument", "Scalene": "scalene_time"}
 MEMORY_PEERS = {"Scalene": "scalene_memory", "memray": "memray"}
 CALL = "workload.work()"
+CONTROL = "alone again"
+"""Shows how much of an error is the machine's."""
 Figures = dict[int, float]
 
 
@@ -71,24 +72,35 @@ def _times_alone(client: Any) -> list[float]:
     return [after - before for before, after in pairwise(marks)]
 
 
-def share_errors(name: str, workload: Workload, with_peers: bool) -> dict[str, float]:
-    """By tool, the largest error of a line's share, in points."""
+def share_errors(name: str, workload: Workload, options: argparse.Namespace) -> dict[str, float]:
+    """By tool, the largest error of a line's share, in points. The median of the rounds, for perfnb."""
+    runs: dict[str, list[list[float]]] = {"%perfwatch": [], "a check": [], CONTROL: []}
+
+    def in_order(figures: Figures) -> list[float]:
+        return [figures.get(line, 0) for line in workload.numbers]
+
     with kernel_with(workload) as (client, folder):
         alone = [_times_alone(client)]
-        found = {"%perfwatch": summed(by_watch(client, folder), "_seconds")}
-        alone.append(_times_alone(client))
-        found["a check"] = summed(by_check(client, folder, "--once"), "_seconds")
-        alone.append(_times_alone(client))
-        peers = {tool: by_peer(peer, folder) for tool, peer in TIME_PEERS.items() if with_peers}
+        for _ in range(options.rounds):
+            runs["%perfwatch"].append(in_order(summed(by_watch(client, folder), "_seconds")))
+            runs[CONTROL].append(_times_alone(client))
+            runs["a check"].append(in_order(summed(by_check(client, folder, "--once"), "_seconds")))
+            alone.append(_times_alone(client))
+        peers = {tool: by_peer(peer, folder) for tool, peer in TIME_PEERS.items() if options.peers}
     times = [statistics.median(each) for each in zip(*alone, strict=True)]
-    found |= {tool: figures for tool, (_, figures) in peers.items()}
+    runs |= {tool: [in_order(figures)] for tool, (_, figures) in peers.items()}
     print(f"{name}, {sum(times):.2f} s\n  {'alone':<14}{_row(_shares(times))}")
+
+    def error(figures: list[float]) -> float:
+        return max(abs(a - b) for a, b in zip(_shares(figures), _shares(times), strict=True))
+
     errors = {}
-    for tool, figures in found.items():
-        shares = _shares([figures.get(line, 0) for line in workload.numbers])
-        errors[tool] = max(abs(a - b) for a, b in zip(shares, _shares(times), strict=True))
+    for tool, found in runs.items():
+        found.sort(key=error)
+        errors[tool] = error(middle := found[len(found) // 2])
         cost = f", at {peers[tool][0] / sum(times):.2f}× the time" if tool in peers else ""
-        print(f"  {tool:<14}{_row(shares)}   off by {errors[tool]:.1f}{cost}", flush=True)
+        off = f"off by {errors[tool]:.1f}, at worst {error(found[-1]):.1f}"
+        print(f"  {tool:<14}{_row(_shares(middle))}   {off}{cost}", flush=True)
     return errors
 
 
@@ -97,9 +109,9 @@ def _row(shares: list[float]) -> str:
 
 
 def shares(targets: Targets, options: argparse.Namespace) -> None:
-    errors = [share_errors(name, each, options.peers) for name, each in MIXED.items() if options.k in name]
+    errors = [share_errors(name, each, options) for name, each in MIXED.items() if options.k in name]
     worst = {tool: max(each[tool] for each in errors) for tool in errors[0]}
-    peers = "".join(f"; {tool} {worst[tool]:.1f}" for tool in TIME_PEERS if tool in worst)
+    peers = "".join(f"; {tool} {worst[tool]:.1f}" for tool in (CONTROL, *TIME_PEERS) if tool in worst)
     for tool in ("%perfwatch", "a check"):
         detail = f"off by at most {worst[tool]:.1f} points in {len(errors)} workloads{peers}"
         targets.show(f"{tool}: each line's share within 5 points", worst[tool] <= 5, detail)
@@ -132,10 +144,10 @@ def allocations(targets: Targets, options: argparse.Namespace) -> None:
         targets.show(f"{tool}: each planted allocation on its own line, within 20%", holds, detail)
 
 
-def _command_seconds(folder: str, *arguments: str) -> float:
-    began = time.perf_counter()
+def _running_seconds(folder: str, *arguments: str) -> float:
+    """From the first cell to the last, by the notebook's own clock."""
     subprocess.run([sys.executable, *arguments], cwd=folder, check=True, capture_output=True)
-    return time.perf_counter() - began
+    return float(Path(folder, "seconds").read_text())
 
 
 def _cells() -> list[str]:
@@ -157,11 +169,13 @@ def profile_cost(targets: Targets, options: argparse.Namespace) -> None:
     commands = [("-c", "from nbclient.cli import main; main()"), ("-m", "perfnb", "profile")]
     pairs = []
     with tempfile.TemporaryDirectory() as folder:
-        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(each) for each in _cells()])
+        start = "import pathlib, time; began = time.perf_counter()"
+        cells = start, *_cells(), "pathlib.Path('seconds').write_text(str(time.perf_counter() - began))"
+        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(each) for each in cells])
         nbformat.write(notebook, Path(folder, "work.ipynb"))
         for pair in range(options.pairs):
             order = commands[:: -1 if pair % 2 else 1]
-            seconds = {command: _command_seconds(folder, *command, "work.ipynb") for command in order}
+            seconds = {command: _running_seconds(folder, *command, "work.ipynb") for command in order}
             pairs.append((seconds[commands[0]], seconds[commands[1]]))
     _show_ratio(targets, "perfnb profile", pairs)
 
@@ -201,7 +215,8 @@ def main() -> int:
     parser.add_argument(
         "--part", action="append", choices=list(PARTS), help="only this part; may be repeated"
     )
-    parser.add_argument("--pairs", type=int, default=3, help="of a plain and an observed run of the notebook")
+    parser.add_argument("--pairs", type=int, default=5, help="of a plain and an observed run of the notebook")
+    parser.add_argument("--rounds", type=int, default=3, help="of each workload, in shares")
     parser.add_argument("-k", default="", help="in shares, only the workloads with this in their name")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
     options, targets = parser.parse_args(), Targets()
