@@ -75,6 +75,10 @@ class Tuning(Record, frozen=True):
     doubt: str | None = None
     """Why the results could not be checked. In strict mode there is then no ``best``."""
     seconds: float = 0.0
+    clock: str = ""
+    """The device's clock, if the trials' times are those of their kernels. Otherwise they are the wall's."""
+    why_wall: str = ""
+    """Why the wall clock ranked code that launches kernels."""
 
     def __post_init__(self) -> None:
         if any(len(trial.values) != len(self.parameters) for trial in self.trials):

@@ -67,7 +67,8 @@ class Cache:
         self._log.align()
         trials = {str(position): trial for position, trial in self._log.trials.items()}
         complete = complete and not any(each.transient for each in trials.values())
-        self._write(Entry(self._path.stem, complete, trials, may_quote_data=False))
+        entry = Entry(self._path.stem, complete, trials, may_quote_data=False)
+        self._write(replace(entry, clock=self._log.clock, why_wall=self._log.why_wall))
 
     def keep(self, entry: Entry) -> None:
         """After a hit. One noisy second look must not replace what a whole search found."""

@@ -27,6 +27,9 @@ class Entry(Record, frozen=True):
     """By the configuration's position in its space."""
     may_quote_data: bool = True
     """True in an entry from version 0.1.0, whose reasons hold exceptions' messages and differing values."""
+    clock: str = ""
+    why_wall: str = ""
+    """As in ``Tuning``."""
 
 
 def cache_folder() -> Path:

@@ -60,7 +60,7 @@ def _headline(tuning: Tuning, margin: float) -> str:
         )
     else:
         sentence = f"{name} leads among {candidates}, but is not confirmed"
-    return f"{sentence}; {results}"
+    return f"{sentence}{', by kernel time' * bool(tuning.clock)}; {results}"
 
 
 def _table(tuning: Tuning) -> Table:
@@ -86,7 +86,9 @@ def _table(tuning: Tuning) -> Table:
         f"{tuning.counts[word]:,} {shown[word]}" for word in _TALLIED if tuning.counts.get(word)
     )
     omitted = f" A notebook keeps only {len(rows):,} of them; report.save() keeps all." * bool(tuning.omitted)
-    figures = numbers("time", "99% interval", "of the reference", "samples")
+    figures = numbers(
+        "kernel time" if tuning.clock else "time", "99% interval", "of the reference", "samples"
+    )
     columns = (*words(*tuning.parameters, "status"), *figures, *words("remark"))
     return Table("Trials", columns, rows, f"{tally}.{omitted}")
 
@@ -99,6 +101,10 @@ def _remark(trial: Trial, tuning: Tuning) -> str:
 
 def _notes(tuning: Tuning) -> list[str]:
     notes = []
+    if tuning.clock and tuning.best is not None:
+        notes.append(f"Ranked by kernel time, from {tuning.clock}. That leaves out the launch overhead.")
+    elif tuning.why_wall and tuning.best is not None:
+        notes.append(f"Ranked by the wall clock, since {tuning.why_wall}.")
     if ties := [tuning.name_of(trial) for trial in tuning.ranked() if trial.tied][:_MAX_TIES]:
         more = tuning.counts.get("tied", 0) - len(ties)
         notes.append(f"Tied with it: {'; '.join(ties)}{f'; and {more:,} more' * (more > 0)}.")

@@ -35,7 +35,7 @@ class CandidatePool:
     def __init__(self, shared: SharedState, log: TrialLog) -> None:
         self._shared, self._job, self._log = shared, shared.job, log
         self.checker = ResultChecker(self._job)
-        self.race = Race(self._job.settings, self._job.options.margin, Sampler(batches_grow=False))
+        self.race = self._new_race()
         self.baseline: Candidate | None = None
         """The reference, or where a function or validator gives the answer, the first right configuration."""
         self.stopped: Reason | None = None
@@ -221,9 +221,23 @@ class CandidatePool:
         error.__cause__ = self._log.last_error
         return error
 
+    def start_over(self) -> Candidate:
+        """Forget every time that has been taken. Returns the baseline, as a new candidate."""
+        assert self.baseline
+        self.baseline, self.race = Candidate(self.baseline.runner), self._new_race()
+        for runner in list(self._runners.values()):
+            if runner is not self.baseline.runner:
+                self._release(runner.configuration)
+        self._adjusted_seconds.clear()
+        self._log.forget_times(self.baseline.configuration.position)
+        return self.baseline
+
     def release_all(self) -> None:
         for runner in list(self._runners.values()):
             self._release(runner.configuration)
+
+    def _new_race(self) -> Race:
+        return Race(self._job.settings, self._job.options.margin, Sampler(batches_grow=False))
 
     def _record_times(self, candidate: Candidate, why_dropped: Reason | None = None) -> None:
         self._log.record_times(candidate, why_dropped)

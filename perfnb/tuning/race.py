@@ -52,6 +52,8 @@ class Candidate:
     """By round: the seconds per run, less the time that other processes took."""
     latest: Timing | None = None
     """Its last timing, even if that calibrated it or its round was never finished."""
+    samples: list[Sample] = field(default_factory=list)
+    """All its timings, by both clocks."""
     failed: int = 0
     failure: Failure | None = None
     is_broken: bool = False
@@ -71,6 +73,7 @@ class Candidate:
             try:
                 # A long batch of code that sometimes fails might never get through.
                 self.latest = await self.runner.time(1 if self.failure else runs)
+                self.samples.append(self.latest.as_sample(0, len(self.samples)))
                 return self.latest
             except Failed as failed:
                 self.failed, self.failure = self.failed + 1, failed.failure
@@ -89,6 +92,10 @@ class Race:
         """Those that have left and why, until the caller takes them."""
         self.anchor: Candidate | None = None
         """A candidate that runs in every round, however slow."""
+        self.by_kernels = False
+        """Whether a candidate's times are those of its kernels."""
+        self.least_wall_seconds = math.inf
+        """The quickest run of any, by the wall clock."""
         self._sampler, self._now = sampler, sampler.now
         self._round = self._first_round = 0
         self._incumbent: Candidate | None = None
@@ -191,7 +198,10 @@ class Race:
             samples.extend(
                 timing.as_sample(int(each is leader), len(ratio)) for each, timing in timings.items()
             )
-            ratio.add(timings[reference].seconds, timings[leader].seconds)
+            pair = [timings[reference], timings[leader]]
+            if all(timing.kernel_ns for timing in pair):
+                pair = [self._clocked(timing) for timing in pair]
+            ratio.add(*(timing.seconds for timing in pair))
             if self._now() > deadline:
                 return True
             if len(ratio) >= least and ratio.verdict(self.margin) != "inconclusive":
@@ -218,8 +228,9 @@ class Race:
         """After an interrupt: give a time to the newcomers that have run, but in no whole round."""
         for candidate in self.candidates:
             if candidate.latest and not candidate.own:
-                candidate.own[self._round] = candidate.latest.own_seconds
-                candidate.early.append(candidate.latest.seconds)
+                latest = self._clocked(candidate.latest)
+                candidate.own[self._round] = latest.own_seconds
+                candidate.early.append(latest.seconds)
 
     def paired_ratio(self, leader: Candidate, other: Candidate) -> PairedRatio:
         """The other's time over the leader's, from the rounds in which both ran."""
@@ -234,12 +245,19 @@ class Race:
             return False
         return ratio.verdict(self.margin) != "slower" and ratio.ratio <= 1 + 2 * self.margin
 
+    def _clocked(self, timing: Timing) -> Timing:
+        """By the clock that ranks. Where that gave no reading, the wall clock's is an upper bound."""
+        if self.by_kernels and timing.kernel_ns:
+            return timing._replace(wall_ns=timing.kernel_ns, cpu_ns=0, delay_ns=0)
+        return timing
+
     def _record(self, taken: Round[Candidate]) -> dict[Candidate, Timing]:
         """Add a round's times to its candidates, and return those that have one."""
         timings = {candidate: timing for candidate, timing in taken.timings.items() if timing}
         for candidate, timing in timings.items():
             is_warm = candidate.taken >= self.settings.warmups
-            (candidate.times if is_warm else candidate.early).append(timing.seconds)
+            (candidate.times if is_warm else candidate.early).append(self._clocked(timing).seconds)
+            self.least_wall_seconds = min(self.least_wall_seconds, timing.seconds)
             candidate.taken += 1
         return timings
 
@@ -248,7 +266,7 @@ class Race:
         self._round += 1
         for candidate in taken.timings:
             if candidate in timings:
-                candidate.own[number] = timings[candidate].own_seconds
+                candidate.own[number] = self._clocked(timings[candidate]).own_seconds
             else:
                 self._drop(candidate, None)
         known = [

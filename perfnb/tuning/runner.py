@@ -12,6 +12,7 @@ from typing import Any, NoReturn, Self
 from perfnb import adapters
 from perfnb.checks.warm_caches import find_cache
 from perfnb.model.exceptions import described
+from perfnb.model.gpu import GpuTrace
 from perfnb.model.measurement import WarmCache
 from perfnb.model.reasons import Kind, Reason
 from perfnb.poisoning.buffers import Buffer, Key, buffers_in, columns_in
@@ -77,6 +78,12 @@ class ConfigurationRunner:
         """About what keeping it set up costs."""
         sizes = (slot.nbytes or getattr(slot.target, "nbytes", 0) for slot in self.own.walk.slots)
         return 2 * sum(size for size in sizes if isinstance(size, int))
+
+    @property
+    def kernel_gap(self) -> str:
+        """Why the device's clock last gave no reading of it."""
+        how = self._local and self._local.kernels_timed
+        return how.gap if how else ""
 
     @property
     def attributes(self) -> set[str]:
@@ -184,12 +191,20 @@ class ConfigurationRunner:
         if self._renews:
             await self.set_up()
         assert self._local
+        self._local.kernel_timing = None if self._renews else self._shared.kernel_timing
         self._mark_used()
         with self.watched():
             timing = await self._local.time(1 if self._renews else runs)
         self._raise_swallowed_interrupt()
         self._shared.on_progress("timing")
         return timing
+
+    async def trace_gpu(self) -> GpuTrace | str:
+        """What a rerun gives its devices to do, or why that is not known."""
+        await self.enter()
+        probe, shield = Probe(None, ("gpu",)), self._shared.instruments.shield
+        with self.watched():
+            return (await observe([self.timed.rerun], self.timed.codes, probe, shield))[1].gpu.trace
 
     async def warm_cache(self, seconds: float) -> WarmCache | None:
         """The cache that answers its timed runs, which take so many ``seconds`` each."""

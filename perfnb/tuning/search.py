@@ -15,6 +15,7 @@ from perfnb.model.units import counted, format_seconds
 from perfnb.sandbox.silence import Silence
 from perfnb.tuning.cache import Cache
 from perfnb.tuning.cache_file import Entry
+from perfnb.tuning.clock_choice import ClockChoice, WrongClock
 from perfnb.tuning.correctness.reference_check import suspect_reference
 from perfnb.tuning.errors import Refused
 from perfnb.tuning.fingerprint import search_key
@@ -43,6 +44,7 @@ class Search:
         self.pool = CandidatePool(shared, self.log)
         self.cache = Cache(job, self.log)
         self.selection = WinnerSelection(job, self.pool, self.log)
+        self._clocks = ClockChoice(shared, self.log)
         self._silence: Silence | None = None
         self._next_progress = self.began + _PROGRESS_AFTER_SECONDS
 
@@ -68,6 +70,8 @@ class Search:
         if baseline.configuration is not job.configurations[0]:
             self._note_new_reference(job.configurations[0], baseline)
         log.notes += self._shared.instruments.start_flushing()
+        await self._clocks.choose(baseline, pool, entry)
+        entry = entry if entry and entry.clock == log.clock else None
         if entry and entry.complete:
             if await self._reuse(entry, baseline):
                 return
@@ -80,7 +84,12 @@ class Search:
             self._report("checking the reference")
             if reason := await suspect_reference(baseline.runner, self._shared, pool.checker, log):
                 raise Refused(reason)
-        await self._final(baseline)
+        try:
+            await self._final(baseline)
+        except WrongClock:
+            baseline, self.selection = pool.start_over(), WinnerSelection(job, pool, log)
+            await self._heats(baseline)
+            await self._final(baseline)
 
     async def _final(self, baseline: Candidate) -> None:
         """A leader that turns out wrong may have knocked out the true winner, so those get another heat."""
@@ -91,6 +100,8 @@ class Search:
                 pool.record_dropped()
                 found_wrong = await selection.disqualify_wrong_leaders()
                 if not (found_wrong and finals_left):
+                    if selection.finalists:
+                        await self._clocks.verify(selection.finalists[0], pool.race)
                     await selection.select(baseline, selection.finalists, self._deadline(1.0))
                     selection.confirmed &= not found_wrong
                     return
@@ -165,7 +176,8 @@ class Search:
             log.notes.append("The executor was not used: threads share this process's memory and cores.")
         earlier = [each for each in log.fastest(MAX_FINALISTS // 2) if each is not baseline.configuration]
         stopped, pool.stopped = pool.stopped, None
-        await pool.run_heats([*earlier, *untried], deadline, with_baseline=not is_remote)
+        with_baseline = not is_remote and self.selection.is_sound(baseline)
+        await pool.run_heats([*earlier, *untried], deadline, with_baseline=with_baseline)
         pool.stopped = stopped or pool.stopped
 
     def _dispatch(self, untried: list[Configuration], baseline: Candidate, deadline: float) -> None:

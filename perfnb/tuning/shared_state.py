@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from msgspec import structs
 
+from perfnb.model.kernel_time import KernelTiming
 from perfnb.sandbox.guard import TIMED_ALLOWANCE, Guard
 from perfnb.sandbox.sandbox import Sandbox
 from perfnb.sandbox.snapshot import Checkpoint
@@ -29,6 +30,8 @@ class SharedState:
         self.watch = TrialWatch(job, instruments.shield)
         self.setup: Observation | None = None
         """The first set-up, which is the only one that is watched."""
+        self.kernel_timing: KernelTiming | None = None
+        """How every configuration's kernels are timed, while that ranks them."""
         self.current: Configuration | None = None
         """The configuration whose state is in place."""
         self.touched: set[Sandbox] = set()

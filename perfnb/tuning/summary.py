@@ -75,6 +75,8 @@ class Summary:
             trusts_first=job.trusts_first,
             doubt=explain(doubt) if doubt else None,
             seconds=time.perf_counter() - search.began,
+            clock=log.clock,
+            why_wall=log.why_wall,
         )
         variants, samples = self._variants(tuning)
         last = self._warm.get(chosen.position if chosen else self._fallback.position)
@@ -137,4 +139,5 @@ class Summary:
             outputs,
             warm.gpu.trace if warm and isinstance(warm.gpu.trace, GpuTrace) else None,
             warm_cache=self._caches.get(runner.configuration.position),
+            kernel_timing=self._shared.kernel_timing,
         )

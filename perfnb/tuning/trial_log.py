@@ -32,6 +32,8 @@ class TrialLog:
         self.reasons: dict[int, Reason | None] = {}
         """By position: the record behind the ``reason`` of each trial that was checked here."""
         self.notes: list[str] = []
+        self.clock = self.why_wall = ""
+        """As in ``Tuning``."""
         self.last_cause = ""
         self.last_error: BaseException | None = None
         self._borrowed: dict[int, tuple[int, float]] = {}
@@ -115,6 +117,12 @@ class TrialLog:
     def start_over(self, trials: dict[int, Trial]) -> None:
         self.trials = trials
         self._borrowed.clear()
+
+    def forget_times(self, anchor: int) -> None:
+        """Keep the failures, and the ``anchor`` without its times. The rest are untried again."""
+        kept = {key: trial for key, trial in self.trials.items() if trial.status in ("wrong", "error")}
+        timeless = replace(self.trials[anchor], seconds=None, low=None, high=None, samples=0)
+        self.start_over(kept | {anchor: timeless})
 
     def count(self, status: TrialStatus) -> int:
         return sum(trial.status == status for trial in self.trials.values())

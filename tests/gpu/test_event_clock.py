@@ -131,3 +131,29 @@ def test_a_driver_whose_events_miss_some_streams_is_not_used(machine):
 def test_code_that_launches_nothing_has_no_kernel_time_from_events(machine):
     script = "answer(list(perfnb.check(lambda: sum(range(99)), **OPTIONS).samples))"
     assert "kernel_seconds" not in run(machine, script)
+
+
+def test_a_search_tells_apart_kernels_that_the_wall_clock_would_tie(machine):
+    script = """
+        def work(ns): launch(ns); return 1
+        report = perfnb.tune(work, {"ns": [6000, 8000, 5000]}, **OPTIONS)
+        answer([report.best, report.trials["time"].tolist(), told(report)[1]])
+    """
+    best, times, card = run(machine, script, LAUNCH_NS=20_000)
+    assert best == {"ns": 5000} and times == pytest.approx([6e-6, 8e-6, 5e-6], rel=0.02)
+    assert "1.20× faster" in card and "Ranked by kernel time, from CUDA events" in card
+
+
+def test_many_launches_do_not_win_by_the_time_of_their_kernels(machine):
+    script = """
+        nothing = gpu.function("takes_10")
+        def work(fused):
+            for _ in range(0 if fused else 100):
+                gpu.call("cuLaunchKernel", nothing, 1, 1, 1, 1, 1, 1, 0, None, None, None)
+            launch(8000 if fused else 4000)
+            return 1
+        report = perfnb.tune(work, {"fused": [True, False]}, **OPTIONS)
+        answer([report.best, told(report)[1]])
+    """
+    best, card = run(machine, script, LAUNCH_NS=5000)
+    assert best == {"fused": True} and "Ranked by the wall clock, since fused=False takes" in card

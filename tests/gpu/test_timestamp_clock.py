@@ -121,3 +121,52 @@ def test_where_there_are_no_timestamps_the_card_says_why(gpu_kernel, tmp_path, f
     reply = kernel.ok(f"%%perfcheck\n{cell}")
     assert words in text(reply) and "kernel_seconds" not in reply.report.samples
     assert len(reply.report.samples) > 1
+
+
+def test_a_shader_is_tuned_by_timestamps(kernel):
+    cell = """
+        %%perftune turns=[40, 400, 0] size=[64, 100] --samples 3
+        shader = build(turns, size)
+        # timed
+        launch(shader)
+        """
+    reply = kernel.ok(cell)
+    report, trials = reply.report, reply.report.trials.set_index(["turns", "size"])
+    assert report.best == {"turns": 0, "size": 64} and list(trials["status"]) == ["ok", "wrong"] * 3
+    assert reply.measurement.tuning.clock == "wgpu's timestamp queries", reply.measurement.tuning.why_wall
+    assert "Ranked by kernel time" in text(reply) and "launch overhead" in text(reply)
+    assert reply.measurement.tuning.challenge.ratio == pytest.approx(
+        report.comparisons["kernel_ratio"].iloc[0]
+    )
+    assert kernel.value("bool((fetch(y) == data + 1).all())")
+    again = text(kernel.ok(cell))
+    assert "From the cache" in again and "Ranked by kernel time" in again
+
+
+def test_a_quick_shader_that_needs_long_work_on_the_host_does_not_win(kernel):
+    cell = """
+        %%perftune turns=[100, 0] --samples 3
+        shader = build(turns)
+        # timed
+        time.sleep(0.0 if turns else 0.1)
+        launch(shader)
+        """
+    for reply in (kernel.ok(cell), kernel.ok(cell)):
+        assert reply.report.best == {"turns": 100} and reply.report.trials["time"].max() > 0.05
+        assert "Ranked by the wall clock, since turns=" in text(reply)
+    assert "From the cache" in text(reply)
+
+
+@pytest.mark.parametrize(
+    ("features", "rest", "words"),
+    [
+        ((), "", "required_features=['timestamp-query']"),
+        (("timestamp-query",), "device.queue.write_buffer(y, 0, data)", "also copies or clears buffers"),
+    ],
+)
+def test_a_search_says_why_the_wall_clock_ranked_it(gpu_kernel, tmp_path, features, rest, words):
+    reply = start(gpu_kernel, tmp_path, features).ok(
+        f"%%perftune turns=[400, 0] --samples 3\nshader = build(turns)\n# timed\n{rest}\nlaunch(shader)"
+    )
+    assert reply.report.best == {"turns": 0} and reply.measurement.tuning.clock == ""
+    assert "Ranked by the wall clock" in text(reply) and words in text(reply)
