@@ -8,6 +8,7 @@ Where fresh copies give a range in place of a time, the kernel's time is held ag
 import argparse
 import statistics
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from harness import Targets, checked, fresh_kernel, loaded_machine, run
@@ -20,6 +21,9 @@ PLACES = {
     "fresh copies": "cachetools.LRUCache; ticket = next(tickets)",
 }
 """A line of next to no cost that sends a cell's reruns there. cachetools has no adapter."""
+CONTROL = "the kernel again"
+"""Shows how much of a difference is the machine's."""
+ROUNDS_OF_A_KERNEL = 3
 
 DATA = """
 import sqlite3, numpy as np, pandas as pd
@@ -46,27 +50,40 @@ TURNS = {"copy": 2000, "fresh copies": 20_000}
 """Of the verdicts' loop. Fresh copies may give the shorter one only a range."""
 
 
-def compare_times(targets: Targets, client: Any, name: str, rounds: int) -> None:
-    strays, places = set(), list(PLACES)
-    times: dict[str, list[dict[str, Any]]] = {place: [] for place in places}
-    for turn in range(rounds):
-        for place in [*places, *places][turn % len(places) :][: len(places)]:
-            check = checked(client, f"%%perfcheck\n{PLACES[place]}\n{WORK[name]}")[1]
-            (figures,) = check["figures"].values()
-            times[place].append(figures["time"])
-            if (found := check["measurement"].get("reruns_in")) != place:
-                strays.add(f"; the reruns meant for {place!r} were in {found!r}")
-                strays.update(f"; {cause}" for cause in check["measurement"]["ran_once"])
+def checks_in_turn(name: str, rounds: int) -> Iterator[tuple[str, dict[str, Any]]]:
+    """A process has biases of its own, such as its heap's history, so every few rounds get a new kernel."""
+    places = [*PLACES, CONTROL]
+    for start in range(0, rounds, ROUNDS_OF_A_KERNEL):
+        with fresh_kernel() as client:
+            run(client, BEFORE + DATA)
+            for turn in range(start, min(rounds, start + ROUNDS_OF_A_KERNEL)):
+                for place in [*places, *places][turn % len(places) :][: len(places)]:
+                    first_line = PLACES.get(place, PLACES["kernel"])
+                    yield place, checked(client, f"%%perfcheck\n{first_line}\n{WORK[name]}")[1]
+
+
+def compare_times(targets: Targets, name: str, rounds: int) -> None:
+    strays = set()
+    times: dict[str, list[dict[str, Any]]] = {place: [] for place in (*PLACES, CONTROL)}
+    for place, check in checks_in_turn(name, rounds):
+        (figures,) = check["figures"].values()
+        times[place].append(figures["time"])
+        if (found := check["measurement"].get("reruns_in")) != (place if place in PLACES else "kernel"):
+            strays.add(f"; the reruns meant for {place!r} were in {found!r}")
+            strays.update(f"; {cause}" for cause in check["measurement"]["ran_once"])
     kernel = [each["value"] for each in times.pop("kernel")]
     for place, found in times.items():
         pairs = list(zip(found, kernel, strict=True))
         ratios = [nearest(ours, theirs) / theirs for ours, theirs in pairs]
         ratio = statistics.median(ratios)
+        spread = f"{ratio:.3f}× ({min(ratios):.2f} to {max(ratios):.2f})"
+        if place == CONTROL:
+            print(f"{name}, {place}: {spread}", flush=True)
+            continue
         targets.show(
             f"{name}, {place}: within 10% of the kernel's time",
             abs(ratio - 1) <= 0.1 and not strays,
-            f"{ratio:.3f}× ({min(ratios):.2f} to {max(ratios):.2f}) "
-            + f"of {statistics.median(kernel) * 1e6:,.1f} µs{describe(pairs)}"
+            f"{spread} of {statistics.median(kernel) * 1e6:,.1f} µs{describe(pairs)}"
             + "".join(sorted(strays)),
         )
 
@@ -109,9 +126,7 @@ def main() -> int:
     parser.add_argument("--work", nargs="+", choices=WORK, default=WORK, metavar="NAME", help="only these")
     options, targets = parser.parse_args(), Targets()
     for name in options.work if options.rounds else ():
-        with fresh_kernel() as client:
-            run(client, BEFORE + DATA)
-            compare_times(targets, client, name, options.rounds)
+        compare_times(targets, name, options.rounds)
     with loaded_machine(options.load):
         for place, trials in (("copy", options.trials), ("fresh copies", options.fresh_trials)):
             if trials:
