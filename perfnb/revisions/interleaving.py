@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from perfnb.checks.stopping import DEFAULT_SECONDS
 from perfnb.model.options import Options
@@ -17,39 +18,55 @@ from perfnb.timing.sampler import SAMPLE_SECONDS, Round, Sampler
 
 _MIN_ROUNDS, _USUAL_ROUNDS, _MAX_ROUNDS = 5, 30, 300
 _STRETCH_SECONDS = 20.0
-_MAX_WARM_UP_SECONDS = 0.01
+_MAX_SPARE_SECONDS = 0.02
 
 
 class Abandoned(Exception):
     """A kernel gave up its reruns, or died."""
 
 
+@dataclass
+class _Shared:
+    """What keeps the two sides' samples alike."""
+
+    core: int | None = None
+    """Cores differ in speed, so the second of a round follows the first."""
+    restoring: dict[RemoteRunner, float] = field(default_factory=dict)
+    """The seconds that each side takes to put back the inputs of one run."""
+
+
 class RemoteRunner:
     """Times a variant in another kernel, by that kernel's clock."""
 
-    def __init__(self, client: KernelClient, variant: str, cores: list[int | None]) -> None:
-        """Both sides share ``cores``. Cores differ in speed, so the second of a round follows the first."""
+    def __init__(self, client: KernelClient, variant: str, shared: _Shared) -> None:
         self.estimate = client.estimates[variant]
-        self._client, self._variant, self._cores = client, variant, cores
+        self._client, self._variant, self._shared = client, variant, shared
         self._timed = self._spent = math.inf
 
     async def time(self, runs: int) -> Timing:
         # A kernel wakes with cold caches, whether or not it has inputs to put back.
-        is_short = self._timed < SAMPLE_SECONDS and self._spent < _MAX_WARM_UP_SECONDS
+        is_short = self._timed < SAMPLE_SECONDS and self._spent < _MAX_SPARE_SECONDS
         warm_ups = math.ceil(SAMPLE_SECONDS / self._spent / 4) if is_short else 0
-        timed = self._client.tell(protocol.Take(self._variant, runs, warm_ups, next(iter(self._cores), None)))
+        order = protocol.Take(self._variant, runs, warm_ups, self._shared.core, self._idle_seconds())
+        timed = self._client.tell(order)
         if not isinstance(timed, protocol.Timed):
             raise Abandoned
-        self._cores[:] = [timed.core]
         self._timed = min(self._timed, timed.timing.own_seconds)
         self._spent = min(self._spent, timed.timing.spent_ns / runs / 1e9)
+        self._shared.core, self._shared.restoring[self] = timed.core, self._spent - self._timed
         return timed.timing
+
+    def _idle_seconds(self) -> float:
+        """While one side puts its inputs back, it may lose the core, and its caches. So must the other."""
+        restoring = self._shared.restoring
+        lead = max(restoring.values()) - restoring[self] if self in restoring else 0.0
+        return min(lead, _MAX_SPARE_SECONDS) if lead > SAMPLE_SECONDS else 0.0
 
 
 def interleave(clients: Sequence[KernelClient], variants: Sequence[str], options: Options) -> list[Sample]:
     """Both kernels have said ``Ready``. A sample's ``variant`` is its side."""
-    cores: list[int | None] = []
-    runners = [RemoteRunner(*side, cores) for side in zip(clients, variants, strict=True)]
+    shared = _Shared()
+    runners = [RemoteRunner(*side, shared) for side in zip(clients, variants, strict=True)]
     samples: list[Sample] = []
     ratio = PairedRatio(2)
 
@@ -61,7 +78,7 @@ def interleave(clients: Sequence[KernelClient], variants: Sequence[str], options
         ]
         samples.extend(pair)
         ratio.add(*(sample.seconds for sample in sorted(pair)))
-        cores.clear()
+        shared.core = None
         return _is_enough(ratio, taken.elapsed, options)
 
     sampler = Sampler[RemoteRunner](equal_lengths=True, batches_grow=False)

@@ -183,4 +183,7 @@ class _Watched(_Unwatched):
             move_to(order.core)
         if order.warm_ups:
             await runner.time(order.warm_ups)
+        until = time.thread_time() + order.idle_seconds
+        while time.thread_time() < until:
+            pass
         return protocol.Timed(await runner.time(order.runs), current_core())

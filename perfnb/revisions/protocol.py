@@ -63,6 +63,8 @@ class Take(Message, frozen=True):
     runs: int
     warm_ups: int
     core: int | None
+    idle_seconds: float
+    """The CPU time to use up between the warm-up and the sample."""
 
 
 class Timed(Message, frozen=True):

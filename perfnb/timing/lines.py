@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
 from itertools import repeat
+from types import CodeType
+from typing import Any
 
 from perfnb.collect.lines.memory import MemoryMeter
 from perfnb.collect.lines.sampler import LineSampler
@@ -66,6 +69,26 @@ async def _repeat(
         if step.awaits:
             await asyncio.sleep(0)  # an awaiting cell hears of an interrupt only through its event loop
         reset()
+        if runs == 1 and not (batches or step.awaits) and ended - began < _BATCH_SECONDS:
+            _introduce_code(sampler, step.call)
+            reset()
+
+
+def _introduce_code(sampler: LineSampler, call: Callable[[], Any]) -> None:
+    """The sampler learns of code at its ticks, which may all fall between short runs, in their resets."""
+    met: dict[int, tuple[CodeType, dict[str, Any]]] = {}
+    if sys.getprofile() is not None:  # another profiler's hook cannot always be put back
+        return
+    sys.setprofile(lambda frame, *_: met.setdefault(id(frame.f_code), (frame.f_code, frame.f_globals)))
+    try:
+        call()
+    except BaseException as error:
+        raise CodeRaised(error) from None
+    finally:
+        sys.setprofile(None)
+    for code, namespace in met.values():
+        if looks_like_users(namespace):
+            sampler.expect(code, namespace)
 
 
 async def _sampled(sampler: LineSampler, step: Step, runs: int) -> None:

@@ -43,9 +43,9 @@ def test_another_name_for_a_call_is_no_change_and_the_summary_says_what_was_not_
     as_written_by(OTHER, rename)
     assert main(["check", "n.ipynb"]) == 0
     assert "time was not gated" in capsys.readouterr().out.splitlines()[-1]
-    write(".", {"n.ipynb": ["import os", CELL.format(70)]})
+    write(".", {"n.ipynb": ["import os", CELL.format(90)]})
     assert main(["check", "n.ipynb"]) == 1
-    assert "grew from 50 to 70, mostly on line 3" in " ".join(capsys.readouterr().out.split())
+    assert "grew from 50 to 90, mostly on line 3" in " ".join(capsys.readouterr().out.split())
 
 
 def read_files():

@@ -139,6 +139,23 @@ def test_quick_and_slow_code_are_as_exposed_to_contention():
     assert (old.runs, new.runs) == (30, 1)
 
 
+def test_a_side_idles_for_as_long_as_the_other_puts_its_inputs_back():
+    orders = {}
+
+    def client(restoring_ns):
+        def tell(order):
+            orders[restoring_ns] = order
+            taken = timing(order.runs, order.runs * 1e-4)
+            return Timed(taken._replace(spent_ns=taken.spent_ns + order.runs * restoring_ns), None)
+
+        return SimpleNamespace(estimates={"v": 1e-4}, tell=tell)
+
+    interleave([client(0), client(3_000_000)], ("v", "v"), Options(max_seconds=0.01))
+    assert [orders[side].runs for side in (0, 3_000_000)] == [1, 1]
+    assert [orders[side].idle_seconds for side in (0, 3_000_000)] == pytest.approx([0.003, 0])
+    assert all(order.warm_ups for order in orders.values())
+
+
 @pytest.mark.parametrize("field", ["arm", "binary_sha256", "runtime_sha256"])
 def test_a_gap_in_a_frame_is_named(field):
     first, *rest = perfnb.Report(Evidence((compared([1.0] * 3),))).runs.to_dict("records")

@@ -81,7 +81,8 @@ class InterpreterChange(NamedTuple):
         name = syscall_of(metric) or ""
         # open() asks more or less about each file, and pathlib lists a folder once or twice.
         listings = old.get("syscalls.getdents", 0) if name in _WITH_EACH_LISTING else 0
-        return _WITH_EACH_OPEN.get(name, 0) * old.get("syscalls.open", 0) + listings
+        resolving = old[metric] / 2 if name == "stat" else 0  # Path.resolve may look once more
+        return _WITH_EACH_OPEN.get(name, 0) * old.get("syscalls.open", 0) + listings + resolving
 
     @property
     def remark(self) -> str:
