@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 import mmap
 import signal
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from perfnb import adapters
 from perfnb.forking.confinement import confine
@@ -23,26 +22,9 @@ from perfnb.tuning.faults import has_cuda_context
 from perfnb.tuning.job import DEFAULT_SECONDS
 from perfnb.tuning.runner import ConfigurationRunner
 from perfnb.tuning.shared_state import SharedState
-from perfnb.tuning.trial_watch import ORACLE, Board, TrialWatch
+from perfnb.tuning.trial_watch import BOARD_BYTES, ORACLE, Board, TrialWatch
 
 Task = Callable[[SharedState], Awaitable[Any]]
-
-
-class Noticeboard(NamedTuple):
-    """The memory that a copy shares with the kernel."""
-
-    board: Board
-    has_run: memoryview
-    """By index: whether a configuration got through its first run."""
-
-    @staticmethod
-    def size(configurations: int) -> int:
-        return ctypes.sizeof(Board) + configurations
-
-    @classmethod
-    def of(cls, fd: int) -> Noticeboard:
-        memory = mmap.mmap(fd, 0)
-        return cls(Board.from_buffer(memory), memoryview(memory)[ctypes.sizeof(Board) :])
 
 
 class CopyWatch(TrialWatch):
@@ -50,10 +32,12 @@ class CopyWatch(TrialWatch):
 
     grace_seconds = 10.0
 
-    def __init__(self, shared: SharedState, notices: Noticeboard, *, confined: bool) -> None:
+    def __init__(self, shared: SharedState, fd: int, *, confined: bool) -> None:
         super().__init__(shared.job, shared.instruments.shield)
         self.lost, self.allows_unknown_code = shared.watch.lost, confined
-        self.board, self.has_run = notices
+        memory = mmap.mmap(fd, 0)
+        self.board, self.has_run = Board.from_buffer(memory), memoryview(memory)[BOARD_BYTES:]
+        """In memory that the kernel shares. ``has_run`` tells, by index, who has had a first run."""
         self.keeps_times = True
         self._threaded = _threaded_libraries()
 
@@ -90,7 +74,7 @@ def perform(task: Task, shared: SharedState, fd: int, *, confined: bool) -> Any:
         timing_turn=_kernels_turn,
         outside=lambda *call: ask_parent("call", *call),
     )
-    shared.watch = CopyWatch(shared, Noticeboard.of(fd), confined=confined)
+    shared.watch = CopyWatch(shared, fd, confined=confined)
     instruments.open_tracer()
     if confined:
         confine()

@@ -18,10 +18,10 @@ from perfnb.forking.threads import has_native_workers
 from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox.sandbox import only_libraries
 from perfnb.tuning.faults import has_cuda_context
-from perfnb.tuning.in_copy import Noticeboard, Task, perform, rehearse, screen
+from perfnb.tuning.in_copy import Task, perform, rehearse, screen
 from perfnb.tuning.job import DEFAULT_SECONDS, Progress
 from perfnb.tuning.shared_state import SharedState
-from perfnb.tuning.trial_watch import NOBODY, TrialLost
+from perfnb.tuning.trial_watch import BOARD_BYTES, NOBODY, Board, TrialLost
 
 T = TypeVar("T")
 
@@ -57,12 +57,10 @@ class Supervisor(Generic[T]):
         """Raises ``CopyFailed`` if it is left to the kernel, or an interrupt that the copy did not answer."""
         self._fd = os.memfd_create("perfnb-search")
         try:
-            os.ftruncate(self._fd, Noticeboard.size(len(self._job.configurations)))
-            self._notices = Noticeboard.of(self._fd)
+            os.ftruncate(self._fd, BOARD_BYTES + len(self._job.configurations))
             return self._search_in_copies()
         finally:
             os.close(self._fd)
-            vars(self).pop("_notices", None)  # its map holds a descriptor too
 
     def _search_in_copies(self) -> T:
         needs_rehearsal = False
@@ -90,7 +88,7 @@ class Supervisor(Generic[T]):
         )
 
     def _screen(self) -> None:
-        while not all(self._notices.has_run):
+        while not all(os.pread(self._fd, len(self._job.configurations), BOARD_BYTES)):
             deadline = self.began + _SCREENING_SHARE * self._job.max_seconds
             try:
                 self._in_copy(partial(screen, deadline=deadline))
@@ -103,8 +101,8 @@ class Supervisor(Generic[T]):
     def _in_copy(self, task: Task) -> Any:
         if self.interrupt:
             raise self.interrupt
-        board, shared = self._notices.board, self._shared
-        board.index, board.deadline = NOBODY, 0.0
+        shared = self._shared
+        os.pwrite(self._fd, bytes(Board(NOBODY, reference_seconds=self._board().reference_seconds)), 0)
         work = partial(perform, task, shared, self._fd, confined=self._confined)
         try:
             with self._turn, ForkedCopy(lambda _: work(), keep=[self._fd]) as copy:
@@ -113,15 +111,15 @@ class Supervisor(Generic[T]):
         except CopyFailed as failure:
             if self.interrupt:
                 raise self.interrupt from None
-            if board.index == NOBODY or not (reason := self._blame(failure.reason)):
+            if (index := self._board().index) == NOBODY or not (reason := self._blame(failure.reason)):
                 raise
-            shared.watch.lost[board.index] = reason
+            shared.watch.lost[index] = reason
             raise TrialLost from None
 
     def _blame(self, reason: Reason) -> Reason | None:
         """What the configuration that ran last did, unless the copy itself may be the cause."""
         if reason.kind is Kind.TRIAL_TIMED_OUT:
-            self.began = min(self.began + self._notices.board.limit, self._first_began + DEFAULT_SECONDS)
+            self.began = min(self.began + self._board().limit, self._first_began + DEFAULT_SECONDS)
             return reason
         if reason.kind is Kind.COPY_DIED:
             return Reason(Kind.TRIAL_CRASHED, detail=reason.detail)
@@ -151,9 +149,16 @@ class Supervisor(Generic[T]):
             self._check_deadline()
 
     def _check_deadline(self) -> None:
-        board, now = self._notices.board, time.monotonic()
+        now, board = time.monotonic(), self._board()
         if 0 < board.deadline < now:
             raise CopyFailed(Reason(Kind.TRIAL_TIMED_OUT, limit=board.limit))
+
+    def _board(self) -> Board:
+        """Read, since a map would hold a descriptor for as long as any traceback held the map."""
+        data = b""
+        while data != (data := os.pread(self._fd, BOARD_BYTES, 0)):  # the copy may have been writing
+            pass
+        return Board.from_buffer_copy(data)
 
     @property
     def _services(self) -> dict[str, Callable[..., Any]]:

@@ -35,6 +35,9 @@ class Board(ctypes.Structure):
     )
 
 
+BOARD_BYTES = ctypes.sizeof(Board)
+
+
 class TrialLost(Exception):
     """A configuration hung or crashed, and so left no exception of its own."""
 

@@ -226,13 +226,32 @@ def test_an_interrupt_ends_the_copies(kernel, tmp_path):
     assert kernel.value("stranger.count") == 1 and children(kernel) == []
 
 
-def test_a_search_refuses_an_unknown_library(kernel):
+def test_a_search_over_an_unknown_library_leaves_one_run_of_its_winner(kernel):
+    reply = kernel.ok("%%perftune n=[1, 2] --no-cache\nout = stranger.add(n) * 0")
+    assert kernel.value("stranger.count") == reply.report.best["n"]
+
+
+def test_a_search_whose_answer_follows_the_librarys_state_has_no_winner(kernel):
+    reply = kernel.ok("%%perftune n=[1, 2] --no-cache\nout = stranger.add(n)")
+    assert reply.report.best is None and kernel.value("stranger.count") == 1
+
+
+def test_a_search_keeps_a_library_that_its_code_does_not_name_from_the_kernel(kernel):
+    kernel.ok("pd.Series.bump = lambda self, add=stranger.add: add(1); s = pd.Series([1])")
+    reply = kernel.run("%%perftune n=[1, 2] --no-cache\ns.bump()\nout = n * 0")
+    kernel.ok("del pd.Series.bump")
+    assert reply.report.best and kernel.value("stranger.count") == 1
+
+
+def test_a_search_without_a_copy_refuses_an_unknown_library(kernel):
+    kernel.ok("os.environ['PERFNB_FORK'] = '0'")
     reply = kernel.ok("%%perftune n=[1, 2] --no-cache\nout = stranger.add(n) * 0")
     assert reply.report.best is None and kernel.value("stranger.count") == 1
 
 
 @pytest.mark.parametrize("reached_by", [1, 2])
-def test_a_search_stops_a_library_that_its_code_does_not_name(kernel, reached_by):
+def test_a_search_without_a_copy_stops_a_library_that_its_code_does_not_name(kernel, reached_by):
+    kernel.ok("os.environ['PERFNB_FORK'] = '0'")
     kernel.ok("pd.Series.bump = lambda self, add=stranger.add: add(1); s = pd.Series([1])")
     call = "s.bump()"
     reply = kernel.run(f"%%perftune n=[1, 2] --no-cache\nif n == {reached_by}: {call}\nout = 0")

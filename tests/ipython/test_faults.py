@@ -193,8 +193,11 @@ def test_a_helper_that_is_killed_in_a_rerun(kernel, tmp_path, magic):
         os.makedirs('ran', exist_ok=True)
         """)
     wait_until((tmp_path / "rerun").exists)
-    (helper,) = (each for each in kernel.process.children() if "perfnb" in " ".join(each.cmdline()))
-    helper.send_signal(signal.SIGKILL)
+    # A search runs in a copy, which has a helper of its own.
+    helpers = [
+        each for each in kernel.process.children(recursive=True) if "perfnb" in " ".join(each.cmdline())
+    ]
+    helpers[-1].send_signal(signal.SIGKILL)
     (tmp_path / "hold").unlink()
     reply = kernel.wait(request)
     assert "helper died" in reply.measurement.unmeasured["syscalls"]

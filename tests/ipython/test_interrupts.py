@@ -6,7 +6,7 @@ import random
 
 import filelock
 import pytest
-from interrupter import CHECK_PHASES, TUNE_PHASES
+from interrupter import CHECK_PHASES, COPIED_TUNE_PHASES, TUNE_PHASES
 from kernel_driver import SUPPORT, Kernel, wait_until
 
 from perfnb.formats.evidence import MIME_TYPE
@@ -50,7 +50,7 @@ def kernel(kernel, tmp_path):
         sys.path.pop();
         """)
     yield kernel
-    kernel.ok("interrupter.disarm();")
+    kernel.ok("interrupter.disarm(); os.environ.pop('PERFNB_FORK', None);")
 
 
 def interrupted_runs(kernel, folder, cell, phases, seed):
@@ -90,9 +90,11 @@ def test_a_check(kernel, tmp_path, flags, pause):
 
 
 @pytest.mark.parametrize("pause", PAUSES.values(), ids=PAUSES)
-def test_a_search(kernel, tmp_path, pause):
-    cell = TUNE.format(pause=pause)
-    for phase, reply, state in interrupted_runs(kernel, tmp_path, cell, TUNE_PHASES, seed=len(cell)):
+@pytest.mark.parametrize("in_copy", [False, True], ids=["in the kernel", "in a copy"])
+def test_a_search(kernel, tmp_path, pause, in_copy):
+    cell, phases = TUNE.format(pause=pause), COPIED_TUNE_PHASES if in_copy else TUNE_PHASES
+    kernel.ok(f"os.environ['PERFNB_FORK'] = '{int(in_copy)}'")
+    for phase, reply, state in interrupted_runs(kernel, tmp_path, cell, phases, seed=len(cell)):
         if phase in ("judging", "display", "export"):
             assert (phase, state, reply.printed) == (phase, STATES[-1], "ran\n")
             assert kernel.value("'report' in dir() and report.best") == reply.report.best, phase

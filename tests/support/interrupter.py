@@ -34,6 +34,13 @@ TUNE_PHASES = {
     "last run": "perfnb.tuning.engine:_SearchRun._leave_result",
     **{name: CHECK_PHASES[name] for name in ("saving state", "restoring", "judging", "display", "export")},
 }
+COPIED_TUNE_PHASES = {
+    "forking": "perfnb.forking.copy:ForkedCopy.__init__",
+    "searching": "perfnb.tuning.supervisor:Supervisor._attend",
+    "copy's whole life": "perfnb.tuning.supervisor:Supervisor.run",
+    "last run": "perfnb.tuning.engine:_SearchRun._run_for_good",
+    "judging": CHECK_PHASES["judging"],
+}
 _ENDS = ("perfnb.ipython.perfcheck:deliver_report", "perfnb.ipython.perftune:deliver_report")
 
 seconds = {}
