@@ -12,6 +12,7 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from perfnb.adapters._base import Adapter
+from perfnb.adapters._generated import generated_by
 from perfnb.adapters._plugins import Plugin, declared
 from perfnb.model.reasons import Reason
 from perfnb.state.allocator import Allocator
@@ -39,6 +40,7 @@ __all__ = [
     "entries",
     "excuse",
     "for_package",
+    "generated_by",
     "has_adapter",
     "is_built_in",
     "loaded",

@@ -142,8 +142,16 @@ class Adapter:
         """The functions that finish its import on first use. Their system calls are no side effects."""
         return ()
 
+    compilers: ClassVar[Collection[str]] = ()
+    """The Python functions in which it compiles, as ``module:function`` or ``module:Class.method``.
+
+    Their time is reported apart, and the files and programs that they use are no side effects.
+    """
+    compiler_threads: ClassVar[Collection[str]] = ()
+    """Prefixes of the modules whose threads look after its compiler, and never run the user's code."""
+
     def watch_compiling(self, undo: ExitStack) -> Callable[[], float] | None:
-        """Until ``undo`` closes, time its compiler. The returned call gives the seconds so far."""
+        """Until ``undo`` closes, time a compiler by its own events. The call gives the seconds so far."""
         return None
 
     def excuses(self, effect: Reason) -> bool:
@@ -202,6 +210,10 @@ class Adapter:
         """The calls to wrap in a traced run, so that copies and waits get a line and a buffer."""
         return ()
 
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        """Whether this is its error for a full device, where that is no ``MemoryError``."""
+        return False
+
     def watch_pool(self, undo: ExitStack) -> Callable[[], int | str] | None:
         """Follow its pool of CUDA memory until ``undo`` closes.
 
@@ -218,11 +230,16 @@ class Adapter:
     checksums: ClassVar[Mapping[str, Callable[[Any], Hashable]]] = {}
     """By class of connection, a checksum of its database's rows, or ``None``. Only a forked copy asks."""
     allocators: ClassVar[Collection[str]] = ()
-    """Its top-level functions that return uninitialised arrays. Tuning wraps them, and calls ``fill``."""
+    """What returns uninitialised arrays, as paths from the package. Each is wrapped, to call ``fill``."""
     freezes_globals: ClassVar[Collection[str]] = ()
     """The classes of its compiled functions that keep their globals' values from the first call."""
     compiles_calls_to: ClassVar[Collection[str]] = ()
     """The packages whose functions it knows by identity, so that they must not be wrapped."""
+    compiled_entries: ClassVar[Collection[str]] = ()
+    """The functions that enter code which it compiles, named as ``compilers`` are.
+
+    That code would be compiled anew for wrapped ``allocators``, so the wrapping ends at such a call.
+    """
 
     def fill(self, array: Any, number: int) -> None:
         """Set each element of what one of the ``allocators`` returned."""

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Container, Iterator, Set
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -14,7 +14,8 @@ from perfnb.model.units import format_bytes
 from perfnb.state.buffers import Access, Copy, CudaCall
 from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries, readable
-from perfnb.state.patching import Method, shadow
+from perfnb.state.narrow_floats import NARROW_FLOATS, numbers_access
+from perfnb.state.patching import Method, intercept
 from perfnb.state.sizes import Size
 from perfnb.state.slots import Slot
 from perfnb.state.visitor import Visitor, blocked, shared
@@ -51,6 +52,10 @@ class DeviceArray(Slot):
     def __init__(self, target: Any) -> None:
         super().__init__(target)
         self.words = _words(target) if target.nbytes else None
+
+    @property
+    def device_bytes(self) -> int:
+        return 0 if self.words is None else int(self.words.nbytes)
 
     def read(self) -> tuple[tuple[int, ...], Any]:
         """CuPy's ``OutOfMemoryError`` is a ``MemoryError``."""
@@ -105,9 +110,9 @@ def _freeze_array(value: Any, freezer: Freezer) -> Any:
 
 
 def _access(array: Any) -> Access | None:
-    if array.dtype.kind not in "biufc" or not array.size:
+    if not array.size:
         return None
-    return Access(lambda: array.get().reshape(-1), partial(_put, array), array.nbytes)
+    return numbers_access(array.dtype, lambda: array.get().reshape(-1), partial(_put, array), array.nbytes)
 
 
 def _put(target: Any, new: Any) -> None:
@@ -164,7 +169,7 @@ class _Pool:
 
 
 class CuPy(Adapter):
-    dependencies = ("cuda", "fastrlock")
+    dependencies = ("cuda", "fastrlock", "ml_dtypes")
     companions = ("cupy_backends", "cupyx")
     rules = {
         "cupy.ndarray": _array,
@@ -185,9 +190,15 @@ class CuPy(Adapter):
     irreversible = {
         "CuPy's memory pools": "set_allocator set_limit set_pinned_memory_allocator",
         "the current CUDA device or stream": "setDevice use",
+        "CuPy's global random state": "reset_states set_random_state",
         "CuPy's set-up": "set_cufft_gpus set_plan_cache_size",
     }
     survives_fork = False
+    compilers = (
+        "cupy.cuda.compiler:_compile_module_with_cache",
+        "cupy.cuda.compiler:compile_using_nvcc",
+        "cupy.cuda.compiler:compile_using_nvrtc",
+    )
     sizes = {
         "cupy.ndarray": lambda array: Size(parts=[array.data.mem]),
         "cupy.BaseMemory": lambda memory: Size(device_bytes=memory.size),
@@ -207,12 +218,8 @@ class CuPy(Adapter):
     def owns(self, cls: type) -> bool:
         return str(cls.__module__).partition(".")[0] in ("cupy", "cupyx", "cupy_backends")
 
-    def hazards(self, used: Set[str], imported_before: Container[str]) -> Iterator[str]:
-        if "cupy.random" in used:  # its generators live on the device, and give no access to their state
-            yield _DRAWS
-
     def guard(self, undo: ExitStack, stop: Callable[[str], None]) -> None:
-        """Other parts of it draw too, such as ``cupyx.scipy.sparse.random``."""
+        """Every draw asks for the generator, which lives on the device and gives no access to its state."""
 
         def stopping(original: Method) -> Method:
             def get_random_state() -> Any:
@@ -221,8 +228,8 @@ class CuPy(Adapter):
 
             return get_random_state
 
-        for module in ("cupy.random", "cupy.random._generator"):
-            shadow(undo, sys.modules.get(module), "get_random_state", stopping)
+        if function := getattr(sys.modules.get("cupy.random._generator"), "get_random_state", None):
+            intercept(undo, function, stopping)
 
     def cuda_calls(self) -> list[CudaCall]:
         if not self._is_ready:
@@ -253,8 +260,9 @@ class CuPy(Adapter):
     def fill(self, array: Any, number: int) -> None:
         stream = self.library.cuda.get_current_stream()
         # In a capture, the fill would become part of a CUDA graph, and be timed with it.
-        if array.dtype.kind in "biufc" and not stream.is_capturing():
-            array.fill(number)
+        if not stream.is_capturing():
+            is_number = array.dtype.kind in "biufc" or array.dtype.name in NARROW_FLOATS
+            (array if is_number else _words(array)).fill(number)
             stream.synchronize()  # or it might land on top of what a kernel on another stream has written
 
     def traits(self, value: Any) -> Iterator[object]:

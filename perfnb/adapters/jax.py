@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from perfnb.adapters import Adapter
 from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries, instance_dict
+from perfnb.state.narrow_floats import NARROW_FLOATS
 from perfnb.state.nodes import Grid, Unknown
 from perfnb.state.patching import Method, override, shadow
 from perfnb.state.sizes import Size
@@ -65,7 +66,7 @@ def _freeze_array(value: Any, freezer: Freezer) -> Any:
     if any(device.platform != "cpu" for device in value.devices()):
         freezer.reading(value.nbytes)
     values = numpy.array(_copy(value))  # a view of its own buffer would keep it from being donated
-    if values.dtype.kind in "biufc" and values.dtype.isbuiltin == 1:
+    if values.dtype.name in NARROW_FLOATS or (values.dtype.kind in "biufc" and values.dtype.isbuiltin == 1):
         return grid(values, freezer)
     is_float = jax.dtypes.issubdtype(values.dtype, numpy.floating)
     return Grid(values.astype("f4"), "bfloat16") if is_float else grid(values.astype("i1"), freezer)
@@ -155,6 +156,7 @@ class Jax(Adapter):
     freezes_globals = ("jaxlib.PjitFunction",)
     companions = ("jaxlib",)
     dependencies = ("ml_dtypes", "opt_einsum")
+    compilers = ("jax._src.compiler:compile_or_get_cached",)  # it fills the cache on disk
     survives_fork = False
 
     def owns(self, cls: type) -> bool:

@@ -6,8 +6,10 @@ from contextlib import ExitStack
 from typing import Any
 
 from perfnb.adapters import Adapter
+from perfnb.adapters import _numba_arrays as arrays
 from perfnb.model.reasons import MemoryKind
 from perfnb.state.layout import entries, readable
+from perfnb.state.sizes import Size
 from perfnb.state.slots import Setting, Slot
 from perfnb.state.visitor import blocked, shared
 
@@ -30,9 +32,11 @@ def _get_threads(numba: Any) -> int:
 
 
 class Numba(Adapter):
-    dependencies = ("_cffi_backend", "cffi", "llvmlite")
+    dependencies = ("_cffi_backend", "cffi", "cuda", "llvmlite")
+    companions = ("numba_cuda",)
     rules = {
-        "numba.DeviceNDArrayBase": blocked("a Numba device array", MemoryKind.DEVICE),
+        "numba.DeviceNDArray": arrays.save,
+        "numba.DeviceNDArrayBase": blocked("Numba's mapped, managed or record memory", MemoryKind.DEVICE),
         **entries("numba", "_DispatcherBase DUFunc GUFunc", shared),
         **entries("numba", "CUDADispatcher _LaunchConfiguration ForAll Stream Event", shared),
         **entries("numba", "CUDAUFuncDispatcher CUDAGeneralizedUFunc", shared),
@@ -44,6 +48,12 @@ class Numba(Adapter):
     survives_fork = True  # a run that used its threads is never timed in a copy
     freezes_globals = ("numba._DispatcherBase", "numba.DUFunc", "numba.GUFunc")
     compiles_calls_to = ("numpy",)
+    compilers = ("numba.cuda.dispatcher:CUDADispatcher.compile", "numba.cuda.compiler:compile")
+    converters = {"numba.DeviceNDArray": arrays.freeze}
+    is_result = entries("numba", "CUDADispatcher _LaunchConfiguration ForAll Stream Event", False)
+    buffers = {"numba.DeviceNDArray": arrays.access}
+    sizes = {"numba.DeviceNDArray": lambda array: Size(device_bytes=array.nbytes)}
+    allocators = ("cuda.device_array", "cuda.device_array_like")
 
     def random_streams(self, attributes: Set[str]) -> Iterator[Slot]:
         yield Setting(sys.modules.get("numba._helperlib"), _get_streams, _set_streams)
@@ -58,6 +68,9 @@ class Numba(Adapter):
             return None
         timer = undo.enter_context(events.install_listener("numba:compiler_lock", events.TimingListener()))
         return lambda: float(timer.duration) if timer.done else 0.0
+
+    def fill(self, array: Any, number: int) -> None:
+        arrays.fill(array, number)
 
     def traits(self, value: Any) -> Iterator[object]:
         return readable(value, ("name", "options", "identity", "py_func"))

@@ -11,6 +11,7 @@ from perfnb.adapters import Adapter
 from perfnb.model.reasons import MemoryKind
 from perfnb.state.freezer import Freezer, grid
 from perfnb.state.layout import entries, instance_dict
+from perfnb.state.narrow_floats import NARROW_FLOATS
 from perfnb.state.outline import Outline, array_outline, roles
 from perfnb.state.sizes import Size
 from perfnb.state.slots import Setting, Slot
@@ -218,7 +219,7 @@ class NumPy(Adapter):
         )
 
     def fill(self, array: Any, number: int) -> None:
-        if array.dtype.kind in "biufc":
+        if array.dtype.kind in "biufc" or array.dtype.name in NARROW_FLOATS:
             array.fill(number)
 
     def dirty_free_blocks(self, number: int) -> None:

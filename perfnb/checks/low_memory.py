@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import TypeVar
 
+from perfnb import adapters
 from perfnb.collect.headroom import address_room, group_room, resident_room
 from perfnb.sandbox.copy_budget import LOW_MEMORY, TRIFLE_BYTES, has_room
 from perfnb.sandbox.sandbox import Sandbox
@@ -46,7 +47,11 @@ def could_be_killed(sandbox: Sandbox) -> bool:
 
 
 def may_lack_our_memory(raised: CodeRaised, sandbox: Sandbox) -> bool:
-    return isinstance(raised.error, MemoryError) and sandbox.held_bytes >= TRIFLE_BYTES
+    error = raised.error
+    is_short = isinstance(error, MemoryError) or any(
+        each.is_out_of_memory(error) for each in adapters.loaded()
+    )
+    return is_short and sandbox.held_bytes + sandbox.held_device_bytes >= TRIFLE_BYTES
 
 
 def check_room_to_go_on(runners: Iterable[LocalRunner], sandbox: Sandbox) -> None:

@@ -3,11 +3,12 @@
 import os
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from perfnb.collect.compilers import during_compiling
 from perfnb.collect.console import console_outlets
 from perfnb.collect.threads import housekeeping_ids
 from perfnb.model.reasons import Kind, Reason
@@ -28,6 +29,7 @@ class CounterWatch:
     def start(self) -> None:
         for owner, method in console_outlets():
             shadow(self._undo, owner, method, self._discounted)
+        during_compiling(self._undo, self._left_out)
         # A first import's bytecode cache would look like any other write.
         self._undo.callback(setattr, sys, "dont_write_bytecode", sys.dont_write_bytecode)
         sys.dont_write_bytecode = True
@@ -39,6 +41,13 @@ class CounterWatch:
         if _children_activity() != self._children:
             return [Reason(Kind.RAN_SOME_PROGRAM)]
         return [Reason(Kind.WROTE_SOMEWHERE)] if written > 0 else []
+
+    @contextmanager
+    def _left_out(self) -> Iterator[None]:
+        written, children = (self._bytes_written() or 0) - self._console_bytes, _children_activity()
+        yield
+        self._written += (self._bytes_written() or 0) - self._console_bytes - written
+        self._children += _children_activity() - children
 
     def _bytes_written(self) -> int | None:
         # Read the total between two equal readings of the kernel's share, so that they belong together.

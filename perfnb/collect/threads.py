@@ -117,6 +117,11 @@ def is_housekeeping_module(name: str) -> bool:
     return name.startswith(_HOUSEKEEPING_MODULES)
 
 
+def _keeps_house(thread: threading.Thread) -> bool:
+    compilers = (name for adapter in adapters.loaded() for name in adapter.compiler_threads)
+    return _comes_from(thread, (*_HOUSEKEEPING_MODULES, *compilers))
+
+
 def is_plumbing_module(name: str, pools: tuple[str, ...] | None = None) -> bool:
     """Whether its code only starts threads, hands them work, or parks them."""
     return name.startswith(pools or pool_modules()) or name.partition(".")[0] in _PLUMBING_MODULES
@@ -148,7 +153,7 @@ def _is_xdist_messenger(frame: FrameType) -> bool:
 
 def housekeeping_ids() -> set[int]:
     """The native ids of threads that work for the kernel and never for a cell."""
-    ids = {t.native_id for t in _others() if t.native_id and _comes_from(t, _HOUSEKEEPING_MODULES)}
+    ids = {t.native_id for t in _others() if t.native_id and _keeps_house(t)}
     ids.update(_BARE.values())
     for ident, frame in other_frames().items():
         if _is_xdist_messenger(frame) and sys.platform == "linux":  # a thread's CPU clock is made from its id
@@ -172,13 +177,13 @@ def user_threads() -> list[threading.Thread]:
         thread
         for thread in _others()
         # A dummy is a native thread that once called into Python.
-        if type(thread).__name__ != "_DummyThread" and not _comes_from(thread, _HOUSEKEEPING_MODULES)
+        if type(thread).__name__ != "_DummyThread" and not _keeps_house(thread)
     ]
 
 
 def user_frames() -> dict[int, FrameType]:
     """The other threads' top frames, where they may run the user's code. Bare threads count too."""
-    housekeeping = {thread.ident for thread in _others() if _comes_from(thread, _HOUSEKEEPING_MODULES)}
+    housekeeping = {thread.ident for thread in _others() if _keeps_house(thread)}
     frames = other_frames().items()
     return {ident: top for ident, top in frames if ident not in housekeeping and not _is_xdist_messenger(top)}
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 from perfnb.model.options import Options
+from perfnb.state.narrow_floats import NARROW_FLOATS
 
 _SAMPLE = 1000
 _MANY = 16
@@ -42,9 +43,13 @@ class Rounding(NamedTuple):
 _EXACT = Rounding(0.0, 0.0, 0.0, 0.0, math.inf)
 _DOUBLE = Rounding(1e-9, 1e-12, 1e-8, 1e-12, 2.0**53)
 _SINGLE = Rounding(1e-5, 1e-5, 3e-4, 1e-6, 2.0**24)
+_HALF = Rounding(2e-3, 2e-3, 2e-2, 2e-3, 2.0**11)
 _ROUNDING = {
+    # In eight bits, a neighbouring number is all that rounding can excuse.
+    **{name: Rounding(step, 2e-2, 1.0, step, 2 / step) for name, (step, _) in NARROW_FLOATS.items()},
     "bfloat16": Rounding(2e-2, 2e-2, 0.2, 2e-2, 2.0**8),
-    "float16": Rounding(2e-3, 2e-3, 2e-2, 2e-3, 2.0**11),
+    "float16": _HALF,
+    "complex32": _HALF,
     "float32": _SINGLE,
     "complex64": _SINGLE,
 }

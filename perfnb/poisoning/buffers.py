@@ -15,6 +15,7 @@ from perfnb.sandbox.snapshot import Snapshot
 from perfnb.sandbox.traversal import Root
 from perfnb.state.buffers import Access
 from perfnb.state.layout import entry_for
+from perfnb.state.narrow_floats import NARROW_FLOATS, numbers_access
 from perfnb.state.slots import Watched
 
 Numbers = NDArray[Any]
@@ -83,10 +84,15 @@ def _on_host(target: Any) -> Access | None:
     def view() -> Numbers:  # made anew each time: a view that lived on would keep a bytearray from resizing
         items = np.asarray(target if isinstance(target, np.ndarray) else memoryview(target))
         is_bytes = items.dtype.kind in "VSmM" and items.flags.c_contiguous and not items.dtype.hasobject
-        return items.reshape(-1).view("u1") if is_bytes else items
+        return items.reshape(-1).view("u1") if is_bytes and items.dtype.name not in NARROW_FLOATS else items
 
     if getattr(target, "typecode", "") in ("u", "w"):
         return None
-    if not (view().size and view().flags.writeable and view().dtype.kind in "biufc"):
+    dtype = view().dtype
+    if not (
+        view().size and view().flags.writeable and (dtype.kind in "biufc" or dtype.name in NARROW_FLOATS)
+    ):
         return None
-    return Access(lambda: view().reshape(-1), lambda new: np.copyto(view(), new.reshape(view().shape)))
+    return numbers_access(
+        dtype, lambda: view().reshape(-1), lambda new: np.copyto(view(), new.reshape(view().shape))
+    )

@@ -7,13 +7,15 @@ output. A kernel that writes nothing to such an array would pass every check.
 import ctypes
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, partial, wraps
+from functools import cache, partial, reduce, wraps
+from types import FunctionType
 from typing import Any
 
 from perfnb import adapters
-from perfnb.state.patching import Method, shadow
+from perfnb.collect.compilers import compiler_function
+from perfnb.state.patching import Method, intercept, shadow
 
 _M_PERTURB = -6
 _NUMBER = 107  # it fits every type, and is an unlikely answer
@@ -32,11 +34,20 @@ class _Wrappers:
         sys.meta_path.insert(0, self)
         for adapter in loaded:
             if adapter.package not in compiled:
-                undo = self._undo[adapter.package] = ExitStack()
-                for name in adapter.allocators:
-                    shadow(undo, adapter.library, name, partial(self._filling, adapter))
-            else:
+                self._wrap(adapter)
+            if adapter.package in compiled or adapter.compiled_entries:
                 adapter.dirty_free_blocks(_NUMBER)
+
+    def _wrap(self, adapter: adapters.Adapter) -> None:
+        undo = self._undo[adapter.package] = ExitStack()
+        for *path, name in (each.split(".") for each in adapter.allocators):
+            owner = reduce(_member, path, adapter.library)
+            if type(function := _member(owner, name)) is FunctionType:
+                intercept(undo, function, partial(self._filling, adapter))
+            else:
+                shadow(undo, owner, name, partial(self._filling, adapter))
+        for entry in filter(None, map(compiler_function, adapter.compiled_entries)):
+            intercept(undo, entry, partial(_after, undo.close))
 
     def remove(self) -> None:
         self._active = False  # something may have kept a wrapper
@@ -46,6 +57,9 @@ class _Wrappers:
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if adapters.has_adapter(name):  # a compiler that met a wrapper would never know the real function
             self._unwrap(adapters.for_package(name).compiles_calls_to)
+        for package in self._undo:
+            if any(each.startswith(f"{name}:") for each in adapters.for_package(package).compiled_entries):
+                self._unwrap([package])
 
     def _unwrap(self, packages: Iterable[str]) -> None:
         for package in self._undo.keys() & packages:
@@ -61,6 +75,19 @@ class _Wrappers:
             return array
 
         return make
+
+
+def _member(owner: Any, name: str) -> Any:
+    """It wakes no lazy module."""
+    return getattr(owner, "__dict__", {}).get(name)
+
+
+def _after(first: Callable[[], None], original: Method) -> Method:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        first()
+        return original(*args, **kwargs)
+
+    return call
 
 
 @contextmanager

@@ -113,7 +113,7 @@ def _mark(buffer: Buffer, generator: random.Random) -> Numbers:
     if is_float:
         steps = np.array([generator.randint(1, 8) for _ in places], numbers.real.dtype)
         with np.errstate(all="ignore"):
-            numbers[places] *= 1 + steps * np.finfo(numbers.dtype).eps
+            numbers[places] *= 1 + steps * (buffer.access.epsilon or np.finfo(numbers.dtype).eps)
     elif places.size:
         places = np.array(generator.sample(places.tolist(), min(_INTEGER_MARKS, places.size)))
         numbers[places] = False if numbers.dtype.kind == "b" else numbers[places] - np.sign(numbers[places])

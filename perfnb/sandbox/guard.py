@@ -32,8 +32,9 @@ _OURS = ("perfnb", "msgspec")  # a GPU trace makes records in mid-run
 _PLUMBING = (
     *("IPython", "ipykernel", "comm", "matplotlib_inline", "google.colab", "spyder_kernels", "_pytest"),
     *("debugpy", "pydevd", "_pydev", "coverage", "perfnb.api", "perfnb.ipython", "perfnb.collect.syscalls"),
+    "perfnb.collect.compilers",
 )
-"""Prefixes of the modules that show output or watch the run. What they call is not the cell's doing."""
+"""Prefixes of the modules that show output, compile or watch the run. Their calls are not the cell's."""
 _IMPORTING = ("importlib._bootstrap", "importlib.metadata")
 TIMED_ALLOWANCE = 0.002
 """The allowance for a run whose time is shown."""

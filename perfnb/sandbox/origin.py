@@ -11,6 +11,8 @@ from pathlib import Path
 from types import BuiltinFunctionType, MethodDescriptorType, ModuleType
 from typing import Any
 
+from perfnb.adapters import generated_by
+
 PACKAGE_DIR = str(Path(__file__).parents[1]) + os.sep
 _COMPILED = tuple(EXTENSION_SUFFIXES)
 
@@ -25,7 +27,7 @@ def installed_dirs() -> tuple[str, ...]:
 
 def _is_installed(path: str) -> bool:
     in_packages = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
-    return in_packages or path.startswith(installed_dirs())
+    return in_packages or path.startswith(installed_dirs()) or bool(generated_by(path))
 
 
 @lru_cache(maxsize=4096)
@@ -52,6 +54,8 @@ def _is_source(namespace: Mapping[str, object], is_users_file: Callable[[str], b
 
 def package_of(namespace: Mapping[str, object]) -> str:
     """The top-level package of a module. A compiled one may know its full name only from its spec."""
+    if isinstance(file := namespace.get("__file__"), str) and (package := generated_by(file)):
+        return package
     name = getattr(namespace.get("__spec__"), "name", None) or namespace.get("__name__")
     return str(name).partition(".")[0]
 

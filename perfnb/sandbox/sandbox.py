@@ -181,6 +181,11 @@ class Sandbox:
         """About what its copies take."""
         return self._copies.spent + len(self.snapshot) * OBJECT_BYTES
 
+    @property
+    def held_device_bytes(self) -> int:
+        saved = filter(self.snapshot.saves, range(len(self.snapshot)))
+        return sum(self.snapshot.slot(index).device_bytes for index in saved)
+
     def grown_bytes(self) -> int:
         """How much the process has grown since the state was saved."""
         return resident_bytes() - self._resident_at_start

@@ -15,6 +15,8 @@ class Access(NamedTuple):
     device_bytes: int = 0
     is_coded: bool = False
     """Whether the numbers only stand for other values, such as text. Any new number then puts a wrong one."""
+    epsilon: float = 0.0
+    """The step between the buffer's own numbers near 1, where ``get`` gives a finer type."""
 
 
 class Copy(NamedTuple):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from perfnb.state.layout import ATOMS
+from perfnb.state.narrow_floats import NARROW_FLOATS
 from perfnb.state.nodes import Grid, Keyed, Unknown
 
 
@@ -48,4 +49,5 @@ def plain_grid(values: Any, freezer: Freezer) -> Grid:
             for index, item in enumerate(flat):
                 flat[index] = freezer.freeze(item)
         values = flat.reshape(values.shape)
-    return Grid(values, values.dtype.name)
+    name = values.dtype.name
+    return Grid(values.astype("f4") if name in NARROW_FLOATS else values, name)

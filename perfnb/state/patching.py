@@ -4,6 +4,8 @@ import ctypes
 import gc
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import cache
+from types import CodeType, FunctionType
 from typing import Any
 
 Method = Callable[..., Any]
@@ -37,3 +39,28 @@ def _define(cls: type, name: str, value: object) -> None:
         (namespace,) = gc.get_referents(vars(cls))
         namespace[name] = value
         ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))(cls)
+
+
+def intercept(undo: ExitStack, function: FunctionType, wrap: Callable[[Method], Method]) -> None:
+    """Send every call of a plain function to ``wrap(function)``, under whatever name it has been bound."""
+    code = function.__code__
+    original = FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
+    original.__kwdefaults__ = function.__kwdefaults__
+    relay, target = _relay(len(code.co_freevars)), wrap(original)
+    undo.callback(setattr, function, "__code__", code)
+    function.__code__ = relay.replace(
+        co_consts=tuple(target if each is ... else each for each in relay.co_consts),
+        co_name=code.co_name,
+        co_qualname=code.co_qualname,
+        co_filename=code.co_filename,
+        co_firstlineno=code.co_firstlineno,
+    )
+
+
+@cache
+def _relay(cells: int) -> CodeType:
+    """Code that calls its constant ``...``. A function takes only code with as many cells as it has."""
+    names = "".join(f"cell{index}, " for index in range(cells))
+    source = f"lambda {names}: lambda *args, **kwargs: (..., {names})[0].__call__(*args, **kwargs)"
+    code: CodeType = eval(source.replace("(..., )[0]", "(...)"))(*range(cells)).__code__
+    return code

@@ -38,7 +38,12 @@ class Slot:
 
     @property
     def nbytes(self) -> int:
-        """About what one saved state costs."""
+        """About what one saved state costs the host."""
+        return 0
+
+    @property
+    def device_bytes(self) -> int:
+        """About what it costs a device."""
         return 0
 
     @property

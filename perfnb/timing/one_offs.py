@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
 from contextlib import ExitStack
 from threading import get_ident
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from perfnb import adapters
+from perfnb.collect.compilers import CompilerWatch
 from perfnb.model.measurement import Compiling
 from perfnb.state.patching import Method, override
 
@@ -27,24 +26,18 @@ class OneOffWatch:
         self._undo = ExitStack()
         self._thread, self._depth, self._began = get_ident(), 0, 0.0
         self._import_seconds = 0.0
-        self._compilers: dict[str, Callable[[], float]] = {}
-        self._watch_compilers()
+        self._compilers = CompilerWatch(self._undo)
         # Every first import holds this lock. A wrapper around the import itself would show in tracebacks.
         lock = vars(importlib)["_bootstrap"]._ModuleLockManager
         override(self._undo, lock, "__enter__", self._entering)
         override(self._undo, lock, "__exit__", self._leaving)
 
     def stop(self) -> OneOffs:
-        compiled = {package: read() for package, read in self._compilers.items()}
+        compiled = self._compilers.seconds()
         self._undo.close()
         total = sum(compiled.values())
         compiling = Compiling(max(compiled, key=compiled.__getitem__), total) if total else None
         return OneOffs(total + self._import_seconds, compiling)
-
-    def _watch_compilers(self) -> None:
-        for adapter in adapters.loaded():
-            if adapter.package not in self._compilers and (read := adapter.watch_compiling(self._undo)):
-                self._compilers[adapter.package] = read
 
     def _entering(self, original: Method) -> Method:
         def enter(lock: object) -> Any:
@@ -62,7 +55,7 @@ class OneOffWatch:
             if get_ident() == self._thread and self._depth:
                 try:
                     if self._depth == 1:
-                        self._watch_compilers()  # the run may have imported one
+                        self._compilers.look()  # the run may have imported one
                         self._import_seconds += perf_counter() - self._began
                 finally:
                     self._depth -= 1
@@ -71,4 +64,4 @@ class OneOffWatch:
         return leave
 
 
-OWN_CODE = OneOffWatch._watch_compilers.__code__
+OWN_CODE = CompilerWatch.look.__code__

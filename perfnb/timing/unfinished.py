@@ -6,11 +6,12 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+from perfnb.collect.compilers import during_compiling, is_compiling
 from perfnb.collect.threads import housekeeping_ids, independent_threads, other_frames, user_threads
 from perfnb.collect.workers import worker_pids
 from perfnb.forking import libc
@@ -41,11 +42,19 @@ class WorkWatch:
         """The threads that the run started or may have woken, with their CPU time at its end."""
         self._known = set(independent_threads())
         override(self._undo, Future, "__init__", self._noting)
+        during_compiling(self._undo, self._leaving_out_children)
+
+    @contextmanager
+    def _leaving_out_children(self) -> Iterator[None]:
+        """A compiler may keep its workers for the next time."""
+        before = _children()
+        yield
+        self._children |= _children() - before
 
     def _noting(self, original: Method) -> Method:
         def init(future: Future[Any], *args: Any, **kwargs: Any) -> None:
             original(future, *args, **kwargs)
-            if threading.get_ident() == self._thread:
+            if threading.get_ident() == self._thread and not is_compiling():
                 self._futures.add(future)
 
         return init

@@ -7,12 +7,15 @@ import re
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
+from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 
 from library_cases import CASES
 
 import perfnb
 from perfnb import adapters
+from perfnb.collect.compilers import compiler_function
 from perfnb.collect.gpu.watch import GpuWatch
 from perfnb.collect.lines.memory import MemoryMeter
 from perfnb.collect.lines.tally import Tally
@@ -178,12 +181,24 @@ def buffers_are_read_and_written(package):
         access.put(access.get() * 2)
         assert access.get().tolist() == [2, 4, 6, 8], make
     for name in adapter.allocators:
-        real = getattr(adapter.library, name)
+        find = attrgetter(name)
+        real = find(adapter.library)
+        code = getattr(real, "__code__", None)
         with dirty_memory():
-            make = getattr(adapter.library, name)
-            assert make is not real, name
-            assert not cases.allocated or eval(cases.allocated, _names | {"make": make}).tolist() == [107] * 4
-        assert getattr(adapter.library, name) is real, name
+            make = find(adapter.library)
+            assert make is not real or make.__code__ is not code, name
+            made = cases.allocated and eval(cases.allocated, _names | {"make": make, "name": name})
+            assert not cases.allocated or made.tolist() == [107] * 4, name
+        assert find(adapter.library) is real and getattr(real, "__code__", None) is code, name
+
+
+def its_compilers_exist(package):
+    adapter = adapters.for_package(package)
+    for name in (*adapter.compilers, *adapter.compiled_entries):
+        import_module(name.partition(":")[0])
+        assert compiler_function(name), name
+    for name in adapter.compiler_threads:
+        import_module(name)
 
 
 def queued_work_is_waited_for(package):
@@ -253,7 +268,10 @@ def _private_names(adapter):
     """The names with a leading underscore that its file reads from other objects, or spells in a string."""
     names, own = set(), {key.partition(".")[2] for key in _named_classes(adapter)}
     own.update(adapter.dependencies, adapter.companions)
-    for node in ast.walk(ast.parse(inspect.getsource(inspect.getmodule(adapter)))):
+    compilers = {*adapter.compilers, *adapter.compiled_entries}  # another clause checks these
+    file = Path(inspect.getfile(type(adapter)))
+    parts = file.parent.glob(f"_{file.stem}_*.py") if file.stem in ("numba", "torch") else ()
+    for node in ast.walk(ast.parse("".join(each.read_text() for each in (file, *parts)))):
         match node:
             case ast.Attribute(ast.Name(holder), name) if holder == "self" or holder.startswith("_"):
                 own.add(name)
@@ -261,7 +279,7 @@ def _private_names(adapter):
                 own.add(suffix)
             case ast.Attribute(_, name):
                 names.add(name)
-            case ast.Constant(str(text)):
+            case ast.Constant(str(text)) if text not in compilers:
                 names.update(re.findall(r"\w+", text))
     return {name for name in names - own if re.fullmatch(r"_[A-Za-z]\w*", name)}
 
@@ -290,6 +308,7 @@ CONTRACT = (
     queued_work_is_waited_for,
     its_memory_is_seen_although_its_allocator_is_warm,
     its_blocks_are_charged_to_their_line,
+    its_compilers_exist,
     its_classes_exist,
     its_private_names_exist,
 )

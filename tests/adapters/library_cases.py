@@ -259,6 +259,10 @@ CASES["torch"] = Cases(
     changes=(
         Change("x = torch.arange(6.0).reshape(2, 3)", "x.mul_(2).t_()", "x.tolist(), x._version"),
         Change("x = torch.ones(2, requires_grad=True)", "(x * x).sum().backward()", "str(x.grad)"),
+        Change("x = torch.ones(2).to(torch.float8_e4m3fn)", "x.zero_()", "x.float().tolist()"),
+        Change(
+            "y = torch.ones(2).byte(); x = y.view(torch.uint4)", "x.view(torch.int8).zero_()", "y.tolist()"
+        ),
         Change("x = torch.nn.Linear(1, 1)", "x.double()", "str(x.weight.dtype)"),
         seeded("x = torch.Generator().manual_seed(1)", "torch.rand(1, generator=x).item()"),
         seeded("torch.manual_seed(1)", "torch.rand(1).item()"),
@@ -303,20 +307,34 @@ CASES["torch"] = Cases(
     ],
     equal=[
         ("torch.eye(2).to_sparse()", "torch.eye(2)"),
+        ("torch.tensor([1.0, 3]).to(torch.float8_e4m3fn)", "torch.tensor([1.05, 3])"),
+        ("torch.ones(2, dtype=torch.complex32)", "torch.ones(2, dtype=torch.complex64)"),
+        ("torch.ones(2).byte().view(torch.float4_e2m1fn_x2)",) * 2,
         ("torch.ones(2).bfloat16()", "torch.ones(2) * 1.004"),
     ],
-    different=[("torch.ones(2)", "torch.tensor([1, 1.001])")],
+    different=[
+        ("torch.ones(2)", "torch.tensor([1, 1.001])"),
+        ("torch.ones(2).to(torch.float8_e4m3fn)", "torch.tensor([1, 1.25]).to(torch.float8_e4m3fn)"),
+        ("torch.ones(2).to(torch.float8_e5m2)", "torch.tensor([1, 1.5]).to(torch.float8_e5m2)"),
+        ("torch.ones(2).byte().view(torch.uint4)", "torch.zeros(2).byte().view(torch.uint4)"),
+    ],
     blocked=(("torch.eye(2).to_sparse()", "a sparse, quantised or meta tensor", None),),
     hazardous=("torch.set_default_device('meta')", "torch.backends.cuda.enable_flash_sdp(False)"),
-    buffers=("torch.tensor([[1.0, 2], [3, 4]])",),
-    allocated="make(torch.ones(4)) if make is torch.empty_like else make(4)",
+    buffers=(
+        "torch.tensor([[1.0, 2], [3, 4]])",
+        *(f"torch.tensor([[1.0, 3], [2, 4]]).to(torch.{name}).T" for name in ("bfloat16", "float8_e5m2")),
+    ),
+    allocated=(
+        "make(*[torch.ones(4)] * ('Tensor' in name or 'like' in name), *[(4,)] * ('like' not in name),"
+        "*[(1,)] * ('strided' in name), *[(0,)] * ('permuted' in name))"
+    ),
     takes_16_mb="torch.ones(4_000_000)",
     private=(
         ("torch", "_C _tensor_str"),
-        ("__import__('torch._dynamo')", "_dynamo"),
         ("torch.nn.Module()", "_parameters _modules _buffers"),
         ("torch.cuda", "_lazy_seed_tracker"),
-        ("torch._C", "_autograd"),
+        ("torch._C", "_autograd _construct_storage_from_data_pointer _get_privateuse1_backend_name"),
+        ("torch.mps", "_get_default_mps_generator"),
         ("torch._C._autograd", "_unsafe_set_version_counter _get_sequence_nr"),
         ("(torch.ones(1, requires_grad=True) * 2).grad_fn", "_sequence_nr"),
         ("torch.ones(1)", "_version _base _indices _values"),
@@ -327,21 +345,35 @@ CASES["numba"] = Cases(
     """
 import os; os.environ['NUMBA_NUM_THREADS'] = '2'
 import random, numpy as np, numba, numba.cuda.vectorizers
-from numba.cuda.cudadrv.devicearray import DeviceNDArray
+from doubles.host_numba import install, on_device
+from numba.cuda.cudadrv.devicearray import DeviceRecord
+install(setattr)
 @numba.njit
 def seed(): np.random.seed(1); random.seed(1)
 def drawing(): return numba.njit(lambda: (np.random.rand(), random.random()))
 draw = drawing()
 """,
     changes=(
+        Change("x = on_device(np.ones(3))", "x.copy_to_device(np.zeros(3))", "x.copy_to_host().tolist()"),
         seeded("seed(); draw(); seed()", "draw()"),
         seeded("seed(); x = drawing()", "x()"),  # the change compiles it
         Change("numba.set_num_threads(2)", "numba.set_num_threads(1)", "numba.get_num_threads()"),
     ),
     reads=[("numba.njit(lambda a: a + 1)", "x(1)"), ("numba.vectorize(lambda a: a + 1)", "x(np.ones(2))")],
-    equal=[("numba.njit(lambda: np.ones(2))()", "np.ones(2)")],
-    different=[("numba.njit(lambda: np.ones(2))()", "np.zeros(2)")],
-    blocked=(("DeviceNDArray.__new__(DeviceNDArray)", "a Numba device array", "DEVICE"),),
+    equal=[
+        ("numba.njit(lambda: np.ones(2))()", "np.ones(2)"),
+        ("on_device(np.arange(4))[::2]", "np.array([0, 2])"),
+    ],
+    different=[
+        ("numba.njit(lambda: np.ones(2))()", "np.zeros(2)"),
+        ("on_device([1, 2])", "on_device([1, 3])"),
+    ],
+    blocked=(("DeviceRecord.__new__(DeviceRecord)", "Numba's mapped, managed or record memory", "DEVICE"),),
+    buffers=(
+        "on_device(np.array([[1, 2], [3, 4]], 'f4', order='F'))",
+        "on_device(np.arange(1, 5, 0.5, 'f4'))[::2]",
+    ),
+    allocated="make(np.ones(4) if 'like' in name else 4).copy_to_host()",
     hazardous=("numba.extending.overload(len)",),
     private=(("numba", "_helperlib"), ("numba.np.ufunc.parallel", "_is_initialized")),
 )
@@ -399,21 +431,59 @@ def mesh():
 )
 
 # No device is used. The arrays are CuPy's own, over host memory, and NumPy does the device's part.
+CASES["triton"] = Cases(
+    """
+import triton, triton.language as tl
+from doubles.triton_kernels import add, tuned
+""",
+    changes=(
+        Change("x = triton.knobs.runtime; x.debug = False", "x.debug = True", "x.debug"),
+        Change(
+            "x = triton.knobs.nvidia; x.dump_ptxas_log = False",
+            "triton.knobs.nvidia.dump_ptxas_log = True",
+            "x.dump_ptxas_log",
+        ),
+        Change(
+            "x = tuned; x.configs[0].num_warps = 4", "x.configs[0].num_warps = 8", "x.configs[0].num_warps"
+        ),
+    ),
+    reads=[
+        ("add", "x.cache_key"),
+        ("tuned", "len(x.configs)"),
+        ("tl.constexpr(3)", "x.value"),
+        ("tl.float32", "x.name"),
+    ],
+    equal=[("triton.Config({'B': 1})", "triton.Config({'B': 1})")],
+    different=[("triton.Config({'B': 1})", "triton.Config({'B': 2})")],
+    hazardous=("triton.set_allocator(None)",),
+    private=(("add", "_unsafe_update_src"),),
+)
 CASES["cupy"] = Cases(
     """
 import numpy as np, cupyx.jit
 from doubles.host_cupy import install, install_copying, on_device, on_host
-cupy = install(setattr); install_copying(setattr)
+from doubles.host_cupy import install_random
+cupy = install(setattr); install_copying(setattr); drawn = install_random(setattr)
 """,
     changes=(
         Change("x = on_device(np.arange(6.0))[::2]", "x[1:2].set(np.ones(1))", "x.tolist()"),
         Change("x = on_device(np.arange(6.0))", "x.shape = (2, 3)", "x.tolist()"),
     ),
-    reads=[("on_device([np.nan, 1.0])", "x.get()"), ("cupy.RawKernel('', 'k')", "x.name")],
+    reads=[
+        ("on_device([np.nan, 1.0])", "x.get()"),
+        ("cupy.RawKernel('', 'k')", "x.name"),
+        ("10", "np.random.rand(x).astype(cupy.float32)"),
+    ],
     equal=[("on_device([1.0, 2.0])", "np.array([1, 2])")],
     different=[("on_device([1.0, 2.0])", "on_device([1.0, 3.0])")],
     blocked=(("on_device([1.0]).data", "raw device memory", "DEVICE"),),
-    runs_once=(("cupy.random.rand", "CuPy's global random state"),),
+    stopped=(
+        Change("drawn.clear()", "cupy.random.rand()", "len(drawn)"),
+        Change(
+            "drawn.clear(); from cupy.random import get_random_state as get", "get().rand()", "len(drawn)"
+        ),
+    ),
+    unstopped=(("", "np.random.rand(10).astype(cupy.float32)"),),
     buffers=("on_device(np.array([1, 2, 3, 4], 'f4'))",),
     hazardous=("cupy.cuda.set_allocator(None)",),
     private=(

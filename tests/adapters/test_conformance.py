@@ -12,7 +12,7 @@ from perfnb import adapters
 
 pytestmark = pytest.mark.conformance
 
-LARGE = ("duckdb", "jax", "numba", "polars", "pyarrow", "torch", "xarray")
+LARGE = ("duckdb", "jax", "numba", "polars", "pyarrow", "torch", "triton", "xarray")
 
 
 def test_every_adapter_has_cases():

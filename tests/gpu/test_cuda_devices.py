@@ -9,7 +9,7 @@ import pytest
 from doubles.machine import loads, machine  # noqa: F401
 
 from perfnb import adapters
-from perfnb.adapters.torch import _HIDDEN_PEAK
+from perfnb.adapters._torch_devices import HIDDEN_PEAK
 from perfnb.collect.gpu.cuda.children import ChildFailed, ask_child
 from perfnb.collect.gpu.cuda.probe import probe_cuda
 from perfnb.collect.gpu.cuda.waiting import L2Flusher, device_waiter
@@ -177,7 +177,7 @@ def test_torchs_peak_is_given_only_where_its_statistics_show_it(monkeypatch, bef
     cuda = SimpleNamespace(is_initialized=lambda: True, device_count=lambda: 1)
     cuda.memory_stats = lambda _: dict(zip(keys, next(readings), strict=True))
     monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
-    assert torch_peak() == (_HIDDEN_PEAK if peak is None else peak)
+    assert torch_peak() == (HIDDEN_PEAK if peak is None else peak)
 
 
 def test_a_half_imported_torch_has_no_pool_yet(monkeypatch):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from types import CodeType, FunctionType
 
 from perfnb import adapters
+from perfnb.collect.compilers import COMPILING_CODE
 from perfnb.collect.console import console_outlets
 
 # These are needed before a cell first imports their library, so they cannot come from its adapter.
@@ -59,14 +60,14 @@ def console_fds() -> list[int]:
 
 
 def loading_codes() -> list[CodeType]:
-    """A first import, and the surveys of the machine that a library puts off until its first use."""
+    """A first import, compiling, and the surveys of the machine that a library makes on its first use."""
     loaders = (
         ("_frozen_importlib", "_find_and_load"),
         ("joblib.externals.loky.backend.context", "_count_physical_cores"),  # starts lscpu
     )
     functions = [getattr(sys.modules.get(module), name, None) for module, name in loaders]
     functions += (function for adapter in adapters.loaded() for function in adapter.late_initialisers())
-    return [function.__code__ for function in functions if isinstance(function, FunctionType)]
+    return [COMPILING_CODE, *(each.__code__ for each in functions if isinstance(each, FunctionType))]
 
 
 def console_codes() -> list[CodeType]:

@@ -81,3 +81,15 @@ def install_copying(patch):
     patch(cupy, "array_equal", lambda a, b: np.array_equal(on_host(a), on_host(b)))
     patch(cupy, "get_default_memory_pool", lambda: SimpleNamespace(free_bytes=lambda: 800))
     return cupy
+
+
+def install_random(patch):
+    """A global generator that only notes each draw, in the list that is returned."""
+    import cupy
+
+    drawn = []
+    generator = SimpleNamespace(rand=lambda *_, **__: drawn.append(1))
+    generator.random_sample = generator.rand
+    patch(cupy.cuda, "Device", lambda: SimpleNamespace(id=0))
+    patch(cupy.random._generator, "_random_states", {0: generator})
+    return drawn

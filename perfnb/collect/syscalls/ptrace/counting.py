@@ -78,7 +78,8 @@ class CallCounter:
         """Count ``calls`` like calls on the task's line. ``leave`` takes their summed results and times."""
         if name == "futex" and args[0] in self._skipped_futexes:
             return
-        cost = calls if name in CHEAP_CALLS else calls * FULL_COST
+        # An import or a compiler may make any number of calls, and a rerun will make none of them.
+        cost = 0 if task.importing else calls if name in CHEAP_CALLS else calls * FULL_COST
         if self.allowance < cost:
             self.reach_limit()
             return
