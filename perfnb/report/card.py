@@ -111,6 +111,15 @@ def _notes(check: Check) -> Iterator[str]:
         trace = measurement.trace_of(variant)
         if trace and trace.gap:
             yield f"The counts for {variant.name} are lower bounds: {trace.gap}."
+        if (
+            (spent := variant.first and variant.first.compiling)
+            and measurement.reruns_in
+            and not variant.compiling
+        ):
+            yield (
+                f"The first run of {variant.name} spent {format_seconds(spent.seconds)} compiling with "
+                f"{spent.package}, which its time leaves out."
+            )
     gaps = (variant.memory.gap for variant in measurement.variants if variant.memory and variant.memory.gap)
     yield from (f"Memory marked ≥ is a lower bound: {gap}." for gap in dict.fromkeys(gaps))
     costs = [v.first_syscalls.overhead_seconds for v in measurement.variants if v.first_syscalls]

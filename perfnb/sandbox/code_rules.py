@@ -16,7 +16,7 @@ from perfnb.sandbox.reached_code import adds_any_name, names_read
 from perfnb.sandbox.rules import has_own_rule, rule_for
 from perfnb.sandbox.traversal import UNDER_TEST, Root, Traversal
 from perfnb.sandbox.trust import NAMED, Trust, library_of, module_name
-from perfnb.state.layout import ATOMS, class_keys
+from perfnb.state.layout import ATOMS, class_keys, entry_for
 from perfnb.state.slots import ClassAttributes, Fields, FunctionAttributes, NewNames
 from perfnb.state.visitor import Rule
 
@@ -121,7 +121,7 @@ class CodeRules:
             self._code.libraries.add(f"{function.__module__}.{function.__name__}")
             judge_module(walk, function.__globals__, function.__name__)
             inside = [Fields(cell, [_CELL_CONTENTS]).read()[0] for cell in cells.values()]
-            walk.follow([item for item in inside if _is_users_code(item)], private=True)
+            walk.follow([item for item in inside if _is_users_code(item) or _is_handle(item)], private=True)
             walk.follow(
                 [getattr(function, "__wrapped__", None), vars(function).get("registry")], private=True
             )
@@ -204,6 +204,12 @@ def _is_users_code(value: object) -> bool:
     if isinstance(function, FunctionType):
         return origin.is_users_namespace(function.__globals__)
     return origin.is_users_class(value if isinstance(value, type) else type(value))
+
+
+def _is_handle(value: object) -> bool:
+    """Such as the kernel in a launcher, which may lead to the user's code."""
+    owner = adapters.owner(type(value))
+    return owner is not None and entry_for(type(value), owner.is_result) is False
 
 
 def _first_field(slot: Fields) -> Any:

@@ -46,6 +46,8 @@ def looks_like_users(namespace: Mapping[str, object]) -> bool:
 
 
 def _is_source(namespace: Mapping[str, object], is_users_file: Callable[[str], bool]) -> bool:
+    if "_ih" in namespace:  # IPython's. Triton's interpreter copies its own `__file__` there
+        return True
     file = namespace.get("__file__")
     if isinstance(file, str):
         return not file.endswith(_COMPILED) and is_users_file(file)

@@ -62,7 +62,7 @@ def assert_compiled_once(reply, package):
     assert not reply.ran_once and not variant.compiling
     assert variant.first.compiling.package == package
     assert 0 < variant.first.compiling.seconds <= variant.first.seconds
-    assert "compiling" in " ".join(reply.measurement.notes)
+    assert f"compiling with {package}" in " ".join(reply.card["text/plain"].split())
 
 
 @pytest.mark.parametrize("flags", ["--trace-limit 100", "--trace none"])
@@ -157,7 +157,7 @@ def test_triton_and_ptxas(cold, missing, tracing):
     assert kernel.value("binary.asm['cubin'][:4]") == b"\x7fELF"
     reply = kernel.ok(f"%%perftune block=[32,64] --no-cache {QUICK}\nname = build(block).name")
     assert [trial.status for trial in reply.measurement.tuning.trials] == ["ok", "ok"]
-    assert "compiling" in " ".join(reply.measurement.notes)
+    assert "compiling with triton" in " ".join(reply.card["text/plain"].split())
 
     reply = kernel.ok(f"%%perfcheck {QUICK}\nbinary = compiled(scale, 256)")
     assert not reply.ran_once and reply.measurement.variants[0].compiling.package == "triton"

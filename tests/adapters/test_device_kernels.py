@@ -78,7 +78,7 @@ clear[(1,)](x, block)"""
 
 def test_a_cached_search_ends_when_a_launchers_kernel_is_edited(kernel, tmp_path):
     source = "@triton.jit\ndef put(x, BLOCK: tl.constexpr):\n    tl.store(x + tl.arange(0, 32), {})\nlaunch = put[(1,)]"
-    kernel.ok(f"import os; os.environ['XDG_CACHE_HOME'] = {str(tmp_path)!r}; x = torch.zeros(32)")
+    kernel.ok(f"import os; os.environ['PERFNB_CACHE_DIR'] = {str(tmp_path)!r}; x = torch.zeros(32)")
     cached = []
     for number in (1.0, 1.0, 2.0):
         kernel.ok(source.format(number))
@@ -105,7 +105,7 @@ def test_a_narrow_output_that_already_holds_the_answer_is_spoilt(kernel, dtype, 
 def test_an_empty_tensor_never_holds_the_answer(kernel, make):
     kernel.ok("x = torch.ones(64, dtype=torch.bfloat16)")
     reply = kernel.ok(f"%%perftune n=[64,48] --no-cache {QUICK}\nout = {make}\nout[:n] = x[:n]")
-    assert "out[48] is 107" in reply.measurement.tuning.trials[1].reason
+    assert "out[48] is 107" in reply.card["text/plain"]
 
 
 def test_a_numba_device_array_is_restored_and_spoilt(kernel):

@@ -31,7 +31,10 @@ def test_a_devices_random_stream_is_the_same_for_each_variant_and_advances_once(
     if name == "mps":
         monkeypatch.setattr(back_end, "is_available", lambda: True)
         monkeypatch.setattr(back_end, "driver_allocated_memory", lambda: 0)
-    monkeypatch.setattr(back_end, *(("_default_mps_generator", stream) if name == "mps" else ("default_generators", (stream,))))
+    monkeypatch.setattr(
+        back_end,
+        *(("_default_mps_generator", stream) if name == "mps" else ("default_generators", (stream,))),
+    )
     # As with dropout, no name leads to the generator.
     namespace = {"__name__": "torch", "__file__": torch.__file__, "rand": torch.rand, "stream": stream}
     draw = eval("lambda: rand(4, generator=stream)", namespace)
@@ -72,9 +75,14 @@ def test_a_run_gets_the_device_memory_that_perfnbs_copies_hold(torch, monkeypatc
     import weakref
 
     copies, clone, x = [], torch.Tensor.clone, torch.ones(10**6)
-    monkeypatch.setattr(torch.Tensor, "clone", lambda self: copies.append(weakref.ref(made := clone(self))) or made)
+    monkeypatch.setattr(
+        torch.Tensor, "clone", lambda self: copies.append(weakref.ref(made := clone(self))) or made
+    )
     namespace = {"__name__": "torch", "__file__": torch.__file__, "copies": copies, "torch": torch}
-    exec("def allocate():\n if any(each() is not None for each in copies): raise torch.OutOfMemoryError", namespace)
+    exec(
+        "def allocate():\n if any(each() is not None for each in copies): raise torch.OutOfMemoryError",
+        namespace,
+    )
     allocate = namespace["allocate"]
     assert measured(perfnb.check(lambda: (x.add_(1), allocate()), **QUICK)).ran_once
     assert copies and x[0] == 2
@@ -93,12 +101,16 @@ def test_the_time_includes_a_wait_for_each_device_in_use(torch, monkeypatch, nam
     monkeypatch.setattr(torch.version, "hip", "7.0")
     assert not list(adapter.waiters())
     started = {"is_initialized": lambda: True, "device_count": lambda: 3, "memory_reserved": lambda i: i == 1}
-    started |= {"memory_stats": lambda _: {}, "is_available": lambda: True, "driver_allocated_memory": lambda: 1}
+    started |= {
+        "memory_stats": lambda _: {},
+        "is_available": lambda: True,
+        "driver_allocated_memory": lambda: 1,
+    }
     for member, answer in started.items():
         monkeypatch.setattr(back_end, member, answer, raising=False)
     monkeypatch.setattr(torch.mps, "_default_mps_generator", torch.Generator())
     report = perfnb.check(lambda: torch.ones(1), **QUICK)
-    assert report.summary["time"].iloc[0] >= 0.01
+    assert report.evidence.checks[0].figures.popitem()[1]["time"].value >= 0.01
     assert waited == {() if name == "mps" else (1,)}
 
 
@@ -110,7 +122,9 @@ def test_the_free_blocks_of_the_cuda_pool_are_filled(torch, monkeypatch):
         for pool in (0, 1)
     ]
     answers = {"is_initialized": True, "is_current_stream_capturing": False, "synchronize": None}
-    for member, answer in (answers | {"memory_snapshot": segments, "get_allocator_backend": "native"}).items():
+    for member, answer in (
+        answers | {"memory_snapshot": segments, "get_allocator_backend": "native"}
+    ).items():
         monkeypatch.setattr(torch.cuda, member, lambda *_, answer=answer: answer)
     with monkeypatch.context() as patch:
         patch.setattr(torch, "device", lambda *_: device("cpu"))

@@ -17,7 +17,8 @@ def on_device(array):
 def on_host(array):
     """A NumPy view of the memory that CuPy's address, shape and strides describe."""
     interface = {"data": (array.data.ptr, False), "shape": array.shape, "strides": array.strides}
-    return np.asarray(SimpleNamespace(__array_interface__=interface | {"typestr": array.dtype.str}))
+    interface["typestr"] = f"V{array.itemsize}"  # ml_dtypes' types have no string of their own
+    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(array.dtype)
 
 
 class _Memory:
