@@ -9,6 +9,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist lo
 # These drive whole programs, such as a browser or git, or run hundreds of checks.
 SLOW_TESTS := tests/lessons tests/browser tests/revisions tests/cli tests/pytest_plugin tests/gate \
   $(addprefix tests/ipython/,test_interrupts.py test_many_checks.py test_reach.py) tests/judge/test_rules.py \
+  tests/adapters/test_compiling.py \
   $(addprefix tests/gpu/,test_event_clock.py test_timestamp_clock.py) tests/tuning/test_lost_trials.py
 
 .PHONY: demo test test-slow test-libraries lint lab bench reach goldens notebooks clean
@@ -56,6 +57,8 @@ goldens: $(VENV)/.has-core
 # Refresh the output that the notebooks are committed with.
 notebooks: $(VENV)/.has-lab
 	$(BIN)/python notebooks/refresh.py
+	$(MAKE) VENV=$(LIBRARIES_VENV) $(LIBRARIES_VENV)/.has-test-libraries
+	$(LIBRARIES_VENV)/bin/python notebooks/refresh.py notebooks/tuning_triton.ipynb
 
 clean:
 	rm -rf $(VENV) $(LIBRARIES_VENV) reports build dist

@@ -47,4 +47,7 @@ class Triton(Adapter):
 
     def traits(self, value: Any) -> Iterator[object]:
         """A kernel's source counts as the user's code does."""
-        return readable(value, ("hash",) if type(value).__name__ == "CompiledKernel" else ("value", "name"))
+        yield from readable(
+            value, ("hash",) if type(value).__name__ == "CompiledKernel" else ("value", "name")
+        )
+        yield from [value] if type(value).__name__ == "Config" else getattr(value, "configs", ())

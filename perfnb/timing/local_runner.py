@@ -360,7 +360,9 @@ class LocalRunner:
             raise
         self._note_first(seen)
         self.filled_caches = tuple(
-            each.__name__ for each, old in misses.items() if each.cache_info().misses != old
+            getattr(each, "__name__", "a cache")
+            for each, old in misses.items()
+            if each.cache_info().misses != old
         )
         self.used_threads = threads.stop(seen.untraced_seconds, imported=seen.imported)
         # Importing a module of the user's own again may have side effects.

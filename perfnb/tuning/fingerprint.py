@@ -35,8 +35,6 @@ _PLAIN = (str, bytes, int, float, complex, bool, type(None))
 _SETTINGS = (range, slice, Enum, PurePath, np.dtype, Decimal, Fraction, date, timedelta)
 _SIZED = (set, frozenset, bytearray, deque, array)
 _LAYOUT = ("shape", "dtype", "dtypes", "strides")
-_TRITON_SOURCE = ("name", "options", "backend", "func", "src")
-"""Triton has no adapter to give its kernels' ``traits``."""
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]+")
 _MAX_ITEMS = 64
 """A longer container is data, of which only the length and the type count."""
@@ -134,8 +132,6 @@ def _traits(value: Any) -> Iterator[object]:
         yield from readable(value, _LAYOUT)
         if adapter := adapters.owner(kind):
             yield from adapter.traits(value)
-        elif str(kind.__module__).startswith("triton"):
-            yield from readable(value, _TRITON_SOURCE)
 
 
 def _versions(walk: Walk) -> dict[str, str]:

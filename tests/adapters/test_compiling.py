@@ -142,7 +142,8 @@ def scale(x, n, BLOCK: tl.constexpr):
     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(x + i, twice(tl.load(x + i, mask=i < n)), mask=i < n)
 def compiled(kernel, block):
-    source = triton.compiler.ASTSource(kernel, {"x": "*fp32", "n": "i32", "BLOCK": "constexpr"}, {"BLOCK": block})
+    types = {"x": "*fp32", "n": "i32", "BLOCK": "constexpr"}
+    source = triton.compiler.ASTSource(kernel, types, {"BLOCK": block})
     return triton.compile(source, target=GPUTarget("cuda", 90, 32))
 build = functools.cache(functools.partial(compiled, scale))
 """

@@ -1,4 +1,4 @@
-"""Checks and searches over kernels that write arrays: Triton's, Numba's, and any of a type that NumPy lacks."""
+"""Checks and searches over Triton's kernels, device arrays, and the types that NumPy lacks."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -77,11 +77,11 @@ clear[(1,)](x, block)"""
 
 
 def test_a_cached_search_ends_when_a_launchers_kernel_is_edited(kernel, tmp_path):
-    source = "@triton.jit\ndef put(x, BLOCK: tl.constexpr):\n    tl.store(x + tl.arange(0, 32), {})\nlaunch = put[(1,)]"
+    source = "@triton.jit\ndef put(x, BLOCK: tl.constexpr):\n    tl.store(x + tl.arange(0, 32), {})"
     kernel.ok(f"import os; os.environ['PERFNB_CACHE_DIR'] = {str(tmp_path)!r}; x = torch.zeros(32)")
     cached = []
     for number in (1.0, 1.0, 2.0):
-        kernel.ok(source.format(number))
+        kernel.ok(f"{source.format(number)}\nlaunch = put[(1,)]")
         reply = kernel.ok(f"%%perftune put block=[32,16] {QUICK}\nlaunch(x, block)")
         cached.append("cache" in " ".join(reply.measurement.notes))
     assert cached == [False, True, False]

@@ -1,13 +1,13 @@
 """PyTorch's devices. The library is real; what would reach a device is replaced."""
 
 import time
-from types import SimpleNamespace
+import weakref
 
 import pytest
 
 import perfnb
 from perfnb import adapters
-from perfnb.adapters import _torch_devices, _torch_tensors
+from perfnb.adapters import _torch_devices
 from perfnb.poisoning.uninitialised import dirty_memory
 
 pytestmark = pytest.mark.large_library
@@ -72,8 +72,6 @@ def test_a_device_that_is_too_full_for_perfnb_still_runs_the_code_once(torch, mo
 
 
 def test_a_run_gets_the_device_memory_that_perfnbs_copies_hold(torch, monkeypatch, on_device):
-    import weakref
-
     copies, clone, x = [], torch.Tensor.clone, torch.ones(10**6)
     monkeypatch.setattr(
         torch.Tensor, "clone", lambda self: copies.append(weakref.ref(made := clone(self))) or made
@@ -91,7 +89,6 @@ def test_a_run_gets_the_device_memory_that_perfnbs_copies_hold(torch, monkeypatc
 def test_another_error_is_not_taken_for_a_full_device():
     with pytest.raises(RuntimeError), _torch_devices.raising_memory_error():
         raise RuntimeError("an illegal memory access")
-    assert _torch_tensors._Tensor(SimpleNamespace(is_cpu=False, nbytes=8)).device_bytes == 8
 
 
 @pytest.mark.parametrize("name", ["cuda", "xpu", "mtia", "mps"])

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import nbformat
@@ -94,6 +95,8 @@ def test_each_lesson_runs_and_leaves_nothing_behind(image, name, tracing, wgpu_a
     assert [check.name for check in checks(fresh)] == [check.name for check in checks(committed)] != []
     failed = [[check.name for check in checks(each) if check.status == "fail"] for each in (fresh, committed)]
     assert failed[0] == failed[1]
+    if "triton" in name:
+        assert "No Triton" in "".join(output.get("text", "") for output in outputs(fresh))
     if "gpu" in name:
         assert re.search("Using (wgpu|CuPy)", "".join(output.get("text", "") for output in outputs(fresh)))
 
@@ -106,3 +109,18 @@ def test_each_lesson_is_committed_with_static_output_only(name):
     assert "widgets" not in notebook.metadata
     assert not re.search(r"jupyter\.widget|<script|\.venv|/home/|/root/", text)
     assert all(output.output_type != "error" for output in outputs(notebook))
+
+
+@pytest.mark.large_library
+def test_the_triton_lesson_refuses_the_wrong_block_with_the_real_triton(tmp_path, missing, tracing):
+    if not (find_spec("triton") and find_spec("torch")):
+        missing("triton or torch is not installed")
+    lesson = Path(shutil.copy(ROOT / "notebooks/tuning_triton.ipynb", tmp_path))
+    env = os.environ | {"TRITON_CACHE_DIR": str(tmp_path / "cache")}
+    subprocess.run([sys.executable, ROOT / "notebooks/refresh.py", lesson], env=env, check=True, timeout=600)
+    notebook = nbformat.read(lesson, as_version=4)
+    printed = "".join(output.get("text", "") for output in outputs(notebook))
+    assert re.search("Using Triton on|using Triton's interpreter", printed) and "compiling" in printed
+    search, fix = (check.measurement for check in checks(notebook))
+    assert {trial.values[0] for trial in search.tuning.trials if trial.status == "wrong"} == {1024}
+    assert search.tuning.best and fix.variants[1].outputs.state == "equal"
