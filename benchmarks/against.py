@@ -121,7 +121,10 @@ def one_run(names: list[str], core: int) -> dict[str, Check]:
         make_repository(folder, names, core)
         report = Path(home, "report.json")
         command = [sys.executable, "-m", "perfnb", "check", "work.ipynb", "--against", "HEAD", "--strict"]
-        done = subprocess.run([*command, "-o", report], cwd=folder, capture_output=True, text=True)
+        own_lock = os.environ | {"PERFNB_LOCK": str(Path(home, "lock"))}  # runs do not wait for each other
+        done = subprocess.run(
+            [*command, "-o", report], cwd=folder, env=own_lock, capture_output=True, text=True
+        )
         if done.returncode not in (0, 1):
             raise SystemExit(done.stdout + done.stderr)
         checks = {check.name: check for check in perfnb.load(report).evidence.checks}
@@ -154,9 +157,12 @@ def main() -> int:
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts, help="default: all")
     parser.add_argument("--runs", type=int, default=20, help="of each part; wrong gets a tenth")
     parser.add_argument("--load", type=int, default=3, help="busy loops on the checks' core")
-    parser.add_argument("--jobs", type=int, default=2, help="gate runs at once, which take turns at timing")
+    parser.add_argument(
+        "--jobs", type=int, default=4, help="gate runs at once, which add to each other's load"
+    )
     parser.add_argument("--verbose", action="store_true", help="print every run")
     options, targets, began = parser.parse_args(), Targets(), time.perf_counter()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of kernels compiles perfnb
     core = max(os.sched_getaffinity(0))
     runs = {
         name: math.ceil(options.runs / 10) if name == "wrong" else options.runs
@@ -175,7 +181,7 @@ def main() -> int:
         right = sum(is_right(name, check) for check in checks)
         holds = right >= math.ceil(CASES[name].needed * len(checks))
         targets.show(f"{CASES[name].target}, beside {options.load} busy loops", holds, summary(checks, right))
-    print(f"{len(plans)} gate runs took {time.perf_counter() - began:.0f} s")
+    print(f"{len(plans)} gate runs, {options.jobs} at once, took {time.perf_counter() - began:.0f} s")
     return targets.exit_status
 
 

@@ -61,7 +61,8 @@ def _slowdowns(check: Check, revisions: Revisions) -> Iterator[Table]:
     times = numbers(*(variant.name for variant in check.measurement.variants), "growth")
 
     def figures(each: Slowdown) -> Iterator[str]:
-        return map(format_seconds, (each.before, each.after, each.after - each.before))
+        times = each.before, each.after, each.after - each.before
+        return (format_seconds(seconds) if seconds else "not seen" for seconds in times)
 
     rows = [(each.function, each.file, *figures(each)) for each in revisions.slower_functions]
     yield Table("Functions that got slower", words("function", "file") + times, rows)

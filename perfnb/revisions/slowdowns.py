@@ -8,7 +8,7 @@ from typing import NamedTuple
 from perfnb.model.lines import MIN_SAMPLES, LineCost, LineProfile
 from perfnb.model.revisions import Slowdown
 
-_ERRORS = 2.5  # standard errors by which a growth must exceed the luck of sampling
+_ERRORS = 3.5  # standard errors by which a growth must exceed the luck of sampling
 _MIN_SHARE = 0.1  # of the whole slowdown
 _MAX_ROWS = 5
 
