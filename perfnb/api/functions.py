@@ -79,13 +79,20 @@ def check_variants(variants: Functions) -> Functions:
 
 
 def run_functions(
-    name: str, functions: Functions, keywords: Mapping[str, object], project: Project, *, named: bool
+    name: str,
+    functions: Functions,
+    keywords: Mapping[str, object],
+    project: Project,
+    *,
+    named: bool,
+    show: Callable[[Any], None] = lambda value: None,
 ) -> Report:
+    """``show`` is given what the last function's real run returned."""
     options = make_options(keywords)
     workloads = tuple(function_workload(check_name("variant", key), fn) for key, fn in functions.items())
     if options.expect and len(workloads) < 2:
         raise UsageError("expect needs a baseline to compare with; use perfnb.compare")
-    plan = project.shape(Plan(check_name("check", name), options, workloads, named=named))
+    plan = project.shape(Plan(check_name("check", name), options, workloads, named=named, show=show))
     report, _, error = drive(plan, lambda: run_plan(plan, project))
     return deliver(report, error)
 

@@ -38,6 +38,8 @@ class GateRun:
         self.projects: dict[str, Project] = {}
         """Each project that was met, by its root."""
         self._checks: dict[str, Check] = {}
+        self._listed_as: dict[tuple[str | None, str], str] = {}
+        """By notebook and name: the check's name in the evidence, where no two are alike."""
         self._problems: list[str] = []
         self._fresh: list[tuple[Project, Check]] = []
         self._stale: list[Path] = []
@@ -205,7 +207,11 @@ class GateRun:
         while name in self._checks:
             copies += 1
             name = f"{check.name} ({copies})"
-        self._checks[name] = structs.replace(check, measurement=structs.replace(check.measurement, name=name))
+        notebook, own = check.measurement.notebook, check.measurement.compares
+        self._listed_as.setdefault((notebook, check.name), name)
+        compares = own and self._listed_as.get((notebook, own), own)
+        measurement = structs.replace(check.measurement, name=name, compares=compares)
+        self._checks[name] = structs.replace(check, measurement=measurement)
         self.on_check(self._checks[name])
 
     def _find_vanished(self, finished: dict[Path, str], folders: list[Path]) -> None:

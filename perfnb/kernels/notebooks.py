@@ -38,6 +38,11 @@ class SavedCell(NamedTuple):
 class Notebook(NamedTuple):
     cells: tuple[SavedCell, ...]
 
+    @property
+    def runs_own_file(self) -> bool:
+        """Whether its cell only starts a program, such as pytest, that reads the code from the file."""
+        return any(cell.kind == "statement" for cell in self.cells)
+
 
 def is_runnable(path: Path) -> bool:
     return path.suffix.lower() in (".ipynb", ".py")

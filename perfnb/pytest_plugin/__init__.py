@@ -20,6 +20,85 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--perfnb-allow-unmeasured", action="store_true", help="do not fail on an unmeasured check"
     )
     group.addoption("--perfnb-timeout", default="30min", metavar="T", help="the limit for each notebook cell")
+    group.addoption(
+        "--perfnb-against",
+        metavar="REF",
+        help="compare notebooks, and tests that use perfcheck or benchmark, with that git revision",
+    )
+    group.addoption(
+        "--perfnb-no-against", action="store_true", help="compare with nothing, whatever the config says"
+    )
+    group.addoption("--perfnb-build", metavar="COMMAND", help="a shell command that builds each side")
+    group.addoption("--perfnb-pairs", type=int, metavar="N", help="use exactly N process pairs")
+    group.addoption(
+        "--perfnb-report",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="write the checks as .md, .html, .json or .xml; repeatable",
+    )
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config, parser: pytest.Parser) -> None:
+    known = early_config.known_args_namespace
+    if getattr(known, "perfnb_against", None) is not None and not hasattr(known, "benchmark_only"):
+        from perfnb.pytest_plugin.stand_in import stand_in
+
+        stand_in(early_config, parser)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "perfnb(**options): perfnb.check's options, for a benchmark's test")
+    if config.getoption("perfnb_against") is not None:
+        from perfnb.pytest_plugin.benchmark import BenchmarkFixtures
+
+        config.pluginmanager.register(BenchmarkFixtures(), "perfnb-benchmark")
+    if not (hasattr(config, "workerinput") or config.pluginmanager.has_plugin("perfnb-side")):
+        config.pluginmanager.register(_Evidence(), "perfnb-evidence")
+    if _is_asked(config) and not config.getoption("help", False):
+        _activate(config)
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    # The project's config may ask for a comparison.
+    if any("perfcheck" in getattr(item, "fixturenames", ()) for item in session.items):
+        _activate(session.config)
+
+
+def _is_asked(config: pytest.Config) -> bool:
+    return config.getoption("perfnb_against") is not None or bool(config.getoption("perfnb_report"))
+
+
+def _activate(config: pytest.Config) -> None:
+    plugins = config.pluginmanager
+    if plugins.has_plugin("perfnb-comparing") or plugins.has_plugin("perfnb-side"):
+        return
+    from perfnb.model.errors import PerfnbError
+    from perfnb.pytest_plugin.comparing import Comparing
+    from perfnb.pytest_plugin.settings import check_settings
+
+    try:
+        check_settings(config)
+    except PerfnbError as error:
+        raise pytest.UsageError(f"perfnb: {error}") from None
+    plugins.register(Comparing(config), "perfnb-comparing")
+
+
+class _Evidence:
+    """Gathers the tests' checks, also from pytest-xdist's workers."""
+
+    def __init__(self) -> None:
+        self._texts: list[str] = []
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._texts += filter(None, [getattr(report, "perfnb_evidence", None)])
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if (self._texts or _is_asked(session.config)) and not session.config.getoption("collectonly"):
+            from perfnb.pytest_plugin.summary import sum_up
+
+            sum_up(session, self._texts)
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -27,6 +106,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
         return None
     from perfnb.pytest_plugin.checks import NotebookFile
 
+    _activate(parent.config)
     return NotebookFile.from_parent(parent, path=file_path)
 
 
@@ -49,4 +129,5 @@ def perfcheck(request: pytest.FixtureRequest) -> PerfCheck:
     """
     from perfnb.pytest_plugin.checks import PerfCheck
 
+    _activate(request.config)
     return PerfCheck(request.node)

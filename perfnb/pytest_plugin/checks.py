@@ -14,25 +14,61 @@ from perfnb.api.project import Project
 from perfnb.api.report import Report
 from perfnb.config.help import takes
 from perfnb.config.options import CHECK_OPTIONS
-from perfnb.config.timeout import timeout_seconds
-from perfnb.model.check import Check, Status, failing_statuses
+from perfnb.model.check import Check, Evidence
 from perfnb.model.errors import PerfCheckFailed, PerfnbError, UsageError
+from perfnb.model.record import printable_live
+from perfnb.pytest_plugin.summary import failing_statuses_of
+from perfnb.render.escaping import escape_controls
+from perfnb.report.outline import outline, reason
+
+CHECKS = pytest.StashKey[list[Check]]()
+"""Those that a test has made."""
+SIDE = "perfnb-side"
+"""The plug-in that is present where pytest is one side of a comparison."""
 
 _WRITTEN = pytest.StashKey[set[Path]]()
 
 
-def _failing(config: pytest.Config) -> set[Status]:
-    return failing_statuses(
-        strict=config.getoption("perfnb_strict"), allow_unmeasured=config.getoption("perfnb_allow_unmeasured")
-    )
+def failure_of(config: pytest.Config, evidence: Evidence) -> PerfCheckFailed | None:
+    """Its first line is the reason, which is what pytest's summary shows."""
+    failing, live, report = failing_statuses_of(config), printable_live(evidence), Report(evidence)
+    found = [pair for entry in outline(live) for pair in entry.problems if pair[1].status in failing]
+    if not (found or live.problems):
+        return None
+    first = reason(*found[0]) if found else live.problems[0]
+    if found and len(outline(live)) > 1:
+        first = f"{found[0][0].name}: {first}"
+    return PerfCheckFailed(f"{escape_controls(' '.join(first.split()))}\n\n{report!r}", report)
+
+
+def measure_in_test(
+    item: pytest.Item,
+    name: str,
+    functions: Mapping[str, Callable[[], Any]],
+    options: Mapping[str, object],
+    *,
+    named: bool,
+    show: Callable[[Any], None] = lambda value: None,
+) -> Report:
+    """Fails the test where the gate would. One side of a comparison only measures."""
+    __tracebackhide__ = True
+    if side := item.config.pluginmanager.get_plugin(SIDE):
+        usual = {side.usual(key): function for key, function in functions.items()}
+        return run_functions(side.usual(name), usual, options, Project.around(), named=True, show=show)
+    return _enforce(item, run_functions(name, functions, options, _project_of(item), named=named, show=show))
+
+
+def _project_of(item: pytest.Item) -> Project:
+    updating = bool(item.config.getoption("perfnb_update"))
+    return replace(Project.around(item.path.parent), updating=updating, gated=True)
 
 
 def _enforce(item: pytest.Item, report: Report) -> Report:
     __tracebackhide__ = True
+    item.stash.setdefault(CHECKS, []).extend(report.evidence.checks)
+    if failure := failure_of(item.config, report.evidence):
+        raise failure
     item.add_report_section("call", "perfnb", repr(report))
-    found = {finding.status for check in report.evidence.checks for finding in check.findings}
-    if report.evidence.problems or found & _failing(item.config):
-        raise PerfCheckFailed(repr(report), report)
     return report
 
 
@@ -89,12 +125,13 @@ class PerfCheck:
         self, functions: Mapping[str, Callable[[], Any]], name: str | None, options: Mapping[str, object]
     ) -> Report:
         __tracebackhide__ = True
-        updating = bool(self._item.config.getoption("perfnb_update"))
-        project = replace(Project.around(self._item.path.parent), updating=updating, gated=True)
-        report = run_functions(name or self._item.name, functions, options, project, named=name is not None)
-        if name and updating:
-            self._pending.append((project, report.evidence.checks[0]))
-        return _enforce(self._item, report)
+        item, is_side = self._item, self._item.config.pluginmanager.has_plugin(SIDE)
+        if is_side and (server := Project.around().server):
+            server.keeps_reports = True  # the test may read the report's samples
+        report = measure_in_test(item, name or item.name, functions, options, named=name is not None)
+        if name and item.config.getoption("perfnb_update") and not is_side:
+            self._pending.append((_project_of(item), report.evidence.checks[0]))
+        return report
 
     def store_goldens(self) -> None:
         """Write the golden traces that ``--perfnb-update`` asks for. It is called once the test has passed.
@@ -118,16 +155,18 @@ class NotebookFile(pytest.File):
 class NotebookItem(pytest.Item):
     def runtest(self) -> None:
         from perfnb.gate.run import GateRun
-        from perfnb.kernels.kernel import KernelSettings
+        from perfnb.pytest_plugin.settings import comparison_options, kernel_settings
 
-        kernel = KernelSettings(timeout_seconds=timeout_seconds(self.config.getoption("perfnb_timeout")))
-        gate = GateRun(update=self.config.getoption("perfnb_update"), kernel=kernel)
+        gate = GateRun(
+            update=self.config.getoption("perfnb_update"),
+            kernel=kernel_settings(self.config),
+            comparison=comparison_options(self.config),
+        )
         _enforce(self, Report(gate.run([self.path])))
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
-        if isinstance(excinfo.value, PerfCheckFailed | PerfnbError):
-            return str(excinfo.value)
-        return super().repr_failure(excinfo, style)
+        is_own = isinstance(excinfo.value, PerfCheckFailed | PerfnbError)
+        return super().repr_failure(excinfo, "value" if is_own else style)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.path.name

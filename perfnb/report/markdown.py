@@ -4,22 +4,25 @@ import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from perfnb.model.check import STATUSES, Check, Evidence, Finding, Status
-from perfnb.model.units import counted
+from perfnb.model.check import Check, Evidence, Finding, Status
+from perfnb.model.revisions import Revisions
+from perfnb.model.units import counted, format_percent, format_seconds
 from perfnb.profiling.panel import ProfileCard, profile_card
 from perfnb.render.advice import AdviceItem
 from perfnb.render.escaping import escape_controls
 from perfnb.render.flame.profile import sampling_lines
 from perfnb.render.table import Table
-from perfnb.render.wording import clipped, code_text, summary
+from perfnb.render.wording import clipped, code_text, figure_text
 from perfnb.report.card import Card, build_card
+from perfnb.report.outline import Entry, outline, tally
+from perfnb.revisions.verdict import TIME_RULE
 
 MAX_CHARACTERS = 60_000
 """GitHub refuses a comment of over 65,536; the rest is left for a workflow's own words."""
 
-_PROBLEM_ROOM, _TABLE_ROOM, _FINDING_ROOM = 10_000, 15_000, 25_000
-_MAX_ITEMS = 20
-_NAME, _SENTENCE, _MESSAGE = 100, 300, 1000
+_PROBLEM_ROOM, _TABLE_ROOM = 10_000, 45_000
+_MAX_ITEMS, _MAX_OPEN = 20, 4
+_NAME, _SENTENCE, _FINDING, _MESSAGE = 100, 300, 500, 1000
 _ICONS: dict[Status, str] = {
     "pass": "✅",
     "warn": "⚠️",
@@ -39,37 +42,92 @@ _SPECIAL = re.compile(
 
 
 def markdown(evidence: Evidence) -> str:
-    """The verdict, the checks with the worst first, what did not pass, and then detail while it fits."""
+    """The verdict, one table with the worst check first, and the checks that simply passed in a fold."""
     if evidence.profile:
         return (
             "\n\n".join(filter(None, _profile(evidence, profile_card(evidence.profile, _MAX_ITEMS)))) + "\n"
         )
-    checks = sorted(evidence.checks, key=lambda check: -STATUSES.index(check.status))
-    cards = [(check, build_card(check)) for check in checks]
-    blocks = [f"## {_ICONS[evidence.status]} perfnb: {evidence.status.upper()}"]
-    blocks.append(summary(evidence) + (f" ({_text(evidence.title, _SENTENCE)})" if evidence.title else ""))
+    entries = outline(evidence)
+    title = f" ({_text(evidence.title, _SENTENCE)})" if evidence.title else ""
+    blocks = [
+        f"## {_ICONS[evidence.status]} perfnb: {evidence.status.upper()}",
+        tally(entries) + "; the run is incomplete" * bool(evidence.problems) + title,
+    ]
     if evidence.problems:
         items = (f"- {_text(problem, _MESSAGE)}" for problem in evidence.problems)
         blocks.append("### What kept perfnb from its job")
         blocks.append(_fitted(items, len(evidence.problems), "problem", _PROBLEM_ROOM))
-    if cards:
-        rows = (
-            f"| {_ICONS[card.status]} {card.status} | {_label(check)} | {_text(card.headline, _SENTENCE)} |"
-            for check, card in cards
+    quiet = [entry for entry in entries if evidence.title and _is_quiet(entry)]
+    if shown := [entry for entry in entries if not (evidence.title and _is_quiet(entry))]:
+        header = "| status | check | time | result |\n|---|---|---|---|\n"
+        blocks.append(header + _fitted(map(_row, shown), len(shown), "check", _TABLE_ROOM))
+    room = MAX_CHARACTERS - sum(map(len, blocks)) - 200
+    if quiet:
+        others = counted(len(quiet), "other check" if shown else "check")
+        body = _fitted(map(_item, quiet), len(quiet), "check", room)
+        blocks.append(f"<details><summary>{others} passed</summary>\n\n{body}\n\n</details>")
+    elif not evidence.title:  # no gate run, but a report that was saved for its figures
+        checks = [check for entry in entries for check in entry.checks]
+        blocks.append(
+            _fitted(
+                (_fold(check, build_card(check)) for check in checks), len(checks), "detail section", room
+            )
         )
-        header = "| status | check | result |\n|---|---|---|\n"
-        blocks.append(header + _fitted(rows, len(cards), "check", _TABLE_ROOM))
-    findings = [(check, finding) for check, card in cards for finding in card.problems]
-    if findings:
-        # Across checks, so that one check's warnings cannot crowd out another's failure.
-        findings.sort(key=lambda pair: -STATUSES.index(pair[1].status))
-        items = (
-            f"- {_ICONS[each.status]} {_label(check)} › {_finding(check, each)}" for check, each in findings
-        )
-        blocks += ["### What did not pass", _fitted(items, len(findings), "finding", _FINDING_ROOM)]
-    text = "\n\n".join(blocks) + "\n\n"
-    folds = (_fold(check, card) for check, card in cards)
-    return (text + _fitted(folds, len(cards), "detail section", MAX_CHARACTERS - len(text))).rstrip() + "\n"
+    return "\n\n".join(blocks).rstrip() + "\n"
+
+
+def _is_quiet(entry: Entry) -> bool:
+    """Whether a reviewer can pass it over. A slowdown that a threshold accepts is still news."""
+    verdicts = {each.verdict for check in entry.checks for each in check.comparisons}
+    return entry.status == "pass" and verdicts.isdisjoint(("faster", "slower"))
+
+
+def _row(entry: Entry) -> str:
+    problems = entry.problems
+    grave = [pair for pair in problems if pair[1].status != "warn"][:_MAX_OPEN]
+    rest = [pair for pair in problems if pair not in grave]
+    lines = [_text(headline, _SENTENCE) for headline in list(entry.headlines)[:_MAX_OPEN]]
+    lines += (_problem(entry, *pair) for pair in grave)
+    result = "<br>".join(lines)
+    if rest:
+        is_mild = all(finding.status == "warn" for _, finding in rest)
+        title = counted(len(rest), "warning" if is_mild else "more finding")
+        body = "<br>".join(_problem(entry, *pair) for pair in rest[:_MAX_OPEN])
+        result += f"<details><summary>{title}</summary>{body}{'<br>…' * (len(rest) > _MAX_OPEN)}</details>"
+    status = f"{_ICONS[entry.status]} {entry.status}"
+    if entry.is_gain:
+        status = "🚀 faster" if entry.status == "pass" else f"{status}, faster"
+    return f"| {status} | {_label(entry.check)} | {_times(entry)} | {result} |"
+
+
+def _item(entry: Entry) -> str:
+    return f"- {_label(entry.check)}: {_text(entry.sentence, _SENTENCE)}"
+
+
+def _times(entry: Entry) -> str:
+    """Before and after, where it was compared."""
+    check = next((each for each in entry.comparisons[::-1] if each.measurement.revisions), entry.check)
+    variants = check.measurement.variants[0 if check.measurement.revisions else -1 :]
+    times = [check.figures[variant.name].get("time") for variant in variants]
+    return " → ".join(figure_text("time", time).replace(" ", "\xa0") for time in times) if all(times) else ""
+
+
+def _problem(entry: Entry, check: Check, finding: Finding) -> str:
+    is_one_of_many = check is not entry.check and len(entry.comparisons) > 1
+    place = f"{_text(entry.label_of(check), _NAME)}: " * is_one_of_many
+    revisions, lead = check.measurement.revisions, f"{_ICONS[finding.status]} {place}"
+    if revisions and (finding.rule, finding.status) == (TIME_RULE, "fail"):  # the headline has the figures
+        threshold = f"{lead}<b>time</b> is past the threshold of {format_percent(revisions.time_threshold)}"
+        return "<br>".join((threshold, *_slower_lines(revisions)))
+    return lead + _finding(check, finding)
+
+
+def _slower_lines(revisions: Revisions) -> Iterator[str]:
+    for each in (revisions.slower_lines or revisions.slower_functions)[:_MAX_OPEN]:
+        place = _text(each.file + (f":{each.line}" if each.line else ""), _NAME)
+        code = f": <code>{_text(each.source, _NAME)}</code>" if each.source else ""
+        growth = format_seconds(each.after - each.before)
+        yield f"+{growth} in {_text(each.function, _NAME)}, <code>{place}</code>{code}"
 
 
 def _profile(evidence: Evidence, card: ProfileCard) -> Iterator[str]:
@@ -118,10 +176,9 @@ def _label(check: Check) -> str:
 
 
 def _finding(check: Check, finding: Finding) -> str:
-    variant = f" ({_text(finding.variant, _NAME)})" if len(check.figures) > 1 and finding.variant else ""
-    text = (
-        f"{finding.status}: <b>{_text(finding.rule, _NAME)}</b>{variant}: {_text(finding.message, _MESSAGE)}"
-    )
+    is_one_of_many = len(check.figures) > 1 and not check.measurement.revisions
+    variant = f" ({_text(finding.variant, _NAME)})" if is_one_of_many and finding.variant else ""
+    text = f"<b>{_text(finding.rule, _NAME)}</b>{variant}: {_text(finding.message, _FINDING)}"
     if finding.line:
         code = code_of(check, finding)
         text += f"<br>line {finding.line}" + (f": <code>{_text(code, _NAME)}</code>" if code else "")
@@ -137,7 +194,7 @@ def _fold(check: Check, card: Card) -> str:
 
 def _details(check: Check, card: Card) -> Iterator[str]:
     yield from _table(card.variants)
-    yield _list([f"- {_finding(check, finding)}" for finding in card.passed])
+    yield _list([f"- pass: {_finding(check, finding)}" for finding in card.passed])
     gpu = card.gpu.tables[: 1 + _MAX_ITEMS] if card.gpu else []
     calls = [table for table in card.calls if not table.folded][:_MAX_ITEMS]
     lines = [each.as_table() for each in card.lines[:_MAX_ITEMS]]

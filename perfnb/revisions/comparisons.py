@@ -117,6 +117,8 @@ class Comparisons:
             known, cells = by_key(own), cells_of(notebook)
             old = _old_cells(workspace, name, notebook) if baseline.commit else None
             edit = None if old is None else first_edited_cell(old, cells)
+            if old is not None and notebook.runs_own_file and workspace.has_changed(name):
+                edit = 0
             # Where the library is as it was, a claim can only be about the benchmark's own code.
             is_edited = edit is not None or (old is not None and workspace.edited_benchmarks - {name})
             claims_edit = is_edited and not workspace.has_edited_library(name)
@@ -200,8 +202,10 @@ class Comparisons:
 
 def _old_cells(workspace: Workspace, name: str, notebook: Notebook) -> list[Cell] | None:
     old = workspace.baseline
-    if not workspace.has_at_baseline(name) or any(cell.kind == "statement" for cell in notebook.cells):
-        return None  # a statement is the gate's own, as for a file of tests, and has no earlier form
+    if not workspace.has_at_baseline(name):
+        return None
+    if notebook.runs_own_file:
+        return cells_of(notebook)
     try:
         return cells_of(read_notebook(old.folder / name), without=notebook)
     except PerfnbError as error:

@@ -109,10 +109,8 @@ class NotebookComparison:
         except PerfnbError as error:
             trouble = error
         for target in targets.values():
-            yield from (
-                comparison.verdict for comparison in target.comparisons.values() if comparison.verdict
-            )
-            yield from target.remarks
+            verdicts = (each.verdict for each in target.comparisons.values() if each.verdict)
+            yield from (compared_with(check, target.own.name) for check in (*verdicts, *target.remarks))
         for name, _ in removed or ():
             yield self._removed(name, "check")
         if trouble:
@@ -286,6 +284,11 @@ class NotebookComparison:
     def _remark(self, name: str, status: Status, message: str) -> Check:
         """A check with nothing to compare is listed like the others, so that every report shows it."""
         return uncompared(self.context.name_of(name), self._place, Finding("against", status, message))
+
+
+def compared_with(check: Check, own_name: str) -> Check:
+    """Marked as a comparison of the notebook's own check of that name."""
+    return replace(check, measurement=replace(check.measurement, compares=own_name))
 
 
 def uncompared(name: str, notebook: str | None, finding: Finding) -> Check:

@@ -87,6 +87,12 @@ def _time(measurement: Measurement, revisions: Revisions, comparison: Comparison
             else f"which is past the threshold of {threshold}, but not for certain; "
             "raise --pairs, or repeat on a quieter machine"
         )
+    elif comparison.verdict == "faster":
+        message = (
+            f"it is {format_number(1 / ratio)}× faster than {measurement.variants[0].name} (99% interval "
+            f"{format_number(1 / high)} to {format_number(1 / low)}, {pairs})"
+        )
+        return Finding(TIME_RULE, "pass", message, comparison.variant, ratio, limit)
     elif high <= limit:
         status, outcome = "pass", f"within the threshold of {threshold}"
     elif ratio > limit:

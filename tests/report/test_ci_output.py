@@ -25,6 +25,7 @@ GATE = {"fail", "unmeasured"}
 PAIR = report({"old": [2e-3] * 20, "new": [1e-3] * 20}, budgets=["syscalls<=10", "time<5ms"]).evidence.checks[
     0
 ]
+SAME = (replace(PAIR.comparisons[0], verdict="same"),)
 
 
 def check(name, *statuses, message="why", notebook=None):
@@ -68,15 +69,37 @@ class Page(HTMLParser):
 
 
 def test_markdown_leads_with_the_verdict_and_names_the_line():
-    text = markdown(Evidence((check("fine", "pass"), PAIR), "demo.ipynb"))
+    text = markdown(Evidence((replace(check("fine", "pass"), comparisons=SAME), PAIR), "demo.ipynb"))
     assert text.startswith("## ❌ perfnb: FAIL\n\n2 checks: 1 fail, 1 pass (demo.ipynb)")
     shown, _, folded = text.partition("<details>")
     shown, folded = Page(shown).text, Page(folded).text
-    assert shown.index("new is 2.00× faster") < shown.index("fine")
+    assert "new is 2.00× faster" in shown and "fine" not in shown
     failure = next(finding for finding in PAIR.findings if finding.status == "fail")
     assert f"{failure.message}line 3: f.read()" in shown
+    assert "1 other check passed" in folded and "fine" in folded
+    assert len(text) < 1000 and Page(text).tags.count("table") == 1
+
+
+def test_markdown_that_no_gate_wrote_keeps_the_figures():
+    shown, _, folded = (Page(part).text for part in markdown(Evidence((PAIR,))).partition("<details>"))
     assert "time<5ms" in folded and "time<5ms" not in shown
     assert "101 syscalls in a warm run" in folded and "Test CPU" in folded
+
+
+def test_markdown_puts_a_comparison_with_its_check_and_folds_warnings():
+    def compared(notebook, status):
+        made = check("load vs main", status, message=f"{status} in {notebook}", notebook=notebook)
+        return replace(made, measurement=replace(made.measurement, compares="load"))
+
+    checks = (
+        check("load", notebook="a"),
+        compared("a", "warn"),
+        check("load", notebook="b"),
+        compared("b", "fail"),
+    )
+    first, second = re.findall(r"^\| [⚠❌].*", markdown(Evidence(checks, "run")), re.M)
+    assert "(b)" in first and "fail in b" in first and "<details>" not in first
+    assert "(a)" in second and "warn in a" in second.partition("<details>")[2]
 
 
 @pytest.mark.parametrize(
@@ -120,6 +143,7 @@ PIECES = [
 ]
 TRICKY = st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join).filter(str.strip)
 TAGS = Page(markdown(saying("plain"))).tags
+UNTITLED_TAGS = Page(markdown(replace(saying("plain"), title=None))).tags
 
 
 @given(TRICKY)
@@ -127,9 +151,11 @@ def test_users_text_stays_text_in_markdown(text):
     page = Page(markdown(saying(text)))
     assert not re.search(r"@|#\d|:x:", page.prose)
     one_line = " ".join(text.split())
-    assert f"{one_line} ({one_line}) › fail: {one_line} ({one_line}): {one_line}line 3" in page.text
+    assert f"\n{one_line} ({one_line})\n" in page.text
+    assert f"❌ {one_line} ({one_line}): {one_line}line 3" in page.text
     assert f"\n{one_line}\n" in page.text.partition("its job")[2].partition("status")[0]
     assert page.tags == TAGS
+    assert Page(markdown(replace(saying(text), title=None))).tags == UNTITLED_TAGS
 
 
 def test_markdown_shows_unseen_characters_and_makes_no_links():
