@@ -214,6 +214,10 @@ class Adapter:
         """Whether this is its error for a full device, where that is no ``MemoryError``."""
         return False
 
+    def is_profiling(self) -> bool:
+        """Whether a profiler of its own is recording, whose records perfnb would take by attaching CUPTI."""
+        return False
+
     def watch_pool(self, undo: ExitStack) -> Callable[[], int | str] | None:
         """Follow its pool of CUDA memory until ``undo`` closes.
 

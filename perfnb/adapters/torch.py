@@ -97,6 +97,9 @@ class PyTorch(Adapter):
     def is_out_of_memory(self, error: BaseException) -> bool:
         return devices.is_out_of_memory(error)
 
+    def is_profiling(self) -> bool:
+        return bool(getattr(sys.modules.get("torch.autograd.profiler"), "_is_profiler_enabled", False))
+
     def watch_pool(self, undo: ExitStack) -> Callable[[], int | str]:
         return partial(devices.pool_peak, devices.pool_usage())
 

@@ -104,7 +104,10 @@ class UntilDecided:
             if decided and self.options.expect and elapsed + round_seconds <= DEFAULT_SECONDS:
                 decided = self._is_clear_of_contention()
         elif decided and cap is None and self._spent + elapsed + round_seconds > LONE_SECONDS:
-            return True
+            # Tracing a device may alone take that long, and must not cost its kernels their interval.
+            kernels = self._medians[0][KERNEL_TIME]
+            lacks_interval = self._is_sampled(kernels) and not kernels.interval
+            return not lacks_interval or elapsed + round_seconds > self._allowed
         else:
             decided &= self._fits_margin()
         if decided:

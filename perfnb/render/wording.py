@@ -52,10 +52,17 @@ def headline(check: Check) -> str:
     if not check.comparisons:
         return _lone(check)
     best = min(check.comparisons, key=lambda each: (each.outputs == "different", each.ratio or 0))
-    speed = _speed(best, check) + _if_warm(check, best.variant)
+    speed = _speed(best, check) + _if_warm(check, best.variant) + _of_kernels(check, best.variant)
     sentence = f"{best.variant} {speed}; {_compared(best, check)} {RESULTS[best.outputs]}"
     wrong = [each.variant for each in check.comparisons if each.outputs == "different" and each is not best]
     return sentence + (f". Results differ for {', '.join(wrong)}" if wrong else "")
+
+
+def _of_kernels(check: Check, name: str) -> str:
+    for each in check.kernel_comparisons:
+        if each.variant == name and each.verdict in ("faster", "slower"):
+            return f"; its kernels are {short_verdict(each)}"
+    return ""
 
 
 def _if_warm(check: Check, name: str) -> str:

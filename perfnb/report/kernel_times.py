@@ -16,9 +16,9 @@ def kernel_time_table(check: Check) -> Table | None:
     verdicts = {each.variant: _verdict(each) for each in check.kernel_comparisons}
     for index, variant in enumerate(measurement.variants):
         overhead = launch_overhead(measurement, index)
-        if overhead is not None and variant.kernel_timing:
+        figure = check.figures[variant.name].get(KERNEL_TIME)
+        if overhead is not None and variant.kernel_timing and figure:
             clocks.add(variant.kernel_timing.clock)
-            figure = check.figures[variant.name][KERNEL_TIME]
             verdict = [verdicts.get(variant.name, "" if index else "baseline")] * bool(verdicts)
             rest = format_seconds(overhead) if overhead else "within the noise"
             rows.append(
@@ -60,7 +60,7 @@ def _verdict(comparison: Comparison) -> str:
 def _remark(check: Check) -> str:
     remark = "Launch overhead is the rest of a run's time: the host's work, any transfers, and the wait."
     if check.comparisons and not check.measurement.tuning:
-        remark += " The headline and --expect go by the wall clock."
+        remark += " The status and --expect go by the wall clock."
     if any(metric in figures for figures in check.figures.values() for metric in RATE_METRICS):
         clock = "kernel time" if rates_go_by_kernels(check.measurement) else "the wall clock"
         remark += f" Rates go by {clock}."

@@ -12,8 +12,8 @@ from perfnb.timing.observe import CodeRaised
 from perfnb.timing.stopwatch import Device
 
 _BATCH_NS, _MAX_RUNS = 2_000_000, 32  # more launches might fill the driver's queue
-_FIRST_HOST_NS = 1_000_000
-_MAX_MISSES = 5  # in a row
+_FIRST_HOST_NS, _MAX_HOST_NS = 1_000_000, 25_000_000  # for one run, and for a batch
+_MAX_TRIES, _GROWTH = 8, 6  # a busy machine may stall the host for many times as long as it needs
 
 
 class KernelStopwatch:
@@ -21,34 +21,42 @@ class KernelStopwatch:
 
     def __init__(self, step: Step, between: Writers, device: Device, clock: KernelClock) -> None:
         self._step, self._between, self._device, self._clock = step, between, device, clock
-        self._host_ns: float | None = None
-        """How long the host took over queueing one run, the last time."""
-        self._misses = 0
+        self._host_ns = 0.0
+        """How long the host is expected to take over queueing one run."""
         self.gap = ""
-        """Why the clock last gave no reading."""
-        self.has_given_up = False
+        """Why it has given up, once it has."""
+
+    @property
+    def has_given_up(self) -> bool:
+        return bool(self.gap)
 
     async def take(self, wall_ns: float) -> float | None:
         """The nanoseconds of one run's kernels, where that run takes ``wall_ns`` in all."""
         runs = max(1, min(_MAX_RUNS, round(_BATCH_NS / wall_ns)))
+        self._host_ns = self._host_ns or min(wall_ns, _FIRST_HOST_NS)
+        for tries in range(1, _MAX_TRIES + 1):
+            count = max(1, min(runs, int(_MAX_HOST_NS / self._host_ns)))
+            try:
+                return await self._batch(count, is_first=tries == 1) / count
+            except NoReading as failure:
+                _as_the_codes(self._device.wait)  # a kernel's fault may be the cause
+                self._host_ns *= _GROWTH
+                if not failure.may_pass or tries == _MAX_TRIES:
+                    self.gap = str(failure)
+                    break
+            finally:
+                self._clock.discard()
+        return None
+
+    async def _batch(self, runs: int, *, is_first: bool) -> int:
         stretches, each = (runs, 1) if self._between or self._device.flush else (1, runs)
-        host_ns, self._host_ns = self._host_ns or min(wall_ns, _FIRST_HOST_NS), 0.0
-        try:
-            for stretch in range(stretches):
-                self._prepare(puts_back=stretch > 0)
-                self._clock.start(round(host_ns * each))
-                self._host_ns = max(self._host_ns, await self._queue(each) / each)
-            _as_the_codes(self._device.wait)
-            total = self._clock.read()
-        except NoReading as failure:
-            self._misses += 1
-            self.gap, self.has_given_up = str(failure), not failure.may_pass or self._misses >= _MAX_MISSES
-            _as_the_codes(self._device.wait)  # a kernel's fault may be the cause
-            return None
-        finally:
-            self._clock.discard()
-        self._misses = 0
-        return total / runs
+        expected_ns, self._host_ns = self._host_ns, self._host_ns / 2
+        for stretch in range(stretches):
+            self._prepare(puts_back=stretch > 0 or not is_first)
+            self._clock.start(round(expected_ns * each))
+            self._host_ns = max(self._host_ns, await self._queue(each) / each)
+        _as_the_codes(self._device.wait)
+        return self._clock.read()
 
     def _prepare(self, *, puts_back: bool) -> None:
         for write in self._between if puts_back else ():

@@ -20,7 +20,6 @@ from perfnb.tuning.trial_log import TrialLog
 
 _MIN_SAMPLES, _MAX_EXTRA_SAMPLES, _EXTRA_SECONDS = 2, 20, 2.0
 _PLAINLY_SLOWER = 1.5
-_NO_READING = "it cannot be run twice from one set-up"
 
 
 class WrongClock(Exception):
@@ -56,9 +55,16 @@ class ClockChoice:
         """Raises ``WrongClock``."""
         if (how := self._shared.kernel_timing) is None:
             return
+        self.verify_readings(race)
         own = await self._timing_of(leader)
         if why := _why_unsuited(leader, own) or await _why_slow(leader, how, race.least_wall_seconds):
             self._give_up(why, race)
+            raise WrongClock
+
+    def verify_readings(self, race: Race) -> None:
+        """Raises ``WrongClock`` if some time in the race was not the device's."""
+        if (how := self._shared.kernel_timing) and race.unclocked:
+            self._give_up(_cannot_time(how, *race.unclocked), race)
             raise WrongClock
 
     def _use(self, how: KernelTiming | None, race: Race) -> None:
@@ -77,12 +83,16 @@ class ClockChoice:
             return None  # its samples will fail too, and be recorded
 
 
+def _cannot_time(how: KernelTiming, name: str, cause: str) -> str:
+    return f"{how.clock} cannot time {name}: {cause or 'it could not be rerun from one set-up'}"
+
+
 def _why_unsuited(candidate: Candidate, how: KernelTiming | None) -> str:
     name = candidate.configuration.name
     if how is None:
         return f"{name} was not seen to launch a kernel"
     if how.gap:
-        return f"{how.clock} cannot time {name}: {how.gap}"
+        return _cannot_time(how, name, how.gap)
     return "" if how.only_kernels else f"{name} also copies or clears buffers"
 
 
@@ -97,10 +107,9 @@ async def _why_slow(candidate: Candidate, how: KernelTiming, least_wall_seconds:
                 return ""
             if time.perf_counter() > end:
                 break
-        is_unclocked = len(samples) > _MIN_SAMPLES and not any(sample.kernel_ns for sample in samples)
-        if is_unclocked or not await candidate.time(1):
+        if not all(sample.kernel_ns for sample in samples) or not await candidate.time(1):
             break
-    if not (kernels := kernel_seconds(samples)):
-        return f"{how.clock} cannot time {name}: {candidate.runner.kernel_gap or _NO_READING}"
+    if not (kernels := kernel_seconds(samples)) or len(kernels) < len(samples):
+        return _cannot_time(how, name, candidate.runner.kernel_gap)
     wall_text = format_seconds(min(sample.seconds for sample in samples))
     return f"{name} takes {wall_text}, and its kernels only {format_seconds(min(kernels))} of that"

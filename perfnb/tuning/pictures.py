@@ -24,6 +24,10 @@ def tuning_pictures(tuning: Tuning) -> list[HeatMap | Curves]:
     return [] if rows is None or columns is None else [_heat_map(tuning, trials, rows, columns)]
 
 
+def _quantity(tuning: Tuning) -> str:
+    return "Kernel time" if tuning.clock else "Time"
+
+
 def _is_number(value: Label) -> bool:
     return type(value) in (int, float)
 
@@ -65,7 +69,7 @@ def _curve(tuning: Tuning, trials: Sequence[Trial], axis: int) -> Curves:
             x = float(text) if on_scale else place_of[text]
             points.setdefault(place_of[text], Point(x, trial.seconds, trial.low, trial.high, trial.best))
     name = tuning.parameters[axis]
-    title = f"Time by {name}" + ", the fastest of each stretch" * (len(names) < len(values))
+    title = f"{_quantity(tuning)} by {name}" + ", the fastest of each stretch" * (len(names) < len(values))
     return Curves(title, name, "time", {"time": sorted(points.values())}, ticks=() if on_scale else names)
 
 
@@ -86,7 +90,7 @@ def _heat_map(tuning: Tuning, trials: Sequence[Trial], rows: int, columns: int) 
     row_label, column_label = tuning.parameters[rows], tuning.parameters[columns]
     remark = "Each tile is the fastest configuration that has those values." if shared else ""
     return HeatMap(
-        f"Time by {row_label} and {column_label}",
+        f"{_quantity(tuning)} by {row_label} and {column_label}",
         row_label,
         column_label,
         row_names,

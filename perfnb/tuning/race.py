@@ -94,6 +94,8 @@ class Race:
         """A candidate that runs in every round, however slow."""
         self.by_kernels = False
         """Whether a candidate's times are those of its kernels."""
+        self.unclocked: tuple[str, str] | None = None
+        """Where they are: the name of one that gave a sample without a kernel time, and the cause."""
         self.least_wall_seconds = math.inf
         """The quickest run of any, by the wall clock."""
         self._sampler, self._now = sampler, sampler.now
@@ -198,10 +200,7 @@ class Race:
             samples.extend(
                 timing.as_sample(int(each is leader), len(ratio)) for each, timing in timings.items()
             )
-            pair = [timings[reference], timings[leader]]
-            if all(timing.kernel_ns for timing in pair):
-                pair = [self._clocked(timing) for timing in pair]
-            ratio.add(*(timing.seconds for timing in pair))
+            ratio.add(*(self._clocked(timings[each]).seconds for each in (reference, leader)))
             if self._now() > deadline:
                 return True
             if len(ratio) >= least and ratio.verdict(self.margin) != "inconclusive":
@@ -246,7 +245,7 @@ class Race:
         return ratio.verdict(self.margin) != "slower" and ratio.ratio <= 1 + 2 * self.margin
 
     def _clocked(self, timing: Timing) -> Timing:
-        """By the clock that ranks. Where that gave no reading, the wall clock's is an upper bound."""
+        """By the clock that ranks. Where that gave no reading, the race is void: see ``unclocked``."""
         if self.by_kernels and timing.kernel_ns:
             return timing._replace(wall_ns=timing.kernel_ns, cpu_ns=0, delay_ns=0)
         return timing
@@ -257,6 +256,8 @@ class Race:
         for candidate, timing in timings.items():
             is_warm = candidate.taken >= self.settings.warmups
             (candidate.times if is_warm else candidate.early).append(self._clocked(timing).seconds)
+            if self.by_kernels and not timing.kernel_ns:
+                self.unclocked = candidate.configuration.name, candidate.runner.kernel_gap
             self.least_wall_seconds = min(self.least_wall_seconds, timing.seconds)
             candidate.taken += 1
         return timings

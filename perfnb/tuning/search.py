@@ -71,7 +71,14 @@ class Search:
             self._note_new_reference(job.configurations[0], baseline)
         log.notes += self._shared.instruments.start_flushing()
         await self._clocks.choose(baseline, pool, entry)
-        entry = entry if entry and entry.clock == log.clock else None
+        try:
+            await self._rank(baseline, entry if entry and entry.clock == log.clock else None)
+        except WrongClock:
+            self.selection = WinnerSelection(job, pool, log)
+            await self._rank(pool.start_over(), None)
+
+    async def _rank(self, baseline: Candidate, entry: Entry | None) -> None:
+        job, pool, log = self._job, self.pool, self.log
         if entry and entry.complete:
             if await self._reuse(entry, baseline):
                 return
@@ -84,12 +91,7 @@ class Search:
             self._report("checking the reference")
             if reason := await suspect_reference(baseline.runner, self._shared, pool.checker, log):
                 raise Refused(reason)
-        try:
-            await self._final(baseline)
-        except WrongClock:
-            baseline, self.selection = pool.start_over(), WinnerSelection(job, pool, log)
-            await self._heats(baseline)
-            await self._final(baseline)
+        await self._final(baseline)
 
     async def _final(self, baseline: Candidate) -> None:
         """A leader that turns out wrong may have knocked out the true winner, so those get another heat."""
@@ -103,6 +105,7 @@ class Search:
                     if selection.finalists:
                         await self._clocks.verify(selection.finalists[0], pool.race)
                     await selection.select(baseline, selection.finalists, self._deadline(1.0))
+                    self._clocks.verify_readings(pool.race)
                     selection.confirmed &= not found_wrong
                     return
             pool.record_candidates()
@@ -149,6 +152,7 @@ class Search:
                 for candidate in dict.fromkeys((baseline, leader)):
                     await pool.race.time_alone(candidate, self._job.settings.warmups - 1, [])
                 await self.selection.select(baseline, [leader], self._deadline(1.0))
+        self._clocks.verify_readings(pool.race)
         challenge = self.selection.challenge
         if leader and (self.selection.winner is leader or (challenge and challenge.ratio < 1)):
             self.cache.keep(entry)

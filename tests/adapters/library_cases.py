@@ -333,6 +333,7 @@ CASES["torch"] = Cases(
         ("torch", "_C _tensor_str"),
         ("torch.nn.Module()", "_parameters _modules _buffers"),
         ("torch.cuda", "_lazy_seed_tracker"),
+        ("torch.autograd.profiler", "_is_profiler_enabled"),
         ("torch._C", "_autograd _construct_storage_from_data_pointer _get_privateuse1_backend_name"),
         ("torch.mps", "_get_default_mps_generator"),
         ("torch._C._autograd", "_unsafe_set_version_counter _get_sequence_nr"),
@@ -535,6 +536,7 @@ def launch(group, count=1):
     private=(
         ("wgpu.backends.wgpu_native", "_api"),
         ("device", "_poll _ot"),
+        ("device.queue", "_internal"),
         ("upload(1)", "_device _uid _nbytes _mapped_status _release"),
     ),
 )

@@ -211,6 +211,15 @@ def test_another_profilers_buffer_is_neither_read_nor_freed(machine):
     assert machine.calls().count("cuptiFinalize") == 1  # of the attachment that loaded it
 
 
+def test_cupti_is_not_touched_while_torchs_profiler_records(machine):
+    before = """
+        from types import SimpleNamespace as Module
+        sys.modules.update({"torch": Module(), "torch.autograd.profiler": Module(_is_profiler_enabled=True)})
+    """
+    assert "torch's profiler is recording" in machine.trace("gpu.launch()", before)
+    assert not [call for call in machine.calls() if call.startswith("cupti")]
+
+
 def test_past_the_limit_records_are_discarded_and_no_buffer_is_declined(machine):
     """The double crashes at a declined buffer, as CUPTI did before CUDA 12.9."""
     del machine.environment["DOUBLE_LOG"]

@@ -38,6 +38,16 @@ def test_a_short_kernel_is_timed_without_its_launch(machine):
     assert "Kernel time: by CUDA events" in card and "Rates go by kernel time" in card
 
 
+def test_a_slow_trace_does_not_cost_a_lone_kernel_its_interval(machine):
+    script = """
+        stop = CudaCollector.stop
+        CudaCollector.stop = lambda self: time.sleep(0.3) or stop(self)
+        answer(perfnb.check(launcher(5000), **OPTIONS).evidence.checks[0].figures)
+    """
+    (figures,) = run(machine, script).values()
+    assert figures["gpu.kernel_time"]["low"] == pytest.approx(5e-6, rel=0.05)
+
+
 def test_kernels_get_a_verdict_of_their_own(machine):
     script = """
         report = perfnb.compare({"old": launcher(8000), "new": launcher(4000)}, max_time=5, **OPTIONS)
@@ -46,6 +56,7 @@ def test_kernels_get_a_verdict_of_their_own(machine):
     """
     ratio, high, verdict, card = run(machine, script, LAUNCH_NS=20_000)
     assert (ratio, high, verdict) == (pytest.approx(0.5, rel=1e-3), pytest.approx(0.5, rel=0.05), "faster")
+    assert "its kernels are 2.00× faster" in card
     assert "go by the wall clock" in card and "launch overhead" in card
 
 
@@ -71,7 +82,7 @@ BATCH = """
     from perfnb.timing.stopwatch import Device
     clock = EventClock()
     def batch(stopwatch):
-        return next(filter(None, (finish(stopwatch.take(20_000), awaits=False) for _ in range(5))))
+        return finish(stopwatch.take(20_000), awaits=False)
 """
 
 
@@ -80,7 +91,6 @@ def test_no_wait_lies_between_the_runs_of_a_batch_and_restoring_inputs_is_not_ti
     script = f"""
     def work(): launch(5000); gpu.call("cuMemsetD8_v2", gpu.buffer, 0, c_size_t(1))
     stopwatch = KernelStopwatch(Step(work, False), {between}, Device(), clock)
-    batch(stopwatch)
     os.environ["DOUBLE_LOG"] = os.environ["PERFNB_CACHE_DIR"] + "/calls.log"
     answer(batch(stopwatch))
     clock.close()
@@ -88,8 +98,7 @@ def test_no_wait_lies_between_the_runs_of_a_batch_and_restoring_inputs_is_not_ti
     assert run(machine, BATCH + script) == pytest.approx(5000, rel=1e-3)
     calls = machine.calls()
     marks = [index for index, call in enumerate(calls) if call == "cuMemsetD8_v2"]
-    assert len(marks) % 32 == 0
-    assert not [call for call in calls[marks[-32] : marks[-1]] if call.endswith("Synchronize")]
+    assert not [call for call in calls[marks[0] : marks[31]] if call.endswith("Synchronize")]
 
 
 def test_all_that_the_clock_makes_is_freed_and_no_context_is_created(machine):
@@ -142,6 +151,15 @@ def test_a_search_tells_apart_kernels_that_the_wall_clock_would_tie(machine):
     best, times, card = run(machine, script, LAUNCH_NS=20_000)
     assert best == {"ns": 5000} and times == pytest.approx([6e-6, 8e-6, 5e-6], rel=0.02)
     assert "1.20× faster" in card and "Ranked by kernel time, from CUDA events" in card
+
+
+def test_one_configuration_that_events_cannot_time_puts_all_on_the_wall_clock(machine):
+    script = """
+        def work(waits): launch(5000); waits and gpu.call("cuCtxSynchronize"); return 1
+        answer(told(perfnb.tune(work, {"waits": [False, True]}, **OPTIONS))[1])
+    """
+    card = run(machine, script)
+    assert "Ranked by the wall clock, since CUDA events cannot time waits=True" in card
 
 
 def test_many_launches_do_not_win_by_the_time_of_their_kernels(machine):

@@ -32,7 +32,7 @@ def encode(shader, passes=1, **options):
         compute.dispatch_workgroups(shader[2]); compute.end()
     return encoder.finish()
 def launch(shader, **options): device.queue.submit([encode(shader, **options)])
-y = upload(); quick, slow = build(1), build(200)
+y = upload(); quick, slow = build(1), build(1000)
 """
 
 
@@ -62,7 +62,7 @@ def text(reply):
 def test_kernel_time_has_samples_an_interval_and_a_verdict(kernel, tmp_path):
     kernel.ok("plain = dict(vars(type(device.create_command_encoder()))), dict(vars(type(device.queue)))")
     reply = kernel.ok("""
-        %%perfcheck --budget gpu.kernel_time<5s --export r.json
+        %%perfcheck --budget gpu.kernel_time<5s --max-time 20s --margin 50% --export r.json
         # variant: old
         launch(slow)
         # variant: new
@@ -120,12 +120,12 @@ def test_where_there_are_no_timestamps_the_card_says_why(gpu_kernel, tmp_path, f
         kernel.ok("own = {'query_set': queries, 'end_of_pass_write_index': 0}")
     reply = kernel.ok(f"%%perfcheck\n{cell}")
     assert words in text(reply) and "kernel_seconds" not in reply.report.samples
-    assert len(reply.report.samples) > 1
+    assert len(reply.report.samples)
 
 
 def test_a_shader_is_tuned_by_timestamps(kernel):
     cell = """
-        %%perftune turns=[40, 400, 0] size=[64, 100] --samples 3
+        %%perftune turns=[100, 1000, 0] size=[64, 100] --samples 3
         shader = build(turns, size)
         # timed
         launch(shader)

@@ -9,6 +9,7 @@ from ctypes import byref, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
 from types import CodeType
 from typing import NamedTuple
 
+from perfnb import adapters
 from perfnb.collect.gpu.cuda import records
 from perfnb.collect.gpu.cuda.driver import CudaError, Driver
 from perfnb.collect.gpu.cuda.lookup import find_cupti
@@ -47,6 +48,9 @@ class Cupti:
     def __init__(
         self, driver: Driver, cell: Sequence[CodeType] = (), kinds: Sequence[int] = records.KINDS
     ) -> None:
+        # PyTorch's does not subscribe, so CUPTI would not refuse us.
+        if busy := next((each.package for each in adapters.loaded() if each.is_profiling()), None):
+            raise CudaError(f"{busy}'s profiler is recording, and holds CUPTI; stop it first")
         callbacks = load_callbacks()
         if isinstance(callbacks, str):
             raise CudaError(callbacks)

@@ -100,13 +100,15 @@ class EventClock:
     def __init__(self) -> None:
         self._contexts: list[_ContextEvents] = []
         self._failure: NoReading | None = None
+        self._hold_ns = 0
 
     def start(self, host_ns: int) -> None:
-        hold_ns = min(_MIN_HOLD_NS + 2 * host_ns, _MAX_HOLD_NS)
         try:
-            for events in self._contexts or self._open():
+            contexts = self._contexts or self._open()
+            self._hold_ns = min(_MIN_HOLD_NS + 2 * host_ns, _MAX_HOLD_NS)
+            for events in contexts:
                 with self._driver.inside(events.context):
-                    events.start(hold_ns)
+                    events.start(self._hold_ns)
         except CudaError as error:
             raise NoReading(str(error)) from None
 
@@ -115,7 +117,8 @@ class EventClock:
             for events in self._contexts:
                 with self._driver.inside(events.context):
                     if not events.stop():
-                        self._failure = self._failure or NoReading(_OVERTAKEN, may_pass=True)
+                        can_grow = self._hold_ns < _MAX_HOLD_NS
+                        self._failure = self._failure or NoReading(_OVERTAKEN, may_pass=can_grow)
         except CudaError as error:
             self._failure = NoReading(str(error))
 
