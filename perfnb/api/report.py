@@ -205,8 +205,8 @@ class Report:
         """Draw a chart of one check, or a profile's timeline of memory.
 
         Args:
-            kind: "paired", "distribution", "order", "syscalls", "gpu", "budgets", "tuning" or "sweep".
-                Without it, an overview.
+            kind: "paired", "distribution", "order", "syscalls", "gpu", "budgets", "tuning", "sweep"
+                or "roofline". Without it, an overview.
             variant: The variant to draw, in a chart that shows only one.
 
         Returns:

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from perfnb.api.ceilings import with_ceilings
 from perfnb.api.flamegraphs import store_flamegraphs
 from perfnb.api.history import remember
 from perfnb.api.project import Project
@@ -25,7 +26,7 @@ def make_report(
 ) -> Report:
     """``extra`` holds the findings of a feature, such as a search's, and ``chosen`` its winner's values."""
     project = project if project.selects(measurement.name) else Project.none()
-    config = project.config
+    config, measurement = project.config, with_ceilings(measurement)
     notes = (*measurement.notes, *(() if project.gated else config.notes))  # the gate says them once
     measurement = replace(measurement, notebook=project.relative(project.notebook), notes=notes)
     check = judge(measurement, config)

@@ -8,6 +8,8 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 
+from msgspec import structs
+
 from perfnb.checks.first_runs import FirstRuns, make_first_runs
 from perfnb.checks.past_runs import past_run
 from perfnb.checks.placement import (
@@ -53,8 +55,9 @@ async def measure(plan: Plan) -> Outcome:
         ending = await _Check(plan, sandbox, instruments, first, began).run()
         last = first.observations[-1]
         gap = last.run.syscalls and last.run.syscalls.gap
+        measurement = summarise(plan, first, ending, instruments.tracer, sandbox.saving_seconds)
         return Outcome(
-            summarise(plan, first, ending, instruments.tracer, sandbox.saving_seconds),
+            structs.replace(measurement, gpu_load=instruments.gpu_load.result()),
             next(iter(last.effects), quoted(gap) if gap else None),
             setup_is_repeatable,
             ending.interrupt,

@@ -13,6 +13,7 @@ from perfnb.model.measurement import Measurement, Variant
 from perfnb.model.metrics import RATE_METRICS, collector_of, dimension_of, syscall_of
 from perfnb.model.syscalls import SyscallTrace
 from perfnb.model.units import counted, format_percent, format_quantity, format_seconds
+from perfnb.render.devices import load_text
 from perfnb.render.wording import figure_text
 
 _NEWER_CALLS = {"open": "openat", "stat": "newfstatat", "lstat": "newfstatat", "fork": "clone"}
@@ -57,6 +58,9 @@ def judge_budget(
         low, high, caveat = figure.value, math.inf, why_memory_is_bound(variant)
     else:
         low, high, caveat = _range(budget.metric, figure, variant.gpu if collector == "gpu" else trace, lost)
+    if measurement.gpu_slowdown > 1 and figure.basis == "samples" and budget.metric != "cpu":
+        worst, caveat = measurement.gpu_slowdown, load_text(measurement.gpu_load)
+        low, high = (low, high * worst) if budget.metric in RATE_METRICS else (low / worst, high)
     holds = budget.holds(low, high)
     status: Status = "pass" if holds else "fail"
     value, limit = (

@@ -16,6 +16,7 @@ from perfnb.model.options import Claim
 from perfnb.model.revisions import Assessment
 from perfnb.model.runs import run_records, typical_loss
 from perfnb.model.units import counted, format_bytes, format_number, format_percent
+from perfnb.render.devices import load_text
 from perfnb.stats.contention import outweighs_contention
 
 _MEMORY_NOISE_BYTES = 512  # a few frames and temporaries
@@ -111,6 +112,8 @@ def _time(claim: Claim, measurement: Measurement, comparison: Comparison, lost: 
             f"the typical sample lost {format_percent(lost)} waiting for a core; repeat on a quieter machine"
         )
         return "inconclusive", f"{message}, but {busy}"
+    if measurement.gpu_slowdown > 1 and high * measurement.gpu_slowdown >= 1:
+        return "inconclusive", f"{message}, but {load_text(measurement.gpu_load)}; repeat on a quieter GPU"
     return "pass", message
 
 

@@ -13,6 +13,17 @@ SCALAR_BYTES = 16
 """A readback of at most this size is a scalar sync: its cost is the wait, not the data."""
 
 
+class Launch(Record, frozen=True, array_like=True, gc=False):
+    """The shape in which a kernel was launched, and what it needs."""
+
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    registers: int | None
+    """For each thread."""
+    shared_bytes: int | None
+    """For each block, static and dynamic together."""
+
+
 class GpuEvent(Record, frozen=True, array_like=True, gc=False):
     """One copy, kernel or memset on a device, or one wait of the host for a device."""
 
@@ -33,6 +44,7 @@ class GpuEvent(Record, frozen=True, array_like=True, gc=False):
     """Where the API tells: a name for the device buffer, the same throughout one trace."""
     offset: int | None = None
     """With ``bytes``, the range of ``buffer`` that was touched."""
+    launch: Launch | None = None
 
 
 class GpuDevice(Record, frozen=True):
@@ -65,6 +77,22 @@ class GpuTrace(Record, frozen=True):
     notes: tuple[str, ...] = ()
     omitted: int = 0
     """The events left out of this copy of the evidence, to keep a notebook small. They were analysed."""
+
+
+class GpuLoad(Record, frozen=True):
+    """What else bore on a device's speed while code was timed on it."""
+
+    others: int
+    """The other processes that worked on it."""
+    throttles: tuple[str, ...]
+    """What held its clock down."""
+    gap: str = ""
+    """Why some of that could not be seen."""
+
+    @property
+    def worst_slowdown(self) -> float:
+        """Processes take turns on a GPU. A cold cache or a lower clock is taken to double that at most."""
+        return 2.0 * (1 + max(0, self.others)) if self.others or self.throttles else 1.0
 
 
 class Flow(Record, frozen=True):
@@ -112,6 +140,16 @@ class GpuLine(Record, frozen=True):
     syncs: int
 
 
+class GpuKernel(Record, frozen=True):
+    """The launches of one kernel in one shape."""
+
+    name: str
+    launch: Launch
+    launches: int
+    seconds: float | None
+    """The sum of their durations, or ``None`` if any has none."""
+
+
 class GpuSummary(Record, frozen=True):
     """The analysis of a trace, beyond its metrics. Its size does not grow with the number of events."""
 
@@ -126,3 +164,5 @@ class GpuSummary(Record, frozen=True):
     """The time during which a host-device copy and a kernel were both running."""
     unmeasured: dict[str, str]
     """For each ``gpu.*`` metric that has no figure, why."""
+    kernels: tuple[GpuKernel, ...] = ()
+    """The costliest of those whose shape is known."""

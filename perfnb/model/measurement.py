@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from perfnb.model.cases import CaseTable, Sweep
-from perfnb.model.gpu import GpuTrace
+from perfnb.model.ceilings import Ceilings
+from perfnb.model.gpu import GpuLoad, GpuTrace
 from perfnb.model.kernel_time import KernelTiming
 from perfnb.model.lines import LineProfile
 from perfnb.model.machine import Machine
@@ -160,6 +161,15 @@ class Measurement(Record, frozen=True):
     """Where the reruns happened. ``None`` if there were none, or the evidence does not say."""
     compares: str | None = None
     """Of a comparison with a baseline, made or not: the name of the notebook's own check."""
+    gpu_load: GpuLoad | None = None
+    """``None`` unless samples were taken on a CUDA device."""
+    ceilings: Ceilings | None = None
+    """Of the device that did the work, where the operations and the bytes of a run are both stated."""
+
+    @property
+    def gpu_slowdown(self) -> float:
+        """The most that contention on a GPU may have stretched its times. 1 where none was seen."""
+        return self.gpu_load.worst_slowdown if self.gpu_load else 1.0
 
     @property
     def judged(self) -> tuple[Variant, ...]:

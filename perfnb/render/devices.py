@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from perfnb.model.gpu import GpuDevice
+from perfnb.model.gpu import GpuDevice, GpuLoad
 from perfnb.model.probe import AdapterProbe, ProbeResult
 from perfnb.model.units import format_bytes, format_seconds
 
@@ -19,6 +19,15 @@ def device_text(device: GpuDevice) -> str:
     memory = device.memory_bytes and format_bytes(device.memory_bytes)
     details = (_SOURCES[device.source], device.api, device.driver and f"driver {device.driver}", memory)
     return f"{device.name} ({', '.join(str(detail) for detail in details if detail)})"
+
+
+def load_text(load: GpuLoad | None) -> str:
+    """What disturbed the GPU, as a clause. Empty if nothing did."""
+    if load is None:
+        return ""
+    others = f"{load.others:,} other {'process' if load.others == 1 else 'processes'} worked on the GPU"
+    throttled = f"the GPU's clock was throttled by {' and '.join(load.throttles)}"
+    return " and ".join([others] * bool(load.others) + [throttled] * bool(load.throttles))
 
 
 def probe_lines(result: ProbeResult) -> Iterator[str]:

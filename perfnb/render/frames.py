@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import pandas as pd
+from msgspec.structs import astuple
 
 from perfnb.model.check import Check, Evidence, Figure
 from perfnb.model.lines import LineProfile
@@ -155,12 +156,14 @@ def gpu(checks: Sequence[Check]) -> pd.DataFrame:
     }
     columns |= {"device": REAL, "stream": REAL, "memory": TEXT, "name": TEXT, "line": REAL}
     columns |= {"buffer": TEXT, "offset": REAL, "source": TEXT}
+    columns |= {"grid": TEXT, "block": TEXT, "registers": REAL, "shared_memory": REAL}
 
     def rows(check: Check) -> Iterable[tuple[Any, ...]]:
         for variant in check.measurement.variants:
             for e in variant.gpu.events if variant.gpu else ():
                 what = (variant.name, e.kind, e.direction, e.bytes, e.start_ns, e.end_ns)
-                yield *what, e.device, e.stream, e.memory, e.name, e.line, e.buffer, e.offset, e.source
+                where = (e.device, e.stream, e.memory, e.name, e.line, e.buffer, e.offset, e.source)
+                yield *what, *where, *(astuple(e.launch) if e.launch else (None,) * 4)
 
     frame = make_frame(checks, rows, columns)
     frame[["start", "end"]] /= 1e9

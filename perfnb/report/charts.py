@@ -12,6 +12,7 @@ from perfnb.render.charts.canvas import Chart, figure_of, label
 from perfnb.render.charts.memory import memory_over_time
 from perfnb.render.charts.pictures import picture_chart
 from perfnb.render.panel import Panel
+from perfnb.report.roofline import roofline_panel
 from perfnb.tables.panel import cases_panel
 from perfnb.tuning.panel import tuning_panel
 
@@ -28,6 +29,7 @@ _MAKERS: dict[str, Maker] = {
 _PANELS: dict[str, tuple[Callable[[Check], Panel | None], str]] = {
     "tuning": (tuning_panel, "it tuned nothing that a curve or heat map could show"),
     "sweep": (cases_panel, "it is no sweep over sizes"),
+    "roofline": (roofline_panel, "that takes both --flops and --bytes, a time, and work on one device"),
 }
 KINDS = (*_PANELS, *_MAKERS)
 

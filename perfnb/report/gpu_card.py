@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from perfnb.model.check import Check, Figure
-from perfnb.model.gpu import Flow, GpuLine, GpuSummary, GpuTrace
+from perfnb.model.gpu import Flow, GpuKernel, GpuLine, GpuSummary, GpuTrace
 from perfnb.model.measurement import Variant
 from perfnb.model.units import counted, format_bytes, format_seconds
 from perfnb.render.devices import DIRECTIONS, device_text
@@ -25,7 +25,11 @@ _LINE_COLUMNS = (
     *numbers("line", "uploads", "uploaded", "launches", "readbacks", "scalar syncs", "read back", "syncs"),
     Column("code", "code", html_width=42),
 )
-_MAX_LINES = 12
+_KERNEL_COLUMNS = (
+    *numbers("launches", "time", "grid", "block", "registers", "shared memory"),
+    Column("kernel", "code", html_width=42),
+)
+_MAX_LINES, _MAX_KERNELS = 12, 6
 _MANY_STREAMS = 16  # past this, a summary may list only some
 
 
@@ -33,6 +37,7 @@ class GpuDetail(NamedTuple):
     name: str
     lines: Table
     facts: list[str]
+    kernels: Table
 
 
 class GpuCard(NamedTuple):
@@ -42,7 +47,8 @@ class GpuCard(NamedTuple):
 
     @property
     def tables(self) -> list[Table]:
-        return [self.figures, *(detail.lines for detail in self.details if detail.lines.rows)]
+        parts = (table for detail in self.details for table in (detail.lines, detail.kernels))
+        return [self.figures, *(table for table in parts if table.rows)]
 
 
 def build_gpu_card(check: Check) -> GpuCard | None:
@@ -110,7 +116,30 @@ def _detail(variant: Variant, trace: GpuTrace, summary: GpuSummary, figures: dic
     if known and len(summary.lines) > _MAX_LINES:
         facts.insert(0, f"these are the {_MAX_LINES} busiest lines; report.gpu has the rest")
     lines = [_line_row(line, variant, summary) for line in summary.lines if line in busiest]
-    return GpuDetail(variant.name, Table(f"{variant.name}: GPU work by line", _LINE_COLUMNS, lines), facts)
+    kernels = [_kernel_row(kernel) for kernel in summary.kernels[:_MAX_KERNELS]]
+    if len(summary.kernels) > _MAX_KERNELS:
+        facts.insert(0, f"these are the {_MAX_KERNELS} costliest kernels; report.gpu has the rest")
+    return GpuDetail(
+        variant.name,
+        Table(f"{variant.name}: GPU work by line", _LINE_COLUMNS, lines),
+        facts,
+        Table(f"{variant.name}: kernels", _KERNEL_COLUMNS, kernels),
+    )
+
+
+def _kernel_row(kernel: GpuKernel) -> tuple[str, ...]:
+    launch = kernel.launch
+    return (
+        f"{kernel.launches:,}",
+        "?" if kernel.seconds is None else format_seconds(kernel.seconds),
+        *(
+            "×".join(map(str, sizes)).removesuffix("×1").removesuffix("×1")
+            for sizes in (launch.grid, launch.block)
+        ),
+        "?" if launch.registers is None else str(launch.registers),
+        "?" if launch.shared_bytes is None else format_bytes(launch.shared_bytes),
+        kernel.name,
+    )
 
 
 def line_events(line: GpuLine) -> int:

@@ -58,8 +58,14 @@ class _Awaitable:
 class Guard:
     """Guards one run."""
 
-    def __init__(self, allowance: float | None = None, *, stops: bool = True) -> None:
-        """``allowance`` is the seconds that it may add to the run. Unless it ``stops``, it takes note."""
+    def __init__(
+        self, allowance: float | None = None, *, stops: bool = True, allows_unknown: bool = False
+    ) -> None:
+        """``allowance`` is the seconds that it may add to the run. Unless it ``stops``, it takes note.
+
+        In a confined copy it ``allows_unknown`` code, and looks only for the adapters' lasting calls.
+        """
+        self._allows_unknown = allows_unknown
         self.stopped: Reason | None = None
         """Why it stopped the run or would have, even if the code swallowed the exception."""
         self.stops, self._allowance = stops, allowance
@@ -196,6 +202,8 @@ class Guard:
         return bool(self.stopped) and not self.stops
 
     def _unknown_package(self, namespace: dict[str, Any]) -> str | None:
+        if self._allows_unknown:
+            return None
         package = origin.package_of(namespace)
         if package in self._known or adapters.has_adapter(package) or origin.looks_like_users(namespace):
             return None

@@ -11,6 +11,7 @@ from typing import Self
 from perfnb.collect.contention import RunQueueClock
 from perfnb.collect.gpu.clocks import KernelClock
 from perfnb.collect.gpu.cuda.driver import CudaError
+from perfnb.collect.gpu.cuda.load import LoadWatch
 from perfnb.collect.gpu.cuda.waiting import L2Flusher, device_waiter
 from perfnb.collect.memory import ResidentPeak
 from perfnb.collect.syscalls.tracer import SyscallTracer
@@ -34,6 +35,7 @@ class Instruments:
         """Called before each rerun."""
         self.times_kernels = False
         """Whether each timed sample is followed by one on the device's clock, where code launches kernels."""
+        self.gpu_load = LoadWatch()
         self.in_copy = False
         self._clocks: dict[str, KernelClock] = {}
         self._inherited: list[object] = []
@@ -45,6 +47,7 @@ class Instruments:
     def __enter__(self) -> Self:
         with ExitStack() as undo:
             undo.enter_context(self.shield)
+            undo.callback(self.gpu_load.close)
             self.open_tracer()
             self._undo = undo.pop_all()
         return self

@@ -189,6 +189,8 @@ class LocalRunner:
         with self._tracking_work():
             timing = await instruments.shield.exposed(partial(self._stopwatch.take, runs))
         instruments.end_stray_child()
+        if self._device.waiters:
+            instruments.gpu_load.look()
         if instruments.times_kernels and self._repeats:
             timing = timing._replace(kernel_ns=await self._time_kernels(timing))
         if self.awaits:  # an awaiting cell hears of an interrupt only through its event loop

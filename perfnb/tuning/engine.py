@@ -298,6 +298,7 @@ class _SearchRun:
         winner = self._search.selection.winner
         best = dict(winner.configuration.params) if winner else None
         measurement = Summary(self._shared, self._search, ending).measurement()
+        measurement = replace(measurement, gpu_load=self._instruments.gpu_load.result())
         doubt, stopped = ending.doubt(self._search), ending.why_untried(self._search)
         assert measurement.tuning
         findings = tuning_findings(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 from msgspec import structs
 
@@ -80,12 +80,10 @@ class SharedState:
     def guard_for_first_run(self) -> Guard | None:
         """Of a configuration. The search's very first run is not stopped: it can stand as the only one."""
         stops, self._has_run = self._has_run, True
-        kind = _EffectGuard if self.watch.allows_unknown_code else Guard
-        return (
-            None
-            if self.job.options.repeat
-            else kind(self.sandbox.guard_allowance(TIMED_ALLOWANCE), stops=stops)
-        )
+        if self.job.options.repeat:
+            return None
+        allowance = self.sandbox.guard_allowance(TIMED_ALLOWANCE)
+        return Guard(allowance, stops=stops, allows_unknown=self.watch.allows_unknown_code)
 
     def restore(self, checkpoint: Checkpoint | None = None) -> None:
         """Undo all runs and set-ups, and go to the checkpoint or to the start."""
@@ -93,13 +91,6 @@ class SharedState:
             self.touched.pop().restore()
         self.sandbox.restore(checkpoint)
         self.current = None
-
-
-class _EffectGuard(Guard):
-    """For a confined copy, where unknown code can do no harm, but an adapter's lasting call spoils reruns."""
-
-    def _unknown_package(self, namespace: dict[str, Any]) -> None:
-        return None
 
 
 def _ignore(text: str) -> None:

@@ -1,12 +1,12 @@
 """What the importers share: checking a foreign file's values, and putting its events in order."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from perfnb.model.gpu import GpuDevice, GpuEvent, GpuTrace
+from perfnb.model.gpu import GpuDevice, GpuEvent, GpuTrace, Launch
 from perfnb.model.units import counted
 
 MAX_NS = 2**62
@@ -30,6 +30,18 @@ def times(start: object, end: object) -> tuple[int, int] | tuple[None, None]:
     if type(start) is int and type(end) is int and -MAX_NS < start <= end < MAX_NS and (start or end):
         return start, end
     return None, None
+
+
+def launch_of(
+    grid: Sequence[object], block: Sequence[object], registers: object, shared: Sequence[object]
+) -> Launch | None:
+    """``None`` without a whole grid and block. ``shared`` has the parts of a block's shared memory."""
+    if len(grid) != 3 or len(block) != 3:
+        return None
+    x, y, z, i, j, k = sizes = [whole(size) or 0 for size in (*grid, *block)]
+    parts = [size for size in map(whole, shared) if size is not None]
+    shared_bytes = sum(parts) if len(parts) == len(shared) else None
+    return Launch((x, y, z), (i, j, k), whole(registers), shared_bytes) if all(sizes) else None
 
 
 def sync_name(call: str) -> str | None:

@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from perfnb.formats.gpu.foreign import about_chrome, about_json
 from perfnb.formats.gpu.kineto import condense, trace_of
 from perfnb.model.errors import FormatError
 from perfnb.model.gpu import GpuTrace
@@ -28,16 +29,20 @@ def may_be_chrome(opening: str) -> bool:
 
 def read_chrome(text: str) -> GpuTrace | None:
     """``None`` for a text that is not a Chrome trace."""
+    if foreign := about_json(text):
+        raise FormatError(foreign)
     if not (_EVENT_KEY if _LIST.match(text) else _TRACE_KEY).search(text):
         return None
     data = _parse(text)
     if isinstance(data, list):
-        return trace_of(data, {})
+        data = {"traceEvents": data}
     if not isinstance(data, dict) or "traceEvents" not in data:
         return None
     if not isinstance(data["traceEvents"], list):
         raise FormatError("the trace is damaged: its traceEvents is not a list")
-    return trace_of(data["traceEvents"], data)
+    if not (trace := trace_of(data["traceEvents"], data)):
+        raise FormatError(about_chrome(text))
+    return trace
 
 
 def _parse(text: str) -> object:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from perfnb.formats.files import MAX_BYTES, decode
 from perfnb.formats.gpu.chrome import may_be_chrome, read_chrome
+from perfnb.formats.gpu.foreign import about_binary
 from perfnb.model.errors import FormatError
 from perfnb.model.gpu import GpuTrace
 from perfnb.model.units import format_bytes
@@ -43,6 +44,8 @@ def _read(path: Path) -> GpuTrace | None:
             "this is Nsight Systems' own binary report; load the file that "
             f"`nsys export --type sqlite {path.name}` writes"
         )
+    if foreign := about_binary(head, path.name):
+        raise FormatError(foreign)
     opening = _decode(head)
     if "\0" in opening:
         raise FormatError(f"this binary file is not a trace: {_WANTED}")
@@ -57,7 +60,11 @@ def _read(path: Path) -> GpuTrace | None:
 
 
 def _read_gzip(path: Path) -> GpuTrace:
-    text = _decode(_decompress(path))
+    data = _decompress(path)
+    if foreign := about_binary(bytes(data[:_HEAD_BYTES]), path.name.removesuffix(".gz")):
+        raise FormatError(foreign)
+    text = _decode(data)
+    del data
     if not text or text.isspace():
         raise FormatError("the file is empty once decompressed")
     if text.startswith(_SQLITE.decode()):

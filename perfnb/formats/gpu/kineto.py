@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from decimal import Context, Decimal, DecimalException
 from typing import Any, NamedTuple
 
-from perfnb.formats.gpu.assembly import Call, Draft, peak_of, sync_name, times, whole
-from perfnb.model.errors import FormatError
-from perfnb.model.gpu import Direction, GpuDevice, GpuEvent, GpuTrace, HostMemory, Kind
+from perfnb.formats.gpu.assembly import Call, Draft, launch_of, peak_of, sync_name, times, whole
+from perfnb.model.gpu import Direction, GpuDevice, GpuEvent, GpuTrace, HostMemory, Kind, Launch
 
 _KINDS: dict[str, Kind] = {
     "kernel": "kernel",
@@ -65,8 +64,8 @@ def condense(fields: dict[str, Any]) -> _Work | _HostCall | _Allocation | None:
     return _HostCall(name.startswith("hip"), sync, call)
 
 
-def trace_of(entries: list[object], header: dict[str, Any]) -> GpuTrace:
-    """``entries`` have been through ``condense``."""
+def trace_of(entries: list[object], header: dict[str, Any]) -> GpuTrace | None:
+    """``entries`` have been through ``condense``. ``None`` if there is no GPU work among them."""
     draft, allocations, api = Draft(), [], "CUDA"
     for entry in entries:
         if isinstance(entry, _Work):
@@ -79,9 +78,7 @@ def trace_of(entries: list[object], header: dict[str, Any]) -> GpuTrace:
             if entry.sync:
                 draft.syncs.append((entry.sync, entry.call))
     if not draft.work:
-        raise FormatError(
-            "this Chrome trace has no GPU events; record it with torch.profiler and ProfilerActivity.CUDA"
-        )
+        return None
     devices = _devices(draft.device_indices(), header, api)
     return draft.finish("PyTorch profiler", devices, peak_of(allocations), "profile_memory=True")
 
@@ -101,7 +98,13 @@ def _work(kind: Kind, name: str, fields: dict[str, Any]) -> GpuEvent:
         device=_whole(args.get("device", fields.get("pid"))),
         stream=_whole(args.get("stream", str(fields.get("tid")).removeprefix("stream "))),
         memory=_host_memory(name) if direction in ("h2d", "d2h") else None,
+        launch=_launch(args) if kind == "kernel" else None,
     )
+
+
+def _launch(args: dict[str, Any]) -> Launch | None:
+    grid, block = (sizes if isinstance(sizes := args.get(key), list) else () for key in ("grid", "block"))
+    return launch_of(grid, block, args.get("registers per thread"), [args.get("shared memory")])
 
 
 def _direction(name: str) -> Direction | None:

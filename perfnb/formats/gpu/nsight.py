@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from perfnb.formats.gpu.assembly import Call, Draft, peak_of, sync_name, times, whole
+from perfnb.formats.gpu.assembly import Call, Draft, launch_of, peak_of, sync_name, times, whole
 from perfnb.formats.gpu.database import Database, open_database
+from perfnb.formats.gpu.foreign import about_tables
 from perfnb.model.errors import FormatError
-from perfnb.model.gpu import Direction, GpuDevice, GpuEvent, GpuTrace, HostMemory, Kind
+from perfnb.model.gpu import Direction, GpuDevice, GpuEvent, GpuTrace, HostMemory, Kind, Launch
 from perfnb.model.units import counted
 
 MAX_EVENTS = 10_000_000
@@ -18,6 +19,10 @@ _MEMSETS = "CUPTI_ACTIVITY_KIND_MEMSET"
 _GRAPHS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
 _HOST_CALLS = ("CUPTI_ACTIVITY_KIND_RUNTIME", "CUPTI_ACTIVITY_KIND_DRIVER")
 _COMMON = ("start", "end", "deviceId", "streamId", "globalPid", "correlationId")
+_LAUNCH = (
+    *("gridX", "gridY", "gridZ", "blockX", "blockY", "blockZ"),
+    *("registersPerThread", "staticSharedMemory", "dynamicSharedMemory"),
+)
 
 # As the export's own ENUM_ tables list them. A is a CUDA array, and P a peer device.
 _COPY_KINDS: dict[object, tuple[str, Direction]] = {
@@ -43,9 +48,7 @@ _SIGNS: dict[object, int] = {0: 1, 1: -1}  # allocation, release
 def read_nsight(path: Path) -> GpuTrace:
     with open_database(path) as database:
         if "StringIds" not in database.tables:
-            raise FormatError(
-                "this SQLite database is not an export of Nsight Systems: it has no StringIds table"
-            )
+            raise FormatError(about_tables(database.tables))
         gap = _graph_gap(database)
         count = sum(map(database.count, (_KERNELS, _COPIES, _MEMSETS)))
         if not count:
@@ -80,8 +83,12 @@ def _call(process: object, correlation: object) -> Call | None:
 
 
 def _work(database: Database, strings: dict[object, str]) -> Iterator[tuple[GpuEvent, Call | None]]:
-    for *common, short, full in database.rows(_KERNELS, *_COMMON, "shortName", "demangledName"):
-        yield _event("kernel", strings.get(short) or strings.get(full) or "kernel", common)
+    for short, full, *rest in database.rows(_KERNELS, "shortName", "demangledName", *_LAUNCH, *_COMMON):
+        name, launch = (
+            strings.get(short) or strings.get(full) or "kernel",
+            launch_of(rest[:3], rest[3:6], rest[6], rest[7:9]),
+        )
+        yield _event("kernel", name, rest[len(_LAUNCH) :], launch=launch)
     for *common, size, kind, source, target in database.rows(
         _COPIES, *_COMMON, "bytes", "copyKind", "srcKind", "dstKind"
     ):
@@ -99,11 +106,22 @@ def _event(
     size: object = None,
     direction: Direction | None = None,
     memory: HostMemory | None = None,
+    launch: Launch | None = None,
 ) -> tuple[GpuEvent, Call | None]:
     start, end, device, stream, process, correlation = common
     start_ns, end_ns = times(start, end)
     event = GpuEvent(
-        kind, name, "imported", start_ns, end_ns, direction, whole(size), whole(device), whole(stream), memory
+        kind,
+        name,
+        "imported",
+        start_ns,
+        end_ns,
+        direction,
+        whole(size),
+        whole(device),
+        whole(stream),
+        memory,
+        launch=launch,
     )
     return event, _call(process, correlation)
 

@@ -45,7 +45,7 @@ def judge_time(
     second = MedianSequence(sample.seconds for sample in measurement.second_samples.of_variant(index))
     if threshold is None:
         reason = "stored times only warn, unless the config sets time_threshold_percent"
-    elif (check.lost_share or 0) > measurement.options.margin:
+    elif (check.lost_share or 0) > measurement.options.margin or measurement.gpu_slowdown > 1:
         reason = "the machine was busy, so this is no failure"
     elif not second or (second.interval or (second.median,))[0] <= limit:
         reason = "a second measurement did not confirm it"

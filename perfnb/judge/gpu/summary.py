@@ -13,8 +13,19 @@ from perfnb.judge.gpu.activity import (
     total_bytes,
 )
 from perfnb.judge.gpu.intervals import Interval, covered, merged, overlap
-from perfnb.model.gpu import BufferRange, Direction, Flow, GpuEvent, GpuLine, GpuSummary, Lane
+from perfnb.model.gpu import (
+    BufferRange,
+    Direction,
+    Flow,
+    GpuEvent,
+    GpuKernel,
+    GpuLine,
+    GpuSummary,
+    Lane,
+    Launch,
+)
 
+MAX_KERNELS, MAX_NAME = 20, 72
 MAX_LANES = 64
 MAX_LINES = 100
 MAX_RANGES = 100
@@ -31,6 +42,7 @@ def summary_of(activity: Activity, unmeasured: dict[str, str]) -> GpuSummary:
         busy_seconds=busy,
         overlap_seconds=_overlap(activity),
         unmeasured=unmeasured,
+        kernels=_kernels(activity),
     )
 
 
@@ -76,6 +88,21 @@ def _lanes(activity: Activity) -> tuple[Lane, ...]:
         for key, events in heapq.nlargest(MAX_LANES, groups.items(), key=lambda item: len(item[1]))
     ]
     return tuple(sorted(lanes, key=lambda lane: (_none_last(lane.device), _none_last(lane.stream))))
+
+
+def _kernels(activity: Activity) -> tuple[GpuKernel, ...]:
+    groups: defaultdict[tuple[str, Launch], list[GpuEvent]] = defaultdict(list)
+    for event in activity.kernels:
+        if event.launch:
+            groups[event.name, event.launch].append(event)
+    kernels = []
+    for (name, launch), events in groups.items():
+        intervals = all_intervals(events) if activity.has_clock else None
+        seconds = None if intervals is None else sum(end - start for start, end in intervals) / NS_PER_SECOND
+        kernels.append(
+            GpuKernel(name[:MAX_NAME] + "…" * (len(name) > MAX_NAME), launch, len(events), seconds)
+        )
+    return tuple(heapq.nlargest(MAX_KERNELS, kernels, key=lambda each: (each.seconds or 0.0, each.launches)))
 
 
 def _lines(events: tuple[GpuEvent, ...]) -> tuple[GpuLine, ...]:

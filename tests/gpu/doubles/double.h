@@ -12,6 +12,7 @@ typedef struct {
     size_t bytes;
     int how, from, to; /* the type of copy, wait or memory operation, and a copy's memory kinds */
     const char *kernel;
+    int shape[7]; /* a launch's grid, block and dynamic shared memory */
 } Call;
 
 extern void (*double_observer)(const Call *);

@@ -70,6 +70,8 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
     STARTED;
+    *value = attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID ? 0x3b + device : 0;
+    if (*value || attribute == CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID || attribute == CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID) return 0;
     *value = 1 << 20;
     return attribute == CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE ? 0 : CUDA_ERROR_INVALID_VALUE;
 }
@@ -265,6 +267,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z,
     sscanf((char *)function, "takes_%lu", &ns);
     wait_until(now() + setting("DOUBLE_LAUNCH_NS", 0));
     occupy(stream, ns);
-    REPORT(cuLaunchKernel, KIND(CONCURRENT_KERNEL), STREAM(stream), .kernel = (char *)function);
+    REPORT(cuLaunchKernel, KIND(CONCURRENT_KERNEL), STREAM(stream), .kernel = (char *)function,
+           .shape = {x, y, z, i, j, k, shared});
     return 0;
 }

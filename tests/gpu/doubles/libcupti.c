@@ -98,7 +98,10 @@ static void observe(const Call *call) {
         PUT(CUpti_ActivityMemory4, call->kind, WHERE, .timestamp = start, .bytes = call->bytes, .address = 4096,
             .memoryKind = call->to, .memoryOperationType = call->how);
     if (call->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && enabled[call->kind]) {
-        running[running_count].record = (CUpti_ActivityKernel10){call->kind, WHERE, .name = call->kernel};
+        running[running_count].record = (CUpti_ActivityKernel10){
+            call->kind, WHERE, .name = call->kernel, .registersPerThread = 37, .staticSharedMemory = 128,
+            .gridX = call->shape[0], .gridY = call->shape[1], .gridZ = call->shape[2], .blockX = call->shape[3],
+            .blockY = call->shape[4], .blockZ = call->shape[5], .dynamicSharedMemory = call->shape[6]};
         running[running_count++].launched = start;
     }
     if (call->kind == CUPTI_ACTIVITY_KIND_SYNCHRONIZATION) {

@@ -53,6 +53,7 @@ def _build(gcc, folder):
 
     driver = folder / "driver/libcuda.so.1"
     link("libcuda.c", driver)
+    link("libnvml.c", folder / "nvml/libnvidia-ml.so.1")
     real = f'-DREAL_CUPTI="{cuda}/lib/libcupti.so.13"'
     link("libcupti.c", folder / "site/nvidia/cu13/lib/libcupti.so.13", real, driver, "-ldl")
     return folder
@@ -62,7 +63,7 @@ class Machine:
     def __init__(self, doubles, folder):
         self.doubles, self.folder = doubles, folder
         self.environment = {
-            "LD_LIBRARY_PATH": str(doubles / "driver"),
+            "LD_LIBRARY_PATH": os.pathsep.join(str(doubles / name) for name in ("driver", "nvml")),
             "PYTHONPATH": os.pathsep.join(map(str, (folder, doubles / "site", HERE))),
             "DOUBLE_LOG": str(folder / "calls.log"),
         }

@@ -66,6 +66,7 @@ def cupti_events(
                 line=line(work.correlation),
                 buffer=copy.buffer if copy else None,
                 offset=copy.offset if copy else None,
+                launch=work.launch,
             )
         )
     for call, correlations in _waits(records.calls):

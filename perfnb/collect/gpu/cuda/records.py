@@ -4,10 +4,10 @@ import ctypes
 import struct
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
-from perfnb.model.gpu import Direction, HostMemory, Kind
+from perfnb.model.gpu import Direction, HostMemory, Kind, Launch
 
 MEMCPY, MEMSET, DRIVER, RUNTIME, CONCURRENT_KERNEL = 1, 2, 4, 5, 10
 MEMCPY2, SYNCHRONIZATION, MEMORY2 = 22, 38, 49
@@ -19,6 +19,7 @@ _MEMCPY = struct.Struct("=4x3Bx3Q4I").unpack_from
 _PEER_MEMCPY = struct.Struct("=8x3Q3I16xI").unpack_from
 _MEMSET = struct.Struct("=8x3Q4I").unpack_from
 _KERNEL = struct.Struct("=16x2Q8x3I40xI8xQ").unpack_from
+_LAUNCH = struct.Struct("=6xH44x8i").unpack_from
 _API_CALL = struct.Struct("=4xI2Q4x2I").unpack_from
 _SYNCHRONIZATION = struct.Struct("=24x3I").unpack_from
 _MEMORY = struct.Struct("=4x2I12x2Q").unpack_from
@@ -48,6 +49,7 @@ class Work(NamedTuple):
     bytes: int | None = None
     direction: Direction | None = None
     memory: HostMemory | None = None
+    launch: Launch | None = None
 
 
 class ApiCall(NamedTuple):
@@ -82,7 +84,7 @@ class Records:
             *place, name = _KERNEL(data, at)
             if name not in self.kernel_names:
                 self.kernel_names[name] = _demangled(ctypes.string_at(name)) if name else "kernel"
-            self._add_work("kernel", self.kernel_names[name], place)
+            self._add_work("kernel", self.kernel_names[name], place, launch=_launch(*_LAUNCH(data, at)))
         elif kind == MEMCPY:
             how, source, target, size, *place = _MEMCPY(data, at)
             direction = _DIRECTIONS.get(how)
@@ -112,10 +114,19 @@ class Records:
         size: int | None = None,
         direction: Direction | None = None,
         memory: HostMemory | None = None,
+        launch: Launch | None = None,
     ) -> None:
         start, end, device, context, stream, correlation = place
         self.device_of[context] = device
-        self.work.append(Work(kind, name, start, end, device, stream, correlation, size, direction, memory))
+        self.work.append(
+            Work(kind, name, start, end, device, stream, correlation, size, direction, memory, launch)
+        )
+
+
+@lru_cache(maxsize=1024)
+def _launch(registers: int, *sizes: int) -> Launch | None:
+    x, y, z, i, j, k, static, dynamic = sizes
+    return Launch((x, y, z), (i, j, k), registers, static + dynamic) if min(sizes[:6]) > 0 else None
 
 
 def _demangled(name: bytes) -> str:

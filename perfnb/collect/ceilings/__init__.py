@@ -1,0 +1,1 @@
+"""The most arithmetic and memory traffic that a device was seen to manage."""
