@@ -94,11 +94,19 @@ def abridged(check: Check, most_bytes: int = _EVENT_BYTES) -> Check:
         if variant.gpu is None:
             return variant
         events = variant.gpu.events
-        sizes = accumulate(len(msgspec.json.encode(event)) for event in events)
+        sizes = accumulate(
+            len(msgspec.json.encode(pair if variant.gpu.launches else pair[0]))
+            for pair in variant.gpu.with_launches()
+        )
         kept = sum(1 for _ in takewhile(lambda size: size <= most_bytes / len(check.gpu), sizes))
         return replace(
             variant,
-            gpu=replace(variant.gpu, events=events[:kept], omitted=variant.gpu.omitted + len(events) - kept),
+            gpu=replace(
+                variant.gpu,
+                events=events[:kept],
+                launches=variant.gpu.launches[:kept],
+                omitted=variant.gpu.omitted + len(events) - kept,
+            ),
         )
 
     if not check.gpu:

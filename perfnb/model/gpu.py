@@ -1,6 +1,10 @@
 """What a GPU did during one run, in terms that belong to no vendor."""
 
+from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
 from typing import Literal
+
+from msgspec.structs import asdict, astuple
 
 from perfnb.model.record import Record
 
@@ -44,7 +48,23 @@ class GpuEvent(Record, frozen=True, array_like=True, gc=False):
     """Where the API tells: a name for the device buffer, the same throughout one trace."""
     offset: int | None = None
     """With ``bytes``, the range of ``buffer`` that was touched."""
+
+
+class ShapedEvent(GpuEvent, frozen=True, array_like=True, gc=False):
+    """A kernel with its launch, while events are sorted or grouped. A stored event has a fixed length."""
+
     launch: Launch | None = None
+
+
+def shaped(event: GpuEvent, launch: Launch | None) -> GpuEvent:
+    return ShapedEvent(**asdict(event), launch=launch) if launch else event
+
+
+def apart(events: Sequence[GpuEvent]) -> tuple[tuple[GpuEvent, ...], tuple[Launch | None, ...]]:
+    """A trace's ``events`` and ``launches``."""
+    launches = tuple(event.launch if isinstance(event, ShapedEvent) else None for event in events)
+    plain = (GpuEvent(*astuple(each)[:-1]) if isinstance(each, ShapedEvent) else each for each in events)
+    return tuple(plain), launches if any(launches) else ()
 
 
 class GpuDevice(Record, frozen=True):
@@ -77,6 +97,11 @@ class GpuTrace(Record, frozen=True):
     notes: tuple[str, ...] = ()
     omitted: int = 0
     """The events left out of this copy of the evidence, to keep a notebook small. They were analysed."""
+    launches: tuple[Launch | None, ...] = ()
+    """For each event. Empty if no kernel's is known."""
+
+    def with_launches(self) -> Iterator[tuple[GpuEvent, Launch | None]]:
+        return zip(self.events, chain(self.launches, repeat(None)), strict=False)
 
 
 class GpuLoad(Record, frozen=True):

@@ -160,10 +160,10 @@ def gpu(checks: Sequence[Check]) -> pd.DataFrame:
 
     def rows(check: Check) -> Iterable[tuple[Any, ...]]:
         for variant in check.measurement.variants:
-            for e in variant.gpu.events if variant.gpu else ():
+            for e, launch in variant.gpu.with_launches() if variant.gpu else ():
                 what = (variant.name, e.kind, e.direction, e.bytes, e.start_ns, e.end_ns)
                 where = (e.device, e.stream, e.memory, e.name, e.line, e.buffer, e.offset, e.source)
-                yield *what, *where, *(astuple(e.launch) if e.launch else (None,) * 4)
+                yield *what, *where, *(astuple(launch) if launch else (None,) * 4)
 
     frame = make_frame(checks, rows, columns)
     frame[["start", "end"]] /= 1e9

@@ -2,9 +2,10 @@
 
 import pytest
 from doubles.machine import machine  # noqa: F401
-from trace_builders import chrome_event, chrome_text, write_sqlite
+from trace_builders import chrome_event, chrome_text, kernel, trace, upload, write_sqlite
 
 import perfnb
+from perfnb.collect.gpu.merging import merge
 from perfnb.model.gpu import Launch
 
 # ruff: noqa: F811 (the fixture is imported)
@@ -13,7 +14,7 @@ SHAPE = {"grid": [96, 2, 1], "block": [128, 1, 1], "registers per thread": 40, "
 
 
 def launches(report):
-    return [event.launch for event in report.evidence.checks[0].measurement.variants[0].gpu.events]
+    return [launch for _, launch in report.evidence.checks[0].measurement.variants[0].gpu.with_launches()]
 
 
 def kineto(tmp_path, *events):
@@ -23,8 +24,8 @@ def kineto(tmp_path, *events):
 
 def test_cuptis_record_is_read_as_its_header_lays_it_out(machine):
     cell = 'gpu.call("cuLaunchKernel", kernel, 70_000, 3, 2, 32, 8, 4, 1024, None, None, None)'
-    (event,) = machine.trace(cell, before='kernel = gpu.function("k")').events
-    assert event.launch == Launch((70_000, 3, 2), (32, 8, 4), 37, 128 + 1024)
+    (launch,) = machine.trace(cell, before='kernel = gpu.function("k")').launches
+    assert launch == Launch((70_000, 3, 2), (32, 8, 4), 37, 128 + 1024)
 
 
 def test_the_card_has_a_row_for_each_kernel_and_shape(tmp_path):
@@ -68,3 +69,9 @@ def test_nsight_adds_static_and_dynamic_shared_memory_and_guesses_nothing(tmp_pa
         Launch((5, 6, 7), (2, 3, 4), 16, 72),
         Launch((5, 6, 7), (2, 3, 4), None, None),
     ]
+
+
+def test_a_shape_stays_with_its_kernel_when_traces_are_merged():
+    shape = Launch((2, 1, 1), (64, 1, 1), 8, 0)
+    cuda = trace(upload(8, 0, 1), kernel(20, 1), launches=(None, shape))
+    assert merge([cuda, trace(kernel(10, 1))], None).launches == (None, None, shape)

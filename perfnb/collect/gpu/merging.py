@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from perfnb.model.gpu import GpuDevice, GpuEvent, GpuTrace
+from perfnb.model.gpu import GpuDevice, GpuEvent, GpuTrace, apart, shaped
 
 
 def merge(traces: Sequence[GpuTrace], unseen: str | None) -> GpuTrace:
@@ -19,13 +19,16 @@ def merge(traces: Sequence[GpuTrace], unseen: str | None) -> GpuTrace:
         shift = max((device.index + 1 for device in devices), default=0)
         devices += (replace(device, index=device.index + shift) for device in trace.devices)
         events += (
-            e if not shift or e.device is None else replace(e, device=e.device + shift) for e in trace.events
+            shaped(e if not shift or e.device is None else replace(e, device=e.device + shift), launch)
+            for e, launch in trace.with_launches()
         )
     if len(traces) > 1 and all(event.start_ns is not None for event in events):
         events.sort(key=lambda event: event.start_ns or 0)
+    plain, launches = apart(events)
     return GpuTrace(
         collector=" and ".join(trace.collector for trace in traces),
-        events=tuple(events),
+        events=plain,
+        launches=launches,
         devices=tuple(devices),
         run_ns=max((trace.run_ns for trace in traces if trace.run_ns is not None), default=None),
         submissions=_total([trace.submissions for trace in traces]),

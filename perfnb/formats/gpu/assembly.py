@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from perfnb.model.gpu import GpuDevice, GpuEvent, GpuTrace, Launch
+from perfnb.model.gpu import GpuDevice, GpuEvent, GpuTrace, Launch, apart
 from perfnb.model.units import counted
 
 MAX_NS = 2**62
@@ -96,15 +96,17 @@ class Draft:
         notes = (
             [f"{counted(unknown, 'transfer')} of unknown direction could not be counted"] if unknown else []
         )
+        events, launches = apart(_from_zero(self.work + self._distinct_syncs()))
         return GpuTrace(
             collector,
-            _from_zero(self.work + self._distinct_syncs()),
+            events,
             tuple(devices),
             submissions=None if None in self.calls else len(self.calls),
             peak_bytes=peak_bytes,
             blind=blind,
             gap=gap,
             notes=tuple(notes),
+            launches=launches,
         )
 
     def _distinct_syncs(self) -> list[GpuEvent]:

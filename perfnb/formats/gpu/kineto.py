@@ -7,7 +7,7 @@ from decimal import Context, Decimal, DecimalException
 from typing import Any, NamedTuple
 
 from perfnb.formats.gpu.assembly import Call, Draft, launch_of, peak_of, sync_name, times, whole
-from perfnb.model.gpu import Direction, GpuDevice, GpuEvent, GpuTrace, HostMemory, Kind, Launch
+from perfnb.model.gpu import Direction, GpuDevice, GpuEvent, GpuTrace, HostMemory, Kind, Launch, shaped
 
 _KINDS: dict[str, Kind] = {
     "kernel": "kernel",
@@ -58,7 +58,7 @@ def condense(fields: dict[str, Any]) -> _Work | _HostCall | _Allocation | None:
     correlation = _whole(args.get("correlation"))
     call = (None, correlation) if correlation else None  # the profiler sees one process
     if kind:
-        return _Work(_work(kind, name, fields), call)
+        return _Work(shaped(_work(kind, name, fields), _launch(args) if kind == "kernel" else None), call)
     plain = sync_name(name)
     sync = GpuEvent("sync", plain, "imported", *_times(fields)) if plain else None
     return _HostCall(name.startswith("hip"), sync, call)
@@ -98,7 +98,6 @@ def _work(kind: Kind, name: str, fields: dict[str, Any]) -> GpuEvent:
         device=_whole(args.get("device", fields.get("pid"))),
         stream=_whole(args.get("stream", str(fields.get("tid")).removeprefix("stream "))),
         memory=_host_memory(name) if direction in ("h2d", "d2h") else None,
-        launch=_launch(args) if kind == "kernel" else None,
     )
 
 

@@ -8,7 +8,7 @@ from perfnb.formats.gpu.assembly import Call, Draft, launch_of, peak_of, sync_na
 from perfnb.formats.gpu.database import Database, open_database
 from perfnb.formats.gpu.foreign import about_tables
 from perfnb.model.errors import FormatError
-from perfnb.model.gpu import Direction, GpuDevice, GpuEvent, GpuTrace, HostMemory, Kind, Launch
+from perfnb.model.gpu import Direction, GpuDevice, GpuEvent, GpuTrace, HostMemory, Kind, Launch, shaped
 from perfnb.model.units import counted
 
 MAX_EVENTS = 10_000_000
@@ -121,9 +121,8 @@ def _event(
         whole(device),
         whole(stream),
         memory,
-        launch=launch,
     )
-    return event, _call(process, correlation)
+    return shaped(event, launch), _call(process, correlation)
 
 
 def _add_syncs(draft: Draft, database: Database, strings: dict[object, str]) -> None:

@@ -92,9 +92,9 @@ def _lanes(activity: Activity) -> tuple[Lane, ...]:
 
 def _kernels(activity: Activity) -> tuple[GpuKernel, ...]:
     groups: defaultdict[tuple[str, Launch], list[GpuEvent]] = defaultdict(list)
-    for event in activity.kernels:
-        if event.launch:
-            groups[event.name, event.launch].append(event)
+    for event, launch in activity.trace.with_launches():
+        if launch:
+            groups[event.name, launch].append(event)
     kernels = []
     for (name, launch), events in groups.items():
         intervals = all_intervals(events) if activity.has_clock else None

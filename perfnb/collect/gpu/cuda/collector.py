@@ -14,7 +14,7 @@ from perfnb.collect.gpu.cuda.driver import Context, CudaError, Driver, load_driv
 from perfnb.collect.gpu.cuda.events import CallIndex, allocated_peak, cupti_events, hook_events
 from perfnb.collect.gpu.cuda.hooks import MAX_CALLS, CallHooks, HookedCall, thread_ids
 from perfnb.collect.gpu.cuda.waiting import usable_contexts
-from perfnb.model.gpu import GpuDevice, GpuTrace
+from perfnb.model.gpu import GpuDevice, GpuTrace, apart
 from perfnb.model.units import counted
 from perfnb.state.patching import Method, shadow
 
@@ -161,7 +161,7 @@ class CudaCollector:
         self, capture: Capture, own: CallIndex, devices: tuple[GpuDevice, ...], run_ns: int, gap: str | None
     ) -> GpuTrace:
         records, hooked = capture.records, CallIndex(self._hooks.calls if self._hooks else ())
-        events = cupti_events(records, capture.lines, hooked, own, self._began)
+        events, launches = apart(cupti_events(records, capture.lines, hooked, own, self._began))
         notes = []
         if untimed := sum(event.start_ns is None for event in events):
             notes.append(f"CUPTI gave no valid time for {counted(untimed, 'event')}")
@@ -176,6 +176,7 @@ class CudaCollector:
             blind=blind,
             gap=gap,
             notes=tuple(notes),
+            launches=launches,
         )
 
     def _hooks_trace(self, devices: tuple[GpuDevice, ...], run_ns: int) -> GpuTrace | str:

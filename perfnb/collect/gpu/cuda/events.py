@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from perfnb.collect.gpu.cuda.hooks import HookedCall
 from perfnb.collect.gpu.cuda.records import ApiCall, Records, Work
-from perfnb.model.gpu import GpuEvent
+from perfnb.model.gpu import GpuEvent, shaped
 
 # By name, since CUPTI's own synchronisation records also cover queries and waits between streams.
 _BLOCKING = frozenset(
@@ -52,23 +52,21 @@ def cupti_events(
         copy = hooks[work.correlation].copy if work.correlation in hooks else None
         if copy and (copy.direction, copy.bytes) != (work.direction, work.bytes):
             copy = None  # a helper step of that call, such as making a view contiguous
-        events.append(
-            GpuEvent(
-                work.kind,
-                work.name,
-                "physical",
-                *times(work),
-                direction=work.direction,
-                bytes=work.bytes,
-                device=work.device,
-                stream=work.stream,
-                memory=work.memory,
-                line=line(work.correlation),
-                buffer=copy.buffer if copy else None,
-                offset=copy.offset if copy else None,
-                launch=work.launch,
-            )
+        event = GpuEvent(
+            work.kind,
+            work.name,
+            "physical",
+            *times(work),
+            direction=work.direction,
+            bytes=work.bytes,
+            device=work.device,
+            stream=work.stream,
+            memory=work.memory,
+            line=line(work.correlation),
+            buffer=copy.buffer if copy else None,
+            offset=copy.offset if copy else None,
         )
+        events.append(shaped(event, work.launch))
     for call, correlations in _waits(records.calls):
         if not own_waits.around(call):
             known = (records.waited_on[c] for c in correlations if c in records.waited_on)
