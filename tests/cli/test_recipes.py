@@ -34,7 +34,7 @@ def shell(command, folder, **environment):
 
 def test_the_actions_step_writes_a_short_report(tmp_path):
     def cells(*calls):
-        checks = (f"%%perfcheck {name} --max-time 0.3s --trace none\n{call}" for name, call in calls)
+        checks = (f"%%perfcheck {name} --max-time 1s --trace none\n{call}" for name, call in calls)
         return ["import sys; sys.path.append('..'); import library", *checks]
 
     notebook = cells(("steady", "len('')"), ("saving", "library.save()"), ("loading", "library.load()"))
@@ -67,7 +67,7 @@ def test_bisecting_finds_the_slow_commit_past_one_that_cannot_run(tmp_path):
     for subject, library in history.items():
         write(root, {"library.py": library + "#" * len(subject)})
         git(root, "commit", "-qam", subject)
-    script = "import perfnb, library\nperfnb.check(library.load, 'load', max_time='0.2s', trace='none')"
+    script = "import perfnb, library\nperfnb.check(library.load, 'load', max_time='1s', trace='none')"
     write(root, {"bench.py": script})
     done = shell(re.search(r"```bash\n(git bisect start.*?)```", PAGE, re.S)[1], root)
     slow = git(root, "rev-parse", "main~4")

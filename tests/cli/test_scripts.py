@@ -20,7 +20,7 @@ if __name__ == "__main__":
     asyncio.run(asyncio.sleep(0))
     pickle.dumps(Point())
     atexit.register(pathlib.Path("ended").touch)
-    perfnb.check(lambda: beside.VALUE, name="first", max_time="0.1s")
+    perfnb.check(lambda: beside.VALUE, name="first")
     sys.exit()
 """
 PERCENT = """# ---
@@ -34,7 +34,7 @@ PERCENT = """# ---
 # %load_ext perfnb
 
 # %% a title
-# %%perfcheck good --max-time 0.1s
+# %%perfcheck good
 x = 1
 
 # %% tags=["perfnb-skip"]
@@ -117,8 +117,8 @@ def test_a_folder_gives_its_percent_notebooks_once_and_no_script():
 def test_k_measures_only_its_checks_and_keeps_the_others_goldens(capsys):
     path = notebook(
         "import os\ndef count(): os.write(os.open('runs', os.O_CREAT | os.O_APPEND | os.O_WRONLY), b'x')",
-        "%%perfcheck load_csv --repeat --max-time 0.1s\ncount()\ndata = 5",
-        "%%perfcheck Load_json --max-time 0.1s\nassert data == 5",
+        "%%perfcheck load_csv --repeat\ncount()\ndata = 5",
+        "%%perfcheck Load_json\nassert data == 5",
     )
     assert main(["check", path, "--update"]) == 0
     Path("runs").unlink()
@@ -137,7 +137,7 @@ def test_a_script_is_compared_and_one_slowdown_is_accepted(program, capsys):
     program("git")
     library = "def work():\n    return [sum(range(500)) for _ in range({})][0]\n"
     script = "import perfnb, library\n" + "".join(
-        f"perfnb.check(library.work, name={name!r}, max_time='0.2s', trace='none')\n"
+        f"perfnb.check(library.work, name={name!r}, max_time='1s', trace='none')\n"
         for name in ("parse[small]", "parse[big]", "left out")
     )
     repository("p", {"library.py": library.format(1), "bench.py": script})
@@ -152,7 +152,7 @@ def test_a_script_is_compared_and_one_slowdown_is_accepted(program, capsys):
 def test_a_check_has_its_own_threshold_against_its_golden(tracing, monkeypatch, capsys):
     Path("s.py").write_text(
         "import os, perfnb\ncalls = range(int(os.environ['CALLS']))\nfor name in 'ab':\n"
-        "    perfnb.check(lambda: [os.getppid() for _ in calls][0], name=name, max_time='0.1s')"
+        "    perfnb.check(lambda: [os.getppid() for _ in calls][0], name=name)"
     )
     monkeypatch.setenv("CALLS", "100")
     assert main(["check", "s.py", "--update"]) == 0

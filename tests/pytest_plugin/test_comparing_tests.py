@@ -35,7 +35,7 @@ import pytest
 import library
 from sizes import SIZE
 
-pytestmark = pytest.mark.perfnb(max_time="0.2s", trace="none")
+pytestmark = pytest.mark.perfnb(max_time="1s", trace="none")
 
 def test_shrunk(benchmark):
     assert benchmark(library.work, size=SIZE) == sum(range(SIZE))
@@ -72,7 +72,7 @@ def test_broken(benchmark):
     assert benchmark(int) == 1
 
 def test_fixture(perfcheck):
-    assert len(perfcheck(lambda: library.work(500), max_time="0.2s", trace="none").samples)
+    assert len(perfcheck(lambda: library.work(500), max_time="1s", trace="none").samples)
 
 def test_plain():
     with open(os.environ["WITNESS"], "a") as file:
@@ -210,14 +210,14 @@ def test_a_branch_that_is_behind_is_held_against_the_merge_base(tmp_path):
     write(root, {"src/library.py": BEFORE})
     git(root, "commit", "-qam", "quick again")
     git(root, "checkout", "-q", "behind")
-    write(root, {"tests/n.ipynb": ["%%perfcheck cell --max-time 0.2s --trace none\nsum(range(500))"]})
+    write(root, {"tests/n.ipynb": ["%%perfcheck cell --max-time 1s --trace none\nsum(range(500))"]})
     run = run_pytest(root / "tests", "--perfnb", "--perfnb-against", "main", "-k", "shrunk or ipynb")
     assert run.status == 0 and re.search("perfnb: 2 checks", run.out), run.out
 
 
 def test_tests_that_share_a_name_are_not_mistaken_for_each_other(tmp_path):
     root = project(tmp_path)
-    test = "class Test{}:\n    def test_{}(self, perfcheck): perfcheck({}, 'same', max_time='0.2s')\n"
+    test = "class Test{}:\n    def test_{}(self, perfcheck): perfcheck({}, 'same', max_time='1s')\n"
     suite = test.format("A", "a", "library.novel") + test.format("B", "b", "lambda: library.work(500)")
     write(root, {"tests/test_it.py": "import library\n" + suite})
     run = run_pytest(root, "--perfnb-against", "main")
@@ -225,7 +225,7 @@ def test_tests_that_share_a_name_are_not_mistaken_for_each_other(tmp_path):
 
 
 def test_a_slowdown_in_the_tests_own_code_is_a_separate_result(tmp_path):
-    test = "def test_it(perfcheck): perfcheck(lambda: max(range({})) > 0, max_time='0.2s', trace='none')"
+    test = "def test_it(perfcheck): perfcheck(lambda: max(range({})) > 0, max_time='1s', trace='none')"
     root = repository(tmp_path, {"test_it.py": test.format(1_000), "perfnb.toml": CONFIG})
     write(root, {"test_it.py": test.format(30_000)})
     run = run_pytest(root, "--perfnb-against", "main")
