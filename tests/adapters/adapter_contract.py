@@ -268,7 +268,7 @@ def _private_names(adapter):
     """The names with a leading underscore that its file reads from other objects, or spells in a string."""
     names, own = set(), {key.partition(".")[2] for key in _named_classes(adapter)}
     own.update(adapter.dependencies, adapter.companions)
-    compilers = {*adapter.compilers, *adapter.compiled_entries}  # another clause checks these
+    compilers = {*adapter.compilers, *adapter.compiled_entries, *adapter.compiler_threads}  # checked above
     file = Path(inspect.getfile(type(adapter)))
     parts = file.parent.glob(f"_{file.stem}_*.py") if file.stem in ("numba", "torch") else ()
     for node in ast.walk(ast.parse("".join(each.read_text() for each in (file, *parts)))):
