@@ -53,9 +53,9 @@ def test_a_triton_kernel_is_rerun_from_the_same_state(kernel):
 def test_triton_kernels_are_compared_by_what_they_write(kernel):
     kernel.ok("x = torch.rand(64); out = x * 2")
     cell = "# variant: whole\ndouble[(1,)](x, out, 64, 64)\n# variant: halves\ndouble[({},)](x, out, 64, 32)"
-    for programs, state in ((2, "equal"), (1, "different")):
-        variants = kernel.ok(f"%%perfcheck {QUICK}\n{cell.format(programs)}").measurement.variants
-        assert variants[1].outputs.state == state
+    right, short = (kernel.run(f"%%perfcheck {QUICK}\n{cell.format(programs)}") for programs in (2, 1))
+    assert right.measurement.variants[1].outputs.state == "equal"
+    assert short.error == "PerfCheckFailed" and "32 of 64 values differ" in short.traceback
 
 
 @pytest.mark.parametrize("flags", ["", "--repeat"])
