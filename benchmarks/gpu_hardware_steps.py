@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import traceback
@@ -258,17 +259,19 @@ def lessons() -> str:
     import nbformat
     from nbclient import NotebookClient
 
-    paths = sorted(
-        path for word in ("gpu", "triton") for path in (ROOT / "notebooks").glob(f"*{word}*.ipynb")
-    )
-    for path in dict.fromkeys(paths):
+    on_arrays = "wgpu" if REHEARSE else "cupy"
+    libraries = {"gpu_transfers": on_arrays, "tuning_gpu": on_arrays, "tuning_triton": "triton"}
+    paths = [ROOT / f"notebooks/{name}.ipynb" for name, library in libraries.items() if find_spec(library)]
+    for path in paths:
         lesson, cards = nbformat.read(path, as_version=4), FOLDER / f"{path.stem}.txt"
         NotebookClient(lesson, store_widget_state=False).execute()
         outputs = (output for cell in lesson.cells for output in cell.get("outputs", ()))
         cards.write_text(
             "\n".join(each.get("text") or each.get("data", {}).get("text/plain", "") for each in outputs)
         )
-    return f"{', '.join(path.stem for path in paths)} ran to the end; their cards say on what"
+    if missing := sorted({library for library in libraries.values() if not find_spec(library)}):
+        raise NotRun(f"only {len(paths)} of {len(libraries)} ran, for lack of {' and '.join(missing)}")
+    return f"{', '.join(libraries)} ran to the end; their cards say on what"
 
 
 if __name__ == "__main__":
@@ -279,5 +282,6 @@ if __name__ == "__main__":
         outcome = {"status": "not run", "detail": str(cause)}
     except Exception as error:
         traceback.print_exc()
-        outcome = {"status": "FAILED", "detail": f"{type(error).__name__}: {str(error).strip()[-600:]}"}
+        last_line = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip().rpartition("\n")[2]
+        outcome = {"status": "FAILED", "detail": f"{type(error).__name__}: {last_line}"}
     (FOLDER / "outcome.json").write_text(json.dumps(outcome))

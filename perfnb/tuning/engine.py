@@ -119,9 +119,8 @@ class _SearchRun:
                 return await (self._run_winner(found) if isinstance(found, _Won) else self._take_over(found))
         if await self._find_winner():
             await self._leave_result()
-        if why_here and why_here.kind not in _NOT_WORTH_A_NOTE and search.selection.winner:
-            kind = Kind.SEARCHED_ON_GPU if self._used_gpu() else Kind.SEARCHED_IN_KERNEL
-            search.log.notes.append(explain(because(kind, why_here)))
+        if why_here:
+            self._say_why_here(why_here)
         return self._tuned()
 
     async def for_kernel(self) -> _Won | _NotWon:
@@ -145,7 +144,11 @@ class _SearchRun:
         await self._run_for_good(configuration, won.attempts, is_traced=won.is_traced)
         measurement, blockers = won.tuned.measurement, self._shared.sandbox.rerun_blockers
         assert measurement.tuning
-        notes = [explain(because(Kind.RERUN_IN_COPY, blocker)) for blocker in blockers[:1]]
+        notes = [
+            explain(because(Kind.RERUN_IN_COPY, blocker))
+            for blocker in blockers[:1]
+            if not self._job.options.repeat
+        ]
         measurement = replace(
             measurement,
             tuning=replace(measurement.tuning, seconds=time.perf_counter() - self._search.began),
@@ -166,9 +169,15 @@ class _SearchRun:
         await self._leave_result()
         return self._tuned()
 
-    def _used_gpu(self) -> bool:
-        winner = self._search.selection.winner
-        return bool(winner and winner.runner.first and winner.runner.first.gpu.waiters)
+    def _say_why_here(self, why: Reason) -> None:
+        winner, refusal = self._search.selection.winner, self._refusal
+        causes = list(refusal.with_causes()) if refusal else []
+        if winner and why.kind not in _NOT_WORTH_A_NOTE:
+            used_gpu = winner.runner.first and winner.runner.first.gpu.waiters
+            kind = Kind.SEARCHED_ON_GPU if used_gpu else Kind.SEARCHED_IN_KERNEL
+            self._search.log.notes.append(explain(because(kind, why)))
+        elif refusal and why not in causes and any(each.kind is Kind.UNKNOWN_LIBRARY for each in causes):
+            self._refusal = replace(refusal, causes=(*refusal.causes, because(Kind.NO_COPY, why)))
 
     async def _find_winner(self) -> bool:
         """Returns whether code can still run here."""

@@ -247,6 +247,7 @@ def test_a_search_without_a_copy_refuses_an_unknown_library(kernel):
     kernel.ok("os.environ['PERFNB_FORK'] = '0'")
     reply = kernel.ok("%%perftune n=[1, 2] --no-cache\nout = stranger.add(n) * 0")
     assert reply.report.best is None and kernel.value("stranger.count") == 1
+    assert "PERFNB_FORK" in reply.measurement.tuning.doubt
 
 
 @pytest.mark.parametrize("reached_by", [1, 2])

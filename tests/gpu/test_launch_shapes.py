@@ -52,10 +52,15 @@ def test_the_card_has_a_row_for_each_kernel_and_shape(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "grid", [None, "96", [1, 2], [0, 1, 1], [-1, 1, 1], [1.5, 1, 1], [[1], 1, 1], [10**30, 1, 1]]
+    "grid", [None, "96", [1, 2], [0, 1, 1], [-1, 1, 1], ["x", 1, 1], [[1], 1, 1], [10**30, 1, 1]]
 )
 def test_a_grid_that_is_none_is_left_out(tmp_path, grid):
     assert launches(kineto(tmp_path, chrome_event("kernel", "k", **SHAPE | {"grid": grid}))) == [None]
+
+
+def test_sizes_may_be_spelt_as_the_traces_other_numbers_are(tmp_path):
+    event = chrome_event("kernel", "k", **SHAPE | {"grid": [96.0, "2", 1], "shared memory": "2048"})
+    assert launches(kineto(tmp_path, event)) == [Launch((96, 2, 1), (128, 1, 1), 40, 2048)]
 
 
 def test_nsight_adds_static_and_dynamic_shared_memory_and_guesses_nothing(tmp_path):

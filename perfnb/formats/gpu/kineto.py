@@ -102,8 +102,13 @@ def _work(kind: Kind, name: str, fields: dict[str, Any]) -> GpuEvent:
 
 
 def _launch(args: dict[str, Any]) -> Launch | None:
-    grid, block = (sizes if isinstance(sizes := args.get(key), list) else () for key in ("grid", "block"))
-    return launch_of(grid, block, args.get("registers per thread"), [args.get("shared memory")])
+    grid, block = (
+        list(map(_whole, sizes)) if isinstance(sizes, list) else []
+        for sizes in map(args.get, ("grid", "block"))
+    )
+    return launch_of(
+        grid, block, _whole(args.get("registers per thread")), [_whole(args.get("shared memory"))]
+    )
 
 
 def _direction(name: str) -> Direction | None:
