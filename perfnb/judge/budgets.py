@@ -113,7 +113,8 @@ def _range(
     high = figure.value if figure.high is None else figure.high
     if figure.basis == "range":
         return low * (1 - lost), high, "a fresh copy cannot time so short a run more finely"
-    if lost and metric == "time":
+    on_host = isinstance(trace, GpuTrace) and any(device.source == "software" for device in trace.devices)
+    if lost and (metric == "time" or (on_host and figure.basis == "samples")):
         return low * (1 - lost), high, f"the typical sample lost {format_percent(lost)} waiting for a core"
     return low, high, f"the median's 99% interval is {format_seconds(low)} to {format_seconds(high)}"
 
