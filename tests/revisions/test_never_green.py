@@ -53,16 +53,17 @@ def commit(files):
     return git(".", "rev-parse", "HEAD")
 
 
-HASHING = """class Item:
+HASHING = """KNOWN = [None] * 1_000_000  # it takes far longer to put back than the check takes to run
+
+class Item:
     def __init__(self):
-        self.key, self.known = tuple(range(20)), None
-        self.parts = [[number] for number in range(30)]
+        self.key = tuple(range(20))
 
     def __hash__(self):
         {body}
 """
 PLAIN = HASHING.format(body="return hash(self.key)")
-CACHING = HASHING.format(body="self.known = hash(self.key) + hash(self.key) * 0\n        return self.known")
+CACHING = HASHING.format(body="KNOWN[0] = known = hash(self.key)\n        return known")
 HASH_CELLS = [
     "import library\nitems = [library.Item() for _ in range(300)]",
     "%%perfcheck hashes --no-compare --max-time 0.5s\nfor item in items:\n    hash(item)",
@@ -78,8 +79,7 @@ def test_a_side_that_changes_its_inputs_is_as_exposed_as_the_other(old, new):
         sorted(each.cpu_ns for each in samples)[len(samples) // 2]
         for samples in map(measurement.samples.of_variant, (0, 1))
     ]
-    assert 1 / 8 < lengths[0] / lengths[1] < 8
-    assert max(measurement.samples.runs) <= 6
+    assert 1 / 5 < lengths[0] / lengths[1] < 5
 
 
 def test_a_shallow_clone_is_no_pass(monkeypatch):

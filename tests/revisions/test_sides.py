@@ -308,4 +308,5 @@ def test_which_of_the_baseline_s_cells_today_s_tag_skips(tmp_path, old, new, run
 def test_old_and_new_notebook_formats_are_read(tmp_path, version):
     cells = [nbformat.v4.new_markdown_cell("text"), nbformat.v4.new_code_cell("a = 1\nb = 2")]
     nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "n.ipynb", version)
-    assert cells_of(read_notebook(tmp_path / "n.ipynb")) == [("a = 1\nb = 2", "cell 2 of 2", False, False, 2)]
+    (cell,) = cells_of(read_notebook(tmp_path / "n.ipynb"))
+    assert cell == ("a = 1\nb = 2", "cell 2 of 2", False, False, 2, "cell")
