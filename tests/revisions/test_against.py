@@ -313,14 +313,14 @@ def test_each_side_is_built_and_a_new_notebook_runs_on_both(program, tmp_path, m
         f"%%perfcheck later {QUICK}\n1",
     ]
     write(root, {"core.c": C_SOURCE.format(extra=1) + "void only_today(void) {}", "n.ipynb": cells})
-    assert main(["check", "n.ipynb", "-o", "../r.json"]) == 1, capsys.readouterr().out
+    assert main(["check", "n.ipynb", "--pairs", "3", "-o", "../r.json"]) == 1, capsys.readouterr().out
     report = perfnb.load("../r.json")
     total = report["total vs main"]
     assert "result differs" in finding(total, "outputs").message
     old, new = (total.identity[arm] for arm in ("baseline", "candidate"))
     assert old["binary_sha256"] != new["binary_sha256"] and old["native_hashes"] == new["native_hashes"]
     assert "-shared" in old["toolchain_identity"] and not Path("core.so").exists()
-    assert report["block vs main"].comparisons.loc["working tree", "pairs"] >= 3
+    assert report["block vs main"].comparisons.loc["working tree", "pairs"] == 3
     later = finding(report["later vs main"], "against")
     assert later.status == "unmeasured" and "raised AttributeError" in later.message
 
