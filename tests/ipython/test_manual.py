@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.S | re.M)
 # Syntax summaries, and examples that need a GPU or a cluster. Other tests cover what those show.
-NOT_RUN = re.compile(r"\[flags\]|RawKernel|dask\.|trace\.json\.gz|\A%%perfcheck .*\n\Z")
+NOT_RUN = re.compile(r"\[flags\]|RawKernel|naive\[grid\]|dask\.|trace\.json\.gz|\A%%perfcheck .*\n\Z")
 GIVEN = """
 import perfnb
 rng = np.random.default_rng(0)
