@@ -66,7 +66,9 @@ def test_the_examples_run(kernel, page, tracing, program, tmp_path):
 def test_the_configurations_are_accepted(text, tmp_path, monkeypatch, capsys, tracing):
     monkeypatch.chdir(tmp_path)
     Path("perfnb.toml").write_text(text)
-    assert main(["run", "--", "true"]) == 0, capsys.readouterr()
+    status, printed = main(["run", "--", "true"]), capsys.readouterr()
+    # A rule on lines cannot judge a command, unless that happens to end within 5 ms.
+    assert status == ("its lines have too few samples" in printed.out), printed
 
 
 @pytest.mark.parametrize("page", PAGES)
