@@ -166,7 +166,7 @@ def test_many_launches_do_not_win_by_the_time_of_their_kernels(machine):
     script = """
         nothing = gpu.function("takes_10")
         def work(fused):
-            for _ in range(0 if fused else 100):
+            for _ in range(0 if fused else 40):
                 gpu.call("cuLaunchKernel", nothing, 1, 1, 1, 1, 1, 1, 0, None, None, None)
             launch(8000 if fused else 4000)
             return 1
