@@ -6,6 +6,7 @@ import re
 import textwrap
 import tokenize
 from collections.abc import Iterator
+from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 from perfnb.config.options import check_name
@@ -14,7 +15,8 @@ from perfnb.model.measurement import Source
 
 _MARKER = re.compile(r"#+\s*variant\s*:(.*)", re.IGNORECASE)
 _TIMED = re.compile(r"#+\s*(timed):?\s*", re.IGNORECASE)
-_NEAR_MARKER = re.compile(r"#+\s*(variant[\s=-]+\w+|(varient|varaint|varinat)\s*:.*)\s*", re.IGNORECASE)
+_MARKER_SHAPE = re.compile(r"#+\s*(v[a-z]+)(?:[\s_-]*\w*\s*:.*|(?:[\s=;_-]+|(?=\d))\S+)\s*", re.IGNORECASE)
+_ALIKE = 0.85  # one slip of the keys, which leaves out "variance" and "variable"
 _SKIPPED_TOKENS = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.DEDENT, tokenize.ENDMARKER)
 
 
@@ -69,12 +71,13 @@ def split_cell(
         parts.append(Part(name, [node for node in statements if first <= node.lineno < after], source))
     significant = [token for token in tokens if token.type not in _SKIPPED_TOKENS]
     silent = bool(significant) and significant[-1].string == ";"
+    near = [] if is_statement else [token for token in tokens if _is_near_marker(token)]
+    if near and len(near) + len(markers) > 1:  # it would turn a variant into set-up, or join two
+        raise UsageError(
+            f"{near[0].string!r} on line {near[0].start[0]} is no marker; "
+            "write `# variant: NAME`, or reword the comment"
+        )
     if not markers:
-        near = [token for token in tokens if token.start[1] == 0 and _NEAR_MARKER.fullmatch(token.string)]
-        if len(near) > 1:
-            raise UsageError(
-                f"{near[0].string!r} on line {near[0].start[0]} is no marker; write `# variant: NAME`"
-            )
         return Cell(filename, None, parts, silent)
     for part in parts[1:]:
         if not part.statements:
@@ -103,6 +106,13 @@ def _markers(
             raise UsageError(f"duplicate variant {name!r}, on lines {seen[name]} and {line}")
         seen[name] = line
         yield check_name("variant", name), line
+
+
+def _is_near_marker(token: tokenize.TokenInfo) -> bool:
+    if token.start[1] or _MARKER.fullmatch(token.string):
+        return False
+    match = _MARKER_SHAPE.fullmatch(token.string)
+    return match is not None and SequenceMatcher(None, match[1].lower(), "variant").ratio() > _ALIKE
 
 
 def _first_line(statement: ast.stmt) -> int:

@@ -140,6 +140,11 @@ def test_a_variant_that_raises_started_from_the_same_state(kernel):
         ("--compare rann", "", "did you mean 'ran'?"),
         ("", "# variant: a\n1\n# variant: a\n2", "duplicate variant 'a', on lines 3 and 5"),
         ("", "# variant: a\n# variant: b\n2", "variant 'a' on line 3 is empty"),
+        *(
+            ("", f"{typo}\n1\n# variant: b\n2", f"{typo!r} on line 3 is no marker")
+            for typo in ("# varaint: a", "#variant a", "# Variants: a", "# variant 1: loop", "# variant=a")
+        ),
+        ("", "# variant: a\n1\n# varient: b\n2", "'# varient: b' on line 5 is no marker"),
         ("", "# variant a\n1\n# variant b\n2", "'# variant a' on line 3 is no marker"),
         ("", "# variant:\n1", "has no name"),
         ("", "if 1:\n    # variant: a\n    1", "inside a statement"),
@@ -331,3 +336,9 @@ def test_nothing_of_the_users_is_kept(kernel):
     kernel.ok("%%perfcheck named -o report --margin 50%\n# variant: a\nbig.x = 1\n# variant: b\nbig.x = 1")
     kernel.ok("del big")
     assert kernel.value("ref() is None, gc.enable(), resources()") == (True, None, before)
+
+
+def test_comments_that_only_resemble_markers_are_left_alone(kernel):
+    comments = "# variance: of x\n# variable x\n# variant calling comes next\n# invariant: x > 0"
+    reply = kernel.ok(f"%%perfcheck --once\n{comments}\n# variant: a\nx = 1\n# variant: b\nx = 1")
+    assert [each.name for each in reply.measurement.variants] == ["a", "b"]
