@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from perfnb.api.history import runs_of
+from perfnb.api.history import latest_runs, runs_of
 from perfnb.api.project import Project
 from perfnb.judge.budgets import judge_budget, unmeasured_budget
 from perfnb.judge.figures import figures_of
@@ -32,8 +32,31 @@ def explorer_for(evidence: Evidence, start: int = 0) -> Explorer:
     return Explorer(evidence.checks, _Services(evidence), start)
 
 
+class LiveExplorer:
+    """An explorer of this process's checks, which ``catch_up`` brings to their newest runs."""
+
+    def __init__(self, start: int) -> None:
+        self._checks = _latest_checks()
+        self._services = _Services(Evidence(self._checks))
+        self.widget = Explorer(self._checks, self._services, start)
+
+    def catch_up(self) -> None:
+        checks = _latest_checks()
+        if checks and list(map(id, checks)) != list(map(id, self._checks)):
+            self._checks = checks
+            self._services.serve(Evidence(checks))
+            self.widget.show_runs(checks)
+
+
+def _latest_checks() -> tuple[Check, ...]:
+    return tuple(run.check for run in latest_runs())
+
+
 class _Services:
     def __init__(self, evidence: Evidence) -> None:
+        self.serve(evidence)
+
+    def serve(self, evidence: Evidence) -> None:
         self._evidence = evidence
         # A check's project is the one that it ran in, even if the history forgets it or the folder changes.
         self._projects = {
@@ -105,6 +128,8 @@ class _Services:
         project, sweep = self._project(check), check.measurement.sweep
         if is_golden(check):
             return "it is a golden trace itself, and no run"
+        if _has_newer_run(check):
+            return "the check has run again since; accept that run in %perfreport"
         if sweep and sweep.steps[-1].size < sweep.sizes[-1]:
             return "the sweep stopped before its largest size"
         path = project.path_of(check.name)
@@ -120,6 +145,11 @@ class _Services:
 
     def _project(self, check: Check) -> Project:
         return self._projects.get(check.measurement.created) or Project.around()
+
+
+def _has_newer_run(check: Check) -> bool:
+    runs = runs_of(check.name)
+    return check.measurement.created in [run.check.measurement.created for run in runs[:-1]]
 
 
 def _unjudged(check: Check) -> Check:

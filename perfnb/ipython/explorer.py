@@ -9,6 +9,10 @@ from perfnb.model.errors import UsageError, suggest
 from perfnb.report.text import evidence_text
 
 _NO_WIDGETS = "The explorer needs a notebook. Here, report.save('report.html') gives the same detail."
+_CLOSED = "this explorer is closed; run %perfreport again to open it"
+_MAX_FOLLOWING = 3  # a kernel cannot tell which are still on screen, and each is drawn anew after a check
+
+_following: list[Any] = []
 
 
 def show_explorer(shell: Any, report: Report) -> None:
@@ -33,9 +37,27 @@ def open_explorer(shell: Any, line: str) -> None:
     if not hasattr(shell, "kernel"):
         print(evidence_text(Evidence(tuple(check for check in checks if name in ("", check.name)))))
         return
-    from perfnb.api.explorer import explorer_for
+    from perfnb.api.explorer import LiveExplorer
 
-    _display(explorer_for(Evidence(checks), names.index(name) if name else len(names) - 1))
+    explorer = LiveExplorer(names.index(name) if name else len(names) - 1)
+    if not _following:
+        shell.events.register("post_run_cell", _catch_up)
+    _following.append(explorer)
+    if len(_following) > _MAX_FOLLOWING:
+        _following.pop(0).widget.retire(_CLOSED)
+    _display(explorer.widget)
+
+
+def close_explorers(shell: Any) -> None:
+    if _following:
+        shell.events.unregister("post_run_cell", _catch_up)
+    while _following:
+        _following.pop().widget.retire(_CLOSED)
+
+
+def _catch_up(_result: object) -> None:
+    for explorer in _following:
+        explorer.catch_up()
 
 
 def _display(widget: object) -> None:

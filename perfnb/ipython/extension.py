@@ -209,3 +209,5 @@ def uninstall(shell: InteractiveShell) -> None:
                 table.pop(name, None)
         if session := sys.modules.get("perfnb.profiling.session"):
             session.SESSION.stop(forget=True)
+        if explorer := sys.modules.get("perfnb.ipython.explorer"):
+            explorer.close_explorers(shell)

@@ -94,3 +94,15 @@ def test_run_explore_export_and_reopen(lab, browser):
         )
         assert lab.kernels(page) == []
         page.close()
+
+
+def test_an_open_explorer_follows_a_later_run(lab, browser):
+    check = "%%perfcheck load\nsize = {}"
+    lab.write("work.ipynb", "%load_ext perfnb", check.format("1 + 1"), "%perfreport", check.format("2 + 2"))
+    page = browser.new_page(viewport={"width": 1200, "height": 1800})
+    lab.open(page, "work.ipynb")
+    command(page, "notebook:run-all-cells")
+    explorer = page.locator(".perfnb-explorer")
+    expect(page.locator(".jp-RenderedHTML .perfnb-card")).to_have_count(2, **WAIT)
+    explorer.get_by_role("tab", name="Source").click()
+    expect(explorer.locator(".widget-tab-contents > :visible")).to_contain_text("size = 2 + 2", **WAIT)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 import perfnb
 from perfnb.api import history
+from perfnb.api.explorer import LiveExplorer
 from perfnb.ipython.explorer import open_explorer
 from perfnb.model.check import Evidence
 from perfnb.report.explorer.window import TABS
@@ -193,3 +194,26 @@ def test_an_opened_golden_trace_is_no_run(tmp_path, keywords, held):
     tab = explorer.go_to("Budgets")
     tab.trial.value = "syscalls.futex==0"  # the run made 7, which no golden trace keeps
     assert ("PASS" in text(tab), "try budgets on a run" in text(tab)) == (False, True)
+
+
+def opening(count):
+    def work():
+        for _ in range(count):
+            open("data", "rb").close()
+
+    return perfnb.check(work, name="load", trace="syscalls", max_time=0.2)
+
+
+def test_an_open_explorer_accepts_and_exports_the_newest_run(tmp_path, tracing):
+    (tmp_path / "data").touch()
+    old, live = opening(5).widget(), LiveExplorer(0)
+    golden, exporter = live.widget.go_to("Golden"), live.widget.exporter
+    golden.accept.click()
+    assert opening(50).status == "fail"
+    perfnb.check(int, name="another", trace="none")
+    live.catch_up()
+    assert "syscalls.openat 5 50" in text(golden)
+    exporter.button.click()
+    assert perfnb.load(tmp_path / "load.html").status == "fail"
+    stale = old.go_to("Golden")
+    assert stale.accept.disabled and "has run again since" in text(stale)

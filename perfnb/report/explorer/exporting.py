@@ -16,7 +16,7 @@ from perfnb.report.templating import part
 
 
 class Exporter:
-    def __init__(self, services: Services, *, several: bool) -> None:
+    def __init__(self, services: Services) -> None:
         self._services = services
         self._check: Check | None = None
         self._suggested = ""
@@ -30,7 +30,10 @@ class Exporter:
         self.button.on_click(lambda _: self._export(None))
         self.confirm.on_click(lambda _: self._export(self._replaceable))
         self.file.observe(self._forget, "value")
-        self.box: Any = row(self.file, *[self.everything] * several, self.button, self.outcome, self.confirm)
+        self.box: Any = row(self.file, self.everything, self.button, self.outcome, self.confirm)
+
+    def offer_all(self, is_offered: bool) -> None:
+        self.everything.layout.display = None if is_offered else "none"
 
     def show(self, check: Check) -> None:
         self._check = check

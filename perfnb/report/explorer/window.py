@@ -13,7 +13,7 @@ from perfnb.report.explorer.golden import GoldenTab
 from perfnb.report.explorer.history import HistoryTab
 from perfnb.report.explorer.services import Services
 from perfnb.report.explorer.syscalls import SyscallsTab
-from perfnb.report.explorer.tab import Tab, labelled, row
+from perfnb.report.explorer.tab import Tab, framed, labelled, row, sentence
 from perfnb.report.explorer.views import FlamegraphTab, GpuTab, SourceTab, SummaryTab, TimingTab
 from perfnb.report.templating import macro
 
@@ -37,15 +37,16 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self._opened: dict[int, Tab] = {}
         self._drawn: set[int] = set()
         self._switching = False
-        options = _options([f"{_option(_place(check, checks))} ({check.status})" for check in checks])
+        options = _check_options(checks)
         self.check_picker = labelled(widgets.Dropdown, "check", "290px", options=options, index=start)
         self.variant_picker = labelled(widgets.Dropdown, "variant", "230px")
         self.tabs = widgets.Tab([widgets.VBox() for _ in TABS])
         for index, kind in enumerate(TABS):
             self.tabs.set_title(index, kind.title)
-        self.exporter = Exporter(services, several=len(checks) > 1)
-        style = widgets.HTML(str(macro("explorer.html", "style")), layout={"display": "none"})
-        children = [style, row(self.check_picker, self.variant_picker), self.tabs, self.exporter.box]
+        self.exporter = Exporter(services)
+        self.exporter.offer_all(len(checks) > 1)
+        self._style = widgets.HTML(str(macro("explorer.html", "style")), layout={"display": "none"})
+        children = [self._style, row(self.check_picker, self.variant_picker), self.tabs, self.exporter.box]
         super().__init__(children, layout={"max_width": "940px"})
         self.add_class("perfnb-explorer")
         self.check_picker.observe(self._pick_check, "value")
@@ -59,15 +60,32 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self.tabs.selected_index = index
         return self._opened[index]
 
+    def show_runs(self, checks: Sequence[Check]) -> None:
+        """Take newer runs, and stay on the same check, variant and tab."""
+        shown, variant = self._checks[self.check_picker.value], self.variant_picker.label
+        names = [check.name for check in checks]
+        self._checks, self._switching = checks, True
+        self.check_picker.options = _check_options(checks)
+        self.check_picker.value = names.index(shown.name) if shown.name in names else len(checks) - 1
+        self._switching = False
+        self.exporter.offer_all(len(checks) > 1)
+        if checks[self.check_picker.value] is not shown:
+            self._pick_check(variant=variant)
+
+    def retire(self, why: str) -> None:
+        self.children = [self._style, widgets.HTML(framed(sentence(why)))]
+
     def __repr__(self) -> str:
         return "perfnb's explorer, which needs a running kernel and a front end with ipywidgets"
 
-    def _pick_check(self, _change: object = None) -> None:
+    def _pick_check(self, _change: object = None, variant: str | None = None) -> None:
+        if self._switching:
+            return
         check = self._checks[self.check_picker.value]
         variants = check.measurement.variants
         self._switching = True
-        self.variant_picker.options = _options([_option(each.name) for each in variants])
-        self.variant_picker.value = len(variants) - 1
+        self.variant_picker.options = options = _options([_option(each.name) for each in variants])
+        self.variant_picker.value = dict(options).get(variant or "", len(variants) - 1)
         self.variant_picker.disabled = len(variants) == 1
         self._switching = False
         self.exporter.show(check)
@@ -88,6 +106,10 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         check = self._checks[self.check_picker.value]
         self._opened[index].show(check, check.measurement.variants[self.variant_picker.value])
         self._drawn.add(index)
+
+
+def _check_options(checks: Sequence[Check]) -> list[tuple[str, int]]:
+    return _options([f"{_option(_place(check, checks))} ({check.status})" for check in checks])
 
 
 def _place(check: Check, checks: Sequence[Check]) -> str:
