@@ -14,6 +14,7 @@ from perfnb.checks.isolated_run import has_database_open
 from perfnb.checks.placement import can_be_copied, why_no_real_run_in_copy, why_no_times_in_copy
 from perfnb.collect.threads import user_threads
 from perfnb.forking.copy import CopyFailed, ForkedCopy, Question
+from perfnb.forking.libc import memory_file
 from perfnb.forking.threads import has_native_workers
 from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox.sandbox import only_libraries
@@ -55,7 +56,7 @@ class Supervisor(Generic[T]):
 
     def run(self) -> T:
         """Raises ``CopyFailed`` if it is left to the kernel, or an interrupt that the copy did not answer."""
-        self._fd = os.memfd_create("perfnb-search")
+        self._fd = memory_file("perfnb-search")
         try:
             os.ftruncate(self._fd, BOARD_BYTES + len(self._job.configurations))
             return self._search_in_copies()

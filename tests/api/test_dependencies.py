@@ -8,7 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-DISTRIBUTIONS = {"zmq": "pyzmq"}
+DISTRIBUTIONS = {"zmq": "pyzmq", "_pytest": "pytest"}
 # Code that runs only where its library is in use already, or has been asked for.
 OPTIONAL = {"pytest": "pytest_plugin/", "wgpu": "collect/gpu/"}
 ADAPTERS = "adapters/"

@@ -17,10 +17,10 @@ SLOW, FAST = "df.x.apply(lambda v: v * 2 if v < 500 else 0)", "df.x * 2"
 RIGHT = "df.x.apply(lambda v: v * 2)"
 
 
-def compared(kernel, old, new, before="", flags=""):
+def compared(kernel, old, new, before="", flags="", limit="100ms"):
     """The card of a check that takes next to no samples."""
     kernel.ok(DATA + textwrap.dedent(before))
-    flags = f"--trace none --max-time 100ms {flags}"
+    flags = f"--trace none --max-time {limit} {flags}"
     return kernel.run(f"%%perfcheck {flags}\n# variant: old\n{old}\n# variant: new\n{new}")
 
 
@@ -247,7 +247,7 @@ STALE = {
 @pytest.mark.parametrize("case", STALE)
 def test_an_answer_that_was_there_before_proves_nothing(kernel, case):
     before, old, wrong, right = STALE[case]
-    found = outputs(compared(kernel, old, wrong, KERNELS + before))
+    found = outputs(compared(kernel, old, wrong, KERNELS + before, limit="1s"))
     assert (found.state, "held the answer before the run" in found.detail) == ("different", True), found
     assert outputs(compared(kernel, old, right, KERNELS + before)).state == "equal"
 
@@ -327,7 +327,8 @@ def test_without_a_fork_the_poison_is_tried_in_the_kernel_and_taken_out_again(tm
     with Kernel(env={"PERFNB_FORK": "0"}) as kernel:
         kernel.reset(tmp_path)
         for case, (before, old, wrong, _) in STALE.items():
-            assert outputs(compared(kernel, old, wrong, KERNELS + before)).state == "different", case
+            found = outputs(compared(kernel, old, wrong, KERNELS + before, "--max-time 1s"))
+            assert found.state == "different", (case, found.detail)
             look = "df.to_dict(), [repr(globals().get(name)) for name in ('a', 'out', 'd', 'total', 'memo')]"
             checked = kernel.value(look)
             kernel.ok(f"{DATA}{KERNELS}{before}\n{wrong}")

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.S | re.M)
 # Syntax summaries, and examples that need a GPU or a cluster. Other tests cover what those show.
-NOT_RUN = re.compile(r"\[flags\]|RawKernel|naive\[grid\]|dask\.|trace\.json\.gz|\A%%perfcheck .*\n\Z")
+NOT_RUN = re.compile(r"\[flags\]|RawKernel|dask\.|trace\.json\.gz|\A%%perfcheck .*\n\Z")
 GIVEN = """
 import perfnb
 rng = np.random.default_rng(0)
@@ -21,6 +21,7 @@ GIVEN_BY_PAGE = {
     "adapters.md": None,  # tests/adapters/test_entry_points.py installs and runs its example
     "architecture.md": None,  # its examples are pieces of perfnb's source
     "flamegraphs.md": "text = '1 ' * 9999; parse = str.split; summarise = sorted",
+    "gpu-timing.md": None,  # its examples need a device; tests/gpu/test_timestamp_clock.py makes one so
     "gpu.md": "weights, rate, losses, gradient, loss = np.ones(4), 0.1, [], np.sin, np.sum",
     "reports.md": "report = perfnb.compare({'groupby': f, 'bincount': g}, max_time=0.2)",
     "revisions.md": None,  # its example reads the report of a comparison, as tests/gate/test_against.py does

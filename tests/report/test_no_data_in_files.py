@@ -220,9 +220,9 @@ def test_the_gate_says_more_on_the_terminal_than_in_its_files(tmp_path, capsys):
     assert_files_clean()
 
     write(tmp_path, {"n.ipynb": [planting, check.format(2)]})
-    assert main(["check", "n.ipynb", "--against", "HEAD", *outputs]) == 2
+    assert main(["check", "n.ipynb", "--against", "HEAD", "--pairs", "3", *outputs]) == 1
     assert SECRET in (said := capsys.readouterr().out) and "udc0" not in said
-    assert "in HEAD" in perfnb.load("r.json").evidence.problems[0]
+    assert perfnb.load("r.json").findings["message"].str.contains("in HEAD, cell 3 raised ValueError").any()
     assert_files_clean()
 
     assert main(["check", "n.ipynb", "--update"]) == 0

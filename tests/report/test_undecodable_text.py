@@ -29,6 +29,7 @@ from perfnb.model.probe import AdapterProbe
 from perfnb.model.record import printable
 from perfnb.report.explorer.window import TABS
 from perfnb.revisions import protocol
+from perfnb.tuning.job import Progress
 
 BAD, SHOWN = os.fsdecode(b"caf\xe9"), r"caf\udce9"
 QUICK = {"max_time": "0.1s", "trace": "none"}
@@ -174,7 +175,9 @@ def test_the_link_between_kernels_changes_nothing():
 def test_a_progress_line():
     published = []
     display = SimpleNamespace(publish=lambda bundle, *_, **__: published.extend(bundle.values()))
-    ProgressBar(SimpleNamespace(kernel=None, display_pub=display), "s", quiet=False).update((BAD, 1, 2))
+    ProgressBar(SimpleNamespace(kernel=None, display_pub=display), "s", quiet=False).update(
+        Progress(BAD, 1, 2)
+    )
     assert [SHOWN in text for text in published] == [True, True]
 
 

@@ -1,7 +1,9 @@
 """Driving a real ipykernel the way a notebook front end does."""
 
 import ast
+import queue
 import re
+import subprocess
 import sys
 import textwrap
 import time
@@ -106,7 +108,10 @@ class Kernel:
     def wait(self, request):
         outputs, updates = [], []
         while True:
-            message = self.client.get_iopub_msg(timeout=180)
+            try:
+                message = self.client.get_iopub_msg(timeout=180)
+            except queue.Empty:
+                raise AssertionError(f"the kernel hangs:\n{self.stacks()}") from None
             kind, content = message["msg_type"], message["content"]
             if message["parent_header"].get("msg_id") != request:
                 continue
@@ -136,6 +141,13 @@ class Kernel:
         reply = self.ok(f"get_ipython().display_pub.publish({shown})")
         (text,) = filter(None, (each["data"].get("text/x-value") for each in reply.of_type("display_data")))
         return ast.literal_eval(text)
+
+    def stacks(self):
+        """Of the kernel and of what it has started."""
+        dump = [Path(sys.executable).with_name("py-spy"), "dump", "--nonblocking", "--pid"]
+        family = self.process, *self.process.children(recursive=True)
+        found = (subprocess.run([*dump, str(each.pid)], capture_output=True, text=True) for each in family)
+        return "\n".join(each.stdout + each.stderr for each in found)
 
     def tracers(self):
         """The pids that trace any of the kernel's threads."""

@@ -19,7 +19,7 @@ from perfnb.state.outline import Role
 
 _MAX_USER_FRAMES = 8
 _MAX_LOOKS = 12
-_LOOKS_FOR_A_DRAW = 10
+_LOOKS_FOR_A_DRAW = 4
 _GOLDEN_RATIO = 0.6180339887
 _LOOK_SHARE, _LOOK_ALLOWANCE = 0.01, 0.003
 """Looking at variables takes at most this share of the run, and these seconds more."""
