@@ -3,8 +3,8 @@
 import re
 from contextlib import suppress
 
-from perfnb import adapters
 from perfnb.collect.gpu.cuda.driver import CudaError, load_driver
+from perfnb.collect.gpu.watch import earlier_work_waiters
 from perfnb.model.errors import TuningError
 from perfnb.model.exceptions import described
 from perfnb.model.reasons import Kind, Reason
@@ -78,7 +78,6 @@ def drain_cuda() -> CudaError | None:
 def flush_devices() -> None:
     """Wait for every device, so that earlier cells' work and errors are not blamed on a configuration."""
     drain_cuda()
-    for adapter in adapters.loaded():
-        for wait in adapter.waiters():
-            with suppress(Exception):
-                wait()
+    for wait in earlier_work_waiters():
+        with suppress(Exception):
+            wait()

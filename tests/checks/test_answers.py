@@ -327,7 +327,7 @@ def test_without_a_fork_the_poison_is_tried_in_the_kernel_and_taken_out_again(tm
     with Kernel(env={"PERFNB_FORK": "0"}) as kernel:
         kernel.reset(tmp_path)
         for case, (before, old, wrong, _) in STALE.items():
-            found = outputs(compared(kernel, old, wrong, KERNELS + before, "--max-time 1s"))
+            found = outputs(compared(kernel, old, wrong, KERNELS + before, limit="1s"))
             assert found.state == "different", (case, found.detail)
             look = "df.to_dict(), [repr(globals().get(name)) for name in ('a', 'out', 'd', 'total', 'memo')]"
             checked = kernel.value(look)

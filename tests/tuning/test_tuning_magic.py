@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from kernel_driver import wait_until
+from kernel_driver import Kernel, wait_until
 
 
 @pytest.fixture
@@ -135,7 +135,13 @@ def test_mistakes_are_named(kernel, cell, message):
     assert kernel.value("'x' in globals()") is False
 
 
-def test_a_cell_goes_to_a_process_pool_with_the_functions_that_it_calls(kernel):
+@pytest.mark.parametrize("has_device", [False, True])
+def test_a_cell_goes_to_a_process_pool_with_the_functions_that_it_calls(kernel, has_device, request):
+    if has_device:  # a forked worker inherits it, and must not wait for it
+        request.getfixturevalue("wgpu_adapter")
+        kernel = Kernel().__enter__()
+        request.addfinalizer(kernel.__exit__)
+        kernel.ok("import wgpu; wgpu.utils.get_default_device().queue.submit([])")
     kernel.ok("""
         from concurrent.futures import ProcessPoolExecutor
         pool = ProcessPoolExecutor(1)

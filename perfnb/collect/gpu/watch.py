@@ -90,9 +90,8 @@ class GpuWatch:
         return [wait for each in others if each not in tests or tests[each]() for wait in each.waiters()]
 
     def _wait_for_earlier_work(self, loaded: list[str]) -> None:
-        for adapter in adapters.loaded():
-            for wait in adapter.waiters():
-                wait()
+        for wait in earlier_work_waiters():
+            wait()
         if any(name in CUDA_MODULES for name in loaded):
             device_waiter()
 
@@ -120,6 +119,14 @@ class GpuWatch:
         while frame is not None and id(frame.f_code) not in self._codes:
             frame = frame.f_back
         return frame.f_lineno if frame else None
+
+
+def earlier_work_waiters() -> list[Waiter]:
+    """None in a pool's forked worker: its inherited devices have lost their threads, and would hang."""
+    processes = sys.modules.get("multiprocessing")
+    if processes and processes.parent_process() and processes.get_start_method() == "fork":
+        return []
+    return [wait for adapter in adapters.loaded() for wait in adapter.waiters()]
 
 
 def _nested(codes: Iterable[CodeType]) -> Iterator[CodeType]:
