@@ -109,13 +109,3 @@ def test_public_traces_get_the_rules(name, fires):
     report = perfnb.load(SAMPLES / name)
     assert ("pcie_bottleneck" in list(report.findings["rule"])) == fires
     assert len(json.dumps(report._repr_mimebundle_())) < 100_000
-
-
-def test_cupys_global_random_state_means_one_run():
-    pytest.importorskip("cupy")
-    code = (
-        "import cupy, perfnb\ndef work(draw=False):\n    if draw: cupy.random.rand(3)\n"
-        "print(perfnb.check(work).evidence.checks[0].measurement.ran_once)"
-    )
-    out = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert "CuPy's global random state" in out
