@@ -61,14 +61,27 @@ def prefault(pages: bytes) -> None:
         steps: dict[int, Callable[[int, int], object]] = {
             _READ: lambda address, size: _read(address, size, sink.fileno()),
             _WRITE: _write,
-            # Copying splits huge pages, and NumPy is a fifth slower without them.
-            _COLLAPSE: lambda address, size: libc.syscall("madvise", address, size, _MADV_COLLAPSE),
+            _COLLAPSE: _collapse,
         }
         for wanted, take in steps.items():  # in this order, so that what the run writes stays in the caches
             for address, size, step in zip(runs[::3], runs[1::3], runs[2::3], strict=True):
                 if step == wanted:
                     with suppress(OSError):  # the other copy mapped it during its run
                         take(address, size)
+
+
+def rejoin_huge_pages() -> None:
+    """In a copy, after a run that it will repeat."""
+    runs = memoryview(touched_pages()).cast("Q")
+    for address, size, step in zip(runs[::3], runs[1::3], runs[2::3], strict=True):
+        if step == _COLLAPSE:
+            with suppress(OSError):
+                _collapse(address, size)
+
+
+def _collapse(address: int, size: int) -> None:
+    """Copying splits huge pages, and NumPy is a fifth slower without them."""
+    libc.syscall("madvise", address, size, _MADV_COLLAPSE)
 
 
 def _read(address: int, size: int, sink: int) -> None:

@@ -15,7 +15,7 @@ from perfnb.collect.stacks.pyspy import SamplingFailed
 from perfnb.forking.confinement import confine
 from perfnb.forking.copy import CopyFailed, ForkedCopy
 from perfnb.forking.heap import imitate, read_heap
-from perfnb.forking.pages import prefault, touched_pages
+from perfnb.forking.pages import prefault, rejoin_huge_pages, touched_pages
 from perfnb.forking.threads import called_absent_threads
 from perfnb.model.exceptions import described
 from perfnb.model.measurement import Memory
@@ -33,6 +33,7 @@ from perfnb.timing.runner import ColdRun, RerunAbandoned, Timing, WarmTrace
 # A copy may take this many times as long as its runs should, and this much more. Tracing is slow.
 _SLOWDOWN, _GRACE_SECONDS = 100, 20.0
 _HEAP_MATTERS_SECONDS = 0.25
+_HUGE_PAGES_MATTER_SECONDS = 0.0001  # a shorter run cannot go through megabytes
 _IMPORT_SECONDS = 120.0
 _REPEAT_SECONDS = 1.0
 _WARM_UP_SECONDS, _WARM_UP_RUNS = 0.003, 2
@@ -239,6 +240,7 @@ class _Server:
         self._runners, self._instruments, self._repeats = runners, instruments, repeats
         self._awaits = any(runner.awaits for runner in runners)
         self._is_entered = False
+        self._timed: set[int] = set()
 
     def enter(self) -> None:
         self._instruments.enter_copy()
@@ -274,7 +276,12 @@ class _Server:
             await runner.prepare_only_run()
         elif request.method == "time" and runner.estimate < _WARM_UP_SECONDS:
             await runner.time(_WARM_UP_RUNS)  # it may have woken on another core, with other caches
-        return await getattr(runner, request.method)(*request.arguments)
+        answer = await getattr(runner, request.method)(*request.arguments)
+        if self._repeats and request.method == "time" and request.variant not in self._timed:
+            self._timed.add(request.variant)
+            if runner.estimate > _HUGE_PAGES_MATTER_SECONDS:
+                rejoin_huge_pages()
+        return answer
 
 
 def _import_confined(modules: list[str]) -> None:
