@@ -20,7 +20,7 @@ from perfnb.state.layout import entries
 from perfnb.state.patching import Method, shadow
 from perfnb.state.visitor import Rule, Visitor, blocked, shared
 
-_PENDING = "it uses a DuckDB result that earlier code left half fetched"
+_PENDING = "it uses a DuckDB result that earlier code left partly fetched"
 _NAMES_TABLES = re.compile(r"\b(describe|from|summarize|(un)?pivot)\s", re.IGNORECASE)
 
 # In version 2 relations are written in Python, and all their SQL goes through the last two.
@@ -219,7 +219,10 @@ class DuckDB(Adapter):
     def hazards(self, used: Set[str], imported_before: Container[str]) -> Iterator[str]:
         for name in _GUARDED:  # it was looked up before the guard could wrap it
             if not used.isdisjoint((f"_duckdb.{name}", f"_duckdb.DuckDBPyConnection.{name}")):
-                yield f"it holds on to DuckDB's {name}, which may write; call it as an attribute"
+                yield (
+                    f"it keeps a reference to DuckDB's {name}, which may write; call it directly on its "
+                    "object"
+                )
 
     def allocator(self) -> Allocator:
         native = sys.modules.get("_duckdb") or sys.modules.get("duckdb.duckdb")

@@ -271,7 +271,7 @@ class SQLite(Adapter):
     def hazards(self, used: Set[str], imported_before: Container[str]) -> Iterator[str]:
         for name in (f"{cls}.{call}" for cls in ("Connection", "Cursor") for call in _CHANGING_CALLS):
             if f"sqlite3.{name}" in used:  # it was looked up before the guard could wrap it
-                yield f"it holds on to SQLite's {name}, which may write"
+                yield f"it keeps a reference to SQLite's {name}, which may write"
 
     def make_guard(self, stop: Callable[[str], None]) -> Callable[[ExitStack], None]:
         is_ready = hasattr(self.library, "Connection")

@@ -68,7 +68,9 @@ class _Services:
     def what_if(self, check: Check, budgets: Sequence[Budget | str]) -> list[tuple[Budget, Finding]]:
         tried = tuple(parse_budget(each) if isinstance(each, str) else each for each in budgets)
         if is_golden(check):
-            raise UsageError("a golden trace leaves out some calls and all samples; try budgets on a run")
+            raise UsageError(
+                "a golden trace has no samples and omits some calls; try budgets on a run instead"
+            )
         if check.measurement.revisions:
             raise UsageError(
                 "budgets do not apply to a comparison of revisions; try them on the check itself"
@@ -127,7 +129,7 @@ class _Services:
     def _obstacle(self, check: Check) -> str | None:
         project, sweep = self._project(check), check.measurement.sweep
         if is_golden(check):
-            return "it is a golden trace itself, and no run"
+            return "it is a golden trace, not a run"
         if _has_newer_run(check):
             return "the check has run again since; accept that run in %perfreport"
         if sweep and sweep.steps[-1].size < sweep.sizes[-1]:
@@ -139,7 +141,8 @@ class _Services:
                 return f"{path.name} is another project's golden trace"
         except FormatError:
             return (
-                f"that would replace {path.name}, which is no readable golden trace; move or delete it first"
+                f"that would replace {path.name}, which is not a readable golden trace; move or delete it "
+                "first"
             )
         return refusal(_unjudged(check))
 

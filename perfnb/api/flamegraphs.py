@@ -12,7 +12,8 @@ from perfnb.model.errors import PerfnbError
 from perfnb.report.export import SPEEDSCOPE, save
 
 KEPT_FOR_SYSCALLS = (
-    "the config's switch leaves the only run to the syscall tracer; --flamegraph gives it to py-spy"
+    "the config turns flamegraphs on, but the only run was used for syscall tracing; add --flamegraph to "
+    "profile that run instead"
 )
 
 

@@ -49,7 +49,7 @@ def load(path: str | os.PathLike[str], budgets: str | list[str] | None = None) -
     if isinstance(content, Measurement):
         return make_report(Project.none(), replace(content, options=options, named=False))
     if options.budgets:
-        raise UsageError(f"{file} is no imported trace, and keeps the judgement that it was saved with")
+        raise UsageError(f"{file} is not an imported trace, and was already judged when it was saved")
     return Report(content)
 
 
@@ -88,7 +88,7 @@ def _golden(text: str, _name: str) -> Evidence | None:
 def _syscall_trace(text: str, name: str) -> Measurement:
     from perfnb.formats.syscalls.detect import parse_syscall_trace
 
-    cause = "an imported syscall trace does not hold it, and time spent in syscalls is no wall time"
+    cause = "an imported syscall trace holds only the time spent in syscalls, not wall time"
     return external_measurement(name, cause, syscalls=parse_syscall_trace(text))
 
 

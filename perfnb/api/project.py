@@ -78,7 +78,9 @@ class Project:
 
     def options_for(self, name: str, options: Options, *, named: bool) -> Options:
         if options.update_golden and not named:
-            raise UsageError("--update-golden needs a named check, since the name is the file's")
+            raise UsageError(
+                "--update-golden needs a named check, because the golden trace's file is named after it"
+            )
         if not self.selects(name):
             return structs.replace(options, budgets=(), expect=(), update_golden=False, flamegraph=False)
         return with_config(options, self.config, name)
@@ -122,12 +124,14 @@ class Project:
         for collector in sorted(held & measurement.unmeasured.keys() & {"syscalls", "gpu", "memory"}):
             raise PerfnbError(
                 f"the golden trace was not written, because it would lose its {collector} figures "
-                f"({measurement.unmeasured[collector]}); delete {path.name} first if that is meant"
+                f"({measurement.unmeasured[collector]}); delete {path.name} first if that is intended"
             )
         # A kernel does not always know its notebook, but the gate did.
         golden = golden_of(check, project, measurement.notebook or (old.notebook if old else None))
         if not any(variant.metrics for variant in golden.variants.values()):
-            raise PerfnbError("the golden trace was not written, because nothing that it holds was measured")
+            raise PerfnbError(
+                "the golden trace was not written, because none of the figures that it stores was measured"
+            )
         renacer = self.config.golden_format == "renacer-json-v1"
         write_golden(
             path, golden, check.measurement.trace_of(check.measurement.variants[-1]) if renacer else None
@@ -154,7 +158,7 @@ class Project:
             try:
                 stored = f"stored in {self.relative(self.store(check))}"
                 if self.gated:
-                    return [Finding("golden", "warn", f"{stored}; it gates nothing until it is committed")]
+                    return [Finding("golden", "warn", f"{stored}; commit it to gate later runs")]
                 return [Finding("golden", "pass", stored)]
             except PerfnbError as error:
                 return [Finding("golden", "unmeasured", str(error))]
@@ -176,8 +180,8 @@ class Project:
             return [Finding("golden", "unmeasured", message)]
         if self.config.baselines or any(self.goldens()):
             message = (
-                "the project has golden traces, and this check has none; "
-                "record one with --update-golden or perfnb check --update"
+                "the project has golden traces, and this check has none; record one with --update-golden "
+                "(perfnb check or run: --update; pytest: --perfnb-update)"
             )
             return [Finding("golden", "unmeasured", message)]
         return []

@@ -163,9 +163,11 @@ def _register(name: object, function: F, status: Status) -> F:
     if not callable(function) or inspect.iscoroutinefunction(function):
         raise UsageError(f"a rule must be a plain function of one argument, not {function!r}")
     if name is None and not (name := getattr(function, "__name__", "")).isidentifier():
-        raise UsageError('this rule has no name of its own; give it one, as in perfnb.rule("name")')
+        raise UsageError('this rule\'s function has no name; give it one, as in perfnb.rule("name")')
     if name in (*HOST_RULES, *GPU_RULES):
-        raise UsageError(f"{name!r} is a built-in rule; choose another name, or tune that one in the config")
+        raise UsageError(
+            f"{name!r} is a built-in rule; choose another name, or adjust the built-in one in the config"
+        )
     custom.register(custom.CustomRule(check_name("rule", name), function, status))
     return function
 

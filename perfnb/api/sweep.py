@@ -103,7 +103,7 @@ def sweep(
     report = run.report(error)
     if error is not None:
         kept = (
-            "; what it had found is in the exception's `report`, as in sys.last_value.report"
+            "; the results so far are in the exception's `report`, as in sys.last_value.report"
             if report
             else ""
         )
@@ -212,7 +212,7 @@ def _workload(name: str, function: Callable[..., Any], arguments: tuple[Any, ...
         signature.bind(*arguments)
     except TypeError as error:
         raise UsageError(
-            f"{name!r} cannot take {counted(len(arguments), 'argument')} ({error}); "
-            "it is called with the size, or with what inputs returns, a tuple being spread"
+            f"{name!r} cannot take {counted(len(arguments), 'argument')} ({error}); it is called with the "
+            "size, or with the value that `inputs` returns (a tuple is unpacked)"
         ) from None
     return function_workload(name, partial(function, *arguments))

@@ -72,7 +72,7 @@ def tune(
         if not callable(function):
             raise UsageError(f"{what} must be a function to call, not {type(function).__name__}")
     if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
-        raise UsageError("fn is a generator function, whose call does no work; make a list of it")
+        raise UsageError("fn is a generator function, so calling it does no work; wrap the call in list()")
     own_name = str(getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__)).strip("<>")
     title = check_name("search", own_name if name is None else name)
     scope = getattr(underlying(fn), "__globals__", {})

@@ -20,8 +20,8 @@ from perfnb.render.reasons import explain
 
 _NO_GPU = "perfnb cannot see another program's GPU work; profile it with Nsight Systems, and check that trace"
 _NO_MEMORY = (
-    "the command's peak was no higher than perfnb's own, which a child inherits; "
-    "only a whole syscall trace of a command that exits by itself can tell them apart"
+    "the command's peak was no higher than perfnb's own memory, which a child inherits; telling them apart "
+    "needs a complete syscall trace of a command that exits by itself"
 )
 _LAUNCHER_BYTES = 32 * 2**20  # more than the bare interpreter that starts the command
 _EXEC_HINTS = {

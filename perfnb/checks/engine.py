@@ -103,7 +103,9 @@ class _Check:
                 await self._rerun(blockers, stacks_only=stacks_only)
             except RerunAbandoned as abandoned:
                 if stacks_only:
-                    first.profiles.cause = f"{explain(abandoned.reason)}; --once gives the only run to py-spy"
+                    first.profiles.cause = (
+                        f"{explain(abandoned.reason)}; add --once to profile the first run instead"
+                    )
                 is_explained = abandoned.reason.kind in _EXPLAINED
                 ran_once = ran_once or (
                     abandoned.reason if is_explained else because(Kind.RERUN_ABANDONED, abandoned.reason)
@@ -112,7 +114,8 @@ class _Check:
                 interrupt = raised
             if stacks_only and first.profiles.found and not interrupt:
                 self._reruns.notes.append(
-                    "The flamegraph comes from running it again, in silence; that was undone."
+                    "The flamegraph comes from an extra run, whose output was hidden and whose changes "
+                    "were undone."
                 )
         if interrupt and not self._reruns.samples:
             ran_once = ran_once or Reason(Kind.INTERRUPTED_EARLY)
@@ -205,7 +208,7 @@ class _Check:
             await self._rerun_in_copies(blockers, stacks_only=stacks_only)
         if printed and not stacks_only and (not blockers or instruments.traces_syscalls):
             self._reruns.notes.append(
-                "Reruns are silent, so only the first run's figures include the cost of its output."
+                "Output is hidden in reruns, so only the first run's figures include the cost of printing."
             )
 
     async def _rerun_in_copies(self, blockers: Sequence[Reason], *, stacks_only: bool) -> None:

@@ -22,11 +22,11 @@ from perfnb.render.reasons import explain
 from perfnb.timing.instruments import missing_collectors
 from perfnb.timing.stacks import SAMPLED_ONCE, WENT_TO_PY_SPY
 
-_NO_ROOM = "--max-time left no room to trace a warm run"
+_NO_ROOM = "--max-time ran out before a warm run could be traced"
 _SHARED_PAGES = "The time includes copying the memory that the run shared with a forked copy."
 _ONLY_A_RANGE = (
-    "For {} the time is a range, since a fresh copy starts with cold processor caches. "
-    "Give it 50 ms of work for one figure."
+    "For {} the time is a range, because a fresh forked copy starts with cold processor caches. Give it "
+    "at least 50 ms of work to get a single figure."
 )
 _DRAWN_LATER = (
     "The figure of {} is drawn after the cell ends, so its time leaves that out. "
@@ -129,8 +129,10 @@ def _why_no_flamegraph(first: FirstRuns, *, interrupted: bool) -> str:
     if first.profiles.cause or interrupted:
         return first.profiles.cause or "the check was interrupted before py-spy had finished"
     traced = any(seen.run.syscalls for seen in first.observations)
-    got = "went to the syscall tracer, which py-spy cannot share" if traced else "was not sampled"
-    return f"there was no rerun to sample, and the real run {got}; --once gives that run to py-spy"
+    got = (
+        "was used for syscall tracing, which cannot run together with py-spy" if traced else "was not sampled"
+    )
+    return f"the code ran only once, and that run {got}; add --once to profile that run instead"
 
 
 def _notes(options: Options, first: FirstRuns, saving_seconds: float, *, reran: bool) -> Iterator[str]:
@@ -142,7 +144,10 @@ def _notes(options: Options, first: FirstRuns, saving_seconds: float, *, reran: 
         if (compiling := seen.run.compiling) and not reran:
             yield f"The run of {runner.workload.name} spent {format_seconds(compiling.seconds)} compiling."
     if saving_seconds > 1:
-        yield f"Saving all that the code can reach took {format_seconds(saving_seconds)}; --once skips that."
+        yield (
+            f"Saving the state that the code can reach took {format_seconds(saving_seconds)}; --once "
+            "skips that."
+        )
     if reran and first.rerun_blockers and options.repeat:
         yield f"Rerun because of --repeat, although {explain(first.rerun_blockers[0])}."
     if not reran and (first.template or any(run.copy for run in first.results.runs)):

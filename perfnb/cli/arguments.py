@@ -24,7 +24,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "write a report as .html, .json, .md or .xml (JUnit), or a flamegraph as .svg or "
         ".speedscope.json; repeatable",
     },
-    "--config": {"type": Path, "metavar": "FILE", "help": "use this configuration, and search for none"},
+    "--config": {
+        "type": Path,
+        "metavar": "FILE",
+        "help": "use this config file instead of searching for one",
+    },
     "-k": {
         "dest": "select",
         "metavar": "EXPR",
@@ -43,8 +47,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "metavar": "REF",
         "help": "compare each named check with that git revision, in paired kernels",
     },
-    "--against-python": {"metavar": "EXE", "help": "compare with the same source on that interpreter"},
-    "--no-against": {"action": "store_true", "help": "compare with nothing, whatever the config says"},
+    "--against-python": {
+        "metavar": "EXE",
+        "help": "compare with the same code on another Python interpreter",
+    },
+    "--no-against": {"action": "store_true", "help": "run no comparison, even if the config asks for one"},
     "--build": {
         "metavar": "COMMAND",
         "help": "a shell command that builds each side, in its copy of the tree",
@@ -80,7 +87,7 @@ _COMMANDS = {
         (*_JUDGING, "--config", "--update", "--name", *(option.name for option in _RUN_OPTIONS)),
     ),
     "report": ("show or convert saved evidence, a profile, a golden trace or an imported trace", _JUDGING),
-    "doctor": ("try each collector and GPU, and say what works here", ()),
+    "doctor": ("test each collector and GPU, and report what works on this machine", ()),
 }
 
 
@@ -114,7 +121,7 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     commands["run"].add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND")
     commands["report"].add_argument("paths", nargs=1, type=Path, metavar="FILE")
     commands["doctor"].add_argument(
-        "--gpu-selftest", action="store_true", help="check the CUDA collectors against known work"
+        "--gpu-selftest", action="store_true", help="test the CUDA collectors on workloads with known counts"
     )
     commands["doctor"].add_argument(
         "-o", "--output", type=Path, metavar="DIR", help="where the self-test saves its records"
@@ -132,9 +139,7 @@ def run_options(arguments: argparse.Namespace) -> Options:
 
 def comparison_options(options: argparse.Namespace) -> CompareOptions:
     if (options.against is not None) + (options.against_python is not None) + options.no_against > 1:
-        raise UsageError(
-            "give one of --against, --against-python and --no-against: a comparison changes one thing"
-        )
+        raise UsageError("give only one of --against, --against-python and --no-against")
     min_pairs = LOOKS[options.against_python is not None]
     if options.pairs is not None and options.pairs < min_pairs:
         raise UsageError(f"--pairs: this comparison needs at least {min_pairs} process pairs")

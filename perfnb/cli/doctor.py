@@ -36,7 +36,7 @@ def examine() -> Iterator[str]:
     for topic, (works, detail) in {
         "timing": (
             True,
-            f"the clock resolves {format_seconds(time.get_clock_info('perf_counter').resolution)}",
+            f"the clock's resolution is {format_seconds(time.get_clock_info('perf_counter').resolution)}",
         ),
         "syscalls": _syscalls(result),
         "memory": _memory(result),
@@ -52,7 +52,7 @@ def examine() -> Iterator[str]:
     }.items():
         yield f"{topic:<11} {'ok' if works else 'not measured'}: {detail}"
     if _syscalls(result)[0] and (obstacle := why_no_tracepoints()):
-        yield f"tracepoints not used: {obstacle}; ptrace takes every call, at a higher cost"
+        yield f"tracepoints not used: {obstacle}; ptrace traces every call instead, which costs more"
     for index, line in enumerate(probe_lines(probe().result)):
         yield f"{'gpu' * (index == 0):<11} {line}"
     yield from (f"note        {note}" for note in (*result.measurement.ran_once, *result.measurement.notes))
@@ -65,7 +65,9 @@ def _syscalls(result: Check) -> tuple[bool, str]:
     rows = [row for row in trace.rows if row.syscall == "getppid"]
     seen = sum(row.calls for row in rows)
     lines = (
-        "with their line" if all(row.line for row in rows) else "but this interpreter's lines cannot be read"
+        "with their line"
+        if all(row.line for row in rows)
+        else "but calls cannot be traced to source lines on this interpreter"
     )
     cost = format_seconds(trace.overhead_seconds / max(1, trace.total))
     return seen == _CALLS, f"{trace.backend} saw {seen} of {_CALLS} known calls, {lines}, at {cost} a call"

@@ -41,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _doctor(options: Namespace) -> int:
     if options.gpu_selftest != (options.output is not None):
-        raise UsageError("--gpu-selftest and -o DIR go together")
+        raise UsageError("--gpu-selftest and -o DIR must be given together")
     if options.gpu_selftest:
         from perfnb.cli.selftest.main import run_selftest
 
@@ -150,7 +150,7 @@ def _check_outputs(options: Namespace, inputs: Sequence[Path]) -> None:
 
     for path in map(check_destination, options.output):
         if any(path.resolve() == source.resolve() for source in inputs):
-            raise UsageError(f"{path} is an input too; write the report elsewhere")
+            raise UsageError(f"{path} is also an input; write the report to another file")
 
 
 def _finish(evidence: Evidence, options: Namespace, projects: Collection[Project]) -> int:

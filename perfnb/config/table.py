@@ -55,7 +55,7 @@ def read_record(record: type[_R], keywords: Mapping[str, object]) -> _R:
     for option in _declared(cast(type, record)):
         given = [keyword for keyword in option.keywords if keywords.get(keyword) is not None]
         if len(given) > 1:
-            raise UsageError(f"{' and '.join(given)} are two names for one thing; give one")
+            raise UsageError(f"{' and '.join(given)} mean the same; give only one")
         if given:
             fields[option.field] = option.flag.read(option.name, keywords[given[0]])
     return record(**fields)

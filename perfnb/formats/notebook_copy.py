@@ -159,7 +159,7 @@ def _fewer_lines(check: Check, most_rows: int) -> Check:
     if variants == check.measurement.variants:
         return check
     return _noted(
-        check, "This copy gives the syscalls of quieter lines without their line.", variants=variants
+        check, "This copy omits the line numbers of the lines with the fewest syscalls.", variants=variants
     )
 
 

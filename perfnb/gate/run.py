@@ -64,13 +64,10 @@ class GateRun:
             if isinstance(content, Evidence):
                 if self.config or self.update:
                     raise UsageError(
-                        f"{file} keeps the judgement that it was saved with, "
-                        "so --config and --update do not apply"
+                        f"{file} was already judged when it was saved, so --config and --update do not apply"
                     )
                 if project.config.path:
-                    self.say(
-                        f"note: {file} keeps the judgement that it was saved with; the config is not applied."
-                    )
+                    self.say(f"note: {file} was already judged when it was saved; the config is not applied.")
                 self._problems += content.problems
                 for check in (each for each in content.checks if self._selects(each.name)):
                     self._add(check)
@@ -143,9 +140,9 @@ class GateRun:
     def _check_comparison_options(self, baselines: dict[Path, Baseline | Finding | None]) -> None:
         asked = self.comparison
         if asked.is_explicit and not baselines:
-            raise UsageError("only a notebook can be run again for a comparison, and none was given")
+            raise UsageError("a comparison needs a notebook or script to run again, and none was given")
         if (asked.build or asked.pairs or asked.claims) and not any(baselines.values()):
-            raise UsageError("--build, --pairs and --expect go with --against or --against-python")
+            raise UsageError("--build, --pairs and --expect need --against or --against-python")
 
     def _check_compared(self, *, is_asked: bool) -> None:
         names, checks = self._ran, self._checks.values()
@@ -235,8 +232,8 @@ class GateRun:
                     self._stale.append(path)
                 elif notebook in finished or deleted:
                     message = (
-                        f"{golden.notebook} no longer runs this check; restore it, "
-                        f"or drop {path.name} with perfnb check --update"
+                        f"{golden.notebook} no longer runs this check; restore the check, or remove "
+                        f"{path.name} with perfnb check --update"
                     )
                     finding = regression(Finding("golden", "fail", message), project.config)
                     check = judge(

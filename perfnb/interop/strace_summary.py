@@ -94,7 +94,7 @@ def _table(lines: Iterator[_Line], columns: Sequence[str], start: int) -> list[S
             rows.append(readings[0])
         else:
             if difference := _difference(rows, readings):
-                hint = f"; line {stray.number:,} is no row: {quoted(stray.text)}" if stray else ""
+                hint = f"; line {stray.number:,} is not a table row: {quoted(stray.text)}" if stray else ""
                 raise FormatError(
                     f"the summary's rows do not add up to its total at line {line.number:,}: "
                     f"{difference}{hint}"

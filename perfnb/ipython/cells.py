@@ -74,8 +74,8 @@ def split_cell(
     near = [] if is_statement else [token for token in tokens if _is_near_marker(token)]
     if near and len(near) + len(markers) > 1:  # it would turn a variant into set-up, or join two
         raise UsageError(
-            f"{near[0].string!r} on line {near[0].start[0]} is no marker; "
-            "write `# variant: NAME`, or reword the comment"
+            f"{near[0].string!r} on line {near[0].start[0]} is not a valid variant marker; write `# "
+            "variant: NAME`, or reword the comment"
         )
     if not markers:
         return Cell(filename, None, parts, silent)

@@ -37,7 +37,12 @@ class Flags(NamedTuple):
     ] = None
     name: Annotated[
         str | None,
-        Flag("--name NAME", "the check's name, for %perfcheck", unchanged, tuning_help="the search's name"),
+        Flag(
+            "--name NAME",
+            "the check's name (the only way to name a %perfcheck line)",
+            unchanged,
+            tuning_help="the search's name",
+        ),
     ] = None
     widget: Annotated[bool, Flag("--widget", "open the explorer below the card")] = False
     exports: Annotated[
@@ -122,7 +127,7 @@ def _evaluate(shown: str, source: str, scope: dict[str, Any]) -> Any:
         # Other magics spell a variable `$name`, and here it is plain Python.
         return eval(compile(source.removeprefix("$"), "<perftune>", "eval"), scope)
     except SyntaxError as error:
-        raise UsageError(f"{shown} is no Python expression ({error.msg})") from None
+        raise UsageError(f"{shown} is not a Python expression ({error.msg})") from None
     except Exception as error:
         hint = "; put text in quotes" if isinstance(error, NameError) else ""
         raise UsageError(f"{shown} raised {type(error).__name__}: {error}{hint}") from None

@@ -65,7 +65,9 @@ def _plan(shell: Any, line: str, body: str) -> _PreparedSearch:
     typed, python = to_python(shell, line, body, magic="perftune")
     cell = split_cell(shell, typed, python, is_statement=False, timed_marker=True)
     if len(cell.variants) > 1:
-        raise errors.UsageError("%%perftune times one piece of code; make the variants a parameter's values")
+        raise errors.UsageError(
+            "%%perftune does not take variant markers; use a parameter to choose between the variants"
+        )
     (part,) = cell.variants
     if not part.statements:
         raise errors.UsageError("%%perftune needs some code to time")
@@ -93,7 +95,9 @@ def _check_parameters_are_used(subject: CellSubject, job: Job) -> None:
     unread = set(job.space.axes)
     for part in parts:
         for name in sorted(unread & part.names.overwritten):
-            raise errors.UsageError(f"the cell sets {name} itself before it reads it; remove that line")
+            raise errors.UsageError(
+                f"the cell overwrites the parameter {name} before reading it; remove that assignment"
+            )
         unread -= {name for code in part.codes for name in mentions(code).loads}
     if not unread:
         return

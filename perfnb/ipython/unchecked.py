@@ -16,7 +16,10 @@ from perfnb.collect.headroom import address_room
 _TO_LOAD_BYTES, _TO_RUN_BYTES = 64 * 2**20, 6 * 2**20
 """Loading takes about a quarter of the first, which the cell may need."""
 _MARKER = re.compile(r"#+\s*variant\s*:", re.IGNORECASE)
-_NOTICE = "perfnb: the cell ran unchecked, since the kernel is almost at its limit on memory; free some."
+_NOTICE = (
+    "perfnb: the cell ran unchecked, because the kernel is almost at its memory limit. Free some "
+    "memory and run it again."
+)
 
 
 def has_room_to_check() -> bool:

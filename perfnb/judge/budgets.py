@@ -18,8 +18,8 @@ from perfnb.render.wording import figure_text
 
 _NEWER_CALLS = {"open": "openat", "stat": "newfstatat", "lstat": "newfstatat", "fork": "clone"}
 _NO_WORK = {
-    "gflops": "it needs the operations of one run; give --flops",
-    "gb_per_s": "it needs the bytes that one run moves; give --bytes",
+    "gflops": "the number of operations in one run is unknown; give it with --flops",
+    "gb_per_s": "the number of bytes that one run moves is unknown; give it with --bytes",
 }
 _GPU_SHARES: dict[str, Callable[[GpuEvent], float]] = {
     "gpu.h2d_bytes": lambda event: (event.direction == "h2d") * (event.bytes or 0),
@@ -86,7 +86,7 @@ def judge_budget(
 
 def why_memory_is_bound(variant: Variant) -> str:
     gap = variant.memory and variant.memory.gap
-    return gap or "with no rerun of its own, some of its memory may have gone unseen"
+    return gap or "memory was not measured in a separate rerun, so some of it may have gone unseen"
 
 
 def _rate_range(
@@ -112,7 +112,7 @@ def _range(
     low = figure.value if figure.low is None else figure.low
     high = figure.value if figure.high is None else figure.high
     if figure.basis == "range":
-        return low * (1 - lost), high, "a fresh copy cannot time so short a run more finely"
+        return low * (1 - lost), high, "the run is too short to time more precisely in a fresh forked copy"
     on_host = isinstance(trace, GpuTrace) and any(device.source == "software" for device in trace.devices)
     if lost and (metric == "time" or (on_host and figure.basis == "samples")):
         return low * (1 - lost), high, f"the typical sample lost {format_percent(lost)} waiting for a core"

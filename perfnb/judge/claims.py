@@ -88,7 +88,7 @@ def _time(claim: Claim, measurement: Measurement, comparison: Comparison, lost: 
     pair, more = ("process pair", "--pairs") if measurement.revisions else ("pair", "--max-time")
     if ratio is None or low is None or high is None:
         if measurement.revisions:
-            return "unmeasured", f"only {counted(comparison.pairs, pair)} timed it"
+            return "unmeasured", f"it was timed in only {counted(comparison.pairs, pair)}"
         return "unmeasured", why_no_interval(measurement, comparison)
     message = (
         f"it takes {format_number(ratio)}× the time of {measurement.variants[0].name} "
@@ -137,6 +137,9 @@ def _memory(
         both = (each for each in measurement.variants if each.name in (name, measurement.variants[0].name))
         if gap := next((each.memory.gap for each in both if each.memory and each.memory.gap), None):
             return "unmeasured", f"{message}, which does not settle it: {gap}"
-        cause = measurement.ran_once[0] if measurement.ran_once else "--max-time left no room"
-        return "unmeasured", f"memory had no rerun of its own, so only lower bounds are known: {cause}"
+        cause = measurement.ran_once[0] if measurement.ran_once else "--max-time ran out"
+        return (
+            "unmeasured",
+            f"memory was not measured in a separate rerun, so only lower bounds are known: {cause}",
+        )
     return "pass" if saves else "fail", message

@@ -13,8 +13,8 @@ from perfnb.stats.paired import PairedRatio, min_pairs
 
 MORE_WORK = "give the variants more data"
 _TOTALS_SLACK = 1.25  # totals are far noisier than medians
-_PICK = ". If that is no result, name the one that is with --compare NAME"
-_WIDEN = "; for rounding, set --rtol or --atol"
+_PICK = ". Fix the code, or choose what to compare with --compare NAME"
+_WIDEN = "; if it is only rounding, allow it with --rtol or --atol"
 _ADVICE: dict[str, str] = {
     DifferenceKind.VALUES: _PICK,
     DifferenceKind.TYPES: _PICK,

@@ -12,7 +12,7 @@ from perfnb.model.units import format_seconds
 
 _MIN_COMPILE_SHARE = 0.05
 _SINGLE_RUN_SLACK = 1.5
-_DRAWN_LATER = "that leaves out drawing its figure"
+_DRAWN_LATER = "the time leaves out drawing its figure"
 
 
 def judge_hidden_costs(variant: Variant, figures: dict[str, Figure]) -> Iterator[Finding]:
@@ -62,14 +62,18 @@ def qualify_claim(
     baseline = measurement.variants[0]
     variant = next(each for each in measurement.variants if each.name == finding.variant)
     if finding.status == "fail" and _beats_cold_baseline(finding, baseline, variant, figures[variant.name]):
-        return _doubted(finding, f"reruns of {baseline.name} hit a cache, and its real run was the slower")
+        return _doubted(
+            finding, f"reruns of {baseline.name} hit a cache, and its real run was slower than this variant"
+        )
     if finding.status != "pass":
         return finding
     if variant.first and variant.first.draws_later:
         return _doubted(finding, _DRAWN_LATER)
     # What the baseline's real run put in a cache may have answered for this variant's too.
     if baseline.warm_cache:
-        return _doubted(finding, f"reruns of {baseline.name} hit a cache, which may answer for both")
+        return _doubted(
+            finding, f"reruns of {baseline.name} hit a cache, which this variant may have hit too"
+        )
     if cache := variant.warm_cache:
         old = figures[baseline.name]["time"]
         # A peak of memory has no cold figure at all.

@@ -69,7 +69,7 @@ def judge(measurement: Measurement, config: Config | None = None, extra: Iterabl
         findings += rules or [Finding("baseline", "inconclusive", cause)]
     if measurement.interrupted:
         findings.append(
-            Finding("interrupted", "inconclusive", "measuring was interrupted; this is what it had so far")
+            Finding("interrupted", "inconclusive", "measuring was interrupted, so these results are partial")
         )
     by_kernels = (compare_kernels(measurement, *each) for each in enumerate(comparisons, start=1))
     check = Check(measurement, figures, comparisons, tuple(findings), lost, summaries, advice=tuple(advice))

@@ -145,7 +145,7 @@ class Kernel:
                 self._abort(f"{_short(cell)} did not stop.")
                 return False
             if limit and time.monotonic() - began > limit:
-                hint = "" if cell.own else "; --timeout raises the limit"
+                hint = "" if cell.own else "; --timeout (pytest: --perfnb-timeout) raises the limit"
                 problem = f"{_short(cell)} was still running after {limit} s{hint}."
                 if cell.own or not self._settings.interrupts_first:
                     self._abort(problem)

@@ -68,7 +68,7 @@ def read_notebook(path: Path) -> Notebook:
             raise FormatError("this is not a Jupyter notebook")
         cells = (data if data["nbformat"] == 4 else _upgraded(data))["cells"]
         if not isinstance(cells, list):
-            raise ValueError("its cells are no list")
+            raise ValueError("its cells are not a list")
         return Notebook(tuple(map(_saved_cell, cells)))
     except FormatError as error:
         raise FormatError(f"{path}: {error}") from None
@@ -107,7 +107,7 @@ def _saved_cell(cell: Any) -> SavedCell:
         return SavedCell("")
     source, tags = cell["source"], cell.get("metadata", {}).get("tags", [])
     if not isinstance(source, str | list) or not isinstance(tags, list):
-        raise ValueError("a cell's source is no text, or its tags are no list")
+        raise ValueError("a cell's source is not text, or its tags are not a list")
     return SavedCell("".join(source), frozenset(map(str, tags)), str(cell["id"]) if "id" in cell else None)
 
 

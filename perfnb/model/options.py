@@ -64,7 +64,7 @@ class Options(Record, frozen=True):
         tuple[Claim, ...],
         Flag(
             "--expect CLAIM",
-            "faster, not-slower or less-memory",
+            "fail unless each variant is faster, not-slower or less-memory, compared with the baseline",
             flags.any_of("claim", CLAIMS),
             commands=("check",),
             repeatable=True,
@@ -94,7 +94,7 @@ class Options(Record, frozen=True):
         tuple[str, ...],
         Flag(
             "--trace LIST",
-            f"any of {','.join(TRACERS)}, or none (default: all that work here)",
+            f"what to trace: any of {','.join(TRACERS)}, or none (default: all that work here)",
             _tracers,
             commands=("check", "bench", "tune", "record"),
             repeatable=True,
@@ -153,7 +153,8 @@ class Options(Record, frozen=True):
         bool, Flag("--flamegraph", "sample the call stacks, for a flamegraph", commands=_NOT_TUNING)
     ] = False
     native: Annotated[
-        bool, Flag("--native", "a flamegraph with the frames of compiled code", commands=_NOT_TUNING)
+        bool,
+        Flag("--native", "like --flamegraph, and include the frames of compiled code", commands=_NOT_TUNING),
     ] = False
     flops: Annotated[
         float | None,

@@ -19,13 +19,14 @@ BRIEF_ROWS = 8
 _CODE, _CODE_CHARACTERS = Column("source", "code"), 54
 _MARKS = {"count": "", "estimate": "≈", "lower bound": "≥"}
 _ENDINGS = {
-    "raised": "{} raised an exception, and has the figures of what ran before that.",
-    "interrupted": "{} was interrupted, and has the figures of what ran before that.",
+    "raised": "{} raised an exception; its figures cover what ran before that.",
+    "interrupted": "{} was interrupted; its figures cover what ran before that.",
     "unfinished": "{} never ended. Its figures are from the last checkpoint, and are lower bounds.",
 }
 _METHOD = (
-    "Each cell ran once. Lines were sampled, and each has the time of the libraries that it called, "
-    "but not that of your own functions. Memory is the most that a cell or line added; kept is what it left."
+    "Each cell ran once. Lines were sampled. A line's time includes the libraries that it called, but not "
+    "your own functions. Memory is the most that a cell or line added; kept is what was still allocated "
+    "afterwards."
 )
 
 
@@ -129,7 +130,7 @@ def _largest_cells(profile: NotebookProfile, most: int | None) -> Table:
         for cell in shown
     ]
     columns = [Column("cell", "words"), Column("memory", "time"), Column("kept"), _CODE]
-    remark = "Bytes count once they are asked for, and become resident only once they are used." * bool(rows)
+    remark = "Memory counts once it is allocated, but becomes resident only once it is used." * bool(rows)
     return Table(
         "Cells by memory", columns, rows, remark, bars=_bars([cell.peak_bytes or 0 for cell in shown])
     )

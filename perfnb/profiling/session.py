@@ -72,7 +72,7 @@ class Session:
         self._mailbox.put_closing(closing)
         if self._lost:
             raise PerfnbError(
-                f"the figures of {counted(self._lost, 'cell')} could not be saved; free some disk"
+                f"the figures of {counted(self._lost, 'cell')} could not be saved; free some disk space"
             )
 
 

@@ -26,7 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="compare notebooks, and tests that use perfcheck or benchmark, with that git revision",
     )
     group.addoption(
-        "--perfnb-no-against", action="store_true", help="compare with nothing, whatever the config says"
+        "--perfnb-no-against", action="store_true", help="run no comparison, even if the config asks for one"
     )
     group.addoption("--perfnb-build", metavar="COMMAND", help="a shell command that builds each side")
     group.addoption("--perfnb-pairs", type=int, metavar="N", help="use exactly N process pairs")

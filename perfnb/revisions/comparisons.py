@@ -142,7 +142,10 @@ class Comparisons:
                 or (claims_edit and asked.claims_for(key[0]))
             ]
             if wanted or (edit is not None and any(_MAKES_CHECKS.search(cell.source) for cell in old)):
-                self._say(f"The benchmark's own code has changed; comparing it with {baseline.name}'s\n")
+                self._say(
+                    "The benchmark's own code has changed; comparing it with the version in "
+                    f"{baseline.name}\n"
+                )
                 context = context._replace(own_benchmarks=True)
                 yield from NotebookComparison(
                     file, (old, cells), context, asked if claims_edit else unclaimed, self._kernel, self._say
@@ -223,5 +226,6 @@ def _files_named() -> Iterator[None]:
         yield
     except OSError as error:
         raise PerfnbError(
-            f"the sides' copies could not be kept: {error}; TMPDIR says where they go"
+            f"the temporary copies of the two sides could not be written: {error}; set TMPDIR to another "
+            "folder"
         ) from None

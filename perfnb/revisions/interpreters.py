@@ -45,7 +45,7 @@ def usable_python(typed: str) -> str:
     _, answered, problem = done.stdout.decode(errors="replace").strip().rpartition("perfnb:")
     if not answered or done.returncode:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise UsageError(f"--against-python: {typed} is no working Python" + f" ({said})" * bool(said))
+        raise UsageError(f"--against-python: {typed} is not a working Python" + f" ({said})" * bool(said))
     if problem:
         raise UsageError(f"--against-python: {typed} {problem}")
     return os.path.abspath(found)

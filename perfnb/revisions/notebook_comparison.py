@@ -132,10 +132,18 @@ class NotebookComparison:
         if is_edited and (measurement.sweep or measurement.tuning) and not options.expect:
             target.is_closed = True
         elif measurement.sweep:
-            self._close(target, "a sweep chooses its own sizes; check one size in a cell of its own")
+            self._close(
+                target,
+                "a sweep chooses its own sizes, so it cannot be compared across revisions; check one "
+                "size in a separate cell",
+            )
         elif measurement.tuning:
             status: Status = "unmeasured" if options.expect else "warn"
-            self._close(target, "a search has no fixed code; check its winner in a cell of its own", status)
+            self._close(
+                target,
+                "a search cannot be compared across revisions; check its winner in a separate cell",
+                status,
+            )
         return target
 
     def _match(self, old: KernelClient, known: dict[Key, Check], targets: dict[Key, _Target]) -> list[Key]:
@@ -166,8 +174,9 @@ class NotebookComparison:
             )
         if before and (changed := sorted({name for name, _ in before.items() ^ workspace.listing().items()})):
             self.say(
-                f"note: {', '.join(changed[:3])} changed in your own tree meanwhile. If the notebook writes "
-                "it by an absolute path, every run does; use a relative path, or tag the cell perfnb-skip."
+                f"note: {', '.join(changed[:3])} changed in your working tree during the comparison. If the "
+                "notebook writes it by an absolute path, every run overwrites it; use a relative path, or "
+                "tag the cell perfnb-skip."
             )
         return pair
 
@@ -243,7 +252,10 @@ class NotebookComparison:
         old, new = ([variant.name for variant in each.variants] for each in measured)
         self._open(target, match_variants(old, new), measured, used)
         for comparison in target.comparisons.values():
-            comparison.untimed = "the sides cannot take turns inside another check, thread or process"
+            comparison.untimed = (
+                "the check runs inside another check, thread or process, where the two sides cannot be "
+                "timed in turn"
+            )
             comparison.agreement.refuse(Reason(Kind.HAS_NO_RESULTS))
             comparison.verdict = comparison.judged()
         target.is_closed = True
@@ -259,7 +271,9 @@ class NotebookComparison:
 
     def _used(self, client: KernelClient) -> LoadedFiles:
         if client.loaded is None:
-            raise PerfnbError(self._stopped(client, "the kernel did not say what it had imported"))
+            raise PerfnbError(
+                self._stopped(client, "the kernel did not report which modules it had imported")
+            )
         return verify_loaded(client.loaded, client.side, self.context.workspace)
 
     def _stopped(self, client: KernelClient, otherwise: str = "") -> str:
@@ -268,7 +282,7 @@ class NotebookComparison:
         unbuilt = (
             "ImportError" in problem or "ModuleNotFound" in problem or ".so" in problem
         ) and not workspace.command
-        hint = " If the repository has code to compile, give --build." * (
+        hint = " If the repository has code to compile, give --build (pytest: --perfnb-build)." * (
             unbuilt and not client.side.is_working_tree
         )
         return f"in {client.side.name}, {problem}{hint}"

@@ -160,7 +160,7 @@ def _manifest(check: Check, revisions: Revisions) -> Table:
         files = revisions.modules.get(arm, ())
         more = f" and {len(files) - _MAX_MODULES:,} more" * (len(files) > _MAX_MODULES)
         rows.append(("imported from its own copy", name, _shown(", ".join(files[:_MAX_MODULES])) + more))
-    remark = "Hashes are cut short; report.identity has them whole."
+    remark = "Hashes are shortened; report.identity has them in full."
     return Table("What was compared", words("field", "side", "value"), rows + shared, remark, folded=True)
 
 
@@ -175,9 +175,13 @@ def _method(check: Check, revisions: Revisions) -> Iterator[str]:
         return
     order = "one after the other" if check.measurement.ran_once else "their samples interleaved"
     yield (
-        f"Each process pair is two fresh kernels, {order} in random order. A process has a bias of its own, "
-        "so a pair counts as one observation: the interval is Student's, on the pairs' log ratios."
+        f"Each process pair is two fresh kernels, {order} in random order. Each process has its own bias, "
+        "so a pair counts as one observation. The interval is a Student's t interval on the pairs' log "
+        "ratios."
     )
     if len(revisions.looks) > 1:
         looks = ", ".join(map(str, revisions.looks))
-        yield f"The comparison could stop after {looks} pairs, and those looks share the 1% error rate."
+        yield (
+            f"The comparison could stop after {looks} pairs, and the 1% error rate is shared between "
+            "those stopping points."
+        )

@@ -36,7 +36,8 @@ def verify_loaded(loaded: Loaded, side: Side, workspace: Workspace) -> LoadedFil
     for path in [*_real(loaded.installed), *_unannounced_copies(modules, workspace)][:1]:
         raise PerfnbError(
             f"{side.name} imported {path}, an installed copy of this repository's code, and not its own "
-            "revision; install the package with pip install -e, and give --build if it has code to compile"
+            "revision; install the package with pip install -e, and give --build (pytest: --perfnb-build) "
+            "if it has code to compile"
         )
     for path in sorted({*modules, *libraries}):
         is_installed = not set(_INSTALLED).isdisjoint(path.parts) or any(
@@ -49,7 +50,9 @@ def verify_loaded(loaded: Loaded, side: Side, workspace: Workspace) -> LoadedFil
         elif path.is_relative_to(side.home):
             continue
         elif path.is_relative_to(side.home.parent):
-            raise PerfnbError(f"{side.name} loaded {path.name} from the other side's copy, so it is refused")
+            raise PerfnbError(
+                f"{side.name} loaded {path.name} from the other side's copy, so the comparison is refused"
+            )
         elif path.is_relative_to(side.root) and not is_installed:
             if not side.is_working_tree or workspace.command:
                 raise PerfnbError(
@@ -79,8 +82,9 @@ def verify_built(baseline: Loaded, candidate: LoadedFiles, workspace: Workspace)
         name for name in candidate.own if workspace.is_shared(name) and name not in old.sealed
     ):
         raise PerfnbError(
-            f"the working tree loaded {name}, which is compiled and untracked, so {old.name} ran without "
-            "it and the comparison is refused; give --build the command that makes it"
+            f"the working tree loaded {name}, which is compiled and untracked, so {old.name} ran without it "
+            "and the comparison is refused; give the command that compiles it with --build (pytest: "
+            "--perfnb-build)"
         )
 
 

@@ -191,7 +191,9 @@ class VariantComparison:
             return remarks
         edited = [name for name in revisions.modules["baseline"] if name in workspace.edited_benchmarks]
         if edited and not revisions.own_benchmarks:
-            remarks.append(f"Both sides ran today's {', '.join(edited[:3])}, as part of the benchmark.")
+            remarks.append(
+                f"Both sides ran the working tree's {', '.join(edited[:3])}, as part of the benchmark."
+            )
         old, new = (revisions.manifest[side.arm] for side in workspace.sides)
         if old["source_tree_sha256"] == new["source_tree_sha256"]:
             at = f"{workspace.baseline.name} ({workspace.baseline.revision[:10]})"
@@ -202,6 +204,7 @@ class VariantComparison:
             remarks.append("None of the repository's modules that the notebook imported has changed.")
         if shared := [name for name in revisions.modules["baseline"] if workspace.is_shared(name)]:
             remarks.append(
-                f"Git ignores {', '.join(shared[:3])}, so {workspace.baseline.name} started from today's."
+                f"Git ignores {', '.join(shared[:3])}, so {workspace.baseline.name} used the working tree's "
+                "copy."
             )
         return remarks

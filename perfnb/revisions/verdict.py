@@ -45,7 +45,10 @@ def judge_revisions(measurement: Measurement, config: Config = NO_CONFIG) -> Che
     try:
         validate_identity(revisions.manifest, run_records(measurement, 1))
     except ValueError as error:
-        message = f"the comparison is refused, as it would credit the wrong cause: {error}"
+        message = (
+            "the comparison is refused, because something other than the code differs between the "
+            f"sides: {error}"
+        )
         return replace(check, findings=(Finding("identity", "unmeasured", message, comparison.variant),))
     regressions = (_time(measurement, revisions, comparison, config), *_counts(check, revisions, config))
     contended = lost if lost is not None and lost > options.margin else 0.0
@@ -84,8 +87,8 @@ def _time(measurement: Measurement, revisions: Revisions, comparison: Comparison
         outcome = (
             f"but {opposed_text(cpu)}"
             if cpu
-            else f"which is past the threshold of {threshold}, but not for certain; "
-            "raise --pairs, or repeat on a quieter machine"
+            else f"which is past the threshold of {threshold}, but not for certain; raise --pairs "
+            "(pytest: --perfnb-pairs), or repeat on a quieter machine"
         )
     elif comparison.verdict == "faster":
         message = (
@@ -98,7 +101,10 @@ def _time(measurement: Measurement, revisions: Revisions, comparison: Comparison
     elif ratio > limit:
         status, outcome = "fail", f"past the threshold of {threshold}{_where(revisions)}"
     else:
-        status, outcome = "inconclusive", f"which does not settle the threshold of {threshold}; raise --pairs"
+        status, outcome = (
+            "inconclusive",
+            f"which does not settle the threshold of {threshold}; raise --pairs (pytest: --perfnb-pairs)",
+        )
     message = (
         f"it takes {format_number(ratio)}× the time of {measurement.variants[0].name} (99% interval "
         f"{format_number(low)} to {format_number(high)}, {pairs}), {outcome}"

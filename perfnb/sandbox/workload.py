@@ -59,7 +59,9 @@ def call_workload(name: str, function: Callable[..., Any]) -> Workload:
     """For a function whose arguments have been checked, or are yet to come."""
     inner = underlying(function)
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise UsageError(f"{name!r} is a generator function, whose call does no work; use lambda: list(f())")
+        raise UsageError(
+            f"{name!r} is a generator function, so calling it does no work; use lambda: list(f())"
+        )
     step = Step(function, inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inner))
     codes = (inner.__code__,) if isinstance(inner, FunctionType) else ()
     return Workload(name, source_of(codes[0]) if codes else None, (step,), step, True, codes)

@@ -26,8 +26,10 @@ from perfnb.timing.instruments import Instruments
 from perfnb.timing.observe import CodeRaised
 from perfnb.timing.stopwatch import Device
 
-WENT_TO_PY_SPY = "the only run went to py-spy, which cannot share it with the syscall tracer"
-SAMPLED_ONCE = "The only run went to py-spy, so its time includes the cost of sampling."
+WENT_TO_PY_SPY = (
+    "the only run was used for the flamegraph, and py-spy cannot run together with the syscall tracer"
+)
+SAMPLED_ONCE = "The only run was profiled by py-spy, so its time includes the cost of sampling."
 
 _ENOUGH_SAMPLES = 300
 _BATCH_SECONDS = 0.02
@@ -38,7 +40,10 @@ def rival_for_only_run(options: Options) -> str | None:
     needing = [budget.text for budget in options.budgets if collector_of(budget.metric) == "syscalls"]
     needing += ["--update-golden"] * options.update_golden
     if needing and "syscalls" in options.trace:
-        return f"the only run went to the syscall tracer, which {needing[0]} needs; py-spy cannot share it"
+        return (
+            f"the only run was used for syscall tracing, which {needing[0]} needs, and py-spy cannot "
+            "run at the same time"
+        )
     timed = [budget.text for budget in options.budgets if budget.metric in ("time", "first.time")]
     if timed and options.native:
         return f"--native would slow the only run, which {timed[0]} judges; leave out one or the other"
@@ -82,8 +87,8 @@ def finish_capture(capture: Capture, name: str, runs: int, seconds: float) -> Pr
     if profile.samples:
         return profile
     return profile.gap or (
-        f"no sample fell in {name}, which ran for {format_seconds(seconds)} in all while py-spy "
-        f"looked {capture.rate} times a second; give it more work"
+        f"no sample fell in {name}, which ran for {format_seconds(seconds)} in all while py-spy sampled "
+        f"{capture.rate} times a second; give it more work"
     )
 
 

@@ -285,4 +285,4 @@ def test_a_copy_that_polls_for_a_thread_is_given_up(kernel):
     polling = "stranger.jobs.put((1, done := threading.Event()))\nwhile not done.wait(0.05): pass"
     reply = kernel.ok(versus(polling, "out = 1"))
     kernel.ok("watchdog._POLLING_SECONDS = 10.0")
-    assert "waited for threads" in reply.measurement.unmeasured["baseline"]
+    assert "waiting for threads" in reply.measurement.unmeasured["baseline"]

@@ -130,7 +130,7 @@ ONCE = {
     "temporary folder": (
         "import tempfile; folder = tempfile.TemporaryDirectory(dir='.')",
         "del folder; left = os.listdir()",
-        "lets go of `folder`",
+        "drops the last reference to `folder`",
         "left",
         [],
     ),

@@ -181,7 +181,7 @@ def test_no_check_is_no_pass(capsys):
         ("check n.ipynb -o r.pdf", "", "cannot tell a format"),
         ("check n.ipynb --stirct", "", "did you mean '--strict'"),
         ("check n.ipynb --kernel nope", nbformat.writes(new_notebook()), "unknown kernel 'nope'"),
-        ("check r.json -o r.json", "", "is an input too"),
+        ("check r.json -o r.json", "", "is also an input"),
         ("check empty", "", "holds no notebook"),
         ("check n.ipynb --timeout 5kB", "", "--timeout"),
         ("check n.ipynb --config missing.toml", nbformat.writes(new_notebook()), "missing.toml"),

@@ -41,7 +41,7 @@ def test_without_a_driver_the_probe_says_so(monkeypatch, wgpu_adapter):
 
 def test_the_selftest_needs_its_folder(capsys):
     assert main(["doctor", "--gpu-selftest"]) == 2
-    assert "go together" in capsys.readouterr().err
+    assert "must be given together" in capsys.readouterr().err
 
 
 def test_a_gpu_library_without_a_gpu_is_not_measured():

@@ -109,7 +109,7 @@ def test_an_interrupt_keeps_the_running_cell(number):
 
 def test_a_cell_that_overruns_is_interrupted_and_kept(capsys):
     assert main(["profile", unedited("import time\ntime.sleep(99)"), "--timeout", "1s", "-o", "p.json"]) == 2
-    assert "--timeout raises the limit" in capsys.readouterr().out
+    assert "--timeout (pytest: --perfnb-timeout) raises the limit" in capsys.readouterr().out
     assert loaded_cells().ending.to_dict() == {2: "interrupted"}
 
 

@@ -229,10 +229,10 @@ def test_native_frames(kernel):
 @pytest.mark.parametrize(
     ("flags", "missing", "cause"),
     [
-        ("", "flamegraph", "went to the syscall tracer, which py-spy cannot share; --once"),
-        ("--once --budget syscalls<99", "flamegraph", "syscall tracer, which syscalls<99 needs"),
+        ("", "flamegraph", "cannot run together with py-spy; add --once"),
+        ("--once --budget syscalls<99", "flamegraph", "syscall tracing, which syscalls<99 needs"),
         ("--once --native --budget time<9s", "flamegraph", "--native would slow"),
-        ("--once", "syscalls", "went to py-spy"),
+        ("--once", "syscalls", "used for the flamegraph"),
     ],
 )
 def test_a_cell_with_side_effects_runs_once_and_names_its_tracer(kernel, tmp_path, flags, missing, cause):
@@ -309,4 +309,4 @@ def test_the_configs_switch_and_folder(kernel, tmp_path):
     assert set(perfnb.load(tmp_path / "r.json").stacks["variant"]) == {"old", "new"}
     once = kernel.ok("%%perfcheck --once\nos.getppid()")
     assert once.report.metrics["syscalls"].iloc[0] == 1
-    assert "leaves the only run to the syscall tracer" in once.measurement.unmeasured["flamegraph"]
+    assert "the only run was used for syscall tracing" in once.measurement.unmeasured["flamegraph"]

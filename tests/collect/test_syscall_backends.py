@@ -223,7 +223,7 @@ CELLS = {
     "old descriptors": (
         "r, w = os.pipe(); open('a', 'w').write('xy'); fd = os.open('a', os.O_RDONLY)",
         OLD_DESCRIPTORS,
-        "line 5 moved the position",
+        "line 5 moved the file position",
         (),
     ),
     "printing": ("", f"{BURST}\nprint('x', end='')\n{BURST}", None, ("getpid", "poll", "write", "read")),

@@ -97,7 +97,7 @@ def test_a_flag_is_never_abbreviated():
 
 def test_an_option_may_have_two_keywords():
     assert make_options({"bytes": "1kB"}) == make_options({"bytes_moved": 1000})
-    with pytest.raises(UsageError, match="bytes and bytes_moved are two names"):
+    with pytest.raises(UsageError, match="bytes and bytes_moved mean the same"):
         make_options({"bytes": 1, "bytes_moved": 1})
 
 

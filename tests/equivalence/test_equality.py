@@ -126,7 +126,7 @@ DIFFERENT = [
     (np.float32([[1e6, 2e6, 0.1]] * 99), np.float32([[1e6, 2e6, 0.2]] * 99), "x[0, 2]"),
     (collections.namedtuple("A", "lo hi")(1, 2), collections.namedtuple("B", "hi lo")(1, 2), "the fields"),
     (collections.OrderedDict(a=1, b=2), collections.OrderedDict(b=2, a=1), "another order"),
-    ({Plain(): 1}, {Plain(): 1}, "keys of Plain, which has no =="),
+    ({Plain(): 1}, {Plain(): 1}, "keys of type Plain, which does not define =="),
     (looped(1), looped(2), "x[0] is 2, not 1"),
     ([iter(()), 1], [iter(()), 2], "x[1] is 2, not 1"),
 ]

@@ -73,7 +73,7 @@ def test_under_another_interpreter_only_what_the_code_decides_is_gated(interpret
     findings = perfnb.check(read_files, "sizes").findings
     counts = findings[findings["rule"].str.match("golden( syscalls.*)?$")]
     assert set(counts["status"]) == {status}
-    assert status == "fail" or "that is from " in counts["message"].item()
+    assert status == "fail" or "the golden trace is from " in counts["message"].item()
 
 
 @pytest.mark.parametrize(

@@ -230,7 +230,7 @@ def test_past_the_limit_records_are_discarded_and_no_buffer_is_declined(machine)
     """
     after = "assert traced('gpu.memset(3)', globals()).gap is None"
     trace = machine.trace("for _ in range(30_000): gpu.memset(1)", before, after, CUPTI=26)
-    assert 0 < len(trace.events) < 30_000 and "outgrew the memory" in trace.gap
+    assert 0 < len(trace.events) < 30_000 and "overflowed their buffer" in trace.gap
 
 
 @pytest.mark.parametrize(("version", "finalised"), [(23, False), (24, True)])

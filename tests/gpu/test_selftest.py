@@ -70,7 +70,7 @@ def test_a_disagreement_with_the_profiler_fails(machine):
     child, steps = selftest(machine, torch=True, PROFILER_MISSES_KERNELS=1)
     assert child.returncode == 1
     assert named(steps, "FAILED") == ["kernels against torch.profiler", "torch against torch.profiler"]
-    assert "gpu.launches is 10, not 0 as torch.profiler has it" in child.stdout
+    assert "gpu.launches is 10, not 0, according to torch.profiler" in child.stdout
 
 
 @pytest.mark.parametrize(

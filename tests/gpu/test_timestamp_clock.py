@@ -110,7 +110,7 @@ def test_every_pass_counts_even_past_one_query_set(kernel):
     [
         ((), "launch(quick)", "required_features=['timestamp-query']"),
         (("timestamp-query",), "launch(quick); encode(quick);", "that it does not submit"),
-        (("timestamp-query",), "launch(quick, timestamp_writes=own)", "timestamp_writes of its own"),
+        (("timestamp-query",), "launch(quick, timestamp_writes=own)", "its own timestamp_writes"),
     ],
 )
 def test_where_there_are_no_timestamps_the_card_says_why(gpu_kernel, tmp_path, features, cell, words):

@@ -65,7 +65,7 @@ def test_public_sample(path):
         if "no JSON" in expected["reason"]:
             assert "holds only" in message and "banner" in message and text[:25] in message
         else:
-            assert ("another kind" if "schema" in expected["reason"] else "empty") in message
+            assert ("JSON is not a trace" if "schema" in expected["reason"] else "empty") in message
         return
     trace = parse_syscall_trace(text)
     assert trace.total == expected["total_syscalls"]
@@ -163,7 +163,7 @@ REFUSALS = {
     "renacer-json-v1, strace -c summaries, PyTorch profiler traces and Nsight SQLite": "a,b\n1,2\n",
     "only a message from strace: 'strace: attach: denied'": "strace: attach: denied\n",
     "call-by-call log with no summary table": '[pid 12] read(3, "private", 7) = 7\n',
-    "JSON of another kind, with the keys 'spans'": '{"spans": []}',
+    "JSON is not a trace, with the keys 'spans'": '{"spans": []}',
     'no "format": "renacer-json-v1"': '{"syscalls": []}',
     "this is renacer-json-v2": JSON.replace("-v1", "-v2"),
     "the JSON is cut short at line 2": JSON[:15],
@@ -180,7 +180,9 @@ REFUSALS = {
     "at line 6: 104 calls against 105": SUMMARY.replace("100           read", " 99           read"),
     "1 errors against 2": SUMMARY.replace("2 openat", "1 openat"),
     "0.003000 seconds against 0.002000": SUMMARY.replace("0.001500", "0.002500"),
-    "5 calls against 105; line 3 is no row": SUMMARY.replace("100           read", "1OO           read"),
+    "5 calls against 105; line 3 is not a table row": SUMMARY.replace(
+        "100           read", "1OO           read"
+    ),
     "truncated: the table at line 1 has no total row": SUMMARY[:-4],
     "truncated: it ends at line 1, before any row": SUMMARY[:30],
     "header at line 1 does not fit the 6 columns": SUMMARY.replace("usecs/call", ""),

@@ -140,7 +140,7 @@ def test_children_that_come_back_into_perfnb_do_not_multiply(tmp_path):
         [sys.executable, "-c", FORKING_PROGRAM], cwd=tmp_path, capture_output=True, text=True, timeout=120
     )
     child, parent = done.stdout.splitlines()
-    assert child == "False ('this is the process that it forked',) False"
+    assert child == "False ('this is a child process that the code forked',) False"
     assert parent.startswith("True ") and parent.endswith(" True")
 
 

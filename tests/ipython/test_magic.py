@@ -141,11 +141,11 @@ def test_a_variant_that_raises_started_from_the_same_state(kernel):
         ("", "# variant: a\n1\n# variant: a\n2", "duplicate variant 'a', on lines 3 and 5"),
         ("", "# variant: a\n# variant: b\n2", "variant 'a' on line 3 is empty"),
         *(
-            ("", f"{typo}\n1\n# variant: b\n2", f"{typo!r} on line 3 is no marker")
+            ("", f"{typo}\n1\n# variant: b\n2", f"{typo!r} on line 3 is not a valid variant marker")
             for typo in ("# varaint: a", "#variant a", "# Variants: a", "# variant 1: loop", "# variant=a")
         ),
-        ("", "# variant: a\n1\n# varient: b\n2", "'# varient: b' on line 5 is no marker"),
-        ("", "# variant a\n1\n# variant b\n2", "'# variant a' on line 3 is no marker"),
+        ("", "# variant: a\n1\n# varient: b\n2", "'# varient: b' on line 5 is not a valid variant marker"),
+        ("", "# variant a\n1\n# variant b\n2", "'# variant a' on line 3 is not a valid variant marker"),
         ("", "# variant:\n1", "has no name"),
         ("", "if 1:\n    # variant: a\n    1", "inside a statement"),
     ],

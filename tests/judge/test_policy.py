@@ -105,7 +105,7 @@ def test_assertions(entry, status, observed, line):
         ("type = 'span_count', max_spans = 0, span_name_pattern = 'gpu_kernel:*'", measured(), "no GPU"),
         ("type = 'span_count', max_spans = 99, attribute_filter = { a = 1 }", measured(), "attribute"),
         ("type = 'span_count', max_spans = 99", measured(calls=trace(CALLS, gap="cut short")), "cut short"),
-        ("check = 'total_time', max_time_ms = 9000", imported(), "no wall time"),
+        ("check = 'total_time', max_time_ms = 9000", imported(), "not wall time"),
         (
             "check = 'syscall_count', syscalls = ['read', 'write'], max_count = 99",
             measured(calls=trace(CALLS, gap="cut short")),

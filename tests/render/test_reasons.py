@@ -21,7 +21,7 @@ def test_every_kind_has_its_words(kind):
 def test_users_text_stays_text():
     cause = Reason(Kind.RESTORE_FAILED, "{subject}", "{0} %s")
     assert explain(because(Kind.NEEDS_REPEAT, cause, Reason(Kind.FORKED))) == (
-        "it changed `{subject}` for good: {0} %s; it forked; --repeat reruns it anyway"
+        "it changed `{subject}` irreversibly: {0} %s; it forked; --repeat reruns it anyway"
     )
 
 

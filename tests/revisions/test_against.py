@@ -353,7 +353,9 @@ def test_a_baseline_that_loads_the_working_tree_is_refused(tmp_path, monkeypatch
     )
     assert main(["check", "n.ipynb", "--against", "HEAD", "-o", "r.json"]) == 2
     said = capsys.readouterr().out
-    assert "HEAD loaded library.py from your working tree" in said and "log changed in your own tree" in said
+    assert (
+        "HEAD loaded library.py from your working tree" in said and "log changed in your working tree" in said
+    )
     assert [check.name for check in perfnb.load("r.json").checks] == ["w"]
 
 
@@ -416,7 +418,7 @@ def test_a_failed_build_is_shown(tmp_path, monkeypatch, scratch, capsys):
         ("project", ["--against", ""], "has no revision ''"),
         ("shallow", ["--against", "HEAD~1"], "shallow clone"),
         ("plain", ["--against", "main"], "not in a git repository"),
-        ("project", ["--against", "main", "--against-python", "python"], "changes one thing"),
+        ("project", ["--against", "main", "--against-python", "python"], "give only one of"),
         ("project", ["--against", "main", "--pairs", "2"], "at least 3"),
         ("project", ["--against-python", sys.executable, "--pairs", "4"], "at least 5"),
         ("project", ["--against", "main", "--expect", "w=fastr"], "did you mean 'faster'?"),
@@ -426,9 +428,9 @@ def test_a_failed_build_is_shown(tmp_path, monkeypatch, scratch, capsys):
             "your own environment",
         ),
         ("project", ["--against", "main", "--build", "make && maturin develop"], "(maturin develop)"),
-        ("project", ["--build", "make"], "go with --against"),
+        ("project", ["--build", "make"], "need --against"),
         ("project", ["--against-python", "no-such-python"], "there is no program"),
-        ("project", ["--against-python", "false"], "is no working Python"),
+        ("project", ["--against-python", "false"], "is not a working Python"),
         ("project", ["--against-python", "../bare"], "lacks perfnb and ipykernel; install perfnb"),
     ],
 )

@@ -251,7 +251,7 @@ def test_a_baseline_that_went_without_the_extension_is_refused(tmp_path):
     write(root, {"fast.so": "compiled"})
     copies = copied(root)
     used = verify_loaded(loaded(libraries=[copies.candidate.folder / "fast.so"]), copies.candidate, copies)
-    with pytest.raises(PerfnbError, match=r"loaded fast\.so.*give --build"):
+    with pytest.raises(PerfnbError, match=r"loaded fast\.so.*with --build"):
         verify_built(loaded(), used, copies)
     verify_built(loaded(libraries=[copies.baseline.folder / "made_by_the_notebook.so"]), used, copies)
 

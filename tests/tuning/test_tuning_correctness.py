@@ -144,7 +144,8 @@ def test_spoiling_an_input_is_wrong():
 
     frame = tune(total, {"mode": ["right", "spoils"]}).trials
     assert (
-        "it changed what the reference leaves alone: 1 of 2,000 values differs: data[0]" in frame["reason"][1]
+        "it changed an input that the reference does not change: 1 of 2,000 values differs: data[0]"
+        in frame["reason"][1]
     )
     assert np.array_equal(data, X)
 

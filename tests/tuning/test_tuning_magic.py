@@ -124,9 +124,9 @@ def test_an_interrupt_keeps_the_leader(kernel, tmp_path):
         ("%%perftune n=[fast]\nx = n", "put text in quotes"),
         ("%%perftune n=[1\nx = n", "brackets"),
         ("%%perftune BLOK=[1]\nx = BLOCK", "never reads the parameter BLOK"),
-        ("%%perftune n=[1]\nn = 4\nx = n", "sets n itself"),
+        ("%%perftune n=[1]\nn = 4\nx = n", "overwrites the parameter n"),
         ("%%perftune n=[1] --compare z\nx = n", "no such variable"),
-        ("%%perftune n=[1]\n# variant: a\nx = n\n# variant: b\nx = n", "one piece of code"),
+        ("%%perftune n=[1]\n# variant: a\nx = n\n# variant: b\nx = n", "does not take variant markers"),
     ],
 )
 def test_mistakes_are_named(kernel, cell, message):

@@ -41,7 +41,7 @@ def test_a_reference_that_leaves_a_tail_undone_is_doubted_whatever_the_votes_and
     report = tune(doubling_into(np.zeros_like(X)), {"block": blocks})
     assert (
         report.best is None
-        and "block=64 writes all that it does, and 96 more" in report.findings["message"][0]
+        and "block=64 writes everything that it writes, and 96 more" in report.findings["message"][0]
     )
     assert "that of block=1000" in " ".join(report.evidence.checks[0].measurement.notes)
 

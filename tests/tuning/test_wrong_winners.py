@@ -71,10 +71,7 @@ def assert_frozen(kernel, decorator):
     define = f"@{decorator}\ndef total(n): return n // block * block\n"
     reply = search(kernel, "block=[10,60]", "out = total(100) + 0 * block", f"import functools\n{define}")
     assert reply.report.best is None
-    assert (
-        "`total` keeps what it cached or compiled for one value of `block`"
-        in reply.report.findings["message"][0]
-    )
+    assert "`total` was cached or compiled for one value of `block`" in reply.report.findings["message"][0]
     assert statuses(search(kernel, "block=[10,60]", f"{define}# timed\nout = total(100)")) == ["ok", "wrong"]
 
 

@@ -63,7 +63,7 @@ def _profiler_step(ours: Outcome, folder: Path, name: str) -> Outcome:
     if theirs.status != "measured":
         return theirs
     problems = [
-        f"{problem} as torch.profiler has it" for problem in differences(ours.figures, theirs.figures)
+        f"{problem}, according to torch.profiler" for problem in differences(ours.figures, theirs.figures)
     ]
     return judged(problems, "the same bytes, launches and readbacks", theirs.figures)
 

@@ -93,7 +93,9 @@ def counts(folder: Path, name: str) -> Outcome:
     (folder / f"{name}.cupti.json").write_bytes(msgspec.json.encode(fixture))
     problems, figures = _audit(name, trace)
     return judged(
-        problems, f"{len(trace.events)} events with the known counts, each timed and placed", figures
+        problems,
+        f"{len(trace.events)} events with the expected counts, each with a time and a source line",
+        figures,
     )
 
 
@@ -146,7 +148,7 @@ def overhead(_: Path) -> Outcome:
         trace, _capture = _traced(lambda: figures.update(attached=measure()))
         figures["after"] = measure()
     times = ", ".join(f"{format_seconds(seconds)} {when}" for when, seconds in figures.items())
-    left = f"a launch takes {times}: {figures['after'] / figures['before'] - 1:+.0%} left behind"
+    left = f"a launch takes {times}: {figures['after'] / figures['before'] - 1:+.0%} after detaching"
     return Outcome("measured", "; ".join([left, *trace.notes]), figures)
 
 

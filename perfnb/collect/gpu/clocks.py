@@ -41,12 +41,16 @@ def kernel_timing_for(trace: GpuTrace | str) -> KernelTiming | None:
     if trace.collector == "wgpu":  # timestamps enclose the compute passes, and nothing else
         return KernelTiming(WGPU_TIMESTAMPS, all(map(_belongs_to_launch, trace.events)))
     if trace.collector != "CUPTI":
-        return KernelTiming("the devices' clocks", gap="it uses both CUDA and wgpu; time each by itself")
+        return KernelTiming(
+            "the devices' clocks", gap="it uses both CUDA and wgpu; time them in separate checks"
+        )
     # Events enclose all that the device does, and the device waits whenever the host does.
     if any(event.kind == "copy" and event.direction != "d2d" for event in trace.events):
         return KernelTiming(CUDA_EVENTS, gap="it copies to or from the host; do that in the set-up")
     if any(event.kind == "sync" for event in trace.events):
-        return KernelTiming(CUDA_EVENTS, gap="it waits for the device; leave the waiting to perfnb")
+        return KernelTiming(
+            CUDA_EVENTS, gap="it waits for the device; remove the wait, since perfnb waits after each run"
+        )
     return KernelTiming(CUDA_EVENTS, only_kernels=True)
 
 

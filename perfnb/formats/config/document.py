@@ -48,7 +48,7 @@ def settings_in(path: Path) -> Settings | None:
 
 def _read(path: Path) -> str:
     if os.path.exists(path) and not os.path.isfile(path):
-        raise FormatError(f"{path}: it is not a file")
+        raise FormatError(f"{path}: not a file")
     return read_text(path, max_bytes=MAX_BYTES, may_be_empty=True)
 
 

@@ -15,7 +15,7 @@ _SUFFIXES = {
     "count": {"": ""},
 }
 _EXPRESSIONS = "budgets"
-_HELP = 'a key is max_ or min_ and a metric, as in max_time_ms, or budgets = ["time<2ms"]'
+_HELP = 'write a key as max_ or min_ followed by a metric, such as max_time_ms, or use budgets = ["time<2ms"]'
 
 known_syscalls = cache(all_syscall_names)
 

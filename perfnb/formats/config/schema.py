@@ -134,4 +134,4 @@ def _notes(top: Table) -> Iterator[str]:
             f"{file}: write the tables without the prefix `perfnb`, as in [performance.budgets]"
         )
     if unused:
-        yield f"{file.name} has settings for other tools, which perfnb passes over: {', '.join(unused)}."
+        yield f"{file.name} has settings for other tools, which perfnb ignores: {', '.join(unused)}."

@@ -46,4 +46,4 @@ def _about_json(text: str) -> str:
     if isinstance(data, dict) and "syscalls" in data and "format" not in data:
         return f'this JSON has "syscalls" but no "format": "renacer-json-v1"; {_READABLE}'
     keys = f", with the keys {quoted(', '.join(data))}" if isinstance(data, dict) and data else ""
-    return f"this is JSON of another kind{keys}, and no trace; {_READABLE}"
+    return f"this JSON is not a trace{keys}; {_READABLE}"

@@ -9,8 +9,8 @@ MIN_SCAN_SECONDS = 0.02
 MIN_OBJECTS = 10_000
 
 _GC_FIX = (
-    "keep the data in arrays or columns, not in a list, dict or object for each item; or call gc.disable() "
-    "while building them, and gc.freeze() after. Take any gc.collect() out of loops"
+    "keep the data in arrays or columns instead of a list, dict or object for each item; or call "
+    "gc.disable() while building them, and gc.freeze() after. Move any gc.collect() out of loops"
 )
 
 
@@ -40,4 +40,4 @@ def object_column(context: AdviceContext) -> Iterator[AdviceHit]:
             verb, cost = "makes", context.memory_cost(row, each)
         if cost:
             what = f"{verb} {sized(each, 'rows')}, which holds {values} as Python objects"
-            yield AdviceHit(row, what, cost, each.remedy or f"give it a type that is made for {values}")
+            yield AdviceHit(row, what, cost, each.remedy or f"convert it to a native type for {values}")

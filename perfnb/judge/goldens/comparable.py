@@ -88,5 +88,6 @@ class InterpreterChange(NamedTuple):
     def remark(self) -> str:
         calls = "the allocator's calls" + ", reads and writes" * self.changes_buffers
         return (
-            f"that is from {self.old} and this is {self.new}, so {calls} are not gated, and memory may double"
+            f"the golden trace is from {self.old} and this run is on {self.new}, so {calls} are not gated, "
+            "and memory may double"
         )

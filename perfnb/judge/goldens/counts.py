@@ -38,7 +38,8 @@ class Wording(NamedTuple):
 
 _GOLDEN = Wording(
     "the golden trace",
-    "; if that is meant, accept it with --update-golden or perfnb check --update",
+    "; if that is intended, accept it with --update-golden (perfnb check or run: --update; pytest: "
+    "--perfnb-update)",
     "it does not gate memory",
 )
 

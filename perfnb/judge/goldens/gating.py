@@ -22,7 +22,10 @@ def golden_findings(check: Check, golden: Golden, config: Config, deviation: flo
     for variant in measurement.judged:
         stored = golden.variant_for(variant.name, only=len(measurement.judged) == 1)
         if stored is None:
-            message = "the golden trace has no such variant; record it with perfnb check --update"
+            message = (
+                "the golden trace has no such variant; record it with --update-golden (perfnb check: "
+                "--update; pytest: --perfnb-update)"
+            )
             findings.append(Finding("golden", "unmeasured", message, variant.name))
             continue
         findings += judge_counts(check, variant, stored, deviation, change)

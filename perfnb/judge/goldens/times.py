@@ -46,11 +46,11 @@ def judge_time(
     if threshold is None:
         reason = "stored times only warn, unless the config sets time_threshold_percent"
     elif (check.lost_share or 0) > measurement.options.margin or measurement.gpu_slowdown > 1:
-        reason = "the machine was busy, so this is no failure"
+        reason = "the machine was busy, so this is not a failure"
     elif not second or (second.interval or (second.median,))[0] <= limit:
         reason = "a second measurement did not confirm it"
     elif (measurement.other_cores or 0) > _BUSY_CORES and second.median < old * _BEYOND_NEIGHBOURS:
-        reason = "other processes were running, so this is no failure"
+        reason = "other processes were running, so this is not a failure"
     else:
         status = "fail"
         reason = (

@@ -30,7 +30,10 @@ class Activity:
         if self.software:
             names = [device.name for device in self.trace.devices if device.source == "software"]
             which = names[0] if names else "the device"
-            return f"{which} is a software adapter, whose times say nothing of a GPU; run on a physical GPU"
+            return (
+                f"{which} is a software adapter, whose times say nothing about a real GPU; run on a "
+                "physical GPU"
+            )
         blind = self.trace.blind
         # Kernels that cannot be seen did not take zero seconds.
         return blind.get(metric) or (blind.get("gpu.launches") if metric == "gpu.kernel_time" else None)

@@ -71,7 +71,8 @@ def transfer_round_trip(activity: Activity, threshold: float = MIN_ROUND_TRIP_BY
         f"as many bytes{' to the same place' * same_place} ({counted(len(here), 'round trip')}, "
         f"{format_bytes(sizes[line])} each way)",
         # No collector records contents, so the next batch of a stream can look just like this.
-        "if the upload is made from the readback, do that step on the device and leave the data there",
+        "if the uploaded data is computed from the readback, do that step on the device and leave the data "
+        "there",
         sizes[line],
         threshold,
         line,

@@ -26,9 +26,9 @@ _LOOP_FIXES = {
         "fstat",
         "newfstatat",
         "statx",
-    ): "ask once and keep the answer; os.scandir gives types free",
+    ): "call it once and keep the result; os.scandir gives file types without a stat call",
     ("poll", "ppoll", "select", "pselect6", "epoll_wait", "epoll_pwait", "wait4", "waitid", *_BULK): (
-        "block until there is something to do, with a timeout, in place of polling"
+        "block with a timeout until there is something to do, instead of polling"
     ),
     ("nanosleep", "clock_nanosleep"): "sleep once, or wait on an event",
     ("getrandom",): "draw all the random bytes in one call",

@@ -16,8 +16,8 @@ MIN_WAIT_SECONDS = 0.1
 
 _WAIT_FIXES = {
     (*SLEEPS,): "shorten or remove the sleep, or wait on the event itself",
-    ("futex",): "it waits for a lock or for threads that are themselves idle, so see what those wait for",
-    ("wait4", "waitid"): "the child process is idle too, so see what it waits for, or run several at once",
+    ("futex",): "it waits for a lock or for idle threads; find out what those threads are waiting for",
+    ("wait4", "waitid"): "the child process is idle too; find out what it waits for, or run several at once",
     ("fsync", "fdatasync"): "sync once, at the end, or commit many changes together",
 }
 

@@ -35,7 +35,7 @@ def judge_assertion(assertion: Assertion, context: VariantContext, fired: Iterab
     """``fired`` holds the findings of the built-in rules, which an ``anti_pattern`` assertion asks about."""
     requirement = assertion.requirement
     if requirement.subject == "unknown":
-        outcomes = [_plain("unmeasured", f"{requirement.cause}; to go without it, set enabled = false")]
+        outcomes = [_plain("unmeasured", f"{requirement.cause}; to skip this assertion, set enabled = false")]
     elif requirement.subject == "rule":
         outcomes = [_on_rule(requirement.targets[0], context, fired)]
     elif requirement.subject == "metric":
@@ -64,7 +64,7 @@ def _on_metric(limit: Budget, context: VariantContext) -> Finding:
     if figure is not None:
         return judge_budget(limit, context.measurement, context.variant, figure, context.lost)
     if trace and trace.imported:
-        causes = {"time": "an imported trace holds syscall time, which is no wall time"} | causes
+        causes = {"time": "an imported trace holds only the time spent in syscalls, not wall time"} | causes
     return unmeasured_budget(limit, context.variant, causes)
 
 

@@ -39,7 +39,7 @@ def time_share(context: VariantContext, names: tuple[str, ...]) -> Reading | str
     if not (trace := context.trace):
         return context.missing("syscalls")
     if trace.gap:
-        return f"a share needs the whole trace: {trace.gap}"
+        return f"a share of syscall time needs a complete trace: {trace.gap}"
     rows = [row for row in trace.rows if row.calls and (trace.counts(row.syscall) or row.syscall in names)]
     named = [row for row in rows if row.syscall in names]
     if not named:

@@ -67,9 +67,9 @@ class RulePolicy:
                 continue
             hint = suggest(name, known)
             if rule.enabled or hint:
-                message = "the config file sets this rule, but no rule has that name here"
+                message = "the config file sets this rule, but no rule has that name"
                 gates = rule.enabled and self._fails(rule)
-                remedy = hint or "; register it, or give it a check"
+                remedy = hint or "; register it with @perfnb.rule, or give it a `check` key"
                 yield Finding(name, "unmeasured" if gates else "warn", message + remedy)
 
     def _fails(self, rule: RuleSetting | None) -> bool:
@@ -93,5 +93,5 @@ def _evaluate_check(rule: RuleSetting, context: VariantContext) -> Finding | str
     message += f"; the largest share is from line {reading.line}" if reading.line else ""
     message += f" ({rule.description})" if rule.description else ""
     if _is_proxy(rule, context):
-        message = f"proxy, since there are no GPU events and this may be file I/O: {message}"
+        message = f"there are no GPU events, so syscalls stand in for them, and may be file I/O: {message}"
     return Finding(rule.name, "warn", message, context.variant.name, reading.value, limit, reading.line)

@@ -24,7 +24,7 @@ _LEFT_ATTACHED = (
     "install a newer one"
 )
 _NOT_DETACHED = "CUPTI could not be detached, so later times in this process may be inflated"
-_OVERFLOWED = "CUPTI's records outgrew the memory kept for them; trace less work at once"
+_OVERFLOWED = "CUPTI's records overflowed their buffer; trace less work at once"
 _SHARED = "another profiler was recording, and has lost records to perfnb; stop it first"
 _TAKEN_OVER = "CUPTI did not deliver all records; do not start another profiler inside the cell"
 
@@ -153,7 +153,9 @@ class CudaCollector:
             capture.overflowed and _OVERFLOWED,
             capture.shared and _SHARED,
             self._taken_over and _TAKEN_OVER,
-            len(usable) < len(contexts) and "a kernel faulted and ruined its context; restart the kernel",
+            len(usable) < len(contexts)
+            and "a GPU kernel faulted and left its CUDA context unusable; restart the Python process "
+            "or notebook kernel",
         ]
         return self._cupti_trace(capture, own, devices, run_ns, next((gap for gap in gaps if gap), None))
 

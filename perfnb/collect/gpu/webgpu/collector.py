@@ -23,7 +23,9 @@ _HOST_CLOCKED = (
     "The traced run waited after each of wgpu's transfers and submissions. "
     "Its events' times are the host's view, and include the cost of submitting."
 )
-_EARLY_COMMANDS = "it submitted commands that were encoded before the run began; encode them inside the cell"
+_EARLY_COMMANDS = (
+    "it submitted commands that were encoded before the run began; encode them inside the checked code"
+)
 
 
 class Call:

@@ -126,7 +126,7 @@ def _main() -> None:
     import wgpu  # type: ignore[import-not-found, import-untyped, unused-ignore]
 
     for index, adapter in enumerate(wgpu.gpu.enumerate_adapters_sync()):
-        announced = AdapterProbe(describe(adapter, index), error="the driver crashed while it was tried")
+        announced = AdapterProbe(describe(adapter, index), error="the driver crashed during the test")
         print(to_message(announced), flush=True)
         print(to_message(_try_adapter(adapter, index)), flush=True)
 

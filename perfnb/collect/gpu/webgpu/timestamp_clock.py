@@ -12,7 +12,7 @@ from perfnb.state.webgpu import COPY_SRC, QUERY_RESOLVE
 
 _FEATURE = "timestamp-query"
 _QUERIES = 512  # in a set; each pass takes two
-_OWN_QUERIES = "a compute pass has timestamp_writes of its own; leave them out"
+_OWN_QUERIES = "a compute pass sets its own timestamp_writes; remove them"
 # Reading a query that was never written would block the device.
 _NOT_SUBMITTED = "it encodes a compute pass that it does not submit"
 
