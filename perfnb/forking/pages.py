@@ -11,6 +11,7 @@ import re
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain, compress, islice
 
 from perfnb.forking import libc
 from perfnb.forking.maps import Mapping
@@ -56,42 +57,46 @@ def _runs_in(mapping: Mapping, pagemap: int) -> Iterator[tuple[int, int, int]]:
 
 def prefault(pages: bytes) -> None:
     """In a sibling of that copy, before the same run: take those faults. No content changes."""
-    runs = memoryview(pages).cast("Q")
-    with open(libc.memory_file("prefault"), "wb", buffering=0) as sink:
-        steps: dict[int, Callable[[int, int], object]] = {
-            _READ: lambda address, size: _read(address, size, sink.fileno()),
-            _WRITE: _write,
-            _COLLAPSE: _collapse,
-        }
-        for wanted, take in steps.items():  # in this order, so that what the run writes stays in the caches
-            for address, size, step in zip(runs[::3], runs[1::3], runs[2::3], strict=True):
-                if step == wanted:
-                    with suppress(OSError):  # the other copy mapped it during its run
-                        take(address, size)
+    # Reads go first, so that what the run writes stays in the processor's caches.
+    _read(chain.from_iterable(range(at, at + size, mmap.PAGESIZE) for at, size in _spans(pages, _READ)))
+    _for_each(_spans(pages, _WRITE), _write)
+    _for_each(_spans(pages, _COLLAPSE), _collapse)
 
 
 def rejoin_huge_pages() -> None:
-    """In a copy, after a run that it will repeat."""
-    runs = memoryview(touched_pages()).cast("Q")
-    for address, size, step in zip(runs[::3], runs[1::3], runs[2::3], strict=True):
-        if step == _COLLAPSE:
-            with suppress(OSError):
-                _collapse(address, size)
+    """Call this in a copy, after a run that it will repeat."""
+    _for_each(_spans(touched_pages(), _COLLAPSE), _collapse)
+
+
+def _spans(pages: bytes, step: int) -> Iterator[tuple[int, int]]:
+    """The address and the size of each run of pages that needs this step."""
+    runs = memoryview(pages).cast("Q")
+    return compress(zip(runs[::3], runs[1::3], strict=True), map(step.__eq__, runs[2::3]))
+
+
+def _for_each(spans: Iterator[tuple[int, int]], take: Callable[[int, int], None]) -> None:
+    for address, size in spans:
+        with suppress(OSError):  # the other copy mapped it during its run
+            take(address, size)
 
 
 def _collapse(address: int, size: int) -> None:
-    """Copying splits huge pages, and NumPy is a fifth slower without them."""
+    """Join small pages into huge ones. Copying splits those, and NumPy is a fifth slower without them."""
     libc.syscall("madvise", address, size, _MADV_COLLAPSE)
 
 
-def _read(address: int, size: int, sink: int) -> None:
-    """Have Linux read one byte of each page, since it survives a page that is not there."""
-    pages = range(address, address + size, mmap.PAGESIZE)
-    for first in range(0, len(pages), _MAX_VECTORS):
-        batch = array("Q", pages[first : first + _MAX_VECTORS])
-        vectors = array("Q", [1]) * (2 * len(batch))
-        vectors[::2] = batch
-        libc.syscall("pwritev", sink, vectors.buffer_info()[0], len(batch))
+def _read(addresses: Iterator[int]) -> None:
+    """Have Linux read one byte at each address. Unlike this process, it survives a page that is not there."""
+    with open(libc.memory_file("prefault"), "wb", buffering=0) as sink:
+        while batch := array("Q", islice(addresses, _MAX_VECTORS)):
+            vectors = array("Q", [1]) * (2 * len(batch))
+            vectors[::2] = batch
+            done = 0
+            while done < len(batch):
+                first = vectors.buffer_info()[0] + 2 * done * vectors.itemsize
+                with suppress(OSError):
+                    done += libc.syscall("pwritev", sink.fileno(), first, len(batch) - done)
+                done += 1  # it stopped at a missing page, or at the end
 
 
 def _write(address: int, size: int) -> None:

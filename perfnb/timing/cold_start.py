@@ -15,11 +15,17 @@ _MIN_REPEATS, _MAX_REPEATS, _REPEATS_SECONDS = 2, 24, 0.02
 _MAX_COST_SECONDS = 0.005
 _TOLERANCE = 1.08  # the 10% that a copy's time may be off, less some noise
 _MIN_RATIO = 1e-3
+_FIRST_COPIES, _THEN_EVERY = 16, 4
 
 
 def is_affected(cold: Timing) -> bool:
     """Whether the run is short enough for a cold start to matter."""
     return cold.own_seconds < 10 * _MAX_COST_SECONDS
+
+
+def is_repeated(sample: int) -> bool:
+    """Whether the copy of a variant's sample of this number repeats its run. That costs as much as a fork."""
+    return sample < _FIRST_COPIES or sample % _THEN_EVERY == 0
 
 
 def warmed_up(run: Callable[[], Timing]) -> Timing:

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
+from itertools import count
 from typing import Any, NamedTuple, Protocol
 
 from perfnb.collect.lines.tally import Tally
@@ -155,6 +156,7 @@ class FreshCopies:
         self._unrepeatable: set[int] = set()
         """In the template: the variants whose second run in one copy fails."""
         self._repeat_ratios: list[list[float]] = [[] for _ in runners]
+        self._sample_numbers = [count() for _ in runners]
         self._template = ForkedCopy(self._in_template)
 
     def preload(self, modules: Collection[str]) -> None:
@@ -162,11 +164,12 @@ class FreshCopies:
         self._template.call((Request(0, "import", (modules,)), 0.0), watch=False)
 
     def call(self, request: Request, seconds: float) -> Any:
-        answer = self._template.call((request, seconds), watch=False)
         if request.method != "time":
-            return answer
-        timing, ratio = answer
-        self._repeat_ratios[request.variant].append(ratio)
+            return self._template.call((request, seconds), watch=False)
+        repeats = cold_start.is_repeated(next(self._sample_numbers[request.variant]))
+        timing, ratio = self._template.call((request._replace(arguments=(repeats,)), seconds), watch=False)
+        if repeats:
+            self._repeat_ratios[request.variant].append(ratio)
         return timing
 
     def warm_factors(self) -> list[float]:
@@ -186,7 +189,8 @@ class FreshCopies:
             self._pages[request.variant] = self._warm_up(request, seconds)
         with ForkedCopy(self._run_once) as copy:
             timing = copy.call(request, seconds)
-            if not cold_start.is_affected(timing):
+            (repeats,) = request.arguments
+            if not (repeats and cold_start.is_affected(timing)):
                 return timing, 1.0
             return timing, cold_start.repeat_ratio(timing, self._repeat(copy, request.variant))
 

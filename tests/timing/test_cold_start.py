@@ -1,10 +1,13 @@
 """Times from fresh copies that are known only as a range."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from perfnb.checks.stopping import UntilDecided
 from perfnb.model.options import Options
 from perfnb.stats.paired import PairedRatio
+from perfnb.timing import forked_runner
 from perfnb.timing.cold_start import is_affected, repeat_ratio, warm_factors
 from perfnb.timing.runner import Timing
 from perfnb.timing.sampler import Round
@@ -54,3 +57,22 @@ def test_sampling_goes_on_while_the_ranges_leave_no_verdict():
     assert not any(rule(Round(timings, 0.01, 0.01 * turn)) for turn in range(50))
     factors[0] = 0.81
     assert rule(Round(timings, 0.01, 0.5))
+
+
+def test_later_copies_seldom_repeat_and_the_others_leave_the_factor_alone(monkeypatch):
+    asked = []
+
+    class Template:
+        def __init__(self, handler):
+            pass
+
+        def call(self, message, watch):
+            asked.append(repeats := message[0].arguments[0])
+            return took(1), 0.5 if repeats else 1.0
+
+    monkeypatch.setattr(forked_runner, "ForkedCopy", Template)
+    copies = forked_runner.FreshCopies([SimpleNamespace(awaits=False)], None)
+    for _ in range(216):
+        copies.call(forked_runner.Request(0, "time", (1,)), 1.0)
+    assert all(asked[:16]) and sum(asked) == 66
+    assert copies.warm_factors() == [0.5]
