@@ -216,7 +216,7 @@ def main() -> int:
         "--part", action="append", choices=list(PARTS), help="only this part; may be repeated"
     )
     parser.add_argument("--pairs", type=int, default=5, help="of a plain and an observed run of the notebook")
-    parser.add_argument("--rounds", type=int, default=3, help="of each workload, in shares")
+    parser.add_argument("--rounds", type=int, default=7, help="of each workload, in shares")
     parser.add_argument("-k", default="", help="in shares, only the workloads with this in their name")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
     options, targets = parser.parse_args(), Targets()
