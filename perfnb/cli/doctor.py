@@ -74,7 +74,7 @@ def _syscalls(result: Check) -> tuple[bool, str]:
 
 
 def _flamegraph() -> tuple[bool, str]:
-    """py-spy cannot share a run with the syscall tracer, so it gets a check of its own."""
+    """Test py-spy in a separate check, since it cannot share a run with the syscall tracer."""
     keywords = {"flamegraph": True, "once": True, "trace": "none"}
     report = run_functions("doctor", {"doctor": _known_stack}, keywords, Project.none(), named=False)
     measurement = report.evidence.checks[0].measurement

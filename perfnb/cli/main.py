@@ -79,7 +79,10 @@ def _profile(options: Namespace) -> int:
 
 
 def _profile_progress(cell: str) -> None:
-    """A log gets a line for each cell, since nothing else is printed until the last."""
+    """Show a profile's progress.
+
+    A log gets a line for each cell, since nothing else is printed until the end.
+    """
     if sys.stderr.isatty():
         _progress(f"Profiling {cell}")
     else:
@@ -97,7 +100,7 @@ def _finish_profile(evidence: Evidence, options: Namespace) -> int:
         try:
             save(evidence, path)
             _say(f"Report: {path.resolve()}")
-        except PerfnbError as error:  # one file must not cost the others, which only another run could give
+        except PerfnbError as error:  # still write the other files, which would otherwise need another run
             print(f"perfnb: {error}", file=sys.stderr)
             status = COULD_NOT
     return status

@@ -20,7 +20,7 @@ def flag_list(options: Iterable[Option], *, tuning: bool) -> str:
 
 
 def argparse_settings(option: Option) -> dict[str, Any]:
-    """For ``add_argument``. The value is stored under the option's keyword, and is ``None`` if not given."""
+    """An option's ``add_argument`` settings. Its value is stored under its keyword; ``None`` if not given."""
     common = {"dest": option.keywords[0], "help": _meaning(option, "repeatable").replace("%", "%%")}
     if not option.placeholder:
         return common | {"action": "store_const", "const": not option.default}

@@ -17,12 +17,12 @@ class Option(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Such as "--max-time"."""
+        """The flag itself, such as "--max-time"."""
         return self.flag.usage.partition(" ")[0]
 
     @property
     def placeholder(self) -> str:
-        """Empty for a switch."""
+        """The value's placeholder in the help. Empty for a switch."""
         return self.flag.usage.partition(" ")[2]
 
     @property
@@ -31,7 +31,7 @@ class Option(NamedTuple):
 
 
 def options_of(command: Command, *records: type) -> tuple[Option, ...]:
-    """Those that the records declare and the command takes."""
+    """The options that these records declare and the command accepts."""
     return tuple(
         option for record in records for option in _declared(record) if command in option.flag.commands
     )
@@ -50,7 +50,7 @@ def only(keywords: Mapping[str, Any], options: Iterable[Option]) -> dict[str, An
 
 
 def read_record(record: type[_R], keywords: Mapping[str, object]) -> _R:
-    """Build it from the keywords that are its own. ``None`` stands for the default."""
+    """Build a record from the keywords that belong to it. ``None`` stands for the default."""
     fields = {}
     for option in _declared(cast(type, record)):
         given = [keyword for keyword in option.keywords if keywords.get(keyword) is not None]

@@ -14,7 +14,7 @@ def read_input(file: Path) -> Notebook | Evidence | Measurement:
 
 
 def files_in(path: Path) -> list[Path]:
-    """A folder gives its notebooks. A plain script could do anything, so it runs only when it is named."""
+    """The files to run for a path. A folder gives only its notebooks, since a script could do anything."""
     if not path.is_dir():
         return [path]
     notebooks, sources = (

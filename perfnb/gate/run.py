@@ -39,7 +39,7 @@ class GateRun:
         """Each project that was met, by its root."""
         self._checks: dict[str, Check] = {}
         self._listed_as: dict[tuple[str | None, str], str] = {}
-        """By notebook and name: the check's name in the evidence, where no two are alike."""
+        """Each check's unique name in the evidence, keyed by its notebook and its own name."""
         self._problems: list[str] = []
         self._fresh: list[tuple[Project, Check]] = []
         self._stale: list[Path] = []
@@ -53,7 +53,7 @@ class GateRun:
 
     def _run(self, paths: Sequence[Path]) -> Evidence:
         files = list({file.resolve(): file for path in paths for file in files_in(path)}.values())
-        # Read everything first: a bad last file should not cost the run of the others.
+        # Read every input first, so that a bad file is reported before any notebook runs.
         inputs = [(file, read_input(file), self.project_at(file.resolve().parent)) for file in files]
         baselines = {
             file: self._baseline_of(file, project) for file, content, project in inputs if is_runnable(file)
@@ -125,7 +125,7 @@ class GateRun:
         return is_selected(name, self.kernel.select)
 
     def _baseline_of(self, file: Path, project: Project) -> Baseline | Finding | None:
-        """The finding says that the config's comparison cannot be made."""
+        """The baseline to compare a notebook with, or a finding that says why the config's cannot be used."""
         asked = self.comparison
         configured = project.config.profiling.compare_with_baseline and not (asked.never or self.update)
         if not (asked.is_explicit or configured):
@@ -212,7 +212,7 @@ class GateRun:
         self.on_check(self._checks[name])
 
     def _find_vanished(self, finished: dict[Path, str], folders: list[Path]) -> None:
-        """A golden trace whose check no longer runs would otherwise guard nothing, for ever."""
+        """Report golden traces whose check no longer runs, which would otherwise silently guard nothing."""
         for folder in folders:  # a project whose last notebook has gone is known by its goldens only
             for goldens in folder.rglob("golden_traces") if self.config is None else ():
                 if not any(map(is_hidden, goldens.relative_to(folder).parts)):

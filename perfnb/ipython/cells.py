@@ -16,7 +16,7 @@ from perfnb.model.measurement import Source
 _MARKER = re.compile(r"#+\s*variant\s*:(.*)", re.IGNORECASE)
 _TIMED = re.compile(r"#+\s*(timed):?\s*", re.IGNORECASE)
 _MARKER_SHAPE = re.compile(r"#+\s*(v[a-z]+)(?:[\s_-]*\w*\s*:.*|(?:[\s=;_-]+|(?=\d))\S+)\s*", re.IGNORECASE)
-_ALIKE = 0.85  # one slip of the keys, which leaves out "variance" and "variable"
+_ALIKE = 0.85  # similar enough for one typo, but not for "variance" or "variable"
 _SKIPPED_TOKENS = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.DEDENT, tokenize.ENDMARKER)
 
 
@@ -30,7 +30,7 @@ class Cell(NamedTuple):
     filename: str
     setup: Part | None
     variants: list[Part]
-    """A cell without markers has one, with no name."""
+    """A cell without markers has a single, unnamed variant."""
     silent: bool
     """Whether it ends in a semicolon, which hides the last value."""
 
@@ -53,9 +53,9 @@ def to_python(shell: Any, line: str, body: str | None, magic: str = "perfcheck")
 def split_cell(
     shell: Any, typed: str, python: str, *, is_statement: bool, timed_marker: bool = False
 ) -> Cell:
-    """Raises SyntaxError as the plain cell would, and UsageError for markers that make no sense.
+    """Split a cell into its set-up and variants. With ``timed_marker``, `# timed` also ends the set-up.
 
-    With ``timed_marker``, `# timed` also ends the set-up.
+    Raises SyntaxError as the plain cell would, and UsageError for invalid markers.
     """
     # IPython has counted this cell already in some versions, and not in others.
     number = getattr(shell.displayhook, "prompt_count", shell.execution_count)

@@ -27,9 +27,10 @@ def compile_part(
     visible: bool = False,
     compared: bool = False,
 ) -> Workload:
-    """A ``visible`` part obeys the shell's setting for which expressions to show.
+    """Compile one part of a cell into a workload.
 
-    One that is ``compared`` with others keeps what its real run prints and previews.
+    A ``visible`` part follows the shell's setting for which expressions to show. One that is ``compared``
+    with others records what its real run prints and previews.
     """
     statements = part.statements
     interactivity = shell.ast_node_interactivity if visible else "last_expr"

@@ -23,7 +23,7 @@ def show_explorer(shell: Any, report: Report) -> None:
 
 
 def open_explorer(shell: Any, line: str) -> None:
-    """``line`` may name the check to start at."""
+    """Open the explorer, at the check that ``line`` names, if any."""
     checks = tuple(run.check for run in latest_runs())
     if not checks:
         raise UsageError(

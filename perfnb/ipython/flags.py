@@ -56,10 +56,10 @@ class Flags(NamedTuple):
 
 class TuneFlags(NamedTuple):
     shared: Flags
-    """Those that ``%%perfcheck`` has too."""
+    """The flags that ``%%perfcheck`` has too."""
     axes: dict[str, Any]
     keywords: dict[str, Any]
-    """The rest, as ``perfnb.tune`` takes them."""
+    """The other flags, as keywords of ``perfnb.tune``."""
 
 
 MAGIC_OPTIONS = {
@@ -69,7 +69,7 @@ MAGIC_OPTIONS = {
 
 
 def parse_flags(text: str, *, has_statement: bool, expand: Callable[[str], str] = str) -> Flags:
-    """``expand`` fills in ``$name`` and ``{expression}``."""
+    """Parse the line of ``%%perfcheck``. ``expand`` fills in ``$name`` and ``{expression}``."""
     line = MagicLine("perfcheck", MAGIC_OPTIONS["perfcheck"], text, expand)
     line.read(has_statement=has_statement)
     return _flags(line)
@@ -85,7 +85,10 @@ def parse_report_flags(text: str, expand: Callable[[str], str] = str) -> Flags:
 
 
 def parse_tune_flags(text: str, scope: dict[str, Any], expand: Callable[[str], str] = str) -> TuneFlags:
-    """The parameters' values, and the flags that are Python, are evaluated in ``scope``."""
+    """Parse the line of ``%%perftune``.
+
+    Parameter values and Python-valued flags are evaluated in ``scope``.
+    """
     line = MagicLine("perftune", MAGIC_OPTIONS["perftune"], text, expand)
     line.read(has_parameters=True)
     shared = _flags(line)
@@ -115,7 +118,7 @@ def _flags(line: MagicLine) -> Flags:
 
 
 def _as_object(key: str, source: str, scope: dict[str, Any]) -> str:
-    """Write out the magic's short forms, of a dict and of a function."""
+    """Expand the shorthand of ``--reference`` and ``--validate`` into a dict or a function."""
     if key == "reference" and PARAMETER.match(source):
         return f"dict({source})"
     is_function = re.match(r"lambda\b", source) or (source.isidentifier() and callable(scope.get(source)))

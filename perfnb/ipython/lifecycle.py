@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 class UsageError(errors.UsageError, ShellUsageError):
-    """Unlike IPython's own, which goes to stderr, it is saved as the cell's error. It is still one line."""
+    """A one-line usage error that is saved as the cell's error. IPython's own only goes to stderr."""
 
 
 def with_plain_errors(shell: Any, plan: Callable[[], T]) -> T:
@@ -65,7 +65,7 @@ def deferring_interrupts(shell: Any) -> Iterator[Shield]:
 
 
 async def raise_deferred_interrupt(shell: Any, shield: Shield) -> None:
-    """In a cell that awaits, the interrupt arrives as the task's cancellation."""
+    """Raise an interrupt that was held back. In a cell that awaits, it arrives as the task's cancellation."""
     try:
         await shield.heard()
     except asyncio.CancelledError as interrupt:
@@ -92,7 +92,7 @@ def deliver_report(shell: Any, flags: Flags, report: Report | None, error: BaseE
 
 
 def _export(report: Report, paths: tuple[Path, ...]) -> None:
-    """One file that cannot be written does not cost the others."""
+    """Write the report to each path, continuing past any that cannot be written."""
     failures = []
     for path in paths:
         try:

@@ -10,7 +10,7 @@ from perfnb.formats.gate_request import gate_request
 
 
 def project_of(shell: Any) -> Project:
-    """Where no front end says which notebook this is, the search starts at the working directory."""
+    """Find the project of the kernel's notebook, or of the working directory if the notebook is unknown."""
     if gate_request():
         return Project.around()
     hints = (shell.user_ns.get("__vsc_ipynb_file__"), os.environ.get("JPY_SESSION_NAME"))  # VS Code, Jupyter

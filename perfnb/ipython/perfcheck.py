@@ -94,7 +94,10 @@ class CheckMagic:
         return with_plain_errors(self._shell, lambda: self._plan(line, body, self._scope(local_ns)))
 
     def _scope(self, local_ns: dict[str, Any] | None) -> dict[str, Any]:
-        """Inside a function, a namespace of its own, in which comprehensions see the locals too."""
+        """The namespace to run in.
+
+        Inside a function it is a new one, so that comprehensions see the locals too.
+        """
         own: dict[str, Any] = self._shell.user_ns
         return own if local_ns is None or local_ns is own else {**own, **local_ns}
 

@@ -25,7 +25,10 @@ _SPACED_BUDGET = re.compile(
 
 
 class MagicLine:
-    """The parts of one line. ``expand`` fills in ``$name`` and ``{expression}``, in all but Python."""
+    """A magic's line, split into its parts.
+
+    ``expand`` fills in ``$name`` and ``{expression}`` outside Python.
+    """
 
     def __init__(
         self, magic: str, options: Iterable[Option], line: str, expand: Callable[[str], str]
@@ -83,7 +86,7 @@ class MagicLine:
         return self._text_word()
 
     def _python(self, *, runs_on: bool) -> str:
-        """Source code. An expression runs on to the next flag or parameter, so it needs no quotes."""
+        """Read Python source. An expression extends to the next flag or parameter, so it needs no quotes."""
         words = [self._python_word()]
         if _QUOTED.fullmatch(words[0]):
             return words[0][1:-1]
@@ -95,7 +98,7 @@ class MagicLine:
         return " ".join(words)
 
     def _python_word(self) -> str:
-        """``a = [1, 2]`` is one word."""
+        """Read one word of Python. ``a = [1, 2]`` counts as one."""
         parameter = self._take(PARAMETER)
         word = "".join(self._pieces(python=True)) if self._has_value() else ""
         return f"{parameter[1]}={word}" if parameter else word
@@ -125,7 +128,7 @@ class MagicLine:
         return self._skip_space() and not self._rest.startswith("#") and not _FLAG.match(self._rest)
 
     def _skip_space(self) -> bool:
-        """Returns whether anything is left."""
+        """Skip whitespace, and return whether anything is left."""
         self._rest = self._rest.lstrip()
         return bool(self._rest)
 

@@ -29,5 +29,5 @@ def show_plainly(shell: Any, error: BaseException) -> None:
 
 
 def is_shown_plainly(shell: Any) -> bool:
-    """Whether ``show_plainly`` has an error in hand."""
+    """Whether ``show_plainly`` is waiting for IPython to report an error."""
     return getattr(shell.showtraceback, "__module__", None) == __name__

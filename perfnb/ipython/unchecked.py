@@ -14,7 +14,7 @@ from typing import Any
 from perfnb.collect.headroom import address_room
 
 _TO_LOAD_BYTES, _TO_RUN_BYTES = 64 * 2**20, 6 * 2**20
-"""Loading takes about a quarter of the first, which the cell may need."""
+"""The free memory needed to load perfnb, and to run a check. Loading uses about a quarter of the first."""
 _MARKER = re.compile(r"#+\s*variant\s*:", re.IGNORECASE)
 _NOTICE = (
     "perfnb: the cell ran unchecked, because the kernel is almost at its memory limit. Free some "
@@ -28,7 +28,7 @@ def has_room_to_check() -> bool:
 
 
 def plain_cell(shell: Any, flags: str, body: str) -> str:
-    """The set-up and the last variant, and a notice. A cell that makes a claim fails after it has run."""
+    """Rewrite a cell to its set-up, its last variant and a notice. If it makes a claim, it then fails."""
     python = shell.input_transformer_manager.transform_cell(body)
     lines, markers = python.splitlines(keepends=True), []
     with suppress(tokenize.TokenError, SyntaxError):  # running it will say so

@@ -34,7 +34,7 @@ _GPU_SHARES: dict[str, Callable[[GpuEvent], float]] = {
 
 
 def unmeasured_budget(budget: Budget, variant: Variant, causes: dict[str, str]) -> Finding:
-    """``causes`` are by metric, or by collector."""
+    """The finding for a budget whose metric has no figure. ``causes`` says why, by metric or by collector."""
     if variant.first and variant.first.unfinished:
         causes = causes | {"time": variant.first.unfinished}
     cause = (_NO_WORK | causes).get(budget.metric) or causes.get(
@@ -47,7 +47,10 @@ def unmeasured_budget(budget: Budget, variant: Variant, causes: dict[str, str]) 
 def judge_budget(
     budget: Budget, measurement: Measurement, variant: Variant, figure: Figure, lost: float
 ) -> Finding:
-    """``lost`` is the share of the typical sample that went to other processes, if it was contended."""
+    """Check one figure against its budget.
+
+    ``lost`` is the share of the typical sample that went to other processes, if it was contended.
+    """
     rule, collector = f"budget {budget.text}", collector_of(budget.metric)
     trace = variant.first_syscalls if budget.metric.startswith("first.") else measurement.trace_of(variant)
     work = 0.0
@@ -92,7 +95,7 @@ def why_memory_is_bound(variant: Variant) -> str:
 def _rate_range(
     work: float, rate: Figure, trace: SyscallTrace | None, lost: float
 ) -> tuple[float, float, str]:
-    """A rate is as uncertain as the time behind it."""
+    """Where a rate's true value may lie, from the uncertainty of the time behind it."""
     if not rate.value:
         return 0.0, 0.0, ""
     shortest, longest, caveat = _range("time", divided(work, rate), trace, lost)

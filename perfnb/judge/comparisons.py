@@ -55,7 +55,7 @@ def judge_unchecked(measurement: Measurement, index: int) -> Iterator[Finding]:
 
 
 def judge_no_verdict(measurement: Measurement, comparison: Comparison) -> Iterator[Finding]:
-    """For a comparison without a claim. A claim's own finding says whether the times settle it."""
+    """Explain an inconclusive comparison that has no claim. A claim has a finding of its own."""
     if comparison.verdict != "inconclusive" or comparison.outputs == "different":
         return
     if comparison.low is None:
@@ -81,7 +81,7 @@ def why_no_interval(measurement: Measurement, comparison: Comparison) -> str:
 
 
 def judge_totals(measurement: Measurement, index: int, comparison: Comparison) -> Iterator[Finding]:
-    """A median misses a rare slow call, so see whether the total times tell another story."""
+    """Warn if the total times contradict the verdict, since a median misses rare slow calls."""
     pairs = [(_own_seconds(old), _own_seconds(new)) for old, new in measurement.samples.pairs(index)]
     if comparison.verdict == "inconclusive":
         return

@@ -36,7 +36,7 @@ def figures_of(measurement: Measurement, index: int) -> dict[str, Figure]:
             variant.memory.bytes, "lower bound" if variant.memory.lower_bound else "count"
         )
     traces = [trace for each in measurement.variants if (trace := measurement.trace_of(each))]
-    # A complete trace without some call has measured zero of it.
+    # A syscall that a complete trace does not list was called zero times.
     wanted = {f"syscalls.{row.syscall}" for trace in traces for row in trace.rows}
     wanted |= {budget.metric for budget in measurement.options.budgets if syscall_of(budget.metric)}
     for family, trace in (
@@ -49,13 +49,13 @@ def figures_of(measurement: Measurement, index: int) -> dict[str, Figure]:
 
 
 def divided(amount: float, by: Figure) -> Figure:
-    """Work over a time is a rate, and work over that rate is the time again."""
+    """Divide an amount of work by a figure: by a time to get a rate, or by a rate to get the time."""
     low, high = (amount / end if end else None for end in (by.high, by.low))
     return Figure(amount / by.value, by.basis, low, high)
 
 
 def lost_share(measurement: Measurement) -> float | None:
-    """What the typical sample of the worst-hit variant lost to other processes."""
+    """The share of a typical sample lost to other processes, for the worst-affected variant."""
     medians = []
     for index in range(len(measurement.variants)):
         shares = [sample.lost_share for sample in measurement.samples.of_variant(index)]

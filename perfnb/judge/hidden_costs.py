@@ -1,4 +1,4 @@
-"""What a variant's timed runs leave out or take in, and what that does to budgets and claims."""
+"""Costs that distort the timed runs (warm caches, compilation, late drawing), and their effect on verdicts."""
 
 from collections.abc import Iterator
 
@@ -35,7 +35,7 @@ def judge_hidden_costs(variant: Variant, figures: dict[str, Figure]) -> Iterator
 
 
 def qualify_budget(finding: Finding, budget: Budget, variant: Variant, rate_work: float) -> Finding:
-    """A budget on time passes only if it also holds with what the samples leave out.
+    """Downgrade a passing time budget unless it also holds with the costs that the samples leave out.
 
     A rate is ``rate_work`` over the time.
     """
@@ -58,7 +58,7 @@ def qualify_budget(finding: Finding, budget: Budget, variant: Variant, rate_work
 def qualify_claim(
     finding: Finding, measurement: Measurement, figures: dict[str, dict[str, Figure]]
 ) -> Finding:
-    """A claim passes only if it also holds with what the samples leave out."""
+    """Downgrade a claim's verdict if costs that the samples leave out could reverse it."""
     baseline = measurement.variants[0]
     variant = next(each for each in measurement.variants if each.name == finding.variant)
     if finding.status == "fail" and _beats_cold_baseline(finding, baseline, variant, figures[variant.name]):
@@ -69,7 +69,7 @@ def qualify_claim(
         return finding
     if variant.first and variant.first.draws_later:
         return _doubted(finding, _DRAWN_LATER)
-    # What the baseline's real run put in a cache may have answered for this variant's too.
+    # This variant's real run may have hit a cache that the baseline's real run filled.
     if baseline.warm_cache:
         return _doubted(
             finding, f"reruns of {baseline.name} hit a cache, which this variant may have hit too"

@@ -1,4 +1,4 @@
-"""What the samples of the device's clock say: a verdict, the launch overhead, and which clock rates go by."""
+"""Results from the device's clock: a kernel-time verdict, the launch overhead, and the clock for rates."""
 
 import statistics
 
@@ -30,7 +30,7 @@ def launch_overhead(measurement: Measurement, index: int) -> float | None:
 
 
 def rates_go_by_kernels(measurement: Measurement) -> bool:
-    """All variants share one clock, as do a sweep's sizes, or their rates could not be compared."""
+    """Whether rates use kernel time. All variants and sweep sizes use one clock, to stay comparable."""
     if not measurement.samples.kernel_ns or measurement.options.pairing == "all":
         return False
     return all(

@@ -20,7 +20,7 @@ class RuleHit(NamedTuple):
 
 
 def heaviest_line(weights: Counter[int | None]) -> int | None:
-    """The line to look at first. A known line helps more than the events that have none."""
+    """The line with the most weight, preferring a known line to the events that have none."""
     return next((line for line, _ in weights.most_common() if line is not None), None)
 
 

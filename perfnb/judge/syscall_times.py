@@ -1,4 +1,4 @@
-"""Holding the times of syscalls against the run that they describe.
+"""Correcting traced syscall times so that they fit within the untraced run.
 
 A tracer's stop costs far more than a quick call, and on a busy machine its cost varies by more than the run.
 """

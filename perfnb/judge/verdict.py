@@ -31,7 +31,11 @@ NO_CONFIG = Config(root="", golden_dir="")  # judging touches no folder
 
 
 def judge(measurement: Measurement, config: Config | None = None, extra: Iterable[Finding] = ()) -> Check:
-    """``extra`` holds the findings of users' own rules. ``with_config`` has merged the file's budgets."""
+    """Turn a measurement into a check, with figures, comparisons and findings.
+
+    ``extra`` holds the findings of users' own rules. ``with_config`` must already have merged the file's
+    budgets.
+    """
     config, extra = config or NO_CONFIG, tuple(extra)
     measurement = with_fitting_times(measurement)
     policy = RulePolicy(config, measurement.name)
@@ -77,7 +81,7 @@ def judge(measurement: Measurement, config: Config | None = None, extra: Iterabl
 
 
 def with_advice(profile: NotebookProfile, config: Config, name: str) -> NotebookProfile:
-    """``name`` is what the scopes of the config's rules are matched against."""
+    """Add advice to a notebook's profile. The scopes of the config's rules are matched against ``name``."""
     return replace(profile, advice=tuple(AdvicePolicy(config, name).advice(profile.lines)))
 
 
@@ -93,7 +97,7 @@ def all_figures(measurement: Measurement) -> tuple[dict[str, dict[str, Figure]],
             from perfnb.judge.gpu.analysis import analyse
 
             traced, summary = analyse(variant.gpu)
-            sampled = figures[variant.name]  # many runs on the device's clock know better than one trace
+            sampled = figures[variant.name]  # the median of many timed runs is better than one trace
             figures[variant.name] = sampled | {
                 key: each for key, each in traced.items() if key not in sampled
             }

@@ -1,4 +1,4 @@
-"""Slow ways of writing things that a run was seen to use, and the advice that they earn."""
+"""Records of slow coding patterns seen in a run, and of the advice given for them."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -19,19 +19,19 @@ PatternKind = Literal[
     "object strings",
 ]
 MEMORY_KINDS: tuple[PatternKind, ...] = ("copy", "object numbers", "object strings")
-"""Those that may explain a line's memory."""
+"""The pattern kinds that can explain a line's memory use."""
 MIN_SECONDS = 0.005
-"""Less than this in one run is not worth a rewrite, whatever its share."""
+"""A cost below this, in one run, gets no advice, however large its share."""
 
 
 class Pattern(Record, frozen=True, omit_defaults=True):
-    """Something that a line was seen to do, whatever it cost. The rules decide whether it matters."""
+    """A possibly slow operation seen on a line. The advice rules decide whether its cost matters."""
 
     kind: PatternKind
     subject: str
-    """The expression that it is done to, as the code spells it."""
+    """The expression that it operates on, as written in the code."""
     seconds: float
-    """The part of one run that it explains. That may include other lines of its loop."""
+    """The time in one run that it accounts for. That may include other lines of its loop."""
     samples: int
     length: int | None = None
     """The most rows or items that the subject was seen to hold."""
@@ -44,7 +44,7 @@ class Pattern(Record, frozen=True, omit_defaults=True):
 
 
 class Advice(Record, frozen=True):
-    """A costly line, and the usual fix. It never changes a status."""
+    """A costly line, and the usual fix. Advice alone does not change a check's status."""
 
     rule: str
     file: str
@@ -54,7 +54,7 @@ class Advice(Record, frozen=True):
     """What the line did, and what that cost."""
     fix: str
     share: float
-    """Of the time, or of the memory if ``bytes`` is set."""
+    """Its share of the run's time, or of the memory if ``bytes`` is set."""
     seconds: float | None = None
     bytes: int | None = None
     variant: str | None = None
@@ -63,7 +63,7 @@ class Advice(Record, frozen=True):
 
 
 def summed(patterns: Iterable[Pattern]) -> tuple[Pattern, ...]:
-    """One line's patterns from several runs, with those that are alike added up."""
+    """Merge one line's patterns from several runs, adding up those that match."""
     found: dict[tuple[str, str, bool], Pattern] = {}
     for each in patterns:
         key = each.kind, each.subject, each.bytes is None

@@ -22,12 +22,12 @@ CASE_COLUMNS = (
     "memory_is_bound",
     "samples",
 )
-"""Those of ``Report.cases`` that are perfnb's own."""
+"""The built-in columns of ``Report.cases``."""
 
 
 class CaseTable(Record, frozen=True):
     columns: dict[str, dict[str, Cell]]
-    """By case: the user's own columns. One that could not be worked out is absent."""
+    """The values of the user's own columns, by case. A value that could not be computed is absent."""
     headings: tuple[str, ...] = ()
     """The names of those columns, in order."""
 
@@ -38,13 +38,16 @@ class Reading(Record, frozen=True, omit_defaults=True):
     variant: str
     seconds: float | None
     samples: int
-    """With none, ``seconds`` is the time of the only run, or ``None`` if that left work running."""
+    """The number of samples.
+
+    If 0, ``seconds`` is the only run's time, or ``None`` if it left work running.
+    """
     low: float | None = None
     high: float | None = None
     memory: float | None = None
     rates: dict[str, float] = {}  # noqa: RUF012 (msgspec copies it)
     outputs: Literal["equal", "different", "unchecked"] | None = None
-    """Against the baseline's, which itself has ``None``."""
+    """How its results compare with the baseline's. ``None`` for the baseline itself."""
     memory_is_bound: bool = False
 
 
@@ -80,23 +83,23 @@ class Step(Record, frozen=True, omit_defaults=True):
 
 
 class Crossover(Record, frozen=True):
-    """``overtaken`` was decidedly faster at ``low``, and ``variant`` is at ``high``."""
+    """Where the lead changes: ``overtaken`` is clearly faster at size ``low``, and ``variant`` at ``high``."""
 
     variant: str
     overtaken: str
     size: float
-    """An estimate between the two, by interpolation."""
+    """The crossover size, interpolated between ``low`` and ``high``."""
     low: Size
     high: Size
 
 
 class Sweep(Record, frozen=True):
-    """The measurement that holds it is that of its last step."""
+    """The results of a sweep over input sizes. It is stored on the measurement of its last step."""
 
     sizes: tuple[Size, ...]
-    """Those that were asked for. A sweep that was cut short has no step for the last ones."""
+    """The requested sizes. A sweep that stopped early has no step for the last ones."""
     steps: tuple[Step, ...]
-    """By rising size."""
+    """In order of increasing size."""
     crossovers: tuple[Crossover, ...] = ()
     label: str = "size"
 
@@ -107,7 +110,7 @@ class Sweep(Record, frozen=True):
 
 
 def wrong_variants(steps: tuple[Step, ...]) -> list[str]:
-    """Those whose results differed from the baseline's at any size."""
+    """The variants whose results differed from the baseline's at any size."""
     readings = (reading for step in steps for reading in step.readings)
     return list(dict.fromkeys(reading.variant for reading in readings if reading.outputs == "different"))
 

@@ -1,4 +1,4 @@
-"""The roofs of a roofline plot."""
+"""A device's peak compute rate and memory bandwidth, for a roofline plot."""
 
 from typing import Annotated
 
@@ -14,9 +14,9 @@ class Ceilings(Record, frozen=True):
 
     device: str
     flops_per_second: Annotated[dict[str, Rate], Meta(min_length=1)]
-    """By the type of the numbers."""
+    """The peak rate for each floating-point type."""
     bytes_per_second: Rate
-    """Of its main memory, reads and writes together."""
+    """The bandwidth of its main memory, counting reads and writes together."""
     method: str
     was_busy: bool = False
     """Whether the benchmarks had to wait for a core, so that the rates may be too low."""

@@ -13,7 +13,7 @@ from perfnb.model.record import Record
 from perfnb.model.stacks import Count, Profile, Seconds
 
 Ending = Literal["finished", "raised", "interrupted", "unfinished"]
-"""Of an "unfinished" cell, whose kernel ended, only the figures of the last checkpoint are known."""
+"""How a cell ended. "unfinished" means that its kernel died, leaving only the last checkpoint's figures."""
 
 
 class CellCost(Record, frozen=True, omit_defaults=True):
@@ -22,11 +22,11 @@ class CellCost(Record, frozen=True, omit_defaults=True):
     source: str
     seconds: Seconds
     cpu_seconds: Seconds
-    """Of all threads, and of the child processes that ended."""
+    """The CPU time of all threads, and of the child processes that ended."""
     peak_bytes: Count | None = None
-    """The most that it added to the memory in use when it began."""
+    """Its peak memory, above what was in use when it began."""
     retained_bytes: Annotated[int, Meta(ge=-(2**53), le=2**53)] | None = None
-    """How the memory in use had changed when it ended."""
+    """The change in memory use from its start to its end."""
     read_bytes: Count | None = None
     written_bytes: Count | None = None
     h2d_bytes: Count | None = None
@@ -37,7 +37,7 @@ class CellCost(Record, frozen=True, omit_defaults=True):
 
 
 class MemoryPoint(Record, frozen=True, array_like=True):
-    """The most resident memory between the point before and this one."""
+    """A point on the memory timeline: the peak resident memory since the previous point."""
 
     seconds: Seconds
     """On a clock that runs only while a cell does."""
@@ -59,15 +59,15 @@ class NotebookProfile(Record, frozen=True, omit_defaults=True):
     cells: tuple[CellCost, ...]
     """In the order in which they ran."""
     lines: LineProfile
-    """Of all the cells together."""
+    """The line profile of all the cells together."""
     timeline: tuple[MemoryPoint, ...] = ()
     variables: tuple[Variable, ...] | None = None
     """The largest first."""
     stacks: Profile | None = None
     is_live: bool = False
-    """Whether it is of a live kernel, whose cells are known by their execution counts."""
+    """Whether it comes from a live kernel, whose cells are numbered by execution count."""
     omitted_cells: Count = 0
-    """The cheapest of very many cells are left out."""
+    """How many cells were left out. Only the cheapest are, and only if there are very many."""
     omitted_seconds: Seconds = 0.0
     machine: Machine | None = None
     notes: tuple[str, ...] = ()
@@ -90,7 +90,7 @@ Cost = TypeVar("Cost", bound=CellCost | LineCost)
 
 
 def costliest(items: Sequence[Cost], each: int, *, latest: bool = False) -> list[Cost]:
-    """So many of the slowest, of the largest and perhaps of the latest, in their order."""
+    """Keep the ``each`` slowest items, as many of the largest, and optionally of the latest, in their order."""
     slowest = nlargest(each, items, lambda item: item.seconds)
     largest = nlargest(each, items, lambda item: item.peak_bytes or 0)
     kept = set(map(id, (*slowest, *largest, *(items[-each:] if latest else ()))))

@@ -14,7 +14,7 @@ Subject = Literal["metric", "calls", "time share", "span count", "span time", "r
 
 
 class Scope(Record, frozen=True):
-    """The checks that a setting is for. The default is all of them."""
+    """Which checks a setting applies to. The default is all of them."""
 
     globs: tuple[str, ...] | None = None
     pattern: str | None = None
@@ -32,7 +32,7 @@ def name_matches(name: str, pattern: str) -> bool:
 
 
 class Requirement(Record, frozen=True):
-    """What an assertion asks, in terms that belong to neither dialect."""
+    """What an assertion requires, independent of the config syntax that it was written in."""
 
     subject: Subject
     limits: tuple[Budget, ...] = ()
@@ -54,14 +54,14 @@ class Assertion(Record, frozen=True):
 
 
 class RuleSetting(Record, frozen=True):
-    """An anti-pattern rule of the file's own or, without ``check``, the settings of an existing one."""
+    """A rule's entry in the config. With ``check`` it defines a rule; without, it adjusts an existing one."""
 
     name: str
     check: Literal["ratio", "syscall_count"] | None = None
     syscalls: tuple[str, ...] = ()
     threshold: float | None = None
     severity: Severity | None = None
-    """Without one it is a warning, but a user's rule that was registered to fail still does."""
+    """If unset, the rule warns, unless it is a user's rule that was registered to fail."""
     scope: Scope = Scope()
     enabled: bool = True
     description: str | None = None
@@ -76,7 +76,7 @@ class Profiling(Record, frozen=True):
 
 
 class Baseline(Record, frozen=True):
-    """A file to hold one check against, in place of its own golden trace."""
+    """A file to compare one check with, instead of its own golden trace."""
 
     name: str
     file: str
@@ -84,7 +84,7 @@ class Baseline(Record, frozen=True):
 
 
 class Thresholds(Record, frozen=True):
-    """How much some checks may grow, where that is not what the others may."""
+    """Regression thresholds for particular checks, which override the project's."""
 
     time: float | None = None
     count: float | None = None
@@ -97,7 +97,7 @@ class Config(Record, frozen=True):
     path: str | None = None
     """``None`` where there is no config file, and so everything is a default."""
     budgets: dict[str, tuple[Budget, ...]] = {}  # noqa: RUF012 (msgspec copies it)
-    """By the check's name."""
+    """The budgets, by check name."""
     time_threshold: float | None = None
     count_threshold: float | None = None
     golden_format: Literal["perfnb-golden-v1", "renacer-json-v1"] = "perfnb-golden-v1"
@@ -106,25 +106,25 @@ class Config(Record, frozen=True):
     fail_on_regression: bool = True
     fail_on_severities: tuple[Severity, ...] = ("error",)
     report_suffixes: tuple[str, ...] = ()
-    """Such as ".json": the reports that every gate run writes into ``report_dir``."""
+    """The formats, such as ".json", that every gate run writes into ``report_dir``."""
     report_dir: str | None = None
     notes: tuple[str, ...] = ()
-    """About the file itself, such as the tables that belong to other tools."""
+    """Remarks about the file itself, such as which of its tables belong to other tools."""
     assertions: tuple[Assertion, ...] = ()
     rules: tuple[RuleSetting, ...] = ()
     profiling: Profiling = Profiling()
     project_name: str | None = None
     project_version: str | None = None
     trial_timeout: float | None = None
-    """In seconds, for a search that gives no ``--trial-timeout``."""
+    """The default for ``--trial-timeout``, in seconds."""
     ignore: tuple[str, ...] = ()
-    """What ``--ignore`` accepts in every check."""
+    """Differences to ignore in every check, as with ``--ignore``."""
     ignore_by_check: dict[str, tuple[str, ...]] = {}  # noqa: RUF012 (msgspec copies it)
     thresholds: dict[str, Thresholds] = {}  # noqa: RUF012 (msgspec copies it)
-    """By a check's name, in which ``*`` stands for any text."""
+    """Overrides by check name, in which ``*`` matches any text."""
 
     def for_check(self, name: str) -> "Config":
-        """With that check's own thresholds: by its exact name, or else by the longest pattern that fits."""
+        """This config with one check's thresholds applied: matched by exact name, or else by longest pattern."""
         keys = sorted(self.threshold_keys_for(name), key=lambda key: (key != name, -len(key)))
         own = [*(self.thresholds[key] for key in keys), Thresholds(self.time_threshold, self.count_threshold)]
         return replace(

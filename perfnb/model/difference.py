@@ -6,7 +6,7 @@ from typing import Literal
 from perfnb.model.record import Record
 
 Aspect = Literal["order", "index", "dtype"]
-"""What can differ while the values agree, and what ``--ignore`` takes."""
+"""A kind of difference that leaves the values equal. These are the words that ``--ignore`` takes."""
 
 ASPECTS: tuple[Aspect, ...] = ("order", "index", "dtype")
 
@@ -59,5 +59,5 @@ class Difference(Record, frozen=True):
     """The first few places, or one for each aspect."""
     count: int = 0
     total: int | None = None
-    """How many values were compared. ``None`` where the two are not even built alike."""
+    """How many values were compared. ``None`` if the two results differ in structure."""
     aspects: tuple[Aspect, ...] = ()

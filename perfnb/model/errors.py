@@ -31,7 +31,7 @@ class FormatError(PerfnbError, ValueError):
 
 
 class TuningError(PerfnbError, RuntimeError):
-    """A search could not go on: every configuration failed, or the device is lost."""
+    """A search could not continue: every configuration failed, or the device was lost."""
 
     report: object = None
     """The ``Report`` of the trials so far."""

@@ -1,4 +1,4 @@
-"""How an exception from the user's code goes into a record: by its type and line."""
+"""Describing an exception from the user's code for a record, by its type and line."""
 
 import os
 from pathlib import Path
@@ -10,10 +10,13 @@ _OWN_FOLDER = str(Path(__file__).parents[1]) + os.sep
 
 
 def described(error: BaseException) -> str:
-    """Such as "KeyError (line 3)". The message, which may quote data, is added on the live card alone."""
+    """Describe an exception, as in "KeyError (line 3)".
+
+    The message, which may quote data, is added on the live card alone.
+    """
     try:
         message = str(error)
-    except Exception:  # a foreign __str__
+    except Exception:  # a user's __str__ may raise
         message = ""
     return exception_text(type(error).__name__, message, _users_line(error))
 

@@ -14,13 +14,14 @@ from perfnb.model.errors import UsageError, choose
 from perfnb.model.units import Dimension, parse_fraction, parse_quantity
 
 Command = Literal["check", "bench", "tune", "record", "run"]
-"""What may take an option. "check" includes ``compare`` and ``sweep``, and "run" is ``perfnb run``."""
+"""A command that can take options. "check" includes ``compare`` and ``sweep``, and "run" is ``perfnb run``.
+"""
 
 Syntax = Literal["text", "budget", "object", "expression"]
 """How a value is written on a magic's line. The last two are Python, and an expression may hold spaces."""
 
 Reader = Callable[[str, Any], Any]
-"""From a flag's name and what the user gave, to the field's value. It raises ``UsageError``."""
+"""Converts a flag's name and the user's value to the field's value, or raises ``UsageError``."""
 
 
 def switch(flag: str, value: object) -> bool:
@@ -39,14 +40,14 @@ class Flag(NamedTuple):
     commands: tuple[Command, ...] = ("check", "bench", "tune")
     repeatable: bool = False
     keywords: tuple[str, ...] = ()
-    """Its names in Python, unless that is the flag's name with underscores."""
+    """Its Python keywords, if they differ from the flag's name with underscores."""
     syntax: Syntax = "text"
     tuning_help: str | None = None
-    """Where it means something else in a search."""
+    """The help text for a search, if the flag means something else there."""
 
 
 def amount(dimension: Dimension) -> Reader:
-    """A number of zero or more, or text with a unit."""
+    """Make a reader for a number of zero or more, or for text with a unit."""
 
     def read(flag: str, value: object) -> float:
         if isinstance(value, str):
@@ -65,7 +66,7 @@ seconds, size, number = amount("seconds"), amount("bytes"), amount("count")
 
 
 def count(flag: str, value: object) -> int:
-    """One or more, in any of a number's spellings, such as 1e6."""
+    """Read a count of one or more, written as any number may be, such as 1e6."""
     if (found := number(flag, value)) < 1:
         raise UsageError(f"{flag} takes a count of 1 or more, not {value!r}")
     return int(found)
@@ -106,7 +107,7 @@ def strings(keyword: str, value: object) -> tuple[str, ...]:
 
 
 def words(flag: str, value: object) -> tuple[str, ...]:
-    """Each string may hold several, between commas."""
+    """Read a list of words from strings, each of which may hold several separated by commas."""
     texts = strings(flag.removeprefix("--"), value)
     return tuple(dict.fromkeys(word.strip() for text in texts for word in text.split(",")))
 

@@ -1,4 +1,4 @@
-"""What a GPU did during one run, in terms that belong to no vendor."""
+"""Vendor-neutral records of what a GPU did during one run."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
@@ -23,9 +23,9 @@ class Launch(Record, frozen=True, array_like=True, gc=False):
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
     registers: int | None
-    """For each thread."""
+    """Registers per thread."""
     shared_bytes: int | None
-    """For each block, static and dynamic together."""
+    """Shared memory per block, static and dynamic together."""
 
 
 class GpuEvent(Record, frozen=True, array_like=True, gc=False):
@@ -45,13 +45,13 @@ class GpuEvent(Record, frozen=True, array_like=True, gc=False):
     """For a copy to or from the host, the kind of memory on the host's side."""
     line: int | None = None
     buffer: str | None = None
-    """Where the API tells: a name for the device buffer, the same throughout one trace."""
+    """A name for the device buffer, stable within one trace, if the API reveals it."""
     offset: int | None = None
     """With ``bytes``, the range of ``buffer`` that was touched."""
 
 
 class ShapedEvent(GpuEvent, frozen=True, array_like=True, gc=False):
-    """A kernel with its launch, while events are sorted or grouped. A stored event has a fixed length."""
+    """An event paired with its launch shape, for sorting and grouping. Stored events have no such field."""
 
     launch: Launch | None = None
 
@@ -61,7 +61,7 @@ def shaped(event: GpuEvent, launch: Launch | None) -> GpuEvent:
 
 
 def apart(events: Sequence[GpuEvent]) -> tuple[tuple[GpuEvent, ...], tuple[Launch | None, ...]]:
-    """A trace's ``events`` and ``launches``."""
+    """Split shaped events into a trace's ``events`` and ``launches``."""
     launches = tuple(event.launch if isinstance(event, ShapedEvent) else None for event in events)
     plain = (GpuEvent(*astuple(each)[:-1]) if isinstance(each, ShapedEvent) else each for each in events)
     return tuple(plain), launches if any(launches) else ()
@@ -69,7 +69,7 @@ def apart(events: Sequence[GpuEvent]) -> tuple[tuple[GpuEvent, ...], tuple[Launc
 
 class GpuDevice(Record, frozen=True):
     index: int
-    """What events give as their ``device``."""
+    """The number that events use for this device."""
     name: str
     api: str
     """Such as "CUDA", "ROCm" or "wgpu on Vulkan"."""
@@ -98,30 +98,33 @@ class GpuTrace(Record, frozen=True):
     omitted: int = 0
     """The events left out of this copy of the evidence, to keep a notebook small. They were analysed."""
     launches: tuple[Launch | None, ...] = ()
-    """For each event. Empty if no kernel's is known."""
+    """The launch shape of each event. Empty if none is known."""
 
     def with_launches(self) -> Iterator[tuple[GpuEvent, Launch | None]]:
         return zip(self.events, chain(self.launches, repeat(None)), strict=False)
 
 
 class GpuLoad(Record, frozen=True):
-    """What else bore on a device's speed while code was timed on it."""
+    """What else affected a device's speed while code was timed on it."""
 
     others: int
     """The other processes that worked on it."""
     throttles: tuple[str, ...]
-    """What held its clock down."""
+    """Why its clock was throttled."""
     gap: str = ""
     """Why some of that could not be seen."""
 
     @property
     def worst_slowdown(self) -> float:
-        """Processes take turns on a GPU. A cold cache or a lower clock is taken to double that at most."""
+        """The largest slowdown that sharing the GPU could have caused.
+
+        Processes take turns on a GPU. A cold cache or a lower clock is assumed to at most double that.
+        """
         return 2.0 * (1 + max(0, self.others)) if self.others or self.throttles else 1.0
 
 
 class Flow(Record, frozen=True):
-    """The copies in one direction. A total is ``None`` if any copy lacks its part of it."""
+    """The copies in one direction. A total is ``None`` if the figure is missing for any copy."""
 
     direction: Direction
     copies: int
@@ -190,4 +193,4 @@ class GpuSummary(Record, frozen=True):
     unmeasured: dict[str, str]
     """For each ``gpu.*`` metric that has no figure, why."""
     kernels: tuple[GpuKernel, ...] = ()
-    """The costliest of those whose shape is known."""
+    """The costliest kernels among those whose launch shape is known."""

@@ -24,13 +24,16 @@ class KernelTiming(Record, frozen=True):
 
 
 def kernel_seconds(samples: Sequence[Sample]) -> list[float]:
-    """A run's kernel time in each sample that has one. Empty if most have none: the rest are not typical."""
+    """The kernel time per run, from each sample that has one.
+
+    Empty if most samples have none, since the remaining ones would not be typical.
+    """
     times = [seconds for sample in samples if (seconds := sample.kernel_seconds) is not None]
     return times if 2 * len(times) > len(samples) else []
 
 
 def is_mostly_kernels(timing: KernelTiming | None, samples: Sequence[Sample]) -> bool:
-    """Whether a run is its kernels and their launching. It goes by the least times, since noise only adds."""
+    """Whether a run consists only of kernels and their launches. It uses minimum times: noise only adds."""
     kernels = kernel_seconds(samples)
     if not (timing and timing.only_kernels and kernels):
         return False

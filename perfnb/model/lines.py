@@ -18,9 +18,9 @@ class LibraryCall(Record, frozen=True, array_like=True):
 
 
 class LineCost(Record, frozen=True, omit_defaults=True):
-    """One line, with the libraries that it called, and without the user's functions that it called.
+    """The cost of one line, including the library calls that it makes but not the user's own functions.
 
-    The four times are those of one run, and do not overlap.
+    The four times are for one run, and do not overlap.
     """
 
     file: str
@@ -39,13 +39,16 @@ class LineCost(Record, frozen=True, omit_defaults=True):
     """What they still held when the run ended."""
     memory_is_lower_bound: bool = False
     calls: tuple[LibraryCall, ...] = ()
-    """The longest first. Compiled functions have no frame, and are not among them."""
+    """The library functions that it called, slowest first.
+
+    Compiled functions have no frame, so are absent.
+    """
     callbacks: tuple[LibraryCall, ...] = ()
     """The library's functions that called this line for the user, as ``DataFrame.apply`` calls a lambda."""
     checked: bool = False
     """Whether it is part of the checked code itself."""
     patterns: tuple[Pattern, ...] = ()
-    """What it was seen to do that can be slow."""
+    """The possibly slow operations seen on it."""
 
     @property
     def seconds(self) -> float:
@@ -53,7 +56,7 @@ class LineCost(Record, frozen=True, omit_defaults=True):
 
 
 class LineProfile(Record, frozen=True, omit_defaults=True):
-    """Threads that work at once share the time, so the rows add up to no more than the run."""
+    """A run's cost by line. Concurrent threads split the time, so the rows add up to no more than the run."""
 
     rows: tuple[LineCost, ...]
     """The slowest first."""

@@ -2,7 +2,8 @@
 
 Such text is marked where it enters a sentence, so the sentence can be joined to others, put in any ``str``
 field and sent between perfnb's processes. The marks are lone surrogates that no file name decodes to. UTF-8
-cannot encode them, so a sentence cannot be written anywhere until one of its two readings has been chosen.
+cannot encode them, so a sentence cannot be written anywhere until either its live or its stored form has been
+chosen.
 """
 
 import re
@@ -27,7 +28,7 @@ def live_only(text: str, otherwise: str = "") -> str:
 
 
 def shortened(text: str) -> str:
-    """As one line of a bearable length, in both its readings."""
+    """Shorten text to one readable line, in both its live and its stored form."""
     live, stored = (_one_line(read(text)) for read in (as_live, as_stored))
     return live if live == stored else live_only(live, stored)
 

@@ -58,7 +58,7 @@ class WarmCache(Record, frozen=True):
     """Reruns were far quicker than the real run, because a cache answered for them."""
 
     cold_seconds: float
-    """The real run's time, without the tracer, first imports and compiling."""
+    """The real run's time, excluding tracing, first imports and compilation."""
     names: tuple[str, ...] = ()
     """The variables or functions that hold it, where they are known."""
 
@@ -70,7 +70,7 @@ class FirstRun(Record, frozen=True):
     cpu_seconds: float
     syscalls: SyscallTrace | None
     unfinished: str = ""
-    """Why its times say nothing of its work: it left some running."""
+    """Why its times miss some of its work, if it left any running."""
     draws_later: bool = False
     """Whether it left a figure that is drawn only after the cell ends."""
     compiling: Compiling | None = None
@@ -81,9 +81,9 @@ class Memory(Record, frozen=True):
 
     bytes: int
     lower_bound: bool
-    """True where some allocator could not be seen, or the run was not a rerun for its memory alone."""
+    """True if some allocator could not be seen, or memory was not measured in a dedicated rerun."""
     gap: str = ""
-    """For such a rerun, why it gave only a lower bound."""
+    """Why a dedicated rerun gave only a lower bound."""
 
 
 class Outputs(Record, frozen=True):
@@ -93,9 +93,9 @@ class Outputs(Record, frozen=True):
     detail: str
     """What was compared, where it differs, or why nothing could be."""
     kind: str = ""
-    """The kind of the reason, or of the difference, that ``detail`` words."""
+    """The kind of the reason or difference that ``detail`` describes."""
     remark: str = ""
-    """For equal results, something that differs and does not count."""
+    """For equal results, a difference that was ignored."""
     compared: tuple[str, ...] = ()
     """For equal results, the names under which a headline shows them."""
 
@@ -111,14 +111,15 @@ class Variant(Record, frozen=True):
     outputs: Outputs | None
     """``None`` for the baseline."""
     gpu: GpuTrace | None = None
-    """From a warm rerun, or from the only run."""
+    """The GPU trace of a warm rerun, or of the only run."""
     profile: Profile | None = None
     """Its sampled stacks, where a flamegraph was asked for."""
     warm_factor: Annotated[float, Meta(gt=0)] = 1.0
-    """Where fresh copies could not settle its time: that lies between the samples and this multiple."""
+    """If fresh forked copies could not time it exactly, the true time is up to this multiple of the samples.
+    """
     warm_cache: WarmCache | None = None
     compiling: Compiling | None = None
-    """In each rerun."""
+    """The time that each rerun spent compiling."""
     lines: LineProfile | None = None
     """Where the time of a warm run went, or of the only run."""
     kernel_timing: KernelTiming | None = None
@@ -148,7 +149,7 @@ class Measurement(Record, frozen=True):
     second_samples: Samples = Samples()
     """A second measurement, taken where the first was slower than the golden trace allows."""
     other_cores: float | None = None
-    """The cores' worth of CPU that other processes used in the pause before it."""
+    """How many cores other processes kept busy in the pause before the second measurement."""
     named: bool = True
     """False where perfnb made the name up, as for a cell without one."""
     notebook: str | None = None
@@ -160,11 +161,11 @@ class Measurement(Record, frozen=True):
     reruns_in: Place | None = None
     """Where the reruns happened. ``None`` if there were none, or the evidence does not say."""
     compares: str | None = None
-    """Of a comparison with a baseline, made or not: the name of the notebook's own check."""
+    """For a comparison with a baseline, even one that failed: the name of the check in the notebook."""
     gpu_load: GpuLoad | None = None
     """``None`` unless samples were taken on a CUDA device."""
     ceilings: Ceilings | None = None
-    """Of the device that did the work, where the operations and the bytes of a run are both stated."""
+    """The peak rates of the device that did the work, if both ``--flops`` and ``--bytes`` were given."""
 
     @property
     def gpu_slowdown(self) -> float:

@@ -25,7 +25,7 @@ GPU_METRICS: dict[str, Dimension] = {
     "gpu.memory": "bytes",
 }
 RATE_METRICS = {"gflops": "GFLOP/s", "gb_per_s": "GB/s"}
-"""With their labels. Each is work that the user states, in billions, over ``time``."""
+"""The throughput metrics and their labels. Each is the stated work, in billions, divided by ``time``."""
 METRICS = HOST_METRICS | GPU_METRICS | dict.fromkeys(RATE_METRICS, _PLAIN)
 
 

@@ -40,7 +40,7 @@ class Work(Record, frozen=True):
 
     @property
     def billions(self) -> dict[str, float]:
-        """By metric, what to divide by the time."""
+        """The work in billions, by rate metric. Dividing it by the time gives the rate."""
         amounts = zip(RATE_METRICS, (self.flops, self.bytes_moved), strict=True)
         return {metric: amount / 1e9 for metric, amount in amounts if amount is not None}
 
@@ -170,9 +170,9 @@ class Options(Record, frozen=True):
         ),
     ] = None
     variant_work: tuple[Work, ...] = ()
-    """In place of ``flops`` and ``bytes_moved``, where the variants do different amounts."""
+    """The work of each variant, where they differ. It overrides ``flops`` and ``bytes_moved``."""
     pairing: Pairing = "baseline"
-    """Whose times are held against each other: named cases have no pairs, and a sweep has them all."""
+    """Which variants are timed against each other: none for named cases, and all pairs for a sweep."""
     warmup_runs: int = 0
     warmup_seconds: float = 0.0
     """Untimed runs of each variant, beyond those that every check makes."""

@@ -1,11 +1,11 @@
-"""What trying out a GPU adapter showed."""
+"""The results of testing a GPU adapter."""
 
 from perfnb.model.gpu import GpuDevice
 from perfnb.model.record import Record
 
 
 class Limit(Record, frozen=True):
-    """``granted`` is ``None`` where the request was refused."""
+    """A device limit that was requested. ``granted`` is ``None`` if the request was refused."""
 
     name: str
     requested: int
@@ -19,7 +19,10 @@ class Allocation(Record, frozen=True):
 
 
 class Transfer(Record, frozen=True):
-    """One direction, "h2d" or "d2h". A copy takes the latency, plus its bytes over the bandwidth."""
+    """The transfer speed in one direction, "h2d" or "d2h".
+
+    A copy takes the latency, plus its bytes over the bandwidth.
+    """
 
     direction: str
     latency_seconds: float

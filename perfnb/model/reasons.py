@@ -114,7 +114,7 @@ class Kind(StrEnum):
     RERUN_IN_COPY = auto()
     RERUN_IN_FRESH_COPIES = auto()
 
-    # Why a forked copy cannot stand in for the kernel.
+    # Why a forked copy cannot be used instead of the kernel.
     NO_COPY = auto()
     NEEDS_GPU = auto()
     NEEDS_WORKERS = auto()
@@ -132,7 +132,7 @@ class Kind(StrEnum):
     NATIVE_MEMORY_NEEDS_LINUX = auto()
     MALLOC_NOT_COUNTED = auto()
 
-    # Why the cell that --vs names is no baseline.
+    # Why the cell that --vs names cannot be the baseline.
     BASELINE_NOT_RERUN = auto()
     BASELINE_RAISED = auto()
     HAD_SIDE_EFFECTS = auto()
@@ -178,7 +178,7 @@ class Kind(StrEnum):
     EQUALITY_GAVE_NO_ANSWER = auto()
     INTERNALS_DIFFER = auto()
 
-    # How the turn at the machine-wide timing lock went.
+    # What happened at the machine-wide timing lock.
     LOCK_UNUSABLE = auto()
     LOCK_TIMED_OUT = auto()
     LOCK_STILL_HELD = auto()
@@ -248,7 +248,7 @@ class MemoryKind(StrEnum):
 
 
 class Reason(Record, frozen=True):
-    """Which fields a kind fills shows in its wording."""
+    """Why something happened. Its template in ``render.reasons`` shows which fields each kind uses."""
 
     kind: Kind
     subject: str = ""
@@ -263,7 +263,7 @@ class Reason(Record, frozen=True):
     """For state that cannot be put back, the kind of memory that it is, if it is one of those."""
 
     def with_causes(self) -> Iterator[Reason]:
-        """This reason and all that lie behind it."""
+        """This reason and all its causes, recursively."""
         yield self
         for cause in self.causes:
             yield from cause.with_causes()

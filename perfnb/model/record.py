@@ -21,12 +21,12 @@ class Record(msgspec.Struct, frozen=True):
 
 
 def printable(value: T) -> T:
-    """The same text or record, fit to be stored: without live-only text, and with lone surrogates escaped."""
+    """Prepare text or a record for storage: drop live-only text, and escape lone surrogates."""
     return _encodable(value, as_stored)
 
 
 def printable_live(value: T) -> T:
-    """The same with its live-only text, for the screen. Nothing may store the result."""
+    """Prepare text or a record for the screen, keeping live-only text. The result must not be stored."""
     return _encodable(value, as_live)
 
 
@@ -48,7 +48,7 @@ def from_message(message: str | bytes, kind: type[T]) -> T:
 
 
 def _encodable(value: T, read: Callable[[str], str]) -> T:
-    """Parts that need no change are not copied."""
+    """Make every string in a value encodable as UTF-8. Parts that need no change are not copied."""
     try:
         msgspec.json.encode(value)  # far quicker than a walk in Python
     except (UnicodeEncodeError, TypeError):  # it refuses a subclass of str too, such as NumPy's

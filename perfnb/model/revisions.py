@@ -37,7 +37,7 @@ class Process(Record, frozen=True):
 
 class ProcessPair(Record, frozen=True):
     rounds: int
-    """How many of the measurement's rounds, which are numbered through all the pairs, are this pair's."""
+    """How many of the measurement's rounds belong to this pair. Rounds are numbered across all pairs."""
     baseline: Process
     candidate: Process
 
@@ -54,21 +54,24 @@ class Slowdown(Record, frozen=True):
 
 
 class Revisions(Record, frozen=True):
-    """The measurement's two variants are the two sides, the baseline first."""
+    """The details of a comparison of revisions.
+
+    The measurement's two variants are its sides, baseline first.
+    """
 
     manifest: dict[str, Any]
     """What was compared, as ``validate_identity`` reads it."""
     pairs: tuple[ProcessPair, ...] = ()
     looks: tuple[int, ...] = (3,)
-    """The numbers of pairs at which the comparison could have stopped. They share the error rate."""
+    """The pair counts at which the comparison could have stopped. The error rate is shared between them."""
     time_threshold: float = 0.10
     modules: dict[str, tuple[str, ...]] = {}  # noqa: RUF012 (msgspec copies it)
     """By arm: the files that it imported from its own copy of the repository."""
     own_benchmarks: bool = False
-    """Whether each side ran its own revision's notebook and benchmark files, and not today's."""
+    """Whether each side ran its own revision's notebook and benchmark files, and not the working tree's."""
     slower_functions: tuple[Slowdown, ...] = ()
     slower_lines: tuple[Slowdown, ...] = ()
-    """Both have the largest growth first."""
+    """The lines that got slower. Like the functions, they are sorted by growth, largest first."""
 
     def __post_init__(self) -> None:
         if not self.looks or any(pair.rounds < 1 for pair in self.pairs):
@@ -88,4 +91,4 @@ class Assessment(Record, frozen=True):
     reasons: tuple[str, ...]
     median_ratio: float | None
     limit: float | None
-    """Both are ``None`` where the runs were refused outright."""
+    """This and the ratio are ``None`` if the runs were rejected as invalid."""

@@ -14,7 +14,7 @@ Round = tuple[Sample, Sample]
 
 
 def rounds_by_pair(measurement: Measurement, index: int = 1) -> list[list[Round]]:
-    """Within one process, each round is a pair by itself."""
+    """Group the rounds by process pair. Within a single process, each round counts as its own pair."""
     rounds = measurement.samples.pairs(index)
     if measurement.revisions is None:
         return [[one] for one in rounds]
@@ -32,7 +32,7 @@ def typical_loss(samples: Sequence[Sample]) -> float | None:
 
 
 def run_records(measurement: Measurement, index: int) -> Iterator[dict[str, Any]]:
-    """Variant ``index`` against the baseline, as ``assess_pairs`` reads it."""
+    """Build the run records of variant ``index`` and the baseline, for ``assess_pairs``."""
     variants = measurement.variants[0], measurement.variants[index]
     outputs, revisions = variants[1].outputs, measurement.revisions
     quality = {"equal": True, "different": False}.get(outputs.state) if outputs else None

@@ -17,7 +17,7 @@ class Sample(NamedTuple):
     delay_ns: int | None
     """Time spent ready to run but waiting for a core."""
     kernel_ns: int | None = None
-    """What the kernels of as many runs took by their device's clock, in a batch of their own."""
+    """The kernel time of the same number of runs by the device's clock, measured in a separate batch."""
 
     @property
     def seconds(self) -> float:

@@ -8,7 +8,10 @@ _MAX_WORDS = 500
 
 
 def is_selected(name: str, expression: str | None) -> bool:
-    """Each word is looked for in the name, in any case. Raises ``UsageError`` for a bad expression."""
+    """Whether a name matches an expression.
+
+    Each word matches as a substring, ignoring case. Raises ``UsageError`` for a bad expression.
+    """
     if expression is None:
         return True
     words = re.findall(r"[()]|[^\s()]+", expression)[::-1]

@@ -26,10 +26,12 @@ class LineTime(Record, frozen=True):
 
 
 class Frame(Record, frozen=True, omit_defaults=True):
-    """A line of the user's code, or a whole function of anyone else's."""
+    """A stack frame: one line of the user's code, or a whole function of a library."""
 
     kind: FrameKind
-    """The variant's own code is "checked". A "thread" heads a worker's stacks. A "remark" is no code."""
+    """"checked" is the variant's own code, "thread" is the root of a worker's stacks, and "remark" is a
+    label.
+    """
     function: str
     file: str = ""
     """``In[3]`` for a cell, and otherwise a path from the top of its package."""
@@ -60,7 +62,7 @@ class Profile(Record, frozen=True):
     seconds: Seconds = 0.0
     """The time of those runs together, while they were sampled."""
     sampler_cores: Seconds = 0.0
-    """The cores' worth of CPU that py-spy used meanwhile."""
+    """How many cores py-spy kept busy meanwhile."""
     native: bool = False
     folded: Count = 0
     """Calls too small to keep, whose samples went to their callers."""
@@ -81,16 +83,16 @@ class Profile(Record, frozen=True):
 
     @property
     def samples(self) -> int:
-        """Of every thread."""
+        """The number of samples, over all threads."""
         return sum(call.running + call.waiting for call in self.calls)
 
     @property
     def own_samples(self) -> int:
-        """Of the thread that ran the code. Together they stand for the time of a run."""
+        """The number of samples of the thread that ran the code. Together they represent a run's time."""
         return sum(running + waiting for path, running, waiting in self.stacks() if path[0].kind != "thread")
 
     def holding(self, stacks: Iterable[Stack]) -> Profile:
-        """The same profile, with these stacks."""
+        """A copy of this profile with other stacks."""
         frames: dict[Frame, int] = {}
         places: dict[tuple[int, int], int] = {}
         rows: list[list[int]] = []

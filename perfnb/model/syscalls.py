@@ -19,7 +19,7 @@ LOOKUPS = {
     **dict.fromkeys(("open", "stat", "lstat", "access", "readlink"), 0),
     **dict.fromkeys(("openat", "openat2", "newfstatat", "statx", "faccessat", "faccessat2", "readlinkat"), 1),
 }
-"""The argument that holds the path. Where it is the second, the first is a folder's descriptor."""
+"""For each lookup syscall, the index of its path argument. If that is 1, argument 0 is a directory's fd."""
 SLEEPS = frozenset(("nanosleep", "clock_nanosleep"))
 
 
@@ -47,7 +47,7 @@ class Repeat(Record, frozen=True):
     subject: str
     """The path, program or call concerned."""
     amount: int
-    """Its meaning is given where the record is used."""
+    """A quantity whose meaning depends on the list that holds this record: see ``IoPatterns``."""
 
 
 class Cores(Record, frozen=True):
@@ -56,7 +56,7 @@ class Cores(Record, frozen=True):
     seconds: float
     """The length of the traced run."""
     runnable_seconds: float
-    """On a core or waiting for one, summed over all threads and the tracer."""
+    """The time spent on a core or waiting for one, summed over all threads and the tracer."""
     busy_threads: int
     """The most threads alive at once that wanted a core for most of their life."""
     busy_cpu_seconds: float
@@ -67,19 +67,22 @@ class Cores(Record, frozen=True):
 
 
 class IoPatterns(Record, frozen=True):
-    """What the host rules need beyond the rows. Each list holds its largest few entries, largest first."""
+    """Repeated I/O that the host rules need and that the rows do not show.
+
+    Each list holds its largest few entries, largest first.
+    """
 
     small_reads: tuple[Repeat, ...] = ()
     small_writes: tuple[Repeat, ...] = ()
     """Runs of tiny transfers on a file, or on a "pipe" or "socket". ``amount`` is their bytes."""
     opens: tuple[Repeat, ...] = ()
-    """Of one path. ``amount`` is how many of them were for writing."""
+    """Repeated opens of one path. ``amount`` is how many of them were for writing."""
     missing: tuple[Repeat, ...] = ()
     """Lookups that found no file. ``subject`` is the commonest path, and ``amount`` its share of them."""
     processes: tuple[Repeat, ...] = ()
     """Children started. ``subject`` is the latest program, and ``amount`` the most alive at once."""
     mappings: tuple[Repeat, ...] = ()
-    """Fresh memory from mmap, less stacks and Python's own arenas. ``amount`` is its bytes."""
+    """Fresh memory from mmap, excluding stacks and Python's own arenas. ``amount`` is its bytes."""
     waits: tuple[Repeat, ...] = ()
     """Calls in which the main thread blocked. ``amount`` is their nanoseconds."""
     cores: Cores | None = None
@@ -90,7 +93,8 @@ class FileUse(Record, frozen=True):
 
     changed: tuple[str, ...]
     read: tuple[str, ...]
-    """Files and folders that it opened to read, or tried to, other than those that it had written anew."""
+    """Files and folders that it opened for reading, or tried to, except those that it had first overwritten.
+    """
     looked_up: tuple[str, ...]
     """The same for calls such as ``stat``."""
     already_open: tuple[str, ...]
@@ -100,7 +104,7 @@ class FileUse(Record, frozen=True):
 class SyscallTrace(Record, frozen=True):
     rows: tuple[SyscallRow, ...]
     backend: str
-    """The tool behind an imported trace. Live, it is "ptrace", or "perf" with the tracepoints open."""
+    """The source of the trace: "ptrace" or "perf" for a live one, or the name of the importing tool."""
     overhead_seconds: float
     """The estimated time that tracing added to the run."""
     gap: str | None = None
@@ -111,7 +115,7 @@ class SyscallTrace(Record, frozen=True):
     streamed: int = 0
     """How many of the calls were read from the tracepoints, with no stop."""
     lost_events: int = 0
-    """Entries and exits that the tracepoints had no room for. They make a ``gap``."""
+    """Syscall entries and exits that overflowed the tracepoints' buffer. Any loss sets ``gap``."""
     import_seconds: float = 0.0
     """Roughly how much of the traced run went on first imports, which no rerun repeats."""
     written_bytes: int | None = None

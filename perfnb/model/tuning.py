@@ -9,7 +9,7 @@ from perfnb.model.reasons import Kind
 from perfnb.model.record import Record
 
 Label = str | int | float | bool | None
-"""A parameter's value, or where JSON cannot hold that, its name."""
+"""A parameter's value, or its name if JSON cannot hold the value."""
 TrialStatus = Literal["ok", "wrong", "error", "unchecked"]
 Positive = Annotated[float, Meta(gt=0)]
 
@@ -32,9 +32,9 @@ class Trial(Record, frozen=True, omit_defaults=True):
     reference: bool = False
     best: bool = False
     tied: bool = False
-    """Whether its time cannot be told from the chosen one's."""
+    """Whether its time is statistically indistinguishable from the winner's."""
     kind: str = ""
-    """The kind of the reason that ``reason`` words."""
+    """The kind of the reason that ``reason`` describes."""
     transient: bool = False
     """Whether its error may not come again, as with a lack of memory."""
 
@@ -44,7 +44,7 @@ class Trial(Record, frozen=True, omit_defaults=True):
 
 
 class Confirmation(Record, frozen=True):
-    """The leader of the race against the reference, on pairs that had no part in choosing it."""
+    """The leader's speed against the reference, measured on new pairs that played no part in choosing it."""
 
     name: str
     ratio: Positive
@@ -57,7 +57,7 @@ class Tuning(Record, frozen=True):
     best: dict[str, Any] | None
     parameters: tuple[str, ...] = ()
     trials: tuple[Trial, ...] = ()
-    """In the order of the space."""
+    """In the order of the search space."""
     counts: dict[str, int] = {}  # noqa: RUF012 (msgspec copies it)
     """The trials of each status, and those "not tried" or "tied". It includes any that were omitted."""
     omitted: int = 0
@@ -71,12 +71,12 @@ class Tuning(Record, frozen=True):
     checked_by: str = ""
     """How results were checked, as a clause."""
     trusts_first: bool = False
-    """Whether nothing but the first configuration says what is right."""
+    """Whether the first configuration is the only source of the right answer."""
     doubt: str | None = None
     """Why the results could not be checked. In strict mode there is then no ``best``."""
     seconds: float = 0.0
     clock: str = ""
-    """The device's clock, if the trials' times are those of their kernels. Otherwise they are the wall's."""
+    """The name of the device's clock if the trials' times are kernel times, and otherwise ``None``."""
     why_wall: str = ""
     """Why the wall clock ranked code that launches kernels."""
 
@@ -85,14 +85,14 @@ class Tuning(Record, frozen=True):
             raise ValueError("a trial's values do not match the parameters")
 
     def only_differs(self, trial: Trial) -> bool:
-        """Whether all that is known against it is that its results are not the first configuration's."""
+        """Whether the trial's only fault is that its results differ from the first configuration's."""
         return self.trusts_first and trial.status == "wrong" and trial.kind == Kind.DIFFERS
 
     def name_of(self, trial: Trial) -> str:
         return configuration_name(self.parameters, trial.values)
 
     def ranked(self) -> list[Trial]:
-        """The most telling first: the choice, the reference, the ties, some failures, then by time."""
+        """The trials in display order: the winner, the reference, the ties, some failures, then by time."""
         failures = [id(trial) for trial in self.trials if trial.status in ("wrong", "error")]
         shown = set(failures[:3])
         return sorted(

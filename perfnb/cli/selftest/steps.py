@@ -69,7 +69,7 @@ def devices(_: Path) -> Outcome:
 
 
 def untouched(_: Path) -> Outcome:
-    """Attaching must make no context, before CUDA has started or after."""
+    """Check that attaching creates no CUDA context, either before or after CUDA has started."""
     for _attempt in ("before", "after"):
         collector = CudaCollector(lambda: None)
         collector.start()
@@ -100,7 +100,7 @@ def counts(folder: Path, name: str) -> Outcome:
 
 
 def torch_profiler(folder: Path, name: str) -> Outcome:
-    """Only the figures: the parent compares them with perfnb's."""
+    """Measure a workload with torch.profiler. The parent process compares the figures with perfnb's."""
     torch = library("torch")
     torch.cuda.synchronize()  # PyTorch starts outside the profile
     with _warm(name) as job:
@@ -110,7 +110,7 @@ def torch_profiler(folder: Path, name: str) -> Outcome:
 
 
 def report(folder: Path) -> Outcome:
-    """The whole way from a ``with`` block to a report's metrics."""
+    """Check the whole path from a ``with`` block to a report's metrics."""
     from perfnb.api.recording import record
 
     name = "cupy" if _usable("cupy") else "torch"  # a recording looks for CUDA only beside such a library

@@ -38,7 +38,7 @@ class Unavailable(Exception):
 class Workload(NamedTuple):
     prepare: Callable[[Workbench], Job]
     expected: dict[str, int]
-    """Of a warm run. A library's own waits are its affair, so they are not listed."""
+    """The expected counts of a warm run. A library's internal waits vary, so they are not listed."""
 
 
 def library(name: str) -> Any:

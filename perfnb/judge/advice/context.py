@@ -1,4 +1,4 @@
-"""The input of a rule of advice, and the tests of cost that the rules share."""
+"""The input of an advice rule, and the cost tests that the rules share."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -36,7 +36,9 @@ class AdviceContext(NamedTuple):
     """The share that a cost must be above."""
 
     def patterns(self, *kinds: PatternKind, min_length: int = 0) -> Iterator[tuple[LineCost, Pattern]]:
-        """``min_length`` leaves out those whose subject is known to be shorter."""
+        """The line's patterns of the given kinds, except those whose subject is known to be under
+        ``min_length``.
+        """
         for row in self.profile.rows:
             for each in row.patterns:
                 if each.kind in kinds and (each.length is None or each.length >= min_length):
@@ -50,14 +52,16 @@ class AdviceContext(NamedTuple):
                 yield row, each, cost
 
     def time_cost(self, seconds: float, floor: float = MIN_SECONDS) -> Cost | None:
-        """``None`` unless these seconds are a real share of the run."""
+        """These seconds as a cost, or ``None`` if they are too small a share of the run."""
         if not self.profile.has_enough_samples or seconds < floor or not self.profile.seconds:
             return None
         share = min(1.0, seconds / self.profile.seconds)
         return Cost(share, seconds=seconds) if share > self.threshold else None
 
     def memory_cost(self, first: LineCost, pattern: Pattern) -> Cost | None:
-        """``None`` unless its statement took a real share of the memory, and the pattern explains that."""
+        """The pattern's memory cost, or ``None`` unless its statement's share is large and the pattern
+        explains it.
+        """
         rows, lines = self.profile.rows, range(first.line, first.line + pattern.more_lines + 1)
         added = sum(row.peak_bytes or 0 for row in rows if row.file == first.file and row.line in lines)
         size = added if pattern.bytes is None else min(added, pattern.bytes)

@@ -1,4 +1,4 @@
-"""Applying the rules of advice. A rule is one function, and its advice carries that function's name."""
+"""Applying the advice rules. A rule is one function, and its advice carries that function's name."""
 
 from collections.abc import Collection, Mapping
 from heapq import nlargest
@@ -9,20 +9,23 @@ from perfnb.judge.advice.memory_rules import garbage_collection, large_copy, obj
 from perfnb.model.advice import Advice
 from perfnb.model.lines import LineProfile
 
-# Particular causes come first, and a line gets the advice of the first rule that has any for it.
+# Specific rules come first: a line gets the advice of the first rule that matches it.
 _RULES = (growth_in_loop, row_loop, list_search, element_loop, large_copy, object_column, garbage_collection)
 
 RULE_NAMES = tuple(rule.__name__ for rule in _RULES)
 MIN_SHARE = 0.1
 _MAX_PER_RULE = 10
 _SPREAD = 1.2
-"""A cost of so many times its line's own includes the lines of a loop or a callback."""
+"""A cost this many times the line's own must include other lines, of a loop or a callback."""
 
 
 def advise(
     profile: LineProfile, thresholds: Mapping[str, float], off: Collection[str], variant: str | None = None
 ) -> list[Advice]:
-    """The costliest first. A rule advises above a share of the whole, which ``thresholds`` can set."""
+    """Advise on a profile, costliest line first.
+
+    ``thresholds`` overrides the share above which a rule fires.
+    """
     found: dict[tuple[str, int], Advice] = {}
     for name, rule in zip(RULE_NAMES, _RULES, strict=True):
         context = AdviceContext(profile, thresholds.get(name, MIN_SHARE))

@@ -8,7 +8,7 @@ from perfnb.model.metrics import syscall_of
 
 ALLOCATOR_CALLS = ("brk", "madvise", "mmap", "mprotect", "mremap", "munmap")
 
-# Each line is one job. The C library chooses among its calls, so the code has no say in which is made.
+# Each line lists equivalent syscalls. The C library chooses among them, not the user's code.
 _FAMILIES = """
     stat fstat lstat newfstatat statx
     open openat openat2 creat
@@ -41,7 +41,7 @@ _VERSION = re.compile(r"(\w+) (\d+)\.(\d+)")
 
 
 def family_of(metric: str) -> str:
-    """The metric that stands for all the syscalls that do the same job."""
+    """The metric that represents a syscall's family of equivalent calls."""
     name = syscall_of(metric)
     return f"syscalls.{_FAMILY_OF[name]}" if name in _FAMILY_OF else metric
 
@@ -70,12 +70,12 @@ class InterpreterChange(NamedTuple):
 
     @property
     def ungated(self) -> set[str]:
-        """The metrics that the interpreter decides."""
+        """The metrics that depend on the interpreter, and so are not gated."""
         calls = (*ALLOCATOR_CALLS, *(("read", "write") if self.changes_buffers else ()))
         return {"syscalls", *(f"syscalls.{name}" for name in calls)}
 
     def slack(self, metric: str, old: Mapping[str, float]) -> float:
-        """What the interpreter alone may add to a metric. ``old`` is by family."""
+        """How much a metric may grow from the change of interpreter alone. ``old`` is keyed by family."""
         if metric == "memory":  # objects differ in size
             return old[metric]
         name = syscall_of(metric) or ""

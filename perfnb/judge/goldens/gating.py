@@ -11,7 +11,10 @@ from perfnb.model.golden import Golden
 
 
 def golden_findings(check: Check, golden: Golden, config: Config, deviation: float | None) -> list[Finding]:
-    """``deviation`` is that of the check's own baseline entry, which overrides the config's threshold."""
+    """Compare a check with its golden trace.
+
+    ``deviation``, from its baseline entry, overrides the threshold.
+    """
     measurement = check.measurement
     deviation = next(
         each for each in (deviation, config.count_threshold, DEFAULT_DEVIATION) if each is not None

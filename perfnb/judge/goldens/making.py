@@ -18,7 +18,7 @@ GPU_COUNTS = tuple(metric for metric, dimension in GPU_METRICS.items() if dimens
 
 
 def refusal(check: Check) -> str | None:
-    """Why this run must not become a golden trace, if it must not."""
+    """Why this run must not become a golden trace, or ``None`` if it may."""
     measurement = check.measurement
     if measurement.interrupted:
         return "the run was interrupted"
@@ -90,7 +90,7 @@ def _metrics(figures: dict[str, Figure], trace: SyscallTrace | None) -> dict[str
     kept = traced_counts(trace) if trace else {}
     if trace:
         kept["syscalls"] = sum(kept.values())
-    # All zeros would only make a CPU check need a GPU.
+    # Storing all-zero GPU counts would make a CPU-only check need a GPU.
     if any(exact.get(metric) for metric in GPU_COUNTS):
         kept |= {metric: exact[metric] for metric in GPU_COUNTS if metric in exact}
     return kept | {metric: float(f"{exact[metric]:.3g}") for metric in ("memory", "time") if metric in exact}

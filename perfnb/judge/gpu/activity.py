@@ -1,4 +1,4 @@
-"""A trace's events sorted by what they are, and what may be said of their times."""
+"""A trace's events grouped by kind, and whether their times can be trusted."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ NS_PER_SECOND = 10**9
 
 @dataclass(frozen=True)
 class Activity:
-    """Each list keeps the trace's order."""
+    """A trace's events grouped by kind. Each list keeps the trace's order."""
 
     trace: GpuTrace
     work: list[GpuEvent]
@@ -26,7 +26,7 @@ class Activity:
         return self.copies.get(direction, [])
 
     def why_untimed(self, metric: str) -> str | None:
-        """Why ``gpu.kernel_time`` or ``gpu.transfer_time`` means nothing, whatever the events say."""
+        """Why ``gpu.kernel_time`` or ``gpu.transfer_time`` cannot be trusted for this trace, or ``None``."""
         if self.software:
             names = [device.name for device in self.trace.devices if device.source == "software"]
             which = names[0] if names else "the device"
@@ -80,7 +80,7 @@ def span_of(intervals: list[Interval]) -> int:
 
 
 def total_bytes(events: Iterable[GpuEvent]) -> int | None:
-    """``None`` if any event lacks its size."""
+    """The events' total size, or ``None`` if any size is unknown."""
     total = 0
     for event in events:
         if event.bytes is None:

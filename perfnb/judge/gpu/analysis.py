@@ -8,7 +8,10 @@ from perfnb.model.gpu import GpuSummary, GpuTrace
 
 
 def analyse(trace: GpuTrace) -> tuple[dict[str, Figure], GpuSummary]:
-    """Every ``gpu.*`` metric has either a figure or a reason in the summary's ``unmeasured``."""
+    """Compute a trace's figures and summary.
+
+    A ``gpu.*`` metric with no figure has a reason in ``unmeasured``.
+    """
     activity = activity_of(trace)
     outcomes = outcomes_of(activity)
     figures = {metric: outcome for metric, outcome in outcomes.items() if isinstance(outcome, Figure)}

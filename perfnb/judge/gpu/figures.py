@@ -32,7 +32,7 @@ def outcomes_of(activity: Activity) -> dict[str, Outcome]:
     outcomes: dict[str, Outcome] = {}
     for metric in GPU_METRICS:
         outcome = seen[metric]
-        # That the adapter is software says more than that its collector has no clock.
+        # A software adapter is the more useful explanation, so it comes before a missing clock.
         if not (activity.software and GPU_METRICS[metric] == "seconds"):
             outcome = trace.blind.get(metric, outcome)
         if isinstance(outcome, Figure) and metric in partial:

@@ -19,7 +19,9 @@ TIME_RULE_NAMES = tuple(rule.__name__ for rule in _TIME_RULES)
 def gpu_findings(
     trace: GpuTrace, variant: str, thresholds: Mapping[str, float] | None = None
 ) -> list[Finding]:
-    """At most one warning for each rule. Causes that can be counted come before their effects on time.
+    """Run the GPU rules, and return at most one warning for each.
+
+    Causes that can be counted come before their effects on time.
 
     ``thresholds`` replace, by a rule's name, the limit that its finding reports.
     """

@@ -1,4 +1,4 @@
-"""The rules that weigh times. Each has a floor in nanoseconds, so that a tiny cell does not warn."""
+"""The GPU rules that judge times. Each has a floor in nanoseconds, so that a tiny cell does not warn."""
 
 from collections import Counter
 

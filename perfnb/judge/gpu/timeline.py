@@ -22,7 +22,7 @@ class Timeline:
 
 
 def timeline_of(activity: Activity) -> Timeline | None:
-    """``None`` unless all work was seen and timed: a missing kernel would pass for an idle device."""
+    """Build the timeline, or ``None`` if any work was unseen or untimed: it would look like idle time."""
     if activity.trace.gap or not activity.has_clock:
         return None
     events = sorted(activity.work, key=lambda event: event.start_ns or 0)
@@ -41,5 +41,5 @@ def timeline_of(activity: Activity) -> Timeline | None:
 
 
 def duration_ns(event: GpuEvent) -> int:
-    """For an event of a timeline, which always has both times."""
+    """The duration of a timeline's event, which always has a start and an end."""
     return (event.end_ns or 0) - (event.start_ns or 0)

@@ -11,7 +11,7 @@ MAX_PROCESSES = 10
 MAX_MAPPINGS = 200
 MAX_REPEATS = 2_000
 TIGHT_SECONDS = 250e-6
-"""With more CPU time than this for each call, the calls are not what the run is slow for."""
+"""Above this much CPU time per call, the calls are not what makes the run slow."""
 TIGHT_SEEK_SECONDS = 25e-6
 """Libraries ask for a file's position between pieces of real work: matplotlib does for every glyph."""
 
@@ -64,7 +64,7 @@ def subprocess_in_loop(context: RuleContext, threshold: float | None) -> RuleHit
 
 def memory_thrashing(context: RuleContext, threshold: float | None) -> RuleHit | None:
     fix = "allocate once, outside the loop, and reuse the memory (out= or in-place operators in NumPy)"
-    if threshold is not None:  # as a config writes it: every mmap call counts
+    if threshold is not None:  # a configured threshold counts every mmap call
         by_line = Counter({row.line: row.calls for row in context.trace.rows if row.syscall == "mmap"})
         count, line = (
             sum(row.calls for row in context.trace.rows if row.syscall == "mmap"),

@@ -14,7 +14,7 @@ class RuleContext(NamedTuple):
     cores: int | None
     used_gpu: bool
     earlier: tuple[RuleHit, ...] = ()
-    """From the rules that went before. One cause gives one finding."""
+    """The hits of the rules that ran earlier, so that one cause gives one finding."""
 
     def is_unexplained(self, line: int | None, call: str = "") -> bool:
         """Whether no earlier rule accounts for this call on this line."""
@@ -35,7 +35,7 @@ class RuleContext(NamedTuple):
 
 
 def own_calls(row: SyscallRow) -> int:
-    """Those that the code asked for: not a first import's, and none whose number depends on timing."""
+    """How many of a row's calls the code itself made, excluding first imports and timing-dependent calls."""
     return row.calls - (row.importing or 0) - (row.unsteady or 0)
 
 

@@ -10,14 +10,14 @@ class CustomRule(NamedTuple):
     name: str
     function: Callable[[Any], object]
     status: Status
-    """Of the findings that it gives."""
+    """The status of its findings."""
 
 
 _RULES: dict[str, CustomRule] = {}
 
 
 def register(rule: CustomRule) -> None:
-    """A rule of the same name is replaced, so that its cell can be edited and run again."""
+    """Add a rule, replacing any of the same name so that its cell can be edited and run again."""
     _RULES[rule.name] = rule
 
 

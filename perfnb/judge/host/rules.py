@@ -9,7 +9,7 @@ from perfnb.judge.host.time_rules import mostly_waiting, thread_oversubscription
 from perfnb.model.check import Figure, Finding
 from perfnb.model.measurement import Measurement, Variant
 
-# Particular causes come first, and a later rule leaves alone what they account for.
+# Specific rules come first, and later rules skip the calls that those account for.
 _RULES = (
     subprocess_in_loop,
     small_io,
@@ -23,15 +23,15 @@ _RULES = (
 
 RULE_NAMES = tuple(rule.__name__ for rule in _RULES)
 SHARE_RULE_NAMES = (mostly_waiting.__name__,)
-"""Their thresholds are shares of the run. The others' are counts."""
+"""The rules whose thresholds are shares of the run. The other rules' are counts."""
 LIVE_RULE_NAMES = tuple(rule.__name__ for rule in (repeated_open, thread_oversubscription, mostly_waiting))
-"""They need ``io_patterns``, which an imported trace lacks."""
+"""The rules that need ``io_patterns``, which an imported trace lacks."""
 
 
 def host_findings(
     measurement: Measurement, variant: Variant, figures: dict[str, Figure], thresholds: Mapping[str, float]
 ) -> list[Finding]:
-    """At most one warning for each rule. A rule fires above its threshold, which ``thresholds`` can set."""
+    """Run the host rules, and return at most one warning for each. ``thresholds`` overrides their limits."""
     trace = measurement.trace_of(variant)
     if trace is None:
         return []

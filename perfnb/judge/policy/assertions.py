@@ -1,4 +1,4 @@
-"""Evaluating assertions. Each gives one finding for each variant that it is held against."""
+"""Evaluating the config's assertions. Each gives one finding for each variant that it applies to."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -32,7 +32,10 @@ _READERS: dict[str, tuple[_Reader, Callable[[float], str]]] = {
 
 
 def judge_assertion(assertion: Assertion, context: VariantContext, fired: Iterable[Finding]) -> Finding:
-    """``fired`` holds the findings of the built-in rules, which an ``anti_pattern`` assertion asks about."""
+    """Evaluate one assertion.
+
+    ``fired`` holds the built-in rules' findings, for ``anti_pattern`` assertions.
+    """
     requirement = assertion.requirement
     if requirement.subject == "unknown":
         outcomes = [_plain("unmeasured", f"{requirement.cause}; to skip this assertion, set enabled = false")]

@@ -23,10 +23,10 @@ def with_config(options: Options, config: Config, name: str) -> Options:
 
 
 def asserted_budgets(config: Config, name: str) -> list[Budget]:
-    """Assertions' limits on time and memory, as budgets for the measuring alone.
+    """Turn assertions on time and memory into budgets that guide the measurement.
 
-    The sampler goes on until its budgets are decided, and keeps time for a memory run that one needs.
-    The judge passes over these, since each assertion has its own finding.
+    The sampler continues until its budgets are decided, and reserves time for a memory run if one needs it.
+    The judge ignores these budgets, since each assertion has its own finding.
     """
     return [
         replace(limit, text=f"assertion {assertion.name}")

@@ -34,7 +34,7 @@ def adjusts_built_in(setting: RuleSetting) -> bool:
 
 
 def why_unmeasured(rule: str, context: VariantContext) -> str | None:
-    """Why it proves nothing that a built-in rule did not fire."""
+    """Why a built-in rule could not have fired, for lack of data, or ``None``."""
     if rule in GPU_RULES:
         return _why_gpu_unmeasured(rule, context)
     if not context.trace:

@@ -1,4 +1,7 @@
-"""Computing the quantities that assertions test, beyond the metrics. A string says why one is missing."""
+"""Computing the quantities other than metrics that assertions test.
+
+A string result says why one is missing.
+"""
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -20,12 +23,12 @@ class Reading(NamedTuple):
 
 
 def format_share(share: float) -> str:
-    """With the digits to tell 35.2% from a limit of 35%."""
+    """Format a share with enough digits to tell 35.2% from a limit of 35%."""
     return f"{round(share * 100, 2):g}%"
 
 
 def call_count(context: VariantContext, names: tuple[str, ...]) -> Reading | str:
-    """With no names, the total."""
+    """Count the calls to these syscalls, or to all if no names are given."""
     if not (trace := context.trace):
         return context.missing("syscalls")
     rows = [row for row in trace.rows if (row.syscall in names if names else trace.counts(row.syscall))]
@@ -85,7 +88,7 @@ def longest_span(context: VariantContext, targets: tuple[str, ...]) -> Reading |
 
 
 def _spans(context: VariantContext, pattern: str) -> list[GpuEvent] | str:
-    """Kernels go by their names, and transfers by their directions: "h2d" and "d2h"."""
+    """The GPU events that match a pattern: kernels by name, and transfers by direction ("h2d" or "d2h")."""
     if not (trace := context.variant.gpu):
         return context.missing("gpu")
     family, _, glob = pattern.partition(":")

@@ -31,7 +31,10 @@ class RulePolicy:
         }
 
     def findings(self, context: VariantContext, fired: list[Finding]) -> list[Finding]:
-        """``fired`` holds what the built-in rules found at ``thresholds``. Each rule gives at most one."""
+        """One variant's rule findings, at most one for each rule.
+
+        ``fired`` holds the built-in rules' findings.
+        """
         found = {finding.rule: finding for finding in fired}
         for name, rule in self._settings.items():
             outcome: Finding | str | None = None
@@ -50,7 +53,7 @@ class RulePolicy:
         return list(self.with_severities(found.values()))
 
     def with_severities(self, findings: Iterable[Finding]) -> Iterator[Finding]:
-        """Drop the disabled rules' findings, and let severity decide what the rest do to the check."""
+        """Drop the findings of disabled rules, and set the others' status from their configured severity."""
         for finding in findings:
             rule = self._settings.get(finding.rule)
             if rule and not rule.enabled:
@@ -60,7 +63,10 @@ class RulePolicy:
             yield finding
 
     def unknown(self, seen: Iterable[str]) -> Iterator[Finding]:
-        """Settings for rules that do not exist. The file's reader cannot know what users register."""
+        """Report settings for rules that do not exist.
+
+        That cannot be checked on reading: users register rules.
+        """
         known = (*RULE_NAMES, *advice.RULE_NAMES, *custom_rule_names(), *seen)
         for name, rule in self._settings.items():
             if rule.check or name in known:
@@ -81,7 +87,7 @@ def _is_proxy(rule: RuleSetting, context: VariantContext) -> bool:
 
 
 def _evaluate_check(rule: RuleSetting, context: VariantContext) -> Finding | str | None:
-    """The finding if it fires, or why that cannot be told."""
+    """Evaluate a rule from the config: its finding if it fires, or why it could not be evaluated."""
     is_ratio, limit = rule.check == "ratio", rule.threshold or 0.0
     reading = (time_share if is_ratio else call_count)(context, rule.syscalls)
     if isinstance(reading, str):
