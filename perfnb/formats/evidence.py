@@ -20,7 +20,10 @@ _EMBEDDED = re.compile(r'<script type="application/json" id="perfnb-evidence">(.
 
 
 def to_data(evidence: Evidence) -> dict[str, Any]:
-    """Plain dicts and lists. The statuses are for other programs to read; loading works them out again."""
+    """Convert evidence to plain dicts and lists.
+
+    Statuses are added for other programs; loading ignores them.
+    """
     data = msgspec.json.decode(printable_json(evidence))
     data["checks"] = [
         {"name": check.name, "status": check.status, **fields}
@@ -50,7 +53,7 @@ def to_json(evidence: Evidence) -> str:
 
 
 def is_evidence(text: str) -> bool:
-    """Whether the text sets out to be evidence, so that its faults are to be reported as such."""
+    """Whether the text is meant to be evidence, so that errors in it are reported as damaged evidence."""
     opening = text.lstrip()[:15].lower()
     return opening.startswith(("<!doctype html", "<html")) or (
         opening[:1] == "{" and bool(_DECLARED.search(text))

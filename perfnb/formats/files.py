@@ -51,7 +51,7 @@ def read_text(path: Path, *, max_bytes: int | None = None, may_be_empty: bool = 
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """A reader, a second writer or a kill sees the old file or the new one, never a part."""
+    """Replace a file atomically: a reader, a second writer or a kill sees the old file or the new one."""
     target = Path(os.path.realpath(path))  # write through a link, and keep it
     draft = target.with_name(f".{secrets.token_hex(8)}.perfnb-tmp")
     try:
@@ -71,7 +71,7 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 def append_whole(path: Path, text: str) -> None:
-    """For a file with one writer. A full disk leaves it as it was, and not with half a record."""
+    """Append to a file that has one writer. If the disk is full, no partial record is left."""
     try:
         with path.open("ab", buffering=0) as file:
             size, rest = file.tell(), memoryview(text.encode("utf-8", "backslashreplace"))

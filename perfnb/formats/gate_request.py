@@ -25,7 +25,7 @@ class GateRequest(Record, frozen=True):
 
 
 def gate_request() -> GateRequest | None:
-    """``None`` unless the gate started this process."""
+    """The gate's request to this process, or ``None`` if the gate did not start it."""
     try:
         return from_message(os.environ.get(VARIABLE, ""), GateRequest)
     except (ValueError, msgspec.ValidationError):

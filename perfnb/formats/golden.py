@@ -19,7 +19,7 @@ _LONGEST_STEM = 100
 
 
 def golden_path(folder: Path, name: str) -> Path:
-    """Whatever the name holds, the file is directly inside the folder, and is not hidden."""
+    """The path of a check's golden trace. For any name, it is directly inside the folder and not hidden."""
     stem = quote(name, safe=" ", errors="backslashreplace")
     stem = "%2E" + stem[1:] if stem.startswith(".") else stem
     if len(stem) > _LONGEST_STEM:
@@ -40,7 +40,7 @@ def write_golden(path: Path, golden: Golden, as_renacer: SyscallTrace | None = N
 
 
 def golden_in(text: str) -> Golden | None:
-    """perfnb's golden, alone or inside a renacer file. ``None`` if the text is something else."""
+    """Parse perfnb's golden trace, alone or inside a renacer file. ``None`` if the text is something else."""
     if not text.lstrip().startswith("{") or '"perfnb-golden-' not in text:
         return None
     data = parse_json(text)
@@ -61,7 +61,7 @@ def golden_in(text: str) -> Golden | None:
 
 
 def read_baseline(path: Path, name: str) -> Golden:
-    """A golden trace, a renacer trace or a summary."""
+    """Read a baseline file: a golden trace, a renacer trace or a syscall summary."""
     text = read_text(path)
     try:
         if golden := golden_in(text):

@@ -21,7 +21,7 @@ _TRANSIENT = re.compile(
 
 
 def migrate_check(check: Check) -> Check:
-    """A check that has the fields already comes back equal."""
+    """Fill in an old check's missing fields. A check that already has them is returned unchanged."""
     measurement, findings = check.measurement, check.findings
     measurement = replace(measurement, variants=tuple(map(_variant, measurement.variants)))
     if tuning := measurement.tuning:

@@ -23,7 +23,10 @@ _DEPTH = 6  # of an output's data in a notebook's JSON
 
 
 def for_notebook(evidence: Evidence) -> dict[str, Any]:
-    """Samples go first. While the least of them is still too much, the rest is cut ever harder."""
+    """Shrink evidence to fit in a notebook.
+
+    Samples are dropped first, and then other detail, step by step.
+    """
     if evidence.profile:
         return to_data(replace(evidence, profile=_shortened_profile(evidence.profile)))
     room = _EVENT_BYTES // max(1, sum(bool(check.gpu) for check in evidence.checks))
@@ -40,7 +43,7 @@ def for_notebook(evidence: Evidence) -> dict[str, Any]:
 
 
 def stored_bytes(value: object) -> int:
-    """In a saved notebook, where every number has an indented line of its own."""
+    """The size of a value in a saved notebook, where every number has an indented line of its own."""
     text = msgspec.json.format(msgspec.json.encode(value), indent=1)
     return len(text) + _DEPTH * text.count(b"\n")
 
@@ -116,7 +119,7 @@ def abridged(check: Check, most_bytes: int = _EVENT_BYTES) -> Check:
 
 
 def _fewer_stacks(check: Check, most_bytes: int) -> Check:
-    """The smallest frames go into their callers."""
+    """Shrink the flamegraphs by folding the smallest frames into their callers."""
     variants = check.measurement.variants
     room = most_bytes // max(1, sum(each.profile is not None for each in variants))
     variants = tuple(replace(each, profile=each.profile and each.profile.within(room)) for each in variants)
@@ -124,7 +127,7 @@ def _fewer_stacks(check: Check, most_bytes: int) -> Check:
 
 
 def _fewer_line_costs(check: Check, most: int) -> Check:
-    """The slowest and the largest lines."""
+    """Shrink the line profiles to their slowest and largest lines."""
 
     def shortened(variant: Variant) -> Variant:
         if variant.lines is None or len(rows := variant.lines.rows) <= most:

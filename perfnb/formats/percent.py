@@ -28,7 +28,10 @@ class PercentCell(NamedTuple):
 
 
 def percent_cells(text: str) -> list[PercentCell]:
-    """Empty for a file that has no ``# %%`` marker. Its line endings must be ``\\n``."""
+    r"""Split a file into cells.
+
+    The result is empty if it has no ``# %%`` marker. Its line endings must be ``\n``.
+    """
     markers = [each for each in _comments(text) if _MARKER.fullmatch(each["comment"])]
     if not markers:
         return []
@@ -42,7 +45,7 @@ def percent_cells(text: str) -> list[PercentCell]:
 
 
 def _comments(text: str) -> Iterator[re.Match[str]]:
-    """Those that have a line to themselves."""
+    """Find the comments that have a line to themselves."""
     return (token for token in _TOKEN.finditer(text) if token["comment"])
 
 
@@ -58,7 +61,7 @@ def _cell(marker: str, body: str) -> PercentCell:
 
 
 def _with_magics(body: str) -> str:
-    """Magics and shell commands are comments in the file, so that it stays valid Python."""
+    """Uncomment the magics and shell commands, which the format stores as comments to stay valid Python."""
     continued_at = None
 
     def restored(token: re.Match[str]) -> str:

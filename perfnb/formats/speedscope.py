@@ -14,7 +14,7 @@ _WAITING = Frame("remark", "(waiting)")
 
 
 def to_speedscope(evidence: Evidence) -> str:
-    """A profile for each variant, in seconds per run. Waiting is a last frame of that name."""
+    """Write a speedscope profile for each variant, in seconds per run. Waiting appears as a leaf frame."""
     frames: dict[Frame, int] = {}
     profiles = []
     for name, profile, seconds in _sampled(evidence):

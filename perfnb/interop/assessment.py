@@ -151,5 +151,5 @@ def _is_positive(value: Any) -> bool:
 
 
 def is_true(value: Any) -> bool:
-    """Python's or NumPy's own truth. 1 and "yes" are not evidence."""
+    """Whether a value is Python's or NumPy's ``True``. Truthy values such as 1 and "yes" do not count."""
     return type(value).__name__ in ("bool", "bool_") and bool(value)

@@ -3,7 +3,7 @@
 import re
 
 SYSCALL_NAME = re.compile(r"[a-z_][a-z0-9_]{0,63}")
-"""Also keeps paths and other free text out of the records."""
+"""The pattern of a syscall's name. It also keeps paths and other free text out of the records."""
 
 _MAX_QUOTED = 60
 _TERMINAL_CODE = re.compile(
@@ -18,7 +18,7 @@ _LINE_END = re.compile(r"\r\r?\n|\r")
 
 
 def plain(text: str) -> str:
-    """Without terminal codes and byte-order marks, and with Unix line ends."""
+    """Strip terminal codes and byte-order marks, and normalise line endings."""
     return _LINE_END.sub("\n", _TERMINAL_CODE.sub("", text.replace("\ufeff", "")))
 
 

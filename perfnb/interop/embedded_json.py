@@ -13,7 +13,7 @@ _BACK_TO_BRACE = re.compile(r'(?:[^"{}]++|"(?:[^"\n]++|"(?=\\))*+")*+([{}])')
 
 
 def object_around(text: str, key: int) -> tuple[int, int]:
-    """Where the object starts and ends, one of whose keys starts at the offset ``key``."""
+    """Find the start and end of the JSON object that has a key at the offset ``key``."""
     start = _start(text, key)
     return start, _end(text, start)
 

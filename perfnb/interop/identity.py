@@ -1,4 +1,4 @@
-"""Whether a comparison changed only the one thing that it gives the credit to."""
+"""Checking that a comparison changed only the one thing that it claims to compare."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -17,12 +17,12 @@ _MEASURED_AS = {"binary_sha256": "binary_sha256", "runtime_sha256": "native_hash
 
 
 def validate_identity(manifest: Mapping[str, Any], runs: Iterable[RunRecord]) -> None:
-    """Check that a comparison changed only the thing that it gives the credit to.
+    """Check that a comparison changed only the thing that it claims to compare.
 
     >>> perfnb.validate_identity(report.identity, report.runs)
 
-    The manifest must be complete, each run must have used its arm's build, and the arms may differ
-    only in what the ``comparison_kind`` allows.
+    The manifest must be complete, each run must have used its arm's build, and the arms may differ only in
+    what the ``comparison_kind`` allows.
 
     Args:
         manifest: What was compared, such as ``Report.identity``.

@@ -25,7 +25,10 @@ _RETURNS_BYTES = re.compile(
 
 
 class _Call(msgspec.Struct, gc=False):
-    """Arguments and source locations are left undeclared, so they are never even decoded."""
+    """One call in a renacer trace.
+
+    Arguments and source locations are undeclared, so they are never decoded.
+    """
 
     name: str
     result: Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | None = None
@@ -43,7 +46,7 @@ class _Document(msgspec.Struct):
 
 
 def read_renacer(text: str) -> SyscallTrace | None:
-    """``None`` for a text with no renacer JSON in it."""
+    """Read a renacer trace, or return ``None`` if the text has no renacer JSON in it."""
     mark = _MARK.search(text)
     if not mark:
         return None
@@ -104,10 +107,11 @@ def _row(name: str, calls: Sequence[_Call], *, timed: bool, real_results: bool) 
 
 
 def to_renacer_json(trace: SyscallTrace, extra: Mapping[str, object]) -> str:
-    """The counted calls, sorted and one to a line, with ``extra`` under the key "perfnb".
+    """Write the counted calls as renacer JSON, sorted and one to a line, with ``extra`` under the key
+    "perfnb".
 
-    The format demands arguments, results and an exit code, which perfnb does not keep. They are
-    placeholders, and the key "perfnb" tells the reader not to take them for measurements.
+    The format demands arguments, results and an exit code, which perfnb does not keep. They are placeholders,
+    and the key "perfnb" tells the reader not to take them for measurements.
     """
     if trace.total > MAX_WRITTEN_CALLS:
         raise FormatError(

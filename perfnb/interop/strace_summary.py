@@ -30,7 +30,7 @@ class _Line(NamedTuple):
 
 
 def read_summary(text: str) -> SyscallTrace | None:
-    """``None`` for a text with no summary table in it."""
+    """Read a summary table, or return ``None`` if the text has none."""
     lines = (_Line(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
     tables: dict[str | None, list[SyscallRow]] = {}
     previous, mode = _Line(0, ""), None
@@ -63,7 +63,7 @@ def read_summary(text: str) -> SyscallTrace | None:
 
 
 def _columns(header: _Line, count: int) -> list[str] | None:
-    """The titles over a rule of ``count`` parts. ``None`` for a program's own table."""
+    """Read the column titles above a rule of ``count`` parts. ``None`` if it is the program's own table."""
     words = header.text.replace("% time", " %time").split()
     titles = words[-count:]
     if len(titles) == count:
@@ -80,7 +80,7 @@ def _columns(header: _Line, count: int) -> list[str] | None:
 
 
 def _table(lines: Iterator[_Line], columns: Sequence[str], start: int) -> list[SyscallRow]:
-    """Consumes ``lines`` up to the total row."""
+    """Read a table's rows, consuming ``lines`` up to the total row."""
     if "calls" not in columns:
         raise FormatError(f"the summary at line {start:,} has no calls column; add calls to strace's -U")
     rows: list[SyscallRow] = []
@@ -104,7 +104,7 @@ def _table(lines: Iterator[_Line], columns: Sequence[str], start: int) -> list[S
 
 
 def _readings(line: str, columns: Sequence[str]) -> Iterator[SyscallRow]:
-    """Each way to take the line as a row, the likeliest first."""
+    """The possible ways to parse the line as a row, the likeliest first."""
     words = line.split(maxsplit=len(columns))
     for blanks in _BLANKS:
         filled = [column for column in columns if column not in blanks]

@@ -90,7 +90,7 @@ def _plan(shell: Any, line: str, body: str) -> _PreparedSearch:
 
 
 def _check_parameters_are_used(subject: CellSubject, job: Job) -> None:
-    """Refuse a parameter that is misspelt or overwritten, since every configuration would then be the same."""
+    """Refuse a parameter that is misspelt or overwritten, since all configurations would then be the same."""
     parts = [part for part in (subject.setup, subject.timed) if part]
     unread = set(job.space.axes)
     for part in parts:

@@ -1,4 +1,4 @@
-"""Costs that distort the timed runs (warm caches, compilation, late drawing), and their effect on verdicts."""
+"""Costs that distort the timed runs (warm caches, compilation, late drawing), and what they do to a pass."""
 
 from collections.abc import Iterator
 

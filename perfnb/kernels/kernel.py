@@ -1,4 +1,4 @@
-"""A fresh kernel that works through a notebook, only while the gate waits on it."""
+"""A fresh kernel that runs a notebook's cells, advancing only while the gate waits on it."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ class KernelSettings(NamedTuple):
     timeout_seconds: float | None = None
     progress: Callable[[str], None] = lambda text: None
     python: str = sys.executable
-    """Without a ``name``: whatever kernel the notebook was saved with, this one is known to have perfnb."""
+    """The interpreter to use if there is no ``name``.
+
+    Unlike the notebook's saved kernel, it surely has perfnb.
+    """
     folder: Path | None = None
     """Where it runs, if not beside the notebook."""
     environment: Mapping[str, str] | None = None
@@ -109,7 +112,10 @@ class Kernel:
         return False
 
     def interrupt(self, problem: str | None = None) -> None:
-        """Stop the notebook, so that only the gate's own cells are left. A cell that goes on is killed."""
+        """Stop the notebook, leaving only the gate's own cells to run.
+
+        A cell that does not stop is killed.
+        """
         cell = None if self._running is None or self._running.own else self._running
         self._stop_notebook(problem or f"the run was interrupted{f' in {_short(cell)}' if cell else ''}.")
         if cell:
@@ -173,7 +179,7 @@ class Kernel:
         if is_verdict and any(check.status == "fail" for check in self.checks):
             return
         text = exception_text(raised.type_name, raised.message.strip().partition("\n")[0], raised.line)
-        # The later cells would run on a state that nobody meant.
+        # The later cells would run on an unintended state.
         later = " The cells after it did not run." * (cell.kind == "cell")
         self._stop_notebook(f"{_short(cell)} raised {text}.{later}")
 
@@ -196,7 +202,7 @@ class Kernel:
         self._stop(now=True)
 
     def _stop(self, *, now: bool = False) -> None:
-        """An idle kernel runs the notebook's exit handlers. A busy one is killed, with its children."""
+        """Stop the kernel. An idle one runs its exit handlers; a busy one is killed, with its children."""
         self._process.stop(now=now or self._running is not None)
 
 

@@ -58,7 +58,7 @@ def is_checked_percent_file(path: Path) -> bool:
 
 
 def read_notebook(path: Path) -> Notebook:
-    """A ``.py`` file is a notebook in the percent format, or else a script, which is one cell."""
+    """Read a notebook. A ``.py`` file is in the percent format, or else is a script, read as one cell."""
     text = read_text(path)
     if path.suffix.lower() == ".py":
         return _python_file(path, text.replace("\r\n", "\n").replace("\r", "\n"))
@@ -131,7 +131,7 @@ def cells_of(notebook: Notebook, without: Notebook | None = None) -> list[Cell]:
 
 
 def _is_same_cell(old: SavedCell, new: SavedCell, running: set[str]) -> bool:
-    """``running`` holds the sources that today's notebook runs."""
+    """Whether two revisions' cells are the same cell. ``running`` holds the sources that the new one runs."""
     source, same_id = old.source.strip(), new.id is not None and new.id == old.id
     if same_id and not str(new.id).isdigit():
         return True

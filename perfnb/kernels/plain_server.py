@@ -36,7 +36,7 @@ def serve(descriptor: int) -> None:
 
 
 def _run_as_main(source: str, script: str) -> None:
-    """As ``python script.py`` does. The file may be another revision's, so the source is given."""
+    """Run source as ``python script.py`` would. It is passed in, since the file may be another revision's."""
     sys.argv[:] = [script]
     sys.path.insert(0, os.path.dirname(script))
     linecache.cache[script] = len(source), None, source.splitlines(keepends=True), script

@@ -33,7 +33,7 @@ class Cell(NamedTuple):
     """Such as "cell 3"."""
     may_raise: bool = False
     own: bool = False
-    """The gate's own code. It leaves no history, and runs even after a cell has raised."""
+    """Whether it is the gate's own code, which leaves no history and runs even after a cell has raised."""
     number: int = 0
     """Its position in the notebook."""
     kind: CellKind = "cell"
@@ -50,11 +50,11 @@ class Launch(NamedTuple):
     environment: Mapping[str, str]
     log: IO[bytes]
     descriptors: tuple[int, ...]
-    """The process inherits these."""
+    """File descriptors for the process to inherit."""
 
 
 class Process(Protocol):
-    """It replies once when it has started, and once to each cell."""
+    """A process that runs cells. It replies once when it has started, and once to each cell."""
 
     @property
     def replies(self) -> Any:
@@ -65,19 +65,22 @@ class Process(Protocol):
     def execute(self, cell: Cell) -> None: ...
 
     def reply(self) -> Raised | None:
-        """Raises ``EOFError`` or ``ConnectionError`` if the process has gone instead."""
+        """Read the next reply. Raises ``EOFError`` or ``ConnectionError`` if the process has gone."""
 
     def is_alive(self) -> bool: ...
 
     def interrupt(self) -> None: ...
 
     def stop(self, *, now: bool) -> None:
-        """Let it run its exit handlers, or ``now`` kill it with its children. It may be called again."""
+        """Stop the process after its exit handlers, or with ``now`` kill it and its children.
+
+        Safe to repeat.
+        """
 
 
 class JupyterProcess:
     def __init__(self, kernel: str | None, python: str, sockets: str) -> None:
-        # Sockets in a private folder, where there are such: no port for other users to reach or to race for.
+        # Prefer Unix sockets in a private folder: there is no port for other users to reach or to race for.
         is_private = os.name == "posix" and len(sockets) < 90
         self._manager = KernelManager(
             kernel_name=kernel or "perfnb",

@@ -10,14 +10,14 @@ _FATAL_SIGNALS = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGHUP") i
 
 
 def terminable() -> AbstractContextManager[None]:
-    """Inside it, a signal that would kill the process acts as Ctrl-C does."""
+    """Within this context, treat termination signals like Ctrl-C, so that clean-up runs."""
     fatal = [number for number in _FATAL_SIGNALS if signal.getsignal(number) == signal.SIG_DFL]
     return _handled(fatal, signal.default_int_handler)
 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Inside it, those signals and Ctrl-C wait."""
+    """Within this context, defer termination signals and Ctrl-C."""
     held: list[int] = []
     try:
         caught = [number for number in (signal.SIGINT, *_FATAL_SIGNALS) if callable(signal.getsignal(number))]

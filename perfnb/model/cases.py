@@ -94,7 +94,7 @@ class Crossover(Record, frozen=True):
 
 
 class Sweep(Record, frozen=True):
-    """The results of a sweep over input sizes. It is stored on the measurement of its last step."""
+    """A sweep over input sizes. It is stored on the measurement of its last step."""
 
     sizes: tuple[Size, ...]
     """The requested sizes. A sweep that stopped early has no step for the last ones."""

@@ -90,7 +90,7 @@ Cost = TypeVar("Cost", bound=CellCost | LineCost)
 
 
 def costliest(items: Sequence[Cost], each: int, *, latest: bool = False) -> list[Cost]:
-    """Keep the ``each`` slowest items, as many of the largest, and optionally of the latest, in their order."""
+    """Keep the ``each`` slowest items, as many of the largest and optionally of the latest, in order."""
     slowest = nlargest(each, items, lambda item: item.seconds)
     largest = nlargest(each, items, lambda item: item.peak_bytes or 0)
     kept = set(map(id, (*slowest, *largest, *(items[-each:] if latest else ()))))

@@ -124,7 +124,7 @@ class Config(Record, frozen=True):
     """Overrides by check name, in which ``*`` matches any text."""
 
     def for_check(self, name: str) -> "Config":
-        """This config with one check's thresholds applied: matched by exact name, or else by longest pattern."""
+        """This config with one check's thresholds, matched by exact name or else by longest pattern."""
         keys = sorted(self.threshold_keys_for(name), key=lambda key: (key != name, -len(key)))
         own = [*(self.thresholds[key] for key in keys), Thresholds(self.time_threshold, self.count_threshold)]
         return replace(

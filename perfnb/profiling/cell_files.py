@@ -1,4 +1,4 @@
-"""Leading from the code that IPython compiles back to the cell, and the line, that the user typed."""
+"""Mapping the code that IPython compiles back to the cell and line that the user typed."""
 
 import sys
 from collections.abc import Callable
@@ -26,7 +26,10 @@ class _Rewritten(NamedTuple):
 
 
 class CellFiles:
-    """IPython rewrites magics, drops leading blank lines, and compiles a cell magic's body on its own."""
+    """Maps compiled code to typed cells.
+
+    IPython rewrites magics, drops leading blank lines, and compiles a cell magic's body on its own.
+    """
 
     def __init__(self, shell: Any, undo: ExitStack, on_code: Callable[[CodeType], None]) -> None:
         """``on_code`` is given each statement that has been compiled, before it runs."""
@@ -75,7 +78,10 @@ class CellFiles:
             self._rewritten[cell_label(self.number, is_live=True)] = _Rewritten(self._typed, above)
 
     def _naming_timed(self, call: Method) -> Method:
-        """``%%time`` gives one file name to every cell's body, and keeps no source for it."""
+        """Give the body of a ``%%time`` cell its own file name.
+
+        IPython gives all of them one, and keeps no source.
+        """
 
         def named(compiler: Any, source: Any, filename: str, *args: Any, **kwargs: Any) -> Any:
             # `%time` on a line has no `cell`. Its code stays nameless, and so counts for that line.

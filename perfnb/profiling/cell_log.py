@@ -27,7 +27,10 @@ class CellRun(Record, frozen=True):
 
 
 class CellLog:
-    """Of too many cells or lines it keeps the slowest, the largest and the latest."""
+    """The profile of all the cells so far.
+
+    If there are too many, it keeps the slowest, largest and latest.
+    """
 
     def __init__(self, *, is_live: bool) -> None:
         self.cells: list[CellCost] = []

@@ -17,7 +17,7 @@ class Stretch(NamedTuple):
 
     label: str
     heights: list[float]
-    """As shares of the peak."""
+    """The columns' heights, as shares of the peak."""
     peak: str
 
     def steps(self, pixels: int) -> list[tuple[int, int]]:
@@ -59,6 +59,6 @@ def memory_chart(profile: NotebookProfile) -> MemoryChart | None:
 
 
 def _highest(points: list[MemoryPoint], times: list[float], column: int) -> MemoryPoint:
-    """Of the points whose stretch of time overlaps the column."""
+    """The highest of the points whose time span overlaps the column."""
     first, last = (bisect_left(times, times[-1] * (edge / COLUMNS)) for edge in (column, column + 1))
     return max(points[first : last + 1], key=lambda point: point.bytes)

@@ -16,7 +16,7 @@ _RESET_FILE = str(reset_file())
 
 
 class MemoryTrack:
-    """Readings give the curve. Linux's high-water mark gives a peak that fell between two of them."""
+    """Tracks resident memory by polling. Linux's high-water mark catches a peak between two readings."""
 
     def __init__(self, began: float) -> None:
         self._began, self._timeline = began, Timeline()
@@ -76,6 +76,6 @@ class MemoryTrack:
 
 @cache
 def _pread() -> Any:
-    """It keeps the interpreter's lock, which the sampler would take milliseconds to get back."""
+    """Read without releasing the GIL, which the sampler would take milliseconds to get back."""
     arguments = ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_long
     return ctypes.PYFUNCTYPE(ctypes.c_ssize_t, *arguments)(("pread", ctypes.CDLL(None)))

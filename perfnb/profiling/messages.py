@@ -1,4 +1,4 @@
-"""The files through which a profiled kernel reports, so that its death costs nothing that it has seen."""
+"""The files through which a profiled kernel reports, so that its results survive if it dies."""
 
 import os
 from pathlib import Path
@@ -24,11 +24,11 @@ class Mailbox:
         append_whole(self._runs, to_message(run) + "\n")
 
     def put_closing(self, profile: NotebookProfile) -> None:
-        """What is known only at the end: the variables, the flamegraph and the machine."""
+        """Write what is known only at the end: the variables, the flamegraph and the machine."""
         _replace(self._closing, profile)
 
     def runs(self) -> list[CellRun]:
-        """In order. The last is a checkpoint, if its cell never ended."""
+        """Read the cells' runs, in order. The last is a checkpoint if its cell never ended."""
         lines = self._runs.read_text("ascii").split("\n")[:-1] if self._runs.exists() else []
         runs = [from_message(line, CellRun) for line in lines]
         if self._checkpoint.exists():

@@ -21,13 +21,13 @@ from perfnb.sandbox.origin import looks_like_users
 
 MAX_SOURCE = 10_000
 _RUNNERS = ("run_code", "run_cell_async", "run_cell")
-"""What calls these, such as the `ipython` script, is no part of a cell."""
+"""The functions that run a cell. Their callers, such as the `ipython` script, are not part of it."""
 _MIN_MAPPED_BYTES = 8_000_000  # a first call into a library pages in a few MB of its code
 _CHECKPOINT_SECONDS, _CHECKPOINT_GROWTH = 1.0, 1.25
 
 
 class CellMeter:
-    """It measures from its making until ``finish``."""
+    """Measures one cell, from construction until ``finish``."""
 
     def __init__(
         self,
@@ -53,7 +53,9 @@ class CellMeter:
         self._sample(ticker)
 
     def expect(self, code: CodeType, namespace: Mapping[str, object]) -> None:
-        """A statement may be over, and its code gone, before the sampler's thread gets a turn."""
+        """Register a statement before it runs: its code may be gone before the sampler's thread gets a
+        turn.
+        """
         if self._sampler:
             self._sampler.expect(code, namespace)
 
@@ -89,7 +91,7 @@ class CellMeter:
             self._samples += tally.samples
 
     def _tick(self) -> None:
-        """On the sampler's thread."""
+        """Take a periodic reading. It runs on the sampler's thread."""
         size, sampler = self._memory.read(), self._sampler
         if sampler and self._task and (frame := _awaiting_frame(self._task)):
             sampler.follow(frame)
@@ -111,7 +113,7 @@ class CellMeter:
         return seconds, max(0.0, cpu), now.minus(self._traffic) if now and self._traffic else None
 
     def _cell_traffic(self) -> Traffic | None:
-        """Without what the sampler and IPython's history read and write."""
+        """The cell's I/O, excluding what the sampler and IPython's history read and write."""
         total = process_traffic()
         return total and total.minus(thread_traffic(self._history)).minus(
             thread_traffic(self._ticker.native_id)
@@ -141,7 +143,7 @@ class CellMeter:
 
 
 class _TickingMeter(MemoryMeter):
-    """It also passes the sampler's ticks on."""
+    """A memory meter that also forwards the sampler's ticks."""
 
     def __init__(self, on_tick: Callable[[], None], namespace: object, roots: Collection[CodeType]) -> None:
         super().__init__(looks_like_users, namespaces=[namespace], roots=roots)

@@ -24,7 +24,10 @@ _SESSION = "__import__('perfnb.profiling.session', fromlist=['_']).SESSION"
 
 
 def profile_notebook(path: Path, settings: KernelSettings, *, flamegraph: bool = False) -> Evidence:
-    """Whatever stops the run is among the evidence's problems, beside the profile of what did run."""
+    """Run and profile a notebook.
+
+    If the run stops early, the evidence has the cause and the partial profile.
+    """
     cells = cells_of(read_notebook(path))
     if not cells:
         raise UsageError(f"{path} has no code to run")
@@ -49,7 +52,7 @@ def profile_notebook(path: Path, settings: KernelSettings, *, flamegraph: bool =
 
 
 def _assembled(mailbox: Mailbox, cells: Sequence[Cell]) -> NotebookProfile:
-    """The kernel knows a cell by its execution count, and the user by its place in the notebook."""
+    """Build the profile, renumbering cells from their execution counts to their positions in the notebook."""
     log, waiting, labels = CellLog(is_live=False), iter(cells), {}
     for run in mailbox.runs():
         if cell := next((cell for cell in waiting if cell.source.startswith(run.cost.source)), None):

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 
 class Session:
-    """While the command owns the watcher, a notebook's own ``%perfwatch`` leaves it alone."""
+    """Owns the process's watcher.
+
+    Under ``perfnb profile``, a notebook's own ``%perfwatch`` leaves it alone.
+    """
 
     def __init__(self) -> None:
         self._watcher: Watcher | None = None
@@ -38,7 +41,7 @@ class Session:
             self._watcher = None if forget else self._watcher
 
     def profile(self) -> NotebookProfile | None:
-        """``None`` if nothing is or was watched."""
+        """The profile so far, or ``None`` if nothing has been watched."""
         return self._watcher.profile() if self._watcher else None
 
     def begin_notebook(self, shell: Any, folder: str, *, flamegraph: bool) -> None:

@@ -19,11 +19,11 @@ from perfnb.sandbox.origin import is_users_namespace
 
 _MAX_BYTES = 400_000
 _OUTSIDE_CELLS = Place("awaits, and the kernel's own work", "<kernel>", 0)
-"""It gets the samples that found no cell's frame."""
+"""The frame that gets the samples taken outside any cell."""
 
 
 class NotebookStacks:
-    """It samples from its making until ``finish``, except during perfnb's own checks."""
+    """Samples stacks from construction until ``finish``, except during perfnb's own checks."""
 
     def __init__(self, shell: Any) -> None:
         caller = type(shell).run_code.__code__

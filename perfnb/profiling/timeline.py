@@ -6,7 +6,9 @@ _MAX_POINTS = 400
 
 
 class Timeline:
-    """It keeps the highest reading of each stretch of time, and widens the stretches as it fills."""
+    """A bounded series that keeps the highest reading of each interval, and widens the intervals as it
+    fills.
+    """
 
     def __init__(self) -> None:
         self.points: list[MemoryPoint] = []
@@ -28,7 +30,10 @@ class Timeline:
                 self.add(each)
 
     def _joins_last(self, point: MemoryPoint) -> bool:
-        """A point that follows a long gap stands for all of it, and must stay its own cell's."""
+        """Whether to merge a point into the last.
+
+        One that follows a long gap covers all of it, so stays separate.
+        """
         last = self.points[-1]
         gap = last.seconds - (self.points[-2].seconds if len(self.points) > 1 else 0.0)
         is_near = last.seconds // self._stretch == point.seconds // self._stretch

@@ -22,11 +22,14 @@ _MIN_BYTES = 100_000
 _LEVEL_OBJECTS, _MIN_PARTS, _MAX_OBJECTS = 1000, 32, 10_000
 _NOTHING = Size()
 _PROGRAM = (type, ModuleType, FunctionType, CodeType, FrameType)
-"""These lead to everything else, and are no data."""
+"""Types that are program structure, not data, and lead to everything else."""
 
 
 def largest_variables(namespace: Mapping[str, object], ignored: Sequence[object] = ()) -> list[Variable]:
-    """The largest first. Names for one object share a row. ``ignored`` objects are never entered."""
+    """Size the variables, largest first.
+
+    Names for one object share a row. ``ignored`` objects are skipped.
+    """
     names: dict[int, tuple[object, list[str]]] = {}
     for name, value in list(namespace.items()):
         names.setdefault(id(value), (value, []))[1].append(str(name))
@@ -49,7 +52,7 @@ class _Node:
     branch: int
     """The id of the nearest sampled object at or above it."""
     is_shared: bool = False
-    """Whether several branches lead to it, so that it stands for itself alone."""
+    """Whether several branches lead to it, so that its size is not scaled up by sampling."""
     weight: float = 1.0
     size: Size = _NOTHING
 

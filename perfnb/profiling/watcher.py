@@ -41,7 +41,7 @@ class Watcher:
         self._pauses, self._lock = 0, threading.RLock()
 
     def start(self) -> None:
-        """From the next cell on."""
+        """Start watching, from the next cell on."""
         if self.is_on:
             return
         self.is_on, self._owner = True, _this_thread()
@@ -54,7 +54,7 @@ class Watcher:
         self._undo.callback(self._detach)
 
     def stop(self) -> None:
-        """What the running cell has done so far is kept."""
+        """Stop watching, keeping what the running cell has done so far."""
         with Shield():
             self._finish("finished")
             self._undo.close()
@@ -95,7 +95,9 @@ class Watcher:
                 self._finish(_ending(result))
 
     def _is_outermost(self) -> bool:
-        """Not a subshell's cell, a forked child's, or one that a cell runs, as ``%%capture`` does."""
+        """Whether this is a top-level cell: not a subshell's, a forked child's, or one that ``%%capture``
+        runs.
+        """
         running = type(self._shell).run_code.__code__
         return self._owner == _this_thread() and all(
             frame.f_code is not running for frame, _ in walk_stack(sys._getframe(1))
@@ -165,7 +167,7 @@ def _this_thread() -> tuple[int, int]:
 
 
 def _is_output(name: object) -> bool:
-    """IPython hides the names under which it keeps each cell's value, but those take memory too."""
+    """Whether IPython keeps a cell's value under this name. Such names are hidden, but take memory too."""
     return isinstance(name, str) and bool(re.fullmatch(r"_\d+", name))
 
 

@@ -54,7 +54,10 @@ class Stats(dict[str, Any]):
 
 
 class Benchmark:
-    """Each use is one check. perfnb chooses the rounds, and the test sees the effects of one call."""
+    """The ``benchmark`` fixture.
+
+    Each use is one check; perfnb chooses the rounds, and the test sees one call.
+    """
 
     disabled, has_error, skipped = False, False, False
     enabled = True
@@ -87,7 +90,11 @@ class Benchmark:
         warmup_rounds: int = 0,
         iterations: int = 1,
     ) -> Any:
-        """``setup`` and ``teardown`` run once. Each rerun starts from the state that ``setup`` left."""
+        """Measure as pytest-benchmark's ``pedantic`` does, with one difference: ``setup`` and ``teardown``
+        run once.
+
+        Each rerun starts from the state that ``setup`` left.
+        """
         __tracebackhide__ = True
         counts = {"iterations": (iterations, 1), "rounds": (rounds, 1), "warmup_rounds": (warmup_rounds, 0)}
         for name, (count, least) in counts.items():
@@ -99,7 +106,7 @@ class Benchmark:
             if args or kwargs:
                 raise TypeError("give no args or kwargs when setup returns the arguments")
             args, kwargs = made
-        # Only a test that has the call repeated with nothing in between says that this is harmless.
+        # A test that asks for repeated calls with no set-up between them implies that repeating is harmless.
         may_repeat = rounds * iterations + warmup_rounds > 1 and not (setup or teardown)
         result = self._measure(target, args, kwargs or {}, may_repeat=may_repeat)
         if teardown:
@@ -147,12 +154,12 @@ class Benchmark:
 
 
 def _measuring(benchmark: Benchmark, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Unlike a ``partial``, it binds ``self`` when it stands in for a method."""
+    """Wrap a function so that calling it measures it. Unlike a ``partial``, it binds ``self`` as a method."""
     return lambda *args, **kwargs: benchmark(function, *args, **kwargs)
 
 
 class BenchmarkFixtures:
-    """Registered last, so that its fixture hides another plug-in's of that name."""
+    """Provides the ``benchmark`` fixture. It is registered last, to override pytest-benchmark's."""
 
     @pytest.fixture
     def benchmark(self, request: pytest.FixtureRequest) -> Iterator[Benchmark]:

@@ -22,7 +22,7 @@ from perfnb.render.escaping import escape_controls
 from perfnb.report.outline import outline, reason
 
 CHECKS = pytest.StashKey[list[Check]]()
-"""Those that a test has made."""
+"""The stash key for the checks that a test has made."""
 SIDE = "perfnb-side"
 """The plug-in that is present where pytest is one side of a comparison."""
 
@@ -30,7 +30,7 @@ _WRITTEN = pytest.StashKey[set[Path]]()
 
 
 def failure_of(config: pytest.Config, evidence: Evidence) -> PerfCheckFailed | None:
-    """Its first line is the reason, which is what pytest's summary shows."""
+    """The exception for failing evidence, or ``None``. Its first line is the reason, for pytest's summary."""
     failing, live, report = failing_statuses_of(config), printable_live(evidence), Report(evidence)
     found = [pair for entry in outline(live) for pair in entry.problems if pair[1].status in failing]
     if not (found or live.problems):
@@ -50,7 +50,7 @@ def measure_in_test(
     named: bool,
     show: Callable[[Any], None] = lambda value: None,
 ) -> Report:
-    """Fails the test where the gate would. One side of a comparison only measures."""
+    """Run a check in a test, and fail the test if the gate would. One side of a comparison only measures."""
     __tracebackhide__ = True
     if side := item.config.pluginmanager.get_plugin(SIDE):
         usual = {side.usual(key): function for key, function in functions.items()}

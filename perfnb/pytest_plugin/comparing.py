@@ -29,7 +29,7 @@ from perfnb.revisions.notebook_comparison import compared_with, uncompared
 
 
 class _Test(NamedTuple):
-    """One that has passed so far, and has made checks."""
+    """A test that has passed so far, and has made checks."""
 
     item: pytest.Item
     report: pytest.TestReport
@@ -41,7 +41,9 @@ class _Test(NamedTuple):
 
 
 class Comparing:
-    """A process pair costs two starts of pytest, so a file's tests share pairs and report together."""
+    """Compares tests with a revision, a file at a time, since each process pair costs two starts of
+    pytest.
+    """
 
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._asked = config, comparison_options(config)
@@ -107,7 +109,7 @@ class Comparing:
         return "perfcheck" in fixtures or (self._asked.is_explicit and "benchmark" in fixtures)
 
     def _baseline_of(self, file: Path) -> Baseline | PerfnbError | None:
-        """``None`` where no comparison is asked for."""
+        """The baseline to compare a file's tests with, or ``None`` if no comparison is asked for."""
         if file not in self._baselines:
             try:
                 config = Project.around(file.parent).config
@@ -123,7 +125,7 @@ class Comparing:
         return self._baselines[file]
 
     def _prepare(self, file: Path) -> None:
-        """The sides get the data as it is before the file's tests write any."""
+        """Copy the data for both sides, before the file's tests can write to it."""
         baseline = self._baseline_of(file)
         if isinstance(baseline, Baseline) and file not in self._prepared:
             self._prepared.add(file)
@@ -141,7 +143,7 @@ class Comparing:
                 _conclude(test, comparisons)
 
     def _compare(self, tests: Sequence[_Test]) -> list[list[Check]]:
-        """For each test, its checks' comparisons. One that could not be made is there too, as unmeasured."""
+        """Compare each test's checks. A comparison that could not be made is included as unmeasured."""
         file = tests[0].item.path.resolve()
         baseline = self._baseline_of(tests[0].item.path)
         if not isinstance(baseline, Baseline):
@@ -166,7 +168,7 @@ class Comparing:
             except PerfnbError as error:
                 cause, unfinished = error.for_record, list(range(len(tests)))
             troubles = {number: _trouble(tests[number], request, baseline) for number in unfinished}
-        # A test that fails in its copy stops the pairs, which the others then have to themselves.
+        # A test that fails in its copy stops the pairs; the other tests are then compared without it.
         innocent = [number for number in unfinished if not troubles[number]] if any(troubles.values()) else []
         for number in set(unfinished) - set(innocent):
             found[number] += _unmeasured(tests[number], baseline.name, troubles[number] or cause)
@@ -191,13 +193,13 @@ class Comparing:
 
 
 def _must_report_at_once(item: pytest.Item) -> bool:
-    """An xdist worker must, and so must a test that another plug-in runs again if it fails."""
+    """Whether a test's report cannot be held back: in an xdist worker, or if another plug-in may rerun it."""
     is_retried = item.config.getoption("reruns", None) or item.get_closest_marker("flaky")
     return bool(is_retried) or hasattr(item.config, "workerinput")
 
 
 def _without_shared_names(tests: Sequence[_Test]) -> list[list[_Test]]:
-    """The sides meet by a check's name, so a test that fails on one must not let another take its place."""
+    """Keep check names unique. The sides match checks by name, so a duplicate could be paired wrongly."""
     groups: list[list[_Test]] = []
     for test in tests:
         free = (group for group in groups if all(test.names.isdisjoint(each.names) for each in group))
@@ -220,7 +222,7 @@ def _explained(check: Check, trouble: str | None) -> Check:
 
 
 def _named(check: Check) -> Check:
-    """As it is in a side, where a test's name is as good as any."""
+    """Mark a check as named, as it is in a side, where the test's name serves as its name."""
     return replace(check, measurement=replace(check.measurement, named=True))
 
 
@@ -246,6 +248,6 @@ def _conclude(test: _Test, comparisons: Sequence[Check]) -> None:
 
 
 def _set_reason(report: pytest.TestReport, failure: PerfCheckFailed) -> None:
-    """pytest's summary line would spend its few columns on the exception's name."""
+    """Put the reason in pytest's summary line, which would otherwise be filled by the exception's name."""
     if crash := getattr(report.longrepr, "reprcrash", None):
         crash.message = str(failure).partition("\n")[0]

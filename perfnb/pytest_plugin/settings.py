@@ -26,7 +26,7 @@ def comparison_options(config: pytest.Config) -> CompareOptions:
 
 
 def check_settings(config: pytest.Config) -> None:
-    """Raise what is sure to go wrong, before any test runs."""
+    """Validate the settings before any test runs."""
     kernel_settings(config)
     report_paths(config)
     if (revision := comparison_options(config).revision) is not None:

@@ -35,7 +35,7 @@ class SideRequest(msgspec.Struct, frozen=True):
     """Where the user ran pytest."""
     arguments: tuple[str, ...]
     imports_from_folder: bool
-    """As under ``python -m pytest``."""
+    """Whether that folder is on ``sys.path``, as under ``python -m pytest``."""
     file: str
     tests: tuple[str, ...]
     """Node ids, without the file."""
@@ -78,7 +78,7 @@ class Side:
         self.note()
 
     def moved(self, argument: str) -> str:
-        """An absolute path into the repository, alone or after ``=``, becomes the copy's."""
+        """Rewrite an absolute path into the repository, alone or after ``=``, to point into the copy."""
         flag, equals, path = argument.partition("=") if argument.startswith("-") else ("", "", argument)
         real = Path(os.path.realpath(path))
         if not (os.path.isabs(path) and real.is_relative_to(self._request.root)):
@@ -86,7 +86,7 @@ class Side:
         return f"{flag}{equals}{self._copy / real.relative_to(self._request.root)}"
 
     def usual(self, text: str) -> str:
-        """As the user's own run has it: a test's parameters may hold paths."""
+        """Rewrite the copy's paths to those of the user's own run. A test's parameters may hold paths."""
         return text.replace(self._copy, self._request.root)
 
     def note(self, test: str = "", trouble: str = "") -> None:
@@ -111,7 +111,7 @@ class Side:
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_timeout_set_timer(self) -> bool:
-        """A test here also waits for the other side, so pytest-timeout's limit cannot apply."""
+        """Disable pytest-timeout's limit, since a test here also waits for the other side."""
         return True
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

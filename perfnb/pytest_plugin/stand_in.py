@@ -1,4 +1,4 @@
-"""What a suite expects of pytest-benchmark besides its fixture, for where that plug-in is absent."""
+"""The options, marker and hooks of pytest-benchmark, for suites that expect them when it is not installed."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ _OPTIONAL_VALUES = "compare cprofile-dump histogram netrc warmup"
 
 
 def stand_in(config: pytest.Config, parser: pytest.Parser) -> None:
-    """Accept its options, which a project's ``addopts`` may hold, its marker and its hooks."""
+    """Register pytest-benchmark's marker, hooks and options, which a project's ``addopts`` may use."""
     kinds: list[tuple[str, dict[str, Any]]] = [
         (_SWITCHES, {"action": "store_true"}),
         (_VALUES, {}),

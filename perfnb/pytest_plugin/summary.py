@@ -41,7 +41,7 @@ def attach(report: pytest.TestReport, checks: Iterable[Check], problems: tuple[s
 
 
 def sum_up(session: pytest.Session, texts: Iterable[str]) -> None:
-    """``texts`` is what ``attach`` kept. A run that could not do what was asked does not exit with 0."""
+    """Summarise the evidence that ``attach`` kept. A run that could not do what was asked exits non-zero."""
     config, parts = session.config, list(map(from_text, texts))
     checks = tuple(check for part in parts for check in part.checks)
     is_vain = config.getoption("perfnb_against") is not None and not any(

@@ -17,12 +17,18 @@ _MIN_LIKENESS = 0.6
 
 
 def is_benchmark_file(name: str) -> bool:
-    """By the usual names. A wrong guess hides nothing, since the old files are compared with the new too."""
+    """Guess from its name whether a file is benchmark code.
+
+    A wrong guess hides nothing: both ways are compared.
+    """
     return bool(_BENCHMARK_FILE.search(name))
 
 
 def first_edited_cell(old: Sequence[Cell], new: Sequence[Cell]) -> float | None:
-    """The number of today's first cell that is not the old notebook's. Cells added at the end are no edit."""
+    """The number of the first cell that differs from the old notebook's.
+
+    Cells added at the end do not count.
+    """
     for position, cell in enumerate(old):
         if position == len(new):
             return float("inf")
@@ -32,7 +38,7 @@ def first_edited_cell(old: Sequence[Cell], new: Sequence[Cell]) -> float | None:
 
 
 def match_checks(old: Mapping[Key, Check], new: Mapping[Key, Check]) -> dict[Key, Key]:
-    """For each of today's checks, the one that it was: by its name, else its code, else its place."""
+    """Match each new check to an old one: by its name, else its code, else its position."""
     named = (key for key, check in new.items() if check.measurement.named)
     partners = {key: key for key in named if key in old and old[key].measurement.named}
 

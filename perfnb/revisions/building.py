@@ -60,7 +60,10 @@ def refuse_installing(command: str | None) -> None:
 
 
 def _refuse_installed(python: str, side: Side) -> None:
-    """What a Makefile does cannot be known beforehand."""
+    """Refuse a build that installed the temporary copy.
+
+    That cannot be told beforehand from, say, a Makefile.
+    """
     for packages in Path(python).parent.parent.glob("lib/python*/site-packages"):
         for file in (file for pattern in _ORIGINS for file in packages.glob(pattern)):
             with suppress(OSError):
@@ -72,7 +75,7 @@ def _refuse_installed(python: str, side: Side) -> None:
 
 
 def build(command: str, side: Side) -> None:
-    """In it, ``python`` is the side's interpreter."""
+    """Run the build command in a side's copy, with ``python`` meaning that side's interpreter."""
     python, environment = side.python or sys.executable, side.environment()
     environment["PATH"] = os.pathsep.join((os.path.dirname(python), environment.get("PATH", os.defpath)))
     log, process = side.home / "build.log", None

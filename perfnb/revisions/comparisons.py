@@ -51,7 +51,10 @@ class Comparisons:
         self._folders: list[Path] = []
 
     def baseline_of(self, notebook: Path, config: Config) -> Baseline:
-        """Raises ``NoBaseline``. It runs nothing, so ask for every notebook first."""
+        """Find a notebook's baseline, or raise ``NoBaseline``.
+
+        It runs nothing, so call it for all notebooks first.
+        """
         options, build = (
             self._options,
             self._options.build or config.profiling.build_command,
@@ -216,7 +219,7 @@ def _old_cells(workspace: Workspace, name: str, notebook: Notebook) -> list[Cell
 
 
 def _is_used(name: str, modules: Collection[str]) -> bool:
-    """Which data a notebook reads is not known, so any may be."""
+    """Whether the notebook may use this file. Its data reads are not known, so any data file may be used."""
     return name in modules or not (is_source(name) or name.endswith((".ipynb", ".md", ".rst")))
 
 

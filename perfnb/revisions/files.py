@@ -18,7 +18,7 @@ _PROGRAM_HEADS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
 class Stamp(NamedTuple):
-    """It changes whenever the file does. A folder's holds its mode only."""
+    """A file's metadata, which changes whenever the file does. For a folder it holds only the mode."""
 
     mode: int
     size: int = 0
@@ -46,7 +46,10 @@ class Stamp(NamedTuple):
 
 
 def walk(root: Path, without: Path | None = None) -> Iterator[tuple[str, Stamp]]:
-    """Parents first. It follows no link, enters no environment, and leaves out caches, sockets and pipes."""
+    """List a tree, parents first.
+
+    Links are not followed; environments, caches, sockets and pipes are skipped.
+    """
     folders = [""]
     while folders:
         folder = folders.pop()
@@ -77,7 +80,7 @@ def is_built(path: Path, stamp: Stamp) -> bool:
 
 
 def remove(path: Path) -> None:
-    """A link goes, and never what it points to."""
+    """Remove a file or folder. For a link, remove the link and never its target."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
@@ -90,7 +93,10 @@ def remove(path: Path) -> None:
 
 
 def duplicate(source: Path, target: Path, stamp: Stamp) -> None:
-    """Whatever is at ``target`` is removed first, so that nothing is ever written through a link."""
+    """Copy an entry.
+
+    Whatever is at ``target`` is removed first, so nothing is ever written through a link.
+    """
     if stamp.is_folder and target.is_dir() and not target.is_symlink():
         return
     remove(target)

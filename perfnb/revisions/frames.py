@@ -23,7 +23,7 @@ _COLUMNS = {
 
 
 def runs(checks: Sequence[Check]) -> pd.DataFrame:
-    """``variant`` names the candidate, in the baseline's rows too."""
+    """The run records as a frame. ``variant`` names the candidate, in the baseline's rows too."""
 
     def rows(check: Check) -> Iterable[tuple[Any, ...]]:
         for index, comparison in enumerate(check.comparisons, start=1):

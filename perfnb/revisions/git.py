@@ -76,9 +76,9 @@ class Repository:
         return found if found.isalnum() else None  # "^main" gives "^" and a hash
 
     def resolve(self, revision: str | None) -> tuple[str, str]:
-        """The name and the commit. A CI checkout often has a branch only as the remote's.
+        """Resolve a revision to its name and commit. A CI checkout often has a branch only as the remote's.
 
-        A branch stands for its merge base: what it has gained since is no part of this change.
+        A branch resolves to its merge base, since its later commits are not part of this change.
         """
         for wanted in _USUAL_BASELINES if revision is None else (revision,):
             for name in (wanted, f"origin/{wanted}"):

@@ -27,10 +27,10 @@ class Abandoned(Exception):
 
 @dataclass
 class _Shared:
-    """What keeps the two sides' samples alike."""
+    """The state that both sides' runners share, to keep their samples comparable."""
 
     core: int | None = None
-    """Cores differ in speed, so the second of a round follows the first."""
+    """The core that the round's first sample ran on. Cores differ in speed, so the second uses the same."""
     restoring: dict[RemoteRunner, float] = field(default_factory=dict)
     """The seconds that each side takes to put back the inputs of one run."""
 
@@ -57,14 +57,14 @@ class RemoteRunner:
         return timed.timing
 
     def _idle_seconds(self) -> float:
-        """While one side puts its inputs back, it may lose the core, and its caches. So must the other."""
+        """How long to idle before a sample, so that both sides go equally cold while inputs are restored."""
         restoring = self._shared.restoring
         lead = max(restoring.values()) - restoring[self] if self in restoring else 0.0
         return min(lead, _MAX_SPARE_SECONDS) if lead > SAMPLE_SECONDS else 0.0
 
 
 def interleave(clients: Sequence[KernelClient], variants: Sequence[str], options: Options) -> list[Sample]:
-    """Both kernels have said ``Ready``. A sample's ``variant`` is its side."""
+    """Take alternating samples in two kernels that are ``Ready``. A sample's ``variant`` is its side."""
     shared = _Shared()
     runners = [RemoteRunner(*side, shared) for side in zip(clients, variants, strict=True)]
     samples: list[Sample] = []
@@ -87,7 +87,7 @@ def interleave(clients: Sequence[KernelClient], variants: Sequence[str], options
 
 
 def _is_enough(ratio: PairedRatio, elapsed: float, options: Options) -> bool:
-    """Each process has a bias of its own, so past some precision another pair helps more than more rounds."""
+    """Whether this pair has enough rounds. Each process has its own bias, so more pairs soon help more."""
     rounds, interval = len(ratio), ratio.interval
     if rounds >= _MAX_ROUNDS or (
         rounds >= _USUAL_ROUNDS and interval and interval[1] / interval[0] <= 1 + options.margin

@@ -31,7 +31,10 @@ print("perfnb:" + problem(sys.argv[1]))
 
 
 def usable_python(typed: str) -> str:
-    """Its absolute path. Links are not followed, since a virtual environment's interpreter is one."""
+    """Test an interpreter and return its absolute path.
+
+    Links are kept, since a virtual environment needs its.
+    """
     found = shutil.which(os.path.expanduser(typed)) or shutil.which(os.path.join(typed, "bin", "python"))
     if found is None:
         raise UsageError(f"--against-python: there is no program {typed!r}")

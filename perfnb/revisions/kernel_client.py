@@ -32,7 +32,7 @@ def by_key(checks: Iterable[Check]) -> dict[Key, Check]:
 
 
 class KernelClient:
-    """The kernel runs only inside ``tell`` and ``seek``, so the two of a pair never disturb each other."""
+    """Drives one kernel. It runs only inside ``tell`` and ``seek``, so a pair never disturb each other."""
 
     def __init__(self, side: Side, notebook: Path, settings: KernelSettings) -> None:
         self.side = side

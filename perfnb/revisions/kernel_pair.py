@@ -35,9 +35,9 @@ class CheckRequest(NamedTuple):
     reran: bool
     settled: Collection[Match]
     partner: Key
-    """The check that the baseline has in its place."""
+    """The baseline's matching check."""
     limit: float
-    """Where the ratio of the times is past this, the lines are sampled too."""
+    """If the ratio of the times is above this, the lines are sampled too."""
 
 
 @dataclass
@@ -48,7 +48,7 @@ class PairedCheck:
     """The files that hold the two sides' results."""
     first_run_losses: tuple[float | None, float | None]
     samples: dict[Match, list[Sample]] | None = None
-    """``None`` where a side could not rerun."""
+    """The timed samples, or ``None`` if a side could not rerun."""
     lines: dict[Match, tuple[LineProfile, LineProfile]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -66,7 +66,7 @@ def run_pair(
     usual: KernelSettings,
     hash_seed: int,
 ) -> KernelPair:
-    """``cells`` holds each side's cells. The kernels have ended when this returns."""
+    """Run one process pair to its end. ``cells`` holds each side's cells."""
     generator = random.Random()
     # The same seed within a pair, so that the order of a set is no difference.
     given = os.environ.get("PYTHONHASHSEED", "")
@@ -95,7 +95,10 @@ def run_pair(
 
 
 def match_variants(old: Sequence[str], new: Sequence[str]) -> list[Match]:
-    """By name. The last variant is the code that the notebook goes on with, so it may have been renamed."""
+    """Match the sides' variants by name.
+
+    The last is the code that the notebook keeps, so it may be renamed.
+    """
     matches = [(name, name) for name in new if name in old]
     return matches + [(old[-1], new[-1])] * (old[-1] not in new and new[-1] not in old)
 

@@ -36,18 +36,21 @@ _servers: list[KernelServer] = []
 
 
 def connect(descriptor: int, folder: str, keeps_reports: bool) -> None:
-    """The gate runs this before the first cell. ``keeps_reports``: the notebook reads its own reports."""
+    """Connect this kernel to the gate, before the first cell.
+
+    ``keeps_reports``: the notebook reads its reports.
+    """
     os.set_inheritable(descriptor, False)
     _servers.append(KernelServer(protocol.Link(descriptor), folder, keeps_reports))
 
 
 def connected_server() -> KernelServer | None:
-    """``None`` unless the gate has connected to this very process and thread."""
+    """The server, if the gate has connected to this very process and thread."""
     return next((each for each in _servers if each.caller == (os.getpid(), threading.get_ident())), None)
 
 
 def send_loaded() -> None:
-    """The gate runs this after the last cell."""
+    """Tell the gate which files this kernel loaded, after the last cell."""
     redirect, modules = sys.modules["perfnb_redirect"], module_files()
     environments = (*redirect.environments(), PACKAGE_DIR)
     _servers[0].link.send(
@@ -64,7 +67,10 @@ def send_loaded() -> None:
 
 
 def _function_files() -> set[str]:
-    """``%run``, ``runpy`` and ``exec`` leave functions, and no module."""
+    """The source files of loaded functions.
+
+    ``%run``, ``runpy`` and ``exec`` leave functions but no module.
+    """
     files = {each.__code__.co_filename for each in gc.get_objects() if type(each) is FunctionType}
     return {file for file in files if os.path.isabs(file) and os.path.isfile(file)}
 
@@ -97,7 +103,10 @@ class KernelServer:
 
     @contextmanager
     def recording(self, name: str) -> Iterator[bool]:
-        """Around a recorded block. Yields whether the gate wants its time, so that it must not be traced."""
+        """Wrap a recorded block.
+
+        Yields whether the gate wants its time, in which case it must not be traced.
+        """
         with self._taking_part(name) as order, RunQueueClock() as queue:
             lost = _lost_share_from_now(queue)
             yield bool(order and order.once)
@@ -135,7 +144,10 @@ def _lost_share_from_now(queue: RunQueueClock) -> Callable[[], float | None]:
 
 
 class _Unwatched(Observer):
-    """Nobody reads this check's samples, unless the notebook does."""
+    """The observer of a check that is not compared.
+
+    Its samples are needed only if the notebook reads them.
+    """
 
     def __init__(self, server: KernelServer) -> None:
         self.needs_samples = server.keeps_reports

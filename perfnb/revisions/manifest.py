@@ -11,10 +11,11 @@ from perfnb.revisions.workspace import Workspace
 
 
 class Identities:
-    """Which files a kernel loads depends on the path that it takes, and an import is no change of runtime.
+    """Hashes of the code that the kernels loaded, for the manifest.
 
-    So each hash covers the files that any comparable kernel loaded, and a kernel's own reading of a file
-    wins. Two hashes then differ only where some file had other contents.
+    Which files a kernel loads depends on the path that it takes, and an extra import is not a change of
+    runtime. So each hash covers the files that any comparable kernel loaded, preferring a kernel's own
+    reading of a file. Two hashes then differ only if some file had different contents.
     """
 
     def __init__(self, workspace: Workspace, pairs: Sequence[tuple[LoadedFiles, LoadedFiles]]) -> None:

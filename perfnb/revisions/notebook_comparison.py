@@ -41,7 +41,7 @@ class _Target:
     options: Options
     limit: float
     partner: Key | None
-    """The baseline's check in its place. ``None`` until the old notebook has run."""
+    """The baseline's matching check. ``None`` until the old notebook has run."""
     once: bool = False
     comparisons: dict[Match, VariantComparison] = field(default_factory=dict)
     remarks: list[Check] = field(default_factory=list)
@@ -83,7 +83,10 @@ class NotebookComparison:
     """The files that the sides have imported from their copies."""
 
     def run(self, known: dict[Key, Check], wanted: Collection[Key]) -> Iterator[Check]:
-        """``known`` holds the checks of the usual run. What is settled is given before an error is raised."""
+        """Run process pairs, and yield the comparisons. ``known`` holds the checks of the usual run.
+
+        Comparisons that are already settled are yielded before any error is raised.
+        """
         self._baseline = self.context.workspace.baseline.name
         self._place = Path(os.path.relpath(self.notebook, self.context.config.root)).as_posix()
         targets = {key: self._target(key, check) for key, check in known.items() if key in wanted}
@@ -147,7 +150,10 @@ class NotebookComparison:
         return target
 
     def _match(self, old: KernelClient, known: dict[Key, Check], targets: dict[Key, _Target]) -> list[Key]:
-        """Find each check in the old notebook, which has run once. Returns those that it alone has."""
+        """Match each check to one in the old notebook, which has run once.
+
+        Returns the checks that only it has.
+        """
         before = by_key(old.kernel.checks)
         partners = match_checks(before, known)
         for key, target in targets.items():
@@ -296,12 +302,12 @@ class NotebookComparison:
         return uncompared(f"{name} vs {self._baseline}", self._place, Finding("against", "warn", message))
 
     def _remark(self, name: str, status: Status, message: str) -> Check:
-        """A check with nothing to compare is listed like the others, so that every report shows it."""
+        """A placeholder check for something that could not be compared, so that every report lists it."""
         return uncompared(self.context.name_of(name), self._place, Finding("against", status, message))
 
 
 def compared_with(check: Check, own_name: str) -> Check:
-    """Marked as a comparison of the notebook's own check of that name."""
+    """Mark a check as the comparison of the notebook's check ``own_name``."""
     return replace(check, measurement=replace(check.measurement, compares=own_name))
 
 

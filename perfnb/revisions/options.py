@@ -8,23 +8,26 @@ from perfnb.model.options import Claim
 LOOKS = (3, 5, 10, 20, 40)
 """The numbers of process pairs after which a settled comparison stops."""
 USUAL_PAIRS = 10
-"""Only a slowdown that is past the threshold and undecided gets more."""
+"""The usual limit on process pairs. Only an undecided slowdown past the threshold gets more."""
 
 
 class NoBaseline(PerfnbError):
-    """There is no such revision here. Where only the config asked for one, the checks still run."""
+    """The revision to compare with does not exist here.
+
+    If only the config asked for it, the checks still run.
+    """
 
 
 @dataclass(frozen=True)
 class CompareOptions:
-    """With neither ``revision`` nor ``python``, the config decides."""
+    """What to compare with, and how. With neither ``revision`` nor ``python``, the config decides."""
 
     revision: str | None = None
     python: str | None = None
     build: str | None = None
     pairs: int | None = None
     claims: tuple[tuple[str | None, Claim], ...] = ()
-    """Each with the name of its check, or ``None`` for all."""
+    """Each claim with the name of its check, or ``None`` for all checks."""
     never: bool = False
 
     @property

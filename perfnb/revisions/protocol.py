@@ -35,7 +35,7 @@ class Run(Message, frozen=True):
 
 
 class Proceed(Message, frozen=True):
-    """Go on without the gate."""
+    """The order to continue without the gate."""
 
 
 class Ran(Message, frozen=True):
@@ -47,11 +47,11 @@ class Ran(Message, frozen=True):
 
 class Collect(Message, frozen=True):
     changed: list[str]
-    """What either side changed in place: to leave it unchanged is a result too."""
+    """The inputs that either side changed in place. Leaving one unchanged counts as a result too."""
     path: str
     compare: tuple[str, ...]
     no_compare: bool
-    """Today's cell says what the results are, for the baseline too."""
+    """Whether to skip the results. The working tree's cell decides, for the baseline too."""
 
 
 class Ready(Message, frozen=True):
@@ -85,7 +85,7 @@ class Finished(Message, frozen=True):
 
 
 class Loaded(Message, frozen=True):
-    """Paths are bytes, since they may not be valid text."""
+    """The files that a kernel loaded. Paths are bytes, since they may not be valid text."""
 
     modules: list[bytes]
     libraries: list[bytes]

@@ -69,7 +69,9 @@ def verify_loaded(loaded: Loaded, side: Side, workspace: Workspace) -> LoadedFil
 
 
 def verify_built(baseline: Loaded, candidate: LoadedFiles, workspace: Workspace) -> None:
-    """A baseline that lacks an extension may fall back on slower code, and so hide a regression."""
+    """Refuse a baseline that lacks a compiled extension: it may fall back on slower code, and hide a
+    regression.
+    """
     old = workspace.baseline
     if workspace.command or old.is_working_tree:
         return
@@ -89,7 +91,9 @@ def verify_built(baseline: Loaded, candidate: LoadedFiles, workspace: Workspace)
 
 
 def _unannounced_copies(modules: Iterable[Path], workspace: Workspace) -> Iterator[Path]:
-    """A wheel does not say where it came from. It shows as a changed package's very file, installed."""
+    """Find installed copies of the repository's packages by content, since a wheel does not record its
+    origin.
+    """
     if workspace.baseline.is_working_tree:
         return
     projects = {""} | {
@@ -115,7 +119,7 @@ def _real(paths: Iterable[bytes]) -> list[Path]:
 
 
 def _is_generated(path: Path) -> bool:
-    """What a JIT compiles follows from the source, and is no part of the runtime."""
+    """Whether a file is a JIT's output, which follows from the source and is not part of the runtime."""
     return ".cache" in path.parts or path.is_relative_to(Path(tempfile.gettempdir()).resolve())
 
 

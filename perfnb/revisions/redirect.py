@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 SOURCES_READ: set[str] = set()
-"""With the files that were loaded by their path, which ``sys.modules`` may never hold."""
+"""The source files read, including those loaded by path, which ``sys.modules`` may never hold."""
 OWN: dict[str, str] = {}
 """The repository's packages, however they were installed, and the folder of each one's project."""
 
@@ -40,7 +40,9 @@ def _within(path: str, folder: str) -> bool:
 
 
 class Redirect:
-    """First on ``sys.meta_path``. It lets the other finders search, and moves what they find."""
+    """An import finder, first on ``sys.meta_path``, that redirects what the other finders find into the
+    copy.
+    """
 
     def __init__(self, root: str, copy: str) -> None:
         self._root, self._copy = root, copy
@@ -48,7 +50,7 @@ class Redirect:
         self._inner_environments = [each for each in environments() if each != root and _within(each, root)]
 
     def moved(self, path: str) -> str | None:
-        """The same place in the copy, for one in the repository."""
+        """Map a path in the repository to the same path in the copy."""
         real = os.path.realpath(path)
         if not _within(real, self._root) or _within(real, self._copy):
             return None
@@ -88,7 +90,7 @@ class Redirect:
         raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 
     def _lost(self, name: str) -> ModuleSpec | None:
-        """A .pth file may name a folder that this revision does not have yet."""
+        """Look for a module under .pth folders that this revision does not have yet."""
         if any(_within(entry, self._copy) and os.path.basename(entry) == "src" for entry in sys.path):
             return self._search(name, self._homes(self._copy))
         return self._search(name, self._homes(OWN[name])) if name in OWN else None
@@ -102,7 +104,7 @@ class Redirect:
         return spec if spec and spec.has_location else None
 
     def move_script(self) -> None:
-        """``python /the/repository/tool.py`` starts again, with the copy's tool."""
+        """If the running script is in the repository, restart with the copy's version of it."""
         words, arguments = getattr(sys, "orig_argv", None), getattr(sys, "argv", None)
         if not (words and arguments and os.path.isfile(arguments[0])):
             return
@@ -110,7 +112,9 @@ class Redirect:
             os.execv(sys.executable, [*words[: -len(arguments)], script, *arguments[1:]])
 
     def before_write(self, event: str, details: tuple[Any, ...]) -> None:
-        """An audit hook. A link to the user's large file becomes a file of the copy's own."""
+        """An audit hook that, before a write, replaces a link to the user's large file with a private
+        copy.
+        """
         if event != "open" or not details[2] & (os.O_WRONLY | os.O_RDWR) or isinstance(details[0], int):
             return
         real = os.path.realpath(os.fsdecode(details[0]))
@@ -123,7 +127,10 @@ class Redirect:
                 shutil.copy2(real, link)
 
     def find_own(self, project_name: str | None) -> None:
-        """``pip install .`` leaves a copy that is neither revision, and says where it came from."""
+        """Find the packages installed from this repository.
+
+        ``pip install .`` records where its copy came from.
+        """
         if project_name and self._search(project_name, self._homes(self._copy)):
             OWN[project_name] = self._copy
         for site in (

@@ -27,7 +27,7 @@ class Side:
     """The user's own tree."""
     home: Path
     python: str | None = None
-    """``None`` for the gate's usual kernel."""
+    """Its interpreter, or ``None`` for the gate's usual kernel."""
     is_working_tree: bool = True
     revision: str = "unversioned"
     tree_sha256: str = ""
@@ -55,7 +55,7 @@ class Side:
         )
 
     def guard_links(self) -> None:
-        """Some data is too large to copy, so its processes must look before they write."""
+        """Make the side's processes check for links before writing. Data too large to copy is linked."""
         (self.home / "hook" / redirect.GUARD_MARK).touch()
 
     def copy_link(self, name: str, target: str) -> None:
@@ -94,7 +94,7 @@ class Side:
         return moved | {"PYTHONPATH": os.pathsep.join(path), "PERFNB_SIDE": self.arm}
 
     def _moved(self, text: str) -> str:
-        """A variable that names a place in the repository, as PROJECT_ROOT or PATH may, names the copy's."""
+        """Rewrite an environment variable's paths into the repository, as in PATH, to point into the copy."""
         if not os.path.isabs(text) or Path(os.path.expanduser("~")).is_relative_to(self.root):
             return text
         place = Path(os.path.realpath(text))

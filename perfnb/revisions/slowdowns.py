@@ -14,7 +14,7 @@ _MAX_ROWS = 5
 
 _Function = tuple[str, str]
 _Line = tuple[_Function, str]
-"""A line goes by its function and its text, since an edit above it changes its number."""
+"""A line's key: its function and its text, since an edit above it changes its number."""
 
 
 class _Side(NamedTuple):
@@ -31,7 +31,7 @@ class _Side(NamedTuple):
 def find_slowdowns(
     profiles: Sequence[tuple[LineProfile, LineProfile]], seconds: tuple[float, float]
 ) -> tuple[tuple[Slowdown, ...], tuple[Slowdown, ...]]:
-    """The functions, and the lines. The profiles give the shares of each side's timed ``seconds``."""
+    """Find the functions and lines that got slower. The profiles apportion each side's timed ``seconds``."""
     old, new = (_side([pair[index] for pair in profiles], seconds[index]) for index in (0, 1))
     if min(old.samples, new.samples) < MIN_SAMPLES or new.seconds <= old.seconds:
         return (), ()
@@ -74,7 +74,7 @@ def _side(profiles: Sequence[LineProfile], seconds: float) -> _Side:
 
 
 def _earlier_seconds(old: _Side, new: _Side) -> dict[_Line, float]:
-    """An edited line inherits from the lines that its function lost, and a renamed function likewise."""
+    """Each line's old time. Edited lines and renamed functions inherit from those that disappeared."""
 
     def group(key: _Line) -> _Function | None:
         return key[0] if key[0] in old.functions and key[0] in new.functions else None

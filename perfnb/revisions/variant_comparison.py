@@ -39,7 +39,7 @@ class Context(NamedTuple):
     config: Config
     looks: tuple[int, ...]
     own_benchmarks: bool = False
-    """Whether the baseline runs its own notebook and benchmark files, and not today's."""
+    """Whether the baseline runs its own notebook and benchmark files, and not the working tree's."""
 
     def threshold_for(self, name: str) -> float:
         threshold = self.config.for_check(name).time_threshold
@@ -70,14 +70,14 @@ class VariantComparison:
         self.agreement = Agreement(self.match, self.options)
         self.notes: dict[str, None] = {}
         self.untimed: str | None = None
-        """Why no pair can time it."""
+        """Why no pair can time it, if none can."""
         self.verdict: Check | None = None
         self.profiles: list[tuple[LineProfile, LineProfile]] = []
         """The sides' time by line, from the pairs in which it was too slow."""
         self._pairs: list[_Pair] = []
 
     def start_again(self, traced: Both) -> None:
-        """A side cannot rerun, so from now on each kernel gives one time."""
+        """Restart with one timed run for each kernel, because a side cannot rerun."""
         self.traced, self._pairs = traced, []
         old, new = (variant.lines for variant in self._variants(traced))
         self.profiles = [(old, new)] if old and new and all(each.ran_once for each in traced) else []

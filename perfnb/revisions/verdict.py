@@ -139,7 +139,7 @@ def _where(revisions: Revisions) -> str:
 
 
 def _rare_slow_runs(measurement: Measurement, comparison: Comparison, time: Finding) -> Iterator[Finding]:
-    """Each pair's ratio is a median, which a slow call now and then does not move."""
+    """Warn if the total times show a slowdown that each pair's median misses, such as a rare slow call."""
     if time.status != "pass" or measurement.ran_once:
         return
     for finding in judge_totals(measurement, 1, replace(comparison, verdict="same")):
@@ -165,7 +165,7 @@ def is_settled(check: Check) -> bool:
 
 
 def _counts(check: Check, revisions: Revisions, config: Config) -> Iterator[Finding]:
-    """The baseline's run serves as a golden trace, with the same slack."""
+    """Compare the sides' counts, using the baseline's run as a golden trace, with the same slack."""
     old, new = check.measurement.variants
     alone = replace(check.measurement, variants=(old,), samples=Samples())
     gpu = {name: summary for name, summary in check.gpu.items() if name == old.name}

@@ -42,7 +42,7 @@ class Workspace:
         self._outputs = candidate.home / "outputs"
 
     def set_up(self, commit: str | None) -> None:
-        """``commit`` is the baseline's. Without one, both sides are the working tree."""
+        """Create both copies. ``commit`` is the baseline's; without one, both sides are the working tree."""
         repository, listing = self._repository, self.listing()
         tracked, head = (repository.tracked(), repository.commit("HEAD")) if repository else (set(), None)
         # New source is part of the change, whether or not it has been added yet.
@@ -89,7 +89,7 @@ class Workspace:
             side.reset()
 
     def keep_outputs(self) -> None:
-        """After a usual run in the built copy: the next notebook may read what this one wrote."""
+        """Keep what a usual run wrote in the built copy, since the next notebook may read it."""
         side = self.candidate
         self._outputs.mkdir(exist_ok=True)
         for name, stamp in walk(side.folder):
@@ -98,7 +98,7 @@ class Workspace:
                 duplicate(side.folder / name, self._outputs / name, stamp)
 
     def unlink_written(self) -> None:
-        """The usual run has shown which large files the notebook writes. The sides get copies of those."""
+        """Replace the links to large files that the usual run wrote with real copies."""
         self.reset()
         for name in self.written_through_links():
             self._linked.remove(name)
@@ -127,7 +127,9 @@ class Workspace:
 
     @contextmanager
     def todays_benchmarks(self, notebook: str) -> Iterator[None]:
-        """Meanwhile the baseline's copy has the working tree's benchmark files, and its own library."""
+        """Temporarily give the baseline's copy the working tree's benchmark files, keeping its own
+        library.
+        """
         old, aside = self.baseline, self.baseline.home / "aside"
         names = (self.edited_benchmarks | ({notebook} & self._edited)) & self._own["candidate"].keys()
         names = {name for name in names if _can_swap(old, name) and _can_swap(self.candidate, name)}
@@ -199,7 +201,9 @@ class Workspace:
         self._shared = data
 
     def _takes(self, side: Side, name: str) -> bool:
-        """Not where the revision has a file or a link of its own, at the name or above it."""
+        """Whether a side gets this untracked file: not if its revision has a file or link at or above that
+        path.
+        """
         parts, own = name.split("/"), self._own[side.arm]
         return not any("/".join(parts[: end + 1]) in own for end in range(len(parts)))
 
@@ -218,13 +222,13 @@ class Workspace:
 
 
 def _can_swap(side: Side, name: str) -> bool:
-    """Whether it is a plain file or absent, below nothing but folders."""
+    """Whether a file can be swapped: it is a plain file or absent, and all its parents are real folders."""
     own, above = side.sealed.get(name), (side.sealed.get(each.as_posix()) for each in Path(name).parents)
     return not (own and (own.is_folder or own.is_link)) and all(each.is_folder for each in above if each)
 
 
 def _replace_file(source: Path, target: Path) -> None:
-    """Without a ``source``, the target goes."""
+    """Replace ``target`` with ``source``, or remove it if there is no ``source``."""
     remove(target)
     for bytecode in target.parent.glob(f"__pycache__/{glob.escape(target.stem)}.*.pyc"):
         remove(bytecode)  # it is checked only by the source's size and second

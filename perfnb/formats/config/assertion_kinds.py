@@ -1,4 +1,4 @@
-"""What each kind of assertion asks. A kind is one function, and the keys that it reads."""
+"""The kinds of assertion. Each is one function, with the config keys that it reads."""
 
 import re
 from collections.abc import Callable
@@ -35,7 +35,7 @@ def pattern_at(table: Table, key: str) -> str | None:
 
 
 def span_count(pattern: str | None, limits: tuple[Budget, ...]) -> Requirement:
-    """renacer's spans are syscalls, unless their names have a family, as in "gpu_kernel:gemm"."""
+    """Read a limit on spans. In renacer these are syscalls, unless prefixed as in "gpu_kernel:gemm"."""
     if pattern is None or pattern == ".*":
         return Requirement("metric", limits)
     if _is_gpu(pattern):

@@ -1,4 +1,4 @@
-"""From a file, as people save it, to the TOML table that holds perfnb's settings."""
+"""Reading a config file, and finding the TOML table that holds perfnb's settings."""
 
 import difflib
 import os
@@ -15,7 +15,7 @@ MAX_BYTES = 10**6
 MAX_DEPTH = 16
 
 Settings = tuple[dict[str, Any], str]
-"""The table that holds them, and its dotted name."""
+"""The table that holds the settings, and its dotted name."""
 
 _PYPROJECT = "pyproject.toml"
 _PYPROJECT_TABLES = ("build-system", "dependency-groups", "project", "tool")
@@ -68,7 +68,7 @@ def _settings(path: Path, text: str) -> Settings | None:
 
 
 def _is_meant_for_perfnb(path: Path) -> bool:
-    """Whether a broken file seems to have perfnb's table, so that passing over it would drop limits."""
+    """Whether a broken file seems to have perfnb's table, so that skipping it would drop limits."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
@@ -79,7 +79,7 @@ def _is_meant_for_perfnb(path: Path) -> bool:
 
 def _misspelt_tool(text: str) -> str | None:
     others = (word for word in _TOOL.findall(text) if word != "perfnb")
-    # The cutoff admits one slip, and not tools such as perflint.
+    # The cutoff allows for one typo, but does not match other tools such as perflint.
     return next(
         (word for word in others if difflib.get_close_matches(word.lower(), ["perfnb"], 1, 0.82)), None
     )
@@ -106,7 +106,7 @@ def _parse(path: Path, text: str) -> dict[str, Any]:
 
 
 def _syntax_hint(text: str, message: str) -> str:
-    """Name the slips that the parser describes only as an unexpected character."""
+    """A hint for common typos that the parser describes only as an unexpected character."""
     place = re.search(r"at line (\d+)", message)
     line = text.split("\n")[int(place[1]) - 1 if place else -1].partition("#")[0]
     if re.search("[\u2018\u2019\u201c\u201d]", line):

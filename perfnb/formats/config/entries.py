@@ -26,7 +26,7 @@ _RULE = (*_COMMON, "syscall", "syscalls", "threshold", "max_count", "min_ratio")
 
 
 def refuse_repeats(entries: list[Table]) -> None:
-    """Findings go by name, so two entries with one name could not be told apart."""
+    """Refuse two entries with one name, since their findings could not be told apart."""
     places: dict[str, str] = {}
     for entry in entries:
         name = entry.needed_text("name")
@@ -105,7 +105,7 @@ def baseline_of(table: Table) -> Baseline:
 
 
 def required_spans(table: Table) -> Iterator[Assertion]:
-    """A baseline's ``required_spans`` are assertions on its one check."""
+    """Read a baseline's ``required_spans`` as assertions on its check."""
     name = table.needed_text("name")
     for span in table.texts("required_spans") or ():
         pattern = pattern_at(Table(table.file, table.place, {"required_spans": span}), "required_spans")

@@ -20,7 +20,7 @@ def config_for(folder: Path, explicit: Path | None = None) -> Config:
     while True:
         for name in FILE_NAMES:
             path = os.path.join(here, name)
-            # A link to nowhere is meant as a config, and passing over it would drop its budgets.
+            # A broken link is still meant as a config, and skipping it would drop its budgets.
             if os.path.lexists(path) and (config := _read(path, discovered=True)):
                 return config
         here, below = os.path.dirname(here), here

@@ -38,7 +38,7 @@ def limit_at(table: Table, key: str, metric: str, unit: str = "") -> tuple[Budge
 
 
 def syscalls_in(table: Table) -> tuple[str, ...]:
-    """A misspelt call would count as zero and pass, so each name is checked."""
+    """Read a list of syscall names and validate each: a misspelt one would count as zero, and pass."""
     key = table.one_of("syscall", "syscalls")
     names = table.texts(key)
     if names == ():
@@ -71,7 +71,7 @@ def _expressions(table: Table, key: str) -> tuple[Budget, ...]:
 
 @cache
 def _keys() -> dict[str, _Key]:
-    """Made from the metrics' names, so that a new metric has its keys at once."""
+    """The limit keys, generated from the metrics' names so that a new metric gets its keys automatically."""
     calls = [f"{family}.{name}" for family in ("syscalls", "first.syscalls") for name in known_syscalls()]
     return {_EXPRESSIONS: _Key("", "")} | {
         f"{bound}_{metric.replace('.', '_').removesuffix('_bytes')}{suffix}": _Key(metric, unit)

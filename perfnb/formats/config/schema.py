@@ -1,4 +1,4 @@
-"""The file's tables, and the record that they make."""
+"""The config file's tables, and building a ``Config`` from them."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -109,7 +109,7 @@ def _trial_timeout(tuning: Table) -> float | None:
 
 
 def _ignored(results: Table) -> tuple[tuple[str, ...], dict[str, tuple[str, ...]]]:
-    """A list is for every check, and a table has a list for each check's name."""
+    """Read the differences to ignore: a list for every check, or a table of lists by check name."""
     aspects: dict[str, str] = {aspect: aspect for aspect in ASPECTS}
     if not isinstance(results.values.get("ignore"), dict):
         return results.choices("ignore", "difference", aspects) or (), {}

@@ -18,7 +18,7 @@ _MAX_NUMBER = 10**18
 _IN_RANGE = msgspec.Meta(ge=0, le=_MAX_NUMBER)
 _Amount = Annotated[int, _IN_RANGE] | Annotated[float, _IN_RANGE]
 _MIN_SIMILARITY = 0.75
-"""How alike a key must be to one of perfnb's to count as a slip, and not as another tool's."""
+"""How similar a key must be to one of perfnb's to count as a typo, and not as another tool's key."""
 
 
 def near_miss(word: str, choices: Iterable[str]) -> str | None:
@@ -29,7 +29,7 @@ def near_miss(word: str, choices: Iterable[str]) -> str | None:
 class Table:
     file: Path
     place: str
-    """Such as "assertions[2]", counting from 1."""
+    """The table's position in the file, such as "assertions[2]", counting from 1."""
     values: Mapping[str, object]
     unused: list[str] = field(default_factory=list)
     """The names of other tools' tables and keys. All the tables of a file share it."""
@@ -39,7 +39,7 @@ class Table:
         raise FormatError(f"{self.file}: {where}: {problem}" if where else f"{self.file}: {problem}")
 
     def only(self, keys: Collection[str], help_text: str | None = None) -> "Table":
-        """For tables of limits, where a key that is passed over would be a check that never runs."""
+        """Refuse unknown keys. In a table of limits, an ignored key would be a check that never runs."""
         for key in self.values:
             if key not in keys:
                 hint = suggest(key.lower(), keys) or f"; {help_text or 'the keys are ' + ', '.join(keys)}"
@@ -47,7 +47,10 @@ class Table:
         return self
 
     def shared(self, keys: Collection[str], others: Collection[str] = ()) -> "Table":
-        """For tables that other tools also read. ``others`` are theirs, however alike they look."""
+        """Allow other tools' keys, but refuse likely typos.
+
+        ``others`` are known to be theirs, however similar.
+        """
         for key, value in self.values.items():
             if key in keys:
                 continue
@@ -57,7 +60,7 @@ class Table:
         return self
 
     def need(self, *keys: str) -> None:
-        """At least one of them."""
+        """Require at least one of these keys."""
         if not any(key in self.values for key in keys):
             self.refuse(None, f"it needs {' or '.join(keys)}")
 
@@ -116,7 +119,7 @@ class Table:
         return tuple(dict.fromkeys(self._meaning(key, what, word, meanings) for word in words))
 
     def path(self, key: str) -> str | None:
-        """Absolute, and taken from the file's folder."""
+        """Read a path, and resolve it against the config file's folder."""
         text = self.text(key)
         if text is None:
             return None
@@ -129,7 +132,10 @@ class Table:
         return abs(number)  # TOML has -0.0
 
     def quantity(self, key: str, dimension: Dimension, unit: str) -> str | None:
-        """The amount, as a budget writes it. A bare number is in ``unit``; a string brings its own."""
+        """Read an amount, in the form that a budget uses.
+
+        A bare number is in ``unit``; a string has its own.
+        """
         if key not in self.values:
             return None
         example = {"seconds": '"2 ms"', "bytes": '"50 MB"', "count": None}[dimension]
@@ -143,7 +149,7 @@ class Table:
         return "".join(words)
 
     def fraction(self, key: str, whole: int, *, capped: bool = False) -> float | None:
-        """A bare number is so many parts of ``whole``. A string is a percentage, such as "10%"."""
+        """Read a fraction: a bare number out of ``whole``, or a percentage such as "10%"."""
         value = self.values.get(key)
         if isinstance(value, str) and value.strip().endswith("%"):
             try:

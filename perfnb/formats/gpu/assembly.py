@@ -10,7 +10,7 @@ from perfnb.model.gpu import GpuDevice, GpuEvent, GpuTrace, Launch, apart
 from perfnb.model.units import counted
 
 MAX_NS = 2**62
-"""So that the difference of two times fits the 64 bits of a frame's column."""
+"""The largest time accepted, so that the difference of two fits a frame's 64-bit column."""
 _MAX_WHOLE = 2**53
 
 # Nsight appends the API's version, and per-thread default streams have a suffix of their own.
@@ -26,7 +26,7 @@ def whole(value: object) -> int | None:
 
 
 def times(start: object, end: object) -> tuple[int, int] | tuple[None, None]:
-    """CUPTI writes two zeros for work that it could not time."""
+    """Validate an event's start and end. CUPTI writes two zeros for work that it could not time."""
     if type(start) is int and type(end) is int and -MAX_NS < start <= end < MAX_NS and (start or end):
         return start, end
     return None, None
@@ -35,7 +35,7 @@ def times(start: object, end: object) -> tuple[int, int] | tuple[None, None]:
 def launch_of(
     grid: Sequence[object], block: Sequence[object], registers: object, shared: Sequence[object]
 ) -> Launch | None:
-    """``None`` without a whole grid and block. ``shared`` has the parts of a block's shared memory."""
+    """Build a launch shape, or ``None`` if the grid or block is incomplete. ``shared`` is summed."""
     if len(grid) != 3 or len(block) != 3:
         return None
     x, y, z, i, j, k = sizes = [whole(size) or 0 for size in (*grid, *block)]
@@ -66,7 +66,7 @@ class Draft:
 
     work: list[GpuEvent] = field(default_factory=list)
     calls: set[Call | None] = field(default_factory=set)
-    """The host calls behind the work, with ``None`` if some of it names none."""
+    """The host calls that submitted the work. It includes ``None`` if some work names no call."""
     syncs: list[tuple[GpuEvent, Call | None]] = field(default_factory=list)
     saw_host_calls: bool = False
 
@@ -110,13 +110,16 @@ class Draft:
         )
 
     def _distinct_syncs(self) -> list[GpuEvent]:
-        """A driver call made by a runtime call has that call's id, and is the same wait."""
+        """The waits without duplicates.
+
+        A driver call made by a runtime call has the same id, and is one wait.
+        """
         runtime = {call for event, call in self.syncs if call and event.name.startswith("cuda")}
         return [event for event, call in self.syncs if event.name.startswith("cuda") or call not in runtime]
 
 
 def _from_zero(events: list[GpuEvent]) -> tuple[GpuEvent, ...]:
-    """In order, with the untimed last. Counting from the first event also drops the time of day."""
+    """Sort the events, untimed ones last, and count time from the first. That also drops the time of day."""
     timed = [event for event in events if event.start_ns is not None]
     timed.sort(key=lambda event: event.start_ns or 0)
     zero = (timed[0].start_ns or 0) if timed else 0

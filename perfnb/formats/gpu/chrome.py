@@ -28,7 +28,7 @@ def may_be_chrome(opening: str) -> bool:
 
 
 def read_chrome(text: str) -> GpuTrace | None:
-    """``None`` for a text that is not a Chrome trace."""
+    """Read a Chrome trace, or return ``None`` if the text is not one."""
     if foreign := about_json(text):
         raise FormatError(foreign)
     if not (_EVENT_KEY if _LIST.match(text) else _TRACE_KEY).search(text):
@@ -77,5 +77,5 @@ def _loads(text: str) -> object:
 
 
 def _on_object(fields: dict[str, Any]) -> object:
-    """Most of a trace is the host's operators and stacks. Dropping each once parsed saves their memory."""
+    """A JSON object hook that drops host operators and stacks, which are most of a trace, to save memory."""
     return condense(fields) if "ph" in fields and "traceEvents" not in fields else fields

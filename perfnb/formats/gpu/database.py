@@ -1,4 +1,4 @@
-"""Reading an SQLite file whose tables and columns vary, and leaving no mark beside it."""
+"""Reading an SQLite file whose tables and columns vary, without creating files beside it."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -13,7 +13,10 @@ _HEADER_BYTES = 100
 
 
 class Database:
-    """The names of tables and columns come from perfnb's source, never from the file."""
+    """A read-only SQLite database.
+
+    Table and column names in queries come from perfnb, never from the file.
+    """
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
@@ -31,7 +34,7 @@ class Database:
         return int(self._connection.execute(f"SELECT count(*) FROM {table}").fetchone()[0])
 
     def rows(self, table: str, *columns: str) -> Iterator[tuple[Any, ...]]:
-        """A table that is absent has no rows, and a column that is absent is ``None`` in each."""
+        """Read columns from a table. A missing table has no rows, and a missing column reads as ``None``."""
         if table not in self.tables:
             return iter(())
         present = self.columns(table)
@@ -54,7 +57,7 @@ def open_database(path: Path) -> Iterator[Database]:
 
 
 def _check_whole(path: Path) -> None:
-    """SQLite reads a part of a database without complaint until it needs a missing page."""
+    """Refuse a truncated database. SQLite itself would not complain until it needed a missing page."""
     with path.open("rb") as file:
         header = file.read(_HEADER_BYTES)
     size, page_bytes = path.stat().st_size, int.from_bytes(header[16:18])

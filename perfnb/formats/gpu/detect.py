@@ -20,7 +20,7 @@ _WANTED = "perfnb reads PyTorch profiler JSON, plain or gzipped, and Nsight Syst
 
 
 def read_gpu_trace(path: Path) -> GpuTrace | None:
-    """``None`` for text that is no GPU trace, which another reader may know."""
+    """Read a GPU trace, or return ``None`` for other text, which another reader may know."""
     try:
         # A pipe can be read only once, and looking into it would spoil it for the next reader.
         return None if path.is_fifo() else _read(path)
@@ -76,7 +76,9 @@ def _read_gzip(path: Path) -> GpuTrace:
 
 
 def _decompress(path: Path) -> bytearray:
-    """In pieces, since the size that a gzip file declares is not to be trusted."""
+    """Decompress in pieces up to the size limit, since the size that a gzip file declares cannot be
+    trusted.
+    """
     data = bytearray()
     try:
         with gzip.open(path) as file:
@@ -95,5 +97,5 @@ def _decompress(path: Path) -> bytearray:
 
 
 def _decode(data: bytes | bytearray) -> str:
-    """Profilers copy names into their JSON byte for byte, so one bad name must not lose the trace."""
+    """Decode leniently. Profilers copy names into their JSON byte for byte, and one bad name is not fatal."""
     return decode(data, errors="replace")

@@ -22,14 +22,14 @@ def about_binary(head: bytes, name: str) -> str | None:
 
 
 def about_json(text: str) -> str | None:
-    """For JSON that is no trace of Chrome's kind."""
+    """Identify the tool behind JSON that is not a Chrome trace, and say what to record instead."""
     if _ROCPROF_V3.match(text):
         return f"this is rocprofv3's JSON, which perfnb does not read; {_ON_ROCM}"
     return None
 
 
 def about_chrome(text: str) -> str:
-    """For a trace of Chrome's kind in which perfnb finds no GPU events."""
+    """Explain a Chrome trace in which perfnb finds no GPU events, and say what to record instead."""
     if _ROCPROF_V1.search(text):
         return f"this is rocprof's JSON, which perfnb does not read; {_ON_ROCM}"
     if _XLA_PROCESS.search(text):
@@ -38,7 +38,7 @@ def about_chrome(text: str) -> str:
 
 
 def about_tables(tables: set[str]) -> str:
-    """For a database that is not Nsight's."""
+    """Explain a database that is not Nsight's, and say what to record instead."""
     if any(name.startswith("rocpd_") for name in tables):
         return f"this is rocprofv3's database, which perfnb does not read; {_ON_ROCM}"
     return "this SQLite database is not an export of Nsight Systems: it has no StringIds table"

@@ -1,4 +1,4 @@
-"""What the events of the PyTorch profiler (Kineto) mean: today's schema, that of 2021, and ROCm's."""
+"""Interpreting the events of the PyTorch profiler (Kineto): the current schema, that of 2021, and ROCm's."""
 
 import re
 import sys
@@ -46,7 +46,7 @@ class _Allocation(NamedTuple):
 
 
 def condense(fields: dict[str, Any]) -> _Work | _HostCall | _Allocation | None:
-    """The little that perfnb needs of one event. Nothing else of it is kept."""
+    """Reduce an event to the few fields that perfnb needs."""
     name, category = fields.get("name"), str(fields.get("cat")).lower()
     if name == "[memory]":
         return _allocation(fields)
@@ -65,7 +65,7 @@ def condense(fields: dict[str, Any]) -> _Work | _HostCall | _Allocation | None:
 
 
 def trace_of(entries: list[object], header: dict[str, Any]) -> GpuTrace | None:
-    """``entries`` have been through ``condense``. ``None`` if there is no GPU work among them."""
+    """Build a trace from condensed entries, or return ``None`` if there is no GPU work among them."""
     draft, allocations, api = Draft(), [], "CUDA"
     for entry in entries:
         if isinstance(entry, _Work):

@@ -126,7 +126,7 @@ def _event(
 
 
 def _add_syncs(draft: Draft, database: Database, strings: dict[object, str]) -> None:
-    """From the host's calls: the SYNCHRONIZATION table also lists waits that block only a stream."""
+    """Add the host's waits from its API calls. The SYNCHRONIZATION table would add stream-only waits too."""
     waits = {key: name for key, text in strings.items() if (name := sync_name(text))}
     for table in _HOST_CALLS:
         for start, end, key, *call in database.rows(

@@ -1,4 +1,4 @@
-"""Saying what a file holds in place of a trace."""
+"""Error messages for a file that is not a syscall trace, saying what it holds instead."""
 
 import re
 
