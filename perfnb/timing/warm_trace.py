@@ -1,0 +1,110 @@
+"""A variant's first rerun, which is traced and guarded: it may take another path than the real run did."""
+
+from __future__ import annotations
+
+import gc
+import time
+
+from msgspec.structs import replace
+
+from perfnb.model.reasons import Kind, Reason, because
+from perfnb.sandbox.footprint import descriptor_count
+from perfnb.sandbox.guard import Guard
+from perfnb.sandbox.workload import Step
+from perfnb.timing.observe import Observation, Probe, observe
+from perfnb.timing.relocation import relocated
+from perfnb.timing.replay import Replay, guarded, reporting_stop
+from perfnb.timing.runner import WarmTrace
+
+_QUICK_SECONDS = 0.02
+_GUARD_SECONDS = 0.25
+_LEAK_RUNS = 4
+_SURE_COMPILE_SECONDS = 2.0
+
+
+class WarmTracer:
+    """Each method takes the ``estimate`` of one run's seconds."""
+
+    def __init__(self, replay: Replay) -> None:
+        self._replay, self._instruments = replay, replay.instruments
+        self._is_vetted = replay.instruments.options.repeat
+
+    async def vet(self, estimate: float) -> None:
+        if guard := self._first_guard(estimate):
+            await self._replay.run_plainly(1, guard)
+
+    async def trace(self, estimate: float) -> tuple[WarmTrace, float]:
+        """Returns a better estimate too."""
+        replay, options, guard = self._replay, self._instruments.options, self._first_guard(estimate)
+        if not replay.repeats:
+            return WarmTrace(await self._traced_run(), None, 0.0), estimate
+        with replay.sandbox.new_obstacles() as obstacles:
+            with reporting_stop(guard):
+                seen = await self._traced_run(guard)
+            began = time.perf_counter()
+            replay.learn()  # a rerun may change more, such as the values that the first run put in a cache
+            comparing_seconds = time.perf_counter() - began
+        if seen.unfinished:
+            return WarmTrace(seen, because(Kind.UNFINISHED, seen.unfinished), comparing_seconds), estimate
+        blocker = self._surprise(*seen.effects, *obstacles)
+        replay.recompiles = not blocker and await self._compiles_again(seen)
+        if not blocker and seen.opened_descriptors and await self._leaks_descriptors():
+            blocker = Reason(Kind.LEAKS_DESCRIPTORS)
+        made_calls = seen.run.syscalls and seen.run.syscalls.total
+        is_unsettled = made_calls and seen.run.seconds <= _QUICK_SECONDS and not options.repeat
+        # The guard slows the host, which would pass for a device that is kept waiting.
+        if not blocker and not replay.recompiles and (is_unsettled or (guard and seen.gpu.waiters)):
+            await replay.run_plainly(2 if is_unsettled else 0)  # malloc takes a few runs to stop asking
+            seen, guard = await self._traced_run(), None
+            blocker = self._surprise(*seen.effects)
+        estimate = min(estimate, seen.untraced_seconds) if guard else seen.untraced_seconds
+        if replay.recompiles and seen.run.compiling:
+            estimate += seen.run.compiling.seconds
+        else:
+            seen = seen._replace(run=replace(seen.run, compiling=None))
+        return WarmTrace(seen, blocker, comparing_seconds), estimate
+
+    def _first_guard(self, estimate: float) -> Guard | None:
+        """For its first rerun in the kernel. The later ones start alike, and so take the same path."""
+        is_vetted, self._is_vetted = self._is_vetted or self._instruments.in_copy, True
+        if is_vetted:
+            return None
+        is_slow = estimate > _GUARD_SECONDS
+        return Guard(self._replay.sandbox.guard_allowance(_GUARD_SECONDS) if is_slow else None)
+
+    async def _traced_run(self, guard: Guard | None = None) -> Observation:
+        instruments, workload = self._instruments, self._replay.workload
+        self._replay.reset()
+        probe = Probe(
+            instruments.tracer,
+            {"gpu"} & set(instruments.options.trace),
+            has_gpu=not instruments.in_copy,
+            scopes=workload.scopes,
+        )
+        _, seen = await observe(guarded([workload.rerun], guard), workload.codes, probe, instruments.shield)
+        return seen
+
+    async def _compiles_again(self, seen: Observation) -> bool:
+        """After a first rerun: whether every run compiles. Some compilers specialise at the second call."""
+        if not seen.run.compiling or seen.run.compiling.seconds > _SURE_COMPILE_SECONDS:
+            return bool(seen.run.compiling)
+        self._replay.reset()
+        workload = self._replay.workload
+        call, awaits = workload.rerun
+        step = Step(relocated(call) if workload.scopes else call, awaits)
+        probe = Probe(None, has_gpu=not self._instruments.in_copy)
+        return bool((await observe([step], (), probe, self._instruments.shield))[1].run.compiling)
+
+    def _surprise(self, *effects: Reason) -> Reason | None:
+        is_blocked = effects and not self._instruments.options.repeat
+        return because(Kind.RERUN_DIFFERED, effects[0]) if is_blocked else None
+
+    async def _leaks_descriptors(self) -> bool:
+        """An open file that a result holds closes when the result goes. A leaked one would pile up."""
+        counts = []
+        for runs in (0, _LEAK_RUNS):
+            await self._replay.run_plainly(runs)
+            self._replay.reset()
+            gc.collect()
+            counts.append(descriptor_count())
+        return counts[1] - counts[0] >= _LEAK_RUNS - 1  # the kernel's own threads open and close one too
