@@ -17,6 +17,7 @@ _TEXT = "printed text"
 _DOUBTS = {
     "whole": Kind.ONLY_PREVIEWS_AGREE,
     "source": Kind.ONLY_SUMMARIES_AGREE,
+    "terms": Kind.ONLY_SUMMARIES_AGREE,
     "leftover": Kind.OWN_ANSWERS_DIFFER,
 }
 
@@ -54,7 +55,9 @@ def conclude(
 
 
 def _counts(pair: Pair, answer: Outputs) -> bool:
-    """A step on the way may rightly be lazy, or be another kind of thing."""
+    """A step on the way may rightly be lazy, or be another kind of thing. A sum may have other terms."""
+    if pair.role == "terms":
+        return answer.kind in (DifferenceKind.NUMBERS, DifferenceKind.ASPECTS)
     if pair.role == "source":
         return answer.state == "different" and answer.kind != DifferenceKind.TYPES
     return answer.kind != Kind.NO_SHARED_RESULT

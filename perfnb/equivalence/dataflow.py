@@ -69,12 +69,15 @@ class Dataflow:
                 found.add(name)
         return found
 
-    def constants(self, parameters: Collection[str] = ()) -> set[str]:
-        """The names that are set once, outside any loop or branch, from literals and inputs' sizes."""
+    def constants(self, parameters: Collection[str] = (), arrays: Collection[str] = ()) -> set[str]:
+        """The names that are set once, outside any loop or branch, from literals, numbers and sizes.
+
+        Syntax cannot tell ``n * 2`` from ``rows * 2``, so ``arrays`` names the inputs that are no numbers.
+        """
         stores, found = Counter([*parameters, *_names(self._statements, ast.Store)]), set[str]()
         for node in self._statements:
             is_plain = isinstance(node, ast.Assign) and is_arithmetic(node.value)
-            if is_plain and stores.keys() & loads(node) <= found:
+            if is_plain and stores.keys() & loads(node) <= found and set(_operands(node)).isdisjoint(arrays):
                 found |= {name for name in _names([node], ast.Store) if stores[name] == 1}
         return found
 
@@ -170,6 +173,18 @@ def loads(*trees: ast.AST) -> list[str]:
 
 def _names(trees: Iterable[ast.AST], context: type[ast.expr_context]) -> list[str]:
     return [node.id for node in nodes(*trees) if isinstance(node, ast.Name) and isinstance(node.ctx, context)]
+
+
+def _operands(node: ast.AST) -> Iterator[str]:
+    """The names whose values some arithmetic uses, and not only their sizes."""
+    match node:
+        case ast.Name(name, ast.Load()):
+            yield name
+        case ast.Call(ast.Name("len")) | ast.Attribute():
+            pass
+        case _:
+            for part in node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node):
+                yield from _operands(part)
 
 
 def called_name(call: ast.Call) -> str | None:

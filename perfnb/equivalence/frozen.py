@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from perfnb.equivalence.equality import Found, compare
 from perfnb.equivalence.numbers import Tolerance
-from perfnb.model.difference import DifferenceKind
+from perfnb.model.difference import Aspect, DifferenceKind
 from perfnb.model.measurement import Outputs
 from perfnb.model.options import Options
 from perfnb.model.reasons import Kind, Reason
@@ -23,6 +23,8 @@ class Result(NamedTuple):
     frozen: Any
     is_value: bool = False
     """Whether it is the code's last value, and no variable."""
+    ignore: tuple[Aspect, ...] = ()
+    """What does not count in this result, besides what the user ignores."""
 
 
 def compare_frozen(old: list[Result], new: list[Result], options: Options) -> Outputs:
@@ -34,7 +36,8 @@ def compare_frozen(old: list[Result], new: list[Result], options: Options) -> Ou
             continue
         one, other = (side.frozen if side.is_set else _UNSET for side in (before, after))
         title = "the results" if before.is_value else f"`{before.label}`"
-        answers.append(outputs_of(compare(one, other, before.label, tolerance), title))
+        found = compare(one, other, before.label, tolerance.ignoring(*before.ignore))
+        answers.append(outputs_of(found, title))
     return combined(answers) if answers else unchecked(Reason(Kind.NO_SHARED_RESULT))
 
 

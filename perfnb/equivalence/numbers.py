@@ -25,6 +25,9 @@ class Tolerance(NamedTuple):
     def of(cls, options: Options) -> Self:
         return cls(options.rtol, options.atol, options.ignore)
 
+    def ignoring(self, *aspects: str) -> Self:
+        return self._replace(ignore=(*self.ignore, *aspects))
+
 
 class Rounding(NamedTuple):
     """What rounding can do in one type."""

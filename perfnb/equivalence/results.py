@@ -17,6 +17,7 @@ from perfnb.equivalence.selection import LAST_VALUE, Code, Pair, Selection, Sour
 from perfnb.equivalence.shapes import freeze, is_random_generator, is_result
 from perfnb.equivalence.transfer import pickled
 from perfnb.forking.copy import CopyFailed
+from perfnb.model.difference import Aspect
 from perfnb.model.exceptions import described
 from perfnb.model.measurement import Outputs
 from perfnb.model.options import Options
@@ -48,6 +49,7 @@ class _Part(NamedTuple):
     label: str
     slot: int | None = None
     """For a variable, a slot that leads to it."""
+    ignore: tuple[Aspect, ...] = ()
 
 
 class RealRun(NamedTuple):
@@ -220,7 +222,7 @@ class Results:
         baseline, candidate = runs
         slots = {root: index for index, root in reversed(list(enumerate(self._sandbox.walk.roots)))}
         inputs = [_Part(root.label, root.label, slots.get(root)) for root in roots]
-        old = [*inputs, *(_Part(pair.old, pair.labels[1]) for pair in selection.pairs)]
+        old = [*inputs, *(_Part(pair.old, pair.labels[1], None, pair.ignore) for pair in selection.pairs)]
         new = [*inputs, *(_Part(pair.new, pair.labels[1]) for pair in selection.pairs)]
         answers = self._answers(baseline, old, candidate, new, options)
         pairs = [*(named_pair(root.label) for root in roots), *selection.pairs]
@@ -273,8 +275,10 @@ class Results:
 
         with self.state_of(run):
             return [
-                _result(label or VALUE, read(source, slot), named=bool(options.compare), is_value=not label)
-                for source, label, slot in parts
+                _result(
+                    label or VALUE, read(source, slot), named=bool(options.compare), is_value=not label
+                )._replace(ignore=ignore)
+                for source, label, slot, ignore in parts
             ]
 
     def _pickled(self, run: RealRun, parts: Sequence[_Part], options: Options, whole: bool) -> bytes | None:

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from numbers import Number
+from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 from perfnb.equivalence.clocks import timings
 from perfnb.equivalence.dataflow import DEFINITIONS, SHOWING, Dataflow, is_arithmetic, loads, nodes
 from perfnb.equivalence.shown import Preview, Shown, showing
+from perfnb.equivalence.summaries import Summary, summary_of
+from perfnb.model.difference import Aspect
 from perfnb.sandbox.workload import Workload
 
 LAST_VALUE = -1
@@ -24,9 +28,14 @@ class Pair(NamedTuple):
     new: Source
     labels: tuple[str, str]
     """Each one's name or code. The last value has none."""
-    role: Literal["answer", "whole", "source", "leftover"] = "answer"
+    role: Literal["answer", "whole", "source", "terms", "leftover"] = "answer"
     """Only answers that differ show a rewrite to be wrong. Any other difference leaves it in doubt."""
     is_printed: bool = False
+
+    @property
+    def ignore(self) -> tuple[Aspect, ...]:
+        """The terms of a sum may rightly be held in another way."""
+        return ("index", "dtype") if self.role == "terms" else ()
 
 
 class Selection(NamedTuple):
@@ -47,10 +56,9 @@ class Code:
         self.shown, self.timings = showing(statements), timings(statements)
         self.ends_in_value = bool(self.shown.last) if statements else workload.has_value
         self.has_result = has_result and self.ends_in_value
-        self.constants = self.flow.constants()
-        self.scratch = self.flow.feeding(
-            self.flow.looped | self.flow.lookups | self.flow.handles | self.constants
-        )
+        self.constants = self.flow.constants(arrays=_holding_data(loads(*statements), workload))
+        self._helpers = self.flow.looped | self.flow.lookups | self.flow.handles
+        self.scratch = self.flow.feeding(self._helpers | self.flow.constants())
         """The names that only serve to work out others, and rightly differ between variants."""
         self._recorded = self.shown.recorded()
 
@@ -88,6 +96,22 @@ class Code:
         ordered = (name for step in steps for name in sorted(step.writes & (ends or names)))
         return {name: name for name in ordered} | {self.source_of(node): label_of(node) for node in shown}
 
+    def summary(self, source: Source) -> Summary | None:
+        """How it sums up variables that the variant works out, if that is all that it does."""
+        node = self.node_of(source)
+        variables = self.workload.names.assigned - self.timings - self.constants - self._helpers
+        return summary_of(self._spelt_out(node), variables) if node else None
+
+    def _spelt_out(self, node: ast.expr) -> ast.expr:
+        """For a variable, the expression that it is last given, unless a loop or a later step changes it."""
+        steps = [step for step in self.flow.steps if getattr(node, "id", None) in step.writes]
+        match steps[-1].node if steps and not steps[-1].loop else None:
+            case ast.Assign([ast.Name()], value) | ast.AnnAssign(ast.Name(), _, ast.expr() as value):
+                return value
+            case ast.Assign([ast.Tuple() | ast.List()], ast.Tuple() as value):
+                return value
+        return node
+
     def uncalled(self, other: Code) -> list[str]:
         """The functions and classes that it defines and never uses, unless the other defines them alike."""
         alike = {ast.dump(step.node) for step in other.flow.steps}
@@ -105,6 +129,17 @@ class Code:
     def _only_shows(self, shown: Shown, names: Collection[str]) -> bool:
         wholes = [preview.name for preview in shown.previews] or [getattr(shown.node, "id", None)]
         return isinstance(shown.node, ast.Constant) or all(n in names or n in self.constants for n in wholes)
+
+
+def _holding_data(names: Iterable[str], workload: Workload) -> set[str]:
+    """Those that hold more than a number, a text or a shape."""
+    found = set()
+    for name in set(names) - workload.names.overwritten:
+        value = next((scope[name] for scope in workload.scopes if name in scope), None)
+        parts = value if type(value) is tuple else [value]
+        if not all(issubclass(type(each), Number | str | PurePath | None) for each in parts):
+            found.add(name)
+    return found
 
 
 def select(old: Code, new: Code, common: Collection[str], changed: Sequence[str]) -> Selection:
@@ -130,6 +165,8 @@ def select(old: Code, new: Code, common: Collection[str], changed: Sequence[str]
         names = _sources_of_last_values(old, new, assigned - (old.constants & new.constants))
         pairs += (named_pair(name)._replace(role="source") for name in sorted(names) if name not in changed)
     pairs += _printed(old, new, assigned, has_answer=is_telling())
+    if not is_same_code:
+        pairs += _summed_up(old, new, pairs, is_declared=is_declared)
     compared = [*inputs, *pairs]
     ours, theirs = old.leftovers(pair.old for pair in compared), new.leftovers(pair.new for pair in compared)
     if len(ours) == len(theirs):
@@ -185,6 +222,24 @@ def _sources_of_last_values(old: Code, new: Code, assigned: set[str]) -> set[str
         )
         names = set().union(*(ours[step] for step in ours.keys() & theirs.keys()))
     return found
+
+
+def _summed_up(old: Code, new: Code, pairs: Sequence[Pair], *, is_declared: bool) -> list[Pair]:
+    """The variables behind results such as ``ok = len(rows) == 100``, whatever each variant calls them.
+
+    A total or an extreme that ``is_declared`` to be the answer stands for itself.
+    """
+    found = list(pairs)
+    for pair in found:
+        ours, theirs = old.summary(pair.old), new.summary(pair.new)
+        if not (ours and theirs and ours.is_like(theirs)) or (is_declared and ours.kind != "check"):
+            continue
+        shared = [name for name in ours.names if name in theirs.names]
+        own = ([name for name in side.names if name not in shared] for side in (ours, theirs))
+        for a, b in (*zip(shared, shared, strict=True), *zip(*own, strict=False)):
+            if not any(each.old == a or each.new == b for each in found):
+                found.append(Pair(a, b, (a, b), "terms" if ours.kind == "total" else "source"))
+    return found[len(pairs) :]
 
 
 def _printed(old: Code, new: Code, assigned: Collection[str], *, has_answer: bool) -> Iterator[Pair]:

@@ -70,12 +70,12 @@ def showing(statements: Sequence[ast.stmt]) -> Showing:
         literals = (node.value for node in nodes(call) if isinstance(node, ast.Constant))
         caption = " ".join(text for text in literals if isinstance(text, str))
         parts = (part for argument in call.args for part in _parts(argument) if not is_timing(part, clocks))
-        printed += [Shown(part, tuple(_previews(part)), caption) for part in parts]
+        printed += [Shown(part, tuple(previews(part)), caption) for part in parts]
     last = statements[-1] if statements else None
     if not isinstance(last, ast.Expr) or list(_prints([last])) or is_timing(last.value, clocks):
         return Showing(None, printed)
-    previews = (*_previews(last.value), *_previews_in_variable(last.value, statements))
-    return Showing(Shown(last.value, previews, ""), printed)
+    found = (*previews(last.value), *_previews_in_variable(last.value, statements))
+    return Showing(Shown(last.value, found, ""), printed)
 
 
 def _previews_in_variable(node: ast.expr, statements: Sequence[ast.stmt]) -> Iterator[Preview]:
@@ -83,7 +83,7 @@ def _previews_in_variable(node: ast.expr, statements: Sequence[ast.stmt]) -> Ite
     for statement in reversed(statements):
         match statement, node:
             case ast.Assign([ast.Name(name)], value), ast.Name(shown) if name == shown:
-                named = (each for each in _previews(value) if each.name not in (None, name))
+                named = (each for each in previews(value) if each.name not in (None, name))
                 yield from (each._replace(kind="part" if each.kind == "glance" else "item") for each in named)
                 return
 
@@ -131,10 +131,10 @@ def _is_text(node: ast.expr) -> bool:
     return isinstance(node, ast.JoinedStr) or (isinstance(node, ast.Constant) and type(node.value) is str)
 
 
-def _previews(node: ast.expr) -> Iterator[Preview]:
+def previews(node: ast.expr) -> Iterator[Preview]:
     match node:
         case ast.Tuple(parts) | ast.List(parts):
-            yield from (preview for part in parts for preview in _previews(part))
+            yield from (preview for part in parts for preview in previews(part))
         case _ if found := _preview(node):
             yield found
 

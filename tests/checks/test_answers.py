@@ -66,6 +66,21 @@ def test_a_preview_stands_for_the_whole_object(kernel, preview):
             "out = dict.fromkeys(words, 1); sorted(out)[:2]",
             "unchecked",
         ),
+        *(
+            (f"r1 = a * 2; {check.format('r1')}", f"r2 = a[::-1] * 2; {check.format('r2')}", "unchecked")
+            for check in (
+                *("ok = len({}) == 100", "ok = len({}) == 100; ok", "len({}) == 100", "print(len({}) > 9)"),
+                *("n = len({})", "n = {}.shape", "ok = all(v > 0 for v in {})", "top = float({}.max())"),
+                *("chk = {}.sum()", "np.mean({})", "n, top = len({0}), max({0})", "{}.sum() / 3"),
+                *("n{0} = len({0}); ok = n{0} == 100", "facts = dict(rows=len({}))"),
+            )
+        ),
+        ("r1 = a * 2; ok = len(r1) == 100", "r2 = a * 3; ok = r2.shape[0] == 100", "unchecked"),
+        ("r1 = a * 2; m = max(a)", "r2 = a * 3; m = a.max()", "unchecked"),
+        ("r = a * 2; ok = len(r) == 100", "r = a * 3; ok = len(r) == 100", "different"),
+        ("r = a * 2; m = max(a); print(r)", "r = a * 3; m = a.max(); print(r)", "different"),
+        ("r1 = a * 2; top = max(r1)", "r2 = a[9:] * 2; top = r2.max()", "unchecked"),
+        ("out = a * 2; ok = len(out) == 100; ok", "out = a * 3; ok = len(out) == 100; ok", "unchecked"),
         ("s = sorted(a); s[:10]", "s = np.sort(a); s[:9]", "different"),
         ("n = len(a); total = sum(a)", "n = len(a); tot = a.mean()", "unchecked"),
         ("total = sum(a); m = max(a)", "tot = a.mean(); m = a.max()", "unchecked"),
@@ -113,6 +128,21 @@ TIMED = "t = time.perf_counter()\nout = {}\ntook = time.perf_counter() - t\nprin
         ("out = [v * 2 for v in a]; sum(out)", "out = (v * 2 for v in a); sum(out)", "last values"),
         ("out = sorted(words); max(out)", "out = set(words); max(out)", "last values"),
         ("out = a[::-1] * 1; s = out.sum(); s", "out = a * 1; s = out.sum(); s", "`s`"),
+        ("r1 = [v * 2 for v in a]; ok = len(r1) == 100", "r2 = a * 2; ok = len(r2) == 100", "`ok`"),
+        (
+            "each = [v * v for v in a]; total = sum(each)",
+            "sq = pd.Series(a * a); total = sq.sum()",
+            "`total`",
+        ),
+        (
+            "each = list(a); total = sum(each)",
+            "parts = a.reshape(4, -1).sum(1); total = sum(parts)",
+            "`total`",
+        ),
+        ("sq = a * a; mean = sum(sq) / 100", "shares = a * a / 100; mean = shares.sum()", "`mean`"),
+        ("seen = set(words); n = len(seen)", "kinds = np.unique(words); n = len(kinds)", "`n`"),
+        ("hits = [v for v in a if v > 9]; n = len(hits)", "mask = a > 9; n = mask.sum()", "`n`"),
+        ("mask = a > 9; out = a[mask]", "rows = np.flatnonzero(a > 9); out = a[rows]", "`out`"),
         ("len(set(words))", "len(np.unique(words))", "last values"),
         ("n = len(a); total = sum(a)", "n = len(a); tot = a.sum()", "`n` and `total`/`tot`"),
         ("n = len(a); print(sum(a / 7) / n)", "print((a / 7).mean())", "printed values"),
