@@ -5,13 +5,15 @@ import pickle
 import sys
 import warnings
 from collections.abc import Iterator, Set
+from dataclasses import replace
 from typing import Any
 
 from perfnb.adapters import Adapter
 from perfnb.model.reasons import MemoryKind
-from perfnb.state.freezer import Freezer, grid
+from perfnb.state.freezer import Freezer, grid, plain_grid
 from perfnb.state.layout import entries, instance_dict
 from perfnb.state.narrow_floats import NARROW_FLOATS
+from perfnb.state.nodes import Keyed
 from perfnb.state.outline import Outline, array_outline, roles
 from perfnb.state.sizes import Size
 from perfnb.state.slots import Setting, Slot
@@ -132,9 +134,13 @@ def _freeze_array(value: Any, freezer: Freezer) -> Any:
 
 
 def _freeze_masked(value: Any, freezer: Freezer) -> Any:
-    mask = sys.modules["numpy"].ma.getmaskarray(value)
-    data = value.data[~mask] if mask.dtype == bool else value.data
-    return freezer.parts("masked array", mask=mask, data=data)
+    """A masked element is a missing value, whatever lies under the mask."""
+    numpy = sys.modules["numpy"]
+    mask = numpy.ma.getmaskarray(value)
+    if names := value.dtype.names:
+        return Keyed("structured array", {name: _freeze_masked(value[name], freezer) for name in names})
+    node = plain_grid(numpy.array(value.data, subok=False), freezer)
+    return replace(node, missing=numpy.array(mask)) if mask.any() else node
 
 
 def _freeze_calendar(value: Any, freezer: Freezer) -> Any:

@@ -7,18 +7,19 @@ from typing import Any
 from perfnb.adapters import Adapter
 from perfnb.state.freezer import Freezer
 from perfnb.state.layout import entries
+from perfnb.state.nodes import SPARSE
 from perfnb.state.slots import Setting, Slot
 from perfnb.state.visitor import shared, through
 
 
 def _freeze_sparse(value: Any, freezer: Freezer) -> Any:
     """By value, whatever its format."""
-    rows = value.tocsr(copy=True)
+    rows = (value.reshape(-1, value.shape[-1]) if value.ndim > 2 else value).tocsr(copy=True)
     rows.sum_duplicates()
     rows.eliminate_zeros()
-    return freezer.parts(
-        "sparse matrix", shape=rows.shape, indptr=rows.indptr, indices=rows.indices, data=rows.data
-    )
+    cells, shape = rows.tocoo(), tuple(map(int, value.shape))
+    positions = cells.row.astype("i8") * shape[-1] + cells.col
+    return freezer.parts(SPARSE, shape=shape, positions=positions, values=cells.data)
 
 
 class SciPy(Adapter):

@@ -13,8 +13,9 @@ from perfnb.equivalence.keyed import compare_keyed, compare_members
 from perfnb.equivalence.numbers import Context, Tolerance, context_of, far_apart, numbers_agree
 from perfnb.equivalence.ordering import pair_items
 from perfnb.equivalence.own_equality import declared_equal
+from perfnb.equivalence.sparse import compare_sparse, is_sparse
 from perfnb.equivalence.tables import compare_tables
-from perfnb.equivalence.walk import MAX_EXAMPLES, Place, Places, Walk, kind_of, shown
+from perfnb.equivalence.walk import MAX_EXAMPLES, Descent, Place, Places, Walk, kind_of, shown
 from perfnb.model.difference import Difference, Example, Mismatch
 from perfnb.model.reasons import Kind, Reason
 from perfnb.render.differences import describe
@@ -24,6 +25,7 @@ from perfnb.state.nodes import Grid, Items, Keyed, Table, Unknown
 
 _NODES = (Grid, Items, Keyed, Table)
 _ALONE = Context()
+_LEVELS_AT_A_TIME = 6
 
 
 class Found(NamedTuple):
@@ -36,7 +38,7 @@ class Found(NamedTuple):
 
 def compare(old: Any, new: Any, name: str, tolerance: Tolerance) -> Found:
     """``old`` is the baseline's result, and ``name`` what the user calls it."""
-    walk = _Walk(tolerance)
+    walk = _Walk(tolerance, Descent(name))
     walk.compare(old, new, lambda: name)
     return Found(walk.difference(), walk.unknown, walk.remark)
 
@@ -71,7 +73,26 @@ class _Walk(Walk):
             self.compared += count
         elif (id(old), id(new)) not in self.seen:  # a part that the result holds many times
             self.seen[id(old), id(new)] = None
+            self._descend(old, new, place)
+
+    def _descend(self, old: Any, new: Any, place: Place) -> None:
+        """By recursion near the top. Further down, a few levels at a time, from a queue."""
+        descent = self.descent
+        if descent.level < descent.limit:
+            descent.level += 1
             self._nodes(old, new, place)
+            descent.level -= 1
+        elif descent.queue:
+            descent.queue.append((old, new, descent.level, self.may_reorder))
+        else:
+            start = descent.level, descent.limit, self.may_reorder
+            descent.queue.append((old, new, descent.level, self.may_reorder))
+            while descent.queue:  # a pair stays in the queue while it is compared
+                old, new, descent.level, self.may_reorder = descent.queue[0]
+                descent.limit = descent.level + _LEVELS_AT_A_TIME
+                self._descend(old, new, partial("{}<{:,} levels down>".format, descent.name, descent.level))
+                descent.queue.popleft()
+            descent.level, descent.limit, self.may_reorder = start
 
     def compare_items(self, old: list[Any], new: list[Any], places: Places, *, alike: bool = False) -> None:
         kinds = set(map(type, old)) | set(map(type, new))
@@ -107,6 +128,8 @@ class _Walk(Walk):
     def _nodes(self, old: Any, new: Any, place: Place) -> None:
         if declared_equal(_live(old), _live(new)):
             self.compared += 1
+        elif is_sparse(old) or is_sparse(new):
+            compare_sparse(self, _without_labels(old), _without_labels(new), place)
         elif isinstance(old, Table) and isinstance(new, Table):
             compare_tables(self, old, new, place)
         elif isinstance(old, Items) and isinstance(new, Items) and old.kind == new.kind:

@@ -139,7 +139,7 @@ def as_grid(value: Any, like: Any = None) -> Grid | None:
         return value
     if isinstance(value, Table):
         return value.columns[0][1] if value.kind == "Series" and value.index is None else None
-    if isinstance(value, Keyed):
+    if isinstance(value, Keyed | frozenset):
         return None
     if not isinstance(value, Items):
         plain = numpy.array(value) if isinstance(value, NUMBERS) else _objects([value]).reshape(())

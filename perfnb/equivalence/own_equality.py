@@ -15,7 +15,7 @@ def has_own_equality(cls: Any) -> bool:
 
 def declared_equal(old: Any, new: Any) -> bool:
     """Whether two live objects say that they are equal. One object, seen at two times, cannot."""
-    if old is new or old is None or new is None or not (_can_tell(old) or _can_tell(new)):
+    if old is new or old is None or new is None or not (can_tell(old) or can_tell(new)):
         return False
     try:
         answer = old == new
@@ -24,7 +24,8 @@ def declared_equal(old: Any, new: Any) -> bool:
     return type(answer).__name__ in ("bool", "bool_") and bool(answer)  # and no array or expression
 
 
-def _can_tell(value: Any) -> bool:
+def can_tell(value: Any) -> bool:
+    """Whether its own == may know more than its attributes show."""
     fields = getattr(type(value), "__dataclass_fields__", None)
     method = getattr(type(value).__eq__, "__code__", None)
     if fields and method and method.co_filename == "<string>" and all(f.compare for f in fields.values()):

@@ -10,9 +10,9 @@ import sys
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from typing import Any, Self
 
+from perfnb.equivalence.nesting import bottom_up
 from perfnb.state.nodes import Cycle, Grid, Items, Keyed, Table, Unknown
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, bytes, range})
@@ -38,6 +38,13 @@ class _Packed:
     shape: tuple[int, ...]
     data: bytes | list[Any]
 
+    def tolist(self) -> list[Any]:
+        """The objects that it holds, as a flat array of them gives."""
+        return self.data if isinstance(self.data, list) else []
+
+    def ravel(self) -> Self:
+        return self
+
 
 class _NoValue(Exception):
     """The object is equal only to itself."""
@@ -51,17 +58,22 @@ class Packer:
         self._done: dict[int, tuple[Any, Any]] = {}
 
     def pack(self, node: Any) -> Any:
+        for part in bottom_up(node):
+            self._packed(part)
+        return self._packed(node)
+
+    def _packed(self, node: Any) -> Any:
         if type(node) in _PLAIN or isinstance(node, Unknown | Cycle):
             return node
         if id(node) not in self._done:
             try:
                 self._done[id(node)] = node, self._convert(node)
             except _NoValue as error:
-                return Unknown(f"{error} without a value of its own")
+                self._done[id(node)] = node, Unknown(f"{error} without a value of its own")
         return self._done[id(node)][1]
 
     def _all(self, items: list[Any]) -> list[Any]:
-        return items if _PLAIN.issuperset(map(type, items)) else [self.pack(item) for item in items]
+        return items if _PLAIN.issuperset(map(type, items)) else [self._packed(item) for item in items]
 
     def _convert(self, node: Any) -> Any:
         if isinstance(node, Items):
@@ -120,14 +132,20 @@ class Packer:
         return Token(self._leaf(text))
 
 
-def unpack(node: Any, done: dict[int, Any] | None = None) -> Any:
+def unpack(root: Any) -> Any:
     """Back to the nodes that ``Comparer`` reads, with this process's NumPy."""
-    if not isinstance(node, Items | Keyed | Grid | Table | _Packed):
-        return node
-    done = {} if done is None else done
-    if id(node) not in done:
-        done[id(node)] = _unpacked(node, partial(unpack, done=done))
-    return done[id(node)]
+    done: dict[int, Any] = {}
+
+    def inner(node: Any) -> Any:
+        if not isinstance(node, Items | Keyed | Grid | Table | _Packed):
+            return node
+        if id(node) not in done:
+            done[id(node)] = _unpacked(node, inner)
+        return done[id(node)]
+
+    for part in bottom_up(root):
+        inner(part)
+    return inner(root)
 
 
 def _unpacked(node: Items | Keyed | Grid | Table | _Packed, inner: Callable[[Any], Any]) -> Any:

@@ -7,7 +7,7 @@ import collections
 import inspect
 import io
 import weakref
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Generator, Iterable, Mapping, Set
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
@@ -16,6 +16,9 @@ from perfnb import adapters
 from perfnb.equivalence.own_equality import equality_reads, has_own_equality
 from perfnb.state.layout import ATOMS, class_keys, entry_for, instance_dict, member_slots, native_base
 from perfnb.state.nodes import Cycle, Items, Keyed, Unknown
+
+_Conversion = Generator[Any, Any, Any]
+"""Yields each part that it needs frozen, is sent the part's node, and returns its own."""
 
 
 def is_result(value: object) -> bool:
@@ -45,23 +48,53 @@ class _Freezer:
         self._bookkeeping = adapters.merged(lambda adapter: adapter.bookkeeping)
 
     def freeze(self, value: Any) -> Any:
-        if type(value) in ATOMS:
-            return Unknown("object") if type(value) is object else value
-        key = id(value)
-        if key in self._path:
-            return Cycle(len(self._path) - self._path[key])
-        if key not in self._done:
-            self._path[key] = len(self._path)
-            self._done[key] = value, self._convert(value)
-            del self._path[key]
-        return self._done[key][1]
+        return self._finish(self._each([value]))[0] if type(value) is not object else Unknown("object")
 
     def all(self, values: Any) -> list[Any]:
-        values = list(values)
-        return values if ATOMS.issuperset(map(type, values)) else [self.freeze(item) for item in values]
+        nodes: list[Any] = self._finish(self._each(values))
+        return nodes
 
     def parts(self, kind: str, original: Any = None, /, **parts: Any) -> Keyed:
-        node = Keyed(kind, dict(zip(parts, self.all(parts.values()), strict=True)), ".{}", original)
+        node: Keyed = self._finish(self._parts(kind, original, parts))
+        return node
+
+    def _finish(self, conversion: _Conversion) -> Any:
+        """Depth first, on a stack of its own, since a result may nest past the recursion limit."""
+        path, done = self._path, self._done
+        stack: list[tuple[Any, _Conversion]] = []
+        node: Any = None
+        while True:
+            try:
+                value = conversion.send(node)
+            except StopIteration as finished:
+                node = finished.value
+                if not stack:
+                    return node
+                value, conversion = stack.pop()
+                done[id(value)] = value, node
+                del path[id(value)]
+                continue
+            if (key := id(value)) in path:
+                node = Cycle(len(path) - path[key])
+            elif key in done:
+                node = done[key][1]
+            else:
+                path[key] = len(path)
+                stack.append((value, conversion))
+                conversion, node = self._convert(value), None
+
+    def _each(self, values: Iterable[Any]) -> _Conversion:
+        items = list(values)
+        for at, item in enumerate(items) if not ATOMS.issuperset(map(type, items)) else ():
+            if type(item) not in ATOMS:
+                items[at] = yield item
+            elif type(item) is object:
+                items[at] = Unknown("object")
+        return items
+
+    def _parts(self, kind: str, original: Any, parts: dict[str, Any]) -> _Conversion:
+        frozen = yield from self._each(parts.values())
+        node = Keyed(kind, dict(zip(parts, frozen, strict=True)), ".{}", original)
         if original is not None:
             if (cls := type(original)) not in self._reads:
                 self._reads[cls] = equality_reads(cls)
@@ -80,21 +113,22 @@ class _Freezer:
             if name not in ignored and type(getattr(cls, name, None)).__name__ != "cached_property"
         }
 
-    def _convert(self, value: Any) -> Any:
+    def _convert(self, value: Any) -> _Conversion:
         convert = entry_for(type(value), self._converters)
         if convert and (converted := convert(value, self)) is not None:
             return converted
         for base in (list, tuple, collections.deque):
             if isinstance(value, base):
-                return Items(base.__name__, self.all(value), tuple(getattr(type(value), "_fields", ())))
+                items = yield from self._each(value)
+                return Items(base.__name__, items, tuple(getattr(type(value), "_fields", ())))
         if isinstance(value, Mapping):
-            parts = dict(zip(value, self.all(value.values()), strict=True))
+            parts = dict(zip(value, (yield from self._each(value.values())), strict=True))
             original = value if has_own_equality(type(value)) else None
             return Keyed("dict", parts, original=original, ordered=isinstance(value, collections.OrderedDict))
         if isinstance(value, Set):
             return frozenset(value)
         if isinstance(value, weakref.ref):  # its own == would go by the target's identity
-            return self.parts("weak reference", target=value())
+            return (yield from self._parts("weak reference", None, {"target": value()}))
         if isinstance(value, bytearray | memoryview):
             return bytes(value)
         if isinstance(value, array.array | collections.abc.ValuesView):
@@ -103,9 +137,9 @@ class _Freezer:
             return value.getvalue()
         if not is_result(value):  # each variant defines its own copy of a function
             return f"<{getattr(value, '__qualname__', type(value).__name__)}>"
-        return self._object(value)
+        return (yield from self._object(value))
 
-    def _object(self, value: Any) -> Any:
+    def _object(self, value: Any) -> _Conversion:
         cls: Any = type(value)
         if native_base(cls) is not object:
             if hasattr(cls, "__next__"):
@@ -114,12 +148,13 @@ class _Freezer:
                 return Unknown(cls.__name__, "await it")
             if inspect.isasyncgen(value):
                 return Unknown(cls.__name__, "collect its items with async for")
-            return value if cls.__hash__ and cls.__eq__ is not object.__eq__ else self._reduced(value)
+            is_value = cls.__hash__ and cls.__eq__ is not object.__eq__
+            return value if is_value else (yield from self._reduced(value))
         if not {"enum.Enum", "pathlib.PurePath", "fractions.Fraction"}.isdisjoint(class_keys(cls)):
             return value
-        return self.parts(cls.__name__, value, **self.attributes(value))
+        return (yield from self._parts(cls.__name__, value, self.attributes(value)))
 
-    def _reduced(self, value: Any) -> Any:
+    def _reduced(self, value: Any) -> _Conversion:
         """A native object, as what it would hand to pickle."""
         try:
             recipe = value.__reduce_ex__(4)
@@ -127,6 +162,5 @@ class _Freezer:
             return Unknown(type(value).__name__)
         if isinstance(recipe, str):
             return f"<{recipe}>"
-        return self.parts(
-            type(value).__name__, state=[list(x) if i > 2 and x else x for i, x in enumerate(recipe)]
-        )
+        state = [list(x) if i > 2 and x else x for i, x in enumerate(recipe)]
+        return (yield from self._parts(type(value).__name__, None, {"state": state}))

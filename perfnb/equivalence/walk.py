@@ -2,9 +2,10 @@
 
 import reprlib
 from abc import ABC, abstractmethod
-from collections import ChainMap
+from collections import ChainMap, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from perfnb.equivalence.numbers import Tolerance
@@ -24,9 +25,21 @@ _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 60
 
 
+@dataclass
+class Descent:
+    """How far down in a result a walk and its trials are."""
+
+    name: str
+    level: int = 0
+    limit: int = 32
+    """The level at which recursion stops."""
+    queue: deque[tuple[Any, Any, int, bool]] = field(default_factory=deque)
+    """The pairs below that, each with its level and whether it may be reordered."""
+
+
 class Walk(ABC):
-    def __init__(self, tolerance: Tolerance) -> None:
-        self.tolerance = tolerance
+    def __init__(self, tolerance: Tolerance, descent: Descent) -> None:
+        self.tolerance, self.descent = tolerance, descent
         self.compared = self.wrong = 0
         self.unknown: Reason | None = None
         """The first part that could not be compared."""
@@ -46,7 +59,7 @@ class Walk(ABC):
 
     def trial(self) -> Self:
         """A tally that counts only if it is taken over."""
-        trial = type(self)(self.tolerance)
+        trial = type(self)(self.tolerance, self.descent)
         trial.may_reorder, trial.seen = self.may_reorder, self.seen.new_child()
         return trial
 

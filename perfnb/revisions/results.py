@@ -6,6 +6,7 @@ from typing import Any
 
 from perfnb.equivalence.equality import compare
 from perfnb.equivalence.frozen import outputs_of, unchecked
+from perfnb.equivalence.nesting import Flattened
 from perfnb.equivalence.numbers import Tolerance
 from perfnb.equivalence.portable import Packer, unpack
 from perfnb.equivalence.results import RealRun, Results, describe_failure
@@ -50,7 +51,8 @@ def _write(found: dict[str, bytes], order: Collect) -> None:
 
 def pack_results(results: Results, run: RealRun, order: Collect, folder: str) -> bytes:
     """One variant's, in the process that holds them. ``folder`` is this side's copy of the repository."""
-    return pickle.dumps(_packed(results, run, order, folder), _PROTOCOL)
+    packed = _packed(results, run, order, folder)
+    return pickle.dumps(Flattened(packed, packed.values.values()), _PROTOCOL)
 
 
 def _packed(results: Results, run: RealRun, order: Collect, folder: str) -> PackedResults:

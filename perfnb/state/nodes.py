@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+SPARSE = "sparse matrix"
+"""The kind of a ``Keyed`` with a ``shape``, sorted flat ``positions``, and the ``values`` there."""
+
 
 @dataclass
 class Items:

@@ -99,7 +99,7 @@ DIFFERENT = [
     (np.array([1]), np.array(["1"]), "x[0] is '1', not 1"),
     (np.array([1]), np.array([1], "M8[ns]"), "holds datetime64"),
     (np.zeros(1, "i4,f8"), np.ones(1, "i4,f8"), "x['f0'][0]"),
-    (np.ma.array([1, 2], mask=[0, 1]), np.ma.array([1, 2]), "x.mask[1]"),
+    (np.ma.array([1, 2], mask=[0, 1]), np.ma.array([1, 2]), "x[1] is 2, not missing"),
     ([1, 2], (1, 2), "x is a tuple, not a list"),
     ([1, 2], [1], "x has length 1, not 2"),
     ({"a": [1, {"b": 2}]}, {"a": [1, {"b": 3}]}, "x['a'][1]['b'] is 3, not 2"),
@@ -115,7 +115,7 @@ DIFFERENT = [
     (pd.Series([2**62, None], dtype="Int64"), pd.Series([2**62 + 1, None], dtype="Int64"), "x[0]"),
     (Fit(np.ones(2)), Fit(np.zeros(2)), "x.weights[0]"),
     (Ticket(1, ""), Ticket(2, ""), "x.number is 2, not 1"),
-    (scipy.sparse.eye(2), 2 * scipy.sparse.eye(2), "x.data[0]"),
+    (scipy.sparse.eye(2), 2 * scipy.sparse.eye(2), "x[0, 0]"),
     (
         {"revenue": 5e12, "cost": 4e12, "rate": 0.05},
         {"revenue": 5e12, "cost": 4e12, "rate": 0.9},
