@@ -11,7 +11,7 @@ from perfnb.equivalence.results import Results
 from perfnb.forking.copy import CopyFailed, fork_obstacle
 from perfnb.model.options import Options
 from perfnb.model.reasons import Kind, MemoryKind, Reason, because
-from perfnb.sandbox.sandbox import Sandbox, only_libraries
+from perfnb.sandbox.sandbox import Sandbox
 from perfnb.timing.forked_runner import FreshCopies, OneCopy, allowed_seconds
 from perfnb.timing.instruments import Instruments
 from perfnb.timing.local_runner import LocalRunner
@@ -28,9 +28,12 @@ _WITHIN_PROCESS = frozenset(
         *(Kind.IS_UNSAVABLE, Kind.HOLDS_UNSAVABLE, Kind.CHANGED_UNSAVABLE, Kind.RESTORE_FAILED),
         *(Kind.TOO_MANY_OBJECTS, Kind.RESIZES_ARRAY, Kind.MOVED_POSITION, Kind.CLOSED_OPEN_FILE),
         *(Kind.BEING_ITERATED, Kind.MAY_OUTLAST, Kind.LATE_STATE, Kind.IMPORT_CHANGES_STATE),
+        Kind.TRACE_INCOMPLETE,  # confinement stops whatever the trace has missed
     }
 )
 """The blockers that a copy takes away. The others are effects on the world, or limits on memory."""
+_ALL_SAVED = (Kind.UNKNOWN_LIBRARY, Kind.TRACE_INCOMPLETE)
+"""The blockers in spite of which the sandbox can reset all that the user can name."""
 _NOT_SAVED = (
     *(Kind.TOO_MANY_OBJECTS, Kind.INPUTS_TOO_LARGE, Kind.CHANGES_TOO_LARGE, Kind.LOW_MEMORY),
     *(Kind.RESIZES_ARRAY, Kind.RELEASES_OBJECT),
@@ -81,7 +84,7 @@ def open_copies(
     ``template`` holds the state from before the last real run. Raises ``CopyFailed``.
     """
     failure, modules = Reason(Kind.NOT_REPEATABLE), [name for runner in runners for name in runner.imported]
-    if only_libraries(blockers) and not any(runner.prelude for runner in runners):
+    if all(each.kind in _ALL_SAVED for each in blockers) and not any(runner.prelude for runner in runners):
         trial = partial(_reproduces, results, runners, instruments.options, trusting=template is None)
         copy, is_sound = OneCopy(runners, instruments, modules, trial), False
         try:

@@ -142,7 +142,6 @@ ONCE = {
         [1],
     ),
     "resize": ("a = np.zeros(2)", "a.resize(3)", "resizes the array", "a.shape", (3,)),
-    "trace limit": ("", "for _ in range(100_001): os.getppid()", "limit of 100,000", "1", 1),
 }
 IN_FRESH_COPIES = ("generator", "iterator", "open file", "hash", "lock left held")
 

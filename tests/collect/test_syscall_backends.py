@@ -347,7 +347,7 @@ def test_the_limit_is_the_same(kernel):
         assert (
             4990 <= calls(reply, "getppid")[2] <= trace_of(reply).total <= 5000
         )  # futex calls use up a little
-        assert "limit of 5,000" in reply.ran_once
+        assert "limit of 5,000" in trace_of(reply).gap
     assert kernel.value("n, sys.gettrace()") == (19_999, None)
 
 
