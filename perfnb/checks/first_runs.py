@@ -33,8 +33,9 @@ from perfnb.sandbox.footprint import user_tasks
 from perfnb.sandbox.guard import TIMED_ALLOWANCE, Guard
 from perfnb.sandbox.recorder import Recording
 from perfnb.sandbox.resets import Changes, ResetPlan
-from perfnb.sandbox.sandbox import Sandbox, blockers_of, only_libraries
+from perfnb.sandbox.sandbox import Sandbox
 from perfnb.sandbox.silence import Silence
+from perfnb.sandbox.survey import blockers_of, only_libraries
 from perfnb.sandbox.workload import Workload
 from perfnb.timing.forked_runner import FreshCopies
 from perfnb.timing.instruments import Instruments
@@ -163,10 +164,10 @@ class _Sequence:
     async def _run_earlier(self, workload: Workload, prelude: Workload | None, *, may_write: bool) -> None:
         """Run it so that it leaves nothing behind: here if it can be undone, and else in a forked copy."""
         sandbox, repeat = self._sandbox, self._plan.options.repeat
-        self._hidden += sandbox.hidden_changes(workload)
+        self._hidden += sandbox.survey.hidden_changes(workload)
         self._hidden += frozen_between(sandbox.walk, workload, self._plan.variants[-1])
         if not repeat:
-            self._isolate(*sandbox.unguarded_changes(workload))
+            self._isolate(*sandbox.survey.unguarded_changes(workload))
         if not sandbox.snapshot_error and (repeat or not self._hidden):
             if not repeat and self._ran_better_in_copy(workload, prelude):
                 return None
@@ -230,7 +231,7 @@ class _Sequence:
         options, error, runners = self._plan.options, self._sandbox.snapshot_error, [*self._runners, last]
         blockers = [*self._blockers, *filter(None, [error])]
         may_be_blocked = blockers or any(
-            adapter.is_often_stopped and adapter.package in self._sandbox.libraries_used
+            adapter.is_often_stopped and adapter.package in self._sandbox.survey.libraries_used
             for adapter in adapters.loaded()
         )
         if (
@@ -284,7 +285,7 @@ class _Sequence:
         effects = [*runner.side_effects(), *obstacles]
         self._blockers += filter(None, (*effects, runner.first and runner.first.gap))
         self._hidden += obstacles
-        irreversible = (*effects, *sandbox.hidden_changes(workload))
+        irreversible = (*effects, *sandbox.survey.hidden_changes(workload))
         self._add(
             runner, RealRun(workload, value, end, frozenset(modified), irreversible, shown=self._shown), late
         )

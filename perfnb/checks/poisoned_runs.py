@@ -23,8 +23,9 @@ from perfnb.poisoning.trial import Around, RunFailed
 from perfnb.render.reasons import explain
 from perfnb.sandbox.guard import TIMED_ALLOWANCE, Guard
 from perfnb.sandbox.sandbox import Sandbox
+from perfnb.sandbox.traversal import Root
 from perfnb.state.layout import instance_dict
-from perfnb.state.slots import Binding
+from perfnb.state.slots import Binding, Slot
 from perfnb.timing.driving import INTERRUPTS
 from perfnb.timing.local_runner import LocalRunner
 from perfnb.timing.observe import CodeRaised
@@ -75,15 +76,25 @@ class _VariantTrial:
         return {key: buffer for key, buffer in found.items() if counts[buffer.root] <= _MAX_BUFFERS}
 
     def entries(self) -> list[Entries]:
-        snapshot, slots = self._sandbox.snapshot, []
-        for index in range(len(snapshot)):
+        snapshot, slots = self._sandbox.snapshot, list[tuple[Slot, Root]]()
+        for index in filter(snapshot.saves, range(len(snapshot))):
             slot, root = snapshot.slot(index), snapshot.root(index)
             if isinstance(slot, Binding):
-                slots += [index] * (slot.name in self._names)
-            elif root.label in self._suspected and (index in self._changed or self._is_spelt(index)):
-                slots.append(index)
+                slots += [(slot, root)] * (slot.name in self._names)
+            elif root.label in self._suspected:
+                changed = (
+                    {id(each.target) for each in snapshot.changed_members(index)}
+                    if index in self._changed
+                    else ()
+                )
+                members = slot.members()
+                slots += (
+                    (each, root)
+                    for each in members
+                    if id(each.target) in changed or self._is_spelt(each, root)
+                )
         fields = {each.key for each in self._targets if each.key}
-        return entries_in(snapshot, slots, self._sandbox.walk.code.stored_attributes, fields)
+        return entries_in(slots, self._sandbox.walk.code.stored_attributes, fields)
 
     async def enter(self) -> None:
         self._sandbox.restore()
@@ -109,9 +120,8 @@ class _VariantTrial:
         end = self._sandbox.snapshot.checkpoint()
         return RealRun(self._runner.workload, value, end, frozenset(self._changed), (), shown=self._shown)
 
-    def _is_spelt(self, index: int) -> bool:
+    def _is_spelt(self, slot: Slot, root: Root) -> bool:
         """Whether the slot is the very dict, list or object that the code assigns to, or a record in it."""
-        slot, root = self._sandbox.snapshot.slot(index), self._sandbox.snapshot.root(index)
         is_own = slot.target is root.get() or slot.target is instance_dict(root.get())
         keys = [each.key for each in self._targets if each.is_certain and each.name == root.label]
         is_dict = isinstance(slot.target, dict)

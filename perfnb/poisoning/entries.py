@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 from perfnb.poisoning.buffers import access_to
 from perfnb.sandbox.origin import is_users_class
-from perfnb.sandbox.snapshot import Snapshot
 from perfnb.sandbox.traversal import Root
 from perfnb.state.layout import ATOMS
-from perfnb.state.slots import MISSING, Attributes, Binding, Items
+from perfnb.state.slots import MISSING, Attributes, Binding, Items, Slot
 from perfnb.state.slots import Mapping as MappingSlot
 
 _MAX_KEYS = 100_000
@@ -67,16 +66,15 @@ class Entries(NamedTuple):
 
 
 def entries_in(
-    snapshot: Snapshot, slots: Iterable[int], attributes: Collection[str], fields: Collection[str] = ()
+    slots: Iterable[tuple[Slot, Root]], attributes: Collection[str], fields: Collection[str] = ()
 ) -> list[Entries]:
-    """Those of these slots. Of an object, only the ``attributes`` that some code assigns count.
+    """Those of these saved slots. Of an object, only the ``attributes`` that some code assigns count.
 
     A key among the ``fields`` that several of a variable's containers have is poisoned in all at once.
     """
     found: list[Entries] = []
     containers: dict[Root, list[list[Place]]] = {}
-    for index in filter(snapshot.saves, sorted(slots)):
-        slot, root = snapshot.slot(index), snapshot.root(index)
+    for slot, root in slots:
         if isinstance(slot, Binding):
             found.append(_entries([Place(slot.target, slot.name)], root)._replace(removes=True))
         elif type(slot) in (Attributes, Items, MappingSlot) and _is_users(slot.target, root):

@@ -1,32 +1,34 @@
-"""The starting state of some code: saving it, going back to it, and the reasons why that cannot be done."""
+"""The starting state of some code: saving it, and going back to it."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, Self
 
 from perfnb.collect.memory import release_free_pages, resident_bytes
 from perfnb.model.errors import UsageError, suggest
 from perfnb.model.options import Options
 from perfnb.model.reasons import Kind, Reason
-from perfnb.sandbox import ambient
 from perfnb.sandbox.copy_budget import LOW_MEMORY, CopyBudget
-from perfnb.sandbox.lifetimes import cleans_up, conflicts
-from perfnb.sandbox.live_iterators import iterated_containers
+from perfnb.sandbox.lifetimes import cleans_up
 from perfnb.sandbox.parking import Parking
-from perfnb.sandbox.registries import Registered
 from perfnb.sandbox.resets import Changes, ResetPlan
-from perfnb.sandbox.sharing import find_sharing
 from perfnb.sandbox.snapshot import Checkpoint, Snapshot
-from perfnb.sandbox.static_effects import outlasting_calls
-from perfnb.sandbox.traversal import MAX_OBJECTS
+from perfnb.sandbox.survey import (
+    Survey,
+    hidden_since,
+    lifetime_conflict,
+    only_libraries,
+    too_many_objects,
+    unguarded,
+)
 from perfnb.sandbox.walk import Walk
 from perfnb.sandbox.walk_limits import OBJECT_BYTES
 from perfnb.sandbox.workload import Workload
-from perfnb.state.slots import Binding, Guarded, Watched
+from perfnb.state.slots import Binding
 
 
 class Sandbox:
@@ -37,24 +39,14 @@ class Sandbox:
         self._copies = CopyBudget(options.copy_limit_bytes)
         self.walk = walk or Walk()
         self.snapshot = Snapshot(Walk(), set())
-        self.rerun_blockers: list[Reason] = []
-        """Reasons not to rerun that were known before any run. --repeat overrides them."""
+        self.survey = Survey()
         self.snapshot_error: Reason | None = None
         """Why the starting state could not be saved. Nothing overrides this."""
         self.checkpoint_error: Reason | None = None
         """Why what a run left could not be kept."""
-        self.libraries_used: frozenset[str] = frozenset()
-        """Those with an adapter that the code reaches, and not only through process-wide settings."""
         self.saving_seconds = 0.0
-        self._has_background_work = False
         self._resident_at_start = 0
         self._checkpoints: list[Checkpoint] = []
-        self._hidden: dict[str, list[Reason]] = {}
-        self._unguarded: dict[str, list[Reason]] = {}
-        self._registered: Registered | None = None
-        self._packages: set[str] = set()
-        self._ambient = range(0)
-        """The places in the walk of the global state, which is saved whether or not the code reaches it."""
         self._last_plan: ResetPlan | None = None
 
     def __enter__(self) -> Self:
@@ -85,12 +77,12 @@ class Sandbox:
         """
         options, first, skipped = self._options, workloads[0], set[int]()
         began = time.perf_counter()
-        self.snapshot_error = _lifetime_conflict(workloads)
+        self.snapshot_error = lifetime_conflict(workloads)
         if self.snapshot_error is None and (undoes_runs or not options.once):
             try:
-                self._walk_all(workloads, prelude)
+                self.survey.walk_all(self.walk, workloads, prelude)
                 self.snapshot_error = self._reserve(range(len(self.walk.slots)))
-                skipped = self._find_shared(first, undoes_runs=undoes_runs)
+                skipped = self.survey.find_shared(self.walk, first, undoes_runs=undoes_runs)
             except MemoryError:
                 self.snapshot_error = LOW_MEMORY
             self._check_compared_names(first)
@@ -99,15 +91,14 @@ class Sandbox:
             options.repeat or not self.rerun_blockers or (has_copies and only_libraries(self.rerun_blockers))
         )
         if not undoes_runs and (self.snapshot_error or not may_reset):
-            self._packages = self._reached_packages()
+            self.survey.packages(self.walk)
             self.walk.close()  # nothing will be put back, so hold on to nothing
             self.walk = Walk()
         if self.snapshot_error:
             skipped |= {i for i, slot in enumerate(self.walk.slots) if not isinstance(slot, Binding)}
-        self.snapshot = Snapshot(self.walk, skipped, watches_changes=self._has_background_work)
+        self.snapshot = Snapshot(self.walk, skipped, watches_changes=self.survey.has_background_work)
         self.saving_seconds = time.perf_counter() - began
-        errors = list(filter(None, (self.snapshot_error, self.snapshot.uncopied)))
-        self._hidden.setdefault(first.name, []).extend(errors)
+        self.survey.note_hidden(first, filter(None, (self.snapshot_error, self.snapshot.uncopied)))
         self.snapshot_error = self.snapshot.uncopied or self.snapshot_error
         if self.snapshot_error == LOW_MEMORY:
             self._keep_only_names(workloads if undoes_runs else ())
@@ -120,7 +111,7 @@ class Sandbox:
             self.walk.run()
             self.snapshot_error = self._reserve(range(known, len(self.walk.slots)))
             if self.snapshot_error:
-                self._hidden.setdefault(workload.name, []).append(self.snapshot_error)
+                self.survey.note_hidden(workload, [self.snapshot_error])
             else:
                 self.snapshot.adopt_new_slots()
         self.snapshot_error = self.snapshot_error or self.snapshot.uncopied
@@ -129,9 +120,8 @@ class Sandbox:
     def save_imported(self, workload: Workload) -> list[Reason]:
         """In mid-run: save what new modules hold. Returns why the run may now make a change for good."""
         walk, known = self.walk, set(self.walk.blockers)
-        unguarded = _unguarded(walk, self.extend(workload))
-        hidden = [each for each, hides in walk.blockers.items() if hides and each not in known]
-        return [*filter(None, [self.snapshot_error]), *hidden, *outlasting_calls(walk), *unguarded]
+        lasting = unguarded(walk, self.extend(workload))
+        return [*filter(None, [self.snapshot_error]), *hidden_since(walk, known), *lasting]
 
     def follow_rebound_names(self) -> Checkpoint:
         """After a prelude has run: also save what its names hold now, and return the state that it left."""
@@ -149,8 +139,8 @@ class Sandbox:
         walk.run()
         ours = {i for i, slot in enumerate(walk.slots) if isinstance(slot, Binding) and self.walk.binds(slot)}
         inner.snapshot = Snapshot(walk, ours)
-        inner.rerun_blockers += walk.blockers
-        inner.snapshot_error = _too_many_objects(walk) or inner.snapshot.uncopied
+        inner.survey.rerun_blockers += walk.blockers
+        inner.snapshot_error = too_many_objects(walk) or inner.snapshot.uncopied
         return inner
 
     def checkpoint(self) -> Checkpoint:
@@ -239,21 +229,17 @@ class Sandbox:
 
     # Why not.
 
+    @property
+    def rerun_blockers(self) -> list[Reason]:
+        return self.survey.rerun_blockers
+
     def reaches(self, package: str) -> bool:
         """Whether the code can reach a module or an object of that top-level package."""
-        return package in self._packages or package in self._reached_packages()
-
-    def hidden_changes(self, workload: Workload) -> list[Reason]:
-        """Why a run of it may change something that the snapshot does not hold."""
-        return list(self._hidden.get(workload.name, ()))
-
-    def unguarded_changes(self, workload: Workload) -> list[Reason]:
-        """What a run of it could change for good, which matters only if that run is to be undone."""
-        return list(self._unguarded.get(workload.name, ()))
+        return package in self.survey.packages(self.walk)
 
     def guard_allowance(self, seconds: float) -> float | None:
         """No limit, where a library could call unknown code at any point of a run."""
-        return None if self._registered and self._registered.any_code() else seconds
+        return None if self.survey.may_call_any_code() else seconds
 
     @contextmanager
     def new_obstacles(self) -> Iterator[list[Reason]]:
@@ -265,43 +251,6 @@ class Sandbox:
         finally:
             found += islice(self.snapshot.obstacles, obstacles, None)
             found += islice(self.walk.blockers, blockers, None)
-
-    def _reached_packages(self) -> set[str]:
-        found, skipped = self.walk.reached(), self._ambient
-        own = chain(islice(found, skipped.start), islice(found, skipped.stop, None))
-        modules = (str(cls.__module__) for cls in set(map(type, own)))
-        return {name.partition(".")[0] for name in (*self.walk.libraries, *modules)}
-
-    def _walk_all(self, workloads: Sequence[Workload], prelude: Workload | None) -> None:
-        walk = self.walk
-        if prelude:
-            prelude.add_to(walk)
-        for workload in workloads:
-            known, first_slot = set(walk.blockers), len(walk.slots) if workload is not workloads[0] else 0
-            workload.add_to(walk)
-            walk.run()
-            self._unguarded[workload.name] = _unguarded(walk, range(first_slot, len(walk.slots)))
-            hidden = [each for each, hides in walk.blockers.items() if hides and each not in known]
-            self._hidden.setdefault(workload.name, []).extend(hidden + outlasting_calls(walk))
-        self.libraries_used = frozenset(walk.code.packages)
-        self._registered = Registered(self.libraries_used)
-        compiled = [Reason(Kind.UNKNOWN_LIBRARY, each) for each in self._registered.compiled_packages()]
-        self._hidden[workloads[0].name] += compiled
-        self.rerun_blockers += (*walk.blockers, *compiled)
-        first = len(walk.reached())
-        ambient.add_random_state(walk)
-        ambient.add_settings(walk)
-        walk.run()
-        self._ambient = range(first, len(walk.reached()))
-
-    def _find_shared(self, first: Workload, *, undoes_runs: bool) -> set[int]:
-        """The slots that a thread, a task or a callback can change. They are left alone."""
-        shared, self._has_background_work = find_sharing(self.walk)
-        reasons = [Reason(Kind.SHARED_STATE, self.walk.roots[min(shared)].label)] if shared else []
-        reasons += iterated_containers(self.walk) if undoes_runs else ()
-        self.rerun_blockers += reasons
-        self._hidden[first.name] += reasons
-        return shared
 
     def _keep_only_names(self, workloads: Sequence[Workload]) -> None:
         self.close()
@@ -327,7 +276,7 @@ class Sandbox:
 
     def _reserve(self, slots: Iterable[int]) -> Reason | None:
         """Count a copy of these slots against the limit, or return why there is no room for it."""
-        if error := _too_many_objects(self.walk):
+        if error := too_many_objects(self.walk):
             return error
         needed = self._size(slots)
         if not (error := self._copies.excess(needed, Kind.INPUTS_TOO_LARGE)):
@@ -336,47 +285,3 @@ class Sandbox:
 
     def _size(self, slots: Iterable[int]) -> int:
         return sum(self.walk.slots[index].nbytes for index in slots)
-
-
-def blockers_of(workload: Workload) -> list[Reason]:
-    """Why the workload could not be rerun, found without saving anything."""
-    walk = Walk()
-    try:
-        workload.add_to(walk)
-        walk.run()
-        return list(walk.blockers)
-    finally:
-        walk.close()
-
-
-def only_libraries(blockers: Iterable[Reason]) -> bool:
-    """Whether all the state is saved, except what unknown libraries keep for themselves."""
-    return all(each.kind is Kind.UNKNOWN_LIBRARY for each in blockers)
-
-
-def _unguarded(walk: Walk, slots: Iterable[int]) -> list[Reason]:
-    reasons = (
-        Reason(Kind.MAY_CHANGE_UNSAVABLE, walk.roots[index].label, slot.what, memory=slot.obstacle_memory)
-        for index in slots
-        if isinstance(slot := walk.slots[index], Watched) and not isinstance(slot, Guarded)
-    )
-    return [*dict.fromkeys(reasons), *walk.code.additions()]
-
-
-def _too_many_objects(walk: Walk) -> Reason | None:
-    if walk.is_short_of_memory:
-        return LOW_MEMORY
-    return Reason(Kind.TOO_MANY_OBJECTS, limit=MAX_OBJECTS) if walk.too_large else None
-
-
-def _lifetime_conflict(workloads: Sequence[Workload]) -> Reason | None:
-    found = (
-        conflict
-        for workload in workloads
-        for scope in workload.scopes
-        for conflict in conflicts(
-            scope,
-            *(names - workload.names.overwritten for names in (workload.names.resized, workload.names.bound)),
-        )
-    )
-    return next(found, None)

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable
 from contextvars import Context
 from functools import lru_cache
+from itertools import chain
 from types import (
     AsyncGeneratorType,
     CodeType,
@@ -24,6 +25,7 @@ from perfnb.sandbox import background
 from perfnb.sandbox.origin import is_users_class, is_users_namespace
 from perfnb.sandbox.traversal import SETTINGS
 from perfnb.sandbox.walk import Walk
+from perfnb.state.groups import Group
 from perfnb.state.layout import ATOMS
 from perfnb.state.slots import Binding, ClassAttributes, FunctionAttributes, Slot, Watched
 
@@ -54,7 +56,11 @@ def find_sharing(walk: Walk) -> Sharing:
                 reach.code.add_code(frame.f_code, frame.f_globals)
             reach.add(background.local_values(frame))
         reach.add([*handlers, *background.loop_work(), *background.interpreter_callbacks(variables)])
-        return Sharing(reach.slots_of(walk), bool(handlers or reach.has_slots or independent_threads()))
+        reach.run()
+        may_have_missed = bool(handlers or reach.has_slots or independent_threads())
+        if may_have_missed or reach.may_hold_member(walk):
+            walk.ungroup()
+        return Sharing(reach.slots_of(walk), may_have_missed)
     finally:
         reach.code.close()
         reach.objects.close()
@@ -68,6 +74,7 @@ class _Reach:
         """For the user's functions and classes, which lead on by the names that they mention."""
         self.objects = Walk()
         """For the objects of libraries with an adapter."""
+        self.code.makes_groups = self.objects.makes_groups = False
         self._seen: dict[int, object] = {id(task := background.current_task()): task}
         self._rules: dict[type, Callable[[Any], Iterable[Any]]] = {}
 
@@ -83,9 +90,16 @@ class _Reach:
     def has_slots(self) -> bool:
         return bool(self.code.slots or self.objects.slots)
 
-    def slots_of(self, walk: Walk) -> set[int]:
+    def run(self) -> None:
         self.code.run()
         self.objects.run()
+
+    def may_hold_member(self, walk: Walk) -> bool:
+        """Whether its objects may include a container in one of that walk's groups."""
+        members = chain.from_iterable(slot.target for slot in walk.slots if isinstance(slot, Group))
+        return not self._seen.keys().isdisjoint(map(id, members))
+
+    def slots_of(self, walk: Walk) -> set[int]:
         places, held = (
             {_place(slot) for slot in each.slots if _can_change(slot)} for each in (self.code, self.objects)
         )

@@ -1,7 +1,7 @@
 """Saving the reachable state once, and moving between checkpoints of it."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -50,6 +50,10 @@ class Snapshot:
 
     def root(self, index: int) -> Root:
         return self._walk.roots[index]
+
+    def changed_members(self, index: int) -> Sequence[Slot]:
+        """Just after a run that has changed the slot: its members that differ from the start."""
+        return self.slot(index).changed_members(self._start[index]) if self.saves(index) else ()
 
     def saves(self, index: int) -> bool:
         """Whether the slot can still be put back."""

@@ -5,17 +5,22 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Collection, Container
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from perfnb.model.reasons import Kind, MemoryKind, Reason
+from perfnb.sandbox.copy_budget import require_room
 from perfnb.sandbox.reached_code import ReachedCode
 from perfnb.sandbox.trust import NAMED, Holders
-from perfnb.sandbox.walk_limits import Forecast
-from perfnb.state.layout import ATOMS
+from perfnb.sandbox.walk_limits import MEMBER_BYTES, Forecast
+from perfnb.state.groups import Group, grouped, sort_out
+from perfnb.state.layout import ATOMS, without_atoms
 from perfnb.state.slots import MISSING, Binding, Slot
 from perfnb.state.visitor import Rule
 
 MAX_OBJECTS = 1_000_000
+_MIN_CROWD = 1000
+"""Among so many objects, small containers are saved in groups."""
 
 SETTINGS = "a process-wide setting"
 UNDER_TEST = "the function"
@@ -37,6 +42,10 @@ class Root(NamedTuple):
 _NO_ROOT = Root("", lambda: None, public=False)
 
 
+class _Crowd(list[Any]):
+    """Many objects that take one place in the queue."""
+
+
 class Traversal:
     """Breadth first, and public roots before private ones. It is the ``Visitor`` that rules are given."""
 
@@ -50,6 +59,7 @@ class Traversal:
         self.too_large = False
         self.is_short_of_memory = False
         """Whether that is why it is ``too_large``."""
+        self.makes_groups = True
         self.code = ReachedCode()
         self.root, self.holders = _NO_ROOT, NAMED
         """How the object that is being visited was reached. What it leads to inherits them."""
@@ -126,6 +136,15 @@ class Traversal:
         for binding, _ in list(self._bindings.values()):
             self.binding(binding.target, binding.name, read=binding.is_input)
 
+    def ungroup(self) -> None:
+        """Before saving: give each container a slot of its own, so that it can be left alone by itself."""
+        self.makes_groups = False
+        for index, group in enumerate(list(self.slots)):
+            if isinstance(group, Group):
+                self.slots[index], *rest = group.members()
+                self.slots += rest
+                self.roots += [self.roots[index]] * len(rest)
+
     def judge(self, note: Callable[[Holders], bool]) -> None:
         """Judge the object that is being visited. ``note`` returns whether it is known."""
         if note(self.holders) and self.holders:
@@ -140,13 +159,19 @@ class Traversal:
     def follow(self, children: Collection[Any], *, private: bool = False) -> None:
         if ATOMS.issuperset(map(type, children)):
             return
-        waiting = (value for queue in self._queues for value, _, _ in queue)
-        if self.too_large or not self._forecast.admits(children, waiting, self._seen):
-            self.too_large = True
+        is_crowd = self.makes_groups and len(children) >= _MIN_CROWD
+        # A crowd within the limit is taken in about the time that looking ahead would take.
+        if not is_crowd or len(children) + len(self._seen) > MAX_OBJECTS:
+            self._look_ahead(children)
+        if self.too_large:
             return
         root = self.root._replace(public=False) if private else self.root
         queue = self._queues[not root.public]
-        queue.extend((child, root, self.holders) for child in children if type(child) not in ATOMS)
+        if is_crowd:
+            require_room(len(children) * MEMBER_BYTES)
+            queue.append((_Crowd(without_atoms(children)), root, self.holders))
+        else:
+            queue.extend((child, root, self.holders) for child in children if type(child) not in ATOMS)
 
     def mentions(self, attribute: str) -> bool:
         return attribute in self.code.attributes
@@ -171,8 +196,43 @@ class Traversal:
     def _visit_queued(self, rule_for: Callable[[type], Rule]) -> None:
         while not self.too_large and (queue := self._queues[0] or self._queues[1]):
             value, self.root, self.holders = queue.popleft()
-            self._visit(value, rule_for)
+            if type(value) is _Crowd:
+                self._visit_crowd(value, rule_for)
+            else:
+                self._visit(value, rule_for)
         self.holders = NAMED
+
+    def _look_ahead(self, children: Collection[Any]) -> None:
+        queued = (value for queue in self._queues for value, _, _ in queue)
+        waiting = chain.from_iterable(each if type(each) is _Crowd else (each,) for each in queued)
+        self.too_large = self.too_large or not self._forecast.admits(children, waiting, self._seen)
+
+    def _visit_crowd(self, crowd: _Crowd, rule_for: Callable[[type], Rule]) -> None:
+        """Take its small dicts, lists and tuples in bulk. The others are next in the queue."""
+        try:
+            small, rest = sort_out(crowd)
+            self._look_ahead(rest)
+            for cls, containers in small.items():
+                if cls not in self._rules:  # choosing a rule also notes the class
+                    self._rules[cls] = rule_for(cls)
+                groups, children = grouped(cls, self._take_all(containers))
+                self.slots += groups
+                self.roots += [self.root] * len(groups)
+                self.follow(children)
+        except MemoryError:
+            self.too_large = self.is_short_of_memory = True
+            return
+        self._queues[not self.root.public].extendleft((each, self.root, self.holders) for each in rest[::-1])
+
+    def _take_all(self, values: list[Any]) -> list[Any]:
+        """Count them as visited, and return those that were new."""
+        fresh = dict(zip(map(id, values), values, strict=True))
+        for known in filter(None, (self._seen, self._covered)):
+            for key in list(filter(known.__contains__, fresh)):
+                del fresh[key]
+        self._seen.update(fresh)
+        self.too_large |= len(self._seen) > MAX_OBJECTS
+        return list(fresh.values())
 
     def _visit(self, value: Any, rule_for: Callable[[type], Rule]) -> None:
         self._current = id(value)

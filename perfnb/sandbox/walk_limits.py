@@ -4,14 +4,15 @@ import gc
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Collection, Container, Iterable
 from itertools import compress, islice
-from operator import not_
 from typing import Any
 
 from perfnb.sandbox.copy_budget import require_room
-from perfnb.state.layout import ATOMS
+from perfnb.state.layout import without_atoms
 
 OBJECT_BYTES = 700
 """About what the walk and the snapshot keep for a small container."""
+MEMBER_BYTES = 250
+"""The same for one in a group, while the walk takes it."""
 
 _STEP = 10_000
 _COUNTING_BYTES, _ITEM_BYTES = 100, 16
@@ -46,7 +47,7 @@ def _count(level: list[Any], seen: Container[int], most: int) -> int:
     """A lower bound on the new objects within these. It opens only plain containers, at the speed of C."""
     found: set[int] = set()
     while level:
-        values = compress(level, map(not_, map(ATOMS.__contains__, map(type, level))))
+        values = without_atoms(level)
         fresh: list[Any] = []
         while batch := list(islice(values, 10 * _STEP)):
             require_room((len(batch) + len(found) // 2) * _COUNTING_BYTES)

@@ -7,12 +7,15 @@ it would skip keys, and a reversed one would end early, or read past the end of 
 import ctypes
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import compress, count, repeat
+from operator import add, attrgetter, ne
 from typing import Any
 
 _next_entry = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, *[ctypes.c_void_p] * 3)(
     ("PyDict_Next", ctypes.pythonapi)
 )
 _IteratorFields = ctypes.c_ssize_t * 3
+_LAST_OFFSET = object.__basicsize__ + 2 * ctypes.sizeof(ctypes.c_ssize_t)
 _GAP = "\0perfnb gap "  # text, since one key of another type slows down every later lookup of a string
 
 
@@ -25,6 +28,16 @@ def positions_of(target: dict[Any, Any]) -> Sequence[int]:
     advance = partial(_next_entry, ctypes.py_object(target), ctypes.addressof(after), None, None)
     positions = [after.value - 1 for _ in iter(advance, 0)]
     return [*positions, max(entries or 0, after.value)]
+
+
+def with_gaps(targets: Sequence[dict[Any, Any]]) -> list[int]:
+    """Where among these the dicts are that may have gaps. It looks at the speed of C."""
+    if not targets or _entry_count(targets[0]) is None:
+        return list(range(len(targets)))
+    iterators = list(map(reversed, targets))
+    fields = map(ctypes.c_ssize_t.from_address, map(add, map(id, iterators), repeat(_LAST_OFFSET)))
+    entries = map(add, map(attrgetter("value"), fields), repeat(1))
+    return list(compress(count(), map(ne, entries, map(len, targets))))
 
 
 def refill(target: dict[Any, Any], items: Iterable[tuple[Any, Any]], positions: Sequence[int]) -> None:

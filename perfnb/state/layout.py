@@ -1,8 +1,10 @@
 """Where an object keeps its state: in attributes that Python can see, or in native fields."""
 
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import compress
+from operator import not_
 from types import MemberDescriptorType
 from typing import Any, TypeVar
 
@@ -11,6 +13,11 @@ ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, typ
 T = TypeVar("T")
 
 _WORD = struct.calcsize("P")
+
+
+def without_atoms(values: Collection[Any]) -> Iterator[Any]:
+    """It sorts them at the speed of C."""
+    return compress(values, map(not_, map(ATOMS.__contains__, map(type, values))))
 
 
 def member_slots(cls: type) -> Iterator[MemberDescriptorType]:

@@ -18,7 +18,7 @@ from perfnb.model.reasons import MemoryKind
 from perfnb.state.dict_layout import positions_of, refill
 
 MISSING: Any = object()
-_POINTER_BYTES = 8
+POINTER_BYTES = 8
 
 
 def same_objects(now: Collection[Any], then: Collection[Any]) -> bool:
@@ -50,6 +50,14 @@ class Slot:
     def storage(self) -> object:
         """The object that owns the state. Slots for views of one buffer have the same."""
         return self.target
+
+    def members(self) -> Sequence[Slot]:
+        """A slot for each object whose state it holds."""
+        return (self,)
+
+    def changed_members(self, state: Any) -> Sequence[Slot]:
+        """Of a slot that has changed since ``state``."""
+        return (self,)
 
     def read(self) -> Any:
         raise NotImplementedError
@@ -134,7 +142,7 @@ class Items(Slot):
 
     @property
     def nbytes(self) -> int:
-        return int(self._base.__len__(self.target)) * _POINTER_BYTES
+        return int(self._base.__len__(self.target)) * POINTER_BYTES
 
     def read(self) -> list[Any]:
         return list(self._base.__iter__(self.target))
@@ -186,7 +194,7 @@ class Mapping(Slot):
 
     @property
     def nbytes(self) -> int:
-        return 2 * dict.__len__(self.target) * _POINTER_BYTES
+        return 2 * dict.__len__(self.target) * POINTER_BYTES
 
     def contents(self) -> tuple[list[Any], list[Any]]:
         return list(self._base.keys(self.target)), list(self._base.values(self.target))

@@ -100,7 +100,8 @@ def _inputs(walk: Walk, job: Job) -> Iterator[str]:
                 # What the code itself rebinds, such as a running total, differs at each visit.
                 yield f"{slot.name}={_value(slot.read(), by_value=not slot.is_stored)}"
         elif root.public:
-            yield f"{root.label}:{_value(slot.read() if isinstance(slot, Fields) else slot.target)}"
+            for each in slot.members():
+                yield f"{root.label}:{_value(each.read() if isinstance(each, Fields) else each.target)}"
     function: Any = job.subject.timed.rerun.call
     yield _value([getattr(function, "args", None), getattr(function, "keywords", None)])
 

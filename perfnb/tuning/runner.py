@@ -107,9 +107,12 @@ class ConfigurationRunner:
 
     def entries(self) -> list[Entries]:
         snapshot = self.sandbox.snapshot
-        slots = (index for index in self.changed - self.start.keys() if not snapshot.is_output(index))
+        changed = sorted(index for index in self.changed - self.start.keys() if not snapshot.is_output(index))
+        slots = (
+            (slot, snapshot.root(index)) for index in changed for slot in snapshot.changed_members(index)
+        )
         walk = self.sandbox.walk
-        return entries_in(snapshot, slots, walk.code.stored_attributes, walk.strings)
+        return entries_in(slots, walk.code.stored_attributes, walk.strings)
 
     async def set_up(self) -> Self:
         """Run the set-up, and save what it made and changed as this configuration's starting state."""

@@ -17,7 +17,7 @@ from perfnb.forking.copy import CopyFailed, ForkedCopy, Question
 from perfnb.forking.libc import memory_file
 from perfnb.forking.threads import has_native_workers
 from perfnb.model.reasons import Kind, Reason
-from perfnb.sandbox.sandbox import only_libraries
+from perfnb.sandbox.survey import only_libraries
 from perfnb.tuning.faults import has_cuda_context
 from perfnb.tuning.in_copy import Task, perform, rehearse, screen
 from perfnb.tuning.job import DEFAULT_SECONDS, Progress
