@@ -21,25 +21,30 @@ LIBRARIES = {
 
 class NativeHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        root, is_editable = Path(self.root), version == "editable"
+        # An editable install moves each library into place, since overwriting one crashes the kernels that
+        # have it loaded. A move needs both ends on one file system.
+        self._scratch = tempfile.TemporaryDirectory(dir=root if is_editable else None)
         if sys.platform != "linux":
             return
         for name, library in LIBRARIES.items():
+            built = Path(self._scratch.name, library.name)
             try:
-                self._compile(library)
+                _compile(root / library.parent, built)
             except (OSError, subprocess.CalledProcessError) as error:
                 self.app.display_warning(f"building perfnb without {name}: {error}")
                 continue
-            if version != "editable":
+            if is_editable:
+                built.replace(root / library)
+            else:
                 platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
                 build_data.update(pure_python=False, tag=f"py3-none-{platform}")  # it uses no Python ABI
-                build_data["artifacts"].append(f"/{library}")
+                build_data["force_include"][str(built)] = str(library)
 
-    def _compile(self, library: Path) -> None:
-        """Built aside and then moved: overwriting a library crashes the kernels that have it loaded."""
-        root = Path(self.root)
-        compiler = [*shlex.split(os.environ.get("CC") or "cc"), "-O2", "-shared", "-fPIC", "-pthread"]
-        with tempfile.TemporaryDirectory(dir=root) as scratch:
-            built = Path(scratch, library.name)
-            sources = sorted((root / library.parent).glob("*.c"))
-            subprocess.run([*compiler, "-o", built, *sources, "-ldl"], check=True)
-            built.replace(root / library)
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self._scratch.cleanup()
+
+
+def _compile(folder: Path, library: Path) -> None:
+    compiler = [*shlex.split(os.environ.get("CC") or "cc"), "-O2", "-shared", "-fPIC", "-pthread"]
+    subprocess.run([*compiler, "-o", library, *sorted(folder.glob("*.c")), "-ldl"], check=True)

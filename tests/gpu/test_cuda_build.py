@@ -46,6 +46,17 @@ def test_with_a_compiler_the_wheel_holds_the_libraries(project, program):
     assert all(zipfile.ZipFile(wheel).read(library).startswith(b"\x7fELF") for library in LIBRARIES)
 
 
+def test_building_a_wheel_leaves_the_sources_alone(project, program):
+    def sources():
+        return {path: path.stat().st_mtime_ns for path in (project / "perfnb").rglob("*")}
+
+    (project / LIBRARIES[0]).write_text("from an editable install")
+    before = sources()
+    wheel = zipfile.ZipFile(build(project, "wheel", program("gcc")))
+    assert sources() == before
+    assert wheel.namelist().count(LIBRARIES[0]) == 1 and wheel.read(LIBRARIES[0]).startswith(b"\x7fELF")
+
+
 @pytest.mark.parametrize("compiler", ["false", "no-such-compiler"])
 def test_without_one_the_wheel_is_pure(project, compiler):
     wheel = build(project, "wheel", compiler)
