@@ -6,8 +6,6 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 
-WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
-
 
 def refresh(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
@@ -18,11 +16,7 @@ def refresh(path: Path) -> None:
         cell.metadata.pop("execution", None)
         if cell.cell_type == "code":
             # Standard error holds the machine's own warnings, with its paths.
-            cell.outputs = [
-                output
-                for output in cell.outputs
-                if WIDGET_VIEW not in output.get("data", {}) and output.get("name") != "stderr"
-            ]
+            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
     nbformat.write(notebook, path)
 
 

@@ -93,6 +93,8 @@ def test_each_lesson_runs_and_leaves_nothing_behind(image, name, tracing, wgpu_a
     assert set(folder.rglob("*")) == before
     fresh, committed = (nbformat.read(each / name, as_version=4) for each in (folder, ROOT / "notebooks"))
     assert [check.name for check in checks(fresh)] == [check.name for check in checks(committed)] != []
+    # A saved widget reopens as "Error displaying widget".
+    assert not any("widget" in kind for output in outputs(fresh) for kind in output.get("data", {}))
     failed = [[check.name for check in checks(each) if check.status == "fail"] for each in (fresh, committed)]
     assert failed[0] == failed[1]
     if "triton" in name:
