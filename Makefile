@@ -12,7 +12,7 @@ SLOW_TESTS := tests/lessons tests/browser tests/revisions tests/cli tests/pytest
   tests/adapters/test_compiling.py \
   $(addprefix tests/gpu/,test_event_clock.py test_gpu_load.py test_hardware_script.py test_roofline.py test_timestamp_clock.py) tests/tuning/test_lost_trials.py
 
-.PHONY: demo test test-slow test-libraries lint lab bench reach goldens notebooks clean
+.PHONY: demo test test-slow test-libraries lint docs picture lab bench reach goldens notebooks clean
 
 demo: $(VENV)/.has-core
 	$(BIN)/perfnb check notebooks/quickstart.ipynb -o reports/quickstart.json -o reports/quickstart.html $(FLAGS)
@@ -34,6 +34,14 @@ lint: $(VENV)/.has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict perfnb
 	$(BIN)/lint-imports
+
+# The site's first page is build/docs/index.html.
+docs: $(VENV)/.has-docs
+	$(BIN)/python docs/generate.py
+	$(BIN)/sphinx-build --quiet --fail-on-warning --nitpicky --fresh-env --conf-dir docs . build/docs $(FLAGS)
+
+picture: $(VENV)/.has-test
+	$(BIN)/python docs/picture.py
 
 lab: $(VENV)/.has-lab
 	$(BIN)/jupyter lab $(FLAGS) notebooks/quickstart.ipynb

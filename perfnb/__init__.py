@@ -1,7 +1,8 @@
 """Is it faster, is it still right, and why?
 
 In a notebook, run ``%load_ext perfnb`` and put ``%%perfcheck`` on a cell. From Python, use
-:func:`check`, :func:`compare`, :func:`tune`, :func:`bench`, :func:`record` and :func:`load`.
+:func:`check`, :func:`compare`, :func:`tune`, :func:`bench`, :func:`sweep`, :func:`record` and
+:func:`load`. Each gives a :class:`Report`.
 """
 
 # Nothing is imported until it is used: `%load_ext perfnb` should be instant, and the tracer's

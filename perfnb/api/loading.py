@@ -34,7 +34,7 @@ def load(path: str | os.PathLike[str], budgets: str | list[str] | None = None) -
     strace or renacer becomes a check named after its file, with the rules and any ``budgets`` applied.
 
     Args:
-        path: The file. Its format is told from its content.
+        path: The file. Its format is detected from its content.
         budgets: Limits for another tool's trace, such as "syscalls<200"; one, or a list.
 
     Returns:

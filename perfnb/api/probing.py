@@ -32,7 +32,7 @@ class Probe:
 
 
 def probe() -> Probe:
-    """Try each GPU adapter: its limits, a round trip, allocations, bandwidth and latency.
+    """Find out what each GPU can do, by testing its limits, allocations, bandwidth and latency.
 
     The work is done in child processes, so this one gets no CUDA context and survives a faulty driver.
 

@@ -91,7 +91,7 @@ class _Decorator:
     >>> perfnb.rule.remove("no_fsync")
 
     Args:
-        name: The rule's name. The default is the function's. Under a bare ``@perfnb.rule``, the function.
+        name: The rule's name. The default, as under a bare ``@perfnb.rule``, is the function's name.
         severity: What a hit does to the check: "info" passes, "warning" warns and "error" fails.
 
     Returns:

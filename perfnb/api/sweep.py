@@ -56,8 +56,8 @@ def sweep(
     Args:
         variants: The functions, by name. The first is the baseline.
         sizes: Two or more numbers above zero.
-        inputs: Makes the functions' argument from a size, outside the clock; a tuple is spread. Without it,
-            they are called with the size.
+        inputs: Makes the functions' argument from a size, and is not timed. A tuple is passed as several
+            arguments. Without ``inputs``, the functions are called with the size.
         name: The check's name, which selects its configured budgets and its golden trace.
         label: What the card calls the size.
         refine: The most sizes to add, to narrow the crossovers.

@@ -45,7 +45,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     },
     "--against": {
         "metavar": "REF",
-        "help": "compare each named check with that git revision, in paired kernels",
+        "help": "compare each check with that git revision, in paired kernels",
     },
     "--against-python": {
         "metavar": "EXE",
@@ -59,7 +59,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--pairs": {
         "type": int,
         "metavar": "N",
-        "help": "use exactly N process pairs (default: 3 to 10, as needed)",
+        "help": "use exactly N process pairs (default: 3 to 40, as needed)",
     },
     "--expect": {
         "action": "append",
@@ -96,13 +96,14 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}; see {self.prog} --help")
 
 
-def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
+def command_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """The whole command line's parser, and each command's by name."""
     parser = _Parser(
         prog="perfnb", description="Is it faster, is it still right, and why?", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=f"perfnb {__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True)
-    commands = {}
+    commands: dict[str, argparse.ArgumentParser] = {}
     for name, (summary, flags) in _COMMANDS.items():
         command = subparsers.add_parser(
             name, help=summary, description=summary, epilog=_EXIT_STATUS, allow_abbrev=False
@@ -117,16 +118,24 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
         metavar="PATH",
         help="a notebook, a folder of them, a script or a trace",
     )
-    commands["profile"].add_argument("paths", nargs=1, type=Path, metavar="NOTEBOOK")
-    commands["run"].add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND")
-    commands["report"].add_argument("paths", nargs=1, type=Path, metavar="FILE")
+    commands["profile"].add_argument(
+        "paths", nargs=1, type=Path, metavar="NOTEBOOK", help="it is run, and never changed"
+    )
+    commands["run"].add_argument(
+        "program", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the program and its arguments"
+    )
+    commands["report"].add_argument("paths", nargs=1, type=Path, metavar="FILE", help="the file to open")
     commands["doctor"].add_argument(
         "--gpu-selftest", action="store_true", help="test the CUDA collectors on workloads with known counts"
     )
     commands["doctor"].add_argument(
         "-o", "--output", type=Path, metavar="DIR", help="where the self-test saves its records"
     )
-    options, unknown = parser.parse_known_args(arguments)
+    return parser, commands
+
+
+def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
+    options, unknown = command_parsers()[0].parse_known_args(arguments)
     if unknown:
         known = [word for flag in (*_COMMANDS[options.command][1], "--gpu-selftest") for word in flag.split()]
         raise UsageError(f"unknown argument {unknown[0]!r}{suggest(unknown[0], known)}")

@@ -14,14 +14,14 @@ _UNITS = 'An amount is text with its unit, such as "2ms", or a number of seconds
 
 def flag_list(options: Iterable[Option], *, tuning: bool) -> str:
     return "\n".join(
-        _entry(f"{option.flag.usage:<17}", _meaning(option, "repeatable", tuning=tuning), 22)
+        _entry(f"{option.flag.usage:<17}", meaning_of(option, "repeatable", tuning=tuning), 22)
         for option in options
     )
 
 
 def argparse_settings(option: Option) -> dict[str, Any]:
     """An option's ``add_argument`` settings. Its value is stored under its keyword; ``None`` if not given."""
-    common = {"dest": option.keywords[0], "help": _meaning(option, "repeatable").replace("%", "%%")}
+    common = {"dest": option.keywords[0], "help": meaning_of(option, "repeatable").replace("%", "%%")}
     if not option.placeholder:
         return common | {"action": "store_const", "const": not option.default}
     return common | {"action": "append" if option.flag.repeatable else "store", "metavar": option.placeholder}
@@ -49,11 +49,11 @@ def takes(options: Sequence[Option], *, tuning: bool = False) -> Callable[[_F], 
 
 
 def _keyword_entry(option: Option, tuning: bool) -> str:
-    meaning = _meaning(option, "one, or a list", tuning=tuning)
+    meaning = meaning_of(option, "one, or a list", tuning=tuning)
     return _entry(f"{' or '.join(option.keywords)}:", "if false, " * (option.default is True) + meaning, 8)
 
 
-def _meaning(option: Option, repeatable: str, *, tuning: bool = False) -> str:
+def meaning_of(option: Option, repeatable: str, *, tuning: bool = False) -> str:
     text = (tuning and option.flag.tuning_help) or option.flag.help
     if type(option.default) is int:
         text += f" (default: {option.default})"

@@ -1,4 +1,4 @@
-"""The adapter of docs/adapters.md, installed as a distribution with a real entry point."""
+"""The adapter of docs/reference/adapters.md, installed as a distribution with a real entry point."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-PAGE = (Path(__file__).parents[2] / "docs/adapters.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/adapters.md").read_text()
 FILES = dict(re.findall(r"```\w+\n# (\S+)\n(.*?)```", PAGE, re.DOTALL))
 START = """
 import perfnb, tally

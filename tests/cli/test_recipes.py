@@ -1,4 +1,4 @@
-"""The commands of docs/ci.md, as they are written there, on real git repositories."""
+"""The commands of docs/guide/gate-in-ci.md, as they are written there, on real git repositories."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from git_builder import git, repository, write
 
-PAGE = (Path(__file__).parents[2] / "docs/ci.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guide/gate-in-ci.md").read_text()
 LIBRARY = """def load():
     for _ in range({}):
         total = sum(range(2000))

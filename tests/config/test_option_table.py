@@ -58,10 +58,12 @@ def test_a_declaration_serves_the_help():
     assert flag_list(OPTIONS, tuning=False).splitlines()[1].split() == ["--no-tidy", "leave", "a", "mess"]
 
 
-@pytest.mark.parametrize(("magic", "page"), [("perfcheck", "usage.md"), ("perftune", "tuning.md")])
-def test_the_manual_lists_exactly_the_flags(magic, page):
-    section = (DOCS / page).read_text().partition("\n## Flags\n")[2].partition("\n## ")[0]
-    assert set(re.findall(r"`(--?[a-z][\w-]*)", section)) == {option.name for option in MAGIC_OPTIONS[magic]}
+@pytest.mark.parametrize("magic", MAGIC_OPTIONS)
+def test_the_manual_lists_exactly_the_flags(magic):
+    page = (DOCS / "reference/magics.md").read_text()
+    section = page.partition(f"generated: magic {magic}")[2].partition("<!-- end")[0]
+    listed = re.findall(r"^\| `(--?[a-z][\w-]*)", section, re.MULTILINE)
+    assert listed == [option.name for option in MAGIC_OPTIONS[magic]], "run make docs"
 
 
 @pytest.mark.parametrize("magic", MAGIC_OPTIONS)

@@ -25,7 +25,7 @@ RULE = '[[anti_patterns.rules]]\nname = "r"\n'
 
 
 def manual_example():
-    page = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text()
     return re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1]
 
 
