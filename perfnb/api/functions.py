@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
+from perfnb.api.keywords import with_keywords
 from perfnb.api.project import Project
 from perfnb.api.report import Report
 from perfnb.api.running import run_plan, without_own_frames
@@ -121,7 +122,7 @@ def measured(plan: Plan) -> tuple[Measurement | None, BaseException | None]:
 def deliver(report: Report | None, error: BaseException | None) -> Report:
     if error is None:
         assert report is not None
-        return report
+        return with_keywords(report, CHECK_OPTIONS)
     if report is not None:
         error.report = report  # type: ignore[attr-defined]  # an interrupt keeps the samples so far
     raise error

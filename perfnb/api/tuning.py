@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from perfnb.api.keywords import with_keywords
 from perfnb.api.progress import ProgressBar
 from perfnb.api.project import Project
 from perfnb.api.report import Report
@@ -92,7 +93,7 @@ def tune(
     if error is not None:
         raise error
     assert report is not None
-    return report
+    return with_keywords(report, SEARCH_OPTIONS)
 
 
 async def run_job(job: Job, project: Project) -> Searched:

@@ -55,6 +55,7 @@ def measure_command(command: Sequence[str], name: str, options: Options) -> tupl
         variants=(Variant(name, Source.of(shlex.join(command), 1), run, None, memory, None),),
         samples=Samples(),
         ran_once=(explain(Reason(Kind.COMMAND)),),
+        is_command=True,
         unmeasured={collector: cause for collector, cause in causes.items() if cause},
     )
     return measurement, ran.status

@@ -63,7 +63,7 @@ def judge(measurement: Measurement, config: Config | None = None, extra: Iterabl
         causes = measurement.unmeasured | (summaries[variant.name].unmeasured if variant.gpu else {})
         context = VariantContext(measurement, variant, figures[variant.name], causes, contended)
         findings += judge_variant(context, config, policy)
-        findings += advising.findings(variant, advice)
+        findings += advising.findings(measurement, variant, advice)
     for variant in variants:
         findings += judge_hidden_costs(variant, figures[variant.name])
     findings += policy.with_severities(extra)

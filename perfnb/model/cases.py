@@ -83,7 +83,7 @@ class Step(Record, frozen=True, omit_defaults=True):
 
 
 class Crossover(Record, frozen=True):
-    """Where the lead changes: ``overtaken`` is clearly faster at size ``low``, and ``variant`` at ``high``."""
+    """A change of lead: ``overtaken`` is clearly faster at size ``low``, and ``variant`` at ``high``."""
 
     variant: str
     overtaken: str

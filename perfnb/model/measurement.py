@@ -154,6 +154,8 @@ class Measurement(Record, frozen=True):
     """False where perfnb made the name up, as for a cell without one."""
     notebook: str | None = None
     """The notebook that the gate found it in, relative to the project."""
+    is_command: bool = False
+    """Whether it measured another program, as ``perfnb run`` does."""
     tuning: Tuning | None = None
     cases: CaseTable | None = None
     sweep: Sweep | None = None

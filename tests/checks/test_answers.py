@@ -450,7 +450,7 @@ def test_vs_says_when_the_earlier_cell_has_nothing_left_to_do(kernel, fill):
     kernel.ok(make)
     kernel.ok(f"%%perfcheck zero {flags}\n{fill.format(0)}")
     found = outputs(kernel.ok(f"%%perfcheck --vs zero {flags}\n{fill.format(-999)}"))
-    assert (found.state, "finds nothing to change on today's variables" in found.detail) == (
+    assert (found.state, "changes nothing on the current variables" in found.detail) == (
         "unchecked",
         True,
     )
@@ -465,4 +465,4 @@ def test_vs_says_when_the_earlier_cell_gives_another_answer_today(kernel):
         kernel.ok(change)
         reply = kernel.ok("%%perfcheck --vs loop --once\ntotal = a.sum()")
         assert outputs(reply).state == "equal"
-        assert ("loop gives another `total` than when it ran" in " ".join(reply.measurement.notes)) is says
+        assert ("loop gives a different `total` than it did" in " ".join(reply.measurement.notes)) is says

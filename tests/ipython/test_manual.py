@@ -68,8 +68,7 @@ def test_the_configurations_are_accepted(text, tmp_path, monkeypatch, capsys, tr
     monkeypatch.chdir(tmp_path)
     Path("perfnb.toml").write_text(text)
     status, printed = main(["run", "--", "true"]), capsys.readouterr()
-    # A rule on lines cannot judge a command, unless that happens to end within 5 ms.
-    assert status == ("its lines have too few samples" in printed.out), printed
+    assert status == 0, printed
 
 
 @pytest.mark.parametrize("page", PAGES)
