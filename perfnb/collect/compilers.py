@@ -1,6 +1,6 @@
-"""Knowing when a library's compiler is at work, and for how long.
+"""Detecting when a library's compiler is running, and for how long.
 
-Whatever it does meanwhile, such as writing files or starting programs, is not the doing of the cell.
+What a compiler does, such as writing files or starting programs, is not a side effect of the cell.
 """
 
 import inspect
@@ -22,13 +22,13 @@ _listeners: list[Listener] = []
 
 
 def during_compiling(undo: ExitStack, listener: Listener) -> None:
-    """Until ``undo`` closes, be inside ``listener()`` whenever a watch sees some thread compiling."""
+    """Enter ``listener()`` whenever a watch sees some thread compiling, until ``undo`` closes."""
     _listeners.append(listener)
     undo.callback(_listeners.remove, listener)
 
 
 def compiler_function(name: str) -> FunctionType | None:
-    """What an item of ``Adapter.compilers`` names, without its decorators. It imports nothing."""
+    """Resolve an item of ``Adapter.compilers`` to its undecorated function, without importing anything."""
     module, _, path = name.partition(":")
     found: Any = sys.modules.get(module)
     for part in path.split("."):
@@ -38,7 +38,7 @@ def compiler_function(name: str) -> FunctionType | None:
 
 
 class CompilerWatch:
-    """It watches until ``undo`` closes."""
+    """Times the libraries' compilers until ``undo`` closes."""
 
     def __init__(self, undo: ExitStack) -> None:
         self._undo = undo
@@ -47,12 +47,12 @@ class CompilerWatch:
         self._seconds: dict[str, float] = {}
         self._lock, self._span = threading.Lock(), ExitStack()
         self._calls = 0
-        """Those under way, on all threads."""
+        """The compiler calls in progress, on all threads."""
         undo.callback(self._span.close)
         self.look()
 
     def look(self) -> None:
-        """Take in the compilers that have been imported since."""
+        """Start watching the compilers that have been imported since the last call."""
         for adapter in adapters.loaded():
             package = adapter.package
             if package not in self._timers and (read := adapter.watch_compiling(self._undo)):
@@ -62,7 +62,7 @@ class CompilerWatch:
                 intercept(self._undo, function, partial(partial, self._compile, package))
 
     def seconds(self) -> dict[str, float]:
-        """By package. A compiler that another one calls counts for its caller."""
+        """The compile time by package. A compiler that another one calls counts for its caller."""
         timed = {package: read() for package, read in self._timers.items()}
         return timed | {name: max(spent, timed.get(name, 0.0)) for name, spent in self._seconds.items()}
 
@@ -90,7 +90,7 @@ class CompilerWatch:
 
 
 COMPILING_CODE = CompilerWatch._compile.__code__
-"""It is on the stack of each thread that compiles."""
+"""Code that is on a thread's stack exactly while the thread compiles."""
 
 
 def is_compiling() -> bool:

@@ -7,7 +7,10 @@ from contextlib import suppress
 
 
 def console_outlets() -> Iterator[tuple[object, str]]:
-    """Each object and method. Loggers hold on to the streams, so replacing ``sys.stdout`` is not enough."""
+    """The objects and methods that write to the screen.
+
+    Loggers keep the streams, so ``sys.stdout`` is not all.
+    """
     streams = {id(stream): stream for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)}
     for stream in streams.values():
         yield from ((stream, method) for method in ("write", "writelines", "flush"))
@@ -18,7 +21,7 @@ def console_outlets() -> Iterator[tuple[object, str]]:
 
 
 def console_state() -> dict[str, tuple[object, ...]]:
-    """For each standard stream, something that differs once code has closed or replaced it."""
+    """A token for each standard stream, which changes if code closes or replaces the stream."""
     streams = {"input": "stdin", "output": "stdout", "error": "stderr"}
     return {
         f"standard {word}": (_file_at(fd), _Stream(getattr(sys, name)), _Stream(getattr(sys, f"__{name}__")))
@@ -27,7 +30,7 @@ def console_state() -> dict[str, tuple[object, ...]]:
 
 
 class _Stream:
-    """Equal by identity, since a stream may be any object."""
+    """A stream wrapped to compare by identity, since a stream may be any object."""
 
     def __init__(self, stream: object) -> None:
         self._stream, self._closed = stream, True
@@ -39,7 +42,7 @@ class _Stream:
 
 
 def is_standard(fd: int) -> bool:
-    """Once a standard descriptor is closed, its number goes to some file. Python opens none inheritable."""
+    """Whether a descriptor is still a standard stream. A file that reuses its number is not inheritable."""
     try:
         return os.get_inheritable(fd)
     except OSError:

@@ -19,7 +19,7 @@ def current_core() -> int | None:
 
 
 def move_to(core: int) -> None:
-    """The thread is free again at once, so the threads that it starts may use every core."""
+    """Move this thread to a core without pinning it, so that threads that it starts may use every core."""
     allowed = os.sched_getaffinity(0)
     if core in allowed and core != current_core():
         with suppress(OSError):

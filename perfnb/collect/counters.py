@@ -16,7 +16,7 @@ from perfnb.state.patching import shadow
 
 
 class CounterWatch:
-    """Sees that something was written or that a program ran, but not what."""
+    """Detects from the I/O counters that something was written or that a program ran, but not what."""
 
     def __init__(self) -> None:
         self._undo = ExitStack()

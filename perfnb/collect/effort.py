@@ -14,14 +14,14 @@ if sys.platform == "linux":
 class Effort(NamedTuple):
     cpu_seconds: float = 0.0
     system_seconds: float = 0.0
-    """The part of that which went on system calls and page faults. Only Linux says."""
+    """The part of the CPU time spent in system calls and page faults. Known only on Linux."""
     asleep_seconds: float = 0.0
-    """A tracer's stops count as sleep, so this is zero for a traced run."""
+    """The time spent asleep. It is zero for a traced run, where the tracer's stops would count as sleep."""
     full_collections: int = 0
 
 
 class EffortWatch:
-    """Make one just before a run, and stop it just after."""
+    """Measures one run's ``Effort``. Create it just before the run, and stop it just after."""
 
     def __init__(self, *, traced: bool) -> None:
         self._traced = traced

@@ -16,7 +16,7 @@ _HAS_SNAPSHOTS = sys.version_info < (3, 13) and sys.implementation.name == "cpyt
 
 
 def local_variables(frame: FrameType) -> dict[str, object]:
-    """A function's or a comprehension's. Empty for other code."""
+    """The local variables of a function or comprehension. Empty for other code."""
     code = frame.f_code
     if not _HAS_SNAPSHOTS:
         view = frame.f_locals

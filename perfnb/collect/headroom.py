@@ -19,19 +19,19 @@ def available_bytes() -> int:
 
 
 def resident_room() -> int:
-    """The room in the machine and in the process's control groups. Beyond it the process is killed."""
+    """The memory left in the machine and in the process's control groups. Beyond it the process is killed."""
     import psutil
 
     return max(0, min(psutil.virtual_memory().available, group_room()))
 
 
 def group_room() -> int:
-    """The room in the process's control groups alone."""
+    """The memory left in the process's control groups alone."""
     return max(0, min(_group_rooms(), default=_UNLIMITED))
 
 
 def address_room() -> int:
-    """The room under ``RLIMIT_AS`` and ``RLIMIT_DATA``. Beyond it an allocation fails."""
+    """The memory left under ``RLIMIT_AS`` and ``RLIMIT_DATA``. Beyond it an allocation fails."""
     room = _UNLIMITED
     with suppress(ImportError, OSError):  # not Linux
         import resource
@@ -49,7 +49,7 @@ def _group_rooms() -> Iterator[int]:
             if (limit := int((folder / limit_file).read_bytes())) < _UNLIMITED:
                 counts = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
                 cache = sum(int(counts.get(f"{prefix}{age}_file", 0)) for age in ("active", "inactive"))
-                yield limit - int((folder / use_file).read_bytes()) + cache  # the page cache gives way
+                yield limit - int((folder / use_file).read_bytes()) + cache  # the page cache can be reclaimed
 
 
 def _groups() -> Iterator[tuple[Path, tuple[str, str, str]]]:

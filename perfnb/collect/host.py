@@ -27,7 +27,7 @@ ENVIRONMENT = (
 
 
 def describe_machine() -> Machine:
-    """The libraries listed are the well-known ones that this process has imported."""
+    """Describe this machine, with the versions of the well-known libraries that this process has imported."""
     import psutil
 
     names = sorted({"IPython", "ipykernel", *adapters.packages()})

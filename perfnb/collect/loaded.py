@@ -7,7 +7,7 @@ from types import ModuleType
 
 
 def module_files() -> dict[str, str]:
-    """By the module's name. A lazy module is not woken."""
+    """The loaded modules' files, by module name. Lazy modules are not imported."""
     files = {}
     for name, module in list(sys.modules.items()):
         if issubclass(type(module), ModuleType):

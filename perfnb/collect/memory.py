@@ -24,9 +24,9 @@ class NativeUse(NamedTuple):
 
     resident: int
     malloc: int | None
-    """``None`` where malloc was not counted."""
+    """malloc's peak, or ``None`` where it was not counted."""
     mapped: int
-    """Where it was: all that was taken straight from mmap."""
+    """If malloc was counted: all that was taken straight from mmap."""
     pooled: int
     """The peak of the libraries' own allocators, where they were watched."""
     with_workers: int
@@ -41,7 +41,9 @@ class NativeUse(NamedTuple):
         return max(self.counted, self.resident, self.with_workers)
 
     def without_slack(self, traced: int = 0) -> "NativeUse":
-        """Allocators take more pages than they hand out. Use this only where all of them were watched.
+        """The peak without the spare pages that allocators take beyond what they hand out.
+
+        Use this only where all of them were watched.
 
         ``traced`` is tracemalloc's peak, which also has the small objects that reused Python's arenas.
         """
@@ -56,9 +58,9 @@ class NativePeak:
     def __init__(
         self, *, counts: bool = False, workers: WorkersPeak | None = None, in_copy: bool = False
     ) -> None:
-        """One that ``counts`` watches every block and allocator, which a cell could notice."""
+        """With ``counts``, it watches every block and allocator, which a cell could notice."""
         self.allocators: dict[str, Allocator] = {}
-        """By package."""
+        """The libraries' allocator meters, by package."""
         self.unreleased: set[str] = set()
         """The packages whose allocators may still hold unused pages."""
         self.resident = ResidentPeak()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 PAUSES: list[Callable[[], AbstractContextManager[None]]] = []
-"""Each profiler that is on adds a context inside which it does nothing."""
+"""The active profilers' pause functions. Each gives a context inside which its profiler does nothing."""
 
 
 @contextmanager

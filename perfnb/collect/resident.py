@@ -8,7 +8,7 @@ _FIELD = re.compile(rb"\n(VmRSS|VmHWM|RssFile):\s*(\d+) kB")
 
 
 class Resident(NamedTuple):
-    """In bytes."""
+    """A process's resident memory, in bytes."""
 
     now: int
     peak: int
@@ -19,13 +19,13 @@ class Resident(NamedTuple):
         return (self.now - self.of_files) - (start.now - start.of_files)
 
     def peak_growth(self, start: "Resident") -> int:
-        """The high-water mark counts only if it has risen."""
+        """The peak growth since ``start``. The high-water mark counts only if it has risen."""
         at_peak = self.peak - start.now - max(0, self.of_files - start.of_files)
         return max(0, self.growth(start), at_peak if self.peak > start.peak else 0)
 
 
 def read_resident(pid: int | str = "self") -> Resident:
-    """Raises ``OSError`` without ``/proc``, or if the process has ended."""
+    """Read a process's resident memory. Raises ``OSError`` without ``/proc``, or if the process has ended."""
     with open(f"/proc/{pid}/status", "rb", 0) as file:
         sizes = {name: int(size) * 1024 for name, size in _FIELD.findall(file.read())}
     if b"VmHWM" not in sizes:
@@ -34,5 +34,5 @@ def read_resident(pid: int | str = "self") -> Resident:
 
 
 def reset_file(pid: int | str = "self") -> Path:
-    """Writing 5 to it resets the high-water mark."""
+    """The file that resets the high-water mark when 5 is written to it."""
     return Path(f"/proc/{pid}/clear_refs")

@@ -60,7 +60,10 @@ class BareThread:
         self._cpu_seconds = 0.0
 
     def start(self) -> None:
-        """Returns once it is known as housekeeping. Where no thread can start, the target never runs."""
+        """Start the thread, and wait until it is registered.
+
+        If no thread can start, the target never runs.
+        """
         known = _thread.allocate_lock()
         known.acquire()
         with suppress(RuntimeError):
@@ -68,7 +71,7 @@ class BareThread:
             known.acquire()
 
     def cpu_seconds(self) -> float:
-        """What it has used so far. Except on Linux, as of the last time that it asked this itself."""
+        """The thread's CPU time so far. Outside Linux, as of the last time that the thread read it itself."""
         if self._clock is not None:
             with suppress(OSError):  # it has ended
                 self._cpu_seconds = time.clock_gettime(self._clock)
@@ -137,7 +140,10 @@ def _others() -> list[threading.Thread]:
 
 
 def other_frames() -> dict[int, FrameType]:
-    """By thread. A frame that held itself would keep its callers' objects until the next collection."""
+    """The other threads' top frames.
+
+    This one's is left out: it would form a cycle, and keep objects alive.
+    """
     frames = sys._current_frames()
     for ident in (threading.get_ident(), *_BARE):
         frames.pop(ident, None)
@@ -145,7 +151,7 @@ def other_frames() -> dict[int, FrameType]:
 
 
 def _is_xdist_messenger(frame: FrameType) -> bool:
-    """That thread of pytest-xdist's is unknown to `threading`."""
+    """Whether this is pytest-xdist's messaging thread, which `threading` does not know."""
     while frame.f_back is not None:
         frame = frame.f_back
     return str(frame.f_globals.get("__name__")).startswith("execnet")
@@ -193,7 +199,7 @@ def serves_pool(thread: threading.Thread) -> bool:
 
 
 def independent_threads() -> list[threading.Thread]:
-    """The user's threads that go their own way, and serve no pool."""
+    """The user's threads that do not belong to a pool."""
     return [thread for thread in user_threads() if not serves_pool(thread)]
 
 

@@ -18,13 +18,13 @@ class Traffic(NamedTuple):
 
 
 def cpu_seconds() -> float:
-    """With that of the child processes that have ended."""
+    """The CPU time of the process, and of the child processes that have ended."""
     times = os.times()
     return time.process_time() + times.children_user + times.children_system
 
 
 def process_traffic() -> Traffic | None:
-    """``None`` on a system that does not count it, such as macOS."""
+    """The process's I/O so far, or ``None`` on a system that does not count it, such as macOS."""
     if sys.platform != "win32":
         return _traffic("/proc/self/io")
     import psutil
@@ -34,7 +34,7 @@ def process_traffic() -> Traffic | None:
 
 
 def thread_traffic(native_id: int | None) -> Traffic:
-    """A thread's part of it, where the system tells."""
+    """One thread's I/O so far, where the system reports it."""
     return (native_id and _traffic(f"/proc/self/task/{native_id}/io")) or Traffic(0, 0)
 
 

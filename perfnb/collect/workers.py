@@ -92,7 +92,7 @@ class WorkersPeak:
 
 
 def _unreaped_workers() -> list[int]:
-    """``active_children`` reaps, which is not for another thread to do while the user's code joins them."""
+    """The workers, listed without ``active_children``, whose reaping would race with the user's joins."""
     pids = []
     for child in tuple(getattr(sys.modules.get("multiprocessing.process"), "_children", ())):
         with suppress(ValueError):  # it has been closed

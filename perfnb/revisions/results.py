@@ -21,7 +21,7 @@ _PROTOCOL = 4  # every supported Python reads it
 
 @dataclass
 class PackedResults:
-    """One variant's, by label."""
+    """One variant's results, by label, packed for another process."""
 
     values: dict[str, Any] = field(default_factory=dict)
     obstacle: Reason | None = None
@@ -40,7 +40,7 @@ def write_results(results: Results, order: Collect) -> None:
 
 
 def write_no_results(name: str, order: Collect) -> None:
-    """For a recording."""
+    """Write that there are no results, as for a recording."""
     _write({name: pickle.dumps(PackedResults(obstacle=Reason(Kind.HAS_NO_RESULTS)), _PROTOCOL)}, order)
 
 
@@ -50,7 +50,10 @@ def _write(found: dict[str, bytes], order: Collect) -> None:
 
 
 def pack_results(results: Results, run: RealRun, order: Collect, folder: str) -> bytes:
-    """One variant's, in the process that holds them. ``folder`` is this side's copy of the repository."""
+    """Pack one variant's results, in the process that holds them.
+
+    ``folder`` is this side's copy of the tree.
+    """
     packed = _packed(results, run, order, folder)
     return pickle.dumps(Flattened(packed, packed.values.values()), _PROTOCOL)
 
@@ -77,14 +80,14 @@ def _packed(results: Results, run: RealRun, order: Collect, folder: str) -> Pack
 
 
 def read_results(path: str, variant: str) -> PackedResults:
-    """The file is in the gate's private folder, and holds only perfnb's and Python's own types."""
+    """Read a variant's results. The file is in the gate's private folder, and holds only trusted types."""
     with open(path, "rb") as file:
         results: PackedResults = pickle.loads(pickle.load(file)[variant])
     return results
 
 
 def compare_labels(old: PackedResults, new: PackedResults, options: Options) -> dict[str, Outputs]:
-    """An answer for each result that both have. A name that only one assigns is no result."""
+    """Compare each result that both sides have. A name that only one assigns is not a result."""
     answers = {}
     for label in old.values:
         if label not in new.values or (label == VALUE and old.values[label] is new.values[label] is None):

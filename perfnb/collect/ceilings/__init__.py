@@ -1,1 +1,1 @@
-"""The most arithmetic and memory traffic that a device was seen to manage."""
+"""Measuring a device's peak arithmetic rate and memory bandwidth, for a roofline plot."""

@@ -24,7 +24,10 @@ def measure(index: str) -> Ceilings:
 
 
 def ptx(kind: str) -> bytes:
-    """Independent chains of ``x = x * x + 0.1``. Their sum is stored only if negative, which it never is."""
+    """The PTX of a compute-bound kernel: independent chains of ``x = x * x + 0.1``.
+
+    Their sum is stored only if it is negative, which it never is.
+    """
     chains = [f"%x{number}" for number in range(_CHAINS)]
     lines = [
         ".version 6.0\n.target sm_50\n.address_size 64",

@@ -18,7 +18,10 @@ _known: dict[tuple[str, ...], Ceilings] = {}
 
 
 def ceilings_of(device: GpuDevice | None) -> Ceilings | str:
-    """Of that device or else the CPU, or why there are none. Those of a quiet moment are kept."""
+    """The ceilings of a device (default: the CPU), or why there are none.
+
+    Those measured when quiet are cached.
+    """
     if device is None:
         arguments: tuple[str, ...] = ("cpu",)
     elif device.api == "CUDA":

@@ -1,4 +1,4 @@
-"""The best rate of a piece of work."""
+"""Finding the peak rate that a benchmark can reach."""
 
 import time
 from collections.abc import Callable
@@ -8,7 +8,9 @@ _SECONDS = 0.3
 
 
 def best_rate(work: Callable[[int], float], most: int) -> float:
-    """``work`` takes a size from 1 to ``most``, waits for its device, and returns the amount that it did."""
+    """The best rate of ``work``, which takes a size up to ``most``, waits for its device, and returns its
+    amount.
+    """
     work(1)  # it may compile, or touch new pages
     best, size, tries, end = 0.0, 1, 0, 0.0
     while tries < _TRIES or time.perf_counter() < end:

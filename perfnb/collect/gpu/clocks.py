@@ -1,4 +1,4 @@
-"""What timing asks of a device's own clock, and which clock suits a traced run."""
+"""The interface of a device's own clock, and choosing the clock that suits a traced run."""
 
 from typing import Protocol
 
@@ -18,18 +18,18 @@ class NoReading(Exception):
 
 
 class KernelClock(Protocol):
-    """Times stretches of work without waiting between them. ``start`` and ``read`` raise ``NoReading``."""
+    """Times batches of GPU work without waiting between them. ``start`` and ``read`` raise ``NoReading``."""
 
     def start(self, host_ns: int) -> None:
-        """``host_ns`` is how long the host is expected to take over queueing the stretch."""
+        """Begin a batch. ``host_ns`` is how long the host is expected to take to queue it."""
 
     def stop(self) -> None: ...
 
     def read(self) -> int:
-        """Wait, and return the nanoseconds of all the stretches since the last reading."""
+        """Wait, and return the nanoseconds of all the batches since the last reading."""
 
     def discard(self) -> None:
-        """Forget those stretches."""
+        """Forget the batches since the last reading."""
 
     def close(self) -> None: ...
 

@@ -1,4 +1,4 @@
-"""Hearing of an import that happens in mid-run."""
+"""Detecting an import that happens during a run."""
 
 import sys
 from collections.abc import Callable, Collection, Sequence

@@ -8,8 +8,8 @@ from perfnb.model.gpu import GpuDevice, GpuEvent, GpuTrace, apart, shaped
 
 
 def merge(traces: Sequence[GpuTrace], unseen: str | None) -> GpuTrace:
-    """``unseen`` is why some device that is in use has no trace at all."""
-    # An idle software adapter must not take the times of a real card with it.
+    """Merge several collectors' traces. ``unseen`` says why some device that is in use has no trace."""
+    # An idle software adapter must not invalidate the times of a real card.
     traces = [
         trace for trace in traces if trace.events or trace.submissions or trace.gap or trace.blind
     ] or traces

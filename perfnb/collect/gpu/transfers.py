@@ -23,7 +23,7 @@ class CopySource(Protocol):
 
 
 class TransferWatch:
-    """It counts from its making until ``close``, for each GPU library that is or becomes imported."""
+    """Counts GPU copies until ``close``, for each GPU library that is or becomes imported."""
 
     def __init__(self) -> None:
         self._sources: dict[bool, CopySource | None] = {}
@@ -34,7 +34,9 @@ class TransferWatch:
             self._imported(name)
 
     def take(self) -> Transfers | str | None:
-        """Since the last call. ``None`` where no GPU is in use, and a text for why it was not measured."""
+        """The bytes copied since the last call: ``None`` if no GPU is in use, or text on why they are
+        unknown.
+        """
         taken = [source.take_copies() for source in self._sources.values() if source]
         totals: dict[Direction | None, int] = {}
         for copies in taken:

@@ -1,4 +1,4 @@
-"""All the GPU collectors that one run needs, behind one front."""
+"""One interface to all the GPU collectors that a run needs."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ NO_LIBRARY = "no GPU library (CuPy, PyTorch, Numba, wgpu) is in use"
 
 class GpuSeen(NamedTuple):
     trace: GpuTrace | str
-    """Or why there is none."""
+    """The trace, or why there is none."""
     waiters: tuple[Waiter, ...]
-    """One for each device that the run used, or may have used."""
+    """A function that waits, for each device that the run used or may have used."""
 
 
 class GpuWatch:
-    """Without ``trace`` it only finds out which devices a timing has to wait for."""
+    """Watches one run's GPU work. Without ``trace`` it only finds which devices a timing has to wait for."""
 
     def __init__(self, codes: Iterable[CodeType], *, trace: bool) -> None:
         self._cell = tuple(codes)
@@ -55,7 +55,7 @@ class GpuWatch:
             self._imported(name)
 
     def wait(self) -> None:
-        """Until the devices have done what the run gave them."""
+        """Wait until the devices have finished the run's work."""
         if self._wgpu:
             self._wgpu.wait()
         if self._cuda_loaded:
@@ -84,7 +84,7 @@ class GpuWatch:
         return GpuSeen(merge(traces, unseen) if traces else "; ".join(causes) or NO_LIBRARY, tuple(waiters))
 
     def _library_waiters(self) -> list[Waiter]:
-        """Of the libraries that queued work. One that the run imported may have."""
+        """The wait functions of the libraries that queued work, or that the run imported and so may have."""
         tests = self._queued_work
         others = (each for each in adapters.loaded() if each.package != "wgpu")  # its collector knows more
         return [wait for each in others if each not in tests or tests[each]() for wait in each.waiters()]
@@ -122,7 +122,10 @@ class GpuWatch:
 
 
 def earlier_work_waiters() -> list[Waiter]:
-    """None in a pool's forked worker: its inherited devices have lost their threads, and would hang."""
+    """The wait functions for earlier work.
+
+    A pool's forked worker gets none: its inherited devices would hang.
+    """
     processes = sys.modules.get("multiprocessing")
     if processes and processes.parent_process() and processes.get_start_method() == "fork":
         return []

@@ -7,11 +7,11 @@ from contextlib import suppress
 from functools import partial
 
 _MAX_UNREAD = 50_000
-"""A child that the code forks keeps the callback, and nothing reads its times."""
+"""A cap on unread times. A forked child keeps the callback, and nothing there reads them."""
 
 
 class GcClock:
-    """Its callback runs no Python code, which would swallow a Ctrl-C that came during a collection."""
+    """Times garbage collections. Its callback runs no Python code, which would swallow a Ctrl-C."""
 
     def __init__(self) -> None:
         self._starts: deque[float] = deque(maxlen=_MAX_UNREAD)
@@ -25,7 +25,10 @@ class GcClock:
         gc.callbacks.append(self._callback)
 
     def take(self) -> float:
-        """The seconds of collecting since the last time. A finalizer can let a tick into a collection."""
+        """The seconds spent collecting since the last call.
+
+        A finaliser can let this run during a collection.
+        """
         seconds, since, self._taken = 0.0, self._taken, time.perf_counter()
         while self._stops:
             stop = start = self._stops.popleft()

@@ -1,4 +1,4 @@
-"""What a stack of instruction addresses means: whose line it is, and whether it is in a compiled call."""
+"""Mapping a stack of instruction addresses to the user's line, and to whether it is in a compiled call."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Meaning(NamedTuple):
 
 
 class Instructions:
-    """It knows the code that ``places`` has met. Any other frame is passed over."""
+    """Resolves instruction addresses in the code that ``places`` has seen. Other frames are skipped."""
 
     def __init__(self, places: Places) -> None:
         self._places = places

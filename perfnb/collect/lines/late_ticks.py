@@ -1,4 +1,4 @@
-"""What a tick can tell without the peeker, from how late it is and where the thread gave up the GIL."""
+"""Attributing a tick's time without the peeker, from how late it is and where the GIL was released."""
 
 from __future__ import annotations
 
@@ -17,11 +17,14 @@ _OPERATORS = frozenset(
 )
 _RESUME = dis.opmap["RESUME"]
 _HELD = 3
-"""The GIL was held by compiled code if so many switch intervals of work came between two ticks."""
+"""If this many switch intervals of work came between two ticks, compiled code was holding the GIL."""
 
 
 def guessed(elapsed: float, used: float, interval: float) -> Spent:
-    """``used`` is CPU time. Python code gives up the GIL a switch interval after it is asked to."""
+    """Split a tick's time into Python, compiled code and waiting. ``used`` is CPU time.
+
+    Python code gives up the GIL one switch interval after it is asked to.
+    """
     ran = min(used, elapsed)
     is_python = elapsed - interval >= sys.getswitchinterval() and not was_held(ran)
     return Spent(python=ran * is_python, native=ran * (not is_python), waiting=elapsed - ran)
@@ -32,7 +35,7 @@ def was_held(used: float) -> bool:
 
 
 def holder(places: Places, top: FrameType) -> Position | None:
-    """The line that held the GIL for long. A call gives it up as it returns, but an operator runs on."""
+    """Find the line that held the GIL for long. A call releases it on returning, but an operator does not."""
     frame, offset = top, top.f_lasti
     operation = frame.f_code.co_code[offset]
     if operation in CALLS or not operation:  # 0 is an inline cache, such as follows a call

@@ -24,7 +24,7 @@ MIN_BYTES = 1_000_000
 _UNSEEN_BYTES = 2**23  # stacks, tables and huge pages, which no line allocates
 
 _running: list[MemoryMeter] = []
-"""Only the last one records, as when a check runs in a watched cell."""
+"""The running meters. Only the last one records, as when a check runs in a watched cell."""
 _library_modules: dict[tuple[IsUsers, str], int] = {}
 _loaders = ExitStack()
 
@@ -120,7 +120,7 @@ class MemoryMeter:
             self._owners.add_namespace(namespace)
 
     def _cover(self, adapter: adapters.Adapter) -> bool:
-        """Wrap the library's own allocator. Returns whether that is news."""
+        """Wrap the library's own allocator. Returns whether it was not wrapped before."""
         allocator = None if adapter.package in self._covered else adapter.allocator()
         entries = allocator.entry_points() if allocator else ()
         if entries and self._owners.add_entry_points(entries):
@@ -135,7 +135,7 @@ class MemoryMeter:
         return bool(now and self._resident and now.growth(self._resident) > 1.25 * counted + _UNSEEN_BYTES)
 
     def _module_made(self, spec: ModuleSpec, module: ModuleType | None) -> ModuleType | None:
-        """A cell may use what it imports at once, before any tick."""
+        """Start tracking a module as it is created, since a cell may use it before the next tick."""
         is_new = module is not None  # a compiled one, which has just been loaded
         if (package := spec.name.partition(".")[0]) in sys.modules and adapters.is_built_in(package):
             is_new |= self._cover(adapters.for_package(package))
@@ -148,11 +148,13 @@ class MemoryMeter:
 
 
 METER_CODE = MemoryMeter._module_made.__code__
-"""While a meter runs, it makes no system call on the run's thread except under this."""
+"""The code under which a running meter makes its system calls on the run's thread."""
 
 
 def _watch_loaders() -> None:
-    """No module's code runs within ``create_module``, so its tracebacks and warnings stay as they were."""
+    """Hook the loaders' ``create_module``, which runs no module code and so alters no traceback or
+    warning.
+    """
 
     def telling(original: Method) -> Method:
         def create_module(loader: object, spec: ModuleSpec) -> ModuleType | None:
@@ -168,7 +170,7 @@ def _watch_loaders() -> None:
 
 
 def _users_namespaces(is_users: IsUsers) -> list[dict[str, object]]:
-    """Each watched cell asks, so the answer is kept while the same modules are loaded."""
+    """The globals of the user's modules, cached while the same modules are loaded."""
     # A new module comes last. It is found in one call, since another thread may import between two.
     loaded = len(sys.modules), id(next(map(next, map(reversed, [sys.modules.values()]))))
     modules = (sys.modules.get(name) for name in _users_modules(is_users, loaded))
@@ -188,7 +190,7 @@ def _users_modules(is_users: IsUsers, _loaded: tuple[int, ...]) -> list[str]:
 
 
 def _namespace(module: object) -> dict[str, object]:
-    """Asking a lazy module for its attributes would import it."""
+    """A module's globals, read without attribute access, which would import a lazy module."""
     namespace: dict[str, object] = object.__getattribute__(module, "__dict__")
     return namespace
 

@@ -19,20 +19,20 @@ _SIZE = _HEAD.size + 8 * _DEPTH
 
 
 class Peek(NamedTuple):
-    """The looks that found one stack."""
+    """The peeker's readings that found the same stack."""
 
     instructions: bytes
-    """The address of each frame's, from the innermost out."""
+    """Each frame's instruction address, from the innermost out."""
     seconds: float
     cpu_seconds: float
     looks: int
     stuck_seconds: float
-    """The CPU time of the looks that found the same instruction as the look before."""
+    """The CPU time of the readings that found the same instruction as the reading before."""
 
 
 @cache
 def _load() -> tuple[Any, Any] | None:
-    """The library twice: for calls that release the GIL, and for calls that hold it."""
+    """Load the library twice: for calls that release the GIL, and for calls that hold it."""
     path = str(Path(__file__).with_name("libpeeker.so"))
     try:
         releasing, holding = ctypes.CDLL(path), ctypes.PyDLL(path)
@@ -43,7 +43,10 @@ def _load() -> tuple[Any, Any] | None:
 
 
 def open_peeker() -> Peeker | None:
-    """For this thread. ``None`` where the library was not built, or may not read the thread's frames."""
+    """Open a peeker on this thread.
+
+    ``None`` if the library was not built, or may not read the thread's frames.
+    """
     if not (libraries := _load()) or not (layout := find_layout()):
         return None
     cframe = -1 if layout["cframe"] is None else layout["cframe"]
@@ -53,14 +56,14 @@ def open_peeker() -> Peeker | None:
 
 
 class Peeker:
-    """It starts asleep and paused."""
+    """Reads one thread's instruction addresses from a native thread. It starts asleep and paused."""
 
     def __init__(self, address: int, releasing: Any, holding: Any) -> None:
         self._handle, self._library = c_void_p(address), holding
         self.paused = c_int64.from_address(address)
         self._buffer = ctypes.create_string_buffer(_ROOM * _SIZE)
         self.wait = partial(releasing.perfnb_peeker_wait, self._handle)
-        """Returns once it has been awake for a few milliseconds, or is stopped."""
+        """Blocks until the peeker has been awake for a few milliseconds, or is stopped."""
         self.thread = BareThread(partial(releasing.perfnb_peeker_run, self._handle))
         self.thread.start()
 
@@ -71,7 +74,7 @@ class Peeker:
         self._library.perfnb_peeker_sleep(self._handle)
 
     def take(self) -> list[Peek]:
-        """What it has found since the last time."""
+        """The readings since the last call."""
         found, view = [], memoryview(self._buffer)
         for start in range(0, self._library.perfnb_peeker_take(self._handle, self._buffer) * _SIZE, _SIZE):
             wall_ns, cpu_ns, looks, stuck_ns, depth = _HEAD.unpack_from(view, start)

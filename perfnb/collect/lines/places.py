@@ -28,7 +28,7 @@ class Code(NamedTuple):
 
 
 class Place(NamedTuple):
-    """A line of the user's."""
+    """A line of the user's code."""
 
     file: str
     """As in ``co_filename``."""
@@ -77,7 +77,10 @@ class Places:
         return position_of(self.stack(frame))
 
     def meet(self, code: CodeType, namespace: Mapping[str, object]) -> Code:
-        """Learn of some code. With the user's comes all that it defines, and the functions beside it."""
+        """Register a code object.
+
+        For the user's code, also register what it defines and its sibling functions.
+        """
         known = self.codes.get(id(code)) or self._learn(code, namespace)
         if known.is_users and id(namespace) not in self._namespaces:
             self._namespaces[id(namespace)] = namespace
@@ -107,14 +110,14 @@ class Places:
 
 
 def _functions_in(namespace: Mapping[str, object]) -> Iterator[FunctionType]:
-    """With the methods of its classes. It runs none of the user's code."""
+    """The functions in a namespace, with the methods of its classes. It runs none of the user's code."""
     for value in list(namespace.values()):
         members = list(_CLASS_DICT(value).values()) if issubclass(type(value), type) else [value]
         yield from (each for each in members if type(each) is FunctionType)
 
 
 def position_of(stack: Stack) -> Position | None:
-    """``None`` if none of the frames is the user's."""
+    """The user's line that is responsible for a stack, or ``None`` if none of the frames is the user's."""
     place, call, callback_of, checked_line, outermost = None, "", "", None, ""
     is_parked = None
     for known, line in stack:
@@ -136,7 +139,7 @@ def position_of(stack: Stack) -> Position | None:
 
 
 def function_name(qualname: str) -> str:
-    """A lambda or a comprehension is part of the function that it is written in."""
+    """The enclosing function's name: a lambda or comprehension counts as part of the function it is in."""
     return (_ANONYMOUS.sub("", qualname) or "<module>") if qualname.endswith(">") else qualname
 
 

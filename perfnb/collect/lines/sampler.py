@@ -1,7 +1,7 @@
 """Sampling which line of the user's code each thread is on. It needs no ptrace and no signal.
 
 A thread reads the others' frames on each *tick*. It needs the GIL for that, which it gets only at a call or
-at the end of a loop. So where the peeker works, its looks share out the starting thread's time.
+at the end of a loop. So where the peeker works, its readings divide the starting thread's time among lines.
 """
 
 from __future__ import annotations
@@ -70,7 +70,7 @@ class LineSampler:
     ) -> None:
         """``checked`` is the code under test, if any. A stack ends at any of the ``roots``.
 
-        A ``ticker`` is lent by whoever watches all that the user runs. Ticks then thin out in a long run.
+        A watcher of many cells passes its own ``ticker`` to reuse. Ticks then become rarer in a long run.
         """
         self._places, self._meter = Places(is_users, checked, roots), meter
         self._instructions = Instructions(self._places)
@@ -86,7 +86,7 @@ class LineSampler:
 
     @property
     def cpu_seconds(self) -> float:
-        """What its own threads have used so far."""
+        """The CPU time that the sampler's own threads have used so far."""
         return self._ticker.cpu_seconds() - self._cpu_before
 
     @property
@@ -108,13 +108,13 @@ class LineSampler:
             self.resume()
 
     def resume(self) -> None:
-        """Like ``pause``, it makes no system call."""
+        """Resume sampling. Like ``pause``, it makes no system call."""
         self._resumed = time.perf_counter()
         if self._peeker:
             self._peeker.paused.value = 0
 
     def pause(self) -> None:
-        """What runs from now on is no part of the profile."""
+        """Leave what runs from now on out of the profile."""
         if self._peeker:
             self._peeker.paused.value = 1
         if self._resumed is not None:
@@ -122,11 +122,11 @@ class LineSampler:
         self._resumed = None
 
     def expect(self, code: CodeType, namespace: Mapping[str, object]) -> None:
-        """Tell it of code that is about to run, and that may be gone before a tick has seen it."""
+        """Register code that is about to run, and that may be gone before a tick has seen it."""
         self._expected.append((code, namespace))
 
     def follow(self, frame: FrameType) -> None:
-        """While this coroutine is suspended, its line is the one that waits."""
+        """Charge time to this coroutine's line while it is suspended."""
         self._awaiting = frame
         self._places.add_root(asyncio.BaseEventLoop._run_once.__code__)  # type: ignore[attr-defined]
 
@@ -153,7 +153,7 @@ class LineSampler:
         return tally
 
     def interval(self) -> float:
-        """A tick holds the GIL for some tenths of a millisecond, while the peeker's looks are nearly free."""
+        """The time between ticks. A tick holds the GIL for tenths of a millisecond; a peek is nearly free."""
         least = _INTERVAL_WITH_PEEKER if self._peeker and not self._has_workers else INTERVAL
         needs_ticks = self._had_workers or self._awaiting
         spaced = (self._last - self._began) / (_TICKS_WITHOUT_PEEKS if needs_ticks else _TICKS_WHEN_SPARING)
@@ -188,7 +188,7 @@ class LineSampler:
             self._meter.tick(position.place if position else None)
 
     def _positions(self, *, is_late: bool) -> tuple[Position | None, list[Position]]:
-        """Of the thread that started it, and of those that work for that one."""
+        """The positions of the starting thread, and of the threads that work for it."""
         frames = other_frames()
         last = frames.pop(self._own, None)
         own = holder(self._places, last) if last and is_late else self._places.of_frame(last)
@@ -201,7 +201,10 @@ class LineSampler:
         return [top for ident, top in frames if ident == self._own or ident not in self._bystanders]
 
     def _peeked(self, peeks: list[Peek], own: Position | None, used: float) -> list[_Sample]:
-        """While the thread waits and the process uses CPU, a library's own threads do the line's work."""
+        """Turn peeks into samples.
+
+        If the thread waits while the process uses CPU, a library's threads are working.
+        """
         spare = max(0.0, self._spare_cpu + used - sum(peek.cpu_seconds for peek in peeks))
         samples = []
         for peek in peeks:
@@ -218,7 +221,10 @@ class LineSampler:
         return samples
 
     def _add(self, samples: list[_Sample], collecting: float) -> None:
-        """``collecting`` is the share of their time that went to the garbage collector."""
+        """Add samples to the tally.
+
+        ``collecting`` is the share of their time spent in the garbage collector.
+        """
         for position, spent, looks in samples:
             seconds = sum(spent)
             self._weighed += seconds
@@ -229,7 +235,7 @@ class LineSampler:
 
 
 def _shared(samples: list[_Sample], workers: list[Position], spent: Spent) -> list[_Sample]:
-    """Threads that run at once share the time. One that only waits for the others takes none of it."""
+    """Divide the time among threads that run at once. One that only waits for the others gets none."""
     seconds = sum(sum(each.spent) for each in samples) or sum(spent)
     working = [each for each in samples if each.position and not each.position.is_parked]
     busy = [each for each in workers if not each.is_parked]

@@ -97,7 +97,7 @@ class Tally:
         ]
 
     def stretch(self, run_seconds: float) -> None:
-        """Keep the shares, and make them parts of a time that was measured without the sampler."""
+        """Rescale the times to a run time that was measured without the sampler, keeping their shares."""
         if self.seconds:
             factor = run_seconds * self.runs / self.seconds
             self.scale(factor)
@@ -105,7 +105,10 @@ class Tally:
         self.seconds = run_seconds * self.runs
 
     def take_off(self, positions: list[Position], part: str, most: float) -> float:
-        """Take up to so many seconds of one kind off these positions, and off the run. Returns how many."""
+        """Subtract up to ``most`` seconds of one kind from these positions and the run.
+
+        Returns the amount.
+        """
         total: float = sum(getattr(self.spent[each], part) for each in positions)
         if (taken := min(total, most)) <= 0:
             return 0.0
@@ -116,7 +119,7 @@ class Tally:
         return taken
 
     def profile(self, source: Source | None = None) -> LineProfile:
-        """The record, for one run. ``source`` is the text of the checked code."""
+        """Build the profile of one run. ``source`` is the text of the checked code."""
         runs = self.runs
         rows: defaultdict[Place, _Row] = defaultdict(_Row)
         rows.update((place, _Row(checked=held.checked)) for place, held in self.memory.items())
@@ -142,7 +145,9 @@ class Tally:
         return LineProfile(tuple(costs), self.seconds / runs, self.samples, runs)
 
     def _unqueued(self) -> Iterator[tuple[Position, Spent]]:
-        """Waiting for a core is no wait of the code's, and slows all its work alike. It counts as running."""
+        """The times with waits for a core counted as running, since those slow all of the code's work
+        alike.
+        """
         running = sum(spent.python + spent.native for spent in self.spent.values())
         for position, spent in self.spent.items():
             own = spent.python + spent.native

@@ -19,12 +19,12 @@ class Client(Protocol):
 
 
 class Ticker:
-    """It watches the thread that makes it. Without a client, its threads sleep."""
+    """The threads that sample the thread that creates it. They sleep while there is no client."""
 
     def __init__(self) -> None:
         self.peeker = open_peeker()
         self.native_id: int | None = None
-        """Of the thread that ticks."""
+        """The native id of the thread that ticks."""
         self.is_open = True
         self._client: Client | None = None
         self._timeout = _FOREVER
@@ -36,14 +36,14 @@ class Ticker:
 
     @property
     def is_here(self) -> bool:
-        """False in a forked child, which has none of its threads."""
+        """Whether its threads exist in this process. They do not in a forked child."""
         return os.getpid() == self._pid
 
     def cpu_seconds(self) -> float:
         return self._thread.cpu_seconds() + (self.peeker.thread.cpu_seconds() if self.peeker else 0.0)
 
     def begin(self, client: Client) -> None:
-        """The peeker wakes the other thread only if the run lasts, since that one takes the GIL."""
+        """Start ticking for a client. The ticking thread takes the GIL, so it wakes only if the run lasts."""
         self._client = client
         if self.peeker:
             self.peeker.wake()
@@ -51,7 +51,7 @@ class Ticker:
             self._wake()
 
     def end(self) -> None:
-        """Returns once no tick is under way."""
+        """Stop ticking, and wait for any tick in progress."""
         if self.is_here:
             if self.peeker:
                 self.peeker.sleep()

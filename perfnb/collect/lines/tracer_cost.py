@@ -13,7 +13,7 @@ _MAX_SLOWDOWN = 10
 
 
 def discount_tracer(tally: Tally, trace: SyscallTrace, cpu_per_call: float) -> None:
-    """At each call the thread uses ``cpu_per_call`` to stop and go on, and between those it waits."""
+    """Subtract the tracer's cost from each line: ``cpu_per_call`` for each stop, and the wait during it."""
     cost = trace.overhead_seconds / max(1, sum(row.calls for row in trace.rows))
     calls: Counter[int | None] = Counter()
     blocked: defaultdict[int | None, float] = defaultdict(float)

@@ -13,11 +13,11 @@ from typing import Any
 
 _OFF = c_size_t(-1).value
 NO_BLOCK = _OFF // 2
-"""As a meter's ``smallest``: it counts nothing, and only keeps the wrappers in place."""
+"""A value for a meter's ``smallest`` that counts nothing, and only keeps the wrappers in place."""
 
 _lock = threading.Lock()
 _running: list[MallocPeak] = []
-"""More than one where a check runs within a check."""
+"""The running meters. There are several when a check runs within a check."""
 
 
 @cache
@@ -35,7 +35,7 @@ def is_glibc() -> bool:
 
 @cache
 def _load() -> tuple[Any, Any] | None:
-    """The library twice: for calls that release the GIL, and for calls that hold it."""
+    """Load the library twice: for calls that release the GIL, and for calls that hold it."""
     path = str(Path(__file__).with_name("libcounter.so"))
     try:
         releasing, holding = ctypes.CDLL(path), ctypes.PyDLL(path)
@@ -47,7 +47,7 @@ def _load() -> tuple[Any, Any] | None:
 
 
 def library() -> Any:
-    """For calls that hold the GIL. ``None`` where malloc cannot be counted."""
+    """The counter library, for calls that hold the GIL. ``None`` where malloc cannot be counted."""
     return libraries[1] if is_glibc() and (libraries := _load()) else None
 
 
@@ -84,7 +84,7 @@ class MallocPeak:
                 self._is_whole &= self._switch(*self._libraries)
 
     def stop(self) -> int | None:
-        """``None`` where malloc cannot be counted."""
+        """Stop counting and return the peak, or ``None`` where malloc cannot be counted."""
         if self._libraries and self in _running:
             with _lock:
                 self._share_peak(self._libraries[1])

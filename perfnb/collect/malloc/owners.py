@@ -38,7 +38,7 @@ class _Account(ctypes.Structure):
 
 
 class Held(NamedTuple):
-    """In bytes."""
+    """The memory that a line holds, in bytes."""
 
     peak: int
     at_end: int
@@ -52,12 +52,12 @@ class Holdings(NamedTuple):
     """By file, line and function. A line is listed again for each line of generated code that it ran."""
     total: Held
     unowned: int
-    """The peak of what no line could be found for."""
+    """The peak of the memory that could not be traced to any line."""
     is_whole: bool
 
 
 class Owners:
-    """There is one table of owners in a process."""
+    """The table of which line owns each block. A process has only one."""
 
     def __init__(self, native: Any, offsets: tuple[int, ...]) -> None:
         self._native, self._offsets = native, offsets
@@ -66,7 +66,10 @@ class Owners:
         native.perfnb_accounts.restype = native.perfnb_total.restype = POINTER(_Account)
 
     def start(self, thread: int, namespaces: Iterable[object], roots: Iterable[CodeType]) -> None:
-        """``thread`` is the state of the one that runs the cell. The caller keeps all three alive."""
+        """Start recording.
+
+        ``thread`` is the cell's thread state. The caller must keep all the arguments alive.
+        """
         name = "PyThreadState_GetUnchecked" if sys.version_info >= (3, 13) else "_PyThreadState_UncheckedGet"
         attached = ctypes.cast(getattr(ctypes.pythonapi, name), c_void_p).value or 0
         words = (attached, thread, id(CodeType), *self._offsets)
@@ -80,11 +83,11 @@ class Owners:
         self._native.perfnb_start_owners(c_size_t(self._native.perfnb_site_count()))
 
     def add_namespace(self, namespace: object) -> None:
-        """Code with these globals is the user's."""
+        """Treat code with these globals as the user's."""
         self._native.perfnb_know(c_void_p(id(namespace)), False)
 
     def add_entry_points(self, entries: Sequence[EntryPoint]) -> bool:
-        """From the next switch of the counter on. A block that is recorded must also be seen to be freed."""
+        """Wrap a library's allocator from the counter's next switch on, so that its frees are seen too."""
         frees_first = sorted(entries, key=lambda each: each.kind not in _FREES)
         add = self._native.perfnb_add_pool_pointer
         return all(add(c_void_p(each.address), int(each.kind)) for each in frees_first)
@@ -116,7 +119,7 @@ def _is_generated(file: str) -> bool:
 
 @cache
 def load_owners() -> Owners | None:
-    """``None`` without the counter, or where another thread's frames can change under the GIL's holder."""
+    """Load the owners table. ``None`` without the counter, or if frames can change while the GIL is held."""
     native = library()
     if not hasattr(native, "perfnb_start_owners") or sysconfig.get_config_var("Py_GIL_DISABLED"):
         return None
@@ -128,7 +131,7 @@ def load_owners() -> Owners | None:
 
 
 def _find_offsets() -> tuple[int, ...]:
-    """In the order of ``Layout`` in ``sites.c``. They are found by searching for values that we know."""
+    """Find the offsets for ``Layout`` in ``sites.c``, in its order, by searching for known values."""
     if (layout := find_layout()) is None:
         raise ValueError("unknown frame layout")
     code = Owners.start.__code__  # its name and its qualified name differ

@@ -20,7 +20,7 @@ _STALLED = "py-spy was stopped early, because reading native frames kept the cod
 
 
 class Capture:
-    """Sampling begins when it is made. That, and ``finish``, raise ``SamplingFailed``."""
+    """Samples one run, starting on construction. That and ``finish`` raise ``SamplingFailed``."""
 
     def __init__(self, target: Target, *, native: bool, busy: Collection[int | None] = ()) -> None:
         """``busy`` holds the idents of pool threads that are still at some earlier job."""

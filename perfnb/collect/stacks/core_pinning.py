@@ -16,7 +16,9 @@ from perfnb.model.syscalls import SyscallTrace
 
 
 def can_share_core(samples: Sequence[Sample], trace: SyscallTrace | None) -> bool:
-    """Only one thread that never waits is slowed evenly. It must not see its affinity, or pass it on."""
+    """Whether pinning is safe: the code is one thread that never waits, and never reads or passes on its
+    affinity.
+    """
     if not samples or trace is None or trace.gap or AFFINITY_CALLS & trace.by_name().keys():
         return False
     busy = statistics.median(each.cpu_ns / max(1, each.wall_ns - (each.delay_ns or 0)) for each in samples)
@@ -25,7 +27,7 @@ def can_share_core(samples: Sequence[Sample], trace: SyscallTrace | None) -> boo
 
 @contextmanager
 def one_core() -> Iterator[None]:
-    """This thread stays on its core, and so do the processes that it starts."""
+    """Pin this thread, and the processes that it starts, to its current core."""
     allowed = os.sched_getaffinity(0)
     try:
         with suppress(OSError), open("/proc/thread-self/stat", "rb") as file:

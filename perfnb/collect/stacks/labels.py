@@ -55,7 +55,7 @@ class Labels:
         return Frame(kind, function, cell or self._path(place), line, shortened_source(text.strip()))
 
     def _path(self, place: Place) -> str:
-        """From the top of its package: the rest is noise, and may be private."""
+        """A frame's path from the top of its package. The rest is noise, and may be private."""
         module = self.module(place)
         if _FROZEN.fullmatch(place.file):
             return f"{module.replace('.', '/')}.py"

@@ -24,28 +24,30 @@ from perfnb.collect.syscalls.protocol import PR_SET_PTRACER
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _PATIENCE_SECONDS = 40.0
-# What one look at every thread costs py-spy, and the share of its time that it may spend on looking.
+# The cost to py-spy of reading every thread once, and the share of its time that it may spend reading.
 _FRAME_SECONDS, _THREAD_SECONDS, _UNWIND_SECONDS = 20e-6, 25e-6, 600e-6
 _EXPECTED_FRAMES, _DUTY = 10, 0.35
 _MIN_RATE, _MAX_RATE = 2, 500
 
 
 class SamplingFailed(Exception):
-    """The message names the cause and the remedy."""
+    """py-spy could not sample. The message gives the cause and the remedy."""
 
 
 class Sampled(NamedTuple):
     everything: str
     """Collapsed stacks of every thread, whatever it was doing."""
     running: str
-    """From a second sampler, of the threads that were running. py-spy marks no sample as either."""
+    """The stacks of running threads only, from a second sampler, since py-spy does not mark a sample's
+    state.
+    """
     cores: float
     stalled: bool
     """Whether sampling was ended early, because it kept the code paused."""
 
 
 def find_py_spy() -> str | None:
-    """A kernel's environment is seldom on its PATH, so look beside the interpreter first."""
+    """Find py-spy, looking beside the interpreter first: a kernel's environment is seldom on its PATH."""
     folders = (
         os.path.dirname(sys.executable),
         sysconfig.get_path("scripts"),
@@ -55,7 +57,7 @@ def find_py_spy() -> str | None:
 
 
 def affordable_rate(*, native: bool) -> int:
-    """Samples a second. py-spy reads every frame of every thread each time, and never skips a turn."""
+    """The samples a second that py-spy can sustain. It reads every frame of every thread for each."""
     frames = _EXPECTED_FRAMES + sum(1 for top in sys._current_frames().values() for _ in walk_stack(top))
     threads = len(os.listdir("/proc/self/task"))
     cost = frames * _FRAME_SECONDS + threads * (_UNWIND_SECONDS if native else _THREAD_SECONDS)
@@ -63,7 +65,7 @@ def affordable_rate(*, native: bool) -> int:
 
 
 class PySpy:
-    """It samples from its making until ``finish`` or ``close``. Raises ``SamplingFailed``."""
+    """Runs py-spy from construction until ``finish`` or ``close``. Raises ``SamplingFailed``."""
 
     def __init__(self, *, native: bool) -> None:
         program = _usable_program()
@@ -147,7 +149,7 @@ class PySpy:
         return reply
 
     def _cause_of_end(self) -> str:
-        """For a supervisor that has closed its output without an answer."""
+        """Why the supervisor closed its output without an answer."""
         assert self._process.stderr
         said = self._process.stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
         if (status := self._process.wait()) < 0:
@@ -167,7 +169,7 @@ def _usable_program() -> str:
 
 
 def _with_remedy(error: str, fatal_signal: int) -> str:
-    """The words looked for are py-spy's and Linux's. A seccomp filter kills with SIGSYS."""
+    """Add a remedy to an error from py-spy or Linux. A seccomp filter kills with SIGSYS."""
     denials = ("permission denied", "not permitted", "eperm")
     if fatal_signal == signal.SIGSYS or any(words in error.lower() for words in denials):
         return explain_refusal(errno.EPERM)  # py-spy's own advice is sudo, which seldom helps

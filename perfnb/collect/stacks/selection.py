@@ -49,9 +49,9 @@ class ProcessState:
     tid: int
     housekeeping: Collection[int]
     bystanders: Collection[int]
-    """Threads that were about their own business already. They count only while they run."""
+    """Threads that were already running something else. They count only while they run."""
     names: Mapping[int | None, str]
-    """py-spy remembers names by an id that a later thread may reuse."""
+    """The threads' current names. py-spy caches names by an id that a later thread may reuse."""
     waiting_share: float
     suspended: Mapping[Places, float]
     native: bool
@@ -89,7 +89,10 @@ class Selection:
         yield from self._suspended(idle)
 
     def _group(self, raw: RawStack) -> str | None:
-        """A pool's threads are one, and so are those that each run starts afresh."""
+        """A thread's group name.
+
+        A pool's threads form one group, and so do those that each run starts again.
+        """
         if raw.tid == self._process.tid:
             return None
         name = self._process.names.get(raw.tid, raw.thread)
@@ -125,7 +128,9 @@ class Selection:
         return only_waits(self._labels.module(place), place.function, self._labels.frame(place).source)
 
     def _own(self, places: Places) -> tuple[Frame, ...] | None:
-        """Empty for perfnb's own work, and ``None`` for the event loop's while the code is suspended."""
+        """The checked code's part of a stack: empty for perfnb's own work, ``None`` while the code is
+        suspended.
+        """
         target, caller = self._target, self._target.caller
         found = [
             index
@@ -156,7 +161,7 @@ class Selection:
         return () if target.is_cell and frames and frames[0].kind != "checked" else frames
 
     def _task(self, places: Places) -> tuple[Frame, ...] | None:
-        """What the innermost event loop is running, unless that is the kernel's own business."""
+        """The task that the innermost event loop is running, unless it is the kernel's own."""
         modules = [self._labels.module(place) for place in places]
         last = max((i for i, name in enumerate(modules) if name in _EVENT_LOOP), default=None)
         if last is None or modules[last] != "asyncio.events":
@@ -168,7 +173,7 @@ class Selection:
         return _TASKS, *self._frames(work)
 
     def _worker(self, raw: RawStack) -> tuple[Frame, ...]:
-        """A thread that is in nothing but a pool's or a lock's own code is parked."""
+        """A worker's stack, unless the thread is idle in a pool's or a lock's own code."""
         work = list(dropwhile(self._is_plumbing, raw.places))
         if not work or is_housekeeping_module(self._labels.module(work[0])):
             return ()
@@ -194,7 +199,10 @@ class Selection:
         return self._labels.module(place).startswith("perfnb.") and place.file != self._target.file
 
     def _frames(self, places: Iterable[Place]) -> tuple[Frame, ...]:
-        """The cost of printing stays with the line that printed, and perfnb's wrappers are passed over."""
+        """Convert a stack to frames, skipping perfnb's wrappers.
+
+        Printing is charged to the line that printed.
+        """
         labels = self._labels
         kept = (
             labels.frame(place)

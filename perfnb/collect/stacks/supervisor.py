@@ -45,7 +45,10 @@ class Spy:
         )
 
     def is_ready(self) -> bool:
-        """py-spy says "Sampling" before it can take the SIGINT that makes it write."""
+        """Whether py-spy can be stopped yet.
+
+        It prints "Sampling" before it can handle the SIGINT that ends it.
+        """
         if self.process.poll() is not None:
             raise self._failure()
         if "Sampling" not in _content(self._log):
@@ -71,7 +74,7 @@ class Spy:
 
 
 def _memory_file(name: bytes) -> int:
-    """conda-forge's builds have no ``os.memfd_create``, though the C library that they run on has."""
+    """Create a file in memory through libc, since conda-forge's builds have no ``os.memfd_create``."""
     fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(name, _MFD_CLOEXEC)
     if fd < 0:
         raise Failed(f"no file could be made in memory ({os.strerror(ctypes.get_errno())})")

@@ -38,8 +38,8 @@ def waiting_shares(
 ) -> dict[K, float]:
     """For each innermost frame of one thread, the share of its samples that were waiting.
 
-    py-spy reads a thread's state a millisecond or two before its stack, which blurs short waits into
-    the lines around them. So the frames that are ``known`` to do nothing but wait have first claim.
+    py-spy reads a thread's state a millisecond or two before its stack, which blurs short waits into the
+    lines around them. So the frames that are ``known`` to do nothing but wait are given the waiting first.
     """
     total, seen_running = sum(everything.values()), sum(running.values())
     if clock_share is None:
@@ -79,7 +79,9 @@ def only_waits(module: str, function: str, source: str) -> bool:
 def paused_shares(
     everything: Mapping[K, int], running: Mapping[K, int], known: Collection[K]
 ) -> dict[K, float]:
-    """Native frames need a pause for each sample, which halts running threads and wakes waiting ones."""
+    """Estimate waiting when sampling native frames, whose pauses halt running threads and wake waiting
+    ones.
+    """
     return {
         key: 1.0
         for key, count in everything.items()

@@ -9,7 +9,10 @@ VARIABLE = "PERFNB_SYSCALLS"
 
 
 def choose() -> Backend:
-    """Raises ``TracerFailed`` for an unknown name, and for ``perf`` where it cannot work."""
+    """Choose the back end.
+
+    Raises ``TracerFailed`` for an unknown name, or for ``perf`` where it cannot work.
+    """
     name = _chosen_name()
     if name == "ptrace":
         return Backend()

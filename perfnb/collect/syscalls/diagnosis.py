@@ -11,11 +11,11 @@ from perfnb.model.syscall_names import ARCHITECTURES
 
 
 class TracerFailed(Exception):
-    """The message names the cause and the remedy."""
+    """Syscalls cannot be traced. The message gives the cause and the remedy."""
 
 
 def known_obstacle() -> str | None:
-    """An obstacle that can be seen without trying."""
+    """Why tracing cannot work here, if that is known without trying."""
     if not sys.platform.startswith("linux"):
         system = {"darwin": "macOS", "win32": "Windows"}.get(sys.platform, sys.platform)
         return f"syscall tracing needs Linux, and this is {system}; run the notebook on Linux or in WSL 2"

@@ -1,4 +1,4 @@
-"""The folders, descriptors and code whose use is no side effect of the cell."""
+"""The folders, descriptors and code whose use does not count as a side effect of the cell."""
 
 import os
 import sys
@@ -60,7 +60,7 @@ def console_fds() -> list[int]:
 
 
 def loading_codes() -> list[CodeType]:
-    """A first import, compiling, and the surveys of the machine that a library makes on its first use."""
+    """The code of one-off work: a first import, compiling, and a library's first survey of the machine."""
     loaders = (
         ("_frozen_importlib", "_find_and_load"),
         ("joblib.externals.loky.backend.context", "_count_physical_cores"),  # starts lscpu

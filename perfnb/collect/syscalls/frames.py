@@ -1,7 +1,7 @@
-"""Telling the helper how to read this interpreter's frames.
+"""Finding the layout of this interpreter's frames, for the tracer's helper.
 
-The structures are private and change with every Python version, so their offsets are not listed
-here. They are found at run time, by searching live structures for values that we know.
+The structures are private and change with every Python version, so their offsets are not listed here. They
+are found at run time, by searching live structures for values that we know.
 """
 
 from __future__ import annotations

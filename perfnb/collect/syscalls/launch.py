@@ -35,7 +35,7 @@ class ExecFailed(OSError):
 
 class Ran(NamedTuple):
     status: int
-    """Negative for a signal."""
+    """The exit status, which is negative for a signal."""
     seconds: float
     cpu_seconds: float
     usage: struct_rusage
@@ -151,7 +151,7 @@ class Launch:
         if pid is None:
             return
         with suppress(ChildProcessError, ProcessLookupError):
-            with suppress(KeyboardInterrupt):  # a second interrupt cuts the patience short
+            with suppress(KeyboardInterrupt):  # a second interrupt ends the wait
                 for number, patience in _ENDINGS:
                     os.kill(pid, number)
                     deadline = time.monotonic() + patience

@@ -77,7 +77,7 @@ class HelperLink:
     def close(self, *, settle: bool = False) -> None:
         """End the helper. Linux then releases whatever it still traced.
 
-        To ``settle`` is to wait also for any process that the helper leaves to clean up after it.
+        With ``settle``, also wait for any process that the helper leaves to clean up after it.
         """
         if os.getpid() != self._owner:  # a child that the cell forked
             return

@@ -109,7 +109,7 @@ class SyscallTracer:
         return Traced(trace_from(result), effects_from(result), result["wrote_console"], files_from(result))
 
     def close(self, *, before_timing: bool = False) -> None:
-        """``before_timing``, it waits until calls have their usual speed."""
+        """End the helper. With ``before_timing``, wait until syscalls are back at their usual speed."""
         link, self._link = self._link, None
         self._backend.restore()
         if link is not None:

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class ChildFailed(PerfnbError):
-    """The message is a clause: "crashed with SIGSEGV"."""
+    """The child process failed. The message is a clause, such as "crashed with SIGSEGV"."""
 
 
 def ask_child(module: str, arguments: list[str], answer: type[T], timeout_seconds: float) -> T:

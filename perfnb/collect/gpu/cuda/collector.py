@@ -41,7 +41,10 @@ class CudaCollector:
     def __init__(
         self, line_of: Callable[[], int | None], cell: Iterable[CodeType] = (), *, keep_raw: bool = False
     ) -> None:
-        """``line_of`` serves the hooked copies and waits. With ``cell``, every library's work gets lines."""
+        """``line_of`` gives the line of a hooked copy or wait.
+
+        With ``cell``, every library's work gets lines.
+        """
         self.capture: Capture | None = None
         """With ``keep_raw``, what CUPTI delivered."""
         self._line_of, self._cell, self._keep_raw = line_of, tuple(cell), keep_raw
@@ -82,7 +85,7 @@ class CudaCollector:
             self._give_up(error)
 
     def stop(self) -> GpuTrace | str:
-        """The trace, or the cause and remedy of there being none. Nothing stays patched or attached."""
+        """Stop tracing and undo all patches. Returns the trace, or why there is none and the remedy."""
         driver, self._driver = self._driver, "the CUDA collector has stopped"
         try:
             with self._undo:

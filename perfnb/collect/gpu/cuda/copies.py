@@ -22,7 +22,10 @@ class CudaCopies:
             self._cupti = str(error)
 
     def take_copies(self) -> list[tuple[Direction | None, int | None]] | str:
-        """It waits for the devices, so a cell's time includes the work that it queued."""
+        """Wait for the devices, and return the new copies.
+
+        A cell's time thus includes the work that it queued.
+        """
         if isinstance(self._cupti, str):
             return self._cupti
         if self._taken_over:
@@ -45,6 +48,6 @@ class CudaCopies:
 
 
 def start_counting() -> CudaCopies | None:
-    """``None`` on a machine without a driver."""
+    """Start counting copies, or return ``None`` on a machine without a driver."""
     driver = load_driver()
     return None if isinstance(driver, str) else CudaCopies(driver)

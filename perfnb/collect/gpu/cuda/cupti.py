@@ -27,13 +27,13 @@ _CALIBRATION_SECONDS, _READINGS, _SAME_RATE = 0.002, 5, 0.01
 class RawBuffer(NamedTuple):
     data: bytes
     offsets: list[int]
-    """Where each record starts."""
+    """The offset at which each record starts."""
 
 
 class Capture(NamedTuple):
     records: Records
     lines: dict[int, int]
-    """By correlation id."""
+    """The cell's line for each call, by correlation id."""
     dropped: int
     raw: list[RawBuffer]
     overflowed: bool = False
@@ -43,7 +43,7 @@ class Capture(NamedTuple):
 
 
 class Cupti:
-    """The constructor attaches, or raises :class:`CudaError` with the cause and the remedy."""
+    """An attachment to CUPTI. The constructor raises :class:`CudaError`, with the cause and the remedy."""
 
     def __init__(
         self, driver: Driver, cell: Sequence[CodeType] = (), kinds: Sequence[int] = records.KINDS
@@ -96,7 +96,10 @@ class Cupti:
             self._recording.callback(self._library.cuptiActivityDisable, kind)
 
     def now(self) -> int:
-        """The records' clock. Which one that is depends on the platform, and on other profilers."""
+        """Read the clock that the records use.
+
+        Which one that is depends on the platform, and on other profilers.
+        """
         stamp = c_uint64()
         self._library.cuptiGetTimestamp(byref(stamp))
         return stamp.value
@@ -149,7 +152,7 @@ class Cupti:
             self._library.cuptiUnsubscribe(subscriber)
 
     def detach(self, *, finalize: bool = True) -> bool:
-        """Returns whether CUPTI has left the process. Otherwise it stays, idle."""
+        """Detach, and return whether CUPTI has left the process. Otherwise it stays loaded, but idle."""
         self._recording.close()
         self._library.cuptiActivityFlushAll(_FORCED)  # so that CUPTI keeps none of our buffers
         has_left = finalize and self.can_finalize and self._finalize()
@@ -158,7 +161,7 @@ class Cupti:
         return has_left
 
     def _finalize(self) -> bool:
-        """From inside a CUDA call, since another thread, such as a data loader's, may be submitting work."""
+        """Finalise CUPTI from inside a CUDA call, since another thread may be submitting work."""
         if not self._driver.device_count():  # no thread can, and no call would reach the callback
             self.unsubscribe()
             self._library.cuptiFinalize()
@@ -177,13 +180,16 @@ class Cupti:
         return not is_still_due
 
     def api_name(self, kind: int, function: int) -> str:
-        """Without its suffixes: ``cudaStreamSynchronize_ptsz_v7000`` is ``cudaStreamSynchronize``."""
+        """An API function's name without suffixes such as ``_ptsz_v7000``."""
         name = c_char_p()
         self._library.cuptiGetCallbackName(_DOMAINS[kind], function, byref(name))
         return re.sub(r"(_v\d+|_ptsz|_ptds)+$", "", (name.value or b"").decode())
 
     def _offsets(self, address: int, size: int) -> list[int]:
-        """Only CUPTI knows its records' sizes, which grow from release to release."""
+        """Ask CUPTI where a buffer's records start.
+
+        Only it knows their sizes, which grow with each release.
+        """
         offsets, record = [], c_void_p()
         step, arguments = self._library.cuptiActivityGetNextRecord, (c_void_p(address), c_size_t(size))
         while size and (status := step(*arguments, byref(record))) != _NO_MORE_RECORDS:

@@ -28,14 +28,14 @@ class Context(NamedTuple):
 
 
 class Driver:
-    """Arguments that are not C ints must be passed as ctypes values."""
+    """The loaded CUDA driver. Arguments that are not C ints must be passed as ctypes values."""
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library = library
         self.version = self.integer("cuDriverGetVersion")
         """The newest CUDA that it supports: 12040 is 12.4."""
         self.elapsed_time = "cuEventElapsedTime" + "_v2" * (self.version >= 12080)
-        """The name of that function in this release."""
+        """The name of the function that reads the time between events, which varies by release."""
 
     def call(self, function: str, *arguments: object) -> None:
         if status := getattr(self._library, function)(*arguments):
@@ -56,7 +56,7 @@ class Driver:
         return result
 
     def device_count(self) -> int:
-        """0 until something in this process has initialised the driver."""
+        """The number of devices, or 0 until something in this process has initialised the driver."""
         count = c_int()
         return 0 if self._library.cuDeviceGetCount(byref(count)) else count.value
 

@@ -1,8 +1,8 @@
 """Timing kernels with CUDA events.
 
-Two events around a launch would also time the host, since an idle device passes the first one at once.
-So a kernel of perfnb's holds the device while the host queues a whole stretch, which then runs back to back.
-The hold ends by itself, so code that waits for the device cannot hang on it.
+Two events around a launch would also time the host, since an idle device passes the first one at once. So
+perfnb launches a kernel that holds the device while the host queues a whole batch, which then runs back to
+back. The hold ends by itself, so code that waits for the device cannot hang on it.
 """
 
 import statistics
@@ -69,7 +69,7 @@ class _ContextEvents:
         call("cuCtxWaitEvent", self._handle, begin)  # a non-blocking stream would not wait for the hold
 
     def stop(self) -> bool:
-        """Whether the hold has lasted."""
+        """End the batch, and return whether the device was held until it had all been queued."""
         call, (begin, end) = self._driver.call, self._pairs[self.used]
         call("cuCtxRecordEvent", self._handle, self._joined)
         call("cuStreamWaitEvent", None, self._joined, 0)
@@ -136,12 +136,13 @@ class EventClock:
     def close(self) -> None:
         while self._contexts:
             events = self._contexts.pop()
-            with suppress(CudaError), self._driver.inside(events.context):  # a ruined context frees nothing
+            # A faulted context cannot free anything.
+            with suppress(CudaError), self._driver.inside(events.context):
                 self._driver.wait([events.context])
                 events.close()
 
     def _stretches(self) -> list[list[float]]:
-        """By context, the nanoseconds of each."""
+        """The nanoseconds of each batch, by context."""
         try:
             if self._failure:
                 raise self._failure
@@ -179,7 +180,7 @@ class EventClock:
         for _ in range(_EMPTY_STRETCHES):
             self.start(_EMPTY_HOST_NS)
             self.stop()
-        if self._failure and self._failure.may_pass:  # the median passes over a stall of the host
+        if self._failure and self._failure.may_pass:  # the median ignores an occasional stall of the host
             self._failure = None
         for events, times in zip(self._contexts, self._stretches(), strict=True):
             events.empty_ns = statistics.median(times)

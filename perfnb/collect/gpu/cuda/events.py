@@ -112,7 +112,7 @@ def allocated_peak(records: Records) -> int:
 
 
 def hook_events(calls: Iterable[HookedCall], began: int) -> tuple[GpuEvent, ...]:
-    """A copy gets no times: its call may return before it starts, or first wait for earlier kernels."""
+    """Build events from hooked calls. Copies get no times, since the call's duration is not the copy's."""
     return tuple(
         GpuEvent(
             "copy",

@@ -20,7 +20,7 @@ class HookedCall(NamedTuple):
     end: int
     line: int | None
     copy: Copy | None
-    """``None`` for a wait."""
+    """What was copied, or ``None`` for a wait."""
 
 
 class CallHooks:
@@ -65,6 +65,8 @@ class CallHooks:
 
 
 def thread_ids() -> tuple[int, int]:
-    """CUPTI keeps 32 bits of ``pthread_self``, or the kernel's id once a profiler has asked for that."""
+    """This thread's possible ids in CUPTI: 32 bits of ``pthread_self``, or Linux's id if a profiler chose
+    it.
+    """
     thread = threading.current_thread()  # its native id is cached; get_native_id() is a system call
     return threading.get_ident() & 0xFFFF_FFFF, thread.native_id or 0

@@ -34,7 +34,7 @@ class LoadWatch:
         self._gap = ""
 
     def look(self) -> None:
-        """Call it just after a sample that used a device."""
+        """Read the devices' state. Call it just after a sample that used a device."""
         if self._handles is None:
             self._since_us, self._handles = time.time_ns() // 1000, self._open()
         if time.monotonic() >= self._next_look:
@@ -42,7 +42,7 @@ class LoadWatch:
             self._next_look = time.monotonic() + _LOOK_SECONDS
 
     def result(self) -> GpuLoad | None:
-        """``None`` if no CUDA device was timed."""
+        """The load that was seen, or ``None`` if no CUDA device was timed."""
         if not (self._handles or self._gap):
             return None
         self._ask()
@@ -93,7 +93,10 @@ class LoadWatch:
         self._throttles.update(cause for bit, cause in _THROTTLES.items() if reasons & bit)
 
     def _ask_for_others(self, handle: Any) -> None:
-        """One that only holds a context, as an idle notebook does, counts only where NVML cannot tell."""
+        """Find other processes that use a device.
+
+        An idle context counts only if NVML cannot report activity.
+        """
         nvml = self._nvml
         present = [each.pid for each in nvml.nvmlDeviceGetComputeRunningProcesses(handle)]
         try:
@@ -109,5 +112,5 @@ class LoadWatch:
 
 
 def _address(driver: Driver, device: int) -> str:
-    """NVML numbers devices in its own way, whatever CUDA_VISIBLE_DEVICES says."""
+    """A device's PCI address. NVML numbers devices in its own way, ignoring CUDA_VISIBLE_DEVICES."""
     return "{:08x}:{:02x}:{:02x}.0".format(*(driver.attribute(each, device) for each in _PCI_ATTRIBUTES))

@@ -13,7 +13,10 @@ _NEWEST_MAJOR = 13
 
 
 def find_cupti(driver_version: int) -> ctypes.CDLL | str:
-    """Load it, or say why not. The version is proof of a driver, without which CUPTI can crash."""
+    """Load libcupti, or say why not.
+
+    It takes the driver's version, since CUPTI can crash without a driver.
+    """
     newest = min(driver_version // 1000, _NEWEST_MAJOR)
     if newest < _OLDEST_MAJOR:
         return f"the NVIDIA driver is older than CUDA {_OLDEST_MAJOR}, which CUPTI needs here; update it"
@@ -43,7 +46,7 @@ def _loaded_major() -> int | None:
 
 
 def _places(major: int) -> Iterator[str]:
-    """NVIDIA's wheels, conda, the loader's own path, then a toolkit."""
+    """Where to look for libcupti, in order: NVIDIA's wheels, conda, the loader's own path, then a toolkit."""
     name = f"libcupti.so.{major}"
     wheel = "cuda_cupti" if major == 12 else f"cu{major}"
     own = [*(Path(entry, "nvidia", wheel, "lib") for entry in sys.path), Path(sys.prefix, "lib")]

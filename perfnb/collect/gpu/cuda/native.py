@@ -101,7 +101,7 @@ class LineLog:
         return True
 
     def stop(self) -> dict[int, int]:
-        """The lines, by correlation id."""
+        """Stop logging, and return the lines by correlation id."""
         log, self._log = self._log, None
         if log is None:
             return {}
@@ -113,4 +113,4 @@ class LineLog:
 
 
 _in_use: set[LineLog] = set()
-"""C points into these, so they must outlive a collector that was never stopped."""
+"""Objects that the C code points into, kept alive even if a collector is never stopped."""

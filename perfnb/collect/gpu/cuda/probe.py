@@ -66,7 +66,7 @@ def _probe(driver: Driver, device: int) -> AdapterProbe:
 
 
 def _too_large(total: int) -> int:
-    """Windows and WSL back device allocations with host memory, so that has to be exceeded too."""
+    """A size that must fail to allocate. Windows and WSL spill to host memory, so it exceeds that too."""
     import psutil
 
     return 2 * (total + psutil.virtual_memory().total)
@@ -102,7 +102,7 @@ def _attempt(driver: Driver, size: int) -> Allocation:
 
 
 def _transfers(bench: Workbench, size: int) -> Iterator[Transfer]:
-    """From pinned memory, which shows the bus and not the host's staging copy."""
+    """Time copies from pinned memory, which measures the bus and not the host's staging copy."""
     host, device = bench.pinned(size), bench.allocate(size)
     copies: dict[str, Callable[[int], None]] = {
         "h2d": lambda count: bench.upload(device, host, count),

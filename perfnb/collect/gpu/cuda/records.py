@@ -68,11 +68,11 @@ class Records:
         self.waited_on: dict[int, tuple[int, int | None]] = {}
         """By correlation id, the context and stream of a synchronisation."""
         self.device_of: dict[int, int] = {}
-        """By context."""
+        """The device of each context."""
         self.allocations: list[tuple[int, int]] = []
         """The time of each change in allocated device memory, and its signed size."""
         self.kernel_names: dict[int, str] = {}
-        """By address. CUPTI frees the strings when it is finalised."""
+        """Kernel names by string address, copied because CUPTI frees the strings when it is finalised."""
         self._api_name = cache(api_name)
 
     def add(self, data: bytes, at: int) -> None:

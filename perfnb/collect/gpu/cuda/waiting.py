@@ -11,7 +11,7 @@ _L2_CACHE_SIZE = 38  # CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE
 
 
 def usable_contexts(driver: Driver) -> list[Context]:
-    """Wait for each context, and leave out any that an earlier kernel's fault has ruined."""
+    """Wait for each context, and leave out any that an earlier kernel's fault has made unusable."""
     usable = []
     with suppress(CudaError):
         for context in driver.contexts():
@@ -72,5 +72,5 @@ class L2Flusher:
     def close(self) -> None:
         while self._driver and self._scratch:
             context, address, _ = self._scratch.pop()
-            with suppress(CudaError), self._driver.inside(context):  # a ruined context frees nothing
+            with suppress(CudaError), self._driver.inside(context):  # a faulted context cannot free anything
                 self._driver.call("cuMemFree_v2", address)

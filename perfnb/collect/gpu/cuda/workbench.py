@@ -20,7 +20,7 @@ def started_driver() -> Driver | str:
 
 
 class Workbench:
-    """What it allocates is freed when its context is left."""
+    """A CUDA context for allocating, copying and launching. What it allocates is freed when it is left."""
 
     def __init__(self, driver: Driver, undo: ExitStack) -> None:
         self.driver, self._undo = driver, undo
@@ -60,7 +60,7 @@ class Workbench:
     def _later(self, function: str, handle: c_void_p) -> None:
         @self._undo.callback
         def release() -> None:
-            with suppress(CudaError):  # it would hide the error that ruined the context
+            with suppress(CudaError):  # it would hide the error that broke the context
                 self.driver.call(function, handle)
 
 

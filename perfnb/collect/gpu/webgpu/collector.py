@@ -44,7 +44,7 @@ class Call:
 
 
 def start_collector(line_of: Callable[[], int | None]) -> WgpuCollector | None:
-    """``None`` while wgpu's backend is only half imported."""
+    """Start a collector, or return ``None`` while wgpu's backend is only half imported."""
     if not wgpu.api():
         return None
     collector = WgpuCollector(line_of)
@@ -115,7 +115,7 @@ class WgpuCollector:
         self._origin_ns = time.perf_counter_ns()
 
     def waiters(self) -> list[Callable[[], None]]:
-        """One for each device that the run has used."""
+        """A wait function for each device that the run has used."""
         return [partial(wgpu.wait_for, device) for device in self._used]
 
     def wait(self) -> None:

@@ -39,11 +39,11 @@ class WgpuCopies(WgpuCollector):
         self._totals[direction] = self._totals.get(direction, 0) + int(size)
 
     def _happened(self, call: Call, events: list[tuple[GpuEvent, Any]]) -> None:
-        """A wait is no copy."""
+        """Record a call's copies, ignoring its waits."""
 
 
 def start_counting() -> WgpuCopies | None:
-    """``None`` while wgpu's backend is only half imported."""
+    """Start counting copies, or return ``None`` while wgpu's backend is only half imported."""
     if not wgpu.api():
         return None
     copies = WgpuCopies()

@@ -30,7 +30,7 @@ def _may_share(call: ast.Call) -> bool:
 
 
 def scanned_objects(file: SampledFile) -> Iterator[Found]:
-    """Columns of Python objects that a library went through."""
+    """Find columns of Python objects that a library scanned."""
     for statement, samples in file.statements().items():
         scans = [each for each in samples if each.callee and each.callee.scans and each.role != "convert"]
         columns = {
@@ -45,7 +45,9 @@ def scanned_objects(file: SampledFile) -> Iterator[Found]:
 
 
 def _object_columns(file: SampledFile, node: ast.AST) -> Iterator[tuple[ast.expr, Outline]]:
-    """Those that an expression names, by a path or, as in ``df.groupby("city")``, by a string."""
+    """The object columns that an expression names, by a path or, as in ``df.groupby("city")``, by a
+    string.
+    """
     match node:
         case ast.expr() if (held := file.largest(node)) and held.kind == "column":
             if held.items.startswith("object"):
@@ -67,7 +69,7 @@ def _object_columns(file: SampledFile, node: ast.AST) -> Iterator[tuple[ast.expr
 
 
 def stored_objects(file: SampledFile) -> Iterator[Found]:
-    """Columns of Python objects that a statement made, and that are still there."""
+    """Find columns of Python objects that a statement created, and that still exist."""
     for statement in file.statements():
         target = statement.targets[0] if isinstance(statement, ast.Assign) else None
         held = file.left(target) if target else None
@@ -76,7 +78,7 @@ def stored_objects(file: SampledFile) -> Iterator[Found]:
 
 
 def _expressions(statement: ast.stmt) -> Iterator[ast.AST]:
-    """A statement's own, without those of the statements inside it."""
+    """A statement's own expressions, without those of the statements inside it."""
     for child in ast.iter_child_nodes(statement):
         if isinstance(child, ast.expr):
             yield from ast.walk(child)

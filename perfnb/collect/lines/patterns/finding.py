@@ -31,7 +31,10 @@ _MAX_PATTERNS = 100
 
 
 def find_patterns(watch: PatternWatch, seconds: float, queued: float) -> list[Found]:
-    """The costliest. The runs took ``seconds`` in all, and waited ``queued`` of them for a core."""
+    """Find the costliest patterns.
+
+    The runs took ``seconds`` in all, and waited ``queued`` of them for a core.
+    """
     found: list[Found] = []
     for file in sampled_files(watch):
         for finder in _FINDERS:

@@ -11,7 +11,7 @@ from perfnb.collect.lines.patterns.syntax import LOOPS, Located, indices, iterab
 from perfnb.state.outline import Outline
 
 _MIN_SIZES = 4
-"""A value that is seen at so many sizes is growing, and not being joined a few times."""
+"""A value seen at this many sizes is growing in a loop, and not just being joined a few times."""
 _WRAPPERS = ("enumerate", "zip", "reversed", "iter", "tqdm")
 
 
@@ -113,7 +113,7 @@ def _numbers(file: SampledFile, node: ast.expr) -> Outline | None:
 
 
 def _is_arithmetic(file: SampledFile, node: Located) -> bool:
-    """Whether an array could do this. A loop that only stores its elements or looks them up is healthy."""
+    """Whether this is arithmetic that could be vectorised. Only storing or looking up elements is fine."""
     match node:
         case ast.Compare(_, [ast.In() | ast.NotIn() | ast.Is() | ast.IsNot()]):
             return False

@@ -1,4 +1,4 @@
-"""Outlining what the names in some code hold. None of the user's code runs."""
+"""Describing the values of the names in some code, without running any of the user's code."""
 
 from collections.abc import Collection, Mapping
 from functools import lru_cache
@@ -19,7 +19,7 @@ _FRONT, _MAX_DEPTH, _MAX_HASHED = 20, 2, 200
 
 
 def look(code: CodeType, *scopes: Mapping[str, object]) -> Look:
-    """The names that the code mentions, each from the first scope that has it."""
+    """Describe the values of the names that the code mentions, each from the first scope that has it."""
     words = frozenset((*code.co_names, *(each for each in code.co_consts if type(each) is str)))
     found = {}
     for name in {*code.co_names, *code.co_varnames, *code.co_cellvars, *code.co_freevars}:
@@ -88,7 +88,7 @@ def _outliner(cls: type) -> Outliner | None:
 
 @lru_cache(maxsize=8192)
 def role_of(package: str, name: str) -> Role | None:
-    """``name`` is a function's, with its class if it has one."""
+    """The role that an adapter gives a function. ``name`` includes its class, if it has one."""
     if package == "copy":
         return "copy"
     if package == "math":

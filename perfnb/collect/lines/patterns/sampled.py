@@ -1,4 +1,4 @@
-"""A run's samples and looks, placed on the syntax of the user's code."""
+"""A run's samples and variable snapshots, mapped onto the syntax of the user's code."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _QUICK_BUILTINS = ("abs", "bool", "divmod", "float", "int", "max", "min", "pow",
 _QUICK_METHODS = ("add", "append", "get", "setdefault")
 _MAX_SUBJECT = 60
 _MIN_SECONDS_PER_LINE = 50e-6
-"""A file that ran for less than this is not read, since that would take about as long."""
+"""A file that ran for less than this per line is not parsed, since parsing would take about as long."""
 
 Found = tuple[Place, Pattern]
 
@@ -90,7 +90,7 @@ class SampledFile:
         return [found for each in self.looks(node) if (found := resolve(node, each))]
 
     def largest(self, node: ast.expr) -> Outline | None:
-        """The same at its longest. ``None`` if it was not seen, or was of more than one kind."""
+        """The longest value that an expression held. ``None`` if it was not seen, or was of several kinds."""
         held = self.held(node)
         return max(held, key=lambda each: each.length) if len({each.kind for each in held}) == 1 else None
 

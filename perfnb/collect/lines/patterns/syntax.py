@@ -1,4 +1,4 @@
-"""A file's syntax tree, with the questions that patterns ask of it."""
+"""A file's syntax tree, with the queries that pattern detection needs."""
 
 from __future__ import annotations
 

@@ -26,11 +26,11 @@ _LOOK_SHARE, _LOOK_ALLOWANCE = 0.01, 0.003
 
 
 class Callee(NamedTuple):
-    """The library's code that ran under one of the user's frames."""
+    """The library code that ran under one of the user's frames."""
 
     package: str
     role: Role | None
-    """Of the function that the user called."""
+    """The role of the function that the user called."""
     scans: bool
     """Whether it was visiting each value."""
     is_starting: bool
@@ -46,16 +46,19 @@ class UserFrame(NamedTuple):
 
 
 class PatternWatch:
-    """Its ``add`` runs on the sampler's thread, while the sampled threads wait or are in native code."""
+    """Collects stacks and variable snapshots for pattern detection.
+
+    Its ``add`` runs on the sampler's thread, while the sampled threads wait or are in native code.
+    """
 
     def __init__(self, places: Places, instructions: Instructions) -> None:
         self.places, self._instructions = places, instructions
         self.total_seconds = self.cpu_seconds = 0.0
         self.seconds: defaultdict[tuple[UserFrame, ...], float] = defaultdict(float)
-        """By stack, from the innermost frame out."""
+        """The time of each stack, whose frames are listed from the innermost out."""
         self.samples: Counter[tuple[UserFrame, ...]] = Counter()
         self.looks: defaultdict[tuple[str, int], list[Look]] = defaultdict(list)
-        """By file and line."""
+        """The variable snapshots, by file and line."""
         self.module_code: dict[int, tuple[CodeType, dict[str, Any]]] = {}
         """The sampled code that runs at the top level, with its globals."""
         self._hits: Counter[tuple[int, int]] = Counter()
@@ -67,12 +70,12 @@ class PatternWatch:
     ) -> None:
         """Count a tick of these threads, in which the garbage collector took ``collecting`` seconds.
 
-        ``peeks`` say where the time went, if one thread did all the work. Otherwise the frames must.
+        ``peeks`` say where the time went, if one thread did all the work. Otherwise the frames are used.
         """
         self._allowance += seconds * _LOOK_SHARE
         found = [frames for top in tops if (frames := self._visit(top))]
         working = max(0.0, 1 - collecting / seconds) if collecting else 1.0
-        if peeks:  # no pattern is a wait, and one for the GIL is the sampler's own doing
+        if peeks:  # patterns are never waits, and a wait for the GIL is caused by the sampler
             seconds = sum(min(peek.cpu_seconds, peek.seconds) for peek in peeks)
             self.cpu_seconds += seconds
             draws = sum(peek.looks for peek in peeks) // _LOOKS_FOR_A_DRAW or 1
@@ -91,13 +94,16 @@ class PatternWatch:
             self.samples[stack] += samples
 
     def _drawn(self, peeks: Sequence[Peek], seconds: float) -> Peek:
-        """A few peeks stand for them all. Over many draws, each is drawn in proportion to its time."""
+        """Draw a few peeks to represent them all, each with a probability proportional to its time."""
         self._phase = (self._phase + _GOLDEN_RATIO) % 1
         ends = accumulate(min(peek.cpu_seconds, peek.seconds) for peek in peeks[:-1])
         return peeks[bisect_left(list(ends), self._phase * seconds)]
 
     def _visit(self, top: FrameType) -> list[tuple[Code, int]]:
-        """Look at the user's frames, and list them all. Nothing for a thread that only waits for others."""
+        """Snapshot the user's frames, and list all frames.
+
+        Returns nothing for a thread that only waits for others.
+        """
         frames: list[tuple[Code, int]] = []
         frame: FrameType | None = top
         looked = 0
@@ -149,7 +155,7 @@ def _user_frames(frames: list[tuple[Code, int]], is_exact: bool) -> tuple[UserFr
 
 
 def _callee(below: list[Code], is_starting: bool) -> Callee | None:
-    """``below`` are the library's frames, from the innermost out."""
+    """Describe a library call from its frames, ``below``, which are listed from the innermost out."""
     if not below:
         return None
     named = [(each.name.partition(".")[0], each.code.co_qualname) for each in below if each.name]

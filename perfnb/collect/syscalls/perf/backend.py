@@ -43,7 +43,7 @@ class PerfBackend(Backend):
         return {
             "tracepoints": self._tracepoints,
             "forced": self._forced,
-            # Less the working folder, whose files must not run in the helper.
+            # Without the working folder, whose files must not run in the helper.
             "import_path": [path for path in sys.path if os.path.isabs(path) and _holds_numpy(path)],
             "log_address": self._log_address,
         }
@@ -56,7 +56,10 @@ class PerfBackend(Backend):
 
 
 def perf_backend(*, forced: bool) -> Backend:
-    """Where the tracepoints are out of reach it gives plain ptrace, or raises if ``forced``."""
+    """The perf back end.
+
+    If the tracepoints are unavailable it gives plain ptrace, or raises if ``forced``.
+    """
     found = _tracepoints()
     if not isinstance(found, str):
         return PerfBackend(found, forced)
@@ -66,7 +69,7 @@ def perf_backend(*, forced: bool) -> Backend:
 
 
 def perf_obstacle() -> str | None:
-    """Why the tracepoints are out of reach, as far as can be seen without opening them."""
+    """Why the tracepoints are unavailable, as far as can be seen without opening them."""
     found = _tracepoints()
     return found if isinstance(found, str) else None
 

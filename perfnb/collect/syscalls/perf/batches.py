@@ -49,7 +49,7 @@ class Batches:
         return plain
 
     def within_limit(self, calls: Calls) -> int:
-        """How many of them the limit allows."""
+        """How many of these calls fit within the trace limit."""
         if self._counter.allowance >= FULL_COST * len(calls.number):
             return len(calls.number)
         spent = np.where(self._cheap[calls.number], 1, FULL_COST).cumsum()

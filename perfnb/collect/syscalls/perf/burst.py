@@ -57,12 +57,12 @@ class Burst:
         stream.switch(True)
 
     def catch_up(self) -> bool:
-        """Take the calls so far, if all are plain. The thread may be running."""
+        """Count the calls so far, if all are plain. The thread may be running."""
         calls = decode(self._stream.peek()).calls
         plain = self._batches.plain(calls)
         count = len(plain) if plain.all() else int(plain.argmin())
         self._take_plain(calls.pick(slice(count)))
-        # The log's wish for more room ends no burst.
+        # A request from the line log for more room does not end the burst.
         is_turn = count == len(plain) - 1 and self._marker(calls, count) == ("getsid", LINES_ON)
         if count := count + is_turn:
             self._stream.consume(int(calls.read_bytes[count - 1]), int(calls.read_records[count - 1]))
@@ -82,7 +82,7 @@ class Burst:
         return self.calls >= _WORTHWHILE_CALLS and cpu_ns < self.calls * _SPARSE_NS
 
     def finish(self, held: bool) -> None:
-        """Take all that is left. A thread that is ``held`` has a stop to resume from."""
+        """Count the remaining calls. A thread that is ``held`` is stopped, and must be resumed."""
         self._stream.switch(False)
         data = self._stream.peek()
         calls, unfinished, records = decode(data)
@@ -158,7 +158,10 @@ class Burst:
             self._logged_until_ns = int(calls.ended_ns[-1])
 
     def _take_other(self, calls: Calls, index: int, is_fresh: bool) -> None:
-        """If it ``is_fresh``, the thread stopped as it left the call, so its paths and frames are intact."""
+        """Count a call that is not plain.
+
+        If it ``is_fresh``, the thread stopped on leaving it, so paths are intact.
+        """
         task, result = self.task, int(calls.result[index])
         if not self._session.is_counting:
             return

@@ -1,7 +1,7 @@
 """Deciding when a thread's calls come from the tracepoints, and when from stops.
 
-A thread that makes plain calls in quick succession is let run. Linux then signals it as it leaves
-any other call, which stops it while the call's path and Python's frames can still be read, and it
+A thread that makes plain calls in quick succession is allowed to run without stops. Linux then signals it as
+it leaves any other call, which stops it while the call's path and Python's frames can still be read, and it
 is back under ptrace. The signal is one that does nothing if the helper has died.
 """
 
@@ -46,7 +46,7 @@ _RESUMED = ("poll", "ppoll", "select", "pselect6", "futex", "nanosleep", "clock_
 
 class Bursts:
     _opened: Costs | str | None = None
-    """For the life of the helper: their costs, or why they failed."""
+    """The tracepoints' costs, or why they failed to open, kept for the life of the helper."""
 
     def __init__(self, session: Session, request: protocol.Request) -> None:
         self._session, self._request = session, request
@@ -60,7 +60,7 @@ class Bursts:
         self._signal_is_ours = bool(self._settings["log_address"])
 
     def on_entry(self, task: BurstTask, name: str, args: Sequence[int]) -> bool:
-        """Returns whether the call counts."""
+        """Handle a call's entry, and return whether the call counts."""
         if name == "rt_sigaction" and args[1] and self._signal_is_ours and task.process.has_cell_frames:
             return self._sets_handler(task, c_int(args[0]), args[1])
         if name in CLOSES and self._running:
@@ -71,7 +71,7 @@ class Bursts:
         return True
 
     def on_exit(self, task: BurstTask, result: int, counted: bool) -> int:
-        """At a stop that leaves a call. Returns the signal to resume with."""
+        """Handle a call's exit, and return the signal to resume with."""
         if task.asks_to_log:
             if task.was_signalled:
                 self._start(task, self._settings["log_address"])
@@ -107,7 +107,10 @@ class Bursts:
         return 0
 
     def on_stop(self, task: BurstTask, event: int, is_alarm: bool) -> int:
-        """At any stop in a burst, which goes on only if nothing needs ptrace. Returns an alarm's reply."""
+        """Handle a stop during a burst, which continues only if nothing needs ptrace.
+
+        Returns an alarm's reply.
+        """
         burst = self._running[task.tid]
         all_plain = is_alarm and burst.catch_up()
         if all_plain and self._session.is_counting and not burst.is_sparse():
@@ -145,7 +148,10 @@ class Bursts:
         return not (self._opened is None or isinstance(self._opened, str))
 
     def _sets_handler(self, task: BurstTask, number: int, action: int) -> bool:
-        """False for a call that only our own handler has caused."""
+        """Whether the traced code sets a signal handler.
+
+        Calls caused by perfnb's own handler do not count.
+        """
         if task.process is self._session.cell.process:
             self._signal_is_ours = number != SIGURG
             return True
@@ -155,7 +161,7 @@ class Bursts:
         return not resets_only_handled or task.process.memory.word(action) != signal.SIG_DFL
 
     def _knows_lines(self, task: BurstTask) -> bool:
-        """All that a program does belongs to one line.
+        """Whether a burst's calls can be given lines. All that another program does belongs to one line.
 
         Python gives signals to its main thread alone, and a fork's log would vanish if it ran a program.
         """
@@ -231,7 +237,7 @@ class Bursts:
             write_word(burst.task.tid, burst.log_address, entries)
 
     def _watch(self) -> None:
-        """A thread that blocks the signal would never stop by itself."""
+        """Check on the threads in a burst, since one that blocks the signal would never stop by itself."""
         for tid in list(self._running):
             if not _signal_state(tid)[0]:
                 continue

@@ -22,7 +22,7 @@ _NEED_MEMORY = frozenset((*PATH_CALLS, "openat2", "connect", "bind", "sendmsg", 
 
 
 class BurstCounter(CallCounter):
-    """What cannot be known of a call counts as a side effect."""
+    """Counts the calls of a burst. A call that can no longer be inspected counts as a side effect."""
 
     def __init__(self, request: Request, cell: Task) -> None:
         super().__init__(request, cell)
@@ -78,7 +78,7 @@ def _target_is_gone(task: Task) -> bool:
 
 
 def _program(pid: int) -> str:
-    """The path that it was started by, which Linux leaves in the new program's memory."""
+    """The path that a program was started by, which Linux leaves in the new program's memory."""
     memory = Memory(pid)
     try:
         with open(f"/proc/{pid}/auxv", "rb") as file:

@@ -79,7 +79,7 @@ def _all_are(records: NDArray[np.void], kind: np.dtype[np.void]) -> bool:
 
 
 def _decode_irregular(data: bytes) -> Decoded:
-    """A call may be unfinished, or refused by seccomp before its entry, or events may have been lost."""
+    """Decode records that do not pair up: a call is unfinished or refused by seccomp, or events were lost."""
     found: list[tuple[bytes, int, int]] = []
     offset = records = 0
     entry = b""

@@ -37,7 +37,7 @@ def is_logging(frame: FrameType | None) -> bool:
 
 
 class LineLog:
-    """In memory: the room that the helper has granted, then the times, then the lines."""
+    """The log of lines. Its memory holds the room that the helper has granted, the times, and the lines."""
 
     def __init__(self, mark: Callable[[int], object]) -> None:
         self._mark = mark
@@ -70,7 +70,7 @@ class LineLog:
         if self.words[0]:
             self.words[0] = 0
             self._mark(LINES_OFF)
-        # That of any burst: code which saved one may have put it back since.
+        # Look for any burst's trace function: code that saved one may have put it back since.
         if getattr(sys.gettrace(), "__globals__", None) is globals():
             sys.settrace(None)
         # Not this frame: holding it would be a cycle, which keeps the cell's variables alive.
@@ -82,7 +82,7 @@ class LineLog:
         self._on_line = None
 
     def _ask(self) -> bool:
-        """The helper reads what is logged, and grants room for more. Silence is a refusal."""
+        """Ask the helper to read the log and grant room for more. No answer means no."""
         self.words[0] = 0
         self._mark(LINES_ON)
         return self.words[0] > 0
@@ -95,7 +95,7 @@ class LineLog:
         return NO_LINE
 
     def _trace_functions(self, first_line: int) -> tuple[Callable[..., object], Callable[..., object]]:
-        """Closures, as they run for every line and attributes cost more."""
+        """Build the trace functions as closures, since they run for every line and attributes cost more."""
         words, cell_codes, other_codes = self.words, self.cell_codes, self.other_codes
         times, lines = words[1 : 1 + LOG_ENTRIES], words[1 + LOG_ENTRIES :]
         lines[0], times[0] = first_line, monotonic_ns()

@@ -20,7 +20,7 @@ _PLAIN = """
 """
 PLAIN = tuple(_PLAIN.split())
 PLAIN_IF_FOUND = ("newfstatat", "stat", "lstat", "statx", "access", "faccessat", "faccessat2", "readlink")
-"""The path matters only where the file is missing."""
+"""Calls that are plain if the file exists. Their path matters only if it is missing."""
 _ALL = frozenset((*PLAIN, *PLAIN_IF_FOUND))
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
         import_path: list[str]
         """Where NumPy is."""
         log_address: int
-        """Of the line log, or 0 if the cell's thread cannot keep one."""
+        """The address of the line log, or 0 if the cell's thread cannot keep one."""
 
 
 LINES_ON, LINES_OFF = range(1, 3)

@@ -25,7 +25,7 @@ class SignalHandlers:
         self._installed = False
 
     def install(self, cell: Iterable[CodeType], others: Iterable[CodeType]) -> int:
-        """The log's address, or 0 where the signal is not ours to use."""
+        """Install the handlers and return the log's address, or 0 if the signal is already in use."""
         is_main = threading.current_thread() is threading.main_thread()
         if not is_main or not _is_free(signal.getsignal(signal.SIGURG)):
             return 0
@@ -75,7 +75,7 @@ class SignalHandlers:
 
 
 class _Resend(dict[int, None]):
-    """Indexing it makes a signal pending. After a plain call, Python would handle it at once."""
+    """Makes a signal pending when it is indexed. After a plain call, Python would handle it at once."""
 
     __missing__ = staticmethod(_thread.interrupt_main)
 
@@ -94,7 +94,7 @@ class _DeferredInterrupts:
 
 
 def _is_free(handler: object) -> bool:
-    """A cell that borrowed the signal may have handed back an earlier check's handler."""
+    """Whether the signal is free to use. A cell may have put back the handler of an earlier check."""
     return handler == signal.SIG_DFL or isinstance(getattr(handler, "__self__", None), SignalHandlers)
 
 

@@ -84,7 +84,7 @@ class Stream:
         _WORD.pack_into(self._ring, _TAIL, self._tail)
 
     def take_lost(self) -> int:
-        """With all consumed: the events that Linux counted, but had no room to write."""
+        """The number of events that Linux had no room to write. Call it once all records are consumed."""
         lost = _count(self._fds[0]) + _count(self._fds[1]) - self._records
         self._records += lost
         return lost

@@ -1,11 +1,11 @@
-"""Putting the helper on the cell's core for its calls, and knowing what a stop costs.
+"""Running the helper on the cell's core during its calls, and measuring what a stop costs.
 
-Each stop wakes the helper and then the cell. Across cores, on a virtual machine, that was five
-times slower than on one core, and its jitter drowned the calls' own durations. The cell cannot
-tell: its affinity is put back before any call that reads, changes or inherits it.
+Each stop wakes the helper and then the cell. Across cores, on a virtual machine, that was five times slower
+than on one core, and its jitter drowned the calls' own durations. The cell cannot tell: its affinity is put
+back before any call that reads, changes or inherits it.
 
-Parting after each call would move the cell off its warm caches, which cost NumPy work up to 1 ms a
-call. So the two separate only once the cell has made no call for a whole tick.
+Parting after each call would move the cell off its warm caches, which cost NumPy work up to 1 ms a call. So
+the two separate only once the cell has made no call for a whole tick.
 """
 
 from __future__ import annotations
@@ -30,11 +30,13 @@ class CoreSharing:
 
     @property
     def stop_cost_ns(self) -> int:
-        """From resuming the cell to seeing it stop again, with no work in between."""
+        """The cost of a stop: the time from resuming the cell to seeing it stop again, with no work in
+        between.
+        """
         return self._costs[self._saved is not None]
 
     def calibrate(self, nanoseconds: int) -> None:
-        """Take the cost of a call that does nothing: first apart, and from then on sharing."""
+        """Record the cost of an empty call: first on separate cores, and from then on sharing one."""
         self._is_active, shared = True, self._saved is not None
         costs = self._calibration[shared]
         costs.append(nanoseconds)

@@ -75,7 +75,10 @@ class CallCounter:
         self.gap = f"tracing stopped at its limit of {self._limit:,} calls; --trace-limit raises it"
 
     def count(self, task: Task, name: str, args: Sequence[int], calls: int) -> None:
-        """Count ``calls`` like calls on the task's line. ``leave`` takes their summed results and times."""
+        """Count ``calls`` identical calls on the task's line.
+
+        ``leave`` takes their summed results and times.
+        """
         if name == "futex" and args[0] in self._skipped_futexes:
             return
         # An import or a compiler may make any number of calls, and a rerun will make none of them.
@@ -173,7 +176,7 @@ class CallCounter:
         }
 
     def _locate(self, task: Task) -> None:
-        """A call belongs to its thread's innermost cell line, or else to the line that caused it."""
+        """Find a call's line: its thread's innermost cell line, or else the line that caused it."""
         process, line, importing = task.process, None, False
         task.printing = False
         if self._reader and process.has_cell_frames:

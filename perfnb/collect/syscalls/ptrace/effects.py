@@ -20,7 +20,7 @@ NETWORK = kinds.USED_NETWORK, ""
 NEW_PROCESS = kinds.STARTED_PROCESS, ""
 UNTRACED_WORKERS = kinds.USED_UNTRACED_WORKERS, ""
 CLOSES = {"close": 0, "dup2": 1, "dup3": 1}
-"""The argument with the descriptor that goes."""
+"""For each call that closes a descriptor, the index of that argument."""
 
 AT_FDCWD = -100
 _AF_UNIX, _AF_NETLINK = 1, 16
@@ -74,7 +74,7 @@ class EffectWatcher:
         self._console = {target.inherited.get(fd) for fd in request["console_fds"]}
         self._event_loop = {target.inherited.get(fd) for fd in request["loop_fds"]}
         self.quiet_targets = self._console | self._event_loop
-        """Where small writes are the kernel's way of working, not the code's."""
+        """Targets where small writes come from the kernel, and not from the code."""
         self.inspectors: dict[str, Inspector] = {
             **dict.fromkeys(PATH_CALLS, self._path_call),
             **dict.fromkeys(WRITES, self._write),
@@ -102,7 +102,7 @@ class EffectWatcher:
         return (kind, path) if self._is_users_file(path) else None
 
     def file_to_create(self, task: Task, args: Sequence[int]) -> tuple[str, int]:
-        """The user's file that an open call may create or empty, or else "", and the call's flags."""
+        """The user's file that an open call may create or truncate (or ""), and the call's flags."""
         folder, name, flags = (AT_FDCWD, *args[:2]) if task.name == "open" else args[:3]
         if task.name == "openat2":
             flags = task.process.memory.word(flags)

@@ -25,7 +25,7 @@ call = _libc.ptrace
 call.argtypes = [ctypes.c_long] * 4
 call.restype = ctypes.c_long
 quick_call = ctypes.PyDLL(None).ptrace
-"""For each stop, at half the cost: it takes small integers and buffers, and keeps no errno."""
+"""A cheaper ptrace call for use at every stop. It takes small integers and buffers, and keeps no errno."""
 
 # struct ptrace_syscall_info: op, arch, two pointers, then the number and arguments or the result.
 INFO_SIZE = 88

@@ -70,7 +70,10 @@ class Scheduling:
 
 
 def resident_peak(tid: int) -> int | None:
-    """In bytes, since the process's last exec. ``ru_maxrss`` would include what it was before that."""
+    """A process's peak resident bytes since its last exec.
+
+    ``ru_maxrss`` would include the time before that.
+    """
     try:
         with open(f"/proc/{tid}/status", "rb") as file:
             return int(file.read().partition(b"\nVmHWM:")[2].split()[0]) * 1024

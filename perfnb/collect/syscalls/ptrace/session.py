@@ -54,7 +54,7 @@ class Session:
         return self.names.get(number) or f"syscall_{number}"
 
     def attach(self) -> None:
-        """Raises OSError where the cell's own thread cannot be traced."""
+        """Attach to every thread. Raises OSError if the cell's own thread cannot be traced."""
         self._seize(self.cell)
         self._seize_threads(self.cell.process)
         for pid in self._request["worker_pids"]:
@@ -119,7 +119,7 @@ class Session:
             self._other_stop(task, signal, event, stopped_ns)
 
     def _other_stop(self, task: Task, signal: int, event: int, stopped_ns: int) -> None:
-        """A stop for a signal, for attaching, or for a ptrace event."""
+        """Handle a stop for a signal, for attaching, or for a ptrace event."""
         if task.tid in self._attaching:
             self._attaching.remove(task.tid)
             task.interrupted_call = current_call(task.tid)
@@ -137,7 +137,7 @@ class Session:
         ptrace.quick_call(task.resume_with, task.tid, 0, signal)
 
     def _syscall_stop(self, task: Task, stopped_ns: int) -> int:
-        """Returns the signal to resume with."""
+        """Handle a syscall stop, and return the signal to resume with."""
         try:
             if ptrace.quick_call(ptrace.GET_SYSCALL_INFO, task.tid, ptrace.INFO_SIZE, ptrace.info) < 0:
                 ptrace.checked(ptrace.GET_SYSCALL_INFO, task.tid, ptrace.INFO_SIZE, ptrace.INFO_ADDRESS)
@@ -168,7 +168,7 @@ class Session:
             self.cores.on_entry()
 
     def _exit_stop(self, task: Task, result: int, failed: bool, ran_ns: int) -> int:
-        """Returns the signal to resume with."""
+        """Handle a syscall stop, and return the signal to resume with."""
         if self._calibrating and task is self.cell:
             self._calibrating = False
             self.cores.calibrate(ran_ns)
@@ -203,7 +203,7 @@ class Session:
         self._counting, self.cell.line = True, protocol.OWN_CODE
 
     def _exiting(self, task: Task, whole_process: bool) -> None:
-        """The last moment at which /proc still holds their figures."""
+        """Read an exiting task's figures, at the last moment at which /proc still holds them."""
         for each in self._tasks.values() if whole_process else (task,):
             if each.process is task.process:
                 self.counter.scheduling.retire(each.tid)

@@ -68,7 +68,7 @@ class Task:
         self.resumed_ns = 0
         self.resume_with = ptrace.SYSCALL
         self.calls = 1
-        """How many like calls it stands for."""
+        """How many identical calls the current one represents."""
 
     def target_of(self, fd: int) -> str:
         """What the descriptor points to, or "" if it is closed."""

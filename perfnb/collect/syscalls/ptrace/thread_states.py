@@ -13,7 +13,10 @@ _NEARBY = 32  # threads that start at once may show their ids out of order
 
 
 class ThreadStates:
-    """A state begins with its two links, and a new one goes to the front of the list."""
+    """The interpreter's list of thread states.
+
+    A state begins with its two links; new ones go to the front.
+    """
 
     def __init__(self, id_offset: int, cell_state: int) -> None:
         self._fields = struct.Struct(f"2Q{id_offset - 16}xQ")
@@ -47,7 +50,10 @@ class ThreadStates:
         return 0
 
     def _is_linked(self, memory: Memory, state: int) -> bool:
-        """False once its thread has ended, though the freed memory may look the same."""
+        """Whether a state is still in the list.
+
+        Once its thread has ended, the freed memory may look the same.
+        """
         fields = self._read(memory, state)
         if fields[_OLDER]:
             return self._read(memory, fields[_OLDER])[_NEWER] == state
