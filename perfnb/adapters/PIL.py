@@ -122,7 +122,10 @@ def _object(value: Any, visit: Visitor) -> None:
 
 
 def _pixel_access(value: Any, visit: Visitor) -> None:
-    """No attribute leads to its image, which is the first of its two native fields."""
+    """Save a pixel access object.
+
+    No attribute leads to its image, which is the first of its two native fields.
+    """
     if type(value).__basicsize__ != object.__basicsize__ + 2 * ctypes.sizeof(ctypes.c_void_p):
         visit.block("a Pillow pixel access object whose layout this perfnb does not know")
     else:
@@ -130,7 +133,7 @@ def _pixel_access(value: Any, visit: Visitor) -> None:
 
 
 def _freeze_image(value: Any, freezer: Freezer) -> Any:
-    """By its colours, whatever its palette's order and the format that it came from."""
+    """Freeze an image by its colours, whatever its palette's order and the format that it came from."""
     if getattr(value, "tile", None):  # loading the user's own would change it
         source = value.filename or (hasattr(value.fp, "getvalue") and io.BytesIO(value.fp.getvalue()))
         with suppress(OSError), ExitStack() as stack:
@@ -175,14 +178,14 @@ class Pillow(Adapter):
     survives_fork = True
 
     def owns(self, cls: type) -> bool:
-        """Its native classes name no module."""
+        """Recognise Pillow's classes, including the native ones, which name no module."""
         return super().owns(cls) or f"{cls.__module__}.{cls.__name__}" in self.rules
 
     def attributes_rule(self, cls: type) -> Rule | None:
         return _object if cls.__dictoffset__ and any(map(self.owns, cls.__mro__)) else None
 
     def allocator(self) -> Allocator | None:
-        """It keeps freed blocks only if it has been told to, as by ``PILLOW_BLOCKS_MAX``."""
+        """Pillow's allocator, which keeps freed blocks only if told to, as by ``PILLOW_BLOCKS_MAX``."""
         core: Any = getattr(sys.modules.get("PIL.Image"), "core", None)
 
         def release() -> bool:
@@ -206,7 +209,7 @@ class Pillow(Adapter):
                 override(undo, cls, name, checked)
 
     def excuses(self, effect: Reason) -> bool:
-        """Loading reads a file that is open already, and closes it. Both are put back."""
+        """Excuse reading and closing an image's open file on first load, since both are restored."""
         return effect.kind in (Kind.MOVED_POSITION, Kind.CLOSED_OPEN_FILE) and any(
             os.path.basename(effect.subject.removesuffix(" (deleted)")) == name for name in _source_names()
         )

@@ -96,12 +96,15 @@ def for_package(package: str) -> Adapter:
 
 
 def loaded() -> list[Adapter]:
-    """The adapters of the libraries that have been imported by now. Ask anew each time: it is cheap."""
+    """The adapters of the libraries that have been imported so far.
+
+    It is cheap, so do not cache the result.
+    """
     return [for_package(package) for package in packages() if sys.modules.get(package) is not None]
 
 
 def merged(table: Callable[[Adapter], Mapping[str, T]]) -> dict[str, T]:
-    """One of the tables by class, from all the loaded adapters."""
+    """Merge one by-class table, such as ``rules``, from all the loaded adapters."""
     found: dict[str, T] = {}
     for adapter in loaded():
         found.update(table(adapter))
@@ -119,7 +122,7 @@ def variables_in(texts: Collection[str]) -> set[str]:
 
 
 def excuse(effect: Reason) -> bool:
-    """Whether some adapter vouches for what the syscall tracer saw."""
+    """Whether some adapter declares a traced side effect harmless."""
     return any(adapter.excuses(effect) for adapter in loaded())
 
 

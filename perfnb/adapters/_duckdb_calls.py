@@ -17,7 +17,10 @@ class Call(NamedTuple):
     name: str
     owner: Any
     arguments: tuple[Any, ...]
-    """Without the owner. Those given by keyword come last, except for the query."""
+    """The arguments, without the connection or relation.
+
+    Keyword arguments come last, except for the query.
+    """
     function: Callable[[], Any]
     globals: dict[str, Any]
     locals: dict[str, Any]
@@ -29,14 +32,14 @@ class Call(NamedTuple):
 
     @property
     def is_perfnbs(self) -> bool:
-        """Whether an adapter makes it, to look into the connection."""
+        """Whether an adapter is making this call, to inspect the connection."""
         return str(self.globals.get("__name__")).startswith("perfnb.adapters")
 
     def variable(self, name: str) -> object:
         return self.locals.get(name, self.globals.get(name))
 
     def make(self) -> Any:
-        """From a frame that has the variables of the code that asked for it."""
+        """Make the call from a frame that has the original caller's variables."""
         return eval(_CALL, self.globals, self.locals | {"__perfnb_call__": self.function})
 
 
@@ -54,7 +57,7 @@ def wrap_methods(undo: ExitStack, cls: type, names: Iterable[str], around: Aroun
 
 
 def wrap_connections(undo: ExitStack, names: Iterable[str], around: Around) -> None:
-    """These methods, and the module's native functions that do the same on the default connection."""
+    """Wrap these methods, and the module's native functions that do the same on the default connection."""
     duckdb, names = sys.modules["duckdb"], list(names)
 
     def wrap(name: str, original: Method) -> Method:

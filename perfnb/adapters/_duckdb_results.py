@@ -21,11 +21,11 @@ _SAVED: weakref.WeakSet["Result"] = weakref.WeakSet()
 class _State(NamedTuple):
     columns: list[tuple[str, str]]
     calls: tuple[Call, ...]
-    """What leads to the rows that are left. Empty if there are none."""
+    """The calls that reproduce the remaining rows. Empty if there are none."""
 
 
 class Result(Slot):
-    """DuckDB cannot copy a result, so it is brought back by making the same calls again."""
+    """The saved state of a connection's result. DuckDB cannot copy one, so its calls are replayed."""
 
     is_data = False
 
@@ -70,7 +70,10 @@ def _columns(connection: Any) -> list[tuple[str, str]]:
 
 
 def _is_busy(connection: Any) -> bool:
-    """From version 2 on, a connection takes no other work until its result has been read to the end."""
+    """Whether a connection is blocked.
+
+    From DuckDB 2, it takes no other work until its result is fully read.
+    """
     if not hasattr(connection, "abort"):
         return False
     try:
@@ -80,7 +83,7 @@ def _is_busy(connection: Any) -> bool:
 
 
 def _hold(connection: Any, columns: list[tuple[str, str]], rows: list[Any]) -> Any:
-    """Make these rows its result."""
+    """Make these rows the connection's pending result."""
     names = (name.replace('"', '""') for name, _ in columns)
     items = (f'unnest(?::{kind}[]) as "{name}"' for name, (_, kind) in zip(names, columns, strict=True))
     values = [[row[index] for row in rows] for index in range(len(columns))]

@@ -59,13 +59,13 @@ def _gives_rows(statement: tuple[str, ...]) -> bool:
 
 
 def only_writes_a_file(sql: str) -> bool:
-    """The tracer sees that, and it is treated like any other file that a cell writes."""
+    """Whether the SQL's only effect is to write a file, which the tracer sees like any other write."""
     parts = statements(sql)
     return len(parts) == 1 and bool(_COPY_OUT.match(sql.lower())) and _CHANGES.isdisjoint(parts[0])
 
 
 def stays_in_connection(sql: str) -> bool:
-    """Whether all that it changes goes when the connection does."""
+    """Whether all that the SQL changes disappears when the connection closes."""
     heads = ([word for word in each[:4] if word not in ("or", "replace")] for each in statements(sql))
     return all(
         head[:2] in (["create", "temp"], ["create", "temporary"])
@@ -79,7 +79,7 @@ def leaves_database(sql: str) -> bool:
 
 
 def ask(connection: Any, sql: str) -> list[Any]:
-    """Without replacing the result that the connection holds."""
+    """Run a query without replacing the result that the connection holds."""
     return list(connection.sql(sql).fetchall())
 
 
@@ -91,7 +91,10 @@ def _built_in() -> frozenset[str]:
 
 
 class Catalog:
-    """What one connection's own names stand for. Listing its functions is slow, so that is put off."""
+    """The definitions of one connection's views and macros.
+
+    Functions are slow to list, so are loaded lazily.
+    """
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection

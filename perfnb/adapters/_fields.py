@@ -9,7 +9,7 @@ from perfnb.state.slots import MISSING, Slot
 
 
 def _descriptors(cls: type) -> dict[str, Any]:
-    """Where a subclass repeats a base's slot, its own is the one in use."""
+    """The slot descriptors of a class. Where a subclass repeats a base's slot, its own is the one in use."""
     return {each.__name__: each for each in reversed(list(member_slots(cls)))}
 
 
@@ -22,7 +22,10 @@ def fields_of(value: object) -> dict[str, Any]:
 
 
 class CachingFields(Slot):
-    """``is_warming`` gets the object and a field's name, old value and new value."""
+    """Saved fields that ignore caches filling.
+
+    ``is_warming`` gets the object and a field's name, old and new value.
+    """
 
     __slots__ = ("_is_warming",)
 

@@ -1,4 +1,4 @@
-"""Knowing the modules that a library's compiler writes. They belong to it, wherever its cache lies.
+"""Recognising the modules that a library's compiler generates. They belong to it, wherever its cache lies.
 
 A profiler's thread asks too, which must not load an adapter, so these patterns are not in the adapters.
 """

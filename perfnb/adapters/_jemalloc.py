@@ -112,7 +112,9 @@ def _function_offsets(image: mmap.mmap, name: bytes) -> Iterator[tuple[int, int]
 
 
 def _occurrences(image: mmap.mmap, section: _Section, wanted: bytes) -> Iterator[int]:
-    """From the end, where a linker puts the symbols of the C libraries."""
+    """Find a byte string in a section, searching from the end, where a linker puts the C libraries'
+    symbols.
+    """
     end = section.offset + section.size
     while (at := image.rfind(wanted, section.offset, end)) >= 0:
         yield at - section.offset

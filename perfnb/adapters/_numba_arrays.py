@@ -14,13 +14,13 @@ from perfnb.state.visitor import Visitor
 
 
 def _span_bytes(array: Any) -> int:
-    """From its first element to the end of its last."""
+    """The bytes that an array spans, from its first element to the end of its last."""
     steps = ((size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True))
     return int(sum(steps) + array.dtype.itemsize) if array.size else 0
 
 
 def _copy(function: str, target: Any, source: Any, nbytes: int) -> None:
-    """Between two waits for the device, since the cell may work on a stream that ours does not order."""
+    """Copy between two waits for the device, since the cell may work on a stream that ours does not order."""
     cuda = sys.modules["numba.cuda"]
     if nbytes:
         cuda.synchronize()
@@ -41,7 +41,7 @@ def _get(array: Any) -> Any:
 
 
 def _put(array: Any, new: Any) -> None:
-    """Whatever lies between a strided view's elements stays as it is."""
+    """Write an array's elements, leaving whatever lies between a strided view's elements unchanged."""
     span, elements = _download(array)
     elements[...] = new.reshape(array.shape)
     _copy("host_to_device", array, span, span.nbytes)
@@ -65,7 +65,7 @@ class _DeviceArray(Slot):
 
 
 def _is_reversed(array: Any) -> bool:
-    """Numba itself cannot copy such a view."""
+    """Whether a view has a negative stride, which Numba itself cannot copy."""
     return bool(min(array.strides, default=0) < 0)
 
 

@@ -1,4 +1,4 @@
-"""The adapters that other distributions declare, and what keeps their faults away from a check."""
+"""Loading the adapters that other distributions declare, and keeping their errors from breaking a check."""
 
 import os
 import sys
@@ -47,7 +47,7 @@ def _mentions_group(folder: str) -> bool:
 
 
 class Plugin(Adapter):
-    """Stands in for a third party's adapter. From its first fault on, its library counts as unknown."""
+    """Wraps a third party's adapter. After its first error, its library is treated as unknown."""
 
     def __init__(self, package: str, entry_point: Any) -> None:
         super().__init__(package)
@@ -122,7 +122,8 @@ class Plugin(Adapter):
         found = self._ask("hazards", used, imported_before)
         if self.package not in used:
             return list(found)
-        for item in (*self.settings(), *self.random_streams(frozenset())):  # a fault here must show in time
+        # An error here must show before anything runs.
+        for item in (*self.settings(), *self.random_streams(frozenset())):
             if isinstance(item, Slot):
                 item.read()
         with ExitStack() as undo:
@@ -137,7 +138,10 @@ class Plugin(Adapter):
         return [partial(self._attempt, wait) for wait in self._ask("waiters")]
 
     def allocator(self) -> Allocator | None:
-        """An adapter that does not say, or has failed, vouches for no native code."""
+        """The inner adapter's allocator.
+
+        If it gives none, or has failed, its native memory counts as unseen.
+        """
         inner = self._ask("allocator")
         if self.fault or type(self._inner).allocator is Adapter.allocator:
             return Allocator(lambda: False)
@@ -168,7 +172,7 @@ class _ContainedVisitor:
 
 
 class _ContainedSlot(Slot):
-    """A slot that fails counts as changed for good."""
+    """Wraps a third party's slot. One that raises counts as irreversibly changed."""
 
     __slots__ = ("_inner", "_plugin", "is_data", "obstacle_memory")
 

@@ -23,12 +23,18 @@ _TABLE_HEADER_WORDS, _FIRST_METHODS = 2, 8
 
 
 def _pools(pa: Any) -> dict[str, Any]:
-    """Any other pool passes its requests on to one of these. The query engine ignores Python's choice."""
+    """Arrow's base pools.
+
+    All others forward to one of these, and the query engine ignores Python's choice.
+    """
     return {name: getattr(pa, f"{name}_memory_pool")() for name in pa.supported_memory_backends()}
 
 
 def release(pa: Any) -> bool:
-    """Its other threads may keep some pages, so only a pool that can be watched counts as seen."""
+    """Release the pools' unused memory.
+
+    Other threads may keep pages, so only a watchable pool counts as seen.
+    """
     current = pa.default_memory_pool()
     used = {name: pool for name, pool in _pools(pa).items() if pool.max_memory()}
     try:
@@ -55,7 +61,10 @@ def watch(pa: Any, undo: ExitStack) -> Callable[[], int]:
 
 @cache
 def entry_points(pa: Any) -> tuple[EntryPoint, ...]:
-    """The virtual methods of the pools that do not use malloc. Other processors return a status otherwise."""
+    """The virtual methods of the pools that do not use malloc.
+
+    Other processors use another return convention.
+    """
     if platform.machine() != "x86_64":
         return ()
     with suppress(OSError, AttributeError, OverflowError, ValueError, struct.error):
@@ -72,7 +81,7 @@ def entry_points(pa: Any) -> tuple[EntryPoint, ...]:
 
 
 def _method_table(pool: Any) -> int:
-    """Raises unless the type's name, which the table leads to, is that of a pool."""
+    """The address of a pool's virtual table. Raises unless the type name that it leads to is a pool's."""
     with open("/proc/self/mem", "rb", 0) as memory:
 
         def word(address: int) -> int:
@@ -86,7 +95,7 @@ def _method_table(pool: Any) -> int:
 
 
 def _native_address(pool: Any) -> int:
-    """A MemoryPool's last field points to the native pool."""
+    """The address of the native pool, which is a MemoryPool's last field."""
     return ctypes.c_size_t.from_address(id(pool) + type(pool).__basicsize__ - 8).value
 
 

@@ -16,7 +16,7 @@ class _Usage(NamedTuple):
     current: int = 0
     peak: int = 0
     allocated: int = 0
-    """In all, whether or not it has been freed."""
+    """The total ever allocated, whether or not it has been freed."""
 
 
 def pool_usage() -> dict[int, _Usage]:
@@ -32,7 +32,7 @@ def pool_usage() -> dict[int, _Usage]:
 
 
 def pool_peak(start: dict[int, _Usage]) -> int | str:
-    """The statistics are the user's, so their high-water mark is never reset, and may hide a run's peak."""
+    """A run's peak in the pool. The user's high-water mark is never reset, so it may hide that peak."""
     total = 0
     for device, after in pool_usage().items():
         before = start.get(device, _Usage())
@@ -45,7 +45,10 @@ def pool_peak(start: dict[int, _Usage]) -> int | str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA's pool has a class for it. The runtime, MPS and the CPU's allocator say it in words."""
+    """Recognise an out-of-memory error.
+
+    Only CUDA's pool has a class; the others are known by their message.
+    """
     words = ("out of memory", "DefaultCPUAllocator: can't allocate", "DefaultCPUAllocator: not enough")
     return isinstance(error, RuntimeError) and (
         type(error).__name__ == "OutOfMemoryError" or any(each in str(error) for each in words)
@@ -63,7 +66,10 @@ def raising_memory_error() -> Iterator[None]:
 
 
 def waiters(torch: Any) -> Iterator[Callable[[], None]]:
-    """For the devices in use that NVIDIA's driver does not know. It starts no back end that is idle."""
+    """Wait functions for the devices in use that NVIDIA's driver does not know.
+
+    No idle back end is started.
+    """
     names = ["xpu", "mtia", *(["cuda"] if getattr(getattr(torch, "version", None), "hip", None) else [])]
     if plugin_name := getattr(getattr(torch, "_C", None), "_get_privateuse1_backend_name", None):
         names.append(plugin_name())  # such as Ascend's "npu"
@@ -81,12 +87,12 @@ def _has_started(back_end: Any) -> bool:
 
 
 def _holds_memory(back_end: Any, index: int) -> bool:
-    """Waiting for any other device would make a context on it."""
+    """Whether a device is in use. Waiting for an unused device would create a context on it."""
     return not hasattr(back_end, "memory_reserved") or bool(back_end.memory_reserved(index))
 
 
 def dirty_free_blocks(torch: Any, number: int) -> None:
-    """Compiled code takes its arrays straight from the CUDA pool, which hands back the last ones freed.
+    """Fill the CUDA pool's free blocks, from which compiled code takes its arrays directly.
 
     The blocks are written by their addresses: taking them would raise the user's high-water mark.
     """

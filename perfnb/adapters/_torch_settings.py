@@ -8,7 +8,7 @@ from perfnb.state.slots import Setting, Slot
 from perfnb.state.visitor import Visitor
 
 _LAZY_BACK_ENDS = ("torch.cuda", "torch.xpu", "torch.mtia")
-"""ROCm's is ``torch.cuda``."""
+"""The back ends that start on first use. ROCm's is ``torch.cuda``."""
 
 
 def save_generator(value: Any, visit: Visitor) -> None:
@@ -19,7 +19,7 @@ def save_generator(value: Any, visit: Visitor) -> None:
 
 
 class _DeviceStreams(Slot):
-    """The global generators of a back end. Until that starts, a seed is only a call that waits for it."""
+    """The global generators of a back end. Until it starts, seeding only queues a call."""
 
     __slots__ = ()
     is_data = False

@@ -28,7 +28,7 @@ def _version(tensor: Any) -> int | None:
 
 
 def _elements(tensor: Any) -> Any:
-    """PyTorch can neither copy nor compare some of its newer types."""
+    """A tensor's elements in a form that can be copied and compared, which some newer types cannot be."""
     return tensor if is_numpy_type(tensor.dtype) else raw(tensor)
 
 

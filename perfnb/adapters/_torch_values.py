@@ -33,7 +33,7 @@ def raw(tensor: Any) -> Any:
 
 
 def _numbers(tensor: Any) -> Any:
-    """As a NumPy array, which may be a view. Packed types, such as pairs of float4, come as their bits."""
+    """A tensor as a NumPy array, which may be a view. Packed types, such as pairs of float4, come as bits."""
     name = _name(tensor.dtype)
     if name not in (*_NUMPY_TYPES, *NARROW_FLOATS, "complex32"):
         return raw(tensor.detach()).cpu().numpy()
@@ -44,7 +44,7 @@ def _numbers(tensor: Any) -> Any:
 
 
 def freeze_module(value: Any, freezer: Freezer) -> Any:
-    """With its layers, parameters and buffers under the names that the user reaches them by."""
+    """Freeze a module, with its layers, parameters and buffers under the names that the user knows."""
     fields = freezer.attributes(value)
     for group in ("_parameters", "_buffers", "_modules"):
         fields |= fields.pop(group, {})
@@ -87,7 +87,7 @@ def fill(tensor: Any, number: int) -> None:
 
 
 def _wait_for(tensor: Any) -> None:
-    """Or what was written might land on top of what a kernel on another stream writes."""
+    """Wait for a tensor's device, or our write could overwrite that of a kernel on another stream."""
     back_end = getattr(sys.modules["torch"], tensor.device.type, None)
     current_stream: Callable[[Any], Any] | None = getattr(back_end, "current_stream", None)
     if current_stream and not tensor.is_cpu:
@@ -107,7 +107,7 @@ def storage_size(storage: Any) -> Size:
 
 
 def outline(tensor: Any, _: object) -> Outline:
-    """Only of plain tensors on the CPU: a subclass may answer with its own code."""
+    """Outline a plain tensor on the CPU. A subclass is skipped, since it may run its own code."""
     if type(tensor) is not sys.modules["torch"].Tensor or not tensor.is_cpu:
         return Outline("other")
     return Outline("array", "torch", tuple(tensor.shape), tensor.nbytes, "numbers")

@@ -58,7 +58,7 @@ class DeviceArray(Slot):
         return 0 if self.words is None else int(self.words.nbytes)
 
     def read(self) -> tuple[tuple[int, ...], Any]:
-        """CuPy's ``OutOfMemoryError`` is a ``MemoryError``."""
+        """Copy the array on its device. CuPy's ``OutOfMemoryError`` is a ``MemoryError``."""
         if self.words is None:
             return self.target.shape, None
         with self.target.device as device:
@@ -90,7 +90,7 @@ class DeviceArray(Slot):
 
 
 def _array(value: Any, visit: Visitor) -> None:
-    """CuPy has no read-only arrays, so each one is either copied or blocks the reruns."""
+    """Save an array. CuPy has no read-only arrays, so each one is either copied or blocks the reruns."""
     slot = DeviceArray(value)
     if slot.words is not None:
         cupy = sys.modules["cupy"]
@@ -148,7 +148,7 @@ def _uploaded(result: Any, obj: Any, *_: Any, **__: Any) -> Copy | None:
 
 
 class _Pool:
-    """Follows the thread that installs it: CuPy keeps its memory hooks per thread."""
+    """Tracks pool memory on the thread that installs it, since CuPy keeps its memory hooks per thread."""
 
     def __init__(self, cupy: Any, undo: ExitStack) -> None:
         self.peak = self._held = 0
@@ -212,14 +212,16 @@ class CuPy(Adapter):
 
     @property
     def _is_ready(self) -> bool:
-        """A library that CuPy itself imports can start the collector while CuPy is still half made."""
+        """Whether CuPy is fully imported. A library that it imports can start the collector before then."""
         return hasattr(self.library, "asnumpy")
 
     def owns(self, cls: type) -> bool:
         return str(cls.__module__).partition(".")[0] in ("cupy", "cupyx", "cupy_backends")
 
     def guard(self, undo: ExitStack, stop: Callable[[str], None]) -> None:
-        """Every draw asks for the generator, which lives on the device and gives no access to its state."""
+        """Stop a run that draws from the global generator, whose state is on the device and cannot be
+        read.
+        """
 
         def stopping(original: Method) -> Method:
             def get_random_state() -> Any:

@@ -20,13 +20,13 @@ def _is_warming(value: Any, name: str, old: Any, new: Any) -> bool:
 
 
 def _collection(value: Any, visit: Visitor) -> None:
-    """Assigning to a part of one gives it a new graph."""
+    """Save a collection. Assigning to a part of one gives it a new graph."""
     visit.save(CachingFields(value, _is_warming))
     _graph(value, visit)
 
 
 def _graph(value: Any, visit: Visitor) -> None:
-    """A graph only ever fills its caches. It leads to the user's functions and data."""
+    """Follow a graph to the user's functions and data. The graph itself only ever fills its caches."""
     visit.follow(list(fields_of(value).values()), private=True)
 
 

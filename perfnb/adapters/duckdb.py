@@ -143,7 +143,10 @@ class _Guard:
         return None
 
     def _on_relation(self, call: Call) -> Any:
-        """Before version 2 a relation runs its own SQL, and does not tell which connection it is on."""
+        """Guard a call on a relation.
+
+        Before DuckDB 2 it runs its own SQL, and does not reveal its connection.
+        """
         relation = call.owner
         if not call.is_perfnbs and not self._own.get(relation):
             texts = [str(each) for each in call.arguments if isinstance(each, str | self._duckdb.Expression)]

@@ -28,7 +28,10 @@ def _copy(array: Any) -> Any:
 
 
 class _Array(Slot):
-    """Its elements never change, but it can be deleted, or donated to a computation, which deletes it."""
+    """An array's saved state.
+
+    Its elements never change, but it can be deleted, or donated to a computation.
+    """
 
     __slots__ = ()
     is_data = False
@@ -49,7 +52,9 @@ class _Array(Slot):
 
 
 def _transformed(value: Any, visit: Visitor) -> None:
-    """What it wraps may be the user's code, which runs whenever JAX traces it."""
+    """Follow a transformed function to what it wraps, which may be user code that runs whenever JAX traces
+    it.
+    """
     visit.follow([item for item in (instance_dict(value) or {}).values() if callable(item)], private=True)
 
 
@@ -92,7 +97,7 @@ def _is_pending(array: Any) -> bool:
 
 @cache
 def _fence(devices: tuple[Any, ...]) -> Callable[[], None]:
-    """A device runs its computations in order, so one more ends after all others, even dropped ones."""
+    """Wait for devices by queueing one more computation, which ends after all others, even dropped ones."""
     jax, numpy = sys.modules["jax"], sys.modules["numpy"]
     step = jax.jit(lambda flag: ~flag)
     flags = [jax.device_put(numpy.zeros((), bool), device) for device in devices]
@@ -111,7 +116,7 @@ def _fence(devices: tuple[Any, ...]) -> Callable[[], None]:
 
 
 class _Stage(NamedTuple):
-    """Tracing, lowering or compiling."""
+    """One timed stage of compilation: tracing, lowering or compiling."""
 
     start: float
     end: float
@@ -199,7 +204,10 @@ class Jax(Adapter):
             shadow(undo, sys.modules.get(_PXLA), name, _keeping_transfers)
 
     def watch_work(self, undo: ExitStack) -> Callable[[], bool]:
-        """A computation's first call goes through Python. Later ones only call a hook."""
+        """Detect queued work.
+
+        A computation's first call goes through Python, and later ones only call a hook.
+        """
         seen: set[bool] = set()
 
         def noting(original: Method | None) -> Method:

@@ -76,7 +76,7 @@ def _follow_but(value: Any, visit: Visitor, skipped: str) -> None:
 
 
 def _callbacks(value: Any, visit: Visitor) -> None:
-    """Every norm and artist has one. Its counter cannot be set back, but a new one can take its place."""
+    """Save a callback registry. Its counter cannot be set back, so it is replaced with a new one."""
     visit.save(Setting(value, _next_id, _set_next_id))
     _follow_but(value, visit, "_cid_gen")
 
@@ -90,13 +90,15 @@ def _set_next_id(registry: Any, number: int) -> None:
 
 
 def _transform(value: Any, visit: Visitor) -> None:
-    """Its weak links to the transforms built on it come and go with them, and must not be put back."""
+    """Save a transform, except its weak links to the transforms built on it, which come and go with them."""
     visit.save(Attributes(vars(value), type(value)))
     _follow_but(value, visit, "_parents")
 
 
 def _mesh(value: Any, visit: Visitor) -> None:
-    """Also for the native helpers of the same names, in which only a copy of the mask can change."""
+    """Save a triangulation, or a native helper of the same name, in which only a copy of the mask can
+    change.
+    """
     if getattr(value, "_cpp_triangulation", None) is not None:
         visit.save(Guarded(value, lambda each: id(each.mask), "the mask of a triangulation"))
     attributes(value, visit)
@@ -194,7 +196,9 @@ class Matplotlib(Adapter):
             yield _CHOOSES_BACK_END
 
     def guard(self, undo: ExitStack, stop: Callable[[str], None]) -> None:
-        """By its name alone, ``matplotlib.use`` could be ``style.use``."""
+        """Stop a run that calls ``matplotlib.use``, which by its name alone cannot be told from
+        ``style.use``.
+        """
 
         def stopping(original: Method) -> Method:
             def use(backend: str, **kwargs: Any) -> Any:

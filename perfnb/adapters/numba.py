@@ -15,7 +15,7 @@ from perfnb.state.visitor import blocked, shared
 
 
 def _get_streams(helpers: Any) -> list[Any]:
-    """Compiled code has streams of its own, for NumPy's functions and for the random module's."""
+    """Read the random streams that compiled code has for NumPy's functions and for the random module's."""
     pointers = helpers.rnd_get_np_state_ptr(), helpers.rnd_get_py_state_ptr()
     return [helpers.rnd_get_state(pointer) for pointer in pointers]
 
@@ -26,7 +26,7 @@ def _set_streams(helpers: Any, saved: list[Any]) -> None:
 
 
 def _get_threads(numba: Any) -> int:
-    """Asking would start its threads."""
+    """The thread count, if the threads have started. Asking earlier would start them."""
     has_started = getattr(sys.modules.get("numba.np.ufunc.parallel"), "_is_initialized", False)
     return int(numba.get_num_threads() if has_started else numba.config.NUMBA_NUM_THREADS)
 
@@ -62,7 +62,9 @@ class Numba(Adapter):
         yield Setting(self.library, _get_threads, lambda numba, old: numba.set_num_threads(old))
 
     def watch_compiling(self, undo: ExitStack) -> Callable[[], float] | None:
-        """It holds one lock while it compiles, and while it loads from its cache on disk."""
+        """Time compilation by the lock that Numba holds while it compiles, or loads from its cache on
+        disk.
+        """
         events: Any = sys.modules.get("numba.core.event")
         if not hasattr(events, "install_listener"):  # half imported
             return None

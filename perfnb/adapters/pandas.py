@@ -18,7 +18,7 @@ from perfnb.state.visitor import Rule, Visitor, shared
 
 
 class _PandasAttributes(Attributes):
-    """Leaves out ``_cache``, where pandas keeps hash tables and group codes, so that they stay warm."""
+    """An object's attributes without ``_cache``, so that pandas' hash tables and group codes stay warm."""
 
     __slots__ = ("_entries",)
 
@@ -121,7 +121,7 @@ def _freeze_multi_index(value: Any, freezer: Freezer) -> Keyed:
 
 
 def _freeze_column(value: Any, freezer: Freezer) -> Grid:
-    """A series' or an index's values, with every kind of missing value alike."""
+    """Freeze the values of a series or an index, treating every kind of missing value as the same."""
     numpy, pandas, dtype = sys.modules["numpy"], sys.modules["pandas"], value.dtype
     if isinstance(dtype, pandas.ArrowDtype):
         node: Grid = freezer.freeze(getattr(value, "array", value).__arrow_array__()).columns[0][1]

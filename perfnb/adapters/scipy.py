@@ -13,7 +13,7 @@ from perfnb.state.visitor import shared, through
 
 
 def _freeze_sparse(value: Any, freezer: Freezer) -> Any:
-    """By value, whatever its format."""
+    """Freeze a sparse matrix by value, whatever its format."""
     rows = (value.reshape(-1, value.shape[-1]) if value.ndim > 2 else value).tocsr(copy=True)
     rows.sum_duplicates()
     rows.eliminate_zeros()

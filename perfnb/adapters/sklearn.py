@@ -20,11 +20,11 @@ _HOW_IT_FITS = {
     "sklearn.PCA": ("svd_solver", "_fit_svd_solver"),
     "sklearn.NeighborsBase": ("algorithm", "leaf_size", "_fit_method", "_tree"),
 }
-"""By class, what has no effect on a fitted model beyond that on its other attributes."""
+"""By class, the parameters that affect a fitted model only through its other attributes."""
 
 
 def _freeze_model(value: Any, freezer: Freezer) -> Any:
-    """By what it has learnt and the parameters that shape its predictions."""
+    """Freeze a model by what it has learnt and the parameters that affect its predictions."""
     fields = freezer.attributes(value)
     is_own = next(class_keys(type(value))).startswith("sklearn.")  # another's names may mean anything
     left_out = {*_HOW_IT_RUNS, *(_STORAGE if is_own else ())}
@@ -45,7 +45,7 @@ def _freeze_tree(value: Any, freezer: Freezer) -> Any:
 
 
 def _tree(value: Any, visit: Visitor) -> None:
-    """Its state goes back into the arrays that it has, so views of them stay valid."""
+    """Save a decision tree. Its state is restored into its existing arrays, so views of them stay valid."""
 
     def read(tree: Any) -> bytes:
         return pickle.dumps(tree.__getstate__(), protocol=5)

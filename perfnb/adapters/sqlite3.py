@@ -38,7 +38,7 @@ _CHANGING_CALLS = ("execute", "executemany", "executescript", "commit", "rollbac
 
 
 def _ask(connection: Any, sql: str) -> list[Any]:
-    """Past any subclass, and past the user's ``row_factory``."""
+    """Run a query, bypassing any subclass and the user's ``row_factory``."""
     sqlite3 = sys.modules["sqlite3"]
     with closing(sqlite3.Cursor(connection)) as cursor:
         return list(cursor.execute(sql))
@@ -67,7 +67,7 @@ def _is_open(connection: Any) -> bool:
 
 
 def _version(connection: Any) -> object:
-    """It differs once the connection has written. Rows are counted, but new tables and indexes are not."""
+    """A token that changes once the connection has written, whether rows or new tables and indexes."""
     if not _is_open(connection):
         return None
     try:
@@ -78,7 +78,7 @@ def _version(connection: Any) -> object:
 
 
 def _checksum(connection: Any) -> int | None:
-    """Of its pages, less the header, which counts the changes."""
+    """A checksum of the database's pages, without the header, which holds a change counter."""
     (((pages,),), ((size,),)) = _ask(connection, "pragma page_count"), _ask(connection, "pragma page_size")
     if not (0 < pages * size <= _MAX_CHECKSUM_BYTES and hasattr(connection, "serialize")):
         return None
@@ -100,7 +100,7 @@ def _connection(value: Any, visit: Visitor) -> None:
 
 
 def _has_rows_left(cursor: Any) -> bool:
-    """A cursor lets go of its statement when it hands out the last row."""
+    """Whether a cursor has unfetched rows. It releases its statement when it returns the last row."""
     return any(type(item).__name__ == "Statement" for item in gc.get_referents(cursor))
 
 
@@ -142,7 +142,7 @@ def _cursor(value: Any, visit: Visitor) -> None:
 
 
 def _only_reads(sql: str, *, on_own_connection: bool) -> bool:
-    """SQLite takes one statement at a time, and its first word says what it is."""
+    """Whether a statement only reads. SQLite takes one at a time, and its first word says what it is."""
     first, *rest = [token for token in tokens(sql) if token != ";"] or ["select"]
     if first in ("select", "values") or (first == "explain" and "pragma" not in rest):
         return True
@@ -162,7 +162,7 @@ def _reaches_outside(sql: str) -> bool:
 
 
 class _Guard:
-    """The classes are wrapped, so that it sees each call, whoever holds the connection."""
+    """Stops a run before it writes. The classes are wrapped, so it sees each call on any connection."""
 
     def __init__(self, sqlite3: Any, stop: Callable[[str], None]) -> None:
         self._sqlite3, self._stop, self._is_on = sqlite3, stop, False
@@ -278,5 +278,7 @@ class SQLite(Adapter):
         return _Guard(self.library, stop).install if is_ready else super().make_guard(stop)
 
     def excuses(self, effect: Reason) -> bool:
-        """Even a reader of a database in WAL mode makes these files, and the last one deletes them."""
+        """Excuse the WAL files, which even a reader of a database in WAL mode creates, and the last one
+        deletes.
+        """
         return effect.kind is not Kind.RENAMED and effect.subject.endswith(("-shm", "-wal"))

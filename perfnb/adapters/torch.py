@@ -21,7 +21,7 @@ from perfnb.state.visitor import blocked, shared
 
 @cache
 def _has_mimalloc(package_file: str) -> bool:
-    """Some builds take their tensors from one that they link in, and offer no way to empty."""
+    """Whether this build allocates tensors from a linked-in mimalloc, which there is no way to empty."""
     return any(b"mimalloc" in each.read_bytes() for each in Path(package_file).parent.glob("lib/libc10.so"))
 
 

@@ -16,7 +16,7 @@ _CALLBACKS = (
 
 
 def _kernel(value: Any, visit: Visitor) -> None:
-    """It keeps its module's globals, but only its function and its hooks lead to any of them."""
+    """Follow a kernel's function and hooks, and not the module globals that it also keeps."""
     own = vars(value)
     visit.follow([own.get(name) for name in _CALLBACKS], private=True)
 
@@ -46,7 +46,7 @@ class Triton(Adapter):
                 yield Attributes(vars(group), type(group))
 
     def traits(self, value: Any) -> Iterator[object]:
-        """A kernel's source counts as the user's code does."""
+        """A kernel's source, on which a cached search depends as it does on the user's code."""
         yield from readable(
             value, ("hash",) if type(value).__name__ == "CompiledKernel" else ("value", "name")
         )

@@ -27,7 +27,7 @@ from perfnb.state.visitor import Rule, Visitor, blocked, shared, through
 _SOFTWARE_NAMES = ("llvmpipe", "lavapipe", "softpipe", "swiftshader", "basic render")
 
 host_writes: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-"""How often traced runs have copied into each buffer or texture. It watches those that cannot be read."""
+"""How often traced runs have copied into each buffer or texture, to detect changes in unreadable ones."""
 
 _devices: weakref.WeakSet[Any] = weakref.WeakSet()
 _copiers: weakref.WeakValueDictionary[int, webgpu.Copier] = weakref.WeakValueDictionary()
@@ -43,7 +43,7 @@ def api() -> Any:
 
 
 def _live_objects(*class_names: str) -> list[Any]:
-    """wgpu keeps no list of its objects, so ask the garbage collector."""
+    """Find the live objects through the garbage collector, since wgpu keeps no list of them."""
     classes = {getattr(api(), name) for name in class_names}
     return sorted(
         (item for item in gc.get_objects() if type(item) in classes and "_uid" in vars(item)), key=uid
@@ -109,7 +109,7 @@ def wait_for(device: Any) -> None:
 
 
 def _copier_for(buffer: Any) -> webgpu.Copier:
-    """One for each device, for as long as some check holds on to it."""
+    """The copier for a buffer's device, shared for as long as some check holds it."""
     device = device_of(buffer)
     copier = _copiers.get(id(device))
     if copier is None:
@@ -169,7 +169,7 @@ def _texture(value: Any, visit: Visitor) -> None:
 
 
 def _bind_groups() -> Rule:
-    """A bind group does not say what it binds, so it may reach whatever a shader can write on its device."""
+    """A rule for bind groups. They do not reveal what they bind, so each may reach any writable resource."""
     searched: set[int] = set()
 
     def rule(value: Any, visit: Visitor) -> None:
@@ -202,7 +202,7 @@ def _words(buffer: Any) -> Any:
 
 
 def _freeze_buffer(buffer: Any, freezer: Freezer) -> Any:
-    """Words that look like floats get float32's tolerance; the rest must be exact."""
+    """Freeze a buffer. Words that look like floats get float32's tolerance; the rest must be exact."""
     freezer.reading(buffer.size)
     copier = _copier_for(buffer)  # held, so that it also serves the reading
     if not copier.can_copy(buffer):

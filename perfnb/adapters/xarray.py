@@ -14,7 +14,7 @@ from perfnb.state.visitor import Rule, Visitor, shared
 
 
 def _is_warming(value: Any, name: str, old: Any, new: Any) -> bool:
-    """Looking at ``attrs`` or ``encoding`` makes an empty dict."""
+    """Whether a change only filled a cache: reading ``attrs`` or ``encoding`` creates an empty dict."""
     return (name == "_cache" and old is MISSING) or (old is None and type(new) is dict and not new)
 
 

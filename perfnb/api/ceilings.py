@@ -9,7 +9,7 @@ from perfnb.timing.lock import timing_turn
 
 
 def with_ceilings(measurement: Measurement) -> Measurement:
-    """Only where this process did the timing, and both the operations and the bytes are given."""
+    """Add the device's peak rates, if this process did the timing and both the flops and bytes are given."""
     works = map(measurement.options.work_of, range(len(measurement.variants)))
     is_stated = any(work.flops and work.bytes_moved for work in works)
     if not (is_stated and measurement.machine) or measurement.revisions or measurement.interrupted:

@@ -136,7 +136,7 @@ class _Services:
             return "the sweep stopped before its largest size"
         path = project.path_of(check.name)
         try:
-            # One click must not cost a file whose content the tab could not show.
+            # One click must not overwrite a file whose content the tab could not show.
             if os.path.lexists(path) and project.golden_for(check.name) is None:
                 return f"{path.name} is another project's golden trace"
         except FormatError:
@@ -156,6 +156,6 @@ def _has_newer_run(check: Check) -> bool:
 
 
 def _unjudged(check: Check) -> Check:
-    """Differing from the old golden trace is no reason to refuse a new one."""
+    """The check without its golden findings: differing from the old golden trace must not block a new one."""
     kept = (finding for finding in check.findings if finding.rule.partition(" ")[0] != "golden")
     return replace(check, findings=tuple(kept))

@@ -18,7 +18,9 @@ KEPT_FOR_SYSCALLS = (
 
 
 def store_flamegraphs(check: Check, config: Config) -> Check:
-    """Returns the check, with a note of where they went or of why they could not be written."""
+    """Write a check's flamegraphs, and return it with a note of where they went or why they were not
+    written.
+    """
     measurement, profiling = check.measurement, config.profiling
     if not any(variant.profile for variant in measurement.variants):
         options = measurement.options

@@ -88,7 +88,7 @@ def run_functions(
     named: bool,
     show: Callable[[Any], None] = lambda value: None,
 ) -> Report:
-    """``show`` is given what the last function's real run returned."""
+    """Check functions as variants. ``show`` is given what the last function's real run returned."""
     options = make_options(keywords)
     workloads = tuple(function_workload(check_name("variant", key), fn) for key, fn in functions.items())
     if options.expect and len(workloads) < 2:

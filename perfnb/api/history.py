@@ -14,7 +14,7 @@ _WHOLE_CHECKS = 10  # the rest keep only their first GPU events, of which there 
 
 
 class Run(NamedTuple):
-    """It holds records only, never the user's objects."""
+    """One check in the history. It holds records only, never the user's objects."""
 
     check: Check
     project: Project
@@ -38,7 +38,7 @@ def remember(check: Check, project: Project) -> None:
 
 
 def runs_of(name: str) -> list[Run]:
-    """Oldest first."""
+    """The runs of one check, oldest first."""
     return list(_runs.get(name, ()))
 
 

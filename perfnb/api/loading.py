@@ -24,7 +24,7 @@ from perfnb.model.syscalls import SyscallRow, SyscallTrace
 from perfnb.render.wording import GOLDEN_BACKEND
 
 Content = Evidence | Measurement
-"""perfnb's own files are judged already. Another tool's trace has yet to be."""
+"""What a reader returns: evidence that is already judged, or another tool's trace, which is not."""
 
 
 def load(path: str | os.PathLike[str], budgets: str | list[str] | None = None) -> Report:
@@ -93,9 +93,12 @@ def _syscall_trace(text: str, name: str) -> Measurement:
 
 
 FILE_READERS: tuple[Callable[[Path, str], Content | None], ...] = (_gpu_trace,)
-"""For formats that may be binary. Each takes a name for the check, and gives ``None`` for another format."""
+"""The readers of formats that may be binary.
+
+Each takes a name for the check, and gives ``None`` for another format.
+"""
 TEXT_READERS: tuple[Callable[[str, str], Content | None], ...] = (_evidence, _golden, _syscall_trace)
-"""Likewise for text. The last takes whatever is left, and says why that is no trace."""
+"""The readers of text formats. The last takes whatever is left, and says why that is not a trace."""
 
 
 def _golden_as_check(golden: Golden, key: str, variant: GoldenVariant) -> Check:

@@ -24,7 +24,10 @@ def make_report(
     extra: tuple[Finding, ...] = (),
     chosen: dict[str, Any] | None = None,
 ) -> Report:
-    """``extra`` holds the findings of a feature, such as a search's, and ``chosen`` its winner's values."""
+    """Judge a measurement, record it, and return its report.
+
+    ``extra`` holds the findings of a feature, such as a search's, and ``chosen`` its winner's values.
+    """
     project = project if project.selects(measurement.name) else Project.none()
     config, measurement = project.config, with_ceilings(measurement)
     notes = (*measurement.notes, *(() if project.gated else config.notes))  # the gate says them once

@@ -197,7 +197,7 @@ def _finding(each: custom.CustomRule, variant: str, answer: object) -> Finding:
 
 
 def _number(field: str, value: object) -> float | None:
-    """A plain float, since NumPy's numbers and NaN have no place in JSON."""
+    """Convert a rule's number to a plain float, since JSON cannot hold NumPy's numbers or NaN."""
     if value is None:
         return None
     if not isinstance(value, Real):

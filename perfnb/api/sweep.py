@@ -125,7 +125,7 @@ class _Run:
     progress: Callable[[str], object] | None
     place: str = "its start"
     _done: list[tuple[Step, list[Finding], Measurement | None]] = field(default_factory=list)
-    """Only the sizes that were chosen keep their measurement, and only until a larger has one."""
+    """The finished sizes. Only requested ones keep their measurement, and only until a larger one has one."""
     _refusals: list[Finding] = field(default_factory=list)
 
     def chosen_sizes(self) -> BaseException | None:
