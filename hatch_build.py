@@ -48,3 +48,4 @@ class NativeHook(BuildHookInterface):
 def _compile(folder: Path, library: Path) -> None:
     compiler = [*shlex.split(os.environ.get("CC") or "cc"), "-O2", "-shared", "-fPIC", "-pthread"]
     subprocess.run([*compiler, "-o", library, *sorted(folder.glob("*.c")), "-ldl"], check=True)
+    library.stat()  # raises if the compiler made nothing

@@ -57,7 +57,7 @@ def test_building_a_wheel_leaves_the_sources_alone(project, program):
     assert wheel.namelist().count(LIBRARIES[0]) == 1 and wheel.read(LIBRARIES[0]).startswith(b"\x7fELF")
 
 
-@pytest.mark.parametrize("compiler", ["false", "no-such-compiler"])
+@pytest.mark.parametrize("compiler", ["false", "true", "no-such-compiler"])
 def test_without_one_the_wheel_is_pure(project, compiler):
     wheel = build(project, "wheel", compiler)
     assert wheel.name.endswith("-py3-none-any.whl")

@@ -1,17 +1,22 @@
 """The manual's examples run as they are printed, and its links lead somewhere."""
 
+import inspect
 import re
+import runpy
 from pathlib import Path
 
 import pytest
 
+import perfnb
+from perfnb import adapters
 from perfnb.cli.main import main
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+PATHS = sorted((*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")))
+PAGES = {path.name: path for path in PATHS}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.S | re.M)
-# Syntax summaries, and examples that need a GPU or a cluster. Other tests cover what those show.
-NOT_RUN = re.compile(r"\[flags\]|RawKernel|dask\.|trace\.json\.gz|\A%%perfcheck .*\n\Z")
+# Examples that need a GPU or a cluster. Other tests cover what those show.
+NOT_RUN = re.compile(r"RawKernel|\[grid\]|wgpu\.|dask\.|trace\.json\.gz")
 GIVEN = """
 import perfnb
 rng = np.random.default_rng(0)
@@ -19,13 +24,12 @@ f = g = fn = lambda: sum(range(100))
 """
 GIVEN_BY_PAGE = {
     "adapters.md": None,  # tests/adapters/test_entry_points.py installs and runs its example
-    "architecture.md": None,  # its examples are pieces of perfnb's source
+    "CONTRIBUTING.md": None,  # its examples are pieces of perfnb's source
     "flamegraphs.md": "text = '1 ' * 9999; parse = str.split; summarise = sorted",
-    "gpu-timing.md": None,  # its examples need a device; tests/gpu/test_timestamp_clock.py makes one so
     "gpu.md": "weights, rate, losses, gradient, loss = np.ones(4), 0.1, [], np.sin, np.sum",
+    "imported-traces.md": "os.system('strace -f -c -o startup.txt true')",
+    "process-pairs.md": None,  # its example reads a comparison's report, as tests/gate/test_against.py does
     "reports.md": "report = perfnb.compare({'groupby': f, 'bincount': g}, max_time=0.2)",
-    "revisions.md": None,  # its example reads the report of a comparison, as tests/gate/test_against.py does
-    "syscall-traces.md": "os.system('strace -f -c -o startup.txt true')",
     "tables.md": """
         gemm_source, softmax_source = "x\\n".__mul__, str
         on_cpu = upload_run_and_read_back = lambda x: x[:9].sum()
@@ -36,7 +40,6 @@ GIVEN_BY_PAGE = {
         space, build = {"block": [64, 512], "unroll": [1, 2]}, lambda unroll: [unroll]
         launch = lambda built, block: blocked_sum(block)
     """,
-    "usage.md": "blocked_sum = lambda block: sum(sum(range(i, i + block)) for i in range(0, 1024, block))",
 }
 
 
@@ -86,4 +89,31 @@ def test_the_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES["README.md"].read_text()
-    assert [page for page in PAGES if page != "README.md" and f"(docs/{page})" not in readme] == []
+    linked = {ROOT / "README.md", *(ROOT / each for each in re.findall(r"\]\(([^)#]+)", readme))}
+    assert set(PATHS) - linked == set()
+    assert len(PAGES) == len(PATHS), "two pages have one name"
+
+
+def test_the_generated_parts_are_current():
+    refreshed = runpy.run_path(ROOT / "docs/generate.py")["refreshed"]
+    assert [path.name for path in PATHS if refreshed(path.read_text()) != path.read_text()] == [], (
+        "run make docs"
+    )
+    assert "`--max-time T`" in refreshed("<!-- generated: magic perfcheck -->\n<!-- end -->")
+
+
+def test_every_public_name_and_parameter_is_documented():
+    page = PAGES["api.md"].read_text()
+    for name in set(perfnb.__all__) - {"__version__"}:
+        assert re.search(rf"`(perfnb\.)?{name}`", page), name
+        if inspect.isfunction(function := getattr(perfnb, name)):
+            section = page.partition(f"## `perfnb.{name}`")[2].partition("\n## ")[0]
+            parameters = inspect.signature(function).parameters
+            assert [each for each in parameters if f"| `{each}`" not in section] == [], name
+
+
+def test_every_adapter_is_described():
+    details = PAGES["libraries.md"].read_text().partition("## Details")[2].lower()
+    names = {"sklearn": "scikit-learn", "torch": "pytorch", "PIL": "pillow"}
+    built_in = filter(adapters.is_built_in, adapters.packages())
+    assert [each for each in built_in if f"\n| {names.get(each, each)} |" not in details] == []
