@@ -1,4 +1,4 @@
-"""Writing seccomp filters. A program is a run of rules, of which the first that matches decides."""
+"""Writing seccomp filters. A program is a list of rules, of which the first that matches decides."""
 
 import struct
 from collections.abc import Iterable, Iterator
@@ -41,7 +41,7 @@ def when(field: int, values: Iterable[int], then: bytes, mask: int = ALL_BITS) -
 
 
 def on_calls(names: str, *then: bytes) -> bytes:
-    """The same for system calls, of which an architecture may lack some."""
+    """Like ``when``, for system calls by name. An architecture may lack some of them."""
     numbers = libc.syscall_numbers()
     return when(NUMBER, [numbers[name] for name in names.split() if name in numbers], b"".join(then))
 

@@ -8,7 +8,7 @@ _HEADER_BYTES, _TICK_MILLISECONDS = 8, 100
 
 
 class Channel:
-    """Raises ``EOFError`` once the other end has gone.
+    """One end of a message channel. It raises ``EOFError`` once the other end has gone.
 
     With ``check``, a wait calls it at least every tick. It raises to give up, or says how long it may wait.
     """

@@ -38,7 +38,10 @@ def confinement_obstacle() -> Reason | None:
 
 
 def confine() -> None:
-    """Install the filter on all threads, for good. It may still signal the children that it has now."""
+    """Install the filter on all threads, irreversibly.
+
+    The copy may still signal the children that it has now.
+    """
     global _emulator
     if _emulator:
         return

@@ -27,7 +27,7 @@ _MIN_FREE_BYTES, _WRITTEN_SHARE = 2**26, 0.25
 _START_SECONDS = 60.0
 
 _parent: Channel | None = None
-"""In a copy: the way to the process that made it."""
+"""In a copy: the channel to the process that made it."""
 
 
 def fork_obstacle() -> Reason | None:
@@ -106,7 +106,7 @@ class ForkedCopy:
     def call(self, request: Any, seconds: float | None = None, *, watch: bool = True) -> Any:
         """What the handler returns for ``request``. Whatever this raises, the copy is closed afterwards.
 
-        ``seconds`` is a deadline. To ``watch`` is to give up as soon as the copy is deadlocked.
+        ``seconds`` is a deadline. With ``watch``, it gives up as soon as the copy is deadlocked.
         """
         if self._process is None or os.getpid() != self._owner:
             raise CopyFailed(self._failure)
@@ -119,11 +119,14 @@ class ForkedCopy:
             raise
 
     def send(self, request: Any) -> None:
-        """Begin a call, or answer a ``Question``. The caller keeps the time, and closes the copy."""
+        """Begin a call, or answer a ``Question``. The caller enforces any deadline, and closes the copy."""
         self._begin(pickle.dumps(request, pickle.HIGHEST_PROTOCOL), None, watch=True)
 
     def has_answer(self, seconds: float) -> bool:
-        """Wait up to so long until ``receive`` has something to return or raise. It is safe to interrupt."""
+        """Wait up to ``seconds`` until ``receive`` has something to return or raise.
+
+        It is safe to interrupt.
+        """
         waiter = select.poll()
         waiter.register(self._socket, select.POLLIN)
         try:
@@ -204,7 +207,9 @@ _open_copies: weakref.WeakSet[ForkedCopy] = weakref.WeakSet()
 
 
 def _let_go_in_child() -> None:
-    """Any child that held a copy's lifeline would keep the copy alive after its parent had gone."""
+    """Close the copies' lifelines in a new child, which would otherwise keep them alive after their
+    parent.
+    """
     for copy in list(_open_copies):
         with suppress(OSError):
             copy._ends.close()

@@ -25,14 +25,14 @@ def detach_descriptors(keep: Collection[int]) -> None:
 
 
 def forget_reused_numbers() -> None:
-    """Since it was isolated, a copy may have closed some of those descriptors, and opened others."""
+    """Forget the descriptors that the copy has closed since it was isolated, whose numbers may be reused."""
     now = _flags(unusable | unwritable)
     unusable.intersection_update(fd for fd, flags in now.items() if flags & os.O_PATH)
     unwritable.intersection_update(fd for fd, flags in now.items() if flags & os.O_ACCMODE == os.O_RDONLY)
 
 
 def _flags(fds: Collection[int]) -> dict[int, int]:
-    """Of those that are open."""
+    """The flags of those descriptors that are open."""
     found = {}
     for fd in fds:
         with suppress(OSError):

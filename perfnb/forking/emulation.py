@@ -28,7 +28,7 @@ _RESERVED_COUNT = 64
 
 
 class Emulator:
-    """Handles SIGSYS from its making on. It must be kept alive."""
+    """Handles SIGSYS from construction on. It must be kept alive."""
 
     def __init__(self) -> None:
         top = min(1024, resource.getrlimit(resource.RLIMIT_NOFILE)[0])

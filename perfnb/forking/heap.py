@@ -29,7 +29,10 @@ def _glibc() -> Any:
 
 
 def read_heap() -> Heap | None:
-    """In a copy that is about to end, since this leaks. None where the C library is another."""
+    """Measure the heap.
+
+    This leaks, so call it only in a copy that is about to end. ``None`` without glibc.
+    """
     if not hasattr(libc.library(), "gnu_get_libc_version"):
         return None
     end, low, high = _glibc().sbrk(0), _MIN_THRESHOLD, _MAX_THRESHOLD
@@ -40,7 +43,10 @@ def read_heap() -> Heap | None:
 
 
 def _allocate(size: int) -> list[int]:
-    """Spare room is used whatever the threshold, so take blocks until one is mapped or the heap grows."""
+    """Allocate blocks until one is mapped or the heap grows.
+
+    Spare room is used first, whatever the threshold.
+    """
     glibc, blocks = _glibc(), []
     end = glibc.sbrk(0)
     while block := glibc.malloc(size):
@@ -55,7 +61,7 @@ def _is_mapped(block: int) -> bool:
 
 
 def imitate(heap: Heap) -> None:
-    """Raise this process's threshold and heap to those. Freeing may shrink the heap, so do no more."""
+    """Raise this process's threshold and heap size to match. Free nothing afterwards, which may shrink it."""
     with ForkedCopy(lambda _: read_heap()) as copy:
         own, glibc, blocks = copy.call(None), _glibc(), []
     if heap.threshold > own.threshold + _PRECISION:

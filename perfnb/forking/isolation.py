@@ -1,4 +1,4 @@
-"""Forking without disturbing the parent, and cutting the child off from the parent's world."""
+"""Forking without disturbing the parent, and isolating the child from all that the parent has open."""
 
 import gc
 import operator
@@ -39,10 +39,10 @@ def is_copy() -> bool:
 def fork(
     pids: list[int], serve: Callable[[Callable[[], None]], object], own: Collection[int], lifeline: int
 ) -> None:
-    """Add the child's id to ``pids``, even if an interrupt comes. The child never returns from here.
+    """Fork, and add the child's id to ``pids`` even if an interrupt comes. The child never returns from here.
 
-    It runs ``serve``, which must first call its argument to isolate it. That spares the descriptors
-    in ``own``. The child is killed when the other end of the pipe ``lifeline`` closes.
+    It runs ``serve``, which must first call its argument to isolate it. That spares the descriptors in
+    ``own``. The child is killed when the other end of the pipe ``lifeline`` closes.
     """
     parent, random_state, collects = os.getpid(), random.getstate(), gc.isenabled()
     follows_main_thread = threading.get_native_id() == parent
@@ -82,7 +82,9 @@ def _signal_set(numbers: Collection[int]) -> bytes:
 
 @contextmanager
 def _no_fork_warnings() -> Iterator[None]:
-    """``catch_warnings`` would make Python show again the warnings that it has shown once."""
+    """Suppress fork warnings without ``catch_warnings``, which would make Python repeat those that it has
+    shown.
+    """
     filters: Any = warnings.filters
     filters.insert(0, _FORK_WARNINGS)
     try:

@@ -47,7 +47,10 @@ def detach_maps() -> None:
 
 
 def _make_private(shared: Mapping) -> bool:
-    """A private map of the file costs nothing, but would show what the parent writes there later."""
+    """Replace a shared map with a copy.
+
+    A private map of the file would still show the parent's later writes.
+    """
     prefers_copy = b"w" in shared.permissions and shared.size <= _MAX_FILE_COPY_BYTES
     for attempt in (_copy, _map_file) if prefers_copy else (_map_file, _copy):
         with suppress(OSError):

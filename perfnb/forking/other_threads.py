@@ -1,4 +1,4 @@
-"""What a fork must mind when the user has other threads."""
+"""Precautions for forking when the user has other threads."""
 
 import contextvars
 import ctypes
@@ -18,7 +18,7 @@ _HOLD_SECONDS, _PATIENCE_SECONDS, _LOOK_MICROSECONDS = 0.1, 1.0, 500
 
 
 def local_data() -> list[object]:
-    """Hold this over a fork, or the child finalises it before it is isolated, and may delete files."""
+    """The threads' local data. Hold it over a fork, or the child finalises it early, and may delete files."""
     if not user_threads():
         return []
     kinds: list[type] = [threading.local, contextvars.Context]

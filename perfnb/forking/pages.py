@@ -46,7 +46,7 @@ def touched_pages() -> bytes:
 
 
 def _runs_in(mapping: Mapping, pagemap: int) -> Iterator[tuple[int, int, int]]:
-    """The address, the size and the step for each run of like pages."""
+    """The address, the size and the step for each run of pages in the same state."""
     page, end = mapping.start // mmap.PAGESIZE, (mapping.start + mapping.size) // mmap.PAGESIZE
     while page < end:
         count = min(_CHUNK_PAGES - page % _CHUNK_PAGES, end - page)  # never across a huge page
@@ -56,7 +56,7 @@ def _runs_in(mapping: Mapping, pagemap: int) -> Iterator[tuple[int, int, int]]:
 
 
 def prefault(pages: bytes) -> None:
-    """In a sibling of that copy, before the same run: take those faults. No content changes."""
+    """Take the same page faults in a sibling of that copy, before its run. No content changes."""
     # Reads go first, so that what the run writes stays in the processor's caches.
     _read(chain.from_iterable(range(at, at + size, mmap.PAGESIZE) for at, size in _spans(pages, _READ)))
     _for_each(_spans(pages, _WRITE), _write)
@@ -64,7 +64,7 @@ def prefault(pages: bytes) -> None:
 
 
 def rejoin_huge_pages() -> None:
-    """Call this in a copy, after a run that it will repeat."""
+    """Rejoin the huge pages that a run in a copy has split. Call it before repeating that run."""
     _for_each(_spans(touched_pages(), _COLLAPSE), _collapse)
 
 

@@ -82,7 +82,7 @@ _allow, _kill, _trap = decide(ALLOW), decide(KILL), decide(TRAP)
 def program(
     pid: int, children: Collection[int], unusable: Collection[int], unwritable: Collection[int]
 ) -> bytes:
-    """Using a descriptor for what it has lost is fatal, since the code might swallow an error."""
+    """Build a copy's filter. Using a disabled descriptor is fatal, since the code might swallow an error."""
     unusable = sorted(unusable)[:_MAX_LISTED_DESCRIPTORS]
     unwritable = [*unusable, *sorted(unwritable)[:_MAX_LISTED_DESCRIPTORS]]
     of_file = when(

@@ -33,7 +33,7 @@ def _parent_of(pid: str) -> int | None:
 
 
 class ChildProcess:
-    """Where SIGCHLD is ignored or handled, a child may be reaped behind its parent's back."""
+    """A child to kill and reap. Where SIGCHLD is ignored or handled, something else may reap it first."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
@@ -99,7 +99,7 @@ def _send(pid: int, number: int) -> None:
 
 @contextmanager
 def _adopting_orphans(is_needed: bool) -> Iterator[None]:
-    """Orphans would go to the first process, which in a container may never reap them."""
+    """Adopt orphans within this context. They would go to PID 1, which in a container may never reap them."""
     before = ctypes.c_int()
     if is_needed:
         libc.syscall("prctl", libc.PR_GET_CHILD_SUBREAPER, ctypes.addressof(before))

@@ -1,4 +1,4 @@
-"""Whether a run leant on other threads. A copy has none of them, so its times would be untrue."""
+"""Detecting whether a run relied on other threads. A copy has none of them, so its times would be wrong."""
 
 import threading
 import time
@@ -11,7 +11,10 @@ from perfnb.model.syscalls import SyscallTrace
 
 _REAL_SHARE = 0.05
 _MIN_WORK_NS = 200_000
-"""An idle thread spends up to about half of this when the tracer stops it."""
+"""The CPU time above which a thread counts as working.
+
+An idle one uses up to half when the tracer stops it.
+"""
 _SPIN_SECONDS, _LOOK_SECONDS = 0.3, 0.002
 
 _settled: dict[int, int] = {}
@@ -19,9 +22,9 @@ _settled: dict[int, int] = {}
 
 
 class ThreadWatch:
-    """Make one before a run.
+    """Detects work on other threads. Create it before a run.
 
-    A pool spins for a while after its work, which no clock tells from working. So if native threads are
+    A pool spins for a while after its work, which no clock can tell from working. So if native threads are
     running, this first waits for them to go to sleep.
     """
 
@@ -66,7 +69,7 @@ def _python_ids() -> set[int | None]:
 
 
 def _cpu_by_thread() -> dict[int, int]:
-    """Of the other threads."""
+    """The CPU time of each of the other threads."""
     times = {}
     for tid in set(libc.thread_ids()) - {threading.get_native_id()}:
         with suppress(OSError):  # it has ended
@@ -75,7 +78,7 @@ def _cpu_by_thread() -> dict[int, int]:
 
 
 def _let_pools_settle(cpu: dict[int, int]) -> bool:
-    """Returns whether it had to wait."""
+    """Wait for spinning native threads to go to sleep. Returns whether it had to wait."""
     python = _python_ids()
     moved = [tid for tid, ns in cpu.items() if tid not in python and _settled.get(tid) not in (ns, -1)]
     running = spinners = set(filter(_is_running, moved))

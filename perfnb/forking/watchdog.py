@@ -1,4 +1,4 @@
-"""Telling from outside that a copy waits for something that will never come."""
+"""Detecting from outside that a copy is deadlocked."""
 
 import ctypes
 import os
@@ -24,7 +24,10 @@ _DESCRIPTOR_WAITS = {
 
 
 class Watchdog:
-    """Make one for a call, and ask it often. The line sampler's threads are no sign of life."""
+    """Detects a deadlock during one call, if asked often.
+
+    The line sampler's threads do not count as activity.
+    """
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
@@ -84,5 +87,5 @@ class Watchdog:
 
 
 def _raw_syscall_address() -> int:
-    """Of libc's ``syscall``, which is the same in a copy."""
+    """The address of libc's ``syscall``, which is the same in a copy."""
     return ctypes.cast(libc.library().syscall, ctypes.c_void_p).value or 0

@@ -21,7 +21,7 @@ _POOL_SET_UP = ("initializer", "initargs")  # a pool keeps these, and has used t
 
 
 def thread_frames() -> list[FrameType]:
-    """Every frame of the other threads. Of the main thread, which holds a whole program, the user's only."""
+    """The frames of the other threads. For the main thread, which holds a whole program, only the user's."""
     main = threading.main_thread().ident
     return [
         frame
@@ -67,7 +67,9 @@ def interpreter_callbacks(variables: Iterable[Any]) -> list[Any]:
 
 
 def run_pending_finalizers(variables: Iterable[Any]) -> None:
-    """Where the notebook has a use for them, collect garbage now, and not in the middle of a rerun."""
+    """Collect garbage now if the notebook has finalisers, so that they do not run in the middle of a
+    rerun.
+    """
     for value in variables:
         cls = type(value)
         if cls is ModuleType:

@@ -5,31 +5,36 @@ from perfnb.model.reasons import Kind, Reason
 
 LOW_MEMORY = Reason(Kind.LOW_MEMORY)
 TRIFLE_BYTES = 2**20
-"""Too little to ask the system about."""
+"""An allocation this small needs no check of the free memory."""
 
 _MAX_BYTES = 4 * 2**30
 _ALWAYS_ALLOWED_BYTES = 2**24
 
 
 def has_room(nbytes: float) -> bool:
-    """Whether perfnb can take so much more, and leave as much again."""
+    """Whether there is enough free memory for this allocation, twice over."""
     return nbytes < TRIFLE_BYTES or 2 * nbytes <= available_bytes()
 
 
 def require_room(nbytes: float) -> None:
-    """Fail ahead of an allocation, which in a control group would not fail but end the process."""
+    """Raise ahead of an allocation that does not fit.
+
+    In a control group it would kill the process instead.
+    """
     if not has_room(nbytes):
         raise MemoryError
 
 
 class CopyBudget:
     def __init__(self, limit_bytes: float | None) -> None:
-        """The default is a quarter of the free memory, up to 4 GiB."""
+        """The default limit is a quarter of the free memory, up to 4 GiB."""
         self._limit = limit_bytes
         self.spent = 0
 
     def excess(self, nbytes: int, kind: Kind) -> Reason | None:
-        """A reason of that kind if so many more bytes are over the limit, or ``LOW_MEMORY``."""
+        """Why ``nbytes`` more cannot be copied: a reason of that kind if over the limit, or
+        ``LOW_MEMORY``.
+        """
         if not has_room(nbytes):
             return LOW_MEMORY
         needed = self.spent + nbytes

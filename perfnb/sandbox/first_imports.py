@@ -1,4 +1,4 @@
-"""Telling what a first import does, which must stay, from what the run that makes it does."""
+"""Separating the effects of a first import, which must stay, from those of the run that triggers it."""
 
 import importlib
 import sys
@@ -22,7 +22,7 @@ from perfnb.state.patching import Method, shadow
 
 @contextmanager
 def keeping_import_settings(snapshot: Snapshot) -> Iterator[None]:
-    """Inside, what the import of a new module does to a setting becomes part of the starting state."""
+    """Within this context, settings that a new module's import changes become part of the starting state."""
     thread, is_importing = get_ident(), False
 
     def around(original: Method) -> Method:
@@ -50,7 +50,7 @@ def keeping_import_settings(snapshot: Snapshot) -> Iterator[None]:
 def saving_new_modules(
     sandbox: Sandbox, workload: Workload, stop: Callable[[Reason], None] | None
 ) -> Iterator[None]:
-    """Inside, a module of the user's is saved as soon as it has been imported, before the run can change it.
+    """Within this context, save each of the user's modules on import, before the run can change it.
 
     A run that must leave nothing behind gives a way to ``stop`` it, for when that is not enough.
     """
@@ -92,7 +92,7 @@ def _has_changed(snapshot: Snapshot, before: Checkpoint) -> bool:
 
 
 def _forget_modules(known: Container[str]) -> None:
-    """So that the next import runs them again."""
+    """Remove newly imported modules, so that the next import runs them again."""
     for name in users_modules_since(known):
         module, (package, _, child) = sys.modules.pop(name), name.rpartition(".")
         if getattr(sys.modules.get(package), "__dict__", {}).get(child) is module:
@@ -100,7 +100,7 @@ def _forget_modules(known: Container[str]) -> None:
 
 
 def _bind_to_package(spec: ModuleSpec, module: object) -> None:
-    """The last step of an import, which a stop would skip."""
+    """Bind a submodule to its package: the last step of an import, which stopping the run would skip."""
     package, _, child = spec.name.rpartition(".")
     if package in sys.modules:
         setattr(sys.modules[package], child, module)

@@ -1,4 +1,4 @@
-"""Side effects of a run on its own process, which no syscall shows and nothing can take back."""
+"""Side effects of a run on its own process, which no syscall shows and which cannot be undone."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ from perfnb.sandbox.origin import is_users_namespace
 
 
 class Footprint:
-    """Make one before a run, and ask it afterwards."""
+    """Detects a run's effects on its own process. Create it before the run, and query it afterwards."""
 
     def __init__(self) -> None:
         self._undo = ExitStack()

@@ -21,11 +21,13 @@ _WAKE_AFTER_SECONDS, _SETTLE_SECONDS = 1.0, 30.0
 
 
 class Stopped(BaseException):
-    """Raised in the guarded code. It is no ``Exception``, so that ordinary handlers let it pass."""
+    """Raised to stop the guarded code. It is not an ``Exception``, so that ordinary handlers let it pass."""
 
 
 class _StoppedJob(Stopped, Exception):
-    """For multiprocessing's pools, whose workers die of anything else, so that the job never ends."""
+    """The stop for multiprocessing's pools, whose workers die of any non-``Exception`` and leave the job
+    hanging.
+    """
 
 
 class Handover:
@@ -53,7 +55,10 @@ class Handover:
             shadow(undo, pool, name, partial(self._submitting, _StoppedJob))
 
     def stop(self) -> None:
-        """Start no more of the work. On another thread, also see to it that the run's own does not hang."""
+        """Start no more of the work.
+
+        If called on another thread, also wake the run's thread so it cannot hang.
+        """
         with self._changed:
             is_first, self._is_stopped = not self._is_stopped, True
             if is_first and self._is_on and self._can_wake and threading.current_thread() is not self._owner:
@@ -104,7 +109,10 @@ class Handover:
                 self._changed.notify_all()
 
     def _prepare_waking(self) -> None:
-        """Only a signal ends a wait for a lock, and only the main thread can set its handler."""
+        """Prepare to wake the main thread.
+
+        Only a signal ends a wait for a lock, and only it can set the handler.
+        """
         is_main = threading.current_thread() is self._owner is threading.main_thread()
         if self._can_wake or not is_main or not hasattr(signal, "SIGURG"):
             return
@@ -117,7 +125,7 @@ class Handover:
             self._stop_again(frame)
 
     def _close(self) -> None:
-        """State is put back next, so what is left of a stopped run must be over by then."""
+        """Wait for the rest of a stopped run to end, since state is restored next."""
         with self._changed:
             self._is_on = False
             self._changed.wait_for(lambda: not (self._is_stopped and self._running), _SETTLE_SECONDS)

@@ -1,4 +1,4 @@
-"""Hearing of each function just before it is entered, in the way that this Python offers."""
+"""Getting a callback just before each function is entered, by whichever means this Python offers."""
 
 from __future__ import annotations
 
@@ -21,11 +21,14 @@ _SHARE = 0.02
 _TOOL_IDS = (4, 3, 5, 2)  # the first two are assigned to nobody
 
 SEES_ALL = hasattr(sys, "monitoring")
-"""Whether the hooks hear of every call, on every thread, at next to no cost."""
+"""Whether the hooks see every call, on every thread, at next to no cost."""
 
 
 class Listener(Protocol):
-    """The first two methods may raise, and return whether they need never hear of that code again."""
+    """Receives the hooks' events.
+
+    The first two methods may raise, and return true to hear no more of that code.
+    """
 
     def entering(self, frame: FrameType) -> bool: ...
 
@@ -35,17 +38,20 @@ class Listener(Protocol):
 
 
 class Hooks:
-    """These need no upkeep: they are on all threads, and stay on."""
+    """Hooks that cover all threads and stay on, so that their methods have nothing to do."""
 
     def resume(self) -> None:
-        """Bring back this thread's hook, whether it was brief or has raised."""
+        """Reinstall this thread's hook, if it ran out of allowance or has raised."""
 
     def add_thread(self, undo: ExitStack) -> None:
         """Listen on this thread too, until ``undo`` closes."""
 
 
 def listen(listener: Listener, undo: ExitStack, allowance: float | None) -> Hooks:
-    """Until ``undo`` closes. A hook with an ``allowance`` misses calls sooner than cost more seconds."""
+    """Install hooks until ``undo`` closes.
+
+    With an ``allowance``, they miss calls rather than cost more seconds.
+    """
     monitoring = getattr(sys, "monitoring", None)
     if monitoring and (free := [tool for tool in _TOOL_IDS if monitoring.get_tool(tool) is None]):
         _monitor(monitoring, free[0], listener, undo, brief=allowance is not None)
@@ -54,7 +60,10 @@ def listen(listener: Listener, undo: ExitStack, allowance: float | None) -> Hook
 
 
 def _monitor(monitoring: Any, tool: int, listener: Listener, undo: ExitStack, *, brief: bool) -> None:
-    """Trusted code is reported only once, so this costs next to nothing."""
+    """Listen through ``sys.monitoring``.
+
+    Trusted code is reported only once, so this costs next to nothing.
+    """
 
     @uninterruptible
     def on_start(code: CodeType, offset: int) -> object:
@@ -101,10 +110,10 @@ def _profile_function(listener: Listener) -> Callable[[FrameType, str, Any], Non
 
 
 class _Profiler(Hooks):
-    """Takes its function off once that has cost the allowance and a share of the run's time.
+    """Hooks through a profile function, removed once it has cost the allowance and a share of the run.
 
-    The import of an unknown package brings it back. A trace function is the meter:
-    a loop need make no calls, and a timer would make system calls.
+    The import of an unknown package brings it back. A trace function is the meter: a loop need make no calls,
+    and a timer would make system calls.
     """
 
     def __init__(self, listener: Listener, undo: ExitStack, allowance: float | None) -> None:
@@ -134,7 +143,7 @@ class _Profiler(Hooks):
             sys.setprofile(self._function)
 
     def add_thread(self, undo: ExitStack) -> None:
-        """A brief hook waits there for an import to bring it on."""
+        """Listen on this thread too. A hook with an allowance stays off there until an import turns it on."""
         self._other_threads.add(get_ident())
         undo.callback(_set_profile, sys.getprofile())
         undo.callback(self._other_threads.discard, get_ident())

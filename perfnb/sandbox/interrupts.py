@@ -17,25 +17,25 @@ _HOOKS: set[CodeType] = set()
 
 
 def uninterruptible(hook: Callable[..., T]) -> Callable[..., T]:
-    """For a trace or profile function. One that raised just before an ``__exit__`` would skip it."""
+    """Shield a trace or profile function from Ctrl-C. Raising just before an ``__exit__`` would skip it."""
     _HOOKS.add(hook.__code__)
     return hook
 
 
 class _Again:
-    """Returned by a signal handler, it raises the signal anew once that handler is over."""
+    """Returned by a signal handler, to raise the signal again once that handler has finished."""
 
     __del__ = _thread.interrupt_main
 
 
 class Shield:
-    """Inside it an interrupt waits, except within ``exposed``, and is delivered at the next chance.
+    """A context that defers interrupts, except within ``exposed``, and delivers them at the next chance.
 
     Shields nest. The innermost decides, and on leaving it hands a waiting interrupt to the next.
     """
 
     def __init__(self, *, gives_way: bool = False) -> None:
-        """One that ``gives_way`` lets a second interrupt through, in case what it guards is stuck."""
+        """With ``gives_way``, a second interrupt is let through, in case the shielded code is stuck."""
         self.interrupted = False
         """Whether an interrupt was delivered, even if the user's code then swallowed it."""
         self._gives_way = gives_way
@@ -65,7 +65,7 @@ class Shield:
             self._previous(signal.SIGINT, None)
 
     async def exposed(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Run ``work`` open to interrupts."""
+        """Run ``work`` with interrupts allowed."""
         was_open = self._open
         try:
             self._open = True
@@ -76,7 +76,10 @@ class Shield:
             self._open = was_open  # a bare store: Python runs no signal handler between the raise and here
 
     def call_exposed(self, work: Callable[[], T]) -> T:
-        """The same for a plain function. A ``with`` block would not do: its exit can be interrupted."""
+        """Call a plain function with interrupts allowed.
+
+        A ``with`` block's exit could itself be interrupted.
+        """
         was_open = self._open
         try:
             self._open = True
@@ -87,7 +90,7 @@ class Shield:
             self._open = was_open
 
     def call_blocking(self, work: Callable[[], T]) -> T:
-        """The same for a wait that keeps the event loop from turning, which no cancellation could end."""
+        """Allow interrupts during a wait that blocks the event loop, which no cancellation could end."""
         self._blocks = True
         try:
             return self.call_exposed(work)
@@ -104,7 +107,7 @@ class Shield:
             raise KeyboardInterrupt
 
     async def heard(self) -> None:
-        """Under an event loop an interrupt becomes a cancellation, which is lost unless the loop turns."""
+        """Let the event loop turn, so that an interrupt, which becomes a cancellation there, is not lost."""
         if self.interrupted:
             import asyncio
 
@@ -132,7 +135,10 @@ class Shield:
 
 @contextmanager
 def blocking() -> Iterator[Callable[[], None]]:
-    """For a wait that keeps the event loop from turning. Yields a call that raises if it should end."""
+    """A context for a wait that blocks the event loop.
+
+    Yields a function that raises if the wait should end.
+    """
     shield = _innermost()
     with Shield() as own:
 

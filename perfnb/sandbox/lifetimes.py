@@ -1,4 +1,4 @@
-"""Where merely holding on to an object, as a saved state does, would change what the code does."""
+"""Finding objects whose behaviour would change just because a saved state keeps them alive."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -22,7 +22,10 @@ def cleans_up(value: object) -> bool:
 def conflicts(
     scope: Mapping[str, Any], resized: Collection[str], replaced: Collection[str]
 ) -> Iterator[Reason]:
-    """``replaced`` names are read and then rebound or deleted."""
+    """Why keeping objects alive would change what the code does.
+
+    ``replaced`` names are read, then rebound.
+    """
     unshared = {key for adapter in adapters.loaded() for key in adapter.resized_only_if_unshared}
     for name in sorted(resized):
         if not unshared.isdisjoint(class_keys(type(scope.get(name)))):

@@ -17,7 +17,7 @@ _ITERATORS = frozenset(
 
 
 def iterated_containers(walk: Walk) -> list[Reason]:
-    """It looks through the whole heap, but only where the walk has reached such a container."""
+    """Find containers that have a live iterator. It scans the heap, but only if the walk has reached one."""
     labels = {
         id(slot.target): root.label
         for slot, root in zip(walk.slots, walk.roots, strict=True)

@@ -12,7 +12,7 @@ from perfnb.state.slots import ClassAttributes, Items, Mapping, NewNames
 
 
 class _PublicGlobals(NewNames):
-    """A module's, less the submodules, which an import binds only once."""
+    """A module's globals without its submodules, which an import binds only once."""
 
     __slots__ = ()
 
@@ -35,7 +35,7 @@ class ModuleRules:
             judge_module(self._walk, origin.module_namespace(module))
 
     def add_class(self, cls: type) -> None:
-        """One of a library's."""
+        """Register a library's class."""
         self._code.libraries.add(f"{cls.__module__}.{cls.__name__}")
         self._library_classes += [] if origin.is_native_class(cls) else [cls]
         self._walk.judge(partial(self._code.trust.note_class, cls))
@@ -55,7 +55,7 @@ class ModuleRules:
                     self._library_attribute(None if name.startswith("__") else namespace[name], holders)
             for name in stored:  # `module.name = ...` works on installed modules too
                 walk.binding(namespace, name).is_input = True
-            # A run's silence replaces the streams in `sys`.
+            # Silencing a run replaces the streams in `sys`.
             if self._code.is_reflective and module is not sys and id(module) not in self._saved_whole:
                 self._saved_whole.add(id(module))
                 walk.add_slot(_PublicGlobals(namespace), SETTINGS)
@@ -81,7 +81,10 @@ class ModuleRules:
                 self._walk.binding(namespace, name, read=True)
 
     def _library_attribute(self, value: Any, holders: Holders) -> None:
-        """An installed package's internals stay warm, but what the code reaches by name is state too."""
+        """Follow a library's attribute.
+
+        Its internals stay warm, but what the code reaches by name is state too.
+        """
         walk = self._walk
         if walk.has_reached(value) or value is sys.modules:
             return
@@ -93,7 +96,7 @@ class ModuleRules:
             walk.add_slot(Items(value, list) if isinstance(value, list) else Mapping(value), SETTINGS)
 
     def _follow_patches(self) -> None:
-        """What others have added to a library's classes is reached by its name alone."""
+        """Follow what other code has added to a library's classes, which is found by attribute name alone."""
         for package in sorted(self._code.packages):
             looked_up = self._patch_names.setdefault(package, set())
             names = self._code.attributes - looked_up

@@ -12,11 +12,11 @@ class Names(NamedTuple):
     bound: frozenset[str] = frozenset()
     """Every name that the statements may bind or delete."""
     assigned: frozenset[str] = frozenset()
-    """Those that may hold a result: not loop variables, imports, definitions or `_` names."""
+    """The names that may hold a result: not loop variables, imports, definitions or `_` names."""
     overwritten: frozenset[str] = frozenset()
-    """Those that are certain to be bound before anything reads them."""
+    """The names that are certain to be bound before anything reads them."""
     resized: frozenset[str] = frozenset()
-    """Those on which ``.resize(...)`` is called."""
+    """The names on which ``.resize(...)`` is called."""
 
 
 def analyse(statements: Sequence[ast.stmt]) -> Names:

@@ -1,4 +1,4 @@
-"""Which libraries a run uses, and which of those have native code that no adapter speaks for."""
+"""Which libraries a run uses, and which of those have native code that no adapter covers."""
 
 import ctypes
 import sys
@@ -21,7 +21,7 @@ _FOREIGN_CALLS = ("ctypes", "_ctypes", "cffi", "_cffi_backend")
 
 class Libraries(NamedTuple):
     known: set[str]
-    """Those with an adapter, and ``mmap``, whose memory tracemalloc misses too."""
+    """The libraries with an adapter, and ``mmap``, whose memory tracemalloc misses too."""
     unknown: set[str]
 
 
@@ -55,7 +55,7 @@ class CalledPackages:
 
 
 def libraries_of(workload: Workload, called: set[str]) -> Libraries:
-    """Those that it reaches, and those that it ``called``. It saves nothing."""
+    """The libraries that a workload can reach, and those that it ``called``. It saves nothing."""
     walk = Walk()
     try:
         workload.add_to(walk)

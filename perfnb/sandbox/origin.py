@@ -41,7 +41,7 @@ def is_users_namespace(namespace: Mapping[str, object]) -> bool:
 
 
 def looks_like_users(namespace: Mapping[str, object]) -> bool:
-    """The same without a system call, and so without following links."""
+    """Like ``is_users_namespace``, but with no system call, and so without following links."""
     return _is_source(namespace, lambda path: not _is_installed(path))
 
 
@@ -90,7 +90,7 @@ def is_native_function(cls: type) -> bool:
 
 
 def is_module(value: object) -> bool:
-    """Unlike ``isinstance``, it runs no code of a proxy's."""
+    """Whether a value is a module. Unlike ``isinstance``, it runs none of a proxy's code."""
     return issubclass(type(value), ModuleType)
 
 
@@ -113,6 +113,6 @@ def is_native_class(cls: type) -> bool:
 
 
 def module_namespace(module: object) -> dict[str, object]:
-    """A module's globals, without waking a lazy module."""
+    """A module's globals, read without importing a lazy module."""
     namespace: dict[str, object] = object.__getattribute__(module, "__dict__")
     return namespace

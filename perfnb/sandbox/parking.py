@@ -20,14 +20,14 @@ class _Place(NamedTuple):
 
 class Parking:
     def __init__(self, undo: ExitStack) -> None:
-        """The file has no name, and goes when ``undo`` closes."""
+        """Create an unnamed temporary file, which is removed when ``undo`` closes."""
         self.nbytes = 0
         self._undo = undo
         self._file: IO[bytes] | None = None
         self._parked: list[tuple[dict[int, Any], int]] = []
 
     def park(self, tables: Iterable[dict[int, Any]], slots: Sequence[Slot]) -> None:
-        """Replace the buffers in these tables of states. What the disk has no room for stays."""
+        """Move the large buffers in these tables of states to the file. What does not fit stays in memory."""
         with suppress(OSError, MemoryError):
             for states in tables:
                 # The other slots' states are the user's own objects, and no copies.
@@ -37,7 +37,10 @@ class Parking:
                 os.fsync(self._file.fileno())  # pages count against a limit until they are written
 
     def bring_back(self) -> None:
-        """Raises ``MemoryError`` or ``OSError``. A table that has been emptied meanwhile stays so."""
+        """Read the buffers back, or raise ``MemoryError`` or ``OSError``.
+
+        A table emptied meanwhile stays empty.
+        """
         waiting = [(states, index) for states, index in self._parked if index in states]
         require_room(self.nbytes if waiting else 0)
         for states, index in waiting:

@@ -69,7 +69,7 @@ class ReachedCode:
             self.packages.add(library)
 
     def additions(self) -> list[Reason]:
-        """What it may add to for good, though running it again adds no more."""
+        """What the code may add to irreversibly, though running it again adds no more."""
         named = self.attributes | {name.rpartition(".")[2] for name in (*self.libraries, *self.classes)}
         return [
             Reason(Kind.IRREVERSIBLE_CALL, name, what)
@@ -80,7 +80,7 @@ class ReachedCode:
         ]
 
     def hidden_state(self) -> Iterator[Reason]:
-        """The blockers that show only in the code as a whole."""
+        """The rerun blockers that can be seen only from the code as a whole."""
         yield from hazards(self.libraries | self.packages, self.attributes, self._imported_before)
         yield from workers.hidden_state(self.libraries, self.attributes, self.strings, self.classes)
         for name in sorted(_STRUCTURE & self.stored_attributes | self.attributes & {"__globals__"}):

@@ -23,7 +23,7 @@ _MAX_WRITES = 100_000
 class Recording:
     def __init__(self) -> None:
         self.values: dict[int, Any] = {}
-        """By the position of the expression among those that are recorded."""
+        """The recorded values, by the position of their expression."""
         self._writes: list[str] = []
 
     @property
@@ -43,7 +43,10 @@ class Recording:
 
 
 class Recorder:
-    """Compiled code reaches it as a constant, so it adds no name to the notebook."""
+    """Records a run's values and output.
+
+    Compiled code holds it as a constant, so the notebook gains no name.
+    """
 
     def __init__(self, expressions: Sequence[ast.expr] = ()) -> None:
         self._expressions = expressions
@@ -76,7 +79,7 @@ class Recorder:
 
     @contextmanager
     def recording(self) -> Iterator[Recording]:
-        """Enter it after any ``Silence``, which drops the text."""
+        """A context that records printed text. Enter it after any ``Silence``, which would drop the text."""
         recording = Recording()
         with ExitStack() as undo:
             shadow(undo, sys.stdout, "write", recording.tee)

@@ -1,6 +1,7 @@
 """Finding the unknown code that known libraries hold, and so can call with no import and no mention.
 
-Only Python 3.11 needs this. There the guard is too slow to stay on for nothing, and sees no Cython.
+Only Python 3.11 needs this. There the guard is too slow to leave on without cause, and cannot see Cython
+code.
 """
 
 import copyreg
@@ -33,7 +34,7 @@ _KERNELS = frozenset(_KERNEL_PACKAGES.split())
 
 
 class Registered:
-    """It looks only when asked, and only if an unknown package has been imported: that takes a while."""
+    """Finds unknown code registered with known libraries. That is slow, so it looks only when it has to."""
 
     def __init__(self, packages: Collection[str]) -> None:
         """``packages`` are the libraries that the code reaches."""
@@ -46,14 +47,14 @@ class Registered:
         return bool(self._strangers and self._found)
 
     def compiled_packages(self) -> list[str]:
-        """The packages of which a library holds something callable that the guard cannot see."""
+        """The compiled packages whose callables a library holds. The guard cannot see calls to those."""
         if not any(self._strangers.values()):
             return []
         return sorted({package for package, is_hidden in self._found if is_hidden})
 
     @cached_property
     def _found(self) -> set[tuple[str, bool]]:
-        """Breadth first from the libraries' globals. It stops at modules, and at what is unknown."""
+        """Search breadth first from the libraries' globals, stopping at modules and at unknown objects."""
         level: list[Any] = [
             origin.module_namespace(each)
             for name, each in (list(sys.modules.items()) if self._packages else ())
@@ -85,7 +86,7 @@ class Registered:
 
 @lru_cache(maxsize=1)
 def _unknown_packages(modules: tuple[str, ...]) -> dict[str, bool]:
-    """Those among these modules, and whether each has compiled ones."""
+    """The unknown packages among these modules, and whether each has compiled code."""
     libraries = ((each.package, *each.companions, *each.dependencies) for each in adapters.loaded())
     known, found = _KERNELS.union(sys.stdlib_module_names, *libraries), dict[str, bool]()
     for name in modules:

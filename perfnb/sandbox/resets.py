@@ -39,7 +39,7 @@ class ResetPlan:
         return changes
 
     def learn(self, changes: Changes, slots: Iterable[int] | None = None) -> set[int]:
-        """Just after a run: note the slots that it changed, and return those that are more than warmed.
+        """After a run, record the slots that it changed. Returns those where more than a cache has filled.
 
         Without ``slots``, the whole snapshot is compared.
         """
@@ -58,13 +58,13 @@ class ResetPlan:
         return self._stale.get(snapshot, set())
 
     def before(self, changes: Changes) -> Writers:
-        """What gives this code its starting state, after any run of the group."""
+        """The resets that give this code its starting state, after any run of the group."""
         if changes not in self._before:
             self._before[changes] = changes.snapshot.writers(changes.start, self.stale(changes.snapshot))
         return self._before[changes]
 
     def between(self, changes: Changes) -> Writers:
-        """What one run of this code changes and the next one reads."""
+        """The resets needed between two runs of this code: what one changes and the next reads."""
         own = (changes.modified | changes.warmed) & self.stale(changes.snapshot)
         return changes.snapshot.writers(changes.start, (i for i in own if not changes.is_output(i)))
 

@@ -1,4 +1,4 @@
-"""Choosing the rule for a type. Whatever no rule covers is treated with suspicion."""
+"""Choosing the rule for a type. A type that no rule covers is treated conservatively."""
 
 import hashlib
 import pickle
@@ -36,7 +36,7 @@ def rule_for(cls: type) -> Rule:
 
 
 def has_own_rule(cls: type) -> bool:
-    """Whether a rule names this very class, whichever package defines it. A base's says nothing of it."""
+    """Whether a rule names this exact class, whichever package defines it. A base's rule does not count."""
     key = next(class_keys(cls))
     return key in adapters.merged(lambda adapter: adapter.rules) or bool(entry_for(cls, _NOTEBOOK_RULES))
 
@@ -65,7 +65,7 @@ def _fingerprint(value: object) -> bytes | None:
 
 
 def _unknown_native(value: Any, visit: Visitor) -> None:
-    """Its pickle shows whether a run changes it. With no pickle, nothing does."""
+    """Watch an unknown native object through its pickle. If it cannot be pickled, changes cannot be seen."""
     what = f"a {type(value).__module__}.{type(value).__qualname__}"
     first = _fingerprint(value)
     if first is None or first != _fingerprint(value):

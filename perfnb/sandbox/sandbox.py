@@ -32,7 +32,10 @@ from perfnb.state.slots import Binding
 
 
 class Sandbox:
-    """A context manager. It holds the user's objects, and lets go of them on leaving."""
+    """Saves and restores the state that code can reach.
+
+    As a context manager, it releases the objects on exit.
+    """
 
     def __init__(self, options: Options, walk: Walk | None = None) -> None:
         self._options = options
@@ -72,8 +75,8 @@ class Sandbox:
     ) -> None:
         """Save all that the workloads and their ``prelude`` can reach.
 
-        Unless the caller ``undoes_runs``, the first run stands, and state is saved only for reruns.
-        One that ``has_copies`` can make those in spite of unknown libraries.
+        Unless the caller ``undoes_runs``, the first run is kept, and state is saved only for reruns. A caller
+        that ``has_copies`` can rerun in a fork, in spite of unknown libraries.
         """
         options, first, skipped = self._options, workloads[0], set[int]()
         began = time.perf_counter()
@@ -118,7 +121,10 @@ class Sandbox:
         return range(known, len(self.snapshot))
 
     def save_imported(self, workload: Workload) -> list[Reason]:
-        """In mid-run: save what new modules hold. Returns why the run may now make a change for good."""
+        """During a run, save what new modules hold.
+
+        Returns why the run may now make an irreversible change.
+        """
         walk, known = self.walk, set(self.walk.blockers)
         lasting = unguarded(walk, self.extend(workload))
         return [*filter(None, [self.snapshot_error]), *hidden_since(walk, known), *lasting]
@@ -159,7 +165,7 @@ class Sandbox:
         return end
 
     def abandon(self) -> None:
-        """Keep the state as it is for good, since there is no copy of it to come back to."""
+        """Leave the current state as it is permanently, since there is no copy of it to come back to."""
         self.checkpoint_error = self.checkpoint_error or self.snapshot.uncopied
         self.snapshot_error = self.snapshot_error or self.checkpoint_error
         self.snapshot.close()
@@ -168,7 +174,7 @@ class Sandbox:
 
     @property
     def held_bytes(self) -> int:
-        """About what its copies take."""
+        """The approximate size of its copies."""
         return self._copies.spent + len(self.snapshot) * OBJECT_BYTES
 
     @property
@@ -182,7 +188,10 @@ class Sandbox:
 
     @contextmanager
     def parked(self) -> Iterator[None]:
-        """Inside, its large copies are on disk, and nothing can be put back. With no room after, they go."""
+        """Move large copies to disk within this context, so nothing can be restored.
+
+        They are dropped if no longer fit.
+        """
         with ExitStack() as undo:
             parking = Parking(undo)
             parking.park([self.snapshot.states, *self._checkpoints], self.walk.slots)
@@ -210,7 +219,9 @@ class Sandbox:
         self.snapshot.restore(checkpoint or {})
 
     def hand_to(self, plan: ResetPlan) -> None:
-        """Note that the state in place is a start of this plan's, and that only its runs will change it."""
+        """Record that the current state is a start for this plan, and that only the plan's runs will
+        change it.
+        """
         self._last_plan = plan
 
     def reset(self, plan: ResetPlan, changes: Changes) -> None:
@@ -227,7 +238,7 @@ class Sandbox:
         """Put back what can be, without looking at a device that no longer answers."""
         self.snapshot.move(dict.fromkeys(range(len(self.snapshot))), {})
 
-    # Why not.
+    # Obstacles to restoring.
 
     @property
     def rerun_blockers(self) -> list[Reason]:
@@ -238,7 +249,9 @@ class Sandbox:
         return package in self.survey.packages(self.walk)
 
     def guard_allowance(self, seconds: float) -> float | None:
-        """No limit, where a library could call unknown code at any point of a run."""
+        """The time that the guard may add: unlimited if a library could call unknown code at any point of
+        a run.
+        """
         return None if self.survey.may_call_any_code() else seconds
 
     @contextmanager
@@ -268,7 +281,9 @@ class Sandbox:
                 )
 
     def _release_old_outputs(self, workloads: Sequence[Workload], *, undoes_runs: bool) -> None:
-        """`f = open(...)` closes the file that `f` held, and must do so under a check too."""
+        """Release what output names hold now, as a plain run would: `f = open(...)` closes the file that
+        `f` held.
+        """
         for name in frozenset.intersection(*(workload.names.overwritten for workload in workloads)):
             for scope in workloads[0].scopes:
                 binding = self.walk.binding(scope, name)

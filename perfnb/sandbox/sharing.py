@@ -43,7 +43,9 @@ class Sharing(NamedTuple):
 
 
 def find_sharing(walk: Walk) -> Sharing:
-    """This reads their code and does not watch for a change, which might come only once a minute."""
+    """Find the slots that background code can change, by reading that code: a change may be too rare to
+    watch.
+    """
     scopes = {id(slot.target): slot.target for slot in walk.slots if type(slot) is Binding}
     variables = [
         value for scope in scopes.values() if is_users_namespace(scope) for value in list(scope.values())
@@ -67,13 +69,16 @@ def find_sharing(walk: Walk) -> Sharing:
 
 
 class _Reach:
-    """What some objects lead to. A library's code is not read, so all that its objects hold counts."""
+    """The objects reachable from some roots.
+
+    A library's code is not read, so all that its objects hold counts.
+    """
 
     def __init__(self) -> None:
         self.code = Walk()
-        """For the user's functions and classes, which lead on by the names that they mention."""
+        """The user's functions and classes, which are followed by the names that they mention."""
         self.objects = Walk()
-        """For the objects of libraries with an adapter."""
+        """The objects of libraries that have an adapter."""
         self.code.makes_groups = self.objects.makes_groups = False
         self._seen: dict[int, object] = {id(task := background.current_task()): task}
         self._rules: dict[type, Callable[[Any], Iterable[Any]]] = {}
@@ -142,7 +147,10 @@ class _Reach:
         return ()
 
     def _adapted(self, value: object) -> Iterable[Any]:
-        """The collector cannot see into an array, say, to find the one that it is a view of."""
+        """What an adapter says a value leads to.
+
+        The garbage collector cannot see, for example, a view's base.
+        """
         self.objects.add_object(value, _LABEL)
         return ()
 
@@ -157,7 +165,7 @@ def _nothing(_: object) -> Iterable[Any]:
 
 
 def _dict_items(table: dict[Any, Any]) -> Iterable[Any]:
-    """A module's globals are reached only by name."""
+    """A dict's items, unless it is a module's globals, which are reached only by name."""
     return () if "__builtins__" in table or table is sys.modules else gc.get_referents(table)
 
 
@@ -167,7 +175,10 @@ def _suspended(value: Any) -> Iterable[Any]:
 
 
 def _thread(thread: threading.Thread) -> Iterable[Any]:
-    """A pool's threads have their work in their frames; their arguments hold what set the pool up."""
+    """What a thread leads to.
+
+    A pool's threads have their work in their frames, and not in their arguments.
+    """
     skipped = ("_stderr", "_invoke_excepthook", "_started", *["_args"] * serves_pool(thread))
     return type(thread), *(value for name, value in list(vars(thread).items()) if name not in skipped)
 
@@ -181,7 +192,10 @@ def _place(slot: Slot) -> tuple[int, str | None]:
 
 
 def _can_change(slot: Slot) -> bool:
-    """Calling the same function or class is no sharing of data, and neither is holding the same lock."""
+    """Whether sharing this slot matters.
+
+    Calling the same function or class, or using the same lock, does not.
+    """
     if isinstance(slot, Binding):
         return slot.is_stored
     return not isinstance(slot, ClassAttributes | FunctionAttributes | Watched)

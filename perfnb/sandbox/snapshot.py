@@ -20,7 +20,7 @@ _WATCH_SECONDS, _MAX_WATCHED_BYTES = 0.05, 2**20
 
 class Snapshot:
     def __init__(self, walk: Walk, skipped: set[int], *, watches_changes: bool = False) -> None:
-        """One that ``watches_changes`` never writes a slot that goes on changing by itself."""
+        """With ``watches_changes``, a slot that keeps changing by itself is never written."""
         self._watched: set[int] | None = set() if watches_changes else None
         self._walk = walk
         self._skipped = skipped
@@ -42,7 +42,7 @@ class Snapshot:
 
     @property
     def states(self) -> Checkpoint:
-        """Every saved state of the start, by slot. Only parking may change it."""
+        """The saved starting states, by slot. Only parking may change this table."""
         return self._start
 
     def slot(self, index: int) -> Slot:
@@ -60,7 +60,7 @@ class Snapshot:
         return index in self._start
 
     def adopt_new_slots(self) -> None:
-        """Take what the walk has found since as it is now, which is the nearest to a start that it has."""
+        """Save the slots that the walk has found since, taking their current state as their start."""
         for index in range(self._known, len(self._walk.slots)):
             if isinstance(slot := self.slot(index), Binding) and slot.forgets:
                 self._start[index] = MISSING
@@ -73,7 +73,9 @@ class Snapshot:
         return {index: self.slot(index).read() for index in self._start if self.root(index).label == SETTINGS}
 
     def adopt_settings(self, since: Checkpoint | None = None) -> None:
-        """Keep all settings as they are, or those changed ``since``: an import will not run again."""
+        """Make the current settings, or those changed ``since``, part of the start: an import will not run
+        again.
+        """
         if since is None:
             self._start |= self.settings()
         for index, state in (since or {}).items():
@@ -140,7 +142,7 @@ class Snapshot:
         self._skipped.add(index)
 
     def warmed(self, indexes: Iterable[int]) -> set[int]:
-        """Those of the changed slots in which only a cache has filled up."""
+        """The changed slots in which only a cache has filled up."""
         return {
             index
             for index in indexes
@@ -169,7 +171,9 @@ class Snapshot:
             self.slot(index).repair(state)
 
     def _write_all(self, checkpoint: Checkpoint, indexes: Iterable[int]) -> None:
-        """One slot that refuses, such as a buffer that something still views, must not strand the others."""
+        """Write every slot that can be written, even if one refuses, such as a buffer that something still
+        views.
+        """
         for index in () if self._is_closed else sorted(set(indexes) - self._skipped):
             try:
                 self.slot(index).write(checkpoint.get(index, self._start[index]))

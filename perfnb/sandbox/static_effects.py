@@ -1,4 +1,4 @@
-"""Signs of side effects in the code itself, for when no tracer can show them, or none in time."""
+"""Signs of side effects in the code itself, for when no tracer can show them, or not early enough."""
 
 from perfnb import adapters
 from perfnb.model.reasons import Kind, Reason
@@ -44,7 +44,7 @@ def likely_side_effects(walk: Walk, *, writes_were_seen: bool) -> list[Reason]:
 
 
 def outlasting_calls(walk: Walk) -> list[Reason]:
-    """What may leave the process changed. The run itself would tell too late for it to be undone."""
+    """The calls that may leave the process changed. Running the code would show that too late to undo it."""
     modules = {name.partition(".")[0] for name in walk.libraries}
     names = walk.attributes | {name.rpartition(".")[2] for name in walk.libraries}
     found = names & {"chdir", "fchdir"} if modules & {"os", "posix", "nt"} else set()

@@ -72,7 +72,7 @@ _SAFE_EXCEPT = {
     "zoneinfo": "clear_cache reset_tzpath",
 }
 SAFE_EXCEPT = {module: _names(names) for module, names in _SAFE_EXCEPT.items()}
-"""By module, the functions and attributes that change what nothing puts back, or that reach any object."""
+"""By module, the functions and attributes that change something irreversibly, or that reach any object."""
 
 UNKNOWN = _names(
     # They keep registries or process-wide settings.

@@ -112,7 +112,10 @@ def _suspended(frame: str, what: str) -> Rule:
 
 
 def _watched(what: str, get: Any, *changers: str) -> Rule:
-    """``changers`` are the methods that change it for good, which shows before any run."""
+    """A rule for state that can be seen but not restored.
+
+    Naming one of the ``changers`` shows a change early.
+    """
 
     def rule(value: Any, visit: Visitor) -> None:
         visit.save(Guarded(value, get, what))
@@ -189,7 +192,7 @@ def _dict_view(value: Any, visit: Visitor) -> None:
 
 
 def _properties(*names: str, is_data: bool = True) -> Rule:
-    """For native objects whose state is in attributes that can be set."""
+    """A rule for native objects whose state is in attributes that can be set."""
 
     def put(value: Any, state: list[Any]) -> None:
         for name, item in zip(names, state, strict=True):
@@ -225,7 +228,7 @@ def _element(value: Any, visit: Visitor) -> None:
 
 
 def _log_handler(value: Any, visit: Visitor) -> None:
-    """Reruns never call it, so only what the code does to it by name matters."""
+    """The rule for log handlers. Reruns never call one, so only what the code does to it by name matters."""
     _properties("level", is_data=False)(value, visit)
     named = [item for name, item in vars(value).items() if visit.mentions(name)]
     visit.follow([item for item in named if isinstance(item, list | dict | collections.deque)], private=True)

@@ -20,13 +20,16 @@ from perfnb.state.slots import Guarded, Watched
 
 
 class Survey:
-    """It holds none of the user's objects: those stay with the walk that it is given."""
+    """What stands in the way of undoing a run.
+
+    The user's objects stay with the walk, and are not held here.
+    """
 
     def __init__(self) -> None:
         self.rerun_blockers: list[Reason] = []
         """Reasons not to rerun that were known before any run. --repeat overrides them."""
         self.libraries_used: frozenset[str] = frozenset()
-        """Those with an adapter that the code reaches, and not only through process-wide settings."""
+        """The libraries with an adapter that the code reaches, other than through process-wide settings."""
         self.has_background_work = False
         self._hidden: dict[str, list[Reason]] = {}
         self._unguarded: dict[str, list[Reason]] = {}
@@ -74,7 +77,7 @@ class Survey:
         return list(self._hidden.get(workload.name, ()))
 
     def unguarded_changes(self, workload: Workload) -> list[Reason]:
-        """What a run of it could change for good, which matters only if that run is to be undone."""
+        """What a workload could change irreversibly, which matters only if its run is to be undone."""
         return list(self._unguarded.get(workload.name, ()))
 
     def may_call_any_code(self) -> bool:
@@ -114,7 +117,7 @@ def hidden_since(walk: Walk, known: set[Reason]) -> list[Reason]:
 
 
 def unguarded(walk: Walk, slots: Iterable[int]) -> list[Reason]:
-    """What a run could change for good through these slots, with no guard to stop it."""
+    """What a run could change irreversibly through these slots, with no guard to stop it."""
     reasons = (
         Reason(Kind.MAY_CHANGE_UNSAVABLE, walk.roots[index].label, slot.what, memory=slot.obstacle_memory)
         for index in slots

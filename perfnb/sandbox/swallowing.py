@@ -1,7 +1,7 @@
-"""Making the guard's stop hold, whatever ``except:`` clauses lie in its way.
+"""Keeping ``except:`` clauses from swallowing the guard's stop.
 
-A clause that swallowed it would run a fallback that the plain cell never runs, or retry for
-ever. ``finally``, ``with`` and clauses that raise again run as usual.
+A clause that swallowed it would run a fallback that the plain cell never runs, or retry for ever.
+``finally``, ``with`` and clauses that raise again run as usual.
 """
 
 import dis
@@ -18,7 +18,7 @@ from perfnb.sandbox.interrupts import uninterruptible
 
 
 class Unwinding:
-    """Follows a stop on its way out, with a trace function. ``resume`` is called at every event."""
+    """Follows a stop as it unwinds the stack, with a trace function. ``resume`` is called at every event."""
 
     def __init__(self, error: type[BaseException], resume: Callable[[], None], undo: ExitStack) -> None:
         self._error, self._resume = error, resume

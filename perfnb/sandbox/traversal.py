@@ -20,7 +20,7 @@ from perfnb.state.visitor import Rule
 
 MAX_OBJECTS = 1_000_000
 _MIN_CROWD = 1000
-"""Among so many objects, small containers are saved in groups."""
+"""From this many objects on, small containers are saved in groups."""
 
 SETTINGS = "a process-wide setting"
 UNDER_TEST = "the function"
@@ -35,7 +35,7 @@ class Root(NamedTuple):
 
     @property
     def shown(self) -> str:
-        """The subject of a reason about it."""
+        """The root's name, as a reason shows it."""
         return "" if self.label == UNDER_TEST else self.label
 
 
@@ -47,7 +47,10 @@ class _Crowd(list[Any]):
 
 
 class Traversal:
-    """Breadth first, and public roots before private ones. It is the ``Visitor`` that rules are given."""
+    """Visits objects breadth first, public roots before private ones.
+
+    It is the ``Visitor`` that rules are given.
+    """
 
     def __init__(self) -> None:
         self.slots: list[Slot] = []
@@ -58,7 +61,7 @@ class Traversal:
         """Why the code cannot be rerun, and for each reason whether a run may make a change unseen."""
         self.too_large = False
         self.is_short_of_memory = False
-        """Whether that is why it is ``too_large``."""
+        """Whether it is ``too_large`` because of a lack of memory."""
         self.makes_groups = True
         self.code = ReachedCode()
         self.root, self.holders = _NO_ROOT, NAMED
@@ -69,7 +72,9 @@ class Traversal:
         self._queues: tuple[deque[tuple[Any, Root, Holders]], ...] = (deque(), deque())
         self._rules: dict[type, Rule] = {}
         self._held: dict[int, Callable[[], object]] = {}
-        """What is trusted only because a library holds it, and how to judge it if the user names it too."""
+        """Objects trusted only because a library holds them, and how to judge each if the user names it
+        too.
+        """
         self._current = 0
         self._covered: Container[int] = ()
         self._reveals: Callable[[Any], bool] = lambda value: True
@@ -137,7 +142,7 @@ class Traversal:
             self.binding(binding.target, binding.name, read=binding.is_input)
 
     def ungroup(self) -> None:
-        """Before saving: give each container a slot of its own, so that it can be left alone by itself."""
+        """Give each container its own slot before saving, so that any one of them can be left out."""
         self.makes_groups = False
         for index, group in enumerate(list(self.slots)):
             if isinstance(group, Group):
@@ -150,7 +155,7 @@ class Traversal:
         if note(self.holders) and self.holders:
             self._held[self._current] = partial(note, NAMED)
 
-    # What rules may say: the Visitor protocol.
+    # The Visitor protocol, which rules call.
 
     def save(self, slot: Slot) -> None:
         self.slots.append(slot)
@@ -160,7 +165,7 @@ class Traversal:
         if ATOMS.issuperset(map(type, children)):
             return
         is_crowd = self.makes_groups and len(children) >= _MIN_CROWD
-        # A crowd within the limit is taken in about the time that looking ahead would take.
+        # Visiting a batch that is within the limit takes about as long as looking ahead would.
         if not is_crowd or len(children) + len(self._seen) > MAX_OBJECTS:
             self._look_ahead(children)
         if self.too_large:
@@ -208,7 +213,7 @@ class Traversal:
         self.too_large = self.too_large or not self._forecast.admits(children, waiting, self._seen)
 
     def _visit_crowd(self, crowd: _Crowd, rule_for: Callable[[type], Rule]) -> None:
-        """Take its small dicts, lists and tuples in bulk. The others are next in the queue."""
+        """Visit a batch's small dicts, lists and tuples in bulk, and queue its other objects next."""
         try:
             small, rest = sort_out(crowd)
             self._look_ahead(rest)

@@ -1,4 +1,4 @@
-"""Which of the code that a walk reaches is known to be undone, and which is not."""
+"""Deciding which of the code that a walk reaches has effects that are known to be undone."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _EXCEPTIONS = {**SAFE_EXCEPT, "IPython": frozenset({"embed", "get_ipython", "sta
 
 
 class Trust:
-    """It is told what has been reached, and collects what is unknown."""
+    """Classifies the modules that a walk reaches, and collects the unknown packages."""
 
     def __init__(self) -> None:
         self._unknown: dict[str, str] = {}
@@ -37,7 +37,10 @@ class Trust:
         self._partly_safe: set[str] = set()
 
     def blockers(self, attributes: Set[str]) -> Iterator[Reason]:
-        """``attributes`` are the attribute names that the code mentions."""
+        """A rerun blocker for each unknown package.
+
+        ``attributes`` are the attribute names that the code mentions.
+        """
         for package in sorted(self._partly_safe):
             for name in sorted(_EXCEPTIONS[package] & attributes):
                 self._unknown.setdefault(package, f"{package}.{name}")
@@ -105,7 +108,7 @@ def _dependencies(package: str) -> Set[str]:
 
 
 def _specs(top: str, rest: list[str]) -> Iterator[ModuleSpec]:
-    """Those of a package and of the submodules in it, found without running any of them."""
+    """The import specs of a package and of its submodules, found without running any of them."""
     try:
         spec = find_spec(top)
     except (ImportError, ValueError):  # a notebook's `__main__` has none

@@ -1,4 +1,4 @@
-"""Telling, before a walk goes on, that it would reach too many objects or take too much memory."""
+"""Predicting, before a walk continues, that it would reach too many objects or take too much memory."""
 
 import gc
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -20,7 +20,9 @@ _CONTAINERS = frozenset({list, tuple, dict, set, frozenset, deque, defaultdict, 
 
 
 class Forecast:
-    """It looks ahead at each large container, and once for every ten thousand other objects."""
+    """Predicts a walk's size, by looking ahead at each large container and every ten thousand other
+    objects.
+    """
 
     def __init__(self, limit: int) -> None:
         self._limit = limit

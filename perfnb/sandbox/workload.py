@@ -27,7 +27,7 @@ class Workload:
     name: str
     source: Source | None
     first: tuple[Step, ...]
-    """The real run. The last step's result is its value, if it ``has_value``."""
+    """The steps of the real run. The last step's result is its value, if it ``has_value``."""
     rerun: Step
     has_value: bool
     codes: tuple[CodeType, ...]
@@ -56,7 +56,7 @@ def function_workload(name: str, function: Callable[[], Any]) -> Workload:
 
 
 def call_workload(name: str, function: Callable[..., Any]) -> Workload:
-    """For a function whose arguments have been checked, or are yet to come."""
+    """Make a workload of a function whose arguments have already been checked, or will be supplied later."""
     inner = underlying(function)
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise UsageError(

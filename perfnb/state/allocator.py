@@ -1,4 +1,4 @@
-"""What an adapter tells of an allocator that its library has in place of malloc."""
+"""How an adapter describes an allocator that its library uses instead of malloc."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -31,7 +31,10 @@ class EntryPoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Allocator:
-    """It keeps freed pages for reuse, so a run can take much from it while the process does not grow."""
+    """A library's allocator.
+
+    It keeps freed pages, so a run can use much memory without the process growing.
+    """
 
     release: Callable[[], bool]
     """Returns its unused pages to the system, and tells whether it could."""
@@ -41,4 +44,4 @@ class Allocator:
     The returned call gives its peak above the start.
     """
     entry_points: Callable[[], Sequence[EntryPoint]] = tuple
-    """All of them, or none. With them, each block is charged to the line that allocated it."""
+    """All the pointers through which it is called, or none. They let each block be charged to a line."""

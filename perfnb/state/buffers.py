@@ -14,7 +14,9 @@ class Access(NamedTuple):
     put: Callable[[Any], object]
     device_bytes: int = 0
     is_coded: bool = False
-    """Whether the numbers only stand for other values, such as text. Any new number then puts a wrong one."""
+    """Whether the numbers are codes for other values, such as text, so that any new number is a wrong
+    value.
+    """
     epsilon: float = 0.0
     """The step between the buffer's own numbers near 1, where ``get`` gives a finer type."""
 
@@ -32,8 +34,8 @@ class CudaCall(NamedTuple):
     """A library's function or method that copies between host and device, or waits for the device."""
 
     name: str
-    """As the trace shows it."""
+    """Its name in the trace."""
     owner: object
     attribute: str
     describe: Callable[..., Copy | None] | None = None
-    """Takes the call's result and then its arguments. A wait has none."""
+    """Describes the copy, from the call's result and then its arguments. ``None`` for a wait."""

@@ -24,7 +24,10 @@ def column(present: Any, missing: Any, freezer: Freezer) -> Grid:
 
 
 def gapped(categories: Grid, codes: Any, missing: Any) -> Grid:
-    """The node for a column whose values, less the ``missing`` rows, are these of its ``categories``."""
+    """The node for a categorical column.
+
+    ``codes`` index its ``categories``, and skip the ``missing`` rows.
+    """
     import numpy
 
     values = numpy.zeros(len(missing), categories.values.dtype)

@@ -31,7 +31,7 @@ def positions_of(target: dict[Any, Any]) -> Sequence[int]:
 
 
 def with_gaps(targets: Sequence[dict[Any, Any]]) -> list[int]:
-    """Where among these the dicts are that may have gaps. It looks at the speed of C."""
+    """The indexes of the dicts among these that may have gaps. It loops in C, for speed."""
     if not targets or _entry_count(targets[0]) is None:
         return list(range(len(targets)))
     iterators = list(map(reversed, targets))
@@ -54,7 +54,10 @@ def refill(target: dict[Any, Any], items: Iterable[tuple[Any, Any]], positions: 
 
 
 def _entry_count(target: dict[Any, Any]) -> int | None:
-    """A new reversed iterator stands at the last entry. ``None`` where its fields are not as expected."""
+    """The number of a dict's entries, read from a new reversed iterator.
+
+    ``None`` if its layout is unexpected.
+    """
     iterator = dict.__reversed__(target)
     owner, length, last = _IteratorFields.from_address(id(iterator) + object.__basicsize__)
     is_plausible = length == dict.__len__(target) <= last + 1 <= dict.__sizeof__(target)

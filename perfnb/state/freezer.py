@@ -10,7 +10,7 @@ from perfnb.state.nodes import Grid, Keyed, Unknown
 
 class Freezer(Protocol):
     reading: Callable[[int], None]
-    """To be told the size of each array before it is read back from a device."""
+    """Call this with the size of each array before it is read back from a device."""
 
     def freeze(self, value: Any) -> Any:
         """The node for any value."""
@@ -19,7 +19,7 @@ class Freezer(Protocol):
         """The node for each value."""
 
     def parts(self, kind: str, original: Any = None, /, **parts: Any) -> Keyed:
-        """A node with named parts. The ``original`` has the last word, if it has an == of its own."""
+        """A node with named parts. If the ``original`` defines its own ==, that decides."""
 
     def attributes(self, value: Any) -> dict[str, Any]:
         """An object's attributes, not yet frozen, without its bookkeeping."""
@@ -30,7 +30,10 @@ Converter = Callable[[Any, Freezer], Any]
 
 
 def unknown(kind: str, remedy: str = "") -> Converter:
-    """For values that cannot be compared. ``remedy`` says how to compute a lazy one: "call .run()"."""
+    """A converter for values that cannot be compared.
+
+    ``remedy`` says how to compute a lazy one: "call .run()".
+    """
     return lambda value, freezer: Unknown(kind, remedy)
 
 

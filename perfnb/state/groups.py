@@ -13,7 +13,7 @@ from perfnb.state.layout import ATOMS, without_atoms
 from perfnb.state.slots import POINTER_BYTES, Items, Mapping, Slot, same_objects
 
 _GROUP_SIZE, _MAX_MEMBER_ITEMS = 128, 256
-"""Both are small, since a reset looks at the whole of a group in which anything has changed."""
+"""The limits on a group and on its members. Both are small, since any change makes a reset scan the group."""
 
 _flat = chain.from_iterable
 
@@ -27,7 +27,7 @@ class _Contents(NamedTuple):
 
 
 class Group(Slot):
-    """Its ``target`` is a list of containers, which are all of one exact type."""
+    """A slot for many small containers. Its ``target`` is a list of them, all of one exact type."""
 
     __slots__ = ()
 
@@ -123,7 +123,7 @@ class Dicts(Group):
 
 
 def sort_out(values: list[Any]) -> tuple[dict[type, list[Any]], list[Any]]:
-    """The small dicts, lists and tuples by their exact type, and all the other values."""
+    """Split values into the small dicts, lists and tuples, by their exact type, and all the others."""
     small: dict[type, list[Any]] = {}
     large: list[Any] = []
     kinds = list(map(type, values))
@@ -154,7 +154,7 @@ _PLAIN: dict[type, type[Group] | None] = {dict: Dicts, list: Lists, tuple: None}
 
 
 def _put_changed(base: Any, owners: list[Any], state: _Contents, keys: Iterator[Any], now: list[Any]) -> None:
-    """For containers that still have the state's keys."""
+    """Restore the changed values of containers that still have the saved keys."""
     changed = list(map(is_not, now, state.values))
     columns = _flat(map(repeat, owners, state.lengths)), keys, state.values
     deque(map(base.__setitem__, *(compress(column, changed) for column in columns)), maxlen=0)

@@ -16,7 +16,7 @@ _WORD = struct.calcsize("P")
 
 
 def without_atoms(values: Collection[Any]) -> Iterator[Any]:
-    """It sorts them at the speed of C."""
+    """The values that are not atoms. It filters in C, for speed."""
     return compress(values, map(not_, map(ATOMS.__contains__, map(type, values))))
 
 

@@ -25,7 +25,9 @@ NARROW_FLOATS = {
 
 
 def widened_access(access: Access, name: str) -> Access:
-    """Given one that reads and writes float32. A number beyond the type's range could become NaN."""
+    """Adapt an access that reads and writes float32 to a narrow type, in which a large number could become
+    NaN.
+    """
     epsilon, largest = NARROW_FLOATS[name]
 
     def put(new: Any) -> None:
@@ -39,7 +41,7 @@ def widened_access(access: Access, name: str) -> Access:
 def numbers_access(
     dtype: Any, get: Callable[[], Any], put: Callable[[Any], object], device_bytes: int = 0
 ) -> Access | None:
-    """For an array whose ``get`` and ``put`` work with NumPy arrays of its own ``dtype``."""
+    """The access for an array whose ``get`` and ``put`` work with NumPy arrays of its own ``dtype``."""
     if dtype.name in NARROW_FLOATS:
         wide = Access(lambda: get().astype("f4"), lambda new: put(new.astype(dtype)), device_bytes)
         return widened_access(wide, dtype.name)

@@ -38,7 +38,7 @@ class Grid:
     values: Any
     precision: str
     missing: Any = None
-    """Where a column has no value, if its library tells that from NaN."""
+    """A mask of a column's missing values, if its library distinguishes those from NaN."""
     zone: str | None = None
     """The time zone of times, which ``values`` holds in UTC."""
     is_categorical: bool = False

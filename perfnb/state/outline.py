@@ -31,7 +31,7 @@ class Outline(NamedTuple):
     nbytes: int | None = None
     items: Items = "other"
     name: str = ""
-    """A function's."""
+    """The name, if the value is a function."""
     first: tuple[object, ...] = ()
     """A scalar's hash, or those of the scalars with which a sequence begins."""
     parts: Mapping[str, Outline] = MappingProxyType({})

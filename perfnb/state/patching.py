@@ -42,7 +42,7 @@ def _define(cls: type, name: str, value: object) -> None:
 
 
 def intercept(undo: ExitStack, function: FunctionType, wrap: Callable[[Method], Method]) -> None:
-    """Send every call of a plain function to ``wrap(function)``, under whatever name it has been bound."""
+    """Send every call of a plain function to ``wrap(function)``, whatever name it is called by."""
     code = function.__code__
     original = FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
     original.__kwdefaults__ = function.__kwdefaults__

@@ -40,14 +40,14 @@ _COUNTS = attrgetter("fill", "used", "mask", "finger")
 
 class SavedSet(NamedTuple):
     members: list[Any]
-    """They keep the addresses in the table valid."""
+    """References to the members, which keep the addresses in the table valid."""
     table: bytes
     counts: tuple[int, int, int, int]
     """The entries taken, the members, the entries less one, and where ``pop`` looks next."""
 
 
 class SetTable(Slot):
-    """A set. Use it only where ``is_supported``."""
+    """The slot for a set, including its order. Use it only where ``is_supported``."""
 
     __slots__ = ()
 
@@ -86,7 +86,9 @@ def is_supported() -> bool:
 
 
 def _save(target: set[Any], *, with_members: bool) -> SavedSet:
-    """One call into C reads everything, so that no thread, signal handler or finalizer runs in between."""
+    """Read a set's table in one call into C, so that no thread, signal handler or finaliser runs in
+    between.
+    """
     body = [_body(target)]
     sizes = map(_ENTRY_BYTES.__mul__, map((1).__add__, map(attrgetter("mask"), body)))
     tables = map(_function("PyBytes_FromStringAndSize"), map(attrgetter("table"), body), sizes)
@@ -102,7 +104,7 @@ def _save(target: set[Any], *, with_members: bool) -> SavedSet:
 
 
 def _restore(target: set[Any], state: SavedSet) -> None:
-    """The set changes in one store. An interrupt before it can leak memory, and do no other harm."""
+    """Restore a set's table in one store. An interrupt before that can leak memory, but do no other harm."""
     references = list(state.members)
     body = _Body(hash=-1)
     body.fill, body.used, body.mask, body.finger = state.counts

@@ -1,4 +1,4 @@
-"""What a rule may say about an object that the walk has reached."""
+"""The interface through which a rule describes an object that the walk has reached."""
 
 from collections.abc import Callable, Collection
 from typing import Any, Protocol
@@ -36,21 +36,21 @@ Rule = Callable[[Any, Visitor], None]
 
 
 def shared(value: object, visit: Visitor) -> None:
-    """For objects that never change, or that are safe to share as they are."""
+    """The rule for objects that never change, or that are safe to share as they are."""
 
 
 def blocked(what: str, memory: MemoryKind | None = None) -> Rule:
-    """For objects that cannot be restored."""
+    """Make a rule for objects that cannot be restored."""
     return lambda _, visit: visit.block(what, memory=memory)
 
 
 def through(*names: str) -> Rule:
-    """For objects whose only state is in the objects that these attributes name."""
+    """Make a rule for objects whose only state is in the objects that these attributes name."""
     return lambda value, visit: visit.follow([getattr(value, name, None) for name in names])
 
 
 def attributes(value: object, visit: Visitor) -> None:
-    """The part of any object that lives in its ``__dict__`` and ``__slots__``."""
+    """The rule for the part of any object that lives in its ``__dict__`` and ``__slots__``."""
     if (namespace := instance_dict(value)) is not None:
         visit.save(Attributes(namespace, type(value)))
         visit.follow(list(namespace.values()))
