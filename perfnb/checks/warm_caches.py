@@ -28,13 +28,13 @@ _MAX_NAMED = 3
 async def find_cache(local: LocalRunner, time_cold: ColdTimer, warm: float) -> WarmCache | None:
     """``local`` made the real run. Reruns took ``warm`` seconds each."""
     seen = local.first
-    if seen is None or not _is_far(_own_seconds(seen), warm):
+    if seen is None or not is_far(_own_seconds(seen), warm):
         return None
     real = max(seen.untraced_seconds, _own_seconds(seen))
     if local.filled_caches:
         return WarmCache(real, local.filled_caches)
     colds: list[ColdRun] = []
-    while len(colds) < 2 and (cold := await time_cold()) and _is_far(cold.seconds, warm):
+    while len(colds) < 2 and (cold := await time_cold()) and is_far(cold.seconds, warm):
         colds.append(cold)  # the first may have met a stall
     # A cache that was full before the check cost the real run nothing.
     if len(colds) == 2 and _own_seconds(seen) >= _MIN_PAID * min(colds).seconds:
@@ -43,7 +43,7 @@ async def find_cache(local: LocalRunner, time_cold: ColdTimer, warm: float) -> W
     return WarmCache(real) if local.uses_unknown_library and is_beyond_doubt else None
 
 
-def _is_far(cold: float, warm: float) -> bool:
+def is_far(cold: float, warm: float) -> bool:
     return any(cold >= max(ratio * warm, warm + gap) for ratio, gap in _FAR)
 
 

@@ -84,7 +84,7 @@ def judge_budget(
     elif collector == "gpu" and variant.gpu and (line := costliest_line(variant.gpu, budget.metric)):
         message += "" if holds else f"; the largest share is from line {line}"
     finding = Finding(rule, status, message, variant.name, float(figure.value), budget.limit, line)
-    return qualify_budget(finding, budget, variant, work)
+    return qualify_budget(finding, budget, variant, figure, work)
 
 
 def why_memory_is_bound(variant: Variant) -> str:

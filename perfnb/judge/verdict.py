@@ -13,7 +13,7 @@ from perfnb.judge.comparisons import (
     judge_unchecked,
 )
 from perfnb.judge.figures import figures_of, lost_share
-from perfnb.judge.hidden_costs import judge_hidden_costs, qualify_claim
+from perfnb.judge.hidden_costs import judge_hidden_costs, judge_printing, qualify_claim
 from perfnb.judge.kernel_times import compare_kernels
 from perfnb.judge.policy.advice import AdvicePolicy
 from perfnb.judge.policy.context import VariantContext
@@ -58,6 +58,7 @@ def judge(measurement: Measurement, config: Config | None = None, extra: Iterabl
         if not measurement.tuning:  # a search's own findings say how far its winner can be trusted
             findings += judge_unchecked(measurement, index)
             findings += () if options.expect else judge_no_verdict(measurement, comparison)
+            findings += () if options.expect else judge_printing(measurement, comparison, figures)
         findings += judge_totals(measurement, index, comparison)
     for variant in variants if "baseline" in measurement.unmeasured else measurement.judged:
         causes = measurement.unmeasured | (summaries[variant.name].unmeasured if variant.gpu else {})

@@ -61,6 +61,8 @@ class WarmCache(Record, frozen=True):
     """The real run's time, excluding tracing, first imports and compilation."""
     names: tuple[str, ...] = ()
     """The variables or functions that hold it, where they are known."""
+    from_earlier_check: bool = False
+    """Whether it was an earlier check of the same cell that took ``cold_seconds`` and filled the cache."""
 
 
 class FirstRun(Record, frozen=True):
@@ -124,6 +126,8 @@ class Variant(Record, frozen=True):
     """Where the time of a warm run went, or of the only run."""
     kernel_timing: KernelTiming | None = None
     """``None`` unless its reruns are known to launch kernels."""
+    printing_seconds: float = 0.0
+    """A generous allowance for the printing and displaying that its silent reruns leave out."""
 
     @property
     def first_syscalls(self) -> SyscallTrace | None:

@@ -27,7 +27,7 @@ def dependent_caches(objects: Iterable[Any], codes: Collection[CodeType]) -> dic
 
 def depends_on_changes(cache: Any, codes: Iterable[CodeType]) -> bool:
     """Whether the cached function changes something, or this code can change its inputs or results."""
-    functions = list(_with_callees(cache, set()))
+    functions = list(with_callees(cache, set()))
     inside = {function.__code__ for function in functions}
     rebound, exposed, stored, is_edited = set[str](), set[str](), set[str](), False
     for code in codes:
@@ -59,7 +59,7 @@ def globals_read(function: Any) -> set[str]:
     """The globals, other than modules, that a cached or compiled function reads, also through others."""
     return {
         name
-        for each in _with_callees(function, set())
+        for each in with_callees(function, set())
         for name in mentions(each.__code__).loads
         if not origin.is_module(each.__globals__.get(name))
     }
@@ -82,7 +82,8 @@ def _enclosed(function: FunctionType) -> list[Any]:
     return [item for cell in function.__closure__ or () for item in gc.get_referents(cell)]
 
 
-def _with_callees(function: Any, seen: set[int]) -> Iterator[FunctionType]:
+def with_callees(function: Any, seen: set[int]) -> Iterator[FunctionType]:
+    """The user's function, and the user's functions that it calls by name."""
     if callable(function) and type(function) is not FunctionType:  # a cache, or a compiled function
         function = (instance_dict(function) or {}).get("__wrapped__")
     if type(function) is FunctionType and id(function) not in seen:
@@ -90,4 +91,4 @@ def _with_callees(function: Any, seen: set[int]) -> Iterator[FunctionType]:
         if origin.is_users_namespace(function.__globals__):
             yield function
             for name in mentions(function.__code__).loads:
-                yield from _with_callees(function.__globals__.get(name), seen)
+                yield from with_callees(function.__globals__.get(name), seen)

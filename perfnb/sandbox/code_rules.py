@@ -28,8 +28,8 @@ class CodeRules:
         self.modules = ModuleRules(walk)
         self._walk, self._code = walk, walk.code
         self._caches: list[tuple[Any, Root]] = []
-        self._first_sizes: dict[int, int] = {}
-        """By a cache's id, its entries when it was found."""
+        self._as_found: dict[int, Any] = {}
+        """By a cache's id, its ``cache_info()`` when it was found."""
         self._closures: set[str] = set()
 
     def add_code(self, code: CodeType, scope: dict[str, Any], overwritten: Collection[str] = ()) -> None:
@@ -70,12 +70,21 @@ class CodeRules:
     def uncache_new_objects(self) -> None:
         """Take out what has been cached since, where it can change: it was not saved as it was at first."""
         for cache, _ in self._caches:
-            size, (table, held) = self._first_sizes[id(cache)], _cached(cache)
-            if cache.cache_info().maxsize is None:
-                for key in [key for key in list(table)[size:] if _can_change(table[key])]:
+            found, (table, held) = self._as_found[id(cache)], _cached(cache)
+            if found.maxsize is None:
+                for key in [key for key in list(table)[found.currsize :] if _can_change(table[key])]:
                     del table[key]
-            elif not size and any(map(_can_change, held)):
-                cache.cache_clear()
+            elif cache.cache_info().misses != found.misses and any(map(_can_change, held)):
+                cache.cache_clear()  # single entries cannot be taken out, and it may drop any at any time
+
+    def could_lose_cached(self) -> bool:
+        """Whether ``uncache_new_objects`` might have to empty a cache that has entries now."""
+        return any(
+            (info := cache.cache_info()).maxsize
+            and info.currsize
+            and any(map(_can_change, _cached(cache)[1]))
+            for cache, _ in self._caches
+        )
 
     def stale_caches(self) -> Iterator[Reason]:
         for cache, root in self._caches:
@@ -177,7 +186,7 @@ class CodeRules:
         walk.follow([cache.__wrapped__])
         if _is_users_code(cache):
             self._caches.append((cache, walk.root))
-            self._first_sizes[id(cache)] = cache.cache_info().currsize
+            self._as_found[id(cache)] = cache.cache_info()
             self._follow_cache(cache)
 
     def _follow_cache(self, cache: Any) -> None:

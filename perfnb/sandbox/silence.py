@@ -8,6 +8,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from perfnb.collect.console import console_outlets, is_standard
@@ -16,6 +17,21 @@ from perfnb.sandbox.footprint import user_tasks
 from perfnb.state.patching import Method, shadow
 
 _NETWORK_HANDLERS = ("DatagramHandler", "HTTPHandler", "SMTPHandler", "SocketHandler", "SysLogHandler")
+
+# About the most that a notebook's kernel takes. A flush waits for the thread that sends the output.
+_WRITE_SECONDS, _FLUSH_SECONDS = 20e-6, 5e-3
+
+_spared_seconds = 0.0
+
+
+def spared_seconds() -> float:
+    """An allowance for all the output that has been dropped in this process. It only grows."""
+    return _spared_seconds
+
+
+def _spare(seconds: float) -> None:
+    global _spared_seconds
+    _spared_seconds += seconds
 
 
 class Silence:
@@ -34,7 +50,8 @@ class Silence:
         if self._descriptors:
             self._mute_descriptors()
         for owner, method in console_outlets():
-            shadow(self._undo, owner, method, self._muted)
+            cost = _WRITE_SECONDS if method.startswith("write") else _FLUSH_SECONDS
+            shadow(self._undo, owner, method, partial(self._muted, cost))
         if logging := sys.modules.get("logging"):
             shadow(self._undo, logging.Handler, "handle", self._muted_handler)
         if self._rerun:
@@ -59,10 +76,11 @@ class Silence:
             return asyncio.current_task() in self._tasks or threading.get_ident() in self._bystanders
         return threading.get_ident() in self._bystanders
 
-    def _muted(self, original: Method) -> Method:
+    def _muted(self, cost: float, original: Method) -> Method:
         def call(*args: Any, **kwargs: Any) -> Any:
             if self._is_bystander():
                 return original(*args, **kwargs)
+            _spare(cost)
             self.dropped = self.dropped or bool(args or kwargs)
             return len(args[0]) if args and isinstance(args[0], str) else None
 
@@ -72,7 +90,10 @@ class Silence:
         def handle(handler: Any, record: Any) -> Any:
             # Logs that go to files or sockets are side effects, which the tracer judges.
             outward = hasattr(handler, "baseFilename") or type(handler).__name__ in _NETWORK_HANDLERS
-            return original(handler, record) if outward or self._is_bystander() else True
+            if outward or self._is_bystander():
+                return original(handler, record)
+            _spare(_FLUSH_SECONDS * hasattr(handler, "stream"))
+            return True
 
         return handle
 

@@ -58,6 +58,9 @@ class Walk(Traversal):
         """After a run that must leave nothing behind."""
         self._code_rules.uncache_new_objects()
 
+    def could_lose_cached(self) -> bool:
+        return self._code_rules.could_lose_cached()
+
     def close(self) -> None:
         super().close()
         self._code_rules = CodeRules(self)
