@@ -17,7 +17,7 @@ _ALIKE = 1.25
 
 
 def is_like_reruns(real: Tally, seen: Observation, warm_seconds: float) -> bool:
-    """Whether the real run's lines can stand for the reruns'. An import or a cold cache sets it apart."""
+    """Whether the real run's lines can represent the reruns'. An import or a cold cache makes it differ."""
     is_as_long = warm_seconds / _ALIKE <= real.seconds <= warm_seconds * _ALIKE
     return is_as_long and not seen.imported and not seen.run.compiling
 

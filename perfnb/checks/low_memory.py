@@ -17,7 +17,9 @@ T = TypeVar("T")
 _WATCHED_BYTES = 2**24
 _MAX_RESERVE_BYTES = 2**28
 _PARKED_SHARE, _ISOLATED_SHARE = 1 / 32, 1 / 8
-"""Of the room under a limit: the copies that go to disk, and those beside which no earlier variant runs."""
+"""Shares of the free memory: above the first, copies go to disk; above the second, earlier variants are
+forked.
+"""
 _FASTEST_GROWTH = 8 * 2**30  # bytes a second
 _SHORTEST_PAUSE_SECONDS = 0.005
 _RERUN_PEAKS = 1.5  # with the margin that `has_room` leaves, this covers tracemalloc's tables
@@ -55,7 +57,9 @@ def may_lack_our_memory(raised: CodeRaised, sandbox: Sandbox) -> bool:
 
 
 def check_room_to_go_on(runners: Iterable[LocalRunner], sandbox: Sandbox) -> None:
-    """After the real runs: comparing copies their results, and a rerun needs a run's peak once more."""
+    """Check that there is memory to continue: comparing copies the results, and a rerun needs its peak
+    again.
+    """
     peaks = [each.first.memory.bytes for each in runners if each.first and each.first.memory]
     if not has_room(sandbox.grown_bytes()):
         sandbox.release()
@@ -76,7 +80,10 @@ def _can_start_again(runner: LocalRunner, sandbox: Sandbox) -> bool:
 
 @contextmanager
 def _releasing_when_short(sandbox: Sandbox) -> Iterator[None]:
-    """A process that outgrows its control group or its machine gets no error, so a thread keeps watch."""
+    """Release the copies if memory runs short.
+
+    A thread polls, since outgrowing a control group gives no error.
+    """
     # Under a tighter limit on addresses there is an error, and a thread would take some of them.
     if sandbox.held_bytes < _WATCHED_BYTES or address_room() < (room := resident_room()):
         yield

@@ -11,7 +11,10 @@ from perfnb.timing.runner import Runner
 
 
 class Observer:
-    """Each method does nothing unless a subclass says otherwise. All are open to interrupts."""
+    """Hooks through which a feature joins a check.
+
+    Each does nothing by default, and all are interruptible.
+    """
 
     needs_samples = True
     """Whether the engine takes its own timed samples."""

@@ -14,16 +14,16 @@ _LAST_VALUE = ""
 
 
 class PastRun(NamedTuple):
-    """It holds none of the user's data."""
+    """What a named cell did when it ran. It holds none of the user's data."""
 
     changed: frozenset[str]
     """The inputs that it changed in place."""
     digests: Mapping[str, int | None]
-    """Of its results, by name."""
+    """The checksums of its results, by name."""
 
 
 def past_run(results: Results, run: RealRun) -> PastRun:
-    """Call it in the process that holds the run."""
+    """Summarise a run for a later --vs. Call it in the process that holds the run."""
     if results.lost:
         return PastRun(frozenset(), {})
     roots, with_value = results.own_results(run, ())

@@ -31,9 +31,9 @@ _WITHIN_PROCESS = frozenset(
         Kind.TRACE_INCOMPLETE,  # confinement stops whatever the trace has missed
     }
 )
-"""The blockers that a copy takes away. The others are effects on the world, or limits on memory."""
+"""The blockers that a forked copy removes. The others are effects on the world, or limits on memory."""
 _ALL_SAVED = (Kind.UNKNOWN_LIBRARY, Kind.TRACE_INCOMPLETE)
-"""The blockers in spite of which the sandbox can reset all that the user can name."""
+"""The blockers that still let the sandbox reset all that the user can name."""
 _NOT_SAVED = (
     *(Kind.TOO_MANY_OBJECTS, Kind.INPUTS_TOO_LARGE, Kind.CHANGES_TOO_LARGE, Kind.LOW_MEMORY),
     *(Kind.RESIZES_ARRAY, Kind.RELEASES_OBJECT),
@@ -46,7 +46,7 @@ def can_be_copied(blockers: Iterable[Reason]) -> bool:
 
 
 def with_way_out(*causes: Reason) -> Reason:
-    """All of them, and the advice to give --repeat where that would help."""
+    """Combine the blockers into one reason, with the advice to give --repeat if that would help."""
     is_final = any(each.kind in _NOT_SAVED for each in causes)
     return because(Kind.SEVERAL if is_final else Kind.NEEDS_REPEAT, *causes)
 
@@ -79,7 +79,8 @@ def open_copies(
     instruments: Instruments,
     template: FreshCopies | None,
 ) -> OneCopy | FreshCopies:
-    """One copy, where a run in it is the same work each time, and else fresh ones.
+    """Open the forked copies for reruns: a single one if each run in it is the same work, and else fresh
+    ones.
 
     ``template`` holds the state from before the last real run. Raises ``CopyFailed``.
     """

@@ -17,7 +17,7 @@ from perfnb.timing.runner import ColdRun
 ColdTimer = Callable[[], Awaitable[ColdRun | None]]
 
 _FAR = ((4, 300e-6), (30, 20e-6))
-"""Either of these ratios with at least its gap in seconds."""
+"""The thresholds for a suspicious gap: pairs of a ratio and a number of seconds, of which one must be met."""
 # An unknown library may keep a cache anywhere. With only the gap to go by, it must be beyond all doubt.
 _FAR_UNSEEN, _MIN_UNSEEN_SECONDS = 30, 0.02
 _COLLECTION_SECONDS = _PRINTING_SECONDS = 0.25
@@ -26,7 +26,10 @@ _MAX_NAMED = 3
 
 
 async def find_cache(local: LocalRunner, time_cold: ColdTimer, warm: float) -> WarmCache | None:
-    """``local`` made the real run. Reruns took ``warm`` seconds each."""
+    """Look for a cache that makes reruns quick.
+
+    ``local`` made the real run; reruns took ``warm`` seconds each.
+    """
     seen = local.first
     if seen is None or not is_far(_own_seconds(seen), warm):
         return None
@@ -48,7 +51,7 @@ def is_far(cold: float, warm: float) -> bool:
 
 
 def _own_seconds(seen: Observation) -> float:
-    """The time that the run computed or waited by its own doing."""
+    """The time that the run spent on its own computing and waiting."""
     trace, effort = seen.run.syscalls, seen.effort
     waits = trace.io_patterns.waits if trace and trace.io_patterns else ()
     spent = effort.cpu_seconds + effort.asleep_seconds + sum(each.amount for each in waits) / 1e9
@@ -60,7 +63,7 @@ def _own_seconds(seen: Observation) -> float:
 
 
 def _surely_own_seconds(seen: Observation) -> float:
-    """The same, less all that might have an innocent cause."""
+    """Like ``_own_seconds``, less all that might have an innocent cause."""
     trace, effort = seen.run.syscalls, seen.effort
     waits = trace.io_patterns.waits if trace and trace.io_patterns else ()
     slept = effort.asleep_seconds + sum(each.amount for each in waits if each.subject in SLEEPS) / 1e9

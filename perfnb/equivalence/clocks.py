@@ -1,4 +1,4 @@
-"""Finding the readings of a clock in a cell's syntax. They differ in every run, and are no results."""
+"""Finding clock readings in a cell's syntax. They differ in every run, so they are not results."""
 
 import ast
 from collections.abc import Collection, Sequence
@@ -28,7 +28,7 @@ def timings(statements: Sequence[ast.stmt]) -> set[str]:
 
 
 def is_timing(node: ast.AST, known: Collection[str]) -> bool:
-    """``known`` are the names that hold timings."""
+    """Whether an expression is a timing. ``known`` are the names that hold timings."""
     match node:
         case ast.Name(name):
             return name in known

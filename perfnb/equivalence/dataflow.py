@@ -20,7 +20,7 @@ SHOWING = frozenset(("print", "pprint", "display"))
 
 
 class Step(NamedTuple):
-    """One statement, without the blocks inside it. What it reads includes the conditions for its running."""
+    """One statement, without its nested blocks. What it reads includes the conditions under which it runs."""
 
     node: ast.AST
     reads: frozenset[str]
@@ -31,7 +31,7 @@ class Step(NamedTuple):
 
 class Dataflow:
     def __init__(self, statements: Sequence[ast.stmt], read_by_calls: Collection[str] = ()) -> None:
-        """``read_by_calls`` are the global names that the functions which it may call read."""
+        """``read_by_calls`` are the global names read by the functions that the statements may call."""
         self._statements, self._read_by_calls = statements, read_by_calls
         self.steps = list(self._steps(statements, frozenset(), None))
 
@@ -55,14 +55,14 @@ class Dataflow:
         return [step for step in self.steps if (step.loop or step.node) in found]
 
     def dependents(self, names: Iterable[str]) -> set[str]:
-        """These names, and those that are worked out from them."""
+        """These names, and those that are computed from them."""
         found = set(names)
         while more := {name for step in self.steps if step.reads & found for name in step.writes} - found:
             found |= more
         return found
 
     def sizes(self, parameters: Collection[str] = ()) -> set[str]:
-        """The names worked out from the ``parameters`` by plain arithmetic, such as a grid's size."""
+        """The names computed from the ``parameters`` by plain arithmetic, such as a grid's size."""
         found = set(parameters)
         for name, values in self._values.items():
             if all(v and is_arithmetic(v) and not found.isdisjoint(loads(v)) for v in values):
@@ -72,7 +72,7 @@ class Dataflow:
     def constants(self, parameters: Collection[str] = (), arrays: Collection[str] = ()) -> set[str]:
         """The names that are set once, outside any loop or branch, from literals, numbers and sizes.
 
-        Syntax cannot tell ``n * 2`` from ``rows * 2``, so ``arrays`` names the inputs that are no numbers.
+        Syntax cannot tell ``n * 2`` from ``rows * 2``, so ``arrays`` names the inputs that are not numbers.
         """
         stores, found = Counter([*parameters, *_names(self._statements, ast.Store)]), set[str]()
         for node in self._statements:
@@ -83,9 +83,10 @@ class Dataflow:
 
     @cached_property
     def looped(self) -> set[str]:
-        """The names that are assigned and used within one turn of a loop, such as a tile.
+        """The names that are assigned and used within one iteration of a loop, such as a tile.
 
-        One that is read before it is set, as ``u`` in ``new = step(u); u = new``, carries a result on.
+        One that is read before it is set, as ``u`` in ``new = step(u); u = new``, carries a result forward,
+        and is left out.
         """
         loops = [node for node in nodes(*self._statements) if isinstance(node, _LOOPS)]
         inside = {node for loop in loops for node in nodes(*loop.body)}
@@ -99,7 +100,7 @@ class Dataflow:
 
     @cached_property
     def lookups(self) -> set[str]:
-        """The names whose contents are only ever asked for with ``in``, such as a set of what was seen."""
+        """The names that are only ever searched with ``in``, such as a set of what was seen."""
         asked, filled = set[ast.AST](), set[ast.AST]()
         for node in nodes(*self._statements):
             match node:
@@ -117,7 +118,7 @@ class Dataflow:
         return set(_names((item.optional_vars for item in items if item.optional_vars), ast.Store))
 
     def feeding(self, candidates: set[str]) -> set[str]:
-        """Those that go, through one another, into some other name."""
+        """The candidates that feed, directly or through each other, into some other name."""
         found: set[str] = set()
         while True:
             feeding = (step.reads for step in self.steps if step.writes - candidates or step.writes & found)
@@ -161,7 +162,7 @@ class Dataflow:
 
 
 def nodes(*trees: ast.AST) -> Iterator[ast.AST]:
-    """Depth first, which is the order of the source."""
+    """All the nodes, depth first, which is the order of the source."""
     for tree in trees:
         yield tree
         yield from nodes(*ast.iter_child_nodes(tree))
@@ -193,7 +194,9 @@ def called_name(call: ast.Call) -> str | None:
 
 
 def is_arithmetic(node: ast.AST) -> bool:
-    """Whether it looks at no array's elements, as far as syntax can tell."""
+    """Whether an expression is scalar arithmetic, which reads no array's elements as far as syntax can
+    tell.
+    """
     if isinstance(node, ast.Call):
         name = called_name(node)
         over_data = name in ("max", "min") and len(node.args) < 2

@@ -22,7 +22,7 @@ class Result(NamedTuple):
     is_set: bool
     frozen: Any
     is_value: bool = False
-    """Whether it is the code's last value, and no variable."""
+    """Whether it is the code's last value, and not a variable."""
     ignore: tuple[Aspect, ...] = ()
     """What does not count in this result, besides what the user ignores."""
 
@@ -51,7 +51,7 @@ def outputs_of(found: Found, title: str) -> Outputs:
 
 
 def combined(answers: Sequence[Outputs]) -> Outputs:
-    """One answer for several results: the gravest. A wrong value outranks what --ignore would accept."""
+    """Combine several results' outcomes into the worst. A wrong value outranks what --ignore would accept."""
     for state in ("different", "unchecked"):
         if found := [answer for answer in answers if answer.state == state]:
             return min(found, key=lambda answer: answer.kind == DifferenceKind.ASPECTS)

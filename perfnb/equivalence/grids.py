@@ -43,7 +43,9 @@ def _same_items(walk: Walk, old: list[Any], new: list[Any]) -> bool:
 
 
 def mention_storage(walk: Walk, old: Grid, new: Grid, place: Place) -> None:
-    """Another width, or categories in place of plain values, leaves the values equal."""
+    """Note a different width, or categories instead of plain values, neither of which makes the values
+    differ.
+    """
     are_numeric = NUMERIC.issuperset((old.values.dtype.kind, new.values.dtype.kind))
     if old.is_categorical != new.is_categorical or (are_numeric and old.precision != new.precision):
         walk.mention("dtype", Mismatch.DTYPE, place, dtype_name(new), dtype_name(old))
@@ -58,7 +60,7 @@ def dtype_name(grid: Grid) -> str:
 
 
 def compare_elements(walk: Walk, old: Grid, new: Grid, places: Places) -> None:
-    """For two of one shape. ``places`` takes a flat position."""
+    """Compare two grids of the same shape. ``places`` takes a flat position."""
     import numpy
 
     kinds = {old.values.dtype.kind, new.values.dtype.kind}
@@ -84,7 +86,7 @@ def compare_elements(walk: Walk, old: Grid, new: Grid, places: Places) -> None:
 
 
 def _blanked(grid: Grid) -> Any:
-    """The numbers, with nothing in a gap that could pass for data."""
+    """The numbers, with the missing places blanked so that they cannot be taken for data."""
     import numpy
 
     if grid.missing is None or grid.values.dtype.kind != "f":
@@ -93,7 +95,7 @@ def _blanked(grid: Grid) -> Any:
 
 
 def absent(grid: Grid, other: Grid) -> Any:
-    """Where a column has no value. NaN counts as none where only one of the two can tell them apart."""
+    """A mask of the missing values. NaN counts as missing if only one of the two grids distinguishes them."""
     if (grid.missing is None) == (other.missing is None):
         return grid.missing
     if grid.values.dtype.kind == "O":
@@ -113,7 +115,7 @@ def _text(grid: Grid, at: int) -> str:
 
 
 def elements(grid: Grid, other: Grid) -> list[Any]:
-    """As Python's values, to be held against the ``other``'s."""
+    """A grid's elements as Python values, for comparing with the ``other``'s."""
     flat = grid.values.reshape(-1)
     # tolist() would turn nanosecond dates into integers.
     items = list(flat) if flat.dtype.kind in "Mm" else list(flat.tolist())
@@ -132,7 +134,7 @@ def taken(grid: Grid, rows: Any) -> Grid:
 
 
 def as_grid(value: Any, like: Any = None) -> Grid | None:
-    """Let an array meet a scalar, a series, or the list that the loop it replaces would have built."""
+    """Convert a scalar, a series or a list to a grid, so that it can be compared with an array."""
     import numpy
 
     if isinstance(value, Grid):

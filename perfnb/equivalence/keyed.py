@@ -46,7 +46,10 @@ def _is_only_itself(key: Any) -> bool:
 
 
 def _compare_order(walk: Walk, old: Keyed, new: Keyed, place: Place) -> None:
-    """Most dicts are only looked things up in. The order counts where the baseline shows that it is meant."""
+    """Compare two dicts' order, but only if the baseline shows that it is intended.
+
+    Most dicts are for lookups.
+    """
     if list(old.parts) == list(new.parts):
         return
     ranking = _ranking(old)
@@ -80,7 +83,7 @@ def _compare_parts(walk: Walk, old: Keyed, new: Keyed, place: Place, keys: list[
 
 
 def _is_undeclared(name: Any, owner: object) -> bool:
-    """Whether it is an attribute that the class never spells, such as one that was set from a JSON file."""
+    """Whether the class never mentions this attribute, as with one that was set from a JSON file."""
     if type(name) is not str or name not in (instance_dict(owner) or ()):
         return False
     members = (member for cls in type(owner).__mro__ for member in vars(cls).values())
@@ -89,7 +92,10 @@ def _is_undeclared(name: Any, owner: object) -> bool:
 
 
 def _compare_objects(walk: Walk, old: Keyed, new: Keyed, place: Place) -> None:
-    """By their attributes. One that may be no part of the object's value leaves the answer open."""
+    """Compare objects by their attributes.
+
+    A difference in one that may be internal leaves the result unknown.
+    """
     decisive = {name for name in old.parts | new.parts if _is_decisive(name, old, new)}
     before, after = ([name for name in side.parts if name in decisive] for side in (old, new))
     wrong_before, private = walk.wrong, [name for name in after if name.startswith("_")]
@@ -108,7 +114,10 @@ def _compare_objects(walk: Walk, old: Keyed, new: Keyed, place: Place) -> None:
 def _compare_private(
     walk: Walk, old: Keyed, new: Keyed, place: Place, names: list[str], *, may_show: bool
 ) -> None:
-    """The user knows none of these names, so the objects show themselves where they can."""
+    """Compare private attributes.
+
+    The user knows none of their names, so show the objects themselves if possible.
+    """
     if not names:
         return
     _compare_parts(trial := walk.trial(), old, new, place, [name for name in names if name in old.parts])

@@ -10,7 +10,7 @@ _PARENTS = frozenset((Grid, Items, Keyed, Table))
 
 
 def bottom_up(*roots: Any) -> list[Any]:
-    """Each node after all of its parts. What remembers the nodes that it has seen then never recurses."""
+    """Yield each node after all of its parts, so that a caller that caches nodes never has to recurse."""
     found, seen, pending = [], set(), [(root, False) for root in roots if type(root) in _PARENTS]
     while pending:
         node, has_parts_before = pending.pop()
@@ -35,7 +35,7 @@ def _parts(node: Grid | Items | Keyed | Table) -> Collection[Any]:
 
 
 class Flattened:
-    """Pickles as the ``holder`` of these nodes does, at any depth."""
+    """A wrapper that pickles to the ``holder`` of these nodes, however deeply they nest."""
 
     def __init__(self, holder: object, nodes: Collection[Any]) -> None:
         self._items = [*bottom_up(*nodes), holder]

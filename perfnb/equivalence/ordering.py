@@ -45,7 +45,7 @@ def _ranks(items: list[Any]) -> list[tuple[Any, ...]]:
 
 
 def _outline(node: Any, numbers: list[float], depth: int) -> Hashable:
-    """All of a node but its numbers, which are added to ``numbers``."""
+    """Describe a node apart from its numbers, which are added to ``numbers``."""
     if isinstance(node, int | float):
         numbers += [node] * (node == node)
         return node == node

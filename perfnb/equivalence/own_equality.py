@@ -14,7 +14,7 @@ def has_own_equality(cls: Any) -> bool:
 
 
 def declared_equal(old: Any, new: Any) -> bool:
-    """Whether two live objects say that they are equal. One object, seen at two times, cannot."""
+    """Whether two live objects are equal by their own ==. One object, seen at two times, cannot be asked."""
     if old is new or old is None or new is None or not (can_tell(old) or can_tell(new)):
         return False
     try:

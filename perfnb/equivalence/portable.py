@@ -47,11 +47,11 @@ class _Packed:
 
 
 class _NoValue(Exception):
-    """The object is equal only to itself."""
+    """The object cannot be sent, since it is equal only to itself."""
 
 
 class Packer:
-    """``folder`` is this side's copy of the repository, whose path is no part of a result."""
+    """Packs results for another process. ``folder`` is this side's copy, whose path is removed from them."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
@@ -103,7 +103,10 @@ class Packer:
         return _Packed("O", values.shape, self._all(values.reshape(-1).tolist()))
 
     def _leaf(self, value: Any) -> Any:
-        """Keys and members of sets come here too, since freezing leaves them as they are."""
+        """Pack a plain value.
+
+        Keys and members of sets come here too, since freezing leaves them as they are.
+        """
         kind = type(value)
         if kind in _PLAIN or kind in _STANDARD:
             return value
@@ -133,7 +136,7 @@ class Packer:
 
 
 def unpack(root: Any) -> Any:
-    """Back to the nodes that ``Comparer`` reads, with this process's NumPy."""
+    """Convert packed results back to the nodes that ``Comparer`` reads, with this process's NumPy."""
     done: dict[int, Any] = {}
 
     def inner(node: Any) -> Any:

@@ -22,7 +22,7 @@ _Conversion = Generator[Any, Any, Any]
 
 
 def is_result(value: object) -> bool:
-    """Files, modules, functions, classes and a GPU's kernels, pipelines and queues are never results."""
+    """Whether a value can be a result. Files, modules, functions, classes and a GPU's handles never are."""
     if isinstance(value, io.IOBase | ModuleType | type) or inspect.isroutine(value):
         return False
     return entry_for(type(value), adapters.merged(lambda adapter: adapter.is_result)) is not False
@@ -34,7 +34,10 @@ def is_random_generator(value: object) -> bool:
 
 
 def freeze(value: Any, reading: Callable[[int], None] = lambda size: None) -> Any:
-    """``reading`` is told the size of each array before it is read back from a device."""
+    """Freeze a value into nodes.
+
+    ``reading`` is told the size of each array before it is read from a device.
+    """
     return _Freezer(reading).freeze(value)
 
 
@@ -59,7 +62,9 @@ class _Freezer:
         return node
 
     def _finish(self, conversion: _Conversion) -> Any:
-        """Depth first, on a stack of its own, since a result may nest past the recursion limit."""
+        """Run a conversion depth first, on an explicit stack, since a result may nest past the recursion
+        limit.
+        """
         path, done = self._path, self._done
         stack: list[tuple[Any, _Conversion]] = []
         node: Any = None
@@ -155,7 +160,7 @@ class _Freezer:
         return (yield from self._parts(cls.__name__, value, self.attributes(value)))
 
     def _reduced(self, value: Any) -> _Conversion:
-        """A native object, as what it would hand to pickle."""
+        """Freeze a native object by what it would hand to pickle."""
         try:
             recipe = value.__reduce_ex__(4)
         except Exception:  # whatever a foreign __reduce__ raises

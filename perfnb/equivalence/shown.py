@@ -21,7 +21,7 @@ _INDEXERS = frozenset(("iloc", "loc", "values", "T"))
 class Preview(NamedTuple):
     whole: ast.expr
     kind: Literal["glance", "part", "item"]
-    """A glance can be nothing but a look at the whole. A slice, a count or an item may also be the answer."""
+    """A "glance" can only be a preview of the whole. A slice, a count or an item may also be the answer."""
 
     @property
     def name(self) -> str | None:
@@ -79,7 +79,7 @@ def showing(statements: Sequence[ast.stmt]) -> Showing:
 
 
 def _previews_in_variable(node: ast.expr, statements: Sequence[ast.stmt]) -> Iterator[Preview]:
-    """As in ``top = out.head(); top``."""
+    """The previews that reach the last expression through a variable, as in ``top = out.head(); top``."""
     for statement in reversed(statements):
         match statement, node:
             case ast.Assign([ast.Name(name)], value), ast.Name(shown) if name == shown:
@@ -170,7 +170,7 @@ def _preview(node: ast.expr) -> Preview | None:
 
 
 def _indexed(whole: ast.expr, index: ast.expr) -> Preview | None:
-    """A slice that only trims the ends, as ``[1:-1]`` does, is no preview."""
+    """The preview that indexing gives. A slice that only trims the ends, as ``[1:-1]`` does, is not one."""
     match index:
         case ast.Tuple(parts):
             return next(filter(None, (_indexed(whole, part) for part in parts)), None)
@@ -186,7 +186,7 @@ def _indexed(whole: ast.expr, index: ast.expr) -> Preview | None:
 
 
 def _if_named(preview: Preview) -> Preview | None:
-    """The count or the first item of something that has no name is the answer itself."""
+    """Keep a preview only if its whole has a name. Otherwise the count or first item is the answer itself."""
     return preview if preview.name else None
 
 

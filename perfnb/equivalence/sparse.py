@@ -14,7 +14,7 @@ def is_sparse(node: Any) -> bool:
 
 
 def compare_sparse(walk: Walk, old: Any, new: Any, place: Place) -> None:
-    """At least one is sparse. Only the cells in which one of the two holds something are looked at."""
+    """Compare two matrices, at least one of them sparse, in the cells where either is non-zero."""
     import numpy
 
     before, after = _entries(old), _entries(new)
@@ -52,7 +52,7 @@ def _entries(node: Any) -> tuple[tuple[int, ...], Any, Grid] | None:
 
 
 def _spread(grid: Grid, positions: Any, cells: Any) -> Grid:
-    """With a zero for each of the ``cells`` that it lacks."""
+    """A grid's values at the ``cells``, with a zero for each that it lacks."""
     import numpy
 
     def spread(known: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The variables that a result only sums up, so that its agreement says little about them."""
+"""Finding the variables that a result only summarises, so that its agreement says little about them."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Summary(NamedTuple):
 
 
 def summary_of(node: ast.expr, variables: Collection[str]) -> Summary | None:
-    """``None`` unless the expression sums up some of the ``variables``."""
+    """How an expression summarises some of the ``variables``, or ``None`` if it does not."""
     names = [name for name in dict.fromkeys(loads(node)) if name in variables]
     kinds = _kinds(node, names) if names else set()
     for kind in ("total", "extreme", "check"):
@@ -66,7 +66,7 @@ def _kinds(node: ast.AST, names: Collection[str]) -> set[str]:
 
 
 def _operand(call: ast.Call, names: Collection[str]) -> ast.expr | None:
-    """Of ``x.sum()``, ``sum(x)`` and ``np.sum(x)``, it is ``x``."""
+    """What a reduction reduces: ``x`` in ``x.sum()``, ``sum(x)`` and ``np.sum(x)``."""
     match call:
         case ast.Call(ast.Attribute(operand), []):
             return operand

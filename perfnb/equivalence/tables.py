@@ -34,7 +34,9 @@ def compare_tables(walk: Walk, old: Table, new: Table, place: Place) -> None:
 
 
 def _unindexed(walk: Walk, table: Table, other: Table, place: Place) -> Table:
-    """With its index as columns, where the other has them so: a group's keys, for one."""
+    """A table with its index turned into columns, if the other has them as columns, such as a group's
+    keys.
+    """
     own, theirs = ({name for name, _ in side.columns} for side in (table, other))
     names = [name for name, _ in table.index or ()]
     if not table.index or other.index or other.kind == "Series" or not theirs - own >= set(names):
@@ -48,7 +50,7 @@ def _unindexed(walk: Walk, table: Table, other: Table, place: Place) -> Table:
 
 
 def _by_label(table: Table) -> dict[tuple[Any, int], Grid]:
-    """A label may come several times, and a series' name does not count."""
+    """A table's columns by label. A label may occur several times, and a series' name does not count."""
     counts: Counter[Any] = Counter()
     found = {}
     for name, column in table.columns:
@@ -136,7 +138,7 @@ class _Rows:
         return True
 
     def _shared_levels(self) -> list[Pair] | None:
-        """``None`` if the two indexes have not as many."""
+        """The paired levels of the two indexes, or ``None`` if their number differs."""
         import numpy
 
         numbered = [(None, Grid(numpy.arange(self._old.rows), "int64"))]

@@ -24,7 +24,10 @@ class _Pickler(pickle.Pickler):
 
 
 def pickled(results: Sequence[Result], *, whole: bool) -> bytes:
-    """One that is not ``whole`` can hold objects that do not pickle, but cannot ask their own ==."""
+    """Pickle results.
+
+    Unless ``whole``, original objects are dropped: more will pickle, but their == is lost.
+    """
     if whole:
         try:
             return pickle.dumps(results, pickle.HIGHEST_PROTOCOL)

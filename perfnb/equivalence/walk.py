@@ -17,9 +17,9 @@ from perfnb.state.nodes import Grid, Items, Keyed, Table
 MAX_EXAMPLES = 3
 
 Place = Callable[[], str]
-"""Spells a path. Most are never needed."""
+"""A function that formats a path. It is lazy, since most paths are never shown."""
 Places = Callable[[int], str]
-"""Spells the path to the item at a position."""
+"""A function that formats the path to the item at a position."""
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 60
@@ -27,7 +27,7 @@ _SHORT.maxstring = _SHORT.maxother = 60
 
 @dataclass
 class Descent:
-    """How far down in a result a walk and its trials are."""
+    """The depth that a walk and its trials have reached in a result."""
 
     name: str
     level: int = 0
@@ -58,7 +58,7 @@ class Walk(ABC):
         """Compare by position. ``alike`` items are all of one sort, so their rounding noise has one scale."""
 
     def trial(self) -> Self:
-        """A tally that counts only if it is taken over."""
+        """A tentative tally, which counts only if it is merged into this one."""
         trial = type(self)(self.tolerance, self.descent)
         trial.may_reorder, trial.seen = self.may_reorder, self.seen.new_child()
         return trial
@@ -124,7 +124,7 @@ class Walk(ABC):
 
 
 def shown(value: Any) -> str:
-    """A value from the user's data, in a few words."""
+    """A short description of a value from the user's data."""
     if isinstance(value, Grid) and not value.values.ndim:
         return shown(value.values.item())
     return f"a {kind_of(value)}" if isinstance(value, Grid | Items | Keyed | Table) else _SHORT.repr(value)

@@ -1,1 +1,1 @@
-"""Making sure that a run works out its answer, and does not inherit it: for checks and searches alike."""
+"""Making sure that a run computes its answer, and does not inherit it: for checks and searches alike."""

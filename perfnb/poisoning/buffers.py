@@ -20,7 +20,7 @@ from perfnb.state.slots import Watched
 
 Numbers = NDArray[Any]
 Key = tuple[str, Hashable]
-"""The same for the same buffer in every variant or configuration."""
+"""A buffer's identity, which is the same in every variant or configuration."""
 
 _MAX_LIST_ITEMS = 1_000_000
 

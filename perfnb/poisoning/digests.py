@@ -1,4 +1,4 @@
-"""A checksum of a value's contents, which tells later whether it is still the same, and holds none of it."""
+"""Checksums of values, to tell later whether one has changed without keeping a copy."""
 
 import sys
 import zlib
@@ -15,7 +15,7 @@ from perfnb.state.slots import MISSING
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
 _NODES = (Cycle, Grid, Items, Keyed, Table, Unknown)
 _ITEM_BYTES = 500
-"""As many of an array's bytes take as long as one Python object."""
+"""The number of an array's bytes that take as long to hash as one Python object."""
 
 
 class _Unknown(Exception):
@@ -25,7 +25,9 @@ class _Unknown(Exception):
 def digest(
     value: object, key: str | None = None, *, max_bytes: float = 2**31, thorough: bool = False
 ) -> int | None:
-    """Of the value, or of its column, item or attribute ``key``. ``None`` if it is too large or opaque.
+    """The checksum of a value, or of its column, item or attribute ``key``.
+
+    ``None`` if it is too large or opaque.
 
     It runs none of the user's code, unless it is to be ``thorough`` and take all that can be compared.
     """
@@ -61,7 +63,7 @@ def is_blank(value: object, key: str | None = None) -> bool:
 
 
 def _lack_field(records: Iterable[Any], key: str) -> bool:
-    """The key may be spelt further in, as in ``rows[i]["total"]``."""
+    """Whether the records lack a key, which may be written further in, as in ``rows[i]["total"]``."""
     return all(type(each) in _PLAIN or is_blank(each, key) for each in records)
 
 
@@ -91,7 +93,7 @@ class _Digest:
         return self._of_node(value if isinstance(value, _NODES) else freeze(value, self._spend))
 
     def _of_node(self, node: Any) -> int:
-        """Of a value as it is frozen for comparing."""
+        """The checksum of a value's frozen form."""
         match node:
             case Grid(values, _, missing):
                 items = values.tolist() if values.dtype.kind in "OT" else zlib.crc32(values.tobytes())

@@ -37,7 +37,7 @@ class Entries(NamedTuple):
     """By the container's id and the key."""
     root: Root
     removes: bool = False
-    """Whether poison takes them out, as a variable or a memo needs. Otherwise it sets them to ``None``."""
+    """Whether poisoning deletes them, as a variable or a memo needs. Otherwise it sets them to ``None``."""
     field: str | None = None
     position: int | None = None
 
@@ -52,7 +52,7 @@ class Entries(NamedTuple):
         return self.removes and [place.key for place in self.places.values()] == [name]
 
     def poison(self) -> None:
-        """Only a sandbox can undo it."""
+        """Poison the places. Only a sandbox can undo it."""
         for place in self.places.values():
             if self.removes:
                 place.container.pop(place.key, None)
@@ -68,7 +68,7 @@ class Entries(NamedTuple):
 def entries_in(
     slots: Iterable[tuple[Slot, Root]], attributes: Collection[str], fields: Collection[str] = ()
 ) -> list[Entries]:
-    """Those of these saved slots. Of an object, only the ``attributes`` that some code assigns count.
+    """The entries in these saved slots. Of an object, only the ``attributes`` that some code assigns count.
 
     A key among the ``fields`` that several of a variable's containers have is poisoned in all at once.
     """
@@ -87,7 +87,7 @@ def entries_in(
 
 
 def _by_field(groups: list[list[Place]], root: Root, fields: Collection[str]) -> Iterator[Entries]:
-    """``groups`` has the places of each container."""
+    """Group the same field of several containers. ``groups`` has the places of each container."""
     columns: dict[str, list[Place]] = {}
     for place in (each for group in groups for each in group if type(each.key) is str and each.key in fields):
         columns.setdefault(place.key, []).append(place)
@@ -115,7 +115,7 @@ def _sample(items: list[Any]) -> list[Any]:
 
 
 def _is_users(container: object, root: Root) -> bool:
-    """What a library keeps inside its objects is no answer that the cell fills in."""
+    """Whether a container is the user's. What a library keeps inside its objects is not the cell's answer."""
     is_plain = isinstance(container, dict | list) and not (container is root.get() and access_to(container))
     holder = type(root.get())
     return is_plain and root.public and (is_users_class(holder) or holder.__module__ in _PLAIN_MODULES)

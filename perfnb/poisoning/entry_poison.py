@@ -21,7 +21,7 @@ _MAX_CONTAINERS = 8
 class EntryPoison:
     def __init__(self, sameness: Sameness) -> None:
         self.known: list[Entries] = []
-        """Those that held the answer, and that a run is right without."""
+        """The entries that held the answer, and that a run refills correctly when they are emptied."""
         self._sameness = sameness
         self._tried: set[Hashable] = set()
 
@@ -56,7 +56,7 @@ class EntryPoison:
         return False
 
     def _read(self, entries: Entries) -> dict[Any, Any]:
-        """The frozen values, less those that are no answer to inherit."""
+        """Freeze the entries' values, leaving out those that could not be an inherited answer."""
         items = ((key, place.get()) for key, place in entries.places.items())
         return {
             key: self._sameness.frozen(item)

@@ -16,7 +16,7 @@ _RENEWALS = frozenset(("cache_clear", "clear_cache", "clear_caches", "recompile"
 
 
 def frozen_reads(walk: Walk, names: Collection[str], *, caches: bool) -> Iterator[tuple[str, str]]:
-    """Each reached function that a change to one of the ``names`` would not get through to, and that name.
+    """Find the reached functions that would miss a change to one of the ``names``, each with that name.
 
     Without ``caches``, only compiled functions count.
     """

@@ -13,7 +13,7 @@ class Sameness(NamedTuple):
     read_limit_bytes: float
 
     def frozen(self, value: Any) -> Any:
-        """``None`` where it cannot be read. Comparing the results will say why."""
+        """Freeze a value, or return ``None`` if it cannot be read. Comparing the results will say why."""
 
         def reading(size: int) -> None:
             if size > self.read_limit_bytes:

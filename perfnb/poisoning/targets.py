@@ -30,7 +30,7 @@ class Target(NamedTuple):
 
 
 def targets_of(workload: Workload, variable: Callable[[str], Any]) -> set[Target]:
-    """``variable`` looks up a name, so that the user's functions can be followed."""
+    """What a workload writes to in place. ``variable`` looks up a name, to follow the user's functions."""
     if workload.scopes:
         return set(_Finder(variable).within(workload.statements, ()))
     definition = _definition(workload.codes[0]) if workload.codes else None
@@ -67,7 +67,7 @@ def _is_spelt_once(key: str | None, statements: Sequence[ast.stmt]) -> bool:
 
 
 def _sets_field(loop: ast.For, record: str, key: str | None) -> bool:
-    """Whether every turn assigns it, and the record is only asked for its other fields, by name."""
+    """Whether every iteration assigns this field, and reads only the record's other fields, by name."""
     parts = list(nodes(*loop.body))
     fields = [each for each in parts if _field_of(each, record)]
     uses = [each for each in parts if isinstance(each, ast.Name) and each.id == record]
@@ -138,7 +138,7 @@ class _Finder:
 
 
 def _target(node: ast.AST) -> Iterator[Target]:
-    """Of ``df.loc[rows, "y"]``, it is ``df`` and ``y``."""
+    """The variable and key that an expression writes to: ``df`` and ``y`` for ``df.loc[rows, "y"]``."""
     key = None
     while isinstance(node, ast.Subscript | ast.Attribute):
         if isinstance(node, ast.Attribute):
@@ -154,7 +154,7 @@ def _target(node: ast.AST) -> Iterator[Target]:
 
 
 def _aliases(body: Sequence[ast.stmt]) -> Iterator[tuple[str, tuple[str, bool]]]:
-    """Each name that may be a view or an item of another variable: which, and whether a loop takes it out."""
+    """Map each name that may be a view or item of another variable to it, and to whether a loop binds it."""
     for node in nodes(*body):
         match node:
             case ast.Assign([names], value) | ast.For(names, value):

@@ -39,5 +39,5 @@ class Trial(Protocol):
     async def run(self, around: Around, *, learn: bool = True) -> Any:
         """Run it from the start, inside ``around``, and return its value. Raises ``RunFailed``.
 
-        To ``learn`` is to note what it changed.
+        With ``learn``, also record what it changed.
         """

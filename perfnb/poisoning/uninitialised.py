@@ -22,7 +22,10 @@ _NUMBER = 107  # it fits every type, and is an unlikely answer
 
 
 class _Wrappers:
-    """Wraps the libraries' ``allocators``. As an import finder, it unwraps them before a compiler loads."""
+    """Wraps the libraries' ``allocators``.
+
+    It is also an import finder, to unwrap them before a compiler loads.
+    """
 
     def __init__(self) -> None:
         self._undo: dict[str, ExitStack] = {}
@@ -78,7 +81,7 @@ class _Wrappers:
 
 
 def _member(owner: Any, name: str) -> Any:
-    """It wakes no lazy module."""
+    """Look up an attribute without importing a lazy module."""
     return getattr(owner, "__dict__", {}).get(name)
 
 
@@ -92,7 +95,7 @@ def _after(first: Callable[[], None], original: Method) -> Method:
 
 @contextmanager
 def dirty_memory() -> Iterator[None]:
-    """Inside, functions such as ``numpy.empty`` fill what they return."""
+    """Within this context, functions such as ``numpy.empty`` fill what they return with a wrong value."""
     with ExitStack() as undo:
         wrappers = _Wrappers()
         undo.callback(wrappers.remove)
@@ -102,7 +105,7 @@ def dirty_memory() -> Iterator[None]:
 
 
 def _perturb(undo: ExitStack) -> None:
-    """glibc can fill every block that it hands out, which also covers compiled code's own arrays."""
+    """Have glibc fill every block that it hands out, which also covers compiled code's own arrays."""
     if sys.platform == "linux" and "MALLOC_PERTURB_" not in os.environ:
         with suppress(AttributeError, OSError):
             _libc().mallopt(_M_PERTURB, _NUMBER)

@@ -1,6 +1,6 @@
 """Finding the buffers that a run writes to, although it leaves them as they were.
 
-It is done by experiment, with marks too slight to harm an input, or by making arrays read-only.
+It is done by experiment, with changes too slight to harm an input, or by making arrays read-only.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ _MAX_LOCK_RUNS = 16
 
 
 class _Marked(int):
-    """Equal to the number that it stands for, and gone once that place is written."""
+    """A marker that equals the number that it replaces, and disappears when that place is written."""
 
 
 class WriteDetector:
@@ -98,7 +98,10 @@ def _can_unlock(array: Any) -> bool:
 
 
 def _mark(buffer: Buffer, generator: random.Random) -> Numbers:
-    """Change some numbers as little as can be, and return their places. Zeros are no answer to inherit."""
+    """Change some numbers as little as possible, and return their places.
+
+    Zeros are not an inherited answer.
+    """
     numbers = buffer.access.get()
     is_float = numbers.dtype.kind in "fc"
     is_list = type(buffer.target) is list

@@ -18,7 +18,10 @@ _CONSTRUCTORS = ("__init__", "__post_init__")
 
 
 def dependent_caches(objects: Iterable[Any], codes: Collection[CodeType]) -> dict[str, Any]:
-    """The caches among these objects that depend on what the code changes, by their functions' names."""
+    """Find the caches among these objects that depend on what the code changes.
+
+    Returns their functions' names.
+    """
     caches = (each for each in objects if type(each).__name__ == "_lru_cache_wrapper")
     return {
         str(getattr(each, "__name__", "a cache")): each for each in caches if depends_on_changes(each, codes)

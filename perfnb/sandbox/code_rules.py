@@ -68,7 +68,9 @@ class CodeRules:
             self._follow_cache(cache)
 
     def uncache_new_objects(self) -> None:
-        """Take out what has been cached since, where it can change: it was not saved as it was at first."""
+        """Remove mutable values that have been cached since saving, because their first state was never
+        saved.
+        """
         for cache, _ in self._caches:
             found, (table, held) = self._as_found[id(cache)], _cached(cache)
             if found.maxsize is None:
@@ -146,7 +148,10 @@ class CodeRules:
         walk.root = outer
 
     def _closure(self, name: str, slot: Fields, outer: Root) -> None:
-        """A helper's closure is its own affair, such as a memo. That of the function under test is input."""
+        """Save a closure cell.
+
+        A helper's is private state, such as a memo; the checked function's is an input.
+        """
         walk = self._walk
         public = outer.label == UNDER_TEST or (outer.public and outer.label in self._closures)
         walk.root = Root(name, partial(_first_field, slot), public and not name.startswith("_"))
@@ -180,7 +185,10 @@ class CodeRules:
         walk.follow([*slot.read().values(), *cls.__bases__, type(cls)])
 
     def _cache(self, cache: Any) -> None:
-        """A functools cache stays warm, but the values that it hands out can be changed like any other."""
+        """Follow a functools cache's values.
+
+        The cache stays warm, but code can change the values that it returns.
+        """
         walk = self._walk
         walk.root = walk.root._replace(public=False)
         walk.follow([cache.__wrapped__])
@@ -216,7 +224,7 @@ def _is_users_code(value: object) -> bool:
 
 
 def _is_handle(value: object) -> bool:
-    """Such as the kernel in a launcher, which may lead to the user's code."""
+    """Whether a value is a handle that may lead to the user's code, such as the kernel in a launcher."""
     owner = adapters.owner(type(value))
     return owner is not None and entry_for(type(value), owner.is_result) is False
 

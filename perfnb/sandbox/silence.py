@@ -35,7 +35,10 @@ def _spare(seconds: float) -> None:
 
 
 class Silence:
-    """Drops what the run prints, logs or displays. Threads and tasks that were running keep their voice."""
+    """Drops what the run prints, logs or displays.
+
+    Threads and tasks that were already running can still print.
+    """
 
     def __init__(self, *, writes_to_descriptors: bool = False, rerun: bool = False) -> None:
         # Descriptors cannot be muted for one thread only, so spare the user's threads where we can.

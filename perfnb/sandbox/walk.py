@@ -12,7 +12,10 @@ from perfnb.sandbox.traversal import UNDER_TEST, Traversal
 
 
 class Walk(Traversal):
-    """It copies nothing. Close it, since it holds the user's objects."""
+    """Finds the state that code can reach, without copying it.
+
+    Close it, since it holds the user's objects.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -28,11 +31,14 @@ class Walk(Traversal):
         return walk
 
     def add_code(self, code: CodeType, scope: dict[str, Any], overwritten: Collection[str] = ()) -> None:
-        """``overwritten`` names are assigned before they are read, so their old values do not matter."""
+        """Add code to walk from.
+
+        ``overwritten`` names are assigned before being read, so their values are skipped.
+        """
         self._code_rules.add_code(code, scope, overwritten)
 
     def add_callable(self, function: object) -> None:
-        """A function under test. What it is bound to or closes over are its inputs."""
+        """Add a function under test. Its inputs are what it is bound to or closes over."""
         if isinstance(function, partial):
             arguments = {**{f"args[{i}]": item for i, item in enumerate(function.args)}, **function.keywords}
             for label, value in arguments.items():
@@ -55,7 +61,7 @@ class Walk(Traversal):
         self.blockers |= dict.fromkeys((*self.code.hidden_state(), *rules.stale_caches()), True)
 
     def uncache_new_objects(self) -> None:
-        """After a run that must leave nothing behind."""
+        """Remove the mutable values that a run cached, after a run that must leave nothing behind."""
         self._code_rules.uncache_new_objects()
 
     def could_lose_cached(self) -> bool:

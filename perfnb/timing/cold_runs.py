@@ -12,16 +12,16 @@ _CACHE = type(functools.cache(int))
 
 
 def users_caches(objects: Iterable[Any]) -> dict[Any, int]:
-    """The user's own ``functools`` caches among them, each with its misses so far."""
+    """The user's own ``functools`` caches among these objects, each with its misses so far."""
     caches = (each for each in objects if type(each) is _CACHE)
     scopes = ((each, getattr(each.__wrapped__, "__globals__", {})) for each in caches)
     return {each: each.cache_info().misses for each, scope in scopes if is_users_namespace(scope)}
 
 
 def empty_caches(layers: Iterable[Changes], *, everywhere: bool) -> tuple[str, ...] | None:
-    """Returns the variables that had any, or ``None`` if there was nothing to empty.
+    """Empty the caches, and return the variables that had any, or ``None`` if there was nothing to empty.
 
-    Only what can be worked out again is lost, unless it is to happen ``everywhere``, which suits only a copy.
+    Only what can be recomputed is lost. With ``everywhere``, more may be, so use that only in a forked copy.
     """
     labels: list[str] = []
     for changes in layers:

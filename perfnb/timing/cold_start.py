@@ -24,12 +24,12 @@ def is_affected(cold: Timing) -> bool:
 
 
 def is_repeated(sample: int) -> bool:
-    """Whether the copy of a variant's sample of this number repeats its run. That costs as much as a fork."""
+    """Whether this sample's copy also repeats its run. Not all do, since that costs as much as a fork."""
     return sample < _FIRST_COPIES or sample % _THEN_EVERY == 0
 
 
 def warmed_up(run: Callable[[], Timing]) -> Timing:
-    """A typical one of the later repeats. Caches and the interpreter's specialisation take several runs."""
+    """The time of a typical later repeat. Caches and the interpreter's specialisation take several runs."""
     timings = [run() for _ in range(_MIN_REPEATS)]
     while len(timings) < _MAX_REPEATS and sum(each.own_seconds for each in timings) < _REPEATS_SECONDS:
         timings.append(run())
@@ -45,7 +45,8 @@ def repeat_ratio(cold: Timing, repeat: Timing | None) -> float:
 
 
 def warm_factors(ratios: Sequence[Sequence[float]]) -> list[float]:
-    """By what each variant's time in the kernel may differ from its samples'. 1 where repeats bear them out.
+    """The factor by which each variant's time in the kernel may differ from its samples', or 1 if repeats
+    agree. 1 where repeats bear them out.
 
     A factor that cancels another's in a verdict is kept with that one, on whichever side of the limit it is.
     """

@@ -1,4 +1,4 @@
-"""Rerunning variants in confined copies of this process, whose mistakes die with them."""
+"""Rerunning variants in confined copies of this process, so that no mistake can reach the kernel."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Request(NamedTuple):
 
 class Copies(Protocol):
     def call(self, request: Request, seconds: float) -> Any:
-        """The method's result. Raises ``CopyFailed``."""
+        """Make a request of the copy, and return its result. Raises ``CopyFailed``."""
 
     def close(self) -> None: ...
 
@@ -71,7 +71,7 @@ class ForkedRunner:
         return timing
 
     async def vet(self) -> None:
-        """Nothing that a run does in a copy can last."""
+        """Do nothing: no run in a copy can have a lasting effect."""
 
     async def trace(self) -> WarmTrace:
         traced: WarmTrace = self._call("trace")
@@ -106,7 +106,10 @@ class ForkedRunner:
         return profile
 
     def _call(self, method: str, *arguments: object, seconds: float | None = None) -> Any:
-        """``seconds`` is the time that it should take, if not that of one rerun."""
+        """Call a method in the copy.
+
+        ``seconds`` is the time that it should take, if not that of one rerun.
+        """
         request, seconds = (
             Request(self._variant, method, arguments),
             allowed_seconds(seconds or self.estimate),
@@ -160,7 +163,7 @@ class FreshCopies:
         self._template = ForkedCopy(self._in_template)
 
     def preload(self, modules: Collection[str]) -> None:
-        """Import what the real runs did, or every rerun would pay for that."""
+        """Import what the real runs imported, so that the reruns do not each pay for it."""
         self._template.call((Request(0, "import", (modules,)), 0.0), watch=False)
 
     def call(self, request: Request, seconds: float) -> Any:
@@ -195,7 +198,9 @@ class FreshCopies:
             return timing, cold_start.repeat_ratio(timing, self._repeat(copy, request.variant))
 
     def _import(self, modules: Collection[str]) -> None:
-        """The template forks, and so cannot be confined. A copy that is shows first that no harm comes."""
+        """Import modules in the template, which cannot be confined, once a confined copy has shown that to
+        be safe.
+        """
         self._server.enter()
         if missing := [name for name in modules if name not in sys.modules]:
             with ForkedCopy(_import_confined) as rehearsal:
@@ -213,7 +218,10 @@ class FreshCopies:
         return None
 
     def _warm_up(self, request: Request, seconds: float) -> bytes:
-        """One run shows which blocks malloc will keep in the heap, and the next how much room they leave."""
+        """Warm the template's heap.
+
+        One run shows which blocks malloc keeps, and a second how much room they leave.
+        """
         for last in (False, False, True):
             with ForkedCopy(self._run_once) as copy:
                 timing, pages, heap = copy.call(request, seconds)
@@ -289,7 +297,7 @@ class _Server:
 
 
 def _import_confined(modules: list[str]) -> None:
-    """It empties the list, and so costs nothing when it is called again."""
+    """Import the listed modules, and empty the list so that a second call is free."""
     confine()
     _import_all(modules)
     modules.clear()

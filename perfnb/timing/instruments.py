@@ -23,7 +23,10 @@ from perfnb.sandbox.silence import Silence
 
 
 class Instruments:
-    """A context manager. Inside it an interrupt waits, except while the user's code runs."""
+    """The instruments of one check, as a context manager.
+
+    It defers interrupts except while the user's code runs.
+    """
 
     def __init__(self, options: Options, make_tracer: Callable[[int], SyscallTracer] = SyscallTracer) -> None:
         self.options = options
@@ -39,7 +42,10 @@ class Instruments:
         self.in_copy = False
         self._clocks: dict[str, KernelClock] = {}
         self._inherited: list[object] = []
-        """In a copy, the parent's. Freeing them would hand out descriptors that confinement forbids."""
+        """In a copy, the parent's instruments.
+
+        Freeing them would release descriptors that confinement forbids.
+        """
         self._make_tracer = make_tracer
         self._pid = os.getpid()
         self._undo = ExitStack()
@@ -60,7 +66,7 @@ class Instruments:
 
     @cached_property
     def queue(self) -> RunQueueClock:
-        """Opened at first use, so that a real run never meets its descriptor."""
+        """The run-queue clock, opened on first use so that a real run never sees its descriptor."""
         return self._undo.enter_context(RunQueueClock())
 
     def kernel_clock(self, name: str) -> KernelClock:
@@ -113,7 +119,9 @@ class Instruments:
         return os.getpid() != self._pid
 
     def end_stray_child(self) -> None:
-        """After a run that is undone, such a child would go on as a second copy of the whole program."""
+        """Exit if this is a child that an undone run forked, which would otherwise continue as a second
+        program.
+        """
         if self.is_forked:
             os._exit(0)
 

@@ -17,7 +17,7 @@ _MAX_TRIES, _GROWTH = 8, 6  # a busy machine may stall the host for many times a
 
 
 class KernelStopwatch:
-    """Its runs are apart from those on the wall clock, which its hooks and holds would slow."""
+    """Times kernels in separate runs from the wall-clock ones, which its hooks and holds would slow."""
 
     def __init__(self, step: Step, between: Writers, device: Device, clock: KernelClock) -> None:
         self._step, self._between, self._device, self._clock = step, between, device, clock
@@ -78,7 +78,7 @@ class KernelStopwatch:
 
 
 def _as_the_codes(wait: Callable[[], None]) -> None:
-    """What a wait for the device raises is the timed code's error."""
+    """Call a device's wait function, and report what it raises as the timed code's error."""
     try:
         wait()
     except BaseException as error:

@@ -31,7 +31,10 @@ async def sample_lines(
     *,
     batches: bool,
 ) -> Tally:
-    """Rerun it at least once, and for about so long. With ``batches``, runs need no reset between them."""
+    """Sample lines over at least one rerun, for about ``seconds``.
+
+    With ``batches``, runs need no reset between.
+    """
     reset()
     codes, roots = workload.codes, [_sampled.__code__, sample_lines.__code__]
     sampler = LineSampler(looks_like_users, checked=codes, roots=roots)
@@ -75,7 +78,7 @@ async def _repeat(
 
 
 def _introduce_code(sampler: LineSampler, call: Callable[[], Any]) -> None:
-    """The sampler learns of code at its ticks, which may all fall between short runs, in their resets."""
+    """Register the code with the sampler up front, since all its ticks may fall between short runs."""
     met: dict[int, tuple[CodeType, dict[str, Any]]] = {}
     if sys.getprofile() is not None:  # another profiler's hook cannot always be put back
         return

@@ -18,14 +18,14 @@ from perfnb.timing.stopwatch import Stopwatch
 
 class LocalTimer:
     def __init__(self, replay: Replay, *, paired: bool) -> None:
-        """``paired`` says that its time will be held against another's."""
+        """``paired`` says that its time will be compared with another's."""
         self._replay, self._instruments, self._paired = replay, replay.instruments, paired
         self._stopwatch: Stopwatch | None = None
         self._kernel_stopwatch: KernelStopwatch | None = None
         self._lessons = replay.lessons
 
     def with_gap(self, how: KernelTiming | None) -> KernelTiming | None:
-        """The same, with what has kept the device's clock from giving a sample."""
+        """Add to a kernel timing the reason why the device's clock gave no sample, if it did not."""
         stopwatch = self._kernel_stopwatch if self._lessons == self._replay.lessons else None
         return replace(how, gap=stopwatch.gap) if how and stopwatch else how
 

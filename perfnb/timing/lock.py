@@ -17,7 +17,7 @@ _POLL_SECONDS = 0.01
 _holder = threading.local()
 _held: set[int] = set()
 _stuck: set[str] = set()
-"""Locks whose holder outlasted our patience, and may be stopped for good."""
+"""Locks that we gave up waiting for, whose holder may be stopped permanently."""
 
 
 def lock_path() -> str:
@@ -64,7 +64,7 @@ def _wait(path: str, undo: ExitStack, on_wait: Callable[[], None]) -> Reason | N
 
 
 def _take_with_flock(path: str, undo: ExitStack) -> bool:
-    """The system frees it when its holder dies, so a file that is left behind means nothing."""
+    """Lock with flock. The system frees it when its holder dies, so a leftover file means nothing."""
     import fcntl
 
     fd = _open(path)
@@ -83,7 +83,9 @@ def _take_with_flock(path: str, undo: ExitStack) -> bool:
 
 
 def _open(path: str) -> int:
-    """Any user may have made the file: follow no link, wait for no pipe, and write nothing."""
+    """Open the lock file, which any user may have made: follow no link, wait for no pipe, and write
+    nothing.
+    """
     flags = os.O_NOFOLLOW | os.O_NONBLOCK
     if not os.path.lexists(path):
         os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
@@ -111,7 +113,7 @@ def _release(fd: int) -> None:
 
 
 def _drop_in_child() -> None:
-    """A forked child shares the lock, and would keep it after its parent had gone."""
+    """Close the lock in a forked child, which would otherwise keep it after its parent had gone."""
     while _held:
         with suppress(OSError):
             os.close(_held.pop())

@@ -20,7 +20,10 @@ class OneOffs(NamedTuple):
 
 
 class OneOffWatch:
-    """Make one before a run. It makes no system call meanwhile, except under ``OWN_CODE``."""
+    """Times a run's first imports and compilation.
+
+    It makes no system call meanwhile, except under ``OWN_CODE``.
+    """
 
     def __init__(self) -> None:
         self._undo = ExitStack()

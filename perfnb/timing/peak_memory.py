@@ -46,7 +46,7 @@ def real_run_meter(sandbox: Sandbox, instruments: Instruments) -> NativePeak:
 
 
 class TracedUse(NamedTuple):
-    """Of a run under tracemalloc."""
+    """The memory use of a run under tracemalloc."""
 
     allocated: int
     may_have_native: bool
@@ -54,7 +54,7 @@ class TracedUse(NamedTuple):
 
 
 class UntracedUse(NamedTuple):
-    """Of a run under the native meters."""
+    """The memory use of a run under the native meters."""
 
     native: NativeUse
     has_unwatched: bool
@@ -67,7 +67,7 @@ Metered = TracedUse | UntracedUse
 
 
 async def measure_peak(metered: Callable[[bool], Awaitable[Any]]) -> Memory:
-    """``metered`` makes a ``MeteredRun``, with tracemalloc or without."""
+    """Measure a variant's peak memory. ``metered`` makes a ``MeteredRun``, with tracemalloc or without."""
     traced: TracedUse = await metered(True)
     peak = traced.allocated
     if not traced.may_have_native:
@@ -145,7 +145,10 @@ class MeteredRun:
                 yield Reason(Kind.ALLOCATOR_UNSEEN, package)
 
     def _uses(self, package: str) -> bool:
-        """The sandbox holds what any variant reaches, and telling them apart takes a walk."""
+        """Whether this variant uses a package.
+
+        The sandbox covers all variants, so that takes a separate walk.
+        """
         may_use = package in self._called.packages or self._sandbox.reaches(package)
         return may_use and package in self._libraries.known
 
@@ -154,7 +157,7 @@ class MeteredRun:
         return libraries_of(self._workload, self._called.packages)
 
     async def _take_step(self, allocations: AllocatedPeak | None, *, listens: bool) -> int:
-        """Returns tracemalloc's peak."""
+        """Run the step, and return tracemalloc's peak."""
         with self._noting_threads():
             return await self._instruments.shield.exposed(partial(self._call, allocations, listens))
 

@@ -38,7 +38,10 @@ class Replay:
         self.recompiles = False
         """Whether every run compiles."""
         self.lessons = 0
-        """How often the plan has learnt from it. What was made from an older plan is out of date."""
+        """How often the reset plan has been updated from it.
+
+        Anything built from an older plan is out of date.
+        """
         self._plan, self._layers = plan, layers
 
     def learn(self) -> list[set[int]]:
@@ -55,12 +58,12 @@ class Replay:
             sandbox.reset(self._plan, changes)
 
     def settle(self) -> None:
-        """Reset, and wait for what that gave the devices to do."""
+        """Reset the state, and wait for the devices to finish doing so."""
         self.reset()
         self.device.wait()
 
     def between(self) -> Writers:
-        """What puts back the inputs that one run changes, and that the next reads."""
+        """The resets of the inputs that one run changes, and that the next reads."""
         return [write for changes in self.changes for write in self._plan.between(changes)]
 
     @property
@@ -92,7 +95,7 @@ def guarded(steps: Sequence[Step], guard: Guard | None) -> Sequence[Step]:
 
 @contextmanager
 def reporting_stop(guard: Guard | None) -> Iterator[None]:
-    """Raise ``RunStopped`` if the guard stops the run inside, whatever the code made of that."""
+    """Raise ``RunStopped`` if the guard stops a run in this context, even if the code caught the stop."""
     try:
         yield
     except CodeRaised as raised:

@@ -13,7 +13,7 @@ from perfnb.timing.runner import Timer, Timing
 T = TypeVar("T", bound=Timer)
 
 SAMPLE_SECONDS = 0.0005
-"""Shorter than a time slice, so that most samples are never preempted."""
+"""The target length of a sample: shorter than a time slice, so that most are never preempted."""
 
 _MAX_EQUAL_SECONDS = 0.05
 _UNEXPOSED_SECONDS = 0.00002  # hardly ever preempted, and long enough for the clock
@@ -39,11 +39,11 @@ class _Cost(NamedTuple):
 
     timed: float = math.inf
     spent: float = math.inf
-    """With the restoring of its inputs, which is off the clock."""
+    """The time including the restoring of its inputs, which is off the clock."""
 
 
 class Sampler(Generic[T]):
-    """It calibrates each runner once, however often it runs."""
+    """Takes timed samples of runners in shuffled rounds. It calibrates each once, however often it runs."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Sampler(Generic[T]):
         self._costs: dict[T, _Cost] = {}
 
     async def warm_up(self, runners: Sequence[T], runs: int, seconds: float) -> None:
-        """Run each so many times and then for so long, and keep no sample."""
+        """Run each runner ``runs`` times and then for ``seconds``, and keep no sample."""
         for runner in runners:
             if runs:
                 await runner.time(runs)

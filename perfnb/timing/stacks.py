@@ -36,7 +36,7 @@ _BATCH_SECONDS = 0.02
 
 
 def rival_for_only_run(options: Options) -> str | None:
-    """Why a run that cannot be repeated is not given to py-spy, although a flamegraph was asked for."""
+    """Why the only run cannot be given to py-spy, although a flamegraph was asked for."""
     needing = [budget.text for budget in options.budgets if collector_of(budget.metric) == "syscalls"]
     needing += ["--update-golden"] * options.update_golden
     if needing and "syscalls" in options.trace:
@@ -79,7 +79,7 @@ class Profiles:
 
 
 def finish_capture(capture: Capture, name: str, runs: int, seconds: float) -> Profile | str:
-    """The profile of so many runs, which took ``seconds`` in all, or why there is none."""
+    """The profile of ``runs`` runs, which took ``seconds`` in all, or why there is none."""
     try:
         profile = capture.finish(runs, seconds)
     except SamplingFailed as error:
@@ -106,7 +106,7 @@ def _is_users(file: str) -> bool:
 
 
 def watched(steps: Iterable[Step], capture: Capture) -> list[Step]:
-    """The same steps, noting where they are suspended."""
+    """Wrap steps to record where they are suspended."""
 
     def begin(step: Step) -> Any:
         return capture.suspensions.watching(step.call())
@@ -151,7 +151,7 @@ async def _repeat(
 
 
 async def _counted(step: Step, device: Device, runs: int) -> float:
-    """Only samples under this function count, so state is restored outside it."""
+    """Run the step. Only samples under this function count, so state is restored outside it."""
     call, awaits, waits = step.call, step.awaits, bool(device.waiters)
     began = time.perf_counter()
     try:

@@ -53,7 +53,7 @@ class Device(NamedTuple):
             waiter()
 
     def waiting(self, call: Callable[[], Any], awaits: bool) -> Callable[[], Any]:
-        """``call``, made to return only when the devices are done. Its result lives until then."""
+        """Wrap ``call`` to return only when the devices are done, keeping its result alive until then."""
 
         def plain() -> Any:
             result = call()
