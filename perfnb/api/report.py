@@ -16,6 +16,7 @@ from perfnb.model.errors import PerfCheckFailed, suggest
 from perfnb.model.record import printable, printable_live
 from perfnb.render.escaping import escape_controls
 from perfnb.report import export
+from perfnb.report.causes import by_cause
 from perfnb.report.text import evidence_text, finding_text
 from perfnb.tuning.abridging import with_fewer_trials
 
@@ -256,8 +257,7 @@ class Report:
         failures = [
             f"{check.name}: {finding_text(finding, several=len(check.figures) > 1)}"
             for check in self._live.checks
-            for finding in check.findings
-            if finding.status == "fail"
+            for finding in by_cause(check, (each for each in check.findings if each.status == "fail"))
         ]
         if failures:
             raise PerfCheckFailed(escape_controls("\n".join(failures)), self)

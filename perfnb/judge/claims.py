@@ -17,6 +17,7 @@ from perfnb.model.revisions import Assessment
 from perfnb.model.runs import run_records, typical_loss
 from perfnb.model.units import counted, format_bytes, format_number, format_percent
 from perfnb.render.devices import load_text
+from perfnb.render.wording import ratio_text
 from perfnb.stats.contention import outweighs_contention
 
 _MEMORY_NOISE_BYTES = 512  # a few frames and temporaries
@@ -90,10 +91,15 @@ def _time(claim: Claim, measurement: Measurement, comparison: Comparison, lost: 
         if measurement.revisions:
             return "unmeasured", f"it was timed in only {counted(comparison.pairs, pair)}"
         return "unmeasured", why_no_interval(measurement, comparison)
-    message = (
-        f"it takes {format_number(ratio)}× the time of {measurement.variants[0].name} "
-        f"(99% interval {format_number(low)} to {format_number(high)}, {counted(comparison.pairs, pair)})"
-    )
+    baseline, pairs = measurement.variants[0].name, counted(comparison.pairs, pair)
+    if comparison.verdict == "faster":  # the same way up as the headline
+        speed, ends = (
+            f"is {ratio_text(1 / ratio)}× faster than",
+            f"{ratio_text(1 / high)} to {ratio_text(1 / low)}",
+        )
+    else:
+        speed, ends = f"takes {ratio_text(ratio)}× the time of", f"{ratio_text(low)} to {ratio_text(high)}"
+    message = f"it {speed} {baseline} (99% interval {ends}, {pairs})"
     if comparison.from_range:
         ends = f"{format_number(low)} to {format_number(high)}"
         message = f"it takes {ends}× the time of {measurement.variants[0].name}"

@@ -66,6 +66,8 @@ class Finding(Record, frozen=True):
     line: int | None = None
     size: int | float | None = None
     """In a sweep, the size that it is about, where that is not the largest."""
+    before: float | None = None
+    """For a figure that grew: what the golden trace or the baseline revision had."""
 
 
 class Check(Record, frozen=True):

@@ -66,7 +66,7 @@ def profile_card(profile: NotebookProfile, rows: int | None = None) -> ProfileCa
         _variables((profile.variables or ())[:rows]),
         [*_notes(profile), *profile.notes],
         [_METHOD, *([machine_text(profile.machine)] if profile.machine else [])],
-        advice_items(profile.advice[:rows]),
+        advice_items(profile.advice[:rows], {None: profile.lines}),
     )
 
 
@@ -194,7 +194,7 @@ def _opening(source: str) -> str:
     """The first line that is code, and a sign of any more."""
     lines = [line.strip() for line in source.splitlines() if line.strip()]
     code = [line for line in lines if not line.startswith(("#", "%%time", "%%capture"))] or lines or [""]
-    return clipped(code[0], _CODE_CHARACTERS) + " …" * (len(code) > 1)
+    return clipped(code[0] + " …" * (len(code) > 1), _CODE_CHARACTERS)
 
 
 def _size(size: int | None, least: int) -> str:

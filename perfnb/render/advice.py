@@ -1,9 +1,12 @@
 """Advice as a card words it."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from perfnb.model.advice import Advice
+from perfnb.model.lines import LineProfile
+
+_NOTICEABLE_SHARE = 0.03
 
 
 class AdviceItem(NamedTuple):
@@ -18,14 +21,25 @@ class AdviceItem(NamedTuple):
         return f"{self.rule}: {self.where} {self.text}"
 
 
-def advice_items(advice: Iterable[Advice], *, several: bool = False) -> list[AdviceItem]:
-    """With ``several`` variants, each item names its own."""
+def advice_items(advice: Iterable[Advice], lines: Mapping[Any, LineProfile | None]) -> list[AdviceItem]:
+    """``lines`` holds each variant's profile. Where there are several, each item names its variant."""
     return [
         AdviceItem(
-            each.rule + (f" [{each.variant}]" if several and each.variant else ""),
+            each.rule + (f" [{each.variant}]" if len(lines) > 1 and each.variant else ""),
             f"line {each.line}" if each.checked else f"{each.file}:{each.line}",
             each.source,
-            f"{each.evidence}. Fix: {each.fix}.",
+            f"{each.evidence}{_against_line(each, lines.get(each.variant))}. Fix: {each.fix}.",
         )
         for each in advice
     ]
+
+
+def _against_line(advice: Advice, profile: LineProfile | None) -> str:
+    """Why its share of the time is not the one that the table of lines shows."""
+    if advice.seconds is None or profile is None:
+        return ""
+    place = advice.file, advice.line
+    share = sum(profile.share(row) or 0 for row in profile.rows if (row.file, row.line) == place)
+    if abs(share - advice.share) < _NOTICEABLE_SHARE:
+        return ""
+    return ", with the lines that it runs" if share < advice.share else f" (the whole line takes {share:.0%})"

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from perfnb.render.names import short_names
+
 Style = Literal["number", "words", "name", "time", "verdict", "results", "faint", "identifier", "code"]
 """What a column holds, which sets its alignment, and in HTML its type face."""
 
@@ -59,6 +61,14 @@ class Table(NamedTuple):
 
     def without_redundant(self) -> Table:
         return self.with_columns([index for index, each in enumerate(self.columns) if not each.redundant])
+
+    def with_short_names(self, most: int | None = None) -> Table:
+        """Cut names to ``most`` characters, or else to their column's ``html_width``. They stay distinct."""
+        columns = [
+            short_names(cells, most or column.html_width) if column.html_width else cells
+            for column, cells in zip(self.columns, zip(*self.rows, strict=True), strict=False)
+        ]
+        return self._replace(rows=list(zip(*columns, strict=True)))
 
     def unstyled(self) -> Table:
         """The same table in one type face."""

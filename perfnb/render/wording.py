@@ -153,17 +153,18 @@ def _speed(comparison: Comparison, check: Check) -> str:
     if comparison.from_range:
         if comparison.verdict == "inconclusive":
             return f"cannot be told from {baseline} in so short a run"
-        return f"is at least {_ratio(low)}× {comparison.verdict} than {baseline}"
-    interval = f"99% interval {_ratio(low)} to {_ratio(high)}"
+        return f"is at least {ratio_text(low)}× {comparison.verdict} than {baseline}"
+    interval = f"99% interval {ratio_text(low)} to {ratio_text(high)}"
     if comparison.verdict == "inconclusive":
         options = check.measurement.options  # below that range, the verdict was withheld
         claimed = options.expect and 1 / (1 + options.margin / 2) <= high <= 1 + options.margin
         outcome = "so it is no slower" if claimed else "which is inconclusive"
-        return f"takes {_ratio(ratio)}× the time of {baseline}, {interval}, {outcome}"
-    return f"is {_ratio(ratio)}× {comparison.verdict} than {baseline}, {interval}"
+        return f"takes {ratio_text(ratio)}× the time of {baseline}, {interval}, {outcome}"
+    return f"is {ratio_text(ratio)}× {comparison.verdict} than {baseline}, {interval}"
 
 
-def _ratio(value: float) -> str:
+def ratio_text(value: float) -> str:
+    """With one more digit close to 1, where three would hide the difference."""
     return f"{value:.3f}" if 0.99 < value < 1.01 else format_number(value)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from perfnb.judge.host.rules import RULE_NAMES
-from perfnb.model.check import STATUSES, Check, Finding, Status
+from perfnb.model.check import Check, Finding, Status
 from perfnb.model.metrics import collector_of
 from perfnb.model.reasons import Kind
 from perfnb.model.units import counted, format_percent, format_seconds
@@ -13,6 +13,7 @@ from perfnb.render.advice import AdviceItem, advice_items
 from perfnb.render.lines import LineTable
 from perfnb.render.panel import Curves, HeatMap
 from perfnb.render.table import Table
+from perfnb.report.causes import by_cause
 from perfnb.report.gpu_card import GpuCard, build_gpu_card
 from perfnb.report.kernel_times import kernel_time_notes, kernel_time_table
 from perfnb.report.line_tables import lacking_samples, main_lines
@@ -26,7 +27,7 @@ class Card(NamedTuple):
     status: Status
     headline: str
     problems: list[Finding]
-    """The findings that did not pass, worst first."""
+    """A finding for each cause that kept the check from passing, the worst first."""
     passed: list[Finding]
     notes: list[str]
     variants: Table
@@ -48,22 +49,21 @@ class Card(NamedTuple):
 
 
 def build_card(check: Check) -> Card:
-    ordered = sorted(check.findings, key=lambda finding: -STATUSES.index(finding.status))
     gpu, panel, machine = build_gpu_card(check), panel_of(check), check.measurement.machine
     variants = variant_table(check)
     return Card(
         name=check.name,
         status=check.status,
         headline=panel.headline or wording.headline(check),
-        problems=[finding for finding in ordered if finding.status != "pass"],
-        passed=[finding for finding in ordered if finding.status == "pass"],
+        problems=by_cause(check),
+        passed=[finding for finding in check.findings if finding.status == "pass"],
         notes=[
             *panel.notes,
             *_notes(check),
             *dict.fromkeys(kernel_time_notes(check)),
             *(gpu.notes if gpu else ()),
         ],
-        variants=variants._replace(rows=[]) if panel.hides_variants else variants,
+        variants=variants._replace(rows=[], remark="") if panel.hides_variants else variants,
         calls=list(syscall_tables(check.measurement)),
         gpu=gpu,
         method=[*panel.method, *_method(check), *lacking_samples(check)],
@@ -76,7 +76,7 @@ def build_card(check: Check) -> Card:
         tables=[*panel.tables, *filter(None, [kernel_time_table(check)])],
         pictures=list(panel.pictures),
         lines=list(main_lines(check)),
-        advice=advice_items(check.advice, several=len(check.figures) > 1),
+        advice=advice_items(check.advice, {each.name: each.lines for each in check.measurement.variants}),
         unfolds_calls=_concerns_syscalls(check),
     )
 
@@ -104,7 +104,9 @@ def _points_at_calls(finding: Finding, check: Check) -> bool:
 
 def _notes(check: Check) -> Iterator[str]:
     measurement = check.measurement
-    yield from (f"Ran once: {reason}." for reason in measurement.ran_once)
+    for reason in measurement.ran_once:
+        if not any(reason in finding.message for finding in by_cause(check)):
+            yield f"Ran once: {reason}."
     if measurement.reruns_in == "kernel":  # elsewhere, a note of the measurement says so and why
         yield "Rerun in the kernel, with its state put back each time."
     for variant in measurement.variants:

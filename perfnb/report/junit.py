@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 
 from perfnb.model.check import Check, Evidence, Finding, Status
 from perfnb.render.escaping import escape_controls
-from perfnb.report.card import build_card
+from perfnb.report.causes import by_cause
 from perfnb.report.markdown import code_of
 from perfnb.report.text import check_text, finding_text
 
@@ -35,11 +35,11 @@ def _check_case(check: Check, failing: Set[Status]) -> Element:
     case = _element("testcase", classname=check.measurement.notebook or "perfnb", name=check.name)
     if time := check.figures[check.measurement.variants[-1].name].get("time"):
         case.set("time", f"{time.value:.9f}")
-    card = build_card(check)
-    findings = (*card.problems, *card.passed)
-    if failed := [finding for finding in findings if finding.status in failing]:
+    if failed := by_cause(check, (finding for finding in check.findings if finding.status in failing)):
         case.append(_outcome("failure", check, failed))
-    elif undecided := [finding for finding in findings if finding.status in _UNDECIDED]:
+    elif undecided := by_cause(
+        check, (finding for finding in check.findings if finding.status in _UNDECIDED)
+    ):
         case.append(_outcome("skipped", check, undecided))
     case.append(_element("system-out", check_text(check)))
     return case

@@ -9,6 +9,7 @@ from perfnb.model.metrics import RATE_METRICS
 from perfnb.model.units import format_number, format_seconds
 from perfnb.render.table import VARIANT, Table, numbers, words
 from perfnb.render.wording import figure_text, interval_text, short_verdict
+from perfnb.report.discrepancies import ratio_remarks
 
 
 def kernel_time_table(check: Check) -> Table | None:
@@ -64,4 +65,4 @@ def _remark(check: Check) -> str:
     if any(metric in figures for figures in check.figures.values() for metric in RATE_METRICS):
         clock = "kernel time" if rates_go_by_kernels(check.measurement) else "the wall clock"
         remark += f" Rates go by {clock}."
-    return remark
+    return " ".join((remark, *ratio_remarks(check, check.kernel_comparisons, KERNEL_TIME)))

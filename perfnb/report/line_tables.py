@@ -6,6 +6,7 @@ from perfnb.model.check import Check
 from perfnb.model.lines import LineCost, LineProfile
 from perfnb.model.measurement import Variant
 from perfnb.render.lines import LineTable, line_table, main_rows, too_few_samples
+from perfnb.report.discrepancies import line_memory_remark
 from perfnb.report.panels import panel_of
 
 
@@ -14,7 +15,9 @@ def main_lines(check: Check) -> Iterator[LineTable]:
     for variant in () if panel_of(check).hides_variants else check.measurement.variants:
         rows = main_rows(variant.lines) if variant.lines else []
         if variant.lines and rows and not (_is_one_line(variant) and all(row.checked for row in rows)):
-            yield line_table(variant.name, variant.lines, rows)
+            table = line_table(variant.name, variant.lines, rows)
+            remark = line_memory_remark(variant) if table.has_memory else ""
+            yield table._replace(remark=f"{table.remark} {remark}".strip())
 
 
 def all_lines(variants: Iterable[Variant]) -> list[LineTable]:

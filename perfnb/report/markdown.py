@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from perfnb.model.check import Check, Evidence, Finding, Status
+from perfnb.model.check import STATUSES, Check, Evidence, Finding, Status
 from perfnb.model.revisions import Revisions
 from perfnb.model.units import counted, format_percent, format_seconds
 from perfnb.profiling.panel import ProfileCard, profile_card
@@ -14,6 +14,7 @@ from perfnb.render.flame.profile import sampling_lines
 from perfnb.render.table import Table
 from perfnb.render.wording import clipped, code_text, figure_text
 from perfnb.report.card import Card, build_card
+from perfnb.report.causes import by_cause
 from perfnb.report.outline import Entry, outline, tally
 from perfnb.revisions.verdict import TIME_RULE
 
@@ -83,7 +84,8 @@ def _is_quiet(entry: Entry) -> bool:
 
 
 def _row(entry: Entry) -> str:
-    problems = entry.problems
+    found = [(check, finding) for check in entry.checks for finding in by_cause(check)]
+    problems = sorted(found, key=lambda pair: -STATUSES.index(pair[1].status))
     grave = [pair for pair in problems if pair[1].status != "warn"][:_MAX_OPEN]
     rest = [pair for pair in problems if pair not in grave]
     lines = [_text(headline, _SENTENCE) for headline in list(entry.headlines)[:_MAX_OPEN]]
@@ -178,7 +180,8 @@ def _label(check: Check) -> str:
 def _finding(check: Check, finding: Finding) -> str:
     is_one_of_many = len(check.figures) > 1 and not check.measurement.revisions
     variant = f" ({_text(finding.variant, _NAME)})" if is_one_of_many and finding.variant else ""
-    text = f"<b>{_text(finding.rule, _NAME)}</b>{variant}: {_text(finding.message, _FINDING)}"
+    message = "<br>".join(_text(line, _FINDING) for line in finding.message.split("\n")[:_MAX_OPEN])
+    text = f"<b>{_text(finding.rule, _NAME)}</b>{variant}: {message}"
     if finding.line:
         code = code_of(check, finding)
         text += f"<br>line {finding.line}" + (f": <code>{_text(code, _NAME)}</code>" if code else "")
@@ -216,10 +219,11 @@ def _table(table: Table) -> Iterator[str]:
     if table.rows:
         filled = [i for i in range(len(table.columns)) if i == 0 or any(row[i] for row in table.rows)]
         table = table.with_columns(filled)
-        lines = [[_text(cell, _NAME) for cell in row] for row in (table.header, *table.rows[:_MAX_ITEMS])]
+        rows = table._replace(rows=table.rows[:_MAX_ITEMS]).with_short_names(_NAME).rows
+        lines = [[_text(cell, _NAME) for cell in row] for row in (table.header, *rows)]
         lines.insert(1, ["---"] * len(filled))
         yield "\n".join(f"| {' | '.join(cells)} |" for cells in lines) + _remainder(table.rows, "row")
-    yield _text(table.remark, _SENTENCE)
+    yield _text(table.remark, _MESSAGE)
 
 
 def _remainder(items: Sequence[object], noun: str) -> str:

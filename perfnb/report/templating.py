@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import jinja2
 from markupsafe import Markup
 
-from perfnb.render.highlight import highlighted
+from perfnb.render.highlight import highlighted, with_code
+from perfnb.render.names import short_names
 from perfnb.render.palette import heat_scale
 from perfnb.render.panel import HeatMap
 
@@ -30,6 +31,7 @@ def templates() -> jinja2.Environment:
         "highlighted": highlighted,
         "heat_colours": lambda heat: heat_scale(tile.seconds for row in heat.tiles for tile in row if tile),
     }
+    environment.filters |= {"short_names": short_names, "with_code": with_code}
     environment.tests["heat_map"] = lambda picture: isinstance(picture, HeatMap)
     return environment
 

@@ -7,6 +7,7 @@ from perfnb.model.syscalls import SyscallTrace
 from perfnb.model.units import format_bytes, format_seconds
 from perfnb.render.table import VARIANT, Column, Table, TimeBar, numbers
 from perfnb.render.wording import NOT_MEASURED, figure_text, short_verdict
+from perfnb.report.discrepancies import cpu_remarks, ratio_remarks
 
 
 def variant_table(check: Check) -> Table:
@@ -49,7 +50,8 @@ def variant_table(check: Check) -> Table:
     has_bars = comparisons and all("time" in each for each in check.figures.values())
     table = Table("", columns, rows, bars=bars if has_bars else ())
     if not are_single_runs:
-        return table
+        remarks = (*ratio_remarks(check, check.comparisons, "time"), *cpu_remarks(check))
+        return table._replace(remark=" ".join(remarks))
     remark = "Each ran once, in this order, so a later one may gain from warm caches."
     if wrote and not (check.measurement.options.once or check.measurement.options.repeat):
         remark += " For a verdict add --repeat, which writes the files many times."

@@ -1,4 +1,4 @@
-"""What the card says of a comparison of revisions, and of the fixed thresholds beside a claim."""
+"""What the card says of a comparison of revisions."""
 
 import re
 import statistics
@@ -20,12 +20,11 @@ _MAX_CHARACTERS, _MAX_MODULES = 300, 8
 def revisions_panel(check: Check) -> Panel | None:
     revisions = check.measurement.revisions
     if revisions is None:
-        return Panel(tables=[_assessments(check, folded=True)]) if check.assessments else None
+        return None
     tables = (
         *_slowdowns(check, revisions),
         _pairs(check),
         _counts(check),
-        _assessments(check, folded=False),
         _manifest(check, revisions),
     )
     return Panel(
@@ -118,30 +117,6 @@ def _counts(check: Check) -> Table:
         each.status == "fail" and each.rule.removeprefix("against ") in metrics for each in check.findings
     )
     return Table("Counts", words("metric") + numbers(*names), rows, folded=not grew)
-
-
-def _assessments(check: Check, *, folded: bool) -> Table:
-    verdicts = {comparison.variant: wording.short_verdict(comparison) for comparison in check.comparisons}
-    rows = [
-        (
-            each.variant,
-            verdicts.get(each.variant, ""),
-            each.kind,
-            "" if each.median_ratio is None else _ratio(each.median_ratio),
-            "" if each.limit is None else f"{each.limit:g}",
-            "accepted"
-            if each.accepted
-            else f"{'refused' if each.limit is None else 'not accepted'}: {'; '.join(each.reasons)}",
-        )
-        for each in check.assessments
-    ]
-    return Table(
-        "By fixed thresholds",
-        words("variant", "verdict", "claim") + numbers("median ratio", "limit") + words("assessment"),
-        rows,
-        remark="This is perfnb.assess_pairs on report.runs. The status comes from the interval.",
-        folded=folded,
-    )
 
 
 def _manifest(check: Check, revisions: Revisions) -> Table:

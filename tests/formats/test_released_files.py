@@ -52,8 +52,9 @@ def test_the_html_report_holds_the_same_evidence(report, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["evidence", "golden"])
-def test_the_text_card_is_the_same_but_for_folded_syscalls(name):
-    now = (repr(perfnb.load(RELEASE / f"{name}.json")) + "\n").split("\n\n")
+def test_the_text_card_is_the_same_but_for_folded_syscalls_and_remarks(name):
+    text = repr(perfnb.load(RELEASE / f"{name}.json")) + "\n"
+    now = re.sub(r"\n  (Dividing these times|CPU adds up).*(\n {8}.*)*", "", text).split("\n\n")
     then = (RELEASE / f"{name}.txt").read_text("utf-8").split("\n\n")
     tables = [part for part in then if re.match(r".*\n  line +syscall ", part)]
     assert now == [part for part in then if part in now or part not in tables]

@@ -171,16 +171,11 @@ def test_a_comparison_that_changed_two_things_is_refused():
     assert revisions_panel(check).headline == "now cannot be compared with main"
 
 
-def test_the_fixed_thresholds_are_shown_and_decide_nothing(tmp_path):
+def test_the_fixed_thresholds_decide_nothing(tmp_path):
     check = compared([1.05] * 3)
-    (table,) = (table for table in revisions_panel(check).tables if table.title == "By fixed thresholds")
-    assert check.status == "pass"
-    assert table.rows[0][2:] == (
-        "control",
-        "1.050",
-        "1.03",
-        "not accepted: the median time ratio is 1.05, over the limit of 1.03",
-    )
+    (assessment,) = check.assessments
+    assert (check.status, assessment.kind, assessment.accepted) == ("pass", "control", False)
+    assert assessment.reasons == ("the median time ratio is 1.05, over the limit of 1.03",)
     saved = perfnb.Report(Evidence((check,)))
     assert perfnb.load(saved.save(tmp_path / "r.json")) == saved
 
@@ -191,7 +186,6 @@ def test_an_ordinary_claim_has_its_assessment_and_its_runs():
     (assessment,) = claimed.evidence.checks[0].assessments
     assert (claimed.status, assessment.accepted, assessment.limit) == ("pass", False, 0.95)
     assert perfnb.assess_pairs(claimed.runs, 30, primary=True)["reasons"] == list(assessment.reasons)
-    assert "not accepted" in revisions_panel(claimed.evidence.checks[0]).tables[0].rows[0][-1]
     assert "uncontended" in perfnb.assess_pairs(report(times, lost=0.2).runs, 30)["reasons"][0]
     assert revisions_panel(report(times).evidence.checks[0]) is None
     assert report({"alone": [1e-3] * 30}).runs.empty

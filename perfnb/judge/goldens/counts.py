@@ -151,6 +151,7 @@ def _regression(
         new,
         limit,
         line,
+        before=old,
     )
 
 

@@ -58,4 +58,4 @@ def judge_time(
             f"the threshold is {format_percent(threshold)}"
         )
     message = f"time grew from {format_seconds(old)} to {format_seconds(figure.value)}; {reason}"
-    yield Finding("golden time", status, message, name, figure.value, limit)
+    yield Finding("golden time", status, message, name, figure.value, limit, before=old)

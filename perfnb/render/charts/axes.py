@@ -8,7 +8,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from perfnb.model.units import Dimension
-from perfnb.render.charts.canvas import label
+from perfnb.render.charts.canvas import label, labels
 
 _UNITS: dict[str, tuple[tuple[float, str], ...]] = {
     "seconds": ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")),
@@ -51,7 +51,7 @@ def logarithmic(axis: Axis, low: float, high: float, tick: Callable[[float], str
 
 def name_rows(axes: Axes, names: Sequence[str], most: int = 24) -> None:
     """One row for each name, the first at the top."""
-    axes.set_yticks(range(len(names)), [label(name, most) for name in names])
+    axes.set_yticks(range(len(names)), labels(names, most))
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
@@ -73,8 +73,8 @@ def legend(axes: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
             handletextpad=0.4,
             columnspacing=1.2,
         )
-        for text, name in zip(box.get_texts(), names, strict=True):
-            text.set_text(label(name, 16 if len(names) > 2 else 26))
+        for text, name in zip(box.get_texts(), labels(names, 16 if len(names) > 2 else 26), strict=True):
+            text.set_text(name)
 
 
 def _unit(value: float, units: tuple[tuple[float, str], ...]) -> tuple[float, str]:

@@ -6,13 +6,15 @@ import io
 import logging
 import textwrap
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import matplotlib.style
 from matplotlib.figure import Figure, FigureBase
+
+from perfnb.render.names import short_names
 
 INK = "#1f2328"
 WIDTH_INCHES = 4.5
@@ -134,15 +136,15 @@ def svg_of(chart: Chart, ink: str = "currentColor") -> str:
     return ElementTree.tostring(root, encoding="unicode")
 
 
-def label(text: str, most: int = 24) -> str:
-    """A user's text, fit for a chart: short, on one line, and legal in XML.
+def labels(texts: Sequence[str], most: int = 24) -> list[str]:
+    """Users' names, fit for a chart: short, distinct, on one line, and legal in XML."""
+    return short_names(
+        ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in text) for text in texts], most
+    )
 
-    It loses its middle, since names such as blocked_matmul_32 and blocked_matmul_64 differ at the end.
-    """
-    ends = text if len(text) <= 2 * most else text[:most] + text[-most:]
-    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in ends)
-    tail = (most - 1) // 2
-    return shown if len(shown) <= most else f"{shown[: most - 1 - tail]}…{shown[-tail:]}"
+
+def label(text: str, most: int = 24) -> str:
+    return labels([text], most)[0]
 
 
 def _plain(name: str) -> str:

@@ -4,7 +4,7 @@ from matplotlib.figure import FigureBase
 from matplotlib.patches import Rectangle
 
 from perfnb.render.charts.axes import legend, scale
-from perfnb.render.charts.canvas import INK, Chart, label
+from perfnb.render.charts.canvas import INK, Chart, label, labels
 from perfnb.render.palette import GREY, VERMILION, heat_scale, series_colour, series_marker
 from perfnb.render.panel import Curves, HeatMap
 
@@ -50,7 +50,7 @@ def _curves(curves: Curves) -> Chart:
         scale(axes.yaxis, curves.y_label, curves.y_dimension, min(ys), max(ys))
         if curves.ticks:
             step = -(-len(curves.ticks) // _MAX_TICKS)
-            names = [label(name, 14) for name in curves.ticks[::step]]
+            names = labels(curves.ticks[::step], 14)
             slant = 30 * (max(map(len, names)) * len(names) > 44)
             axes.set_xticks(
                 range(0, len(curves.ticks), step), names, rotation=slant, ha="right" if slant else "center"
@@ -86,8 +86,8 @@ def _heat_map(heat: HeatMap) -> Chart:
                     color = "#111111" if ink == "#111" else "#ffffff"
                     axes.text(x, y, label(tile.text, 10), ha="center", va="center", color=color, fontsize=7.5)
         step = -(-len(heat.columns) // 16)
-        axes.set_xticks(range(0, len(heat.columns), step), [label(name, 10) for name in heat.columns[::step]])
-        axes.set_yticks(range(len(heat.rows)), [label(name, 14) for name in heat.rows])
+        axes.set_xticks(range(0, len(heat.columns), step), labels(heat.columns[::step], 10))
+        axes.set_yticks(range(len(heat.rows)), labels(heat.rows, 14))
         axes.set(xlim=(-0.55, len(heat.columns) - 0.45), ylim=(len(heat.rows) - 0.45, -0.55))
         axes.set(xlabel=label(heat.column_label, 40), ylabel=label(heat.row_label, 30))
         axes.tick_params(length=0)

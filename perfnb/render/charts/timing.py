@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from perfnb.model.check import Check
 from perfnb.model.units import format_percent, format_seconds
 from perfnb.render.charts.axes import is_wide, legend, logarithmic, name_rows, scale
-from perfnb.render.charts.canvas import INK, Chart, label
+from perfnb.render.charts.canvas import INK, Chart, labels
 from perfnb.render.palette import GREY, series_colour, series_marker
 
 T = TypeVar("T")
@@ -53,13 +53,14 @@ def paired(check: Check, variant: str | None) -> Chart | str:
             if comparison.low and comparison.high:
                 axes.plot([comparison.low, comparison.high], [row + 0.24] * 2, "|-", color=INK, linewidth=1.4)
             axes.plot([comparison.ratio or 1], [row + 0.24], "D", color=INK, markersize=4)
-        name_rows(axes, [each.variant for each in shown], 16)
+        baseline, *rows = labels([names[0], *(each.variant for each in shown)], 18)
+        name_rows(axes, rows)
         if is_wide(low, high):
             logarithmic(axes.xaxis, low, high, lambda value: f"{value:g}×")
         else:
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}×"))
-        axes.set_xlabel(f"time over that of {label(names[0], 20)} (left is faster)")
+        axes.set_xlabel(f"time relative to {baseline} (left is faster)")
 
     caption = (
         "A dot for each round. The diamond is the median"
@@ -83,7 +84,10 @@ def distribution(check: Check, variant: str | None) -> Chart | str:
 
     def draw(figure: FigureBase) -> None:
         column = figure.subplots(len(shown), sharex=shared, squeeze=False)[:, 0]
-        for axes, (index, name, times), body, median in zip(column, shown, bodies, medians, strict=True):
+        names = labels([name for _, name, _ in shown])
+        for axes, (index, _, times), name, body, median in zip(
+            column, shown, names, bodies, medians, strict=True
+        ):
             low, high = common if shared else body
             low, high = low * 0.999, high * 1.001
             bins = min(40, max(12, len(times) // 2))
@@ -91,7 +95,7 @@ def distribution(check: Check, variant: str | None) -> Chart | str:
             counts, _ = np.histogram(np.clip(times, low, high), edges)
             axes.stairs(counts, edges, fill=True, color=series_colour(index), alpha=0.85)
             axes.axvline(median, color=INK, linewidth=1)
-            title = f"{label(name)}: median {format_seconds(median)}"
+            title = f"{name}: median {format_seconds(median)}"
             axes.set_title(title, fontsize=8.5, fontweight="normal", pad=3)
             axes.yaxis.set_major_locator(MaxNLocator(2, integer=True))
             axes.set_ylabel("samples")
