@@ -112,9 +112,7 @@ def _function_offsets(image: mmap.mmap, name: bytes) -> Iterator[tuple[int, int]
 
 
 def _occurrences(image: mmap.mmap, section: _Section, wanted: bytes) -> Iterator[int]:
-    """Find a byte string in a section, searching from the end, where a linker puts the C libraries'
-    symbols.
-    """
+    """Find bytes in a section, searching from the end, where a linker puts the C libraries' symbols."""
     end = section.offset + section.size
     while (at := image.rfind(wanted, section.offset, end)) >= 0:
         yield at - section.offset

@@ -219,9 +219,7 @@ class CuPy(Adapter):
         return str(cls.__module__).partition(".")[0] in ("cupy", "cupyx", "cupy_backends")
 
     def guard(self, undo: ExitStack, stop: Callable[[str], None]) -> None:
-        """Stop a run that draws from the global generator, whose state is on the device and cannot be
-        read.
-        """
+        """Stop a run that draws from the global generator, whose state on the device cannot be read."""
 
         def stopping(original: Method) -> Method:
             def get_random_state() -> Any:

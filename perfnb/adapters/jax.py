@@ -52,9 +52,7 @@ class _Array(Slot):
 
 
 def _transformed(value: Any, visit: Visitor) -> None:
-    """Follow a transformed function to what it wraps, which may be user code that runs whenever JAX traces
-    it.
-    """
+    """Follow a transformed function to what it wraps: user code there runs whenever JAX traces it."""
     visit.follow([item for item in (instance_dict(value) or {}).values() if callable(item)], private=True)
 
 

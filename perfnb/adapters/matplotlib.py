@@ -96,9 +96,7 @@ def _transform(value: Any, visit: Visitor) -> None:
 
 
 def _mesh(value: Any, visit: Visitor) -> None:
-    """Save a triangulation, or a native helper of the same name, in which only a copy of the mask can
-    change.
-    """
+    """Save a triangulation, or its native helper, in which only a copy of the mask can change."""
     if getattr(value, "_cpp_triangulation", None) is not None:
         visit.save(Guarded(value, lambda each: id(each.mask), "the mask of a triangulation"))
     attributes(value, visit)
@@ -196,9 +194,7 @@ class Matplotlib(Adapter):
             yield _CHOOSES_BACK_END
 
     def guard(self, undo: ExitStack, stop: Callable[[str], None]) -> None:
-        """Stop a run that calls ``matplotlib.use``, which by its name alone cannot be told from
-        ``style.use``.
-        """
+        """Stop a run that calls ``matplotlib.use``, which by name alone could be ``style.use``."""
 
         def stopping(original: Method) -> Method:
             def use(backend: str, **kwargs: Any) -> Any:

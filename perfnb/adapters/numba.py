@@ -62,9 +62,7 @@ class Numba(Adapter):
         yield Setting(self.library, _get_threads, lambda numba, old: numba.set_num_threads(old))
 
     def watch_compiling(self, undo: ExitStack) -> Callable[[], float] | None:
-        """Time compilation by the lock that Numba holds while it compiles, or loads from its cache on
-        disk.
-        """
+        """Time compilation by the lock that Numba holds while it compiles, or loads from its disk cache."""
         events: Any = sys.modules.get("numba.core.event")
         if not hasattr(events, "install_listener"):  # half imported
             return None

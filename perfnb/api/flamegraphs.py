@@ -18,9 +18,7 @@ KEPT_FOR_SYSCALLS = (
 
 
 def store_flamegraphs(check: Check, config: Config) -> Check:
-    """Write a check's flamegraphs, and return it with a note of where they went or why they were not
-    written.
-    """
+    """Write a check's flamegraphs, and return it with a note of where they went, or why they did not."""
     measurement, profiling = check.measurement, config.profiling
     if not any(variant.profile for variant in measurement.variants):
         options = measurement.options

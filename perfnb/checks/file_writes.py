@@ -41,9 +41,7 @@ def without_harmless_writes(
 
 
 def _first_use(changed: set[str], read: Iterable[str], already_open: Iterable[str]) -> str | None:
-    """The first changed path that was read, lay in a folder that was listed, or is a folder above what was
-    read.
-    """
+    """The first changed path that was read, is in a listed folder, or is a folder above what was read."""
     used = _real(read)
     reached = used | set(already_open) | {str(folder) for path in used for folder in PurePath(path).parents}
     return next((path for path in sorted(changed) if path in reached or os.path.dirname(path) in used), None)

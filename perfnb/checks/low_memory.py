@@ -17,9 +17,7 @@ T = TypeVar("T")
 _WATCHED_BYTES = 2**24
 _MAX_RESERVE_BYTES = 2**28
 _PARKED_SHARE, _ISOLATED_SHARE = 1 / 32, 1 / 8
-"""Shares of the free memory: above the first, copies go to disk; above the second, earlier variants are
-forked.
-"""
+"""Above the first share of the free memory, copies go to disk. Above the second, earlier variants fork."""
 _FASTEST_GROWTH = 8 * 2**30  # bytes a second
 _SHORTEST_PAUSE_SECONDS = 0.005
 _RERUN_PEAKS = 1.5  # with the margin that `has_room` leaves, this covers tracemalloc's tables
@@ -57,9 +55,7 @@ def may_lack_our_memory(raised: CodeRaised, sandbox: Sandbox) -> bool:
 
 
 def check_room_to_go_on(runners: Iterable[LocalRunner], sandbox: Sandbox) -> None:
-    """Check that there is memory to continue: comparing copies the results, and a rerun needs its peak
-    again.
-    """
+    """Check for memory to continue: comparing copies the results, and a rerun needs its peak again."""
     peaks = [each.first.memory.bytes for each in runners if each.first and each.first.memory]
     if not has_room(sandbox.grown_bytes()):
         sandbox.release()

@@ -79,8 +79,7 @@ def open_copies(
     instruments: Instruments,
     template: FreshCopies | None,
 ) -> OneCopy | FreshCopies:
-    """Open the forked copies for reruns: a single one if each run in it is the same work, and else fresh
-    ones.
+    """Open the forked copies for reruns: just one if each run in it is the same work, else fresh ones.
 
     ``template`` holds the state from before the last real run. Raises ``CopyFailed``.
     """

@@ -194,9 +194,7 @@ def called_name(call: ast.Call) -> str | None:
 
 
 def is_arithmetic(node: ast.AST) -> bool:
-    """Whether an expression is scalar arithmetic, which reads no array's elements as far as syntax can
-    tell.
-    """
+    """Whether an expression is scalar arithmetic: as far as syntax can tell, it reads no array."""
     if isinstance(node, ast.Call):
         name = called_name(node)
         over_data = name in ("max", "min") and len(node.args) < 2

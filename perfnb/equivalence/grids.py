@@ -43,9 +43,7 @@ def _same_items(walk: Walk, old: list[Any], new: list[Any]) -> bool:
 
 
 def mention_storage(walk: Walk, old: Grid, new: Grid, place: Place) -> None:
-    """Note a different width, or categories instead of plain values, neither of which makes the values
-    differ.
-    """
+    """Note a different width, or categories instead of plain values. The values are still equal."""
     are_numeric = NUMERIC.issuperset((old.values.dtype.kind, new.values.dtype.kind))
     if old.is_categorical != new.is_categorical or (are_numeric and old.precision != new.precision):
         walk.mention("dtype", Mismatch.DTYPE, place, dtype_name(new), dtype_name(old))

@@ -62,9 +62,7 @@ class _Freezer:
         return node
 
     def _finish(self, conversion: _Conversion) -> Any:
-        """Run a conversion depth first, on an explicit stack, since a result may nest past the recursion
-        limit.
-        """
+        """Run a conversion depth first, without recursion, since a result may nest very deeply."""
         path, done = self._path, self._done
         stack: list[tuple[Any, _Conversion]] = []
         node: Any = None

@@ -34,9 +34,7 @@ def compare_tables(walk: Walk, old: Table, new: Table, place: Place) -> None:
 
 
 def _unindexed(walk: Walk, table: Table, other: Table, place: Place) -> Table:
-    """A table with its index turned into columns, if the other has them as columns, such as a group's
-    keys.
-    """
+    """Turn a table's index into columns, if the other has it as columns, such as a group's keys."""
     own, theirs = ({name for name, _ in side.columns} for side in (table, other))
     names = [name for name, _ in table.index or ()]
     if not table.index or other.index or other.kind == "Series" or not theirs - own >= set(names):

@@ -207,9 +207,7 @@ _open_copies: weakref.WeakSet[ForkedCopy] = weakref.WeakSet()
 
 
 def _let_go_in_child() -> None:
-    """Close the copies' lifelines in a new child, which would otherwise keep them alive after their
-    parent.
-    """
+    """Close the copies' lifelines in a new child, which would keep them alive after their parent."""
     for copy in list(_open_copies):
         with suppress(OSError):
             copy._ends.close()

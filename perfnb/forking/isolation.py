@@ -82,9 +82,7 @@ def _signal_set(numbers: Collection[int]) -> bytes:
 
 @contextmanager
 def _no_fork_warnings() -> Iterator[None]:
-    """Suppress fork warnings without ``catch_warnings``, which would make Python repeat those that it has
-    shown.
-    """
+    """Suppress fork warnings without ``catch_warnings``, which would make Python repeat old warnings."""
     filters: Any = warnings.filters
     filters.insert(0, _FORK_WARNINGS)
     try:

@@ -107,11 +107,11 @@ def _row(name: str, calls: Sequence[_Call], *, timed: bool, real_results: bool) 
 
 
 def to_renacer_json(trace: SyscallTrace, extra: Mapping[str, object]) -> str:
-    """Write the counted calls as renacer JSON, sorted and one to a line, with ``extra`` under the key
-    "perfnb".
+    """Write the counted calls as renacer JSON, sorted and one to a line.
 
-    The format demands arguments, results and an exit code, which perfnb does not keep. They are placeholders,
-    and the key "perfnb" tells the reader not to take them for measurements.
+    ``extra`` goes under the key "perfnb". The format demands arguments, results and an exit code, which
+    perfnb does not keep. They are placeholders, and that key tells the reader not to take them for
+    measurements.
     """
     if trace.total > MAX_WRITTEN_CALLS:
         raise FormatError(

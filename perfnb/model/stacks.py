@@ -29,9 +29,7 @@ class Frame(Record, frozen=True, omit_defaults=True):
     """A stack frame: one line of the user's code, or a whole function of a library."""
 
     kind: FrameKind
-    """"checked" is the variant's own code, "thread" is the root of a worker's stacks, and "remark" is a
-    label.
-    """
+    """"checked" is the variant's own code, "thread" heads a worker's stacks, and "remark" is only a label."""
     function: str
     file: str = ""
     """``In[3]`` for a cell, and otherwise a path from the top of its package."""

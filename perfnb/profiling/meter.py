@@ -53,9 +53,7 @@ class CellMeter:
         self._sample(ticker)
 
     def expect(self, code: CodeType, namespace: Mapping[str, object]) -> None:
-        """Register a statement before it runs: its code may be gone before the sampler's thread gets a
-        turn.
-        """
+        """Register a statement before it runs: it may be gone before the sampler's thread gets a turn."""
         if self._sampler:
             self._sampler.expect(code, namespace)
 

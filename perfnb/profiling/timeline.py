@@ -6,9 +6,7 @@ _MAX_POINTS = 400
 
 
 class Timeline:
-    """A bounded series that keeps the highest reading of each interval, and widens the intervals as it
-    fills.
-    """
+    """A bounded series that keeps each interval's highest reading, and widens the intervals as it fills."""
 
     def __init__(self) -> None:
         self.points: list[MemoryPoint] = []

@@ -95,9 +95,7 @@ class Watcher:
                 self._finish(_ending(result))
 
     def _is_outermost(self) -> bool:
-        """Whether this is a top-level cell: not a subshell's, a forked child's, or one that ``%%capture``
-        runs.
-        """
+        """Whether the cell is top-level: not a subshell's, a forked child's, or one run by ``%%capture``."""
         running = type(self._shell).run_code.__code__
         return self._owner == _this_thread() and all(
             frame.f_code is not running for frame, _ in walk_stack(sys._getframe(1))

@@ -90,8 +90,7 @@ class Benchmark:
         warmup_rounds: int = 0,
         iterations: int = 1,
     ) -> Any:
-        """Measure as pytest-benchmark's ``pedantic`` does, with one difference: ``setup`` and ``teardown``
-        run once.
+        """Measure as pytest-benchmark's ``pedantic`` does, but run ``setup`` and ``teardown`` once.
 
         Each rerun starts from the state that ``setup`` left.
         """

@@ -41,9 +41,7 @@ class _Test(NamedTuple):
 
 
 class Comparing:
-    """Compares tests with a revision, a file at a time, since each process pair costs two starts of
-    pytest.
-    """
+    """Compares tests with a revision, a file at a time, since a process pair costs two starts of pytest."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._asked = config, comparison_options(config)

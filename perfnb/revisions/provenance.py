@@ -69,9 +69,7 @@ def verify_loaded(loaded: Loaded, side: Side, workspace: Workspace) -> LoadedFil
 
 
 def verify_built(baseline: Loaded, candidate: LoadedFiles, workspace: Workspace) -> None:
-    """Refuse a baseline that lacks a compiled extension: it may fall back on slower code, and hide a
-    regression.
-    """
+    """Refuse a baseline that lacks a compiled extension: a slower fallback would hide a regression."""
     old = workspace.baseline
     if workspace.command or old.is_working_tree:
         return
@@ -91,9 +89,7 @@ def verify_built(baseline: Loaded, candidate: LoadedFiles, workspace: Workspace)
 
 
 def _unannounced_copies(modules: Iterable[Path], workspace: Workspace) -> Iterator[Path]:
-    """Find installed copies of the repository's packages by content, since a wheel does not record its
-    origin.
-    """
+    """Find installed copies of the repository's packages by content: a wheel does not record its origin."""
     if workspace.baseline.is_working_tree:
         return
     projects = {""} | {

@@ -40,9 +40,7 @@ def _within(path: str, folder: str) -> bool:
 
 
 class Redirect:
-    """An import finder, first on ``sys.meta_path``, that redirects what the other finders find into the
-    copy.
-    """
+    """An import finder, first on ``sys.meta_path``, that redirects the others' finds into the copy."""
 
     def __init__(self, root: str, copy: str) -> None:
         self._root, self._copy = root, copy
@@ -112,9 +110,7 @@ class Redirect:
             os.execv(sys.executable, [*words[: -len(arguments)], script, *arguments[1:]])
 
     def before_write(self, event: str, details: tuple[Any, ...]) -> None:
-        """An audit hook that, before a write, replaces a link to the user's large file with a private
-        copy.
-        """
+        """An audit hook that replaces a link to the user's large file with a copy, before a write."""
         if event != "open" or not details[2] & (os.O_WRONLY | os.O_RDWR) or isinstance(details[0], int):
             return
         real = os.path.realpath(os.fsdecode(details[0]))

@@ -127,9 +127,7 @@ class Workspace:
 
     @contextmanager
     def todays_benchmarks(self, notebook: str) -> Iterator[None]:
-        """Temporarily give the baseline's copy the working tree's benchmark files, keeping its own
-        library.
-        """
+        """Temporarily give the baseline the working tree's benchmark files, keeping its own library."""
         old, aside = self.baseline, self.baseline.home / "aside"
         names = (self.edited_benchmarks | ({notebook} & self._edited)) & self._own["candidate"].keys()
         names = {name for name in names if _can_swap(old, name) and _can_swap(self.candidate, name)}
@@ -201,7 +199,7 @@ class Workspace:
         self._shared = data
 
     def _takes(self, side: Side, name: str) -> bool:
-        """Whether a side gets this untracked file: not if its revision has a file or link at or above that
+        """Whether a side gets this untracked file: not if it has its own file or link at or above the
         path.
         """
         parts, own = name.split("/"), self._own[side.arm]

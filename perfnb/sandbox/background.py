@@ -67,9 +67,7 @@ def interpreter_callbacks(variables: Iterable[Any]) -> list[Any]:
 
 
 def run_pending_finalizers(variables: Iterable[Any]) -> None:
-    """Collect garbage now if the notebook has finalisers, so that they do not run in the middle of a
-    rerun.
-    """
+    """Collect garbage now if the notebook has finalisers, so that they do not run during a rerun."""
     for value in variables:
         cls = type(value)
         if cls is ModuleType:

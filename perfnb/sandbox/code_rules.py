@@ -68,9 +68,7 @@ class CodeRules:
             self._follow_cache(cache)
 
     def uncache_new_objects(self) -> None:
-        """Remove mutable values that have been cached since saving, because their first state was never
-        saved.
-        """
+        """Remove the mutable values cached since saving, because their first state was never saved."""
         for cache, _ in self._caches:
             found, (table, held) = self._as_found[id(cache)], _cached(cache)
             if found.maxsize is None:

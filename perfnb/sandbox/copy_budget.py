@@ -32,9 +32,7 @@ class CopyBudget:
         self.spent = 0
 
     def excess(self, nbytes: int, kind: Kind) -> Reason | None:
-        """Why ``nbytes`` more cannot be copied: a reason of that kind if over the limit, or
-        ``LOW_MEMORY``.
-        """
+        """Why ``nbytes`` more cannot be copied: a reason of that kind, or ``LOW_MEMORY``."""
         if not has_room(nbytes):
             return LOW_MEMORY
         needed = self.spent + nbytes

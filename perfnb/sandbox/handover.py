@@ -25,9 +25,7 @@ class Stopped(BaseException):
 
 
 class _StoppedJob(Stopped, Exception):
-    """The stop for multiprocessing's pools, whose workers die of any non-``Exception`` and leave the job
-    hanging.
-    """
+    """The stop for multiprocessing's pools, whose workers die of any non-``Exception``, and hang the job."""
 
 
 class Handover:

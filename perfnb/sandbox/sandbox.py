@@ -219,9 +219,7 @@ class Sandbox:
         self.snapshot.restore(checkpoint or {})
 
     def hand_to(self, plan: ResetPlan) -> None:
-        """Record that the current state is a start for this plan, and that only the plan's runs will
-        change it.
-        """
+        """Record that the current state is a start for this plan, and that only its runs will change it."""
         self._last_plan = plan
 
     def reset(self, plan: ResetPlan, changes: Changes) -> None:
@@ -249,9 +247,7 @@ class Sandbox:
         return package in self.survey.packages(self.walk)
 
     def guard_allowance(self, seconds: float) -> float | None:
-        """The time that the guard may add: unlimited if a library could call unknown code at any point of
-        a run.
-        """
+        """The time that the guard may add: unlimited if a library could call unknown code at any point."""
         return None if self.survey.may_call_any_code() else seconds
 
     @contextmanager
@@ -281,9 +277,7 @@ class Sandbox:
                 )
 
     def _release_old_outputs(self, workloads: Sequence[Workload], *, undoes_runs: bool) -> None:
-        """Release what output names hold now, as a plain run would: `f = open(...)` closes the file that
-        `f` held.
-        """
+        """Release output names' old values as a plain run would: `f = open(...)` closes the old file."""
         for name in frozenset.intersection(*(workload.names.overwritten for workload in workloads)):
             for scope in workloads[0].scopes:
                 binding = self.walk.binding(scope, name)

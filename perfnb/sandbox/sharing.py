@@ -43,9 +43,7 @@ class Sharing(NamedTuple):
 
 
 def find_sharing(walk: Walk) -> Sharing:
-    """Find the slots that background code can change, by reading that code: a change may be too rare to
-    watch.
-    """
+    """Find the slots that background code can change, by reading it: a change may be too rare to watch."""
     scopes = {id(slot.target): slot.target for slot in walk.slots if type(slot) is Binding}
     variables = [
         value for scope in scopes.values() if is_users_namespace(scope) for value in list(scope.values())

@@ -73,7 +73,7 @@ class Snapshot:
         return {index: self.slot(index).read() for index in self._start if self.root(index).label == SETTINGS}
 
     def adopt_settings(self, since: Checkpoint | None = None) -> None:
-        """Make the current settings, or those changed ``since``, part of the start: an import will not run
+        """Add the current settings, or those changed ``since``, to the start: an import will not run
         again.
         """
         if since is None:
@@ -171,9 +171,7 @@ class Snapshot:
             self.slot(index).repair(state)
 
     def _write_all(self, checkpoint: Checkpoint, indexes: Iterable[int]) -> None:
-        """Write every slot that can be written, even if one refuses, such as a buffer that something still
-        views.
-        """
+        """Write every slot, even if one refuses, such as a buffer that something still views."""
         for index in () if self._is_closed else sorted(set(indexes) - self._skipped):
             try:
                 self.slot(index).write(checkpoint.get(index, self._start[index]))

@@ -20,9 +20,7 @@ _CONTAINERS = frozenset({list, tuple, dict, set, frozenset, deque, defaultdict, 
 
 
 class Forecast:
-    """Predicts a walk's size, by looking ahead at each large container and every ten thousand other
-    objects.
-    """
+    """Predicts a walk's size, looking ahead at each large container and every ten thousand objects."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit

@@ -14,9 +14,7 @@ class Access(NamedTuple):
     put: Callable[[Any], object]
     device_bytes: int = 0
     is_coded: bool = False
-    """Whether the numbers are codes for other values, such as text, so that any new number is a wrong
-    value.
-    """
+    """Whether the numbers are codes for other values, such as text, so that any new number is wrong."""
     epsilon: float = 0.0
     """The step between the buffer's own numbers near 1, where ``get`` gives a finer type."""
 

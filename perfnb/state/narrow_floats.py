@@ -25,9 +25,7 @@ NARROW_FLOATS = {
 
 
 def widened_access(access: Access, name: str) -> Access:
-    """Adapt an access that reads and writes float32 to a narrow type, in which a large number could become
-    NaN.
-    """
+    """Adapt a float32 access to a narrow type, in which a number out of range could become NaN."""
     epsilon, largest = NARROW_FLOATS[name]
 
     def put(new: Any) -> None:

@@ -86,9 +86,7 @@ def is_supported() -> bool:
 
 
 def _save(target: set[Any], *, with_members: bool) -> SavedSet:
-    """Read a set's table in one call into C, so that no thread, signal handler or finaliser runs in
-    between.
-    """
+    """Read a set's table in one call into C, so that no thread, signal or finaliser runs in between."""
     body = [_body(target)]
     sizes = map(_ENTRY_BYTES.__mul__, map((1).__add__, map(attrgetter("mask"), body)))
     tables = map(_function("PyBytes_FromStringAndSize"), map(attrgetter("table"), body), sizes)

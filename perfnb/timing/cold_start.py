@@ -45,10 +45,10 @@ def repeat_ratio(cold: Timing, repeat: Timing | None) -> float:
 
 
 def warm_factors(ratios: Sequence[Sequence[float]]) -> list[float]:
-    """The factor by which each variant's time in the kernel may differ from its samples', or 1 if repeats
-    agree. 1 where repeats bear them out.
+    """The factor by which each variant's time in the kernel may differ from its samples'.
 
-    A factor that cancels another's in a verdict is kept with that one, on whichever side of the limit it is.
+    It is 1 where the repeats agree with the samples. A factor that cancels another's in a verdict is kept
+    with that one, on whichever side of the limit it is.
     """
     medians = [statistics.median(each or [1.0]) for each in ratios]
     far = [each for each in medians if not 1 / _TOLERANCE <= each <= _TOLERANCE]

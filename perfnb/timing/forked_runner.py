@@ -198,9 +198,7 @@ class FreshCopies:
             return timing, cold_start.repeat_ratio(timing, self._repeat(copy, request.variant))
 
     def _import(self, modules: Collection[str]) -> None:
-        """Import modules in the template, which cannot be confined, once a confined copy has shown that to
-        be safe.
-        """
+        """Import modules in the unconfined template, once a confined copy has shown that to be safe."""
         self._server.enter()
         if missing := [name for name in modules if name not in sys.modules]:
             with ForkedCopy(_import_confined) as rehearsal:

@@ -119,9 +119,7 @@ class Instruments:
         return os.getpid() != self._pid
 
     def end_stray_child(self) -> None:
-        """Exit if this is a child that an undone run forked, which would otherwise continue as a second
-        program.
-        """
+        """Exit if this is a child that an undone run forked. It would continue as a second program."""
         if self.is_forked:
             os._exit(0)
 

@@ -83,9 +83,7 @@ def _take_with_flock(path: str, undo: ExitStack) -> bool:
 
 
 def _open(path: str) -> int:
-    """Open the lock file, which any user may have made: follow no link, wait for no pipe, and write
-    nothing.
-    """
+    """Open the lock file. Any user may have made it, so follow no link, wait for no pipe, write nothing."""
     flags = os.O_NOFOLLOW | os.O_NONBLOCK
     if not os.path.lexists(path):
         os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)

@@ -8,8 +8,9 @@ _SECONDS = 0.3
 
 
 def best_rate(work: Callable[[int], float], most: int) -> float:
-    """The best rate of ``work``, which takes a size up to ``most``, waits for its device, and returns its
-    amount.
+    """The best rate that ``work`` reaches.
+
+    It takes a size from 1 to ``most``, waits for its device, and returns the amount that it did.
     """
     work(1)  # it may compile, or touch new pages
     best, size, tries, end = 0.0, 1, 0, 0.0

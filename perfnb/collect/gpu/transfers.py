@@ -34,9 +34,7 @@ class TransferWatch:
             self._imported(name)
 
     def take(self) -> Transfers | str | None:
-        """The bytes copied since the last call: ``None`` if no GPU is in use, or text on why they are
-        unknown.
-        """
+        """The bytes copied since the last call: ``None`` if no GPU is in use, or why they are unknown."""
         taken = [source.take_copies() for source in self._sources.values() if source]
         totals: dict[Direction | None, int] = {}
         for copies in taken:

@@ -152,9 +152,7 @@ METER_CODE = MemoryMeter._module_made.__code__
 
 
 def _watch_loaders() -> None:
-    """Hook the loaders' ``create_module``, which runs no module code and so alters no traceback or
-    warning.
-    """
+    """Hook the loaders' ``create_module``. It runs no module code, so tracebacks and warnings stay."""
 
     def telling(original: Method) -> Method:
         def create_module(loader: object, spec: ModuleSpec) -> ModuleType | None:

@@ -145,9 +145,7 @@ class Tally:
         return LineProfile(tuple(costs), self.seconds / runs, self.samples, runs)
 
     def _unqueued(self) -> Iterator[tuple[Position, Spent]]:
-        """The times with waits for a core counted as running, since those slow all of the code's work
-        alike.
-        """
+        """The times with waits for a core counted as running, since those slow all the work alike."""
         running = sum(spent.python + spent.native for spent in self.spent.values())
         for position, spent in self.spent.items():
             own = spent.python + spent.native

@@ -16,9 +16,7 @@ from perfnb.model.syscalls import SyscallTrace
 
 
 def can_share_core(samples: Sequence[Sample], trace: SyscallTrace | None) -> bool:
-    """Whether pinning is safe: the code is one thread that never waits, and never reads or passes on its
-    affinity.
-    """
+    """Whether pinning is safe: one thread that never waits, and never reads or passes on its affinity."""
     if not samples or trace is None or trace.gap or AFFINITY_CALLS & trace.by_name().keys():
         return False
     busy = statistics.median(each.cpu_ns / max(1, each.wall_ns - (each.delay_ns or 0)) for each in samples)

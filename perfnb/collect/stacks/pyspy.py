@@ -38,9 +38,7 @@ class Sampled(NamedTuple):
     everything: str
     """Collapsed stacks of every thread, whatever it was doing."""
     running: str
-    """The stacks of running threads only, from a second sampler, since py-spy does not mark a sample's
-    state.
-    """
+    """The stacks of running threads, from a second sampler: py-spy does not mark a sample's state."""
     cores: float
     stalled: bool
     """Whether sampling was ended early, because it kept the code paused."""

@@ -128,9 +128,7 @@ class Selection:
         return only_waits(self._labels.module(place), place.function, self._labels.frame(place).source)
 
     def _own(self, places: Places) -> tuple[Frame, ...] | None:
-        """The checked code's part of a stack: empty for perfnb's own work, ``None`` while the code is
-        suspended.
-        """
+        """The checked code's part of a stack: empty for perfnb's own work, ``None`` while it is suspended."""
         target, caller = self._target, self._target.caller
         found = [
             index

@@ -79,9 +79,7 @@ def only_waits(module: str, function: str, source: str) -> bool:
 def paused_shares(
     everything: Mapping[K, int], running: Mapping[K, int], known: Collection[K]
 ) -> dict[K, float]:
-    """Estimate waiting when sampling native frames, whose pauses halt running threads and wake waiting
-    ones.
-    """
+    """Estimate waiting under native sampling, whose pauses halt running threads and wake waiting ones."""
     return {
         key: 1.0
         for key, count in everything.items()

@@ -76,9 +76,7 @@ def _read_gzip(path: Path) -> GpuTrace:
 
 
 def _decompress(path: Path) -> bytearray:
-    """Decompress in pieces up to the size limit, since the size that a gzip file declares cannot be
-    trusted.
-    """
+    """Decompress in pieces, since the size that a gzip file declares cannot be trusted."""
     data = bytearray()
     try:
         with gzip.open(path) as file:

@@ -36,9 +36,7 @@ class AdviceContext(NamedTuple):
     """The share that a cost must be above."""
 
     def patterns(self, *kinds: PatternKind, min_length: int = 0) -> Iterator[tuple[LineCost, Pattern]]:
-        """The line's patterns of the given kinds, except those whose subject is known to be under
-        ``min_length``.
-        """
+        """The line's patterns of these kinds, unless the subject is known to be under ``min_length``."""
         for row in self.profile.rows:
             for each in row.patterns:
                 if each.kind in kinds and (each.length is None or each.length >= min_length):
@@ -59,9 +57,7 @@ class AdviceContext(NamedTuple):
         return Cost(share, seconds=seconds) if share > self.threshold else None
 
     def memory_cost(self, first: LineCost, pattern: Pattern) -> Cost | None:
-        """The pattern's memory cost, or ``None`` unless its statement's share is large and the pattern
-        explains it.
-        """
+        """The pattern's memory cost, if its statement's share is large and the pattern explains that."""
         rows, lines = self.profile.rows, range(first.line, first.line + pattern.more_lines + 1)
         added = sum(row.peak_bytes or 0 for row in rows if row.file == first.file and row.line in lines)
         size = added if pattern.bytes is None else min(added, pattern.bytes)

@@ -65,8 +65,6 @@ class CallHooks:
 
 
 def thread_ids() -> tuple[int, int]:
-    """This thread's possible ids in CUPTI: 32 bits of ``pthread_self``, or Linux's id if a profiler chose
-    it.
-    """
+    """This thread's ids in CUPTI: 32 bits of ``pthread_self``, or Linux's id if a profiler chose it."""
     thread = threading.current_thread()  # its native id is cached; get_native_id() is a system call
     return threading.get_ident() & 0xFFFF_FFFF, thread.native_id or 0

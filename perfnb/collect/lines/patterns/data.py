@@ -45,9 +45,7 @@ def scanned_objects(file: SampledFile) -> Iterator[Found]:
 
 
 def _object_columns(file: SampledFile, node: ast.AST) -> Iterator[tuple[ast.expr, Outline]]:
-    """The object columns that an expression names, by a path or, as in ``df.groupby("city")``, by a
-    string.
-    """
+    """The object columns that an expression names, by a path or a string, as in ``df.groupby("city")``."""
     match node:
         case ast.expr() if (held := file.largest(node)) and held.kind == "column":
             if held.items.startswith("object"):

@@ -30,9 +30,7 @@ class CoreSharing:
 
     @property
     def stop_cost_ns(self) -> int:
-        """The cost of a stop: the time from resuming the cell to seeing it stop again, with no work in
-        between.
-        """
+        """The cost of a stop: from resuming the cell to seeing it stop again, with no work in between."""
         return self._costs[self._saved is not None]
 
     def calibrate(self, nanoseconds: int) -> None:
