@@ -10,6 +10,7 @@ from typing import Any
 
 from perfnb.adapters import Adapter
 from perfnb.model.reasons import MemoryKind
+from perfnb.state.array_copies import lasting_copy, same_bits
 from perfnb.state.freezer import Freezer, grid, plain_grid
 from perfnb.state.layout import entries, instance_dict
 from perfnb.state.narrow_floats import NARROW_FLOATS
@@ -19,7 +20,6 @@ from perfnb.state.sizes import Size
 from perfnb.state.slots import Setting, Slot
 from perfnb.state.visitor import Rule, Visitor, attributes, shared, through
 
-_CHUNK_ITEMS = 1 << 13  # larger temporaries are mapped afresh each time, which costs more than comparing
 _CACHED_BYTES, _CACHED_BLOCKS = 1032, 8
 
 
@@ -34,20 +34,6 @@ def _is_writable_map(array: Any) -> bool:
     while isinstance(base, sys.modules["numpy"].ndarray | memoryview):
         base = base.obj if isinstance(base, memoryview) else base.base
     return isinstance(base, mmap.mmap) and bool(array.flags.writeable)
-
-
-def _same_bits(now: Any, then: Any) -> bool:
-    """Exact equality, in which NaN equals NaN and -0.0 differs from 0.0. Works in small pieces."""
-    if now.size == 0 or now.itemsize == 0:
-        return True
-    if now.dtype.kind == "T":  # variable-width strings, whose bytes are offsets
-        return bool(((now == then) | (now != now) & (then != then)).all())
-    if now.flags.f_contiguous:
-        now, then = now.T, then.T
-    if now.flags.c_contiguous and then.flags.c_contiguous:
-        now, then = now.reshape(-1), then.reshape(-1)
-    step = max(1, _CHUNK_ITEMS * len(now) // now.size)
-    return all(now[i : i + step].tobytes() == then[i : i + step].tobytes() for i in range(0, len(now), step))
 
 
 class _Array(Slot):
@@ -72,11 +58,14 @@ class _Array(Slot):
         return array.shape, array.dtype, array.flags.writeable, array.nbytes
 
     def read(self) -> tuple[tuple[Any, ...], Any]:
-        return self._form(), _plain(self.target).copy(order="K") if self._copied else None
+        return self._form(), lasting_copy(_plain(self.target)) if self._copied else None
 
     def holds(self, state: Any) -> bool:
         form, elements = state
-        return self._form() == form and (elements is None or _same_bits(_plain(self.target), elements))
+        return self._form() == form and (elements is None or same_bits(_plain(self.target), elements))
+
+    def elements(self, state: Any) -> Any:
+        return state[1]
 
     def obstacle(self, state: Any) -> str | None:
         if state[0][-1] != self.target.nbytes:
@@ -130,7 +119,7 @@ def _seed_sequence(value: Any, visit: Visitor) -> None:
 
 
 def _freeze_array(value: Any, freezer: Freezer) -> Any:
-    return grid(sys.modules["numpy"].array(value, subok=False), freezer)
+    return grid(lasting_copy(sys.modules["numpy"].asarray(value)), freezer)
 
 
 def _freeze_masked(value: Any, freezer: Freezer) -> Any:

@@ -13,6 +13,7 @@ from perfnb.checks.placement import can_be_copied, why_no_times_in_copy
 from perfnb.checks.plan import Plan
 from perfnb.checks.suspects import Suspects
 from perfnb.equivalence.frozen import unchecked
+from perfnb.equivalence.numbers import Tolerance
 from perfnb.equivalence.results import describe_failure
 from perfnb.forking.confinement import confine
 from perfnb.forking.copy import CopyFailed, ForkedCopy
@@ -75,8 +76,11 @@ class StaleAnswers:
         )
         caches = dependent_caches(walk.reached(), walk.code.codes) if self._first.rerun_blockers else {}
         retrials: dict[int, Retrial] = {}
-        stale_names = suspects.names if self._has_start else set()
-        if may_rerun and self._has_start and (suspects.targets or stale_names or caches):
+        suspected = {*suspects.names, *(each.name for each in suspects.targets)} if self._has_start else set()
+        tolerance = Tolerance.of(self._plan.options)
+        suspected = {name for name in suspected if not suspects.is_worked_over(name, tolerance)}
+        stale_names = suspected and suspected & suspects.names
+        if may_rerun and self._has_start and (suspected or caches):
             retrials = await self._retry(agreed, suspects, caches, reran_here=reran_here)
         found = {}
         for position, earlier in agreed.items():

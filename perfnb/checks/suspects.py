@@ -10,6 +10,7 @@ from functools import cached_property
 
 from perfnb.checks.isolated_run import IsolatedRun
 from perfnb.equivalence.dataflow import Dataflow
+from perfnb.equivalence.numbers import Tolerance
 from perfnb.equivalence.results import RealRun, Results
 from perfnb.poisoning.databases import written_by
 from perfnb.poisoning.digests import digest, is_blank
@@ -64,6 +65,31 @@ class Suspects:
                 found.add(name)
         with self._at_start(found):
             return {name for name in found if not is_blank(self._value(name))}
+
+    def is_worked_over(self, name: str, tolerance: Tolerance) -> bool:
+        """Whether it holds an array that every real run changed too much to have found its answer there.
+
+        The saved states show that, which spares the runs and the copies that would.
+        """
+        snapshot, runs, value = self._sandbox.snapshot, self._results.runs, self._value(name)
+        changed = (snapshot.slot(index) for run in runs for index in run.end)
+        if any(isinstance(slot, Binding) and slot.name == name for slot in changed):
+            return False
+        index = next((i for i in runs[0].end if snapshot.slot(i).target is value), None)
+        if index is None or not snapshot.saves(index) or any(index not in run.end for run in runs):
+            return False
+        states = snapshot.states, *(run.end for run in runs)
+        start, *ends = (snapshot.slot(index).elements(each[index]) for each in states)
+        if start is None or type(value) is not type(start) or start.dtype.kind not in "biufc":
+            return False
+        from perfnb.poisoning.poison import Poison  # it needs NumPy
+
+        poison, in_part = Poison(tolerance, 0), start.dtype.kind in "fc"
+        return start.ndim > 0 and all(
+            (end.shape, end.dtype) == (start.shape, start.dtype)
+            and not poison.may_hold_answer(start, end, in_part=in_part)
+            for end in {id(each): each for each in ends}.values()
+        )
 
     def left_as_found(self, candidate: RealRun) -> list[Target]:
         """What the baseline writes to, by code that the candidate does not share, and yet leaves the same."""

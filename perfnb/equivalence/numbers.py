@@ -3,13 +3,16 @@
 import cmath
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 from perfnb.model.options import Options
+from perfnb.state.array_copies import pieces
 from perfnb.state.narrow_floats import NARROW_FLOATS
 
 _SAMPLE = 1000
 _MANY = 16
+_PIECE = 2**18  # elements, so that the temporaries of a large array stay small
 _SHARE_OF_FEW = 0.1  # a few numbers may lie close together by chance
 _WHOLE_LIMIT = 2.0**47  # above it, a double is too often whole by chance
 
@@ -155,29 +158,39 @@ def far_apart(
 
 
 def mismatches(old: Any, new: Any, precisions: tuple[str, str], tolerance: Tolerance) -> Any:
-    """For two numeric arrays of one shape: a mask of the elements that differ."""
+    """For two numeric arrays of one shape: a mask of the elements that differ, which may be read-only."""
     import numpy as np
 
+    if old is new:
+        return np.broadcast_to(False, old.shape)
+    is_exact = old.dtype.kind in "iub" or new.dtype.kind in "iub"
+    first, second = (_EXACT, _EXACT) if is_exact else map(rounding_of, precisions)
+    sides = (old, new) if first.rtol <= second.rtol else (new, old)
+    types, wide = (min(first, second), max(first, second)), np.result_type(old.dtype, new.dtype, np.float64)
+    mask, done, contexts = np.empty(old.shape, bool), 0, dict[int, Context]()
+
+    @cache
+    def widest() -> Any:
+        parts = (part for pair in pieces(*np.atleast_1d(*sides), items=_PIECE) for part in pair)
+        largest = max(np.abs(part[np.isfinite(part)].astype(wide)).max(initial=0) for part in parts)
+        return 2 * max(types[1].rtol, tolerance.rtol or 0.0) * largest + (tolerance.atol or 0.0)
+
     with np.errstate(all="ignore"):
-        wrong = _unequal(old, new)
-        is_exact = old.dtype.kind in "iub" or new.dtype.kind in "iub"
-        if not wrong.any() or (is_exact and not (tolerance.rtol or tolerance.atol)):
-            return wrong
-        first, second = (_EXACT, _EXACT) if is_exact else map(rounding_of, precisions)
-        sides = (old, new) if first.rtol <= second.rtol else (new, old)
-        types = min(first, second), max(first, second)
-        wide = np.result_type(old.dtype, new.dtype, np.float64)
-        before, after = old[wrong].astype(wide), new[wrong].astype(wide)
-        error = np.abs(after - before)
-        close = (error < 1) & (error <= (types[0].floor * np.abs(before) if tolerance.rtol is None else 0.0))
-        largest = max(np.abs(side[np.isfinite(side)].astype(wide)).max(initial=0) for side in sides)
-        widest = 2 * max(types[1].rtol, tolerance.rtol or 0.0) * largest + (tolerance.atol or 0.0)
-        unsure = ~close & (error <= widest)  # only these are worth a look at their columns
-        context = _contexts(sides, np.flatnonzero(wrong)[unsure])
-        allowed = _allowed(before[unsure], after[unsure], types, context, tolerance, np.where)
-        close[unsure] = error[unsure] <= allowed
-        wrong[wrong.copy()] = ~(close & np.isfinite(before))
-        return wrong
+        for olds, news, wrong in pieces(*np.atleast_1d(old, new, mask), items=_PIECE):
+            wrong[...], offset, done = _unequal(olds, news), done, done + wrong.size
+            if not wrong.any() or (is_exact and not (tolerance.rtol or tolerance.atol)):
+                continue
+            before, after = olds[wrong].astype(wide), news[wrong].astype(wide)
+            error = np.abs(after - before)
+            floor = types[0].floor * np.abs(before) if tolerance.rtol is None else 0.0
+            close = (error < 1) & (error <= floor)
+            if not close.all():
+                unsure = ~close & (error <= widest())  # only these are worth a look at their columns
+                context = _contexts(sides, offset + np.flatnonzero(wrong)[unsure], contexts)
+                allowed = _allowed(before[unsure], after[unsure], types, context, tolerance, np.where)
+                close[unsure] = error[unsure] <= allowed
+            wrong[wrong.copy()] = ~(close & np.isfinite(before))
+    return mask
 
 
 def _unequal(old: Any, new: Any) -> Any:
@@ -190,13 +203,15 @@ def _unequal(old: Any, new: Any) -> Any:
     return wrong
 
 
-def _contexts(sides: tuple[Any, Any], places: Any) -> Context:
-    """For the elements at these flat places. Each column of a table has a context of its own."""
+def _contexts(sides: tuple[Any, Any], places: Any, known: dict[int, Context]) -> Context:
+    """For the elements at these flat places. Each column has a context of its own, which joins ``known``."""
     import numpy as np
 
     width = sides[0].shape[-1] if sides[0].ndim > 1 else 1
-    finer, other = (_sampled(side.reshape(-1, width)) for side in sides)
     columns, which = np.unique(places % width, return_inverse=True)
-    found = [context_of(*(side[:, at].astype(complex).tolist() for side in (finer, other))) for at in columns]
+    if fresh := set(columns.tolist()) - known.keys():
+        samples = [_sampled(side.reshape(-1, width)) for side in sides]
+        known |= {at: context_of(*(side[:, at].astype(complex).tolist() for side in samples)) for at in fresh}
+    found = [known[at] for at in columns.tolist()]
     size, centre, spread, is_few, is_whole = np.array(found, float).reshape(-1, len(Context._fields)).T
     return Context(size[which], centre[which], spread[which], is_few[which] > 0, is_whole[which] > 0)

@@ -23,6 +23,7 @@ from perfnb.poisoning.trial import RunFailed, Trial
 from perfnb.poisoning.uninitialised import dirty_memory
 from perfnb.poisoning.write_detection import WriteDetector
 from perfnb.sandbox.traversal import Root
+from perfnb.state.array_copies import pieces
 
 _LOOSE_RTOL = 0.02
 
@@ -123,19 +124,27 @@ class Poison:
             if right.nbytes != start.nbytes:
                 continue
             starts[key] = start = start.view(right.dtype) if right.dtype != start.dtype else start
-            same = self._close(start, right)
-            if same.all() and start.any():
-                masks[key] = same
-            elif (
-                trusted
-                and (start.dtype.kind in "fc" or buffers[key].column is not None)
-                and 2 * (same & (start != 0)).sum() > np.count_nonzero(start)
-            ):
-                masks[key] = same & (start != 0)
+            in_part = trusted and (start.dtype.kind in "fc" or buffers[key].column is not None)
+            if self.may_hold_answer(start, right, in_part=in_part):
+                same = self._close(start, right)
+                masks[key] = same if same.all() else same & (start != 0)
         for key, mask in masks.items():
             if key not in self._starts or self._is_wider(key, mask):
                 await self._try_poisoning(trial, key, starts[key], rights[key], mask, value)
         return bool(changed | written)
+
+    def may_hold_answer(self, start: Numbers, right: Numbers, *, in_part: bool) -> bool:
+        """Whether a run that ends with ``right`` found it there, or ``in_part``, most of it."""
+        held = kept = 0
+        is_whole = True
+        for before, after in pieces(start, right):
+            same, filled = self._close(before, after), before != 0
+            is_whole = is_whole and bool(same.all())
+            if not (is_whole or in_part):
+                return False
+            held += int(np.count_nonzero(filled))
+            kept += int(np.count_nonzero(same & filled))
+        return 2 * kept > held
 
     def _is_wider(self, key: Key, mask: Numbers) -> bool:
         known = self._masks[key]
@@ -198,8 +207,11 @@ class Poison:
         rtol, atol = self._tolerance.rtol or 0.0, self._tolerance.atol or 0.0
         if one.dtype.kind not in "fc" and not (rtol or atol):
             return np.asarray(one == other)
+        close = np.empty(one.shape, bool)
         with np.errstate(all="ignore"):
-            return np.asarray(np.isclose(one, other, max(rtol, _LOOSE_RTOL), atol, equal_nan=True))
+            for old, new, part in pieces(one, other, close):
+                part[...] = np.isclose(old, new, max(rtol, _LOOSE_RTOL), atol, equal_nan=True)
+        return close
 
     def _wrong(self, right: Numbers) -> Numbers:
         """Finite, so that code which clears its output by multiplying with zero still works."""

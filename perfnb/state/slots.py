@@ -68,6 +68,10 @@ class Slot:
     def write(self, state: Any) -> None:
         raise NotImplementedError
 
+    def elements(self, state: Any) -> Any:
+        """The NumPy array that the state keeps of the target's elements, if it keeps one."""
+        return None
+
     def obstacle(self, state: Any) -> str | None:
         """What keeps a changed slot from going back to ``state``, if anything does."""
         return None
