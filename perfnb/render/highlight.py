@@ -14,7 +14,7 @@ _NAME_STYLE = "font-family:ui-monospace,Menlo,Consolas,monospace;font-size:.92em
 
 def with_code(sentence: str) -> Markup:
     """A sentence as HTML, in which a name between backticks is set as code."""
-    return Markup(_QUOTED_NAME.sub(rf'<span style="{_NAME_STYLE}">\1</span>', escape(sentence)))
+    return Markup(_QUOTED_NAME.sub(rf'<span style="{_NAME_STYLE}">\1</span>', str(escape(sentence))))
 
 
 def highlighted(source: Source) -> dict[int, Markup]:

@@ -180,7 +180,8 @@ def _label(check: Check) -> str:
 def _finding(check: Check, finding: Finding) -> str:
     is_one_of_many = len(check.figures) > 1 and not check.measurement.revisions
     variant = f" ({_text(finding.variant, _NAME)})" if is_one_of_many and finding.variant else ""
-    message = "<br>".join(_text(line, _FINDING) for line in finding.message.split("\n")[:_MAX_OPEN])
+    lines = [finding.message] if finding.status == "pass" else finding.message.split("\n")
+    message = "<br>".join(_text(line, _FINDING) for line in lines[:_MAX_ITEMS])
     text = f"<b>{_text(finding.rule, _NAME)}</b>{variant}: {message}"
     if finding.line:
         code = code_of(check, finding)

@@ -52,11 +52,11 @@ def test_the_html_report_holds_the_same_evidence(report, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["evidence", "golden"])
-def test_the_text_card_is_the_same_but_for_folded_syscalls_and_remarks(name):
+def test_the_text_card_is_the_same_but_for_what_was_folded_moved_or_explained(name):
     text = repr(perfnb.load(RELEASE / f"{name}.json")) + "\n"
     now = re.sub(r"\n  (Dividing these times|CPU adds up).*(\n {8}.*)*", "", text).split("\n\n")
     then = (RELEASE / f"{name}.txt").read_text("utf-8").split("\n\n")
-    tables = [part for part in then if re.match(r".*\n  line +syscall ", part)]
+    tables = [part for part in then if re.match(r".*\n  line +syscall |  By fixed thresholds", part)]
     assert now == [part for part in then if part in now or part not in tables]
 
 

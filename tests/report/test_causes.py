@@ -18,6 +18,7 @@ from perfnb.model.check import Evidence
 from perfnb.model.lines import LineCost, LineProfile
 from perfnb.model.measurement import Source
 from perfnb.model.syscalls import SyscallRow
+from perfnb.render.highlight import with_code
 from perfnb.render.names import short_names
 from perfnb.report.card import build_card
 from perfnb.report.causes import by_cause
@@ -159,3 +160,8 @@ def test_long_variant_names_can_be_told_apart_on_the_card_and_in_charts():
     legend = [text.get_text() for text in made.plot("order").axes[0].get_legend().get_texts()]
     for first, second in (cells[:2], legend):
         assert "32" in first and "64" in second
+
+
+def test_a_quoted_name_is_set_as_code_and_the_rest_stays_text():
+    html = with_code("`out` and `<b>` differ")
+    assert re.fullmatch(r"<span [^<>]*>out</span> and `&lt;b&gt;` differ", html)
