@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from perfnb import adapters
 from perfnb.collect.headroom import address_room, group_room, resident_room
-from perfnb.sandbox.copy_budget import LOW_MEMORY, TRIFLE_BYTES, has_room
+from perfnb.sandbox.copy_budget import LOW_MEMORY, NEGLIGIBLE_BYTES, has_room
 from perfnb.sandbox.sandbox import Sandbox
 from perfnb.timing.local_runner import LocalRunner
 from perfnb.timing.observe import CodeRaised
@@ -51,7 +51,7 @@ def may_lack_our_memory(raised: CodeRaised, sandbox: Sandbox) -> bool:
     is_short = isinstance(error, MemoryError) or any(
         each.is_out_of_memory(error) for each in adapters.loaded()
     )
-    return is_short and sandbox.held_bytes + sandbox.held_device_bytes >= TRIFLE_BYTES
+    return is_short and sandbox.held_bytes + sandbox.held_device_bytes >= NEGLIGIBLE_BYTES
 
 
 def check_room_to_go_on(runners: Iterable[LocalRunner], sandbox: Sandbox) -> None:

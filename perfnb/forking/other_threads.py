@@ -14,7 +14,7 @@ from itertools import compress
 from perfnb.collect.threads import user_threads
 from perfnb.forking.threads import has_native_workers
 
-_HOLD_SECONDS, _PATIENCE_SECONDS, _LOOK_MICROSECONDS = 0.1, 1.0, 500
+_HOLD_SECONDS, _MAX_WAIT_SECONDS, _LOOK_MICROSECONDS = 0.1, 1.0, 500
 
 
 def local_data() -> list[object]:
@@ -42,7 +42,7 @@ def outside_native_code() -> Iterator[None]:
     try:
         sys.setswitchinterval(max(interval, _HOLD_SECONDS))
         keeping_gil.usleep(round(min(interval, _HOLD_SECONDS) * 1e6))  # until no thread waits by the old one
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _MAX_WAIT_SECONDS
         while busy := [each.name for each in user_threads() if _is_running(keeping_gil, each.native_id)]:
             if time.monotonic() > deadline:
                 raise TimeoutError(f"the thread {busy[0]} is busy in native code")

@@ -8,7 +8,7 @@ from perfnb.collect.threads import BARE_NAME, user_threads
 from perfnb.forking import libc
 from perfnb.forking.processes import children_of
 
-_LOOK_SECONDS, _PATIENCE_SECONDS, _IDLE_SHARE = 0.09, 0.6, 0.02
+_LOOK_SECONDS, _MAX_WAIT_SECONDS, _IDLE_SHARE = 0.09, 0.6, 0.02
 _POLLING_SECONDS, _POLLING_SHARE = 10.0, 0.2
 _FUTEX_PRIVATE, _NO_TIMEOUT = 128, 0xFFFFFFFF
 # For each call that waits on descriptors: which argument is its timeout, and that argument's value for none.
@@ -56,7 +56,7 @@ class Watchdog:
         # One that polls for a thread's answer looks like one that sleeps, so it is given longer.
         if not (share < _POLLING_SHARE and self._lacks_threads):
             self._worked = now
-        return now - self._alive > _PATIENCE_SECONDS or now - self._worked > _POLLING_SECONDS
+        return now - self._alive > _MAX_WAIT_SECONDS or now - self._worked > _POLLING_SECONDS
 
     def _read(self, tid: int, name: str) -> bytes:
         return libc.read_proc(f"{self._pid}/task/{tid}/{name}")

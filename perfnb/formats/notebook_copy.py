@@ -90,8 +90,8 @@ def _with_less_detail(evidence: Evidence, share: float, event_bytes: int) -> Evi
     return replace(evidence, checks=tuple(map(shortened, evidence.checks)))
 
 
-def abridged(check: Check, most_bytes: int = _EVENT_BYTES) -> Check:
-    """The check with as many of its GPU events as fit in ``most_bytes`` of JSON."""
+def abridged(check: Check, max_bytes: int = _EVENT_BYTES) -> Check:
+    """The check with as many of its GPU events as fit in ``max_bytes`` of JSON."""
 
     def shortened(variant: Variant) -> Variant:
         if variant.gpu is None:
@@ -101,7 +101,7 @@ def abridged(check: Check, most_bytes: int = _EVENT_BYTES) -> Check:
             len(msgspec.json.encode(pair if variant.gpu.launches else pair[0]))
             for pair in variant.gpu.with_launches()
         )
-        kept = sum(1 for _ in takewhile(lambda size: size <= most_bytes / len(check.gpu), sizes))
+        kept = sum(1 for _ in takewhile(lambda size: size <= max_bytes / len(check.gpu), sizes))
         return replace(
             variant,
             gpu=replace(
@@ -118,10 +118,10 @@ def abridged(check: Check, most_bytes: int = _EVENT_BYTES) -> Check:
     return replace(check, measurement=replace(check.measurement, variants=variants))
 
 
-def _fewer_stacks(check: Check, most_bytes: int) -> Check:
+def _fewer_stacks(check: Check, max_bytes: int) -> Check:
     """Shrink the flamegraphs by folding the smallest frames into their callers."""
     variants = check.measurement.variants
-    room = most_bytes // max(1, sum(each.profile is not None for each in variants))
+    room = max_bytes // max(1, sum(each.profile is not None for each in variants))
     variants = tuple(replace(each, profile=each.profile and each.profile.within(room)) for each in variants)
     return replace(check, measurement=replace(check.measurement, variants=variants))
 
@@ -153,10 +153,10 @@ def _fewer_gpu_rows(check: Check, most: int) -> Check:
     return _noted(replace(check, gpu=gpu), f"This copy lists the first {most} GPU streams, lines and ranges.")
 
 
-def _fewer_lines(check: Check, most_rows: int) -> Check:
+def _fewer_lines(check: Check, max_rows: int) -> Check:
     def shortened(variant: Variant) -> Variant:
-        first = variant.first and replace(variant.first, syscalls=_merged(variant.first.syscalls, most_rows))
-        return replace(variant, first=first, syscalls=_merged(variant.syscalls, most_rows))
+        first = variant.first and replace(variant.first, syscalls=_merged(variant.first.syscalls, max_rows))
+        return replace(variant, first=first, syscalls=_merged(variant.syscalls, max_rows))
 
     variants = tuple(map(shortened, check.measurement.variants))
     if variants == check.measurement.variants:
@@ -166,20 +166,20 @@ def _fewer_lines(check: Check, most_rows: int) -> Check:
     )
 
 
-def _merged(trace: SyscallTrace | None, most_rows: int) -> SyscallTrace | None:
+def _merged(trace: SyscallTrace | None, max_rows: int) -> SyscallTrace | None:
     """The busiest rows, and one for each name that sums up the rest. Every total stays as it was."""
-    if trace is None or len(trace.rows) <= most_rows:
+    if trace is None or len(trace.rows) <= max_rows:
         return trace
     rows = sorted(trace.rows, key=lambda row: (row.line is None, -row.calls))
     rest: dict[str, SyscallRow] = {}
-    for row in rows[most_rows:]:
+    for row in rows[max_rows:]:
         if (old := rest.get(row.syscall)) is not None:
             amounts = {name: (getattr(old, name), getattr(row, name)) for name in row.__struct_fields__[2:]}
             row = replace(
                 row, **{name: None if None in pair else sum(pair) for name, pair in amounts.items()}
             )
         rest[row.syscall] = replace(row, line=None)
-    return replace(trace, rows=(*rows[:most_rows], *rest.values()))
+    return replace(trace, rows=(*rows[:max_rows], *rest.values()))
 
 
 def _fewer_samples(check: Check, share: float) -> Check:

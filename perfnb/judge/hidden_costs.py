@@ -44,14 +44,14 @@ def qualify_budget(
     if finding.status != "pass" or collector_of(budget.metric) != "time":
         return finding
     if variant.first and variant.first.draws_later:
-        return _doubted(finding, _DRAWN_LATER)
+        return _inconclusive(finding, _DRAWN_LATER)
     if budget.metric == "first.time":
         return finding
     if (printing := variant.printing_seconds) and budget.metric in ("time", *RATE_METRICS):
         is_rate = budget.metric in RATE_METRICS
         worst = rate_work / (rate_work / figure.value + printing) if is_rate else figure.value + printing
         if not budget.holds(worst, worst):
-            return _doubted(finding, _printing_text("it", printing))
+            return _inconclusive(finding, _printing_text("it", printing))
     if (cache := variant.warm_cache) is None:
         return finding
     cold = cache.cold_seconds
@@ -59,7 +59,7 @@ def qualify_budget(
         cold = rate_work / cold
     if budget.holds(cold, cold):
         return finding
-    return _doubted(finding, f"that is with a warm cache, and {_cold_text(cache)}")
+    return _inconclusive(finding, f"that is with a warm cache, and {_cold_text(cache)}")
 
 
 def judge_printing(
@@ -91,18 +91,18 @@ def qualify_claim(
     baseline = measurement.variants[0]
     variant = next(each for each in measurement.variants if each.name == finding.variant)
     if finding.status == "fail" and _beats_cold_baseline(finding, baseline, variant, figures[variant.name]):
-        return _doubted(
+        return _inconclusive(
             finding, f"reruns of {baseline.name} hit a cache, and its real run was slower than this variant"
         )
     if finding.status != "pass":
         return finding
     if variant.first and variant.first.draws_later:
-        return _doubted(finding, _DRAWN_LATER)
+        return _inconclusive(finding, _DRAWN_LATER)
     if cause := _printing_doubt(measurement, variant, figures, must_gain=finding.rule == "expect faster"):
-        return _doubted(finding, cause)
+        return _inconclusive(finding, cause)
     # This variant's real run may have hit a cache that the baseline's real run filled.
     if baseline.warm_cache:
-        return _doubted(
+        return _inconclusive(
             finding, f"reruns of {baseline.name} hit a cache, which this variant may have hit too"
         )
     if cache := variant.warm_cache:
@@ -111,7 +111,7 @@ def qualify_claim(
         if finding.rule == "expect less-memory" or cache.cold_seconds * _SINGLE_RUN_SLACK > (
             old.low or old.value
         ):
-            return _doubted(
+            return _inconclusive(
                 finding,
                 f"that is with a warm cache: {_cold_text(cache)}, "
                 f"against {format_seconds(old.value)} for {baseline.name}",
@@ -130,7 +130,7 @@ def _beats_cold_baseline(
     return seconds < baseline.warm_cache.cold_seconds
 
 
-def _doubted(finding: Finding, cause: str) -> Finding:
+def _inconclusive(finding: Finding, cause: str) -> Finding:
     return replace(finding, status="inconclusive", message=f"{finding.message}, but {cause}")
 
 

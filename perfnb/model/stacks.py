@@ -104,11 +104,11 @@ class Profile(Record, frozen=True):
             rows[place][3] += waiting
         return replace(self, frames=tuple(frames), calls=tuple(Call(*row) for row in rows))
 
-    def within(self, most_bytes: int) -> Profile:
+    def within(self, max_bytes: int) -> Profile:
         """Fold the smallest calls into their callers until the JSON fits. No sample is lost."""
         profile, count = self, len(self.calls)
-        while count and (size := len(printable_json(profile))) > most_bytes:
-            count = int(count * min(0.9, max(0.5, most_bytes / size)))
+        while count and (size := len(printable_json(profile))) > max_bytes:
+            count = int(count * min(0.9, max(0.5, max_bytes / size)))
             profile = self._largest(count)
         return profile
 

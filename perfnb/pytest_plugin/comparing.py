@@ -160,22 +160,24 @@ class Comparing:
                 config = Project.around(file.parent).config
                 for check in self._comparisons.compare(baseline, file, run, config, own):
                     if (number := owners.get(check.measurement.compares or "")) is not None:
-                        found[number].append(_explained(check, _trouble(tests[number], request, baseline)))
+                        found[number].append(
+                            _explained(check, _failure_cause(tests[number], request, baseline))
+                        )
                 cause = "it did not run again"
                 unfinished = [number for number, checks in enumerate(found) if not checks]
             except PerfnbError as error:
                 cause, unfinished = error.for_record, list(range(len(tests)))
-            troubles = {number: _trouble(tests[number], request, baseline) for number in unfinished}
+            failures = {number: _failure_cause(tests[number], request, baseline) for number in unfinished}
         # A test that fails in its copy stops the pairs; the other tests are then compared without it.
-        innocent = [number for number in unfinished if not troubles[number]] if any(troubles.values()) else []
+        innocent = [number for number in unfinished if not failures[number]] if any(failures.values()) else []
         for number in set(unfinished) - set(innocent):
-            found[number] += _unmeasured(tests[number], baseline.name, troubles[number] or cause)
+            found[number] += _unmeasured(tests[number], baseline.name, failures[number] or cause)
         again = self._compare([tests[number] for number in innocent]) if innocent else []
         for number, checks in zip(innocent, again, strict=True):
             found[number] = checks
         return found
 
-    def _request(self, baseline: Baseline, tests: Sequence[_Test], troubles: str) -> SideRequest:
+    def _request(self, baseline: Baseline, tests: Sequence[_Test], failures: str) -> SideRequest:
         invocation = self._config.invocation_params
         # The flag may have come from today's settings file, which the baseline does not have.
         asked = [f"--perfnb-against={self._asked.revision}"] * self._asked.is_explicit
@@ -186,7 +188,7 @@ class Comparing:
             imports_from_folder=any(entry in ("", os.fspath(invocation.dir)) for entry in sys.path),
             file=str(tests[0].item.path),
             tests=tuple(id_in_file(test.item.nodeid) for test in tests),
-            troubles=troubles,
+            failures=failures,
         )
 
 
@@ -207,16 +209,18 @@ def _without_shared_names(tests: Sequence[_Test]) -> list[list[_Test]]:
     return groups
 
 
-def _trouble(test: _Test, request: SideRequest, baseline: Baseline) -> str | None:
+def _failure_cause(test: _Test, request: SideRequest, baseline: Baseline) -> str | None:
     """Why the test did not pass in the latest pair."""
     sides = {"candidate": "the working tree's copy", "baseline": baseline.name}
-    causes = ((name, request.trouble_of(arm, id_in_file(test.item.nodeid))) for arm, name in sides.items())
+    causes = (
+        (name, request.failure_of_test(arm, id_in_file(test.item.nodeid))) for arm, name in sides.items()
+    )
     return next((f"in {name}, {cause}" for name, cause in causes if cause), None)
 
 
-def _explained(check: Check, trouble: str | None) -> Check:
+def _explained(check: Check, cause: str | None) -> Check:
     is_missing = check.measurement.revisions is None and check.status == "unmeasured"
-    return replace(check, findings=(_not_compared(trouble),)) if trouble and is_missing else check
+    return replace(check, findings=(_not_compared(cause),)) if cause and is_missing else check
 
 
 def _named(check: Check) -> Check:

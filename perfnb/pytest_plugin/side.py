@@ -39,14 +39,14 @@ class SideRequest(msgspec.Struct, frozen=True):
     file: str
     tests: tuple[str, ...]
     """Node ids, without the file."""
-    troubles: str
+    failures: str
     """A folder in which each side says why a test did not pass."""
 
     def statement(self) -> str:
         return f"__import__('importlib').import_module({__name__!r}).run({to_message(self)!r})"
 
-    def trouble_of(self, arm: str, test: str) -> str | None:
-        path = Path(self.troubles, arm)
+    def failure_of_test(self, arm: str, test: str) -> str | None:
+        path = Path(self.failures, arm)
         found: dict[str, str] = json.loads(path.read_text()) if path.exists() else {}
         return found.get(test) or found.get("")
 
@@ -74,7 +74,7 @@ class Side:
 
     def __init__(self, request: SideRequest, copy: str) -> None:
         self._request, self._copy = request, copy
-        self._troubles: dict[str, str] = {}
+        self._failures: dict[str, str] = {}
         self.note()
 
     def moved(self, argument: str) -> str:
@@ -89,10 +89,10 @@ class Side:
         """Rewrite the copy's paths to those of the user's own run. A test's parameters may hold paths."""
         return text.replace(self._copy, self._request.root)
 
-    def note(self, test: str = "", trouble: str = "") -> None:
-        if trouble:
-            self._troubles.setdefault(test, self.usual(trouble))
-        Path(self._request.troubles, os.environ["PERFNB_SIDE"]).write_text(json.dumps(self._troubles))
+    def note(self, test: str = "", cause: str = "") -> None:
+        if cause:
+            self._failures.setdefault(test, self.usual(cause))
+        Path(self._request.failures, os.environ["PERFNB_SIDE"]).write_text(json.dumps(self._failures))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, Any, Any]:
@@ -119,7 +119,7 @@ class Side:
         collected = {self.usual(id_in_file(item.nodeid)): item for item in items}
         result = yield
         items[:] = (collected[test] for test in self._request.tests if test in collected)
-        for test in () if self._troubles else set(self._request.tests) - collected.keys():
+        for test in () if self._failures else set(self._request.tests) - collected.keys():
             self.note(test, "pytest did not collect a test of this name")
         return result
 

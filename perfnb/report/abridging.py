@@ -71,8 +71,8 @@ def abridged(card: Card, room: int = FULL_ROOM) -> Card:
     return short
 
 
-def short_table(table: Table, most_rows: int) -> Table:
-    rows = [[clipped(text, _MAX_CELL_CHARACTERS) for text in row] for row in table.rows[: max(1, most_rows)]]
+def short_table(table: Table, max_rows: int) -> Table:
+    rows = [[clipped(text, _MAX_CELL_CHARACTERS) for text in row] for row in table.rows[: max(1, max_rows)]]
     more = f"The first {len(rows)} of {len(table.rows):,} rows." if len(rows) < len(table.rows) else ""
     return table._replace(rows=rows, remark=f"{more} {table.remark}".strip())
 

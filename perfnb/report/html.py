@@ -21,16 +21,16 @@ _LINE_BYTES = 11
 _IMAGE_INK = "#7d858f"  # an image cannot take the page's colour, and this one shows on light and dark
 
 
-def cards(evidence: Evidence, most_bytes: int) -> str:
+def cards(evidence: Evidence, max_bytes: int) -> str:
     """Of many checks, the worst are shown while they fit."""
     if evidence.profile:
         return str(profile_html(evidence, BRIEF_ROWS, notebook_graphs(evidence, _FLAME_BYTES)))
     if len(evidence.checks) == 1 and not evidence.problems:
-        return _card(evidence.checks[0], most_bytes)
+        return _card(evidence.checks[0], max_bytes)
     shown: dict[int, str] = {}
-    room = most_bytes - 1000
+    room = max_bytes - 1000
     for index, check in sorted(enumerate(evidence.checks), key=lambda item: -STATUSES.index(item[1].status)):
-        card = _card(check, most_bytes)
+        card = _card(check, max_bytes)
         room -= _size(card)
         if room < 0 and shown:
             break
@@ -57,9 +57,9 @@ def inline_curves(card: Card) -> Markup:
     return inline_charts(map(picture_chart, curves))
 
 
-def _card(check: Check, most_bytes: int) -> str:
-    whole, flames = build_card(check), flame_graphs(check, most_bytes=_FLAME_BYTES)
-    most_bytes += sum(_size(graph.html) for graph in flames)
+def _card(check: Check, max_bytes: int) -> str:
+    whole, flames = build_card(check), flame_graphs(check, max_bytes=_FLAME_BYTES)
+    max_bytes += sum(_size(graph.html) for graph in flames)
     image = cache(lambda index: _curve_image(whole.pictures[index]))
     for room in (FULL_ROOM, 16, 12, 8, 4, 2, 1):
         card = abridged(whole, room)
@@ -69,7 +69,7 @@ def _card(check: Check, most_bytes: int) -> str:
         html = str(
             macro("card.html", "in_notebook", check, card, images, costly[-max(1, room // 4) :], flames)
         )
-        if _size(html) <= most_bytes:
+        if _size(html) <= max_bytes:
             break
     return html
 

@@ -132,7 +132,7 @@ class Comparisons:
             )
             if known:
                 self._say(f"Comparing {name} with {baseline.name}\n")
-                with workspace.todays_benchmarks(name):
+                with workspace.working_tree_benchmarks(name):
                     yield from library.run(known, known)
             if old is None:
                 return

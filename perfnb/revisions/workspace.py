@@ -126,7 +126,7 @@ class Workspace:
         return any(map(is_source, self._edited - self.edited_benchmarks - {notebook}))
 
     @contextmanager
-    def todays_benchmarks(self, notebook: str) -> Iterator[None]:
+    def working_tree_benchmarks(self, notebook: str) -> Iterator[None]:
         """Temporarily give the baseline the working tree's benchmark files, keeping its own library."""
         old, aside = self.baseline, self.baseline.home / "aside"
         names = (self.edited_benchmarks | ({notebook} & self._edited)) & self._own["candidate"].keys()

@@ -4,7 +4,7 @@ from perfnb.collect.headroom import available_bytes
 from perfnb.model.reasons import Kind, Reason
 
 LOW_MEMORY = Reason(Kind.LOW_MEMORY)
-TRIFLE_BYTES = 2**20
+NEGLIGIBLE_BYTES = 2**20
 """An allocation this small needs no check of the free memory."""
 
 _MAX_BYTES = 4 * 2**30
@@ -13,7 +13,7 @@ _ALWAYS_ALLOWED_BYTES = 2**24
 
 def has_room(nbytes: float) -> bool:
     """Whether there is enough free memory for this allocation, twice over."""
-    return nbytes < TRIFLE_BYTES or 2 * nbytes <= available_bytes()
+    return nbytes < NEGLIGIBLE_BYTES or 2 * nbytes <= available_bytes()
 
 
 def require_room(nbytes: float) -> None:

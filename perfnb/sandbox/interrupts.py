@@ -22,7 +22,7 @@ def uninterruptible(hook: Callable[..., T]) -> Callable[..., T]:
     return hook
 
 
-class _Again:
+class _ResendSignal:
     """Returned by a signal handler, to raise the signal again once that handler has finished."""
 
     __del__ = _thread.interrupt_main
@@ -116,7 +116,7 @@ class Shield:
 
     def _handle(self, number: int, frame: FrameType | None) -> object:
         if _is_in_hook(frame):
-            return _Again()
+            return _ResendSignal()
         if self._open or (self._gives_way and self._pending):
             self._deliver(number, frame)
         else:

@@ -22,11 +22,11 @@ class LocalTimer:
         self._replay, self._instruments, self._paired = replay, replay.instruments, paired
         self._stopwatch: Stopwatch | None = None
         self._kernel_stopwatch: KernelStopwatch | None = None
-        self._lessons = replay.lessons
+        self._plan_version = replay.plan_version
 
     def with_gap(self, how: KernelTiming | None) -> KernelTiming | None:
         """Add to a kernel timing the reason why the device's clock gave no sample, if it did not."""
-        stopwatch = self._kernel_stopwatch if self._lessons == self._replay.lessons else None
+        stopwatch = self._kernel_stopwatch if self._plan_version == self._replay.plan_version else None
         return replace(how, gap=stopwatch.gap) if how and stopwatch else how
 
     async def time(self, runs: int, kernels: KernelTiming | None) -> Timing:
@@ -59,8 +59,8 @@ class LocalTimer:
 
     def _current_stopwatch(self) -> Stopwatch:
         replay = self._replay
-        if self._stopwatch is None or self._lessons != replay.lessons:
-            self._lessons, self._kernel_stopwatch = replay.lessons, None
+        if self._stopwatch is None or self._plan_version != replay.plan_version:
+            self._plan_version, self._kernel_stopwatch = replay.plan_version, None
             self._stopwatch = Stopwatch(
                 replay.workload.rerun,
                 replay.between(),

@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox.interrupts import blocking
 
-PATIENCE_SECONDS = 30.0
-_SHORT_PATIENCE_SECONDS = 1.0
+MAX_WAIT_SECONDS = 30.0
+_SHORT_WAIT_SECONDS = 1.0
 _POLL_SECONDS = 0.01
 
 _holder = threading.local()
@@ -41,7 +41,7 @@ def timing_turn(on_wait: Callable[[], None]) -> Iterator[Reason | None]:
 
 def _wait(path: str, undo: ExitStack, on_wait: Callable[[], None]) -> Reason | None:
     began, waited = time.monotonic(), 0.0
-    patience = min(PATIENCE_SECONDS, _SHORT_PATIENCE_SECONDS) if path in _stuck else PATIENCE_SECONDS
+    patience = min(MAX_WAIT_SECONDS, _SHORT_WAIT_SECONDS) if path in _stuck else MAX_WAIT_SECONDS
     with blocking() as stop_if_interrupted:
         while True:
             try:

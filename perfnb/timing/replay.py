@@ -37,7 +37,7 @@ class Replay:
         """False in a fresh copy, which runs it once."""
         self.recompiles = False
         """Whether every run compiles."""
-        self.lessons = 0
+        self.plan_version = 0
         """How often the reset plan has been updated from it.
 
         Anything built from an older plan is out of date.
@@ -46,7 +46,7 @@ class Replay:
 
     def learn(self) -> list[set[int]]:
         """Just after a run: add what it changed to the plan. Returns the modified slots of each layer."""
-        self.lessons += 1
+        self.plan_version += 1
         return [self._plan.learn(changes) for changes in self.changes]
 
     def reset(self) -> None:

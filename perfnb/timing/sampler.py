@@ -118,7 +118,7 @@ class Sampler(Generic[T]):
         if not costs:
             return dict.fromkeys(runners, 1)
         longest = max(cost.timed for cost in costs.values()) if self._equal_lengths else 0.0
-        most = {each: _most_runs(cost, longest, growth) for each, cost in costs.items()}
+        most = {each: _max_runs(cost, longest, growth) for each, cost in costs.items()}
         length = min(most[each] * cost.timed for each, cost in costs.items())
         batches = {each: min(most[each], round(length / cost.timed)) for each, cost in costs.items()}
         # Runners of similar cost get the same batch, so that a sample's fixed cost cannot tilt their ratio.
@@ -131,7 +131,7 @@ class Sampler(Generic[T]):
         }
 
 
-def _most_runs(cost: _Cost, longest: float, growth: int) -> int:
+def _max_runs(cost: _Cost, longest: float, growth: int) -> int:
     """The runs that fill a sample, or that take as long as one run of the ``longest`` code."""
     matching = min(longest / cost.timed, _MAX_EQUAL_SECONDS / cost.spent)
     return max(1, round(growth * max(SAMPLE_SECONDS / cost.spent, matching)))

@@ -16,13 +16,13 @@ def with_fewer_trials(evidence: Evidence) -> Evidence:
     return replace(evidence, checks=tuple(_abridged(check, room) for check in evidence.checks))
 
 
-def _abridged(check: Check, most_bytes: int) -> Check:
+def _abridged(check: Check, max_bytes: int) -> Check:
     tuning = check.measurement.tuning
     if tuning is None:
         return check
     ranked = tuning.ranked()
     sizes = accumulate(len(msgspec.json.encode(trial)) for trial in ranked)
-    count = max(2, sum(1 for _ in takewhile(lambda size: size <= most_bytes, sizes)))
+    count = max(2, sum(1 for _ in takewhile(lambda size: size <= max_bytes, sizes)))
     kept = set(map(id, ranked[:count]))
     trials = tuple(trial for trial in tuning.trials if id(trial) in kept)
     tuning = replace(tuning, trials=trials, omitted=tuning.omitted + len(tuning.trials) - len(trials))

@@ -243,7 +243,7 @@ def test_other_systems_lose_only_the_tracer(monkeypatch, platform, name):
 
 
 def test_the_timing_lock_is_waited_for_but_not_forever(monkeypatch):
-    monkeypatch.setattr(lock, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(lock, "MAX_WAIT_SECONDS", 0.2)
     hold = "import filelock, sys\nwith filelock.FileLock(sys.argv[1]): print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", hold, lock.lock_path()], stdin=-1, stdout=-1) as holder:
         holder.stdout.readline()

@@ -136,7 +136,7 @@ def test_a_stopped_holder_is_waited_for_once_and_a_dead_one_never(kernel, monkey
             holder.stdout.readline()
             holder.send_signal(signal.SIGSTOP)
             for patience, said in ((0.1, "lock for"), (3600, "lock since an earlier check")):
-                monkeypatch.setattr(lock, "PATIENCE_SECONDS", patience)
+                monkeypatch.setattr(lock, "MAX_WAIT_SECONDS", patience)
                 with lock.timing_turn(list) as note:
                     assert said in explain(note)
         finally:

@@ -62,10 +62,10 @@ stack_lists = st.lists(
 
 
 @given(stack_lists, st.integers(400, 2000))
-def test_folding_fits_and_loses_no_sample(stacks, most_bytes):
+def test_folding_fits_and_loses_no_sample(stacks, max_bytes):
     whole = Profile().holding(stacks)
-    small = whole.within(most_bytes)
-    assert len(msgspec.json.encode(small)) <= most_bytes
+    small = whole.within(max_bytes)
+    assert len(msgspec.json.encode(small)) <= max_bytes
     assert small.samples == sum(running + waiting for _, running, waiting in stacks)
     assert small.own_samples == whole.own_samples
     assert sum(call.waiting for call in small.calls) == sum(waiting for _, _, waiting in stacks)
@@ -107,7 +107,7 @@ def test_text_stays_text(tmp_path):
 @pytest.mark.parametrize("count", [1, 30])
 def test_the_byte_cap_holds(count):
     wide = [((line(2, "x"), *(function(f"é{n}.{d}") for d in range(8))), n + 1, 1) for n in range(40)]
-    graphs = flame_graphs(with_stacks(**{f"v{n}": wide for n in range(count)}), most_bytes=20_000)
+    graphs = flame_graphs(with_stacks(**{f"v{n}": wide for n in range(count)}), max_bytes=20_000)
     assert 5_000 < sum(len(graph.html.encode()) for graph in graphs) <= 20_000
     assert "narrowest frames are left out" in graphs[0].remark
     assert ("A saved report has" in graphs[-1].remark) == (count > 1)

@@ -11,7 +11,7 @@ from perfnb.collect.gpu.cuda.children import ChildFailed, ask_child, reply
 from perfnb.model.ceilings import Ceilings
 from perfnb.model.gpu import GpuDevice
 
-_PATIENCE_SECONDS = 60
+_MAX_WAIT_SECONDS = 60
 _BUSY_SHARE = 0.15
 
 _known: dict[tuple[str, ...], Ceilings] = {}
@@ -29,7 +29,7 @@ def ceilings_of(device: GpuDevice | None) -> Ceilings | str:
     else:
         arguments = ("webgpu", device.name, device.api)
     try:
-        found = _known.get(arguments) or ask_child(__name__, list(arguments), Ceilings, _PATIENCE_SECONDS)
+        found = _known.get(arguments) or ask_child(__name__, list(arguments), Ceilings, _MAX_WAIT_SECONDS)
     except ChildFailed as error:
         return f"the process that measures the ceilings {error}"
     if not found.was_busy:

@@ -17,7 +17,7 @@ CALLS = frozenset(
 _MAX_REMEMBERED = 20_000
 
 
-class Meaning(NamedTuple):
+class ResolvedStack(NamedTuple):
     position: Position | None
     in_call: bool
     """Whether the innermost frame is making a call. Since that has no frame, it is a compiled function's."""
@@ -32,16 +32,16 @@ class Instructions:
         self._places = places
         self._starts: list[int] = []
         self._codes: dict[int, tuple[Code, bytes]] = {}
-        self._meanings: dict[bytes, Meaning] = {}
+        self._meanings: dict[bytes, ResolvedStack] = {}
 
-    def meaning(self, instructions: bytes) -> Meaning:
+    def meaning(self, instructions: bytes) -> ResolvedStack:
         self._catch_up()
         if (found := self._meanings.get(instructions)) is None:
             addresses = memoryview(instructions).cast("Q")
             top = self._find(addresses[0])
             in_call = top is not None and top[1][top[2]] in CALLS
             is_whole = any(self._places.is_root(each[0].code) for each in map(self._find, addresses) if each)
-            found = Meaning(position_of(self._stack(instructions)), in_call, is_whole)
+            found = ResolvedStack(position_of(self._stack(instructions)), in_call, is_whole)
             self._meanings[instructions] = found
         return found
 

@@ -47,7 +47,7 @@ class Held(NamedTuple):
         return Held(max(self.peak, earlier.peak), self.at_end + earlier.at_end) if earlier else self
 
 
-class Holdings(NamedTuple):
+class HeldByLine(NamedTuple):
     lines: list[tuple[tuple[str, int, str], Held]]
     """By file, line and function. A line is listed again for each line of generated code that it ran."""
     total: Held
@@ -96,7 +96,7 @@ class Owners:
         """Charge what native threads have allocated to the line that is running now."""
         self._native.perfnb_settle()
 
-    def stop(self) -> Holdings:
+    def stop(self) -> HeldByLine:
         is_whole = bool(self._native.perfnb_stop_owners()) and self._sees_objects
         self._native.perfnb_sample_objects(False)
         sites, accounts = self._native.perfnb_sites(), self._native.perfnb_accounts()
@@ -110,7 +110,7 @@ class Owners:
             else:
                 lines.append(((site.file, site.line, site.function), Held(account.peak, account.held)))
         total = self._native.perfnb_total()[0]
-        return Holdings(lines, Held(total.peak, total.held), unowned, is_whole)
+        return HeldByLine(lines, Held(total.peak, total.held), unowned, is_whole)
 
 
 def _is_generated(file: str) -> bool:

@@ -23,7 +23,7 @@ from perfnb.collect.syscalls.diagnosis import explain_refusal, other_tracer
 from perfnb.collect.syscalls.protocol import PR_SET_PTRACER
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
-_PATIENCE_SECONDS = 40.0
+_MAX_WAIT_SECONDS = 40.0
 # The cost to py-spy of reading every thread once, and the share of its time that it may spend reading.
 _FRAME_SECONDS, _THREAD_SECONDS, _UNWIND_SECONDS = 20e-6, 25e-6, 600e-6
 _EXPECTED_FRAMES, _DUTY = 10, 0.35
@@ -133,7 +133,7 @@ class PySpy:
             self._process.stdin.write(json.dumps(message).encode() + b"\n")
         fd, waiter = self._process.stdout.fileno(), select.poll()
         waiter.register(fd, select.POLLIN)
-        chunks, deadline = [self._unread], time.monotonic() + _PATIENCE_SECONDS
+        chunks, deadline = [self._unread], time.monotonic() + _MAX_WAIT_SECONDS
         while b"\n" not in chunks[-1]:
             if not waiter.poll(max(0.0, deadline - time.monotonic()) * 1000):
                 raise SamplingFailed(f"py-spy {failing}: its supervisor stopped answering")

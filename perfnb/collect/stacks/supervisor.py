@@ -20,7 +20,7 @@ from contextlib import suppress
 from typing import Any
 
 _PR_SET_PDEATHSIG, _MFD_CLOEXEC = 1, 1
-_PATIENCE_SECONDS = 15.0
+_MAX_WAIT_SECONDS = 15.0
 _LOOK_SECONDS = 0.02
 _LOOKS, _MAX_PAUSED = 75, 0.85
 
@@ -31,7 +31,7 @@ class Failed(Exception):
         self.fatal_signal = fatal_signal
 
 
-class Spy:
+class SpyProcess:
     def __init__(self, command: list[str]) -> None:
         # Files in memory: nothing is left on the disk, however this ends.
         self._output, self._log = _memory_file(b"stacks"), _memory_file(b"log")
@@ -58,7 +58,7 @@ class Spy:
 
     def stacks(self) -> str:
         try:
-            self.process.wait(_PATIENCE_SECONDS)
+            self.process.wait(_MAX_WAIT_SECONDS)
         except subprocess.TimeoutExpired:
             raise Failed("it did not stop when asked") from None
         if self.process.returncode:
@@ -102,11 +102,11 @@ def _is_asked_to_stop(pid: int, seconds: float) -> bool:
     return bool(select.select([0], [], [], seconds)[0])
 
 
-def _sample(request: dict[str, Any], spies: list[Spy]) -> None:
+def _sample(request: dict[str, Any], spies: list[SpyProcess]) -> None:
     pid, began = request["pid"], time.monotonic()
-    spies.extend(map(Spy, request["commands"]))
+    spies.extend(map(SpyProcess, request["commands"]))
     while not all(spy.is_ready() for spy in spies):
-        if _is_asked_to_stop(pid, 0.002) or time.monotonic() > began + _PATIENCE_SECONDS:
+        if _is_asked_to_stop(pid, 0.002) or time.monotonic() > began + _MAX_WAIT_SECONDS:
             raise Failed("it did not start sampling")
     _say()
     paused: deque[bool] = deque([False] * _LOOKS, _LOOKS)
@@ -122,7 +122,7 @@ def _sample(request: dict[str, Any], spies: list[Spy]) -> None:
 
 
 def main() -> None:
-    spies: list[Spy] = []
+    spies: list[SpyProcess] = []
     # A limit on the size of files holds for those in memory too.
     resource.setrlimit(resource.RLIMIT_FSIZE, (resource.getrlimit(resource.RLIMIT_FSIZE)[1],) * 2)
     try:

@@ -15,7 +15,7 @@ from typing import Any
 from perfnb.collect.syscalls import protocol
 from perfnb.collect.syscalls.diagnosis import TracerFailed, explain_refusal
 
-_PATIENCE_SECONDS, _SETTLE_SECONDS, _REMINDER_SECONDS = 20.0, 1.0, 0.2
+_MAX_WAIT_SECONDS, _SETTLE_SECONDS, _REMINDER_SECONDS = 20.0, 1.0, 0.2
 _PROGRAM = "import sys; sys.path.append(sys.argv[1]); import {module} as m; m.main()"
 
 
@@ -59,7 +59,7 @@ class HelperLink:
             assert self._process.stdout
             fd, waiter = self._process.stdout.fileno(), select.poll()
             waiter.register(fd, select.POLLIN)
-            deadline = time.monotonic() + _PATIENCE_SECONDS
+            deadline = time.monotonic() + _MAX_WAIT_SECONDS
             while not waiter.poll(_REMINDER_SECONDS * 1000):
                 if time.monotonic() > deadline:
                     raise TracerFailed(f"the tracer's helper stopped answering; {self._remedy}")

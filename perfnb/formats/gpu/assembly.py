@@ -61,7 +61,7 @@ def peak_of(changes: Iterable[tuple[int, int]]) -> int | None:
 
 
 @dataclass
-class Draft:
+class TraceBuilder:
     """A trace while it is being read."""
 
     work: list[GpuEvent] = field(default_factory=list)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from decimal import Context, Decimal, DecimalException
 from typing import Any, NamedTuple
 
-from perfnb.formats.gpu.assembly import Call, Draft, launch_of, peak_of, sync_name, times, whole
+from perfnb.formats.gpu.assembly import Call, TraceBuilder, launch_of, peak_of, sync_name, times, whole
 from perfnb.model.gpu import Direction, GpuDevice, GpuEvent, GpuTrace, HostMemory, Kind, Launch, shaped
 
 _KINDS: dict[str, Kind] = {
@@ -66,21 +66,21 @@ def condense(fields: dict[str, Any]) -> _Work | _HostCall | _Allocation | None:
 
 def trace_of(entries: list[object], header: dict[str, Any]) -> GpuTrace | None:
     """Build a trace from condensed entries, or return ``None`` if there is no GPU work among them."""
-    draft, allocations, api = Draft(), [], "CUDA"
+    builder, allocations, api = TraceBuilder(), [], "CUDA"
     for entry in entries:
         if isinstance(entry, _Work):
-            draft.add_work(*entry)
+            builder.add_work(*entry)
         elif isinstance(entry, _Allocation):
             allocations.append(entry)
         elif isinstance(entry, _HostCall):
-            draft.saw_host_calls = True
+            builder.saw_host_calls = True
             api = "ROCm" if entry.is_hip else api
             if entry.sync:
-                draft.syncs.append((entry.sync, entry.call))
-    if not draft.work:
+                builder.syncs.append((entry.sync, entry.call))
+    if not builder.work:
         return None
-    devices = _devices(draft.device_indices(), header, api)
-    return draft.finish("PyTorch profiler", devices, peak_of(allocations), "profile_memory=True")
+    devices = _devices(builder.device_indices(), header, api)
+    return builder.finish("PyTorch profiler", devices, peak_of(allocations), "profile_memory=True")
 
 
 def _work(kind: Kind, name: str, fields: dict[str, Any]) -> GpuEvent:

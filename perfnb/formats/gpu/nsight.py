@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from perfnb.formats.gpu.assembly import Call, Draft, launch_of, peak_of, sync_name, times, whole
+from perfnb.formats.gpu.assembly import Call, TraceBuilder, launch_of, peak_of, sync_name, times, whole
 from perfnb.formats.gpu.database import Database, open_database
 from perfnb.formats.gpu.foreign import about_tables
 from perfnb.model.errors import FormatError
@@ -60,12 +60,12 @@ def read_nsight(path: Path) -> GpuTrace:
         strings = {
             key: text for key, text in database.rows("StringIds", "id", "value") if isinstance(text, str)
         }
-        draft = Draft()
+        builder = TraceBuilder()
         for event, call in _work(database, strings):
-            draft.add_work(event, call)
-        _add_syncs(draft, database, strings)
-        devices = _devices(database, draft.device_indices())
-        return draft.finish("Nsight Systems", devices, _peak(database), "--cuda-memory-usage=true", gap)
+            builder.add_work(event, call)
+        _add_syncs(builder, database, strings)
+        devices = _devices(database, builder.device_indices())
+        return builder.finish("Nsight Systems", devices, _peak(database), "--cuda-memory-usage=true", gap)
 
 
 def _graph_gap(database: Database) -> str | None:
@@ -125,7 +125,7 @@ def _event(
     return shaped(event, launch), _call(process, correlation)
 
 
-def _add_syncs(draft: Draft, database: Database, strings: dict[object, str]) -> None:
+def _add_syncs(builder: TraceBuilder, database: Database, strings: dict[object, str]) -> None:
     """Add the host's waits from its API calls. The SYNCHRONIZATION table would add stream-only waits too."""
     waits = {key: name for key, text in strings.items() if (name := sync_name(text))}
     for table in _HOST_CALLS:
@@ -133,9 +133,9 @@ def _add_syncs(draft: Draft, database: Database, strings: dict[object, str]) -> 
             table, "start", "end", "nameId", "globalTid", "correlationId"
         ):
             if key in strings:
-                draft.saw_host_calls = True
+                builder.saw_host_calls = True
             if key in waits:
-                draft.syncs.append(
+                builder.syncs.append(
                     (GpuEvent("sync", waits[key], "imported", *times(start, end)), _call(*call))
                 )
 

@@ -79,8 +79,8 @@ def launch_bound(timeline: Timeline, threshold: float = LAUNCH_SHARE_OF_RUN) -> 
             waits[event.line] += wait_ns
     waiting_ns = waits.total()
     # Short kernels that were queued ahead, or replayed from a graph, leave the device no time to wait.
-    least_ns = max(MIN_LOSS_NS, running_ns, threshold * timeline.run_ns)
-    if count < MIN_SHORT_KERNELS or waiting_ns < least_ns:
+    min_ns = max(MIN_LOSS_NS, running_ns, threshold * timeline.run_ns)
+    if count < MIN_SHORT_KERNELS or waiting_ns < min_ns:
         return None
     line, share = heaviest_line(waits), waiting_ns / timeline.run_ns
     return RuleHit(

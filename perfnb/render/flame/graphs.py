@@ -36,15 +36,15 @@ def flames(check: Check) -> list[Flame]:
     return found + [flame for each in compared if (flame := difference_flame(check, variants[0], each))]
 
 
-def flame_graphs(check: Check, *, most_bytes: int | None = None, search: str = "") -> list[Graph]:
-    """``most_bytes`` caps their HTML together, by leaving out the narrowest frames, then whole graphs.
+def flame_graphs(check: Check, *, max_bytes: int | None = None, search: str = "") -> list[Graph]:
+    """``max_bytes`` caps their HTML together, by leaving out the narrowest frames, then whole graphs.
 
     Frames that do not hold the text ``search`` are faded.
     """
     every = flames(check)
-    shown = every if most_bytes is None else every[: max(1, most_bytes // _MIN_BYTES)]
+    shown = every if max_bytes is None else every[: max(1, max_bytes // _MIN_BYTES)]
     graphs = [
-        _graph(flame, None if most_bytes is None else most_bytes // len(shown), search) for flame in shown
+        _graph(flame, None if max_bytes is None else max_bytes // len(shown), search) for flame in shown
     ]
     if len(shown) < len(every):
         more = f" A saved report has {len(every) - len(shown)} more."
@@ -52,10 +52,10 @@ def flame_graphs(check: Check, *, most_bytes: int | None = None, search: str = "
     return graphs
 
 
-def notebook_graphs(evidence: Evidence, most_bytes: int | None = None) -> list[Graph]:
+def notebook_graphs(evidence: Evidence, max_bytes: int | None = None) -> list[Graph]:
     """A profiled notebook's one flamegraph, or none."""
     flame = notebook_flame(evidence)
-    return [_graph(flame, most_bytes, "")] if flame else []
+    return [_graph(flame, max_bytes, "")] if flame else []
 
 
 def flame_script() -> str:
@@ -63,16 +63,16 @@ def flame_script() -> str:
     return files("perfnb.render.flame").joinpath("zoom.js").read_text(encoding="utf-8")
 
 
-def _graph(flame: Flame, most_bytes: int | None, search: str) -> Graph:
+def _graph(flame: Flame, max_bytes: int | None, search: str) -> Graph:
     # A caller is at least as wide as its callees and is walked first, so any start of this is a tree.
     ranked = sorted(flame.root.walk(), key=lambda box: -box.weight)
     count, search = len(ranked), search.strip()
     while True:
-        html = _html(flame, {id(box) for box in ranked[:count]}, search, scrolls=most_bytes is not None)
+        html = _html(flame, {id(box) for box in ranked[:count]}, search, scrolls=max_bytes is not None)
         size = len(html.encode())
-        if most_bytes is None or size <= most_bytes or count == 1:
+        if max_bytes is None or size <= max_bytes or count == 1:
             break
-        count = max(1, int(count * min(0.9, most_bytes / size)))
+        count = max(1, int(count * min(0.9, max_bytes / size)))
     remark = flame.remark
     if count < len(ranked):
         remark += f" The {len(ranked) - count:,} narrowest frames are left out here."

@@ -65,7 +65,7 @@ class _Log(ctypes.Structure):
         ("span_count", c_size_t),
         ("pairs", c_void_p),
         ("pair_count", c_size_t),
-        ("most_pairs", c_size_t),
+        ("max_pairs", c_size_t),
     )
 
 
@@ -94,7 +94,7 @@ class LineLog:
             spans=ctypes.addressof(self._spans),
             span_count=len(spans),
             pairs=ctypes.addressof(ctypes.c_char.from_buffer(self._pairs)),
-            most_pairs=_MAX_CALLS,
+            max_pairs=_MAX_CALLS,
         )
         _in_use.add(self)
         self._callbacks.log_lines(byref(self._log))

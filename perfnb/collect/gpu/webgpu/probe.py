@@ -21,7 +21,7 @@ _LIMITS = ("max-buffer-size", "max-storage-buffer-binding-size")
 _MAX_BYTES = 2**28
 _TRANSFER_BYTES = 2**24
 _USAGE = STORAGE | COPY_SRC | COPY_DST
-_PATIENCE_SECONDS = 120
+_MAX_WAIT_SECONDS = 120
 
 
 def probe_wgpu() -> list[AdapterProbe] | str:
@@ -32,11 +32,11 @@ def probe_wgpu() -> list[AdapterProbe] | str:
         child = subprocess.run(
             [sys.executable, "-P", "-m", __name__],
             capture_output=True,
-            timeout=_PATIENCE_SECONDS,
+            timeout=_MAX_WAIT_SECONDS,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
         )
     except subprocess.TimeoutExpired:
-        return f"the graphics driver gave no answer in {_PATIENCE_SECONDS} s"
+        return f"the graphics driver gave no answer in {_MAX_WAIT_SECONDS} s"
     lines = [line for line in child.stdout.splitlines() if line.startswith(b'{"device"')]
     # Each adapter is announced before it is tried, so a crash still names it.
     latest = {probe.device.index: probe for probe in (from_message(line, AdapterProbe) for line in lines)}
