@@ -95,16 +95,17 @@ class Project:
             plain = structs.replace(options, once=True, repeat=False, trace=(), compare=(), no_compare=True)
             return replace(plan, options=plain)
         limits, threshold = {}, self.config.for_check(plan.name).time_threshold
-        if plan.named and threshold is not None and not (self.updating or plan.options.update_golden):
+        has_memory = False
+        if plan.named and not (self.updating or plan.options.update_golden):
             with suppress(FormatError):  # `hold_against_golden` says what is wrong with it
                 golden = self.golden_for(plan.name)
                 for variant in plan.variants if golden else ():
                     stored = golden and golden.variant_for(variant.name, only=variant is plan.variants[-1])
-                    if stored and "time" in stored.metrics:
+                    has_memory |= bool(stored and "memory" in stored.metrics)
+                    if stored and threshold is not None and "time" in stored.metrics:
                         limits[variant.name] = stored.metrics["time"] * (1 + threshold)
-        return replace(
-            plan, options=self.options_for(plan.name, plan.options, named=plan.named), time_limits=limits
-        )
+        options = self.options_for(plan.name, plan.options, named=plan.named)
+        return replace(plan, options=options, time_limits=limits, has_stored_memory=has_memory)
 
     def store(self, check: Check) -> Path:
         """Write the check's golden trace, or raise the reason not to."""

@@ -19,10 +19,11 @@ from perfnb.checks.placement import (
     with_way_out,
 )
 from perfnb.checks.plan import Outcome, Plan
-from perfnb.checks.reruns import Reruns, too_slow
+from perfnb.checks.reruns import Reruns
 from perfnb.checks.stale_answers import StaleAnswers, without_agreement
 from perfnb.checks.stopping import STRETCH_SECONDS
 from perfnb.checks.summary import Ending, summarise
+from perfnb.checks.time_allowed import too_slow
 from perfnb.equivalence.frozen import unchecked
 from perfnb.forking.copy import CopyFailed
 from perfnb.model.exceptions import described
@@ -85,7 +86,7 @@ class _Check:
         self._plan, self._sandbox, self._instruments, self._first = plan, sandbox, instruments, first
         self._began, self._end = began, first.results.runs[-1].end
         self._seconds = sum(seen.untraced_seconds for seen in first.observations)
-        self._reruns = Reruns(plan, instruments, None, began)
+        self._reruns = Reruns(plan, instruments, first.observations, None, began)
         self._place: Place = "kernel"
         self._cause: Reason | None = None
 
@@ -112,6 +113,7 @@ class _Check:
                 )
             except INTERRUPTS as raised:
                 interrupt = raised
+                self._reruns.keep_real_lines()
             if stacks_only and first.profiles.found and not interrupt:
                 self._reruns.notes.append(
                     "The flamegraph comes from an extra run, whose output was hidden and whose changes "
@@ -178,7 +180,7 @@ class _Check:
         return _without_copy(blockers, obstacle) if obstacle else None
 
     def _too_slow(self) -> Reason | None:
-        return too_slow(self._seconds, len(self._first.runners), self._plan.options)
+        return too_slow(self._plan, [seen.untraced_seconds for seen in self._first.observations])
 
     def _wants_only_stacks(self) -> bool:
         """Whether a flamegraph is wanted of code that is too slow to time again."""
@@ -213,7 +215,7 @@ class _Check:
 
     async def _rerun_in_copies(self, blockers: Sequence[Reason], *, stacks_only: bool) -> None:
         first, instruments = self._first, self._instruments
-        self._reruns = Reruns(self._plan, instruments, None, self._began)
+        self._reruns = Reruns(self._plan, instruments, first.observations, None, self._began)
         try:
             opening = partial(
                 open_copies, blockers, first.results, first.runners, instruments, first.template
@@ -240,7 +242,7 @@ class _Check:
     async def _rerun_here(self, silence: Silence, *, stacks_only: bool) -> None:
         first, instruments, busy = self._first, self._instruments, busy_workers()
         were_idle = not pools_are_busy()
-        self._reruns = reruns = Reruns(self._plan, instruments, silence, self._began)
+        self._reruns = reruns = Reruns(self._plan, instruments, first.observations, silence, self._began)
         try:
             runners = {runner.workload.name: runner for runner in first.runners}
             await reruns.run(runners, first.profiles, stacks_only=stacks_only)

@@ -24,6 +24,8 @@ class Plan:
     """A named cell may be the baseline of a later --vs, which must know whether to repeat its set-up."""
     time_limits: Mapping[str, float] = field(default_factory=dict)
     """By variant: a time past this calls for a second measurement."""
+    has_stored_memory: bool = False
+    """Whether a golden trace holds a figure for memory, which a lower bound cannot be held against."""
     earlier: Workload | None = None
     """The baseline that --vs names, and the set-up to run before it."""
     earlier_setup: Workload | None = None

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 
+from msgspec.structs import replace
+
+from perfnb.checks import time_allowed
 from perfnb.checks.lines import is_like_reruns, needs_reruns, rerun_for_lines
 from perfnb.checks.plan import Plan
-from perfnb.checks.stopping import DEFAULT_SECONDS, STRETCH_SECONDS, UntilDecided, stretch_rounds
+from perfnb.checks.slow_stopping import UntilSeparated
+from perfnb.checks.stopping import UntilDecided
 from perfnb.checks.warm_caches import ColdTimer, find_cache
 from perfnb.collect.contention import others_load
 from perfnb.collect.lines.tally import Tally
 from perfnb.collect.stacks.core_pinning import can_share_core
 from perfnb.collect.stacks.pyspy import SamplingFailed
 from perfnb.model.measurement import Memory, WarmCache
-from perfnb.model.metrics import collector_of
-from perfnb.model.options import Options
-from perfnb.model.reasons import Kind, Reason
-from perfnb.model.samples import Sample
-from perfnb.model.units import counted, format_number
+from perfnb.model.samples import Pace, Sample, Span
+from perfnb.model.units import counted, flag_seconds, format_number, format_wait
 from perfnb.render.reasons import explain
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.silence import Silence
@@ -32,27 +34,31 @@ from perfnb.timing.observe import Observation
 from perfnb.timing.runner import RerunAbandoned, Runner
 from perfnb.timing.sampler import Round, Sampler
 from perfnb.timing.stacks import Profiles
+from perfnb.timing.warm_trace import counted_runs
 
+_NO_MEMORY_RERUN = "slow code is not rerun for its memory"
+_FROM_FEW_RUNS = (
+    "Slow code was run only a few times, so the verdict is a bound. "
+    "For an interval and exact memory, add --max-time {}."
+)
 _PAUSE_SECONDS = 1.0
 _PROGRESS_AFTER_SECONDS, _PROGRESS_EVERY_SECONDS = 1.0, 0.25
-# Under --max-time, a pass that no budget needs runs only if the time left holds this many rounds.
-_ROUNDS_TO_SPARE = {"syscalls": 4, "memory": 16, "lines": 16}
+_TRACEMALLOC_SLOWDOWN = 12
 _LINES_SECONDS, _ALL_LINES_SECONDS = 1.0, 3.0
 _PROFILE_SECONDS, _ALL_PROFILES_SECONDS, _MAX_PROFILES = 3.0, 12.0, 16
-
-
-def too_slow(seconds: float, variants: int, options: Options) -> Reason | None:
-    """Why a round that takes so long is not to be repeated."""
-    if (limit := options.max_seconds) is None:
-        limit = DEFAULT_SECONDS if variants == 1 else STRETCH_SECONDS / stretch_rounds(variants)
-    kind = Kind.RUN_TOO_SLOW if variants == 1 else Kind.ROUND_TOO_SLOW
-    return Reason(kind, amount=seconds, limit=limit) if seconds > limit else None
 
 
 class Reruns:
     """It knows the variants only as runners. What it has measured survives an interrupt."""
 
-    def __init__(self, plan: Plan, instruments: Instruments, silence: Silence | None, began: float) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        instruments: Instruments,
+        real: Sequence[Observation],
+        silence: Silence | None,
+        began: float,
+    ) -> None:
         """``began`` is when the user started to wait. ``silence`` is on for reruns in this process."""
         self.traced: dict[int, Observation] = {}
         self.memory: dict[int, Memory] = {}
@@ -60,6 +66,8 @@ class Reruns:
         self.lines: dict[int, Tally] = {}
         self.samples: list[Sample] = []
         self.second_samples: list[Sample] = []
+        self.traced_runs: dict[int, tuple[Span, ...]] = {}
+        self.pace: Pace | None = None
         self.other_cores: float | None = None
         self.notes: list[str] = []
         self.warm_factors: Callable[[], list[float]] | None = None
@@ -70,6 +78,10 @@ class Reruns:
         self._names: list[str] = []
         self._runners: list[Runner] = []
         self._began = self._comparing_seconds = 0.0
+        self._real, self._check_began = real, began
+        self._spans: dict[int, Span | None] = {}
+        self._deadline = math.inf
+        """After a verdict from a few slow runs: by when the passes that nothing depends on must end."""
 
     async def run(self, runners: Mapping[str, Runner], profiles: Profiles, *, stacks_only: bool) -> None:
         """Raises ``RerunAbandoned``, ``CodeRaised`` or an interrupt."""
@@ -79,13 +91,17 @@ class Reruns:
                 [i for i, each in enumerate(self._runners) if 2 * each.estimate < _PROFILE_SECONDS]
             )
         else:
-            await self._trace(range(len(runners)) if self._has_time_for("syscalls") else ())
+            is_traced = self._is_slow or self._has_time_for("syscalls")
+            await self._trace(range(len(runners)) if is_traced else ())
             compiles = any(seen.run.compiling for seen in self.traced.values())  # which no estimate held
-            estimates = [each.estimate for each in self._runners]
-            if compiles and (reason := too_slow(sum(estimates), len(estimates), self._options)):
+            if compiles and (reason := time_allowed.too_slow(self._plan, self._estimates)):
                 raise RerunAbandoned(reason)
-            await self._measure_memory()
-            await self._sample()
+            if self._is_slow:  # the verdict first, since a run under tracemalloc may take ten times as long
+                await self._sample(is_slow=True)
+                await self._measure_memory()
+            else:
+                await self._measure_memory()
+                await self._sample(is_slow=False)
             if observer := self._plan.observer:
                 await self._instruments.shield.exposed(partial(observer.after_reruns, runners))
         if self._options.flamegraph:
@@ -103,35 +119,58 @@ class Reruns:
     async def find_lines(self, firsts: Sequence[LocalRunner]) -> None:
         """After ``run``. A feature that observes the check has many variants, and gets no reruns for this."""
         may_rerun = not self._plan.observer and self._has_time_for("lines")
-        allowed = min(_LINES_SECONDS, _ALL_LINES_SECONDS / len(firsts))
-        for index, (local, runner) in enumerate(zip(firsts, self._runners, strict=True)):
-            warm = [each.seconds for each in self.samples if each.variant == index]
-            if not (warm and (seen := local.first) and seen.lines):
-                continue
-            seconds = statistics.median(warm)
-            real = seen.lines if is_like_reruns(seen.lines, seen, seconds) else None
-            self.lines[index] = real or Tally()
-            if may_rerun and needs_reruns(local.workload, real, seconds, always=self._options.flamegraph):
-                self._report(f"sampling the lines of {self._names[index]}")
-                self.lines[index] = await rerun_for_lines(runner, allowed) or self.lines[index]
-            self.lines[index].stretch(seconds)
-            self.lines[index].default_memory(seen.lines)
+        allowed, always = min(_LINES_SECONDS, _ALL_LINES_SECONDS / len(firsts)), self._options.flamegraph
+        for index, seconds in self._seconds_with_lines().items() if may_rerun else ():
+            real = self._real_lines(index, seconds)
+            spare = math.inf if always else self._deadline - time.perf_counter() - seconds
+            if spare > 0 and needs_reruns(firsts[index].workload, real, seconds, always=always):
+                self._report_run("sampling the lines", index)
+                if tally := await rerun_for_lines(self._runners[index], min(allowed, spare)):
+                    self._keep_lines(index, tally, seconds)
+        self.keep_real_lines()
+
+    def keep_real_lines(self) -> None:
+        """Take the lines of each real run that is like its reruns. It runs nothing."""
+        for index, seconds in self._seconds_with_lines().items():
+            if index not in self.lines:
+                self._keep_lines(index, self._real_lines(index, seconds) or Tally(), seconds)
+
+    def _seconds_with_lines(self) -> dict[int, float]:
+        """The time of a warm run, for each variant whose lines were sampled."""
+        found = {index: self._warm_seconds(index) for index, seen in enumerate(self._real) if seen.lines}
+        return {index: seconds for index, seconds in found.items() if seconds}
+
+    def _real_lines(self, index: int, seconds: float) -> Tally | None:
+        seen = self._real[index]
+        return seen.lines if seen.lines and is_like_reruns(seen.lines, seen, seconds) else None
+
+    def _keep_lines(self, index: int, tally: Tally, seconds: float) -> None:
+        self.lines[index] = tally
+        tally.stretch(seconds)
+        if real := self._real[index].lines:
+            tally.default_memory(real)
+
+    def _warm_seconds(self, index: int) -> float | None:
+        warm = [each.seconds for each in self.samples if each.variant == index]
+        warm = warm or [each.high for each in self.traced_runs.get(index, ())[:1]]
+        return statistics.median(warm) if warm else None
+
+    @property
+    def _estimates(self) -> list[float]:
+        return [each.estimate for each in self._runners]
+
+    @property
+    def _is_slow(self) -> bool:
+        return time_allowed.is_slow_comparison(self._plan, self._estimates)
 
     def _has_time_for(self, collector: str) -> bool:
-        options = self._options
-        if options.max_seconds is None:
-            return True
-        needed = {collector_of(budget.metric) for budget in options.budgets if budget.metric[:6] != "first."}
-        needed |= {"memory"} if "less-memory" in options.expect else set()
-        needed |= {"syscalls"} if "gpu" in needed else set()  # one pass traces both
-        left = options.max_seconds - (time.perf_counter() - self._began)
-        rounds = 2 if collector in needed else _ROUNDS_TO_SPARE[collector]
-        return left >= rounds * sum(runner.estimate for runner in self._runners)
+        spent = time.perf_counter() - self._began
+        return time_allowed.has_time_for(self._plan, collector, self._estimates, spent)
 
     async def _trace(self, indexes: Sequence[int]) -> None:
         for index in indexes:
-            self._report(f"tracing a warm run of {self._names[index]}")
-            self.traced[index], blocker, seconds = await self._runners[index].trace()
+            self._report_run("tracing a warm run", index)
+            self.traced[index], blocker, seconds, self._spans[index] = await self._runners[index].trace()
             self._comparing_seconds += seconds
             if blocker:
                 raise RerunAbandoned(blocker)
@@ -141,11 +180,18 @@ class Reruns:
 
     async def _measure_memory(self) -> None:
         if "memory" in self._options.trace and self._has_time_for("memory"):
+            is_needed = time_allowed.is_needed(self._plan, "memory")
             for index, runner in enumerate(self._runners):
-                self._report(f"measuring the memory of {self._names[index]}")
-                self.memory[index] = await runner.peak_memory()
+                if (
+                    is_needed
+                    or time.perf_counter() + _TRACEMALLOC_SLOWDOWN * runner.estimate < self._deadline
+                ):
+                    self._report_run("measuring the memory", index)
+                    self.memory[index] = await runner.peak_memory()
+                elif real := self._real[index].memory:
+                    self.memory[index] = replace(real, gap=_NO_MEMORY_RERUN)
 
-    async def _sample(self) -> None:
+    async def _sample(self, *, is_slow: bool) -> None:
         spent = time.perf_counter() - self._began
         if self._options.max_seconds is None:  # looking through a large input must not cost the samples
             spent -= self._comparing_seconds
@@ -157,17 +203,38 @@ class Reruns:
             partial(self._report, "waiting for another perfnb process to finish timing")
         ) as note:
             self.notes += [explain(note)] if note else []
-            rule = UntilDecided(self._runners, self._options, spent, self.warm_factors)
-            self.samples = rule.samples
-            await self._take_rounds(rule)
+            rule = self._rule(spent, is_slow=is_slow)
+            self.samples, began = rule.samples, time.perf_counter()
+            try:
+                await self._take_rounds(rule)
+            finally:
+                self.pace = Pace(began - self._began, time.perf_counter() - began)
+            if isinstance(rule, UntilSeparated) and rule.is_separated:
+                self._deadline = self._check_began + time_allowed.seconds_for_bound(self._estimates)
+                # The estimates will differ next time.
+                enough = 1.25 * time_allowed.ROUNDS_FOR_EVERYTHING * sum(self._estimates)
+                self.notes.append(_FROM_FEW_RUNS.format(flag_seconds(enough)))
             if self._is_slower_than_stored():
                 self._report("slower than its golden trace; measuring again")
                 # The pause also lets a passing disturbance pass.
                 self.other_cores = self._instruments.shield.call_exposed(lambda: others_load(_PAUSE_SECONDS))
-                await self._take_rounds(rule := UntilDecided(self._runners, self._options))
+                await self._take_rounds(rule := self._rule(0.0, is_slow=is_slow))
                 self.second_samples = rule.samples
 
-    async def _take_rounds(self, rule: UntilDecided) -> None:
+    def _rule(self, spent: float, *, is_slow: bool) -> UntilDecided[Runner]:
+        options = self._options
+        if not is_slow:
+            return UntilDecided(self._runners, options, spent, self.warm_factors)
+        is_warm = not (options.warmup_runs or options.warmup_seconds)
+        for index, real in enumerate(self._real):
+            self.traced_runs[index] = counted_runs(real, self._spans.get(index)) if is_warm else ()
+        # Without a sample, a variant's time is its real run's, which a rerun must then have borne out.
+        unknown = [i for i, runs in self.traced_runs.items() if len(runs) < 2]
+        limited = [i for i, name in enumerate(self._names) if name in self._plan.time_limits]
+        traced = list(self.traced_runs.values())
+        return UntilSeparated(self._runners, options, traced, spent, {*unknown, *limited}, self.warm_factors)
+
+    async def _take_rounds(self, rule: UntilDecided[Runner]) -> None:
         def should_stop(taken: Round[Runner]) -> bool:
             is_enough = rule(taken)
             if not is_enough and time.perf_counter() >= self._next_progress:
@@ -176,13 +243,17 @@ class Reruns:
                     for name, ratio in zip(self._names[1:], rule.ratios, strict=True)
                     if ratio.ratio
                 )
-                self._report(f"timing: {counted(rule.rounds, 'round')}{so_far}")
+                self._report(
+                    f"timing: {counted(rule.rounds, 'round')}{so_far}{_time_left(rule, taken.elapsed)}"
+                )
             return is_enough
 
         sampler = Sampler[Runner]()
         # No cap on time cuts short the warm-up that the user asked for.
         await sampler.warm_up(self._runners, self._options.warmup_runs, self._options.warmup_seconds)
-        await sampler.run(self._runners, should_stop)
+        if isinstance(rule, UntilSeparated):
+            self._report(f"timing{_time_left(rule, 0.0)}", at_once=True)
+        await sampler.run(rule.wanted, should_stop)
 
     def _is_slower_than_stored(self) -> bool:
         return any(
@@ -206,11 +277,24 @@ class Reruns:
         if len(chosen) < len(self._runners):
             profiles.cause = f"only the first {_MAX_PROFILES} of {len(self._runners)} variants were sampled"
 
-    def _report(self, text: str) -> None:
-        if time.perf_counter() >= self._next_progress:
+    def _report_run(self, doing: str, index: int) -> None:
+        seconds = self._runners[index].estimate
+        is_long = seconds >= _PROGRESS_AFTER_SECONDS
+        text = f"{doing} of {self._names[index]}" + f", which runs for about {format_wait(seconds)}" * is_long
+        self._report(text, at_once=is_long)
+
+    def _report(self, text: str, *, at_once: bool = False) -> None:
+        if at_once or time.perf_counter() >= self._next_progress:
             with (
                 Shield(),
                 self._silence.lifted() if self._silence else nullcontext(),
             ):  # half muted, the console would stay so
                 self._plan.progress(text)
             self._next_progress = time.perf_counter() + _PROGRESS_EVERY_SECONDS
+
+
+def _time_left(rule: UntilDecided[Runner], elapsed: float) -> str:
+    seconds = rule.seconds_left(elapsed)
+    return f"; {'about' if isinstance(rule, UntilSeparated) else 'up to'} {format_wait(seconds)} left" * (
+        seconds >= 1
+    )

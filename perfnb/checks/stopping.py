@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence, Sized
 from itertools import combinations
-from typing import Any
+from typing import Any, Generic
 
 from perfnb.model.budgets import Budget
 from perfnb.model.kernel_time import KERNEL_TIME
@@ -13,8 +13,7 @@ from perfnb.model.samples import Sample
 from perfnb.stats.contention import outweighs_contention
 from perfnb.stats.median import MedianSequence
 from perfnb.stats.paired import PairedRatio, min_pairs
-from perfnb.timing.runner import Timer
-from perfnb.timing.sampler import Round
+from perfnb.timing.sampler import Round, T
 
 DEFAULT_SECONDS = 2.0
 _FRESH_COPIES_SECONDS = 8.0
@@ -22,6 +21,8 @@ _FRESH_COPIES_SECONDS = 8.0
 STRETCH_SECONDS = 60.0
 LONE_SECONDS = 0.25
 _PRECISE_ROUNDS, _PRECISE_SECONDS = 30, 0.15  # the first interval is wide, and more rounds may be nearly free
+_SHARP, _SHARP_SECONDS = 1.09, 0.9
+"""A known difference is sampled until its interval's ends are this close, or the reruns took so long."""
 
 
 def stretch_rounds(variants: int) -> int:
@@ -29,12 +30,12 @@ def stretch_rounds(variants: int) -> int:
     return min_pairs(variants) + 2
 
 
-class UntilDecided:
+class UntilDecided(Generic[T]):
     """A stopping rule for the sampler."""
 
     def __init__(
         self,
-        runners: Sequence[Timer],
+        runners: Sequence[T],
         options: Options,
         spent: float = 0.0,
         warm_factors: Callable[[], Sequence[float]] | None = None,
@@ -46,6 +47,9 @@ class UntilDecided:
         self.options = options
         self.samples: list[Sample] = []
         """Whole rounds only, so that it is usable after an interrupt."""
+        self.rounds = 0
+        self.wanted = list(runners)
+        """The runners of the next round. It is the list to give to the sampler."""
         self._indexes = {runner: index for index, runner in enumerate(runners)}
         self._variants, self._spent, self._warm_factors = len(runners), spent, warm_factors
         self._allowed = _FRESH_COPIES_SECONDS if warm_factors else DEFAULT_SECONDS
@@ -57,29 +61,42 @@ class UntilDecided:
             {key: MedianSequence() for key in ("time", "cpu", "lost", KERNEL_TIME)} for _ in runners
         ]
 
-    @property
-    def rounds(self) -> int:
-        return len(self.samples) // self._variants
-
     def __call__(self, taken: Round[Any]) -> bool:
-        timings = taken.timings.items()
-        self._add([timing.as_sample(self._indexes[each], self.rounds) for each, timing in timings if timing])
+        self._add(taken)
         return self._should_stop(taken.elapsed, taken.seconds)
 
-    def _add(self, taken: list[Sample]) -> None:
-        self.samples += taken
-        baseline, *others = ordered = sorted(taken)
-        factors = self._warm_factors() if self._warm_factors else [1.0] * self._variants
-        for ratio, sample in zip(self.ratios, others, strict=True):
-            ratio.add(baseline.seconds, sample.seconds)
-            ratio.factors = factors[0], factors[sample.variant]
-        for ratio, sample in zip(self._kernel_ratios, others, strict=True):
-            if baseline.kernel_seconds and sample.kernel_seconds:
-                ratio.add(baseline.kernel_seconds, sample.kernel_seconds)
-        for (earlier, later), ratio in self._pairs.items():
-            ratio.add(ordered[earlier].seconds, ordered[later].seconds)
-            ratio.factors = factors[earlier], factors[later]
-        for medians, sample in zip(self._medians, ordered, strict=True):
+    def seconds_left(self, elapsed: float) -> float:
+        """The longest that sampling should still take."""
+        if (cap := self.options.max_seconds) is not None:
+            return max(0.0, cap - self._spent - elapsed)
+        stretched = (stretch_rounds(self._rivals) - self.rounds) * elapsed / max(1, self.rounds)
+        return max(0.0, self._allowed - elapsed, stretched)
+
+    @property
+    def _factors(self) -> Sequence[float]:
+        return self._warm_factors() if self._warm_factors else [1.0] * self._variants
+
+    @property
+    def _rivals(self) -> int:
+        return 1 if self.options.pairing == "none" else max(self._variants, len(self._pairs) + 1)
+
+    def _add(self, taken: Round[Any]) -> None:
+        indexed = ((self._indexes[runner], timing) for runner, timing in taken.timings.items() if timing)
+        samples = {index: timing.as_sample(index, self.rounds) for index, timing in indexed}
+        self.samples += samples.values()
+        self.rounds += 1
+        factors = self._factors
+        compared = [((0, index), ratio) for index, ratio in enumerate(self.ratios, 1)]
+        for (old, new), ratio in (*compared, *self._pairs.items()):
+            ratio.factors = factors[old], factors[new]
+            if old in samples and new in samples:
+                ratio.add(samples[old].seconds, samples[new].seconds)
+        kernels = {index: each.kernel_seconds for index, each in samples.items() if each.kernel_seconds}
+        for index, ratio in enumerate(self._kernel_ratios, 1):
+            if 0 in kernels and index in kernels:
+                ratio.add(kernels[0], kernels[index])
+        for index, sample in samples.items():
+            medians = self._medians[index]
             medians["time"].add(sample.seconds)
             medians["cpu"].add(sample.cpu_seconds)
             medians["lost"].add(sample.lost_share or 0.0)
@@ -111,12 +128,18 @@ class UntilDecided:
         else:
             decided &= self._fits_margin()
         if decided:
-            return self.rounds >= _PRECISE_ROUNDS or elapsed >= _PRECISE_SECONDS
+            can_sharpen = self._is_vague() and self._spent + elapsed + round_seconds <= _SHARP_SECONDS
+            return not can_sharpen and (self.rounds >= _PRECISE_ROUNDS or elapsed >= _PRECISE_SECONDS)
         if cap is not None or elapsed + round_seconds <= self._allowed:
             return False
-        rivals = 1 if self.options.pairing == "none" else max(self._variants, len(self._pairs) + 1)
-        missing = stretch_rounds(rivals) - self.rounds
+        missing = stretch_rounds(self._rivals) - self.rounds
         return missing <= 0 or elapsed + missing * elapsed / self.rounds > STRETCH_SECONDS
+
+    def _is_vague(self) -> bool:
+        """Whether more rounds would say better how large a difference is. They cannot narrow a range."""
+        if self.options.pairing != "baseline" or self._warm_factors:
+            return False
+        return any(ends[1] > _SHARP * ends[0] for each in self.ratios if (ends := each.interval))
 
     def _is_clear_of_contention(self) -> bool:
         if all(medians["lost"].median <= self.options.margin for medians in self._medians):
@@ -132,11 +155,11 @@ class UntilDecided:
         return all(self._decides(budget, index) for budget in self.options.time_budgets for index in judged)
 
     def _decides(self, budget: Budget, variant: int) -> bool:
-        medians = self._medians[variant]
+        medians, count = self._medians[variant], len(self._medians[variant]["time"])
         work = self.options.work_of(variant).billions.get(budget.metric)
         # The judge chooses the clock of a rate, so both must decide.
         metrics = (budget.metric,) if work is None else ("time", KERNEL_TIME)
-        intervals = [medians[each].interval for each in metrics if self._is_sampled(medians.get(each, ()))]
+        intervals = [medians[each].interval for each in metrics if 2 * len(medians.get(each, ())) > count]
         if work is not None:
             intervals = [times and (work / times[1], work / times[0]) for times in intervals]
         return all(interval is not None and budget.holds(*interval) is not None for interval in intervals)

@@ -87,6 +87,7 @@ def summarise(
         other_cores=reruns.other_cores,
         named=plan.named,
         reruns_in=None if ran_once else ending.place,
+        pace=None if ran_once else reruns.pace,
     )
 
 
@@ -110,6 +111,7 @@ def _variant(index: int, first: FirstRuns, ending: Ending) -> Variant:
         compiling=rerun and rerun.run.compiling,
         lines=lines.profile(workload.source) if lines else None,
         kernel_timing=None if ending.ran_once else first.runners[index].kernels_timed,
+        traced_runs=() if ending.ran_once else reruns.traced_runs.get(index, ()),
     )
 
 

@@ -1,15 +1,19 @@
 """Each variant against the baseline: the verdict on time, and what would make it misleading."""
 
+import math
 from collections.abc import Iterator
+from operator import truediv
+from statistics import median
 
 from perfnb.judge.cpu_time import opposed_text, opposing_cpu_ratio, unless_opposed
 from perfnb.model.check import Comparison, Finding
 from perfnb.model.difference import DifferenceKind
 from perfnb.model.measurement import Measurement
 from perfnb.model.reasons import Kind
-from perfnb.model.samples import Sample
-from perfnb.model.units import counted, format_number, format_percent
-from perfnb.stats.paired import PairedRatio, min_pairs
+from perfnb.model.units import counted, flag_seconds, format_number, format_percent, format_wait
+from perfnb.stats import separation
+from perfnb.stats.paired import PairedRatio, min_pairs, time_to_decide
+from perfnb.stats.separation import Bound, Runs
 
 MORE_WORK = "give the variants more data"
 _TOTALS_SLACK = 1.25  # totals are far noisier than medians
@@ -29,8 +33,31 @@ def compare_variant(measurement: Measurement, index: int) -> Comparison:
     ratio = PairedRatio(len(measurement.variants), pairs, factors)
     low, high = ratio.interval or (None, None)
     outputs = variant.outputs.state if variant.outputs else "unchecked"
+    if ratio.interval is None and (bound := _bound(measurement, index)):
+        verdict = unless_opposed(bound.verdict, measurement, variant.name)
+        times = (_typical_seconds(measurement, each) for each in (index, 0))
+        typical = min(max(truediv(*times), bound.low), bound.high)
+        return Comparison(variant.name, typical, bound.low, bound.high, len(ratio), verdict, outputs, True)
     verdict = unless_opposed(ratio.verdict(measurement.options.margin), measurement, variant.name)
     return Comparison(variant.name, ratio.ratio, low, high, len(ratio), verdict, outputs, factors != (1, 1))
+
+
+def _bound(measurement: Measurement, index: int) -> Bound | None:
+    if measurement.pace is None or measurement.sweep:  # their own rules chose which runs to make
+        return None
+    old, new = (_runs(measurement, each) for each in (0, index))
+    return separation.bound(old, new, len(measurement.variants), measurement.options.margin)
+
+
+def _runs(measurement: Measurement, index: int) -> Runs:
+    variant, samples = measurement.variants[index], measurement.samples.of_variant(index)
+    return Runs(variant.traced_runs, [each.span for each in samples], variant.warm_factor)
+
+
+def _typical_seconds(measurement: Measurement, index: int) -> float:
+    """As its figure gives it: the median sample, or else the real run."""
+    times = [each.seconds for each in measurement.samples.of_variant(index)]
+    return median(times) if times else measurement.variants[index].traced_runs[0].high
 
 
 def judge_outputs(measurement: Measurement, index: int) -> Iterator[Finding]:
@@ -68,7 +95,7 @@ def judge_no_verdict(measurement: Measurement, comparison: Comparison) -> Iterat
         margin = format_percent(measurement.options.margin)
         message = (
             f"{counted(comparison.pairs, 'pair')} show neither a difference nor times within {margin}; "
-            "raise --max-time or --margin"
+            f"{how_to_decide(measurement, comparison)}"
         )
     yield Finding("verdict", "inconclusive", message, comparison.variant, comparison.ratio)
 
@@ -77,13 +104,36 @@ def why_no_interval(measurement: Measurement, comparison: Comparison) -> str:
     if measurement.ran_once:
         return f"there are no timed pairs, because {measurement.ran_once[0]}"
     needed = min_pairs(len(measurement.variants))
-    return f"a verdict needs {needed} pairs, and there was time for {comparison.pairs}; raise --max-time"
+    message = f"a verdict needs {needed} pairs, and there was time for {comparison.pairs}"
+    if (pace := measurement.pace) is None:
+        return f"{message}; raise --max-time"
+    real_round = sum(each.first.seconds for each in measurement.variants if each.first)
+    a_round = pace.sampling_seconds / comparison.pairs if comparison.pairs else real_round
+    seconds = pace.before_seconds + (needed + 2) * a_round
+    return (
+        f"{message}; it would take about {format_wait(seconds)}, so give --max-time {flag_seconds(seconds)}"
+    )
+
+
+def how_to_decide(measurement: Measurement, comparison: Comparison) -> str:
+    """What would settle an inconclusive interval."""
+    pace, ratio, low, high = measurement.pace, comparison.ratio, comparison.low, comparison.high
+    longer = (
+        time_to_decide(ratio, low, high, measurement.options.margin) if ratio and low and high else math.inf
+    )
+    if pace is None or longer == math.inf:
+        return "raise --max-time or --margin"
+    seconds = pace.before_seconds + longer * pace.sampling_seconds
+    return (
+        f"a verdict would take about {format_wait(seconds)}, "
+        f"so give --max-time {flag_seconds(seconds)} or a wider --margin"
+    )
 
 
 def judge_totals(measurement: Measurement, index: int, comparison: Comparison) -> Iterator[Finding]:
     """Warn if the total times contradict the verdict, since a median misses rare slow calls."""
-    pairs = [(_own_seconds(old), _own_seconds(new)) for old, new in measurement.samples.pairs(index)]
-    if comparison.verdict == "inconclusive":
+    pairs = [(old.span.low, new.span.low) for old, new in measurement.samples.pairs(index)]
+    if comparison.verdict == "inconclusive" or len(pairs) < 3:
         return
     # One stall on either side may be the machine's doing, and the clocks cannot always tell.
     pairs.sort(key=lambda pair: pair[1] - pair[0])
@@ -105,7 +155,3 @@ def judge_totals(measurement: Measurement, index: int, comparison: Comparison) -
             "Look for them in report.samples"
         )
         yield Finding("rare_slow_runs", "warn", message, comparison.variant, total)
-
-
-def _own_seconds(sample: Sample) -> float:
-    return sample.seconds * max(0.01, 1 - (sample.lost_share or 0))

@@ -6,6 +6,21 @@ from typing import Any, NamedTuple
 from perfnb.model.record import Record
 
 
+class Span(NamedTuple):
+    """The seconds between which one run's own time lies: less all that disturbed it, and as it was."""
+
+    low: float
+    high: float
+
+
+class Pace(Record, frozen=True):
+    """What the reruns cost, from which follows how long more of them would take."""
+
+    before_seconds: float
+    """The passes before the first sample."""
+    sampling_seconds: float
+
+
 class Sample(NamedTuple):
     """``runs`` runs of one variant, timed together. Times are totals."""
 
@@ -35,6 +50,10 @@ class Sample(NamedTuple):
     def lost_share(self) -> float | None:
         """The share of the sample that went to other processes."""
         return None if self.delay_ns is None else min(1.0, self.delay_ns / self.wall_ns)
+
+    @property
+    def span(self) -> Span:
+        return Span(self.seconds * max(0.01, 1 - (self.lost_share or 0)), self.seconds)
 
 
 class Samples(Record, frozen=True):

@@ -75,6 +75,19 @@ def format_seconds(value: float) -> str:
     return format_quantity(value, "seconds")
 
 
+def format_wait(seconds: float) -> str:
+    """A time that somebody will wait, as roughly as it can be known."""
+    if seconds < 100:
+        return f"{math.ceil(seconds)} s"
+    return f"{round(seconds / 60)} min" if seconds < 6000 else f"{round(seconds / 3600):,} h"
+
+
+def flag_seconds(value: float) -> str:
+    """Whole seconds as a flag takes them, rounded up to two significant digits."""
+    step = 10 ** max(0, math.floor(math.log10(max(value, 1))) - 1)
+    return f"{step * math.ceil(max(value, 1) / step)}s"
+
+
 def format_bytes(value: float) -> str:
     return format_quantity(value, "bytes")
 

@@ -8,7 +8,7 @@ from perfnb.model.units import counted, format_bytes, format_seconds
 
 _REPEAT = "--repeat reruns it anyway"
 _OVER_COPY_LIMIT = "would take {amount:bytes}, over the limit of {limit:bytes}"
-_OVER_TIME_LIMIT = "takes {amount:time}, over the limit of {limit:time}; a larger --max-time allows reruns"
+_OVER_TIME_LIMIT = "takes {amount:time}, over the limit of {limit:time}"
 _SUSPECT = "the first configuration, {subject}, may be the wrong one: "
 _SAY_WHICH = "; give the right answer with --reference, or a test of it with --validate"
 
@@ -88,8 +88,8 @@ WORDING = {
     Kind.IN_FORKED_CHILD: "this is a child process that the code forked",
     Kind.UNFINISHED: "{causes}, which the timing would miss; wait for it in the checked code",
     Kind.NEEDS_REPEAT: "{causes}; " + _REPEAT,
-    Kind.RUN_TOO_SLOW: f"one run {_OVER_TIME_LIMIT}",
-    Kind.ROUND_TOO_SLOW: f"one round {_OVER_TIME_LIMIT}",
+    Kind.RUN_TOO_SLOW: f"one run {_OVER_TIME_LIMIT}; a larger --max-time allows reruns",
+    Kind.ROUND_TOO_SLOW: f"one round {_OVER_TIME_LIMIT}; --max-time {{detail}} gives the time for a verdict",
     Kind.INTERRUPTED_EARLY: "it was interrupted before any rerun was timed",
     Kind.RERUN_ABANDONED: "{causes}; --once skips the reruns",
     Kind.RERUN_RAISED: "a rerun raised {detail}",

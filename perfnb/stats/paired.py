@@ -7,15 +7,23 @@ from perfnb.model.check import Verdict
 from perfnb.stats.median import ALPHA, MedianSequence, fewest_samples
 
 _ALIKE, _NEAR = 1.05, 1.5
+_SPARE = 2.0  # the next measurement will not come out the same
 
 
-def _shared_alpha(variants: int) -> float:
+def shared_alpha(variants: int) -> float:
     return ALPHA / max(1, variants - 1)
 
 
 def min_pairs(variants: int) -> int:
     """The number of rounds that a verdict needs in a check of that many variants."""
-    return fewest_samples(_shared_alpha(variants))
+    return fewest_samples(shared_alpha(variants))
+
+
+def time_to_decide(ratio: float, low: float, high: float, margin: float) -> float:
+    """How many times as much sampling should settle an inconclusive interval, if the ratio stays put."""
+    size, reach = abs(math.log(ratio)), max(math.log(high / ratio), math.log(ratio / low))
+    room = max(size - math.log1p(margin / 2), math.log1p(margin) - size)
+    return _SPARE * max(1.0, reach / room) ** 2 if room > 0 else math.inf
 
 
 def cancel(old: float, new: float) -> bool:
@@ -32,7 +40,7 @@ class PairedRatio:
         self.factors = factors
         """Each side's true times lie between its samples and those times its factor."""
         logs = (math.log(candidate / baseline) for baseline, candidate in pairs)
-        self._logs = MedianSequence(logs, _shared_alpha(variants))
+        self._logs = MedianSequence(logs, shared_alpha(variants))
 
     def __len__(self) -> int:
         return len(self._logs)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from perfnb.collect.lines.tally import Tally
 from perfnb.model.measurement import Memory
 from perfnb.model.reasons import Reason
-from perfnb.model.samples import Sample
+from perfnb.model.samples import Sample, Span
 from perfnb.model.stacks import Profile
 from perfnb.timing.observe import Observation
 
@@ -52,6 +52,8 @@ class WarmTrace(NamedTuple):
     """Why there must be no further rerun."""
     comparing_seconds: float
     """The time that it took to find what the rerun had changed."""
+    span: Span | None = None
+    """The rerun's own time, where that can be told from what the tracers and the guard added."""
 
 
 class ColdRun(NamedTuple):

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import gc
+import math
 import time
 
 from msgspec.structs import replace
 
 from perfnb.model.reasons import Kind, Reason, because
+from perfnb.model.samples import Span
 from perfnb.sandbox.footprint import descriptor_count
 from perfnb.sandbox.guard import Guard
+from perfnb.sandbox.hooks import SEES_ALL
 from perfnb.sandbox.workload import Step
 from perfnb.timing.observe import Observation, Probe, observe
 from perfnb.timing.relocation import relocated
@@ -17,7 +20,9 @@ from perfnb.timing.replay import Replay, guarded, reporting_stop
 from perfnb.timing.runner import WarmTrace
 
 _QUICK_SECONDS = 0.02
-_GUARD_SECONDS = 0.25
+_GUARD_SECONDS, _GUARD_SHARE = 0.25, 0.02
+_MAX_TRACER_SHARE = 0.05
+_ALIKE = 1.2
 _LEAK_RUNS = 4
 _SURE_COMPILE_SECONDS = 2.0
 
@@ -39,8 +44,10 @@ class WarmTracer:
         if not replay.repeats:
             return WarmTrace(await self._traced_run(), None, 0.0), estimate
         with replay.sandbox.new_obstacles() as obstacles:
+            waited = self._instruments.queue.delay_ns()
             with reporting_stop(guard):
                 seen = await self._traced_run(guard)
+            span = _span(seen, self._guard_seconds(guard, estimate, seen), self._waited_since(waited))
             began = time.perf_counter()
             replay.learn()  # a rerun may change more, such as the values that the first run put in a cache
             comparing_seconds = time.perf_counter() - began
@@ -62,15 +69,25 @@ class WarmTracer:
             estimate += seen.run.compiling.seconds
         else:
             seen = seen._replace(run=replace(seen.run, compiling=None))
-        return WarmTrace(seen, blocker, comparing_seconds), estimate
+        return WarmTrace(seen, blocker, comparing_seconds, span), estimate
 
     def _first_guard(self, estimate: float) -> Guard | None:
         """For its first rerun in the kernel. The later ones start alike, and so take the same path."""
         is_vetted, self._is_vetted = self._is_vetted or self._instruments.in_copy, True
-        if is_vetted:
-            return None
-        is_slow = estimate > _GUARD_SECONDS
-        return Guard(self._replay.sandbox.guard_allowance(_GUARD_SECONDS) if is_slow else None)
+        return None if is_vetted else Guard(self._allowance(estimate))
+
+    def _allowance(self, estimate: float) -> float | None:
+        return self._replay.sandbox.guard_allowance(_GUARD_SECONDS) if estimate > _GUARD_SECONDS else None
+
+    def _guard_seconds(self, guard: Guard | None, estimate: float, seen: Observation) -> float:
+        """About the most that the guard may have added to a run."""
+        if guard is None:
+            return 0.0
+        allowance = self._allowance(estimate)
+        return math.inf if allowance is None else allowance * (not SEES_ALL) + _GUARD_SHARE * seen.run.seconds
+
+    def _waited_since(self, delay_ns: int | None) -> float:
+        return ((self._instruments.queue.delay_ns() or 0) - (delay_ns or 0)) / 1e9
 
     async def _traced_run(self, guard: Guard | None = None) -> Observation:
         instruments, workload = self._instruments, self._replay.workload
@@ -108,3 +125,27 @@ class WarmTracer:
             gc.collect()
             counts.append(descriptor_count())
         return counts[1] - counts[0] >= _LEAK_RUNS - 1  # the kernel's own threads open and close one too
+
+
+def is_undisturbed(seen: Observation) -> bool:
+    """Whether tracing, imports and compiling were a negligible part of a run."""
+    return not seen.gpu.waiters and seen.untraced_seconds >= (1 - _MAX_TRACER_SHARE) * seen.run.seconds
+
+
+def _span(seen: Observation, guard_seconds: float, waited: float) -> Span | None:
+    if not is_undisturbed(seen) or guard_seconds > seen.run.seconds / 2:
+        return None
+    return Span(max(seen.untraced_seconds - guard_seconds - waited, seen.run.seconds / 100), seen.run.seconds)
+
+
+def counted_runs(real: Observation, rerun: Span | None) -> tuple[Span, ...]:
+    """The traced runs that are evidence of a variant's time.
+
+    The real run is so only where the rerun bears it out, since it may have met a cold cache.
+    """
+    if rerun is None:
+        return ()
+    seconds = real.run.seconds
+    if not is_undisturbed(real) or not rerun.low / _ALIKE <= seconds <= rerun.high * _ALIKE:
+        return (rerun,)
+    return Span(min(real.untraced_seconds, rerun.low), seconds), rerun

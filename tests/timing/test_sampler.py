@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from perfnb.config.options import make_options
 from perfnb.stats.median import MedianSequence, refuted_ranks
-from perfnb.stats.paired import PairedRatio, min_pairs
+from perfnb.stats.paired import PairedRatio, min_pairs, time_to_decide
 from perfnb.timing.driving import finish_without_loop
 
 
@@ -204,3 +204,29 @@ def test_putting_inputs_back_leaves_the_sides_equally_exposed(costs, restored, r
     rule = Restoring(costs, restored).sample()
     assert [sample.runs for sample in sorted(rule.samples[:2])] == pytest.approx(runs, rel=0.01)
     assert rule.ratios[0].ratio == pytest.approx(costs[1] / costs[0], rel=0.01)
+
+
+def test_a_known_difference_is_sampled_until_its_size_is_known():
+    for seed in range(20):
+        machine = Machine([3e-3, 8e-4], seed, **ROUGH | {"noise": 0.06})
+        low, high = machine.sample().ratios[0].interval
+        assert high / low <= 1.1
+        assert machine.clock < 1
+
+
+def test_a_size_that_stays_vague_is_given_up_within_a_second():
+    machine = Machine([1e-2, 1e-4], noise=0.8)
+    assert machine.sample().ratios[0].verdict(0.02) == "faster"
+    assert 0.7 < machine.clock < 1.1
+
+
+def test_the_time_said_to_be_needed_mostly_gives_a_verdict():
+    decided = []
+    for seed in range(60):
+        ratio = Machine([1e-2, 1.04e-2], seed, noise=0.05).sample(max_time=0.6).ratios[0]
+        if ratio.verdict(0.02) == "inconclusive":
+            seconds = 0.6 * time_to_decide(ratio.ratio, *ratio.interval, 0.02)
+            again = Machine([1e-2, 1.04e-2], 100 + seed, noise=0.05).sample(max_time=seconds)
+            decided.append(again.ratios[0].verdict(0.02) == "slower")
+    assert len(decided) > 40
+    assert statistics.fmean(decided) > 0.7
