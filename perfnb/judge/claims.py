@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from perfnb.interop.assessment import assess_pairs
-from perfnb.judge.comparisons import MORE_WORK, why_no_interval
+from perfnb.judge.comparisons import MORE_WORK, how_to_decide, why_no_interval
 from perfnb.judge.cpu_time import opposed_text, opposing_cpu_ratio
 from perfnb.judge.figures import lost_share
 from perfnb.model.check import Check, Comparison, Figure, Finding, Status, worst
@@ -15,7 +15,7 @@ from perfnb.model.measurement import Measurement
 from perfnb.model.options import Claim
 from perfnb.model.revisions import Assessment
 from perfnb.model.runs import run_records, typical_loss
-from perfnb.model.units import counted, format_bytes, format_number, format_percent
+from perfnb.model.units import counted, format_bytes, format_percent
 from perfnb.render.devices import load_text
 from perfnb.render.wording import ratio_text
 from perfnb.stats.contention import outweighs_contention
@@ -86,7 +86,7 @@ def _assessments(measurement: Measurement, index: int) -> Iterator[Assessment]:
 
 def _time(claim: Claim, measurement: Measurement, comparison: Comparison, lost: float) -> tuple[Status, str]:
     ratio, low, high, margin = comparison.ratio, comparison.low, comparison.high, measurement.options.margin
-    pair, more = ("process pair", "--pairs") if measurement.revisions else ("pair", "--max-time")
+    pair = "process pair" if measurement.revisions else "pair"
     if ratio is None or low is None or high is None:
         if measurement.revisions:
             return "unmeasured", f"it was timed in only {counted(comparison.pairs, pair)}"
@@ -100,9 +100,10 @@ def _time(claim: Claim, measurement: Measurement, comparison: Comparison, lost: 
     else:
         speed, ends = f"takes {ratio_text(ratio)}× the time of", f"{ratio_text(low)} to {ratio_text(high)}"
     message = f"it {speed} {baseline} (99% interval {ends}, {pairs})"
-    if comparison.from_range:
-        ends = f"{format_number(low)} to {format_number(high)}"
-        message = f"it takes {ends}× the time of {measurement.variants[0].name}"
+    if comparison.from_range and comparison.verdict == "faster":
+        message = f"it is {ends}× faster than {baseline}"
+    elif comparison.from_range:
+        message = f"it takes {ends}× the time of {baseline}"
     verdict = comparison.verdict
     if verdict == "inconclusive" and (cpu := opposing_cpu_ratio(measurement, comparison.variant)):
         return "inconclusive", f"{message}, but {opposed_text(cpu)}"
@@ -111,9 +112,9 @@ def _time(claim: Claim, measurement: Measurement, comparison: Comparison, lost: 
     if claim == "faster" and verdict != "faster" and (verdict == "same" or low >= 1):
         return "fail", f"{message}, which is no gain beyond the margin of {format_percent(margin)}"
     if verdict == "inconclusive" and (claim == "faster" or high > 1 + margin):
-        remedy = MORE_WORK if comparison.from_range else f"raise {more} or --margin"
+        remedy = MORE_WORK if comparison.from_range else how_to_decide(measurement, comparison)
         return "inconclusive", f"{message}, which does not settle it; {remedy}"
-    if lost and not _outweighs_contention(measurement, high):
+    if lost and not _outweighs_contention(measurement, high, lost):
         busy = (
             f"the typical sample lost {format_percent(lost)} waiting for a core; repeat on a quieter machine"
         )
@@ -123,8 +124,10 @@ def _time(claim: Claim, measurement: Measurement, comparison: Comparison, lost: 
     return "pass", message
 
 
-def _outweighs_contention(measurement: Measurement, high: float) -> bool:
-    samples = measurement.samples.of_variant(0)
+def _outweighs_contention(measurement: Measurement, high: float, lost: float) -> bool:
+    samples, real = measurement.samples.of_variant(0), measurement.variants[0].first
+    if real and not samples:  # a slow baseline, of which there are only traced runs
+        return outweighs_contention(high, real.seconds, real.cpu_seconds, lost)
     seconds, cpu = median(each.seconds for each in samples), median(each.cpu_seconds for each in samples)
     return outweighs_contention(high, seconds, cpu, typical_loss(samples) or 0.0)
 

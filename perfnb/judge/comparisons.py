@@ -122,7 +122,7 @@ def how_to_decide(measurement: Measurement, comparison: Comparison) -> str:
         time_to_decide(ratio, low, high, measurement.options.margin) if ratio and low and high else math.inf
     )
     if pace is None or longer == math.inf:
-        return "raise --max-time or --margin"
+        return f"raise {'--pairs' if measurement.revisions else '--max-time'} or --margin"
     seconds = pace.before_seconds + longer * pace.sampling_seconds
     return (
         f"a verdict would take about {format_wait(seconds)}, "

@@ -39,6 +39,7 @@ def test_a_slow_baseline_runs_twice_for_a_verdict(kernel, tmp_path):
     for suffix in ("json", "html", "md"):
         reply.report.save(tmp_path / f"report.{suffix}")
     assert perfnb.load(tmp_path / "report.json").evidence == reply.report.evidence
+    assert reply.report.plot().axes
     kernel.assert_nothing_left()
 
 

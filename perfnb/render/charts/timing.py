@@ -29,6 +29,8 @@ def paired(check: Check, variant: str | None) -> Chart | str:
     ]
     if not compared:
         return "there is no baseline to pair the samples with"
+    if not (compared := [each for each in compared if each.pairs]):
+        return "the slow variant has no timed samples to pair"
     shown, margin = compared[:_MAX_VARIANTS], measurement.options.margin
     ratios = [
         [new.seconds / old.seconds for old, new in measurement.samples.pairs(names.index(each.variant))]
@@ -64,7 +66,7 @@ def paired(check: Check, variant: str | None) -> Chart | str:
 
     caption = (
         "A dot for each round. The diamond is the median"
-        f"{', with its 99% interval' * any(each.low for each in shown)}; "
+        f"{', with its 99% interval' * any(each.low and not each.from_range for each in shown)}; "
         f"the grey band is the margin of {format_percent(margin)}."
         + _outliers([value for each in ratios for value in each], low, high)
         + _left_out(len(compared))
