@@ -16,8 +16,8 @@ from perfnb.stats.paired import PairedRatio, min_pairs
 from perfnb.timing.sampler import Round, T
 
 DEFAULT_SECONDS = 2.0
-_FRESH_COPIES_SECONDS = 8.0
-"""In its place where each sample costs a fork."""
+_FRESH_COPIES_SECONDS, _PROMISING_SECONDS = 8.0, 30.0
+"""The time allowed where each sample costs a fork, and the longer time while a difference is in sight."""
 STRETCH_SECONDS = 60.0
 LONE_SECONDS = 0.25
 _PRECISE_ROUNDS, _PRECISE_SECONDS = 30, 0.15  # the first interval is wide, and more rounds may be nearly free
@@ -52,7 +52,6 @@ class UntilDecided(Generic[T]):
         """The runners of the next round. It is the list to give to the sampler."""
         self._indexes = {runner: index for index, runner in enumerate(runners)}
         self._variants, self._spent, self._warm_factors = len(runners), spent, warm_factors
-        self._allowed = _FRESH_COPIES_SECONDS if warm_factors else DEFAULT_SECONDS
         self.ratios = [PairedRatio(self._variants) for _ in runners[1:]]
         pairs = list(combinations(range(self._variants), 2)) if options.pairing == "all" else []
         self._pairs = {pair: PairedRatio(len(pairs) + 1) for pair in pairs}  # they share one error rate
@@ -71,6 +70,13 @@ class UntilDecided(Generic[T]):
             return max(0.0, cap - self._spent - elapsed)
         stretched = (stretch_rounds(self._rivals) - self.rounds) * elapsed / max(1, self.rounds)
         return max(0.0, self._allowed - elapsed, stretched)
+
+    @property
+    def _allowed(self) -> float:
+        if not self._warm_factors:
+            return DEFAULT_SECONDS
+        is_promising = any(each.is_promising(self.options.margin) for each in self.ratios)
+        return _PROMISING_SECONDS if is_promising else _FRESH_COPIES_SECONDS
 
     @property
     def _factors(self) -> Sequence[float]:

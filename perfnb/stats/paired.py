@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from perfnb.model.check import Verdict
 from perfnb.stats.median import ALPHA, MedianSequence, fewest_samples
 
-_ALIKE, _NEAR = 1.05, 1.5
+_ALIKE, _NEARLY_ALIKE, _NEAR = 1.05, 1.15, 1.5
 _SPARE = 2.0  # the next measurement will not come out the same
 
 
@@ -59,6 +59,12 @@ class PairedRatio:
             math.exp(logs[0]) * min(1, new) / max(1, old),
             math.exp(logs[1]) * max(1, new) / min(1, old),
         )
+
+    def is_promising(self, margin: float) -> bool:
+        """Whether more pairs will probably turn no verdict into a difference. They cannot narrow a range."""
+        is_beyond = bool(self._logs) and abs(self._logs.median) > math.log1p(margin)
+        may_cancel = max(self.factors) <= _NEARLY_ALIKE * min(self.factors) and min(self.factors) >= 1 / _NEAR
+        return is_beyond and may_cancel and self.verdict(margin) == "inconclusive"
 
     def verdict(self, margin: float) -> Verdict:
         if self.interval is None:
