@@ -10,6 +10,7 @@ from functools import partial
 
 from msgspec import structs
 
+from perfnb.checks.earlier_checks import recall_caches
 from perfnb.checks.first_runs import FirstRuns, make_first_runs
 from perfnb.checks.past_runs import past_run
 from perfnb.checks.placement import (
@@ -119,6 +120,7 @@ class _Check:
                     "The flamegraph comes from an extra run, whose output was hidden and whose changes "
                     "were undone."
                 )
+        recall_caches(self._plan.setup, first.results, self._reruns)
         if interrupt and not self._reruns.samples:
             ran_once = ran_once or Reason(Kind.INTERRUPTED_EARLY)
         if outputs and not interrupt:

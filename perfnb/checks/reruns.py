@@ -63,6 +63,7 @@ class Reruns:
         self.traced: dict[int, Observation] = {}
         self.memory: dict[int, Memory] = {}
         self.caches: dict[int, WarmCache] = {}
+        self.printing_seconds: dict[int, float] = {}
         self.lines: dict[int, Tally] = {}
         self.samples: list[Sample] = []
         self.second_samples: list[Sample] = []
@@ -237,6 +238,10 @@ class Reruns:
     async def _take_rounds(self, rule: UntilDecided[Runner]) -> None:
         def should_stop(taken: Round[Runner]) -> bool:
             is_enough = rule(taken)
+            for index, runner in enumerate(self._runners):
+                if timing := taken.timings.get(runner):  # the least, since a warning may show only once
+                    known = self.printing_seconds.get(index, math.inf)
+                    self.printing_seconds[index] = min(known, round(timing.printing_seconds, 6))
             if not is_enough and time.perf_counter() >= self._next_progress:
                 so_far = "".join(
                     f", {name} takes {format_number(ratio.ratio)}× the time"

@@ -24,6 +24,8 @@ class Timing(NamedTuple):
     """All that the runs cost, with the restoring of their inputs, and without waiting for a core."""
     kernel_ns: int | None = None
     """What the kernels of as many runs took by their device's clock. It is no part of ``spent_ns``."""
+    printing_seconds: float = 0.0
+    """An allowance for the output that one run would have shown, had it not been silent."""
 
     @property
     def seconds(self) -> float:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from perfnb.collect.contention import RunQueueClock, sleeps
 from perfnb.collect.workers import worker_pids, workers_cpu_ns
 from perfnb.sandbox.resets import Writers
+from perfnb.sandbox.silence import spared_seconds
 from perfnb.sandbox.workload import Step
 from perfnb.timing.observe import CodeRaised
 from perfnb.timing.relocation import relocated
@@ -103,7 +104,9 @@ class Stopwatch:
             if warm_ups := min(_WARM_UPS, int(_WARM_UP_NS / self._run_ns)):
                 await self._time(self._copies[place], warm_ups)
                 self._put_back()
-        return await self._time(self._copies[place], runs)
+        spared = spared_seconds()
+        timing = await self._time(self._copies[place], runs)
+        return timing._replace(printing_seconds=(spared_seconds() - spared) / runs)
 
     def _put_back(self) -> None:
         for write in self._between:
