@@ -36,7 +36,7 @@ class Project:
     config: Config
     notebook: Path | None = None
     updating: bool = False
-    """The gate will rewrite the goldens afterwards, so nothing is held against the old ones."""
+    """Whether the gate will rewrite the goldens afterwards, so that nothing is compared with the old ones."""
     gated: bool = False
     channel: str | None = None
     """In a kernel that the gate started, the file that takes each report to it."""
@@ -47,7 +47,10 @@ class Project:
 
     @classmethod
     def around(cls, folder: Path | None = None, config: Path | None = None) -> Project:
-        """In a kernel that the gate started, the default is the gated notebook's project."""
+        """Find the project that a folder belongs to.
+
+        Under the gate, the default is the gated notebook's project.
+        """
         if folder is None and (request := gate_request()):
             notebook = Path(request.notebook)
             if request.paired:
@@ -73,7 +76,7 @@ class Project:
 
     @classmethod
     def none(cls) -> Project:
-        """No config and no golden trace: only the built-in rules and the user's own apply."""
+        """A project with no config and no golden traces: only the built-in rules and the user's own apply."""
         return cls(Config(os.path.abspath(os.sep), os.path.abspath(os.devnull)))
 
     def options_for(self, name: str, options: Options, *, named: bool) -> Options:
@@ -97,7 +100,7 @@ class Project:
         limits, threshold = {}, self.config.for_check(plan.name).time_threshold
         has_memory = False
         if plan.named and not (self.updating or plan.options.update_golden):
-            with suppress(FormatError):  # `hold_against_golden` says what is wrong with it
+            with suppress(FormatError):  # `compare_with_golden` says what is wrong with it
                 golden = self.golden_for(plan.name)
                 for variant in plan.variants if golden else ():
                     stored = golden and golden.variant_for(variant.name, only=variant is plan.variants[-1])
@@ -152,7 +155,7 @@ class Project:
                 if golden and self._owns(golden):
                     yield path, golden
 
-    def hold_against_golden(self, check: Check) -> list[Finding]:
+    def compare_with_golden(self, check: Check) -> list[Finding]:
         """Compare the check with its golden trace, or under --update-golden store it as that."""
         # Under the gate, a flag left in a notebook must not bless every regression.
         if check.measurement.options.update_golden and not (self.gated and self.path_of(check.name).exists()):
@@ -188,7 +191,7 @@ class Project:
         return []
 
     def golden_for(self, name: str) -> Golden | None:
-        """Raises ``FormatError`` for one that cannot be read."""
+        """Read a check's golden trace, if it has one. Raises ``FormatError`` if it cannot be read."""
         path = self.path_of(name)
         if self._baseline(name):
             return read_baseline(path, name)
@@ -203,7 +206,10 @@ class Project:
         return next((baseline for baseline in self.config.baselines if baseline.name == name), None)
 
     def _owns(self, golden: Golden) -> bool:
-        """A folder that happens to be beside a project without a config may be another project's."""
+        """Whether a golden trace is this project's.
+
+        Without a config, a nearby folder may be another project's.
+        """
         return self.config.path is not None or golden.project == self._project_mark()
 
     def _project_mark(self) -> str:

@@ -37,7 +37,7 @@ def make_report(
         check = judge(measurement, config, custom)
     check = replace(check, findings=(*extra, *check.findings))
     if measurement.named and not project.updating:
-        check = replace(check, findings=(*check.findings, *project.hold_against_golden(check)))
+        check = replace(check, findings=(*check.findings, *project.compare_with_golden(check)))
     check = store_flamegraphs(check, config)
     remember(check, project)
     if project.channel:

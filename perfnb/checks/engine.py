@@ -48,7 +48,10 @@ _EXPLAINED = (Kind.NEEDS_REPEAT, Kind.SEVERAL, *_SAME_ANYWHERE)
 
 
 async def measure(plan: Plan) -> Outcome:
-    """Leaves the program as the set-up and the last variant would. Their exception is a ``CodeRaised``."""
+    """Run a check, leaving the state as the set-up and the last variant would.
+
+    Their exception is ``CodeRaised``.
+    """
     with Instruments(plan.options) as instruments, Sandbox(plan.options) as sandbox, ExitStack() as copies:
         setup_is_repeatable = await _set_up(plan, instruments)
         began = time.perf_counter()
@@ -68,7 +71,7 @@ async def measure(plan: Plan) -> Outcome:
 
 
 async def _set_up(plan: Plan, instruments: Instruments) -> bool:
-    """Returns whether a later --vs may run it again."""
+    """Run the set-up, and return whether a later --vs may run it again."""
     if plan.setup is None:
         return False
     if not plan.named:
@@ -79,7 +82,7 @@ async def _set_up(plan: Plan, instruments: Instruments) -> bool:
 
 
 class _Check:
-    """What follows the real runs. Whatever happens, the state ends as the last of them left it."""
+    """The steps after the real runs. Whatever happens, the state ends as the last real run left it."""
 
     def __init__(
         self, plan: Plan, sandbox: Sandbox, instruments: Instruments, first: FirstRuns, began: float
@@ -128,7 +131,10 @@ class _Check:
         return Ending(outputs, self._reruns, ran_once, interrupt, self._place, self._cause)
 
     def _compare(self) -> tuple[list[Outputs], BaseException | None]:
-        """It runs the user's own ``==``, which may take any time, so an interrupt ends it."""
+        """Compare the results.
+
+        That runs the user's own ``==``, which may take any time, so it is interruptible.
+        """
         results = self._first.results
         if len(results.runs) == 1:
             return [], None
@@ -142,7 +148,10 @@ class _Check:
     async def _without_stale_answers(
         self, outputs: list[Outputs], *, has_reruns: bool
     ) -> tuple[list[Outputs], BaseException | None]:
-        """It comes last, since only the reruns show that running the code again in the kernel is safe."""
+        """Reject agreement on inherited answers.
+
+        It comes last: only the reruns show that more runs are safe.
+        """
         stale = StaleAnswers(self._plan, self._sandbox, self._instruments, self._first)
         may_rerun = not (self._plan.options.once or self._instruments.is_forked or self._too_slow())
         try:
@@ -191,7 +200,7 @@ class _Check:
         return is_wanted and self._too_slow() is not None and self._seconds <= STRETCH_SECONDS
 
     async def _rerun(self, blockers: Sequence[Reason], *, stacks_only: bool) -> None:
-        """In the kernel where nothing stands in the way, and else in copies.
+        """Rerun in the kernel if nothing prevents it, and otherwise in forked copies.
 
         Raises ``RerunAbandoned`` or an interrupt.
         """
@@ -273,7 +282,7 @@ class _Check:
                 )
 
     def _settle(self, busy: set[int | None]) -> None:
-        """A rerun that was cut short may have left work in a pool, or a lock held."""
+        """Wait for what a rerun that was cut short may have left: work in a pool, or a held lock."""
         holds_within(_SETTLE_SECONDS, lambda: not busy_workers() - busy)
         self._sandbox.snapshot.repair(self._end)
 

@@ -21,7 +21,7 @@ class Plan:
     variants: tuple[Workload, ...]
     setup: Workload | None = None
     named: bool = False
-    """A named cell may be the baseline of a later --vs, which must know whether to repeat its set-up."""
+    """Whether the cell has a name, and so may be the baseline of a later --vs."""
     time_limits: Mapping[str, float] = field(default_factory=dict)
     """By variant: a time past this calls for a second measurement."""
     has_stored_memory: bool = False
@@ -51,9 +51,9 @@ class Plan:
 class Outcome(NamedTuple):
     measurement: Measurement
     side_effect: Reason | None
-    """One that the last variant had, or may have had."""
+    """A side effect that the last variant had, or may have had."""
     setup_is_repeatable: bool
     interrupt: BaseException | None
     """An interrupt that came during the reruns. The caller reports what there is, then raises it."""
     past_run: PastRun | None = None
-    """Of a named cell, for a later --vs."""
+    """What a named cell did, for a later --vs."""

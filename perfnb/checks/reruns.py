@@ -49,7 +49,7 @@ _PROFILE_SECONDS, _ALL_PROFILES_SECONDS, _MAX_PROFILES = 3.0, 12.0, 16
 
 
 class Reruns:
-    """It knows the variants only as runners. What it has measured survives an interrupt."""
+    """Runs the passes over the variants' runners. What it has measured survives an interrupt."""
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class Reruns:
         self.other_cores: float | None = None
         self.notes: list[str] = []
         self.warm_factors: Callable[[], list[float]] | None = None
-        """Where each run has a fresh copy."""
+        """Each variant's cold-start factor, if each run has a fresh copy."""
         self._plan, self._options = plan, plan.options
         self._instruments, self._silence = instruments, silence
         self._next_progress = began + _PROGRESS_AFTER_SECONDS
@@ -85,7 +85,7 @@ class Reruns:
         """After a verdict from a few slow runs: by when the passes that nothing depends on must end."""
 
     async def run(self, runners: Mapping[str, Runner], profiles: Profiles, *, stacks_only: bool) -> None:
-        """Raises ``RerunAbandoned``, ``CodeRaised`` or an interrupt."""
+        """Run the passes. Raises ``RerunAbandoned``, ``CodeRaised`` or an interrupt."""
         self._names, self._runners, self._began = list(runners), list(runners.values()), time.perf_counter()
         if stacks_only:  # code that py-spy's pass may run many times is first watched for side effects
             await self._trace(
@@ -109,7 +109,10 @@ class Reruns:
             await self._profile(profiles)
 
     async def look_for_caches(self, firsts: Sequence[LocalRunner], timers: Sequence[ColdTimer]) -> None:
-        """After ``run``. Each of the ``timers`` reruns one variant with its caches emptied."""
+        """After ``run``, look for warm caches.
+
+        Each of the ``timers`` reruns one variant with its caches emptied.
+        """
         for index, (local, time_cold) in enumerate(zip(firsts, timers, strict=True)):
             warm = [each.seconds for each in self.samples if each.variant == index]
             if not self._plan.needs_samples and index in self.traced:  # the gate holds the samples
@@ -118,7 +121,10 @@ class Reruns:
                 self.caches[index] = cache
 
     async def find_lines(self, firsts: Sequence[LocalRunner]) -> None:
-        """After ``run``. A feature that observes the check has many variants, and gets no reruns for this."""
+        """After ``run``, profile the lines.
+
+        A check with an observer has many variants, and gets no reruns for this.
+        """
         may_rerun = not self._plan.observer and self._has_time_for("lines")
         allowed, always = min(_LINES_SECONDS, _ALL_LINES_SECONDS / len(firsts)), self._options.flamegraph
         for index, seconds in self._seconds_with_lines().items() if may_rerun else ():

@@ -33,15 +33,15 @@ class Tolerance(NamedTuple):
 
 
 class Rounding(NamedTuple):
-    """What rounding can do in one type."""
+    """The size of rounding errors in one floating-point type."""
 
     rtol: float
     noise: float
     """The default ``atol``, as a share of the data's size. A fixed one would call 1e-12 and 2e-12 equal."""
     share: float
-    """The most that it can be of the data's spread."""
+    """The largest share of the data's spread that an error may be."""
     floor: float
-    """The relative error that is rounding, however small the spread."""
+    """The relative error that always counts as rounding, however small the spread."""
     last_whole: float
     """Up to here, the type holds every whole number."""
 
@@ -62,7 +62,7 @@ _ROUNDING = {
 
 
 class Context(NamedTuple):
-    """What the numbers of one column or list are like. For an array, each field has a value per element."""
+    """The scale and spread of one column or list. For an array, each field has a value per element."""
 
     size: Any = 0.0
     centre: Any = 0.0
@@ -76,13 +76,13 @@ def rounding_of(precision: str) -> Rounding:
 
 
 def context_of(finer: Sequence[complex], other: Sequence[complex]) -> Context:
-    """From samples of both sides. Only the side with the ``finer`` type has kept the data's spread."""
+    """Estimate the context from samples of both sides. Only the ``finer`` type's side has kept the spread."""
     sample, rest = ([n for n in _sampled(side) if cmath.isfinite(n)] for side in (finer, other))
     size = max(_typical_size(sample), _typical_size(rest))
     if not sample or any(number.imag for number in sample):
         return Context(size)
     ranked = sorted(number.real for number in sample)
-    tail = len(ranked) // 20  # a placeholder or an outlier is no spread
+    tail = len(ranked) // 20  # leave out placeholders and outliers
     is_whole = all(number % 1 == 0 and abs(number) < _WHOLE_LIMIT for number in ranked)
     spread = ranked[-1 - tail] - ranked[tail]
     return Context(size, ranked[len(ranked) // 2], spread, len(ranked) < _MANY, is_whole)
@@ -129,7 +129,7 @@ def _allowed(
 
 
 def numbers_agree(old: complex, new: complex, tolerance: Tolerance, context: Context) -> bool:
-    """For Python's own numbers."""
+    """Whether two Python numbers are equal within the tolerance."""
     if old == new or (old != old and new != new):
         return True
     rounding = _EXACT if isinstance(old, int) or isinstance(new, int) else _DOUBLE
@@ -143,7 +143,7 @@ def numbers_agree(old: complex, new: complex, tolerance: Tolerance, context: Con
 def far_apart(
     old: list[Any], new: list[Any], unequal: Sequence[int], tolerance: Tolerance, context: Context
 ) -> list[int]:
-    """Of the positions with unequal items, those whose strings, integers or floats need no closer look."""
+    """The positions, among the unequal ones, whose strings, integers or floats are clearly different."""
     rtol, atol = max(tolerance.rtol or 0.0, _DOUBLE.rtol), tolerance.atol or 0.0
     exact = (str,) if tolerance.rtol or atol else (str, int)
     return [

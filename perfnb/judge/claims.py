@@ -41,7 +41,7 @@ def judge_claim(
         old, new = (figures[name].get("memory") for name in (baseline, comparison.variant))
         status, message = _memory(measurement, comparison.variant, old, new)
         observed = new.value / old.value if old and new and old.value else None
-        if status == "pass":  # memory that is bought with time is a trade, and no gain
+        if status == "pass":  # saving memory at the cost of time is a trade-off, so it must also be no slower
             timing, words = _time("not-slower", measurement, comparison, lost)
             status = worst((status, timing))
             message += "" if timing == "pass" else f", but it must also be no slower: {words}"
@@ -57,7 +57,10 @@ def judge_claim(
 
 
 def assessed(check: Check) -> Check:
-    """Add what the fixed thresholds make of each claim. Revisions without a claim are a control."""
+    """Add the fixed-threshold assessment of each claim.
+
+    Revisions without a claim are assessed as a control.
+    """
     refused = check.measurement.revisions and any(finding.rule == "identity" for finding in check.findings)
     if check.assessments or refused or "baseline" in check.measurement.unmeasured:
         return check

@@ -23,6 +23,7 @@ _ADVICE: dict[str, str] = {
     DifferenceKind.VALUES: _PICK,
     DifferenceKind.TYPES: _PICK,
     DifferenceKind.ASPECTS: "",
+    Kind.INHERITS_ANSWER.value: _PICK,
 }
 
 

@@ -33,7 +33,7 @@ def failing_statuses(*, strict: bool = False, allow_unmeasured: bool = False) ->
 class Figure(Record, frozen=True):
     """A metric's value. ``low`` and ``high`` are the median's 99% interval, where there is one.
 
-    Of a ``range`` only those two ends are known, and the value is the median of samples that may be off.
+    For a ``range``, only the two ends are reliable: the value is the median of samples that may be biased.
     """
 
     value: float
@@ -65,7 +65,7 @@ class Finding(Record, frozen=True):
     limit: float | None = None
     line: int | None = None
     size: int | float | None = None
-    """In a sweep, the size that it is about, where that is not the largest."""
+    """In a sweep, the input size that the finding is about, unless that is the largest."""
     before: float | None = None
     """For a figure that grew: what the golden trace or the baseline revision had."""
 
@@ -79,12 +79,12 @@ class Check(Record, frozen=True):
     lost_share: float | None
     """The share of the typical sample that went to other processes."""
     gpu: dict[str, GpuSummary] = {}  # noqa: RUF012 (msgspec copies it)
-    """For each variant that has a GPU trace."""
+    """The summary of each variant's GPU trace, where it has one."""
     assessments: tuple[Assessment, ...] = ()
-    """By fixed thresholds, for each claim and each comparison of revisions. They decide nothing."""
+    """The fixed-threshold verdict on each claim or revision comparison. It does not affect the status."""
     advice: tuple[Advice, ...] = ()
     kernel_comparisons: tuple[Comparison, ...] = ()
-    """By ``gpu.kernel_time``, for each variant that has samples of it, if the baseline has too."""
+    """The comparisons by ``gpu.kernel_time``, where both the variant and the baseline have samples of it."""
 
     def __post_init__(self) -> None:
         names = [variant.name for variant in self.measurement.variants]
@@ -116,7 +116,7 @@ class Evidence(Record, frozen=True):
     checks: tuple[Check, ...]
     title: str | None = None
     problems: tuple[str, ...] = ()
-    """What kept a gate run from doing its whole job."""
+    """The errors that kept a gate run from finishing its job."""
     profile: NotebookProfile | None = None
 
     @property

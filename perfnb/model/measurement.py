@@ -117,8 +117,7 @@ class Variant(Record, frozen=True):
     profile: Profile | None = None
     """Its sampled stacks, where a flamegraph was asked for."""
     warm_factor: Annotated[float, Meta(gt=0)] = 1.0
-    """If fresh forked copies could not time it exactly, the true time is up to this multiple of the samples.
-    """
+    """If fresh copies could not time it exactly, the true time is between the samples and this multiple."""
     warm_cache: WarmCache | None = None
     compiling: Compiling | None = None
     """The time that each rerun spent compiling."""

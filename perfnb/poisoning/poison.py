@@ -1,8 +1,8 @@
 """Poisoning the outputs that already hold the answer.
 
-A notebook has usually run its code before checking or tuning it, so restoring an output puts the right
-answer back into it, for code that does nothing to inherit. Such an output is filled with wrong values,
-provided that a run which starts so still ends as it did.
+A notebook has usually run its code before checking or tuning it, so restoring an output puts the right answer
+back into it, and code that does nothing would inherit it. Such an output is filled with wrong values,
+provided that a run that starts from those still gives the same result.
 """
 
 from __future__ import annotations
@@ -86,7 +86,7 @@ class Poison:
         }
 
     def goes_further(self, one: dict[Key, Written], other: dict[Key, Written]) -> int:
-        """How many more numbers ``one`` wrote, where it wrote all that ``other`` did. Otherwise zero."""
+        """How many more numbers ``one`` wrote, if it wrote all that ``other`` did. Otherwise zero."""
         extra = 0
         for key, (places, numbers) in other.items():
             if key not in one or one[key].places.shape != places.shape:
@@ -214,7 +214,10 @@ class Poison:
         return close
 
     def _wrong(self, right: Numbers) -> Numbers:
-        """Finite, so that code which clears its output by multiplying with zero still works."""
+        """Wrong values for a buffer.
+
+        They are finite, so that clearing an output by multiplying by zero still works.
+        """
         if right.dtype.kind not in "fc":
             return np.asarray(~right if right.dtype.kind == "b" else right ^ right.dtype.type(0x55))
         with np.errstate(all="ignore"):
@@ -223,6 +226,6 @@ class Poison:
 
 
 def _differs(before: Numbers, now: Numbers) -> Numbers:
-    """Bit by bit, since NaN differs from itself."""
+    """A mask of the changed numbers, compared bit by bit since NaN differs from itself."""
     one, other = (numbers.view("u1").reshape(now.size, -1) for numbers in (before, now))
     return np.asarray((one != other).any(axis=1))

@@ -28,7 +28,7 @@ def refuted_ranks(count: int, alpha: float) -> int:
     return bisect.bisect_left(range(count // 2 + 1), True, key=lambda k: _log_wealth(k, count) < threshold)
 
 
-def fewest_samples(alpha: float) -> int:
+def min_samples(alpha: float) -> int:
     """The number of samples from which an interval exists."""
     count = 1
     while not refuted_ranks(count, alpha):

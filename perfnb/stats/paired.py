@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from perfnb.model.check import Verdict
-from perfnb.stats.median import ALPHA, MedianSequence, fewest_samples
+from perfnb.stats.median import ALPHA, MedianSequence, min_samples
 
 _ALIKE, _NEARLY_ALIKE, _NEAR = 1.05, 1.15, 1.5
 _SPARE = 2.0  # the next measurement will not come out the same
@@ -16,7 +16,7 @@ def shared_alpha(variants: int) -> float:
 
 def min_pairs(variants: int) -> int:
     """The number of rounds that a verdict needs in a check of that many variants."""
-    return fewest_samples(shared_alpha(variants))
+    return min_samples(shared_alpha(variants))
 
 
 def time_to_decide(ratio: float, low: float, high: float, margin: float) -> float:

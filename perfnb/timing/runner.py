@@ -1,4 +1,4 @@
-"""What the rest of perfnb asks of whatever runs a variant, wherever that happens."""
+"""The interface of whatever runs a variant, wherever that happens."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ class Timing(NamedTuple):
     delay_ns: int | None
     """The part of ``wall_ns`` that was spent waiting for a core."""
     spent_ns: int
-    """All that the runs cost, with the restoring of their inputs, and without waiting for a core."""
+    """The whole cost of the runs, including restoring their inputs and excluding waits for a core."""
     kernel_ns: int | None = None
-    """What the kernels of as many runs took by their device's clock. It is no part of ``spent_ns``."""
+    """The kernel time of the same number of runs by the device's clock. It is not part of ``spent_ns``."""
     printing_seconds: float = 0.0
     """An allowance for the output that one run would have shown, had it not been silent."""
 
@@ -49,7 +49,7 @@ class Timing(NamedTuple):
 
 class WarmTrace(NamedTuple):
     observation: Observation
-    """Of the last traced rerun."""
+    """What the tracers saw of the last traced rerun."""
     blocker: Reason | None
     """Why there must be no further rerun."""
     comparing_seconds: float
@@ -63,11 +63,11 @@ class ColdRun(NamedTuple):
 
     seconds: float
     labels: tuple[str, ...]
-    """The variables that had any."""
+    """The variables whose caches were emptied."""
 
 
 class RerunAbandoned(Exception):
-    """There must be no further rerun, or there can be none."""
+    """No further rerun is allowed, or none is possible."""
 
     def __init__(self, reason: Reason) -> None:
         super().__init__(reason)
@@ -83,10 +83,10 @@ class Timer(Protocol):
 
     @property
     def estimate(self) -> float | None:
-        """The seconds that one run is expected to take, from a run that was no sample."""
+        """The seconds that one run is expected to take, from a run that was not a sample."""
 
     async def time(self, runs: int) -> Timing | None:
-        """Time up to so many runs. ``None`` means that this code can give no more samples."""
+        """Time up to ``runs`` runs. ``None`` means that this code can give no more samples."""
 
 
 class Runner(Timer, Protocol):
@@ -109,7 +109,10 @@ class Runner(Timer, Protocol):
     async def peak_memory(self) -> Memory: ...
 
     async def sample_lines(self, seconds: float) -> Tally | None:
-        """Rerun it at least once, and for about so long, while its lines are sampled."""
+        """Sample its lines over at least one rerun, for about ``seconds``."""
 
     async def profile(self, seconds: float, shares_core: bool) -> Profile | str:
-        """Sample its stacks for up to so long, or say why that gave nothing. Raises ``SamplingFailed``."""
+        """Sample its stacks for up to ``seconds``, or say why that gave nothing.
+
+        Raises ``SamplingFailed``.
+        """

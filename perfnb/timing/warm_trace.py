@@ -28,7 +28,7 @@ _SURE_COMPILE_SECONDS = 2.0
 
 
 class WarmTracer:
-    """Each method takes the ``estimate`` of one run's seconds."""
+    """Traces and guards a variant's first reruns. Each method takes the ``estimate`` of one run's seconds."""
 
     def __init__(self, replay: Replay) -> None:
         self._replay, self._instruments = replay, replay.instruments
@@ -39,7 +39,7 @@ class WarmTracer:
             await self._replay.run_plainly(1, guard)
 
     async def trace(self, estimate: float) -> tuple[WarmTrace, float]:
-        """Returns a better estimate too."""
+        """Trace a warm rerun. Also returns a better estimate of its time."""
         replay, options, guard = self._replay, self._instruments.options, self._first_guard(estimate)
         if not replay.repeats:
             return WarmTrace(await self._traced_run(), None, 0.0), estimate
@@ -72,7 +72,7 @@ class WarmTracer:
         return WarmTrace(seen, blocker, comparing_seconds, span), estimate
 
     def _first_guard(self, estimate: float) -> Guard | None:
-        """For its first rerun in the kernel. The later ones start alike, and so take the same path."""
+        """The guard for the first rerun in the kernel. Later ones start from the same state, so need none."""
         is_vetted, self._is_vetted = self._is_vetted or self._instruments.in_copy, True
         return None if is_vetted else Guard(self._allowance(estimate))
 
@@ -117,7 +117,10 @@ class WarmTracer:
         return because(Kind.RERUN_DIFFERED, effects[0]) if is_blocked else None
 
     async def _leaks_descriptors(self) -> bool:
-        """An open file that a result holds closes when the result goes. A leaked one would pile up."""
+        """Whether every run leaks a descriptor.
+
+        One that a result holds closes with the result, and does not count.
+        """
         counts = []
         for runs in (0, _LEAK_RUNS):
             await self._replay.run_plainly(runs)

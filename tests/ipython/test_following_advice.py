@@ -244,3 +244,9 @@ def test_a_rule_on_lines_that_were_not_sampled_says_how_to_settle_it(failing_adv
     assert check().status == "unmeasured" and "applies_to" in check().findings["message"].item()
     failing_advice.write_text(failing_advice.read_text() + "applies_to = 'other'\n")
     assert check().status == "pass"
+
+
+def test_a_wider_tolerance_is_not_advised_for_values_that_were_never_written(kernel):
+    kernel.ok("x = np.full(50, 2.0)")
+    findings = kernel.ok(variants("x[:] = 2", "x[:9] = 2")).report.findings.set_index("rule")["message"]
+    assert "held the answer" in findings["outputs"] and "--rtol" not in findings["outputs"]

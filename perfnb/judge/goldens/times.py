@@ -26,7 +26,7 @@ def machine_difference(golden: Golden, machine: Machine | None) -> str | None:
 def judge_time(
     check: Check, index: int, golden: Golden, old: float, threshold: float | None
 ) -> Iterator[Finding]:
-    """``threshold`` is the config's. Without one, a slower time only ever warns."""
+    """Compare a variant's time with the stored one. Without a configured ``threshold`` it can only warn."""
     measurement = check.measurement
     name = measurement.variants[index].name
     figure = check.figures[name].get("time")
