@@ -38,6 +38,12 @@ def test_it_goes_down_into_the_notebooks_functions_with_no_flag(kernel):
     kernel.assert_nothing_left()
 
 
+def test_a_function_s_line_is_not_taken_for_the_checked_line_of_the_same_number(kernel):
+    kernel.ok("def rest():\n    time.sleep(0.05)")
+    top = slowest(kernel.ok(f"%%perfcheck {QUICK}\nrest()"))
+    assert (top.line, top.source) == (2, "time.sleep(0.05)")
+
+
 def test_each_variant_has_its_own_lines_in_the_users_module(kernel, tmp_path):
     (tmp_path / "my_steps.py").write_text("import time\ndef rest():\n    time.sleep(0.02)\n")
     kernel.ok("import sys; sys.path.insert(0, os.getcwd()); import my_steps; del sys.path[0]")

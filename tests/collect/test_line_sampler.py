@@ -209,7 +209,7 @@ def test_its_threads_are_hidden_and_leave_nothing(either):
 
 
 def at(line):
-    return Position(Place("cell", line, "<module>"), checked_line=line)
+    return Position(Place("cell", line, "<module>"), checked_line=line, is_checked=True)
 
 
 def test_the_tracer_is_taken_off_the_lines_that_it_stopped():

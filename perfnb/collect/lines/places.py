@@ -48,6 +48,8 @@ class Position(NamedTuple):
     """The innermost line of the checked code that led there."""
     is_parked: bool = False
     """Whether the line is only waiting for another thread: at a queue, a future or a join."""
+    is_checked: bool = False
+    """Whether ``place`` is itself in the checked code."""
 
 
 Stack = Iterable[tuple[Code, int]]
@@ -119,13 +121,14 @@ def _functions_in(namespace: Mapping[str, object]) -> Iterator[FunctionType]:
 def position_of(stack: Stack) -> Position | None:
     """The user's line that is responsible for a stack, or ``None`` if none of the frames is the user's."""
     place, call, callback_of, checked_line, outermost = None, "", "", None, ""
-    is_parked = None
+    is_parked, is_checked = None, False
     for known, line in stack:
         is_parked = known.is_plumbing if is_parked is None else is_parked
         if not known.is_users:
             outermost = known.name or outermost
             continue
         if place is None:
+            is_checked = known.is_checked
             place, call = (
                 Place(known.code.co_filename, line, function_name(known.code.co_qualname)),
                 outermost,
@@ -135,7 +138,7 @@ def position_of(stack: Stack) -> Position | None:
         outermost = ""
         if known.is_checked and checked_line is None:
             checked_line = line
-    return Position(place, call, callback_of, checked_line, bool(is_parked)) if place else None
+    return Position(place, call, callback_of, checked_line, bool(is_parked), is_checked) if place else None
 
 
 def function_name(qualname: str) -> str:

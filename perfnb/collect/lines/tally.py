@@ -126,7 +126,7 @@ class Tally:
         for position, spent in self._unqueued():
             row = rows[position.place]
             row.spent, row.samples = row.spent.plus(spent), row.samples + self.counts[position]
-            row.checked |= position.checked_line == position.place.line
+            row.checked |= position.is_checked
             row.calls[position.call] += sum(spent)
             row.callbacks[position.callback_of] += sum(spent)
         checked = {place.file for place, row in rows.items() if row.checked}
