@@ -23,7 +23,7 @@ _ENDINGS = {
     "interrupted": "{} was interrupted; its figures cover what ran before that.",
     "unfinished": "{} never ended. Its figures are from the last checkpoint, and are lower bounds.",
 }
-_METHOD = (
+PROFILE_METHOD = (
     "Each cell ran once. Lines were sampled. A line's time includes the libraries that it called, but not "
     "your own functions. Memory is the most that a cell or line added; kept is what was still allocated "
     "afterwards."
@@ -65,7 +65,7 @@ def profile_card(profile: NotebookProfile, rows: int | None = None) -> ProfileCa
         memory_chart(profile),
         _variables((profile.variables or ())[:rows]),
         [*_notes(profile), *profile.notes],
-        [_METHOD, *([machine_text(profile.machine)] if profile.machine else [])],
+        [PROFILE_METHOD, *([machine_text(profile.machine)] if profile.machine else [])],
         advice_items(profile.advice[:rows], {None: profile.lines}),
     )
 

@@ -72,7 +72,7 @@ def main_rows(profile: LineProfile) -> list[LineCost]:
 
 def line_table(name: str, profile: LineProfile, shown: Sequence[LineCost]) -> LineTable:
     """``shown`` are some or all of the profile's rows."""
-    rows = [_row(profile, row) for row in shown]
+    rows = [line_row(profile, row) for row in shown]
     has_memory = any(row.memory for row in rows)
     what = "memory" if not profile.has_enough_samples and has_memory else "time" + " and memory" * has_memory
     if not profile.has_enough_samples:
@@ -90,7 +90,7 @@ def too_few_samples(profile: LineProfile) -> str:
     return f"Too few samples for time by line: {profile.samples:,}, and it takes {MIN_SAMPLES}."
 
 
-def _row(profile: LineProfile, row: LineCost) -> LineRow:
+def line_row(profile: LineProfile, row: LineCost) -> LineRow:
     where = str(row.line) if row.checked else f"{row.file}:{row.line}"
     if not row.checked and row.function != "<module>":
         where += f" {row.function.rpartition('<locals>.')[2]}"

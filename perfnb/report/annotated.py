@@ -1,18 +1,24 @@
-"""The checked source, with each line's syscalls, GPU work and findings beside it."""
+"""The checked source, with each line's time, memory, syscalls, GPU work and findings beside it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from perfnb.model.check import STATUSES, Check, Finding
+from msgspec.structs import replace
+
+from perfnb.model.check import Check, Finding
 from perfnb.model.gpu import GpuLine
+from perfnb.model.lines import LineCost, LineProfile
 from perfnb.model.measurement import Source, Variant
 from perfnb.model.syscalls import SyscallTrace
 from perfnb.model.units import counted, format_bytes
+from perfnb.render.lines import LineRow, line_row
 from perfnb.render.wording import clipped
+from perfnb.report.causes import by_cause
 from perfnb.report.gpu_card import line_events
 
 _MAX_LINE_CHARACTERS = 200
+_TIME_FIELDS = ("python_seconds", "native_seconds", "waiting_seconds", "gc_seconds")
 
 
 class Line(NamedTuple):
@@ -23,6 +29,12 @@ class Line(NamedTuple):
     findings: Sequence[Finding] = ()
     events: int = 0
     """Its syscalls and GPU events together."""
+    hot: LineRow | None = None
+    """Its time and memory, where they were measured."""
+
+    @property
+    def share(self) -> float:
+        return sum(self.hot.parts) if self.hot else 0.0
 
     @property
     def has_cost(self) -> bool:
@@ -38,6 +50,14 @@ class Listing(NamedTuple):
     on_gpu: bool = False
     """Which columns were measured, and so are shown."""
     remark: str = ""
+
+    @property
+    def is_timed(self) -> bool:
+        return any(line.share for line in self.lines)
+
+    @property
+    def is_sized(self) -> bool:
+        return any(line.hot and line.hot.memory for line in self.lines)
 
 
 def listings(check: Check, most_lines: int | None = None) -> list[Listing]:
@@ -57,9 +77,9 @@ def listing_of(check: Check, variant: Variant) -> Listing | None:
     calls = _calls_by_line(trace)
     gpu = {each.line: each for each in summary.lines} if summary else {}
     findings: defaultdict[int | None, list[Finding]] = defaultdict(list)
-    for finding in sorted(check.findings, key=lambda each: -STATUSES.index(each.status)):
-        if finding.status != "pass" and finding.variant in (None, variant.name):
-            findings[finding.line].append(finding)
+    for finding in by_cause(check, (each for each in check.findings if each.variant in (None, variant.name))):
+        findings[finding.line].append(finding)
+    hot = _hot_lines(variant.lines) if variant.lines else {}
     lines = [
         Line(
             number,
@@ -68,6 +88,7 @@ def listing_of(check: Check, variant: Variant) -> Listing | None:
             _gpu_text(gpu[number]) if number in gpu else "",
             findings[number],
             calls[number].total() + (line_events(gpu[number]) if number in gpu else 0),
+            hot.get(number),
         )
         for number, code in _numbered(variant.source)
     ]
@@ -83,6 +104,17 @@ def listing_of(check: Check, variant: Variant) -> Listing | None:
         remarks.append(f"GPU work from no line of this code: {clipped('; '.join(elsewhere_gpu), 200)}.")
     traced, on_gpu = any(line.syscalls for line in lines), any(line.gpu for line in lines)
     return Listing(variant.name, variant.source, lines, traced, on_gpu, " ".join(remarks))
+
+
+def _hot_lines(profile: LineProfile) -> dict[int, LineRow]:
+    """By number. A line that holds a lambda has a row for each function, and these are added up."""
+    rows: dict[int, LineCost] = {}
+    for row in (each for each in profile.rows if each.checked):
+        if other := rows.get(row.line):
+            times = {field: getattr(row, field) + getattr(other, field) for field in _TIME_FIELDS}
+            row = replace(row, peak_bytes=max(row.peak_bytes or 0, other.peak_bytes or 0), **times)
+        rows[row.line] = row
+    return {number: line_row(profile, row) for number, row in rows.items()}
 
 
 def _numbered(source: Source) -> Iterator[tuple[int, str]]:
@@ -127,7 +159,7 @@ def _gpu_text(line: GpuLine) -> str:
 
 
 def _shortened(listing: Listing, most: int) -> Listing:
-    by_cost = sorted(listing.lines, key=lambda line: (not line.findings, -line.events))
+    by_cost = sorted(listing.lines, key=lambda line: (not line.findings, -round(line.share, 1), -line.events))
     kept = [
         line._replace(code=clipped(line.code, _MAX_LINE_CHARACTERS), findings=line.findings[:3])
         for line in sorted(by_cost[:most], key=lambda line: line.number)

@@ -21,6 +21,8 @@ from perfnb.report.panels import panel_of
 from perfnb.report.syscall_table import syscall_tables
 from perfnb.report.variant_table import variant_table
 
+RERUN_IN_KERNEL = "Rerun in the kernel, with its state put back each time."
+
 
 class Card(NamedTuple):
     name: str
@@ -108,7 +110,7 @@ def _notes(check: Check) -> Iterator[str]:
         if not any(reason in finding.message for finding in by_cause(check)):
             yield f"Ran once: {reason}."
     if measurement.reruns_in == "kernel":  # elsewhere, a note of the measurement says so and why
-        yield "Rerun in the kernel, with its state put back each time."
+        yield RERUN_IN_KERNEL
     for variant in measurement.variants:
         trace = measurement.trace_of(variant)
         if trace and trace.gap:

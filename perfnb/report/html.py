@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from perfnb.model.check import STATUSES, Check, Evidence
 from perfnb.profiling.panel import BRIEF_ROWS, profile_card
-from perfnb.render.flame.graphs import Graph, flame_graphs, notebook_graphs
+from perfnb.render.flame.graphs import flame_graphs, notebook_graphs
 from perfnb.render.panel import Curves
 from perfnb.render.wording import summary
 from perfnb.report.abridging import FULL_ROOM, abridged
@@ -24,27 +24,23 @@ _IMAGE_INK = "#7d858f"  # an image cannot take the page's colour, and this one s
 def cards(evidence: Evidence, max_bytes: int) -> str:
     """Of many checks, the worst are shown while they fit."""
     if evidence.profile:
-        return str(profile_html(evidence, BRIEF_ROWS, notebook_graphs(evidence, _FLAME_BYTES)))
+        card, flames = profile_card(evidence.profile, BRIEF_ROWS), notebook_graphs(evidence, _FLAME_BYTES)
+        ranking = str(macro("profile.html", "draw", evidence.title, evidence.problems, card, flames))
+        return ranking + (cards(Evidence(evidence.checks), max_bytes) if evidence.checks else "")
     if len(evidence.checks) == 1 and not evidence.problems:
         return _card(evidence.checks[0], max_bytes)
     shown: dict[int, str] = {}
     room = max_bytes - 1000
     for index, check in sorted(enumerate(evidence.checks), key=lambda item: -STATUSES.index(item[1].status)):
-        card = _card(check, max_bytes)
-        room -= _size(card)
+        html = _card(check, max_bytes)
+        room -= _size(html)
         if room < 0 and shown:
             break
-        shown[index] = card
+        shown[index] = html
     rest = len(evidence.checks) - len(shown)
     left_out = f"{rest:,} more are in report.checks, report.widget() and a saved report." if rest else ""
     opening = macro("card.html", "run_summary", evidence, summary(evidence), left_out)
     return "".join((opening, *(shown[index] for index in sorted(shown))))
-
-
-def profile_html(evidence: Evidence, rows: int, flames: list[Graph]) -> Markup:
-    assert evidence.profile
-    card = profile_card(evidence.profile, rows)
-    return macro("profile.html", "draw", evidence.title, evidence.problems, card, flames)
 
 
 def inline_curves(card: Card) -> Markup:

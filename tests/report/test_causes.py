@@ -165,3 +165,10 @@ def test_long_variant_names_can_be_told_apart_on_the_card_and_in_charts():
 def test_a_quoted_name_is_set_as_code_and_the_rest_stays_text():
     html = with_code("`out` and `<b>` differ")
     assert re.fullmatch(r"<span [^<>]*>out</span> and `&lt;b&gt;` differ", html)
+
+
+def test_fixed_thresholds_are_on_neither_the_card_nor_the_markdown(tmp_path):
+    made = report({"a": FOUR, "b": ONE}, expect="faster", lost=0.2)
+    assert made.evidence.checks[0].assessments
+    for text in (repr(made), made._repr_mimebundle_()["text/html"], made.save(tmp_path / "r.md").read_text()):
+        assert not re.search("fixed|uncontended", text, re.IGNORECASE)

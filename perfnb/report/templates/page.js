@@ -30,6 +30,9 @@
     fold.addEventListener("toggle", () => listSamples(fold), { once: true });
   }
 
+  // These notices show unless a script removes them, which covers every way of blocking scripts.
+  for (const notice of document.querySelectorAll(".needs-scripts")) notice.remove();
+
   const download = document.getElementById("download");
   download.hidden = false;
   download.addEventListener("click", () => {
