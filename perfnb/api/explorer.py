@@ -19,7 +19,7 @@ from perfnb.model.budgets import Budget, parse_budget
 from perfnb.model.check import Check, Evidence, Finding
 from perfnb.model.errors import FormatError, UsageError
 from perfnb.render.budget_bars import has_budgets
-from perfnb.render.wording import is_golden
+from perfnb.render.wording import is_golden, magic_of
 from perfnb.report import export
 from perfnb.report.explorer.services import GoldenView
 from perfnb.report.explorer.window import Explorer
@@ -99,7 +99,9 @@ class _Services:
 
     def golden(self, check: Check) -> GoldenView:
         if not check.measurement.named:
-            raise UsageError("only a named check has a golden trace; start the cell with %%perfcheck NAME")
+            raise UsageError(
+                f"only a named check has a golden trace; start the cell with {magic_of(check)} NAME"
+            )
         project, judged = self._project(check), check.measurement.judged
         current = {name: each.metrics for name, each in golden_of(check, "", None).variants.items()}
         stored, findings = {}, []
@@ -113,7 +115,10 @@ class _Services:
         path = str(project.path_of(check.name))
         with suppress(OSError, ValueError):
             path = os.path.relpath(path)
-        return GoldenView(path, stored, current, findings, self._obstacle(check))
+        is_first = not (project.config.baselines or any(project.goldens()))
+        return GoldenView(
+            path, stored, current, findings, self._obstacle(check), self._without_golden(check), is_first
+        )
 
     def accept(self, check: Check) -> None:
         if obstacle := self._obstacle(check):  # the file may have changed since the tab was drawn
@@ -125,6 +130,19 @@ class _Services:
 
     def export(self, check: Check | None, path: Path) -> None:
         export.save(self._evidence if check is None else Evidence((check,)), path)
+
+    def _without_golden(self, accepted: Check) -> list[str]:
+        project, known = self._project(accepted), {each.name: each for each in self._evidence.checks}
+        known |= {check.name: check for check in _latest_checks()}
+        return [
+            name
+            for name, check in known.items()
+            if name != accepted.name
+            and check.measurement.named
+            and not check.measurement.compares
+            and self._project(check).config.root == project.config.root
+            and not os.path.lexists(project.path_of(name))
+        ]
 
     def _obstacle(self, check: Check) -> str | None:
         project, sweep = self._project(check), check.measurement.sweep
@@ -147,7 +165,9 @@ class _Services:
         return refusal(_unjudged(check))
 
     def _project(self, check: Check) -> Project:
-        return self._projects.get(check.measurement.created) or Project.around()
+        created = check.measurement.created
+        ran_in = (run.project for run in runs_of(check.name) if run.check.measurement.created == created)
+        return self._projects.get(created) or next(ran_in, None) or Project.around()
 
 
 def _has_newer_run(check: Check) -> bool:

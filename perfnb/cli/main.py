@@ -19,7 +19,7 @@ from perfnb.model.selection import is_selected
 if TYPE_CHECKING:
     from perfnb.api.project import Project
     from perfnb.gate.run import GateRun
-    from perfnb.model.check import Check, Evidence
+    from perfnb.model.check import Check, Evidence, Status
 
 PASSED, FAILED, COULD_NOT = 0, 1, 2
 
@@ -91,19 +91,26 @@ def _profile_progress(cell: str) -> None:
 
 def _finish_profile(evidence: Evidence, options: Namespace) -> int:
     from perfnb.model.record import printable_live
-    from perfnb.report.export import save
     from perfnb.report.text import evidence_text
 
     _say(evidence_text(printable_live(evidence)))
-    status = COULD_NOT if evidence.problems else PASSED
-    for path in options.output:
+    is_saved = _save_reports(evidence, options.output)
+    return PASSED if is_saved and not evidence.problems else COULD_NOT
+
+
+def _save_reports(evidence: Evidence, paths: Sequence[Path], failing: set[Status] | None = None) -> bool:
+    """Say of each file where it went, or why it was not written. Returns whether all were."""
+    from perfnb.report.export import save
+
+    is_saved = True
+    for path in paths:
         try:
-            save(evidence, path)
+            save(evidence, path, failing)
             _say(f"Report: {path.resolve()}")
         except PerfnbError as error:  # still write the other files, which would otherwise need another run
             print(f"perfnb: {error}", file=sys.stderr)
-            status = COULD_NOT
-    return status
+            is_saved = False
+    return is_saved
 
 
 def _run(options: Namespace) -> int:
@@ -134,7 +141,7 @@ def _report(options: Namespace) -> int:
 
     _check_outputs(options, options.paths)
     evidence = load(options.paths[0]).evidence
-    if evidence.profile:
+    if evidence.profile and not evidence.checks:
         return _finish_profile(evidence, options)
     for check in evidence.checks:
         _show(check)
@@ -159,7 +166,6 @@ def _check_outputs(options: Namespace, inputs: Sequence[Path]) -> None:
 def _finish(evidence: Evidence, options: Namespace, projects: Collection[Project]) -> int:
     from perfnb.model.check import failing_statuses
     from perfnb.model.record import printable_live
-    from perfnb.report.export import save
     from perfnb.report.text import closing_text
 
     _say(closing_text(printable_live(evidence)))
@@ -169,12 +175,12 @@ def _finish(evidence: Evidence, options: Namespace, projects: Collection[Project
         for project in projects
         for suffix in project.config.report_suffixes
     )
-    for path in (*configured, *options.output):
+    paths = (*configured, *options.output)
+    for path in paths:
         if any(_is_golden(path, project) for project in projects):
             raise UsageError(f"{path} is a golden trace, which only --update writes")
-        save(evidence, path, failing)
-        _say(f"Report: {path.resolve()}")
-    if evidence.problems:
+    is_saved = _save_reports(evidence, paths, failing)
+    if evidence.problems or not is_saved:
         return COULD_NOT
     found = {finding.status for check in evidence.checks for finding in check.findings}
     return FAILED if found & failing else PASSED

@@ -138,8 +138,11 @@ class PerfMagics(Magics):
             %perfreport [-o VAR] [--export FILE]
             %perfreport NAME
 
-        The ranking is of the cells that ran under ``%perfwatch on``. ``-o`` stores it as a Report,
-        and ``--export`` saves it. With a NAME, only the explorer opens, at the check of that name.
+        The ranking covers the cells that ran under ``%perfwatch on``. With a NAME, only the explorer
+        opens, at the check of that name.
+
+        ``--export`` saves the latest run of every check, and the ranking, as one report. ``-o`` stores
+        the same as a Report. With either flag the explorer does not open.
         """
         self._load("perfwatch").report(self.shell, line)
 

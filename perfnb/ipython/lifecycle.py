@@ -18,6 +18,7 @@ from perfnb.ipython.flags import Flags
 from perfnb.ipython.tracebacks import is_shown_plainly, show_plainly
 from perfnb.model import errors
 from perfnb.model.errors import PerfCheckFailed, PerfnbError
+from perfnb.render.escaping import escape_controls
 from perfnb.sandbox.interrupts import Shield
 
 T = TypeVar("T")
@@ -79,9 +80,13 @@ def deliver_report(shell: Any, flags: Flags, report: Report | None, error: BaseE
         show_explorer(shell, report)
     if report is not None and flags.variable:
         shell.user_ns[flags.variable] = report
-    if error is None and report is not None:
+    if error is not None:
+        for path in flags.exports:
+            left = " The file there is an older one." * os.path.exists(path)
+            _say(shell, f"{path} was not written, because the cell did not finish.{left}")
+    elif report is not None:
         try:
-            _export(report, flags.exports)
+            _export(shell, report, flags.exports)
             if not flags.warn:
                 report.raise_for_status()
         except (PerfnbError, PerfCheckFailed) as failure:
@@ -91,12 +96,17 @@ def deliver_report(shell: Any, flags: Flags, report: Report | None, error: BaseE
         raise error
 
 
-def _export(report: Report, paths: tuple[Path, ...]) -> None:
-    """Write the report to each path, continuing past any that cannot be written."""
+def _say(shell: Any, text: str) -> None:
+    """As an output of its own, since the cell may have redirected or closed ``sys.stdout``."""
+    shell.display_pub.publish({"text/plain": escape_controls(text)}, {})
+
+
+def _export(shell: Any, report: Report, paths: tuple[Path, ...]) -> None:
+    """Write the report to each path and say so, continuing past any that cannot be written."""
     failures = []
     for path in paths:
         try:
-            report.save(path)
+            _say(shell, f"Saved {report.save(path)}")
         except PerfnbError as failure:
             failures.append(failure)
     if failures:

@@ -180,7 +180,7 @@ class CheckMagic:
         if os.getpid() == check.pid:
             check.display.finish(report)
         else:  # a child that the cell forked: the card and the exports are its parent's
-            report = None
+            report, flags = None, flags._replace(exports=())
         if outcome is not None and flags.name:
             awaits = any(part.rerun.awaits for part in (check.plan.setup, check.plan.variants[-1]) if part)
             self._named_cells[flags.name] = NamedCell(

@@ -30,15 +30,18 @@ def report(shell: Any, line: str) -> None:
 
     has_flags, has_name = line.lstrip().startswith("-"), line.strip()[:1] not in ("", "-", "#")
     flags = with_plain_errors(shell, lambda: parse_report_flags(line if has_flags else "", shell.var_expand))
-    if has_name or (profile := SESSION.profile()) is None:
-        if has_flags:
-            raise UsageError("no cell has been watched in this kernel yet; start with %perfwatch on")
+    checks, profile = tuple(run.check for run in latest_runs()), None if has_name else SESSION.profile()
+    if has_flags and not (checks or profile):
+        raise UsageError(
+            "nothing was saved, because no check has run in this kernel and no cell has been watched; "
+            "start a cell with %%perfcheck, or use %perfwatch on"
+        )
+    if profile:
+        project = with_plain_errors(shell, lambda: project_of(shell))
+        profile = with_advice(profile, project.config, project.notebook.name if project.notebook else "")
+        LiveLine(shell, "", quiet=flags.quiet).finish(Report(Evidence((), "this kernel", profile=profile)))
+    if has_flags:  # a failed check has raised already, in its own cell
+        whole = Report(Evidence(checks, "this kernel", profile=profile))
+        deliver_report(shell, flags._replace(warn=True), whole, None)
+    elif checks or not profile:
         open_explorer(shell, line)
-        return
-    project = with_plain_errors(shell, lambda: project_of(shell))
-    profile = with_advice(profile, project.config, project.notebook.name if project.notebook else "")
-    ranking = Report(Evidence((), "this kernel", profile=profile))
-    LiveLine(shell, "", quiet=flags.quiet).finish(ranking)
-    deliver_report(shell, flags, ranking, None)
-    if latest_runs() and not has_flags:
-        open_explorer(shell, "")

@@ -37,6 +37,7 @@ def plain_cell(shell: Any, flags: str, body: str) -> str:
                 markers.append(token.start[0] - 1)
     if markers:
         lines[markers[0] : markers[-1]] = "\n" * (markers[-1] - markers[0])
+    notice = _NOTICE + " No report was exported." * ("--export" in flags)
     if "--budget" in flags or "--expect" in flags or "PERFNB_GATE" in os.environ:
-        return f"\n{''.join(lines)}\nraise MemoryError({_NOTICE!r})\n"
-    return f"__import__('sys').stderr.write({_NOTICE!r} + '\\n')\n{''.join(lines)}"
+        return f"\n{''.join(lines)}\nraise MemoryError({notice!r})\n"
+    return f"__import__('sys').stderr.write({notice!r} + '\\n')\n{''.join(lines)}"

@@ -68,7 +68,7 @@ def check_profile_destination(path: Path, *, has_stacks: bool) -> None:
 def save(evidence: Evidence, path: Path, failing: Set[Status] | None = None) -> None:
     """Write the file atomically. ``failing`` lets JUnit's counts agree with the gate's exit status."""
     chosen, evidence = _format_of(check_destination(path)), printable(evidence)
-    if evidence.profile:
+    if evidence.profile and not evidence.checks:
         check_profile_destination(path, has_stacks=evidence.profile.stacks is not None)
     elif chosen.needs_stacks:
         evidence = _with_stacks(evidence, path)

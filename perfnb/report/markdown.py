@@ -45,8 +45,13 @@ _SPECIAL = re.compile(
 def markdown(evidence: Evidence) -> str:
     """The verdict, one table with the worst check first, and the checks that simply passed in a fold."""
     if evidence.profile:
-        return (
+        ranking = (
             "\n\n".join(filter(None, _profile(evidence, profile_card(evidence.profile, _MAX_ITEMS)))) + "\n"
+        )
+        return (
+            f"{markdown(Evidence(evidence.checks, evidence.title))}\n{ranking}"
+            if evidence.checks
+            else ranking
         )
     entries = outline(evidence)
     title = f" ({_text(evidence.title, _SENTENCE)})" if evidence.title else ""

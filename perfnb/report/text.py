@@ -20,7 +20,12 @@ _MAX_TABLE_ROWS = 30
 def evidence_text(evidence: Evidence, *, brief: bool = False) -> str:
     """``brief`` is for a notebook's output, which must stay small."""
     if evidence.profile:
-        return _profile_text(evidence, profile_card(evidence.profile, BRIEF_ROWS))
+        ranking = _profile_text(evidence, profile_card(evidence.profile, BRIEF_ROWS))
+        return (
+            f"{ranking}\n\n{evidence_text(Evidence(evidence.checks), brief=brief)}"
+            if evidence.checks
+            else ranking
+        )
     parts = [check_text(check, brief=brief) for check in evidence.checks]
     if len(parts) != 1 or evidence.problems:
         parts.append(closing_text(evidence))

@@ -247,12 +247,40 @@ def test_vs_an_awaiting_cell(kernel):
     )
 
 
+def test_a_cell_that_raises_says_that_its_export_was_not_written(kernel, tmp_path):
+    (tmp_path / "r.json").write_text("old")
+    reply = kernel.run("%%perfcheck --export r.json\n1 / 0")
+    said = reply.of_type("display_data")[-1]["data"]["text/plain"]
+    assert said.startswith(f"{tmp_path / 'r.json'} was not written") and "an older one" in said
+    assert (reply.error, (tmp_path / "r.json").read_text()) == ("ZeroDivisionError", "old")
+
+
+def test_perfreport_exports_the_latest_run_of_every_check_with_the_ranking(kernel, tmp_path):
+    kernel.ok("__import__('perfnb.api.history').api.history._runs.clear()")
+    assert "no check has run" in kernel.run("%perfreport --export all.html").content["evalue"]
+    for line in ("first --budget time<9s", "second", "first --budget time<1ns"):
+        kernel.run(f"%%perfcheck {line} --once\nx = 1")
+    (said,) = kernel.ok("%perfreport --export all.json").outputs
+    assert said["data"]["text/plain"] == f"Saved {tmp_path / 'all.json'}"
+    checks = perfnb.load(tmp_path / "all.json").checks
+    assert [each.name for each in checks] == ["second", "first"] and checks[1].status != "pass"
+    for cell in ("%perfwatch on", "watched = 1", "%perfwatch off"):
+        kernel.ok(cell)
+    kernel.ok("%perfreport --export all.html --export all.md --export all.xml")
+    both = perfnb.load(tmp_path / "all.html")
+    assert (len(both.checks), list(both.cells["source"])) == (2, ["watched = 1"])
+    for text in (repr(both), (tmp_path / "all.md").read_text()):
+        assert "first" in text and "watched = 1" in text
+    assert (tmp_path / "all.xml").read_text().count("<testcase") == 2
+
+
 def test_export_quiet_and_expansion(kernel, tmp_path):
     kernel.ok("limit = '9s'")
     reply = kernel.ok(
         "%%perfcheck 'a b' --quiet --budget time<{limit} --export r.json --export=r.html\nx = 1"
     )
-    assert reply.outputs == []
+    said = [output["data"]["text/plain"] for output in reply.outputs]
+    assert said == [f"Saved {tmp_path / name}" for name in ("r.json", "r.html")]
     report = perfnb.load(tmp_path / "r.json")
     assert (report.name, report.findings["limit"][0]) == ("a b", 9.0)
     assert perfnb.load(tmp_path / "r.html") == report

@@ -127,7 +127,7 @@ def test_it_leaves_nothing_behind(kernel):
 
 @pytest.mark.parametrize(
     ("line", "message"),
-    [("%perfwatch", "write %perfwatch on"), ("%perfreport -o r", "no cell has been watched")],
+    [("%perfwatch", "write %perfwatch on"), ("%perfreport -o r a", "flags or a check's name")],
 )
 def test_a_mistake_says_what_to_do(kernel, line, message):
     assert message in kernel.run(line).content["evalue"]

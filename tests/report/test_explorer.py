@@ -4,13 +4,15 @@ import html
 import re
 
 import pytest
-from builders import report
+from builders import report, trace
 from msgspec.structs import replace
 
 import perfnb
 from perfnb.api import history
 from perfnb.api.explorer import LiveExplorer
 from perfnb.ipython.explorer import open_explorer
+from perfnb.ipython.flags import MAGIC_OPTIONS
+from perfnb.judge.verdict import judge
 from perfnb.model.check import Evidence
 from perfnb.report.explorer.window import TABS
 
@@ -201,7 +203,7 @@ def opening(count):
         for _ in range(count):
             open("data", "rb").close()
 
-    return perfnb.check(work, name="load", trace="syscalls", max_time=0.2)
+    return perfnb.check(work, name="load", trace="syscalls", max_time=30, margin="90%")
 
 
 def test_an_open_explorer_accepts_and_exports_the_newest_run(tmp_path, tracing):
@@ -217,3 +219,40 @@ def test_an_open_explorer_accepts_and_exports_the_newest_run(tmp_path, tracing):
     assert perfnb.load(tmp_path / "load.html").status == "fail"
     stale = old.go_to("Golden")
     assert stale.accept.disabled and "has run again since" in text(stale)
+
+
+def test_a_what_if_that_passes_by_counting_nothing_says_what_it_missed():
+    tab = report(TIMES).widget().go_to("Budgets")
+    tab.trial.value = "syscalls.open<1"
+    assert "1 openat call, which this budget does not count" in text(tab)
+
+
+def test_accept_names_the_checks_that_it_leaves_without_a_golden_trace():
+    for name in ("load", "parse", "save"):
+        perfnb.check(int, name=name, trace="memory", margin="90%")
+    explorer = LiveExplorer(0).widget
+    tab = explorer.go_to("Golden")
+    assert "Accepting this one leaves these without: parse, save." in text(tab)
+    tab.accept.click()
+    assert "UNMEASURED until you accept each: parse, save." in text(tab)
+    for index in (1, 2):
+        explorer.check_picker.index = index
+        tab.accept.click()
+    assert "UNMEASURED until" not in text(tab)
+    assert perfnb.check(int, name="later", trace="memory", margin="90%").status == "unmeasured"
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_the_tabs_of_a_search_advise_only_what_perftune_takes(tmp_path, named):
+    (check,) = perfnb.tune(
+        lambda n: 1, {"n": [1, 2]}, trace="none", cache=False, margin="90%"
+    ).evidence.checks
+    measurement = replace(check.measurement, name="demo", named=named)
+    report(TIMES, calls=[]).widget().go_to("Golden").accept.click()
+    grown = (replace(each, syscalls=trace()) for each in measurement.variants)
+    explorer = perfnb.Report(Evidence((judge(replace(measurement, variants=tuple(grown))),))).widget()
+    texts = [text(explorer.go_to(tab.title)) for tab in TABS]
+    assert ("grew" in texts[6] or "is new" in texts[6]) == named
+    others = r"%%perfcheck --[\w-]+|\(perfnb check.*?\)|perfnb check --update"
+    advised = re.findall(r"(?<!\w)--[a-z][\w-]+|%%\w+", re.sub(others, "", " ".join(texts)))
+    assert set(advised) <= {"%%perftune", *(option.name for option in MAGIC_OPTIONS["perftune"])}

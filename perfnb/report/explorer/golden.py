@@ -9,6 +9,8 @@ from perfnb.model.errors import PerfnbError
 from perfnb.model.metrics import dimension_of, syscall_of
 from perfnb.model.units import format_quantity
 from perfnb.render.table import Table, numbers, words
+from perfnb.render.wording import clipped
+from perfnb.report.causes import by_cause
 from perfnb.report.explorer.services import GoldenView
 from perfnb.report.explorer.tab import Tab, joined, sentence
 from perfnb.report.templating import part
@@ -34,8 +36,14 @@ class GoldenTab(Tab):
             parts.append(sentence(f"there is no golden trace yet; accepting writes {view.path}"))
         if view.obstacle:
             parts.append(sentence(f"this run cannot be accepted, because {view.obstacle}"))
+        if not view.obstacle and (warning := _left_without(view)):
+            parts.append(part("note", warning))
         parts += (part("table", _difference(view, name)) for name in view.current)
-        parts += (part("finding", finding, len(view.current) > 1) for finding in view.findings)
+        findings = (
+            *by_cause(self.check, view.findings),
+            *(each for each in view.findings if each.status == "pass"),
+        )
+        parts += (part("finding", finding, len(view.current) > 1) for finding in findings)
         return joined(*parts)
 
     def _accept(self, _button: object) -> None:
@@ -47,6 +55,21 @@ class GoldenTab(Tab):
         except PerfnbError as error:
             self._outcome = f"Nothing changed: {error}."
         self.redraw()
+
+
+def _left_without(view: GoldenView) -> str:
+    """What accepting this check alone means for the others."""
+    names = clipped(", ".join(view.others_without), 300)
+    if view.is_first:
+        return (
+            "Once the project has one golden trace, every named check needs its own, "
+            "and is UNMEASURED without it."
+            + f" Accepting this one leaves these without: {names}." * bool(names)
+            + " Accept each here, or all at once with perfnb check --update."
+        )
+    return f"These checks have no golden trace, and are UNMEASURED until you accept each: {names}." * bool(
+        names
+    )
 
 
 def _difference(view: GoldenView, name: str) -> Table:

@@ -16,6 +16,10 @@ class GoldenView(NamedTuple):
     findings: Sequence[Finding]
     obstacle: str | None
     """Why it cannot be accepted."""
+    others_without: Sequence[str]
+    """The other named checks of its project that are known to have no golden trace."""
+    is_first: bool
+    """Whether the project has no golden trace yet. Once it has one, every named check needs its own."""
 
 
 class Services(Protocol):

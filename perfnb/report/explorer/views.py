@@ -90,6 +90,8 @@ class FlamegraphTab(Tab):
             return sentence(f"there is no flamegraph: {cause}")
         if measurement.machine is None:
             return sentence("an imported trace holds no call stacks")
+        if measurement.tuning:
+            return sentence("a search samples no call stacks; run the winner under %%perfcheck --flamegraph")
         if measurement.options.flamegraph:
             return sentence("no call stack of this variant was sampled")
         return sentence("no call stacks were sampled; run the check with --flamegraph")
