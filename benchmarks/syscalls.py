@@ -66,6 +66,7 @@ else:
 MOUNTED = ["unshare", "--mount", "sh", "-c", 'mount -t tracefs nodev /sys/kernel/tracing && exec "$@"', "sh"]
 TARGETS = {"ptrace": ("-T", 0.8), "perf": ("-c", 0.15)}
 PINNED = " on one core"  # strace at its best: waking another core can cost more than all the rest
+PINNED_TARGETS = {"ptrace": 1.2}
 SHORT = " in a short run"  # in which opening the tracepoints weighs ten times as much
 MAX_GROWTH = 12.5  # for ten times the work, with a quarter for noise
 
@@ -125,8 +126,12 @@ def costs(runner: Runner, backends: list[str], trials: int, calls: int) -> bool:
                 f"{ratio:.2f}× (target {target}×{'' if ratio <= target else ', MISSED'})"
             )
             best = median(added[flag + PINNED])
+            against_best, most = median(added[backend]) / best, PINNED_TARGETS.get(backend)
+            is_met = most is None or against_best <= most
+            holds &= is_met
             print(
-                f"         held to one core, strace adds {best:.1f} µs: {median(added[backend]) / best:.2f}×"
+                f"         held to one core, strace adds {best:.1f} µs: {against_best:.2f}×"
+                + (f" (target {most}×{'' if is_met else ', MISSED'})" if most else "")
             )
             if short := added.get(backend + SHORT):
                 cost, share = median(short), median(short) / median(added[flag])
@@ -158,6 +163,7 @@ def main() -> int:
         "--full", action="store_true", help="grow ptrace as far as perf, for five minutes more"
     )
     parser.add_argument("--only", choices=("costs", "growth"))
+    parser.add_argument("--backend", choices=TARGETS, help="measure only this one")
     options = parser.parse_args()
     if not shutil.which("strace"):
         print("not measured: strace is not installed")
@@ -165,8 +171,8 @@ def main() -> int:
     with tempfile.NamedTemporaryFile() as data:
         data.truncate(10 * options.calls)
         runner = Runner(data.name)
-        backends, results = list(TARGETS), []
-        if isinstance(runner.privileged, str):
+        backends, results = [options.backend] if options.backend else list(TARGETS), []
+        if "perf" in backends and isinstance(runner.privileged, str):
             print(f"perf is not measured: {runner.privileged}")
             backends.remove("perf")
             results.append(False)

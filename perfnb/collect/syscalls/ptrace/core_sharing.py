@@ -20,6 +20,8 @@ _TICK_SECONDS = 0.1
 
 class CoreSharing:
     def __init__(self, tid: int) -> None:
+        self.stop_cost_ns = 0
+        """The cost of a stop: from resuming the cell to seeing it stop again, with no work in between."""
         self._tid = tid
         self._is_active = False
         self._saved: tuple[set[int], set[int]] | None = None
@@ -28,17 +30,12 @@ class CoreSharing:
         signal.signal(signal.SIGALRM, self._on_tick)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
 
-    @property
-    def stop_cost_ns(self) -> int:
-        """The cost of a stop: from resuming the cell to seeing it stop again, with no work in between."""
-        return self._costs[self._saved is not None]
-
     def calibrate(self, nanoseconds: int) -> None:
         """Record the cost of an empty call: first on separate cores, and from then on sharing one."""
         self._is_active, shared = True, self._saved is not None
         costs = self._calibration[shared]
         costs.append(nanoseconds)
-        self._costs[shared] = sorted(costs)[len(costs) // 2]
+        self._costs[shared] = self.stop_cost_ns = sorted(costs)[len(costs) // 2]
         if not shared and len(costs) == _CALLS_APART:
             self._join()
 
@@ -49,6 +46,7 @@ class CoreSharing:
 
     def separate(self) -> None:
         saved, self._saved = self._saved, None
+        self.stop_cost_ns = self._costs[False]
         if saved:
             signal.setitimer(signal.ITIMER_REAL, 0)
             try:
@@ -67,6 +65,7 @@ class CoreSharing:
             with open(f"/proc/{self._tid}/stat", "rb") as file:
                 core = {int(file.read().rpartition(b")")[2].split()[36])}
             self._saved = os.sched_getaffinity(self._tid), os.sched_getaffinity(0)
+            self.stop_cost_ns = self._costs[True]
             os.sched_setaffinity(0, core)
             os.sched_setaffinity(self._tid, core)
         except (OSError, ValueError, IndexError):

@@ -14,7 +14,7 @@ from perfnb.collect.syscalls.ptrace.effects import (
     c_int,
 )
 from perfnb.collect.syscalls.ptrace.file_use import FileWatcher
-from perfnb.collect.syscalls.ptrace.io_patterns import IoPatternWatcher
+from perfnb.collect.syscalls.ptrace.io_patterns import BLOCKED_NS, IoPatternWatcher
 from perfnb.collect.syscalls.ptrace.lines import LineReader
 from perfnb.collect.syscalls.ptrace.scheduling import Scheduling
 from perfnb.collect.syscalls.ptrace.tasks import Task
@@ -58,6 +58,7 @@ class CallCounter:
         self.gap: str | None = None
         self._cell = cell
         self._import_ns = self._last_import_call = 0
+        self._sleeps = request["kinds"]["sleeps"]
         self._limit = request["limit"]
         self._skipped_futexes = range(*request["skip_futexes"])
         self.allowance = FULL_COST * self._limit
@@ -92,13 +93,13 @@ class CallCounter:
         if task.row is None:
             task.row = self._rows[task.line, name] = [0, 0, 0, 0, 0, 0]
         task.row[_CALLS] += calls
-        task.row[_IMPORTING] += task.importing * calls
         if task is self._cell and (task.importing or self._last_import_call):
             self._time_import(task.importing)
-        if not task.importing:
+        if task.importing:
+            task.row[_IMPORTING] += calls
+        elif task.printing or (name in _STREAM_READS and task.target_of(c_int(args[0])).startswith(_STREAMS)):
             # How many pieces a stream arrives in is up to the scheduler.
-            is_stream = name in _STREAM_READS and task.target_of(c_int(args[0])).startswith(_STREAMS)
-            task.row[_UNSTEADY] += (task.printing or is_stream) * calls
+            task.row[_UNSTEADY] += calls
         inspect = self.effect_watcher.inspectors.get(name)
         task.effect = self._inspect(inspect, task) if inspect else None
         if task.effect == NETWORK:  # even a refused connection has reached out
@@ -108,8 +109,7 @@ class CallCounter:
         return inspect(task, task.args)
 
     def _note_pattern(self, task: Task, result: int) -> None:
-        if note := self.io_patterns.handlers.get(task.name):
-            note(task, result)
+        self.io_patterns.handlers[task.name](task, result)
         self.files.note_lookup(task, result)
 
     def _time_import(self, importing: bool) -> None:
@@ -124,9 +124,11 @@ class CallCounter:
             return
         row[_NANOSECONDS] += spent_ns
         if not task.importing:
-            if task is self._cell and task.calls == 1:
-                self.io_patterns.note_time(task, spent_ns)
-            self._note_pattern(task, result)
+            has_waited = spent_ns >= BLOCKED_NS or task.name in self._sleeps
+            if has_waited and task is self._cell and task.calls == 1:
+                self.io_patterns.note_wait(task, spent_ns)
+            if task.name in self.io_patterns.handlers:
+                self._note_pattern(task, result)
         if failed:
             row[_ERRORS] += (result not in RESTARTS) * task.calls
             return

@@ -70,9 +70,8 @@ class IoPatternWatcher:
             "mmap": self._map,
         }
 
-    def note_time(self, task: Task, spent_ns: int) -> None:
-        if spent_ns >= BLOCKED_NS or task.name in self._kinds["sleeps"]:
-            self._waits.add(task.line, task.name, 1, max(spent_ns, 0))
+    def note_wait(self, task: Task, spent_ns: int) -> None:
+        self._waits.add(task.line, task.name, 1, max(spent_ns, 0))
 
     def note_child(self, parent: Task, pid: int) -> None:
         # What a child starts in its turn, as make does, is no loop of the traced code's.

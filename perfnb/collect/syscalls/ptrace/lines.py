@@ -25,7 +25,7 @@ class LineReader:
     def __init__(self, layout: Layout, spans: list[tuple[int, int, int]], thread_state: int) -> None:
         self.met_console = False
         """Set when a walk passes through the kernel's code for output."""
-        self._layout = layout
+        self._to_frame = [each for each in (layout["cframe"], layout["current_frame"]) if each is not None]
         self._spans = sorted(spans)
         self._starts = [span[0] for span in self._spans]
         self._threads = ThreadStates(layout["native_id"], thread_state)
@@ -41,10 +41,7 @@ class LineReader:
             task.thread_state = self._threads.find(memory, task)
         if not task.thread_state:
             return None, False
-        holder, cframe = task.thread_state, self._layout["cframe"]
-        if cframe is not None:
-            holder = memory.word(holder + cframe)
-        return self.walk(memory, memory.word(holder + self._layout["current_frame"]), _MAX_FRAMES)
+        return self.walk(memory, memory.follow(task.thread_state, self._to_frame), _MAX_FRAMES)
 
     def walk(self, memory: Memory, frame: int, most: int) -> tuple[int | None, bool]:
         importing = False

@@ -3,6 +3,13 @@
 from __future__ import annotations
 
 import os
+import struct
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+_unpack_word = struct.Struct("Q").unpack
 
 
 class Memory:
@@ -21,10 +28,16 @@ class Memory:
             return b""
 
     def word(self, address: int) -> int:
-        try:  # not through `read`, as this is done twice for every call
-            return int.from_bytes(os.pread(self._fd, 8, address), "little")
-        except (OSError, OverflowError):
+        return self.follow(address, (0,))
+
+    def follow(self, address: int, offsets: Iterable[int]) -> int:
+        """Go along a chain of pointers, each at its offset from the one before. 0 if it breaks."""
+        try:
+            for offset in offsets:
+                (address,) = _unpack_word(os.pread(self._fd, 8, address + offset))
+        except (OSError, OverflowError, struct.error):
             return 0
+        return address
 
     def text(self, address: int) -> str:
         return os.fsdecode(self.read(address, 4096).partition(b"\0")[0])

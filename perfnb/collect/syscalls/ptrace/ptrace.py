@@ -31,7 +31,9 @@ quick_call = ctypes.PyDLL(None).ptrace
 INFO_SIZE = 88
 info = ctypes.create_string_buffer(INFO_SIZE)
 INFO_ADDRESS = ctypes.addressof(info)
-unpack_entry = struct.Struct("B3xI16xq6q").unpack_from
+INFO_BYTES = memoryview(info).cast("B")
+unpack_entry = struct.Struct("4xI16xq6q").unpack_from
+unpack_exit = struct.Struct("24xq?").unpack_from
 
 
 def checked(request: int, tid: int, address: int = 0, data: int = 0) -> None:

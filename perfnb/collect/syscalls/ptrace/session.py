@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 _SPAWNS = (ptrace.EVENT_FORK, ptrace.EVENT_VFORK, ptrace.EVENT_CLONE)
+_AT_SYSCALL = ptrace.SYSCALL_STOP << 8 | 0x7F
 _EXITS = ("exit", "exit_group")
 
 
@@ -78,7 +79,8 @@ class Session:
 
     def _serve_until_end(self) -> None:
         while not (self._over or self._was_ended or self.counter.gap):
-            self._serve(*os.waitpid(-1, ptrace.WAIT_ALL))
+            tid, status = os.waitpid(-1, ptrace.WAIT_ALL)
+            self._serve(tid, status)
 
     def _existing_process(self, pid: int) -> Process:
         process = Process(pid)
@@ -107,16 +109,15 @@ class Session:
         return found
 
     def _serve(self, tid: int, status: int) -> None:
-        stopped_ns = perf_counter_ns()
-        task, signal, event = self._tasks.get(tid), (status >> 8) & 0xFF, status >> 16
-        if status & 0xFF != 0x7F:
+        stopped_ns, task = perf_counter_ns(), self._tasks.get(tid)
+        if status == _AT_SYSCALL and task is not None:
+            self._resume(task, self._syscall_stop(task, stopped_ns), stopped_ns)
+        elif status & 0xFF != 0x7F:
             self._ended(tid)
         elif task is None:
             self._unclaimed.add(tid)
-        elif signal == ptrace.SYSCALL_STOP:
-            self._resume(task, self._syscall_stop(task, stopped_ns), stopped_ns)
         else:
-            self._other_stop(task, signal, event, stopped_ns)
+            self._other_stop(task, (status >> 8) & 0xFF, status >> 16, stopped_ns)
 
     def _other_stop(self, task: Task, signal: int, event: int, stopped_ns: int) -> None:
         """Handle a stop for a signal, for attaching, or for a ptrace event."""
@@ -145,9 +146,11 @@ class Session:
             if error.errno == errno.ESRCH:  # killed while stopped
                 return 0
             raise
-        op, arch, number, *args = ptrace.unpack_entry(ptrace.info)
-        if op == ptrace.EXIT:
-            return self._exit_stop(task, number, bool(args[0] & 0xFF), stopped_ns - task.resumed_ns)
+        if ptrace.INFO_BYTES[0] == ptrace.EXIT:
+            result, failed = ptrace.unpack_exit(ptrace.INFO_BYTES)
+            return self._exit_stop(task, result, failed, stopped_ns - task.resumed_ns)
+        fields = ptrace.unpack_entry(ptrace.INFO_BYTES)
+        arch, number, args = fields[0], fields[1], fields[2:]
         name = (arch == self._arch and self.names.get(number)) or f"syscall_{number}"
         restarted = task.interrupted_call >= 0 and (
             number == task.interrupted_call or name == "restart_syscall"
