@@ -1,4 +1,4 @@
-"""Remembering what a cell's check found cold, since running the cell again finds it warm."""
+"""Remembering a check's cold timings, since running the cell again would find its caches warm."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def recall_caches(setup: Workload | None, results: Results, reruns: Reruns) -> N
 
 
 def _fingerprint(workloads: Sequence[Workload]) -> int:
-    """The same for the same code that reads the same objects and calls the same functions."""
+    """A key that is equal for the same code reading the same objects and calling the same functions."""
     used = [mentions(code) for each in workloads for code in each.codes]
     read = {name for each in used for name in each.loads}.difference(*(each.stores for each in used))
     values = [scope[name] for scope in workloads[-1].scopes for name in sorted(read) if name in scope]

@@ -25,7 +25,7 @@ class Plan:
     time_limits: Mapping[str, float] = field(default_factory=dict)
     """By variant: a time past this calls for a second measurement."""
     has_stored_memory: bool = False
-    """Whether a golden trace holds a figure for memory, which a lower bound cannot be held against."""
+    """Whether a golden trace holds a figure for memory, which a lower bound could not be compared with."""
     earlier: Workload | None = None
     """The baseline that --vs names, and the set-up to run before it."""
     earlier_setup: Workload | None = None

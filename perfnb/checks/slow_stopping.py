@@ -89,7 +89,7 @@ class UntilSeparated(UntilDecided[T]):
         return dict.fromkeys((slow, quick), left) if left > 0 else {}
 
     def _to_separate(self, slow: int, quick: int) -> dict[int, int]:
-        """The same for a bound. Empty if the runs so far leave no hope of one."""
+        """How many more runs each side needs for a bound. Empty if the runs so far leave no hope of one."""
         slow_runs, quick_runs = self._runs(slow), self._runs(quick)
         if slow_runs and quick_runs:
             gap = separation.typical_gap(slow_runs, quick_runs)

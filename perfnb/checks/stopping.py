@@ -22,7 +22,7 @@ STRETCH_SECONDS = 60.0
 LONE_SECONDS = 0.25
 _PRECISE_ROUNDS, _PRECISE_SECONDS = 30, 0.15  # the first interval is wide, and more rounds may be nearly free
 _SHARP, _SHARP_SECONDS = 1.09, 0.9
-"""A known difference is sampled until its interval's ends are this close, or the reruns took so long."""
+"""Sampling a known difference stops once its interval's ends are this close, or after this many seconds."""
 
 
 def stretch_rounds(variants: int) -> int:
@@ -142,7 +142,7 @@ class UntilDecided(Generic[T]):
         return missing <= 0 or elapsed + missing * elapsed / self.rounds > STRETCH_SECONDS
 
     def _is_vague(self) -> bool:
-        """Whether more rounds would say better how large a difference is. They cannot narrow a range."""
+        """Whether more rounds would usefully narrow the size of a difference. They cannot narrow a range."""
         if self.options.pairing != "baseline" or self._warm_factors:
             return False
         return any(ends[1] > _SHARP * ends[0] for each in self.ratios if (ends := each.interval))

@@ -204,7 +204,7 @@ def _unequal(old: Any, new: Any) -> Any:
 
 
 def _contexts(sides: tuple[Any, Any], places: Any, known: dict[int, Context]) -> Context:
-    """For the elements at these flat places. Each column has a context of its own, which joins ``known``."""
+    """The contexts of the elements at these flat places. Each column has its own, cached in ``known``."""
     import numpy as np
 
     width = sides[0].shape[-1] if sides[0].ndim > 1 else 1

@@ -65,7 +65,7 @@ def qualify_budget(
 def judge_printing(
     measurement: Measurement, comparison: Comparison, figures: dict[str, dict[str, Figure]]
 ) -> Iterator[Finding]:
-    """Doubt a good verdict that the variant's extra printing could undo."""
+    """Downgrade a good verdict that the cost of the variant's extra printing could reverse."""
     variant = next(each for each in measurement.variants if each.name == comparison.variant)
     if comparison.verdict in ("faster", "same") and (
         cause := _printing_doubt(measurement, variant, figures, must_gain=comparison.verdict == "faster")

@@ -76,7 +76,7 @@ def format_seconds(value: float) -> str:
 
 
 def format_wait(seconds: float) -> str:
-    """A time that somebody will wait, as roughly as it can be known."""
+    """Format an expected wait, rounded to match how roughly it is known."""
     if seconds < 100:
         return f"{math.ceil(seconds)} s"
     return f"{round(seconds / 60)} min" if seconds < 6000 else f"{round(seconds / 3600):,} h"

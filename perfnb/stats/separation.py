@@ -52,7 +52,7 @@ class Bound(NamedTuple):
 
 
 def runs_in_turns(variants: int) -> int:
-    """The runs of each side from which their ranks alone can decide."""
+    """How many alternating runs each side needs before their ranks alone can give a verdict."""
     runs = _MIN_RUNS_IN_TURNS
     while not _ranks_decide(runs, runs, variants):
         runs += 1
@@ -65,12 +65,12 @@ def typical_gap(slow: Sequence[Span], quick: Sequence[Span]) -> float:
 
 
 def whole_gap(slow: Sequence[Span], quick: Sequence[Span]) -> float:
-    """The same, against the slowest of the ``quick`` runs."""
+    """Like ``typical_gap``, but against the slowest of the ``quick`` runs."""
     return min(each.low for each in slow) / max(each.high for each in quick)
 
 
 def bound(baseline: Runs, candidate: Runs, variants: int, margin: float) -> Bound | None:
-    """``None`` unless the runs are far enough apart."""
+    """A verdict with bounds on the ratio, or ``None`` unless the runs are far enough apart."""
     if (ends := _ends(baseline, candidate, variants)) and ends[0] > 1 + margin:
         return Bound("faster", 1 / ends[1], 1 / ends[0])
     if (ends := _ends(candidate, baseline, variants)) and ends[0] > 1 + margin:

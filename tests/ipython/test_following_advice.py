@@ -1,5 +1,6 @@
 """Each piece of advice is shown, then followed in a real kernel, and gives what it promised."""
 
+import re
 from typing import NamedTuple
 
 import pytest
@@ -250,3 +251,9 @@ def test_a_wider_tolerance_is_not_advised_for_values_that_were_never_written(ker
     kernel.ok("x = np.full(50, 2.0)")
     findings = kernel.ok(variants("x[:] = 2", "x[:9] = 2")).report.findings.set_index("rule")["message"]
     assert "held the answer" in findings["outputs"] and "--rtol" not in findings["outputs"]
+
+
+def test_the_time_that_a_message_asks_for_allows_reruns(kernel):
+    cell = variants("time.sleep(0.05); 1", "time.sleep(0.01); 1").replace(QUICK, "--warn --max-time {}")
+    (asked,) = re.findall(r"--max-time (\S+) gives", kernel.ok(cell.format("10ms")).ran_once)
+    assert kernel.ok(cell.format(asked)).measurement.samples.runs
