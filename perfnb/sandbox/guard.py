@@ -136,7 +136,8 @@ class Guard:
         for position, phase in ((len(gc.callbacks), "stop"), (0, "start")):
             gc.callbacks.insert(position, callback := partial(self._note_collection, phase))
             undo.callback(gc.callbacks.remove, callback)
-        self._hooks = listen(self, undo, self._allowance)
+        if not self._allows_unknown:  # the hooks look only for unknown code, and they slow the run
+            self._hooks = listen(self, undo, self._allowance)
         undo.callback(setattr, self, "_handover", None)
         self._handover = Handover(self._is_guarded_here, self._guarding_thread, self._stop_again, undo)
 
