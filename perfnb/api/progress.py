@@ -58,10 +58,10 @@ class LiveLine:
 
 class ProgressBar(LiveLine):
     def update(self, progress: Progress) -> None:
-        text, done, total, _ = progress
-        filled = _BAR_CHARACTERS * done // total
-        words = f"{done:,}/{total:,} perftune {self._name}: {text}…"
+        text, done, total, _, share = progress
+        filled = int(_BAR_CHARACTERS * share)
+        words = f"perftune {self._name}: {done:,}/{total:,} checked; {text}…"
         self.show(
             f"[{'#' * filled:-<{_BAR_CHARACTERS}}] {words}",
-            f'<progress value="{done}" max="{total}"></progress> {html.escape(words)}',
+            f'<progress value="{share:.3f}"></progress> {html.escape(words)}',
         )

@@ -60,6 +60,8 @@ class Tuning(Record, frozen=True):
     """In the order of the search space."""
     counts: dict[str, int] = {}  # noqa: RUF012 (msgspec copies it)
     """The trials of each status, and those "not tried" or "tied". It includes any that were omitted."""
+    untimed: int = 0
+    """The trials that passed their check, but that the search stopped before timing."""
     omitted: int = 0
     """The trials that a notebook's saved copy leaves out."""
     size: float = 0

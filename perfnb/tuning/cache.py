@@ -20,7 +20,7 @@ _SAVE_SHARE = 20  # the search runs this many times as long as the last save too
 
 
 class Cache:
-    """It does nothing until it has been opened."""
+    """Reads and writes one search's entry. It does nothing until it has been opened."""
 
     def __init__(self, job: Job, log: TrialLog) -> None:
         self._job, self._log = job, log
@@ -58,8 +58,13 @@ class Cache:
                     self._log.borrow(int(text), kept, anchor, then.seconds if then else None)
         return count
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the search is being saved, so that a later one can resume it."""
+        return self._path is not None
+
     def is_save_due(self) -> bool:
-        return self._path is not None and time.monotonic() >= self._next_save
+        return self.is_open and time.monotonic() >= self._next_save
 
     def save(self, *, complete: bool = False) -> None:
         if self._path is None:
@@ -71,7 +76,7 @@ class Cache:
         self._write(replace(entry, clock=self._log.clock, why_wall=self._log.why_wall))
 
     def keep(self, entry: Entry) -> None:
-        """After a hit. One noisy second look must not replace what a whole search found."""
+        """Store a reused entry unchanged, so that one noisy confirmation does not replace a whole search."""
         self._write(entry)
         self._path = None
 

@@ -12,9 +12,10 @@ from perfnb.collect.gpu.clocks import kernel_timing_for
 from perfnb.model.kernel_time import KernelTiming, is_mostly_kernels, kernel_seconds
 from perfnb.model.units import format_seconds
 from perfnb.tuning.cache_file import Entry
+from perfnb.tuning.candidate import Candidate
 from perfnb.tuning.errors import Failed
 from perfnb.tuning.pool import CandidatePool
-from perfnb.tuning.race import Candidate, Race
+from perfnb.tuning.race import Race
 from perfnb.tuning.shared_state import SharedState
 from perfnb.tuning.trial_log import TrialLog
 

@@ -315,6 +315,7 @@ class _SearchRun:
             self._error,
             doubt,
             stopped,
+            ending.how_to_confirm(self._search, self._job),
             no_compare=self._job.options.no_compare,
         )
         return Tuned(measurement, tuple(findings), best, self._error)

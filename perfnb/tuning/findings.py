@@ -10,10 +10,18 @@ from perfnb.model.tuning import NOT_TRIED, Tuning
 from perfnb.model.units import counted
 from perfnb.render.reasons import explain
 
-_NAME_THEIR_REMEDY = (
-    *(Kind.NEEDS_REPEAT, Kind.SEARCH_RAN_ONCE, Kind.REFERENCE_HAS_EFFECT, Kind.PARAMETER_FROZEN),
-    *(Kind.REFERENCE_WRITES_LESS, Kind.REFERENCE_OUTVOTED, Kind.REFERENCE_OUTVOTED_BY_SLOWER),
-)
+_UNCHECKED = "--no-strict names a winner without checking its results"
+_OTHER_CHECK = f"Choose what to compare with --compare NAME, or check it with --validate. {_UNCHECKED}"
+_REMEDIES = {
+    Kind.NOTHING_TO_COMPARE: f"End the code with its result, or check that with --validate. {_UNCHECKED}",
+    Kind.REFERENCE_VARIES: f"Allow for rounding with --rtol, or check it with --validate. {_UNCHECKED}",
+    Kind.VALIDATOR_ACCEPTS_ANYTHING: f"Make it test the result. {_UNCHECKED}",
+    Kind.OUTPUT_NOT_RESTORED: _UNCHECKED,
+    **dict.fromkeys((Kind.OUTPUT_OVER_READ_LIMIT, Kind.RESULTS_OVER_READ_LIMIT), "Raise --read-limit"),
+    **dict.fromkeys((Kind.RESULTS_UNREADABLE, Kind.COMPARISON_RAISED, Kind.QUOTED), _OTHER_CHECK),
+    Kind.REFERENCE_NOT_COPIED: "Give --validate a function of the result alone",
+}
+"""For the reasons whose own words do not say what to do."""
 
 
 def tuning_findings(
@@ -21,6 +29,7 @@ def tuning_findings(
     error: BaseException | None,
     doubt: Reason | None,
     why_untried: Reason,
+    how_to_confirm: str,
     *,
     no_compare: bool,
 ) -> Iterator[Finding]:
@@ -31,26 +40,21 @@ def tuning_findings(
             yield Finding("tuning", "fail", tuning.doubt or cause)
         else:
             cause = tuning.doubt or "no configuration had been timed"
-            has_remedy = doubt is None or doubt.kind in _NAME_THEIR_REMEDY
-            hint = "" if has_remedy else ". --compare, --validate or --no-strict may help"
-            yield Finding("tuning", "unmeasured", f"no winner is named, because {cause}{hint}")
+            remedy = f". {_REMEDIES[doubt.kind]}" if doubt and doubt.kind in _REMEDIES else ""
+            yield Finding("tuning", "unmeasured", f"no winner is named, because {cause}{remedy}")
         return
     name = tuning.name_of(winner)
     if winner.status == "unchecked":
         status: Status = "warn" if no_compare else "inconclusive"
-        yield Finding("tuning", status, f"nothing shows that {name} is right: {winner.reason}")
+        yield Finding("tuning", status, f"the results of {name} are unchecked: {winner.reason}")
     elif tuning.confirmed:
         yield Finding("tuning", "pass", f"{name} was {tuning.checked_by}")
     if not tuning.confirmed:
         leader = tuning.challenge.name if tuning.challenge else name
         beside = "" if winner.reference and not tuning.challenge else " against the reference"
-        interrupted = error is not None and not isinstance(error, Exception)
-        cure = (
-            "run it again to go on"
-            if interrupted
-            else "run it again on a quieter machine, or raise --max-time"
+        yield Finding(
+            "tuning", "inconclusive", f"{leader} leads, but was not confirmed{beside}. {how_to_confirm}"
         )
-        yield Finding("tuning", "inconclusive", f"{leader} leads, but was not confirmed{beside}; {cure}")
     if counts.get(NOT_TRIED):
         cause = explain(why_untried)
         yield Finding(
@@ -63,9 +67,9 @@ def tuning_findings(
         yield Finding(
             "tuning",
             "warn",
-            f"{wrong:,} of {wrong + right:,} configurations differ from the first ({example.reason}). "
-            "If that is no result, name the one that is with --compare; for rounding, set --rtol; "
-            "if the first may be wrong, give --reference",
+            f"{wrong:,} of {wrong + right:,} configurations give other results than the first, and were not "
+            f"timed ({example.reason}). Allow for rounding with --rtol, choose what to compare with "
+            "--compare NAME, or name the right configuration with --reference",
         )
     elif counts.get("error") and right <= 1 and not wrong:
         example = next(trial for trial in tuning.trials if trial.status == "error")

@@ -21,11 +21,16 @@ DEFAULT_SECONDS = 300.0
 
 
 class Progress(NamedTuple):
+    """What the progress bar shows."""
+
     text: str
     done: int
+    """The configurations that have been checked."""
     total: int
     trials: Mapping[int, Trial] = {}
     """By position: those so far."""
+    share: float = 0.0
+    """The estimated share of the search's time that has passed."""
 
 
 @dataclass(frozen=True)

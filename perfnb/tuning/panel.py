@@ -37,8 +37,11 @@ def _headline(tuning: Tuning, margin: float) -> str:
     # One that is wrong, or that failed, was never timed, and may well be faster.
     passed = tuning.counts.get("ok", 0) + tuning.counts.get("unchecked", 0) * (winner.status == "unchecked")
     candidates = f"{tried:,}" if passed >= tried else f"the {passed:,} that passed, of {tried:,} tried"
+    if tuning.untimed:
+        passed -= tuning.untimed
+        candidates = f"the {passed:,} that {'was' if passed == 1 else 'were'} timed, of {tried:,} tried"
     results = "results unchecked" if winner.status == "unchecked" else "results checked"
-    if winner is reference and passed == 1:
+    if winner is reference and passed == 1 and not tuning.untimed:
         sentence = f"Keep {name}: it is the only one {f'of {tried:,} that passed' if tried > 1 else 'tried'}"
     elif winner is reference and challenge and not tuning.confirmed:
         sentence = f"Keep {name} for now: {challenge.name} leads, but is not confirmed"
@@ -96,6 +99,8 @@ def _table(tuning: Tuning) -> Table:
 def _remark(trial: Trial, tuning: Tuning) -> str:
     roles = (("best", trial.best), ("reference", trial.reference), ("tied", trial.tied))
     reason = "" if trial.reason == tuning.doubt else trial.reason  # the finding says it once
+    if trial.status == "ok" and not trial.seconds:
+        reason = reason or "not timed"
     return "; ".join(filter(None, (", ".join(role for role, has in roles if has), reason)))
 
 
@@ -107,7 +112,7 @@ def _notes(tuning: Tuning) -> list[str]:
         notes.append(f"Ranked by the wall clock, since {tuning.why_wall}.")
     if ties := [tuning.name_of(trial) for trial in tuning.ranked() if trial.tied][:_MAX_TIES]:
         more = tuning.counts.get("tied", 0) - len(ties)
-        notes.append(f"Tied with it: {'; '.join(ties)}{f'; and {more:,} more' * (more > 0)}.")
+        notes.append(f"Tied with the winner: {'; '.join(ties)}{f'; and {more:,} more' * (more > 0)}.")
     if tuning.sampled:
         size = f"{tuning.size:,.0f}" if tuning.size < 1e15 else f"{tuning.size:.1e}"
         notes.append(f"These are a random sample of a space of {size}; --max-configs and --seed change it.")
@@ -121,9 +126,9 @@ def _method(tuning: Tuning) -> list[str]:
         f"Before it was timed, each configuration ran on fresh inputs and was {tuning.checked_by}."
         if tuning.checked_by and not tuning.doubt
         else "The configurations were timed without a check of their results.",
-        f"The search took {format_seconds(tuning.seconds)}, in shuffled rounds that drop clear losers early. "
-        "Those have few samples, so their times are rough. Each time is set against the others of its "
-        "rounds, and given on the winner's scale.",
+        f"The search took {format_seconds(tuning.seconds)}. It timed the configurations in shuffled rounds, "
+        "and kept dropping the slower half. Those dropped early have few samples, so their times are rough. "
+        "All times are corrected for changes in the machine's speed during the search.",
     ]
     if challenge := tuning.challenge:
         method.append(

@@ -15,10 +15,11 @@ from perfnb.poisoning.frozen_globals import frozen_reads
 from perfnb.render.reasons import explain
 from perfnb.sandbox.bytecode import mentions
 from perfnb.timing.sampler import Sampler
+from perfnb.tuning.candidate import Candidate
 from perfnb.tuning.correctness.checker import ResultChecker
 from perfnb.tuning.errors import Failed, Refused, SideEffect
 from perfnb.tuning.faults import DeviceLost
-from perfnb.tuning.race import MAX_FINALISTS, Candidate, Race
+from perfnb.tuning.race import MAX_FINALISTS, Race
 from perfnb.tuning.runner import ConfigurationRunner
 from perfnb.tuning.shared_state import SharedState
 from perfnb.tuning.space import Configuration

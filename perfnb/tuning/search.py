@@ -11,17 +11,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 from perfnb.model.reasons import Reason
-from perfnb.model.units import counted, format_seconds
+from perfnb.model.units import counted
 from perfnb.sandbox.silence import Silence
 from perfnb.tuning.cache import Cache
 from perfnb.tuning.cache_file import Entry
+from perfnb.tuning.candidate import Candidate
 from perfnb.tuning.clock_choice import ClockChoice, WrongClock
 from perfnb.tuning.correctness.reference_check import suspect_reference
 from perfnb.tuning.errors import Refused
 from perfnb.tuning.fingerprint import search_key
-from perfnb.tuning.job import Progress
 from perfnb.tuning.pool import CandidatePool
-from perfnb.tuning.race import MAX_FINALISTS, Candidate
+from perfnb.tuning.progress import ProgressMeter
+from perfnb.tuning.race import CONTENDERS
 from perfnb.tuning.selection import WinnerSelection
 from perfnb.tuning.shared_state import SharedState
 from perfnb.tuning.space import Configuration
@@ -45,6 +46,7 @@ class Search:
         self.cache = Cache(job, self.log)
         self.selection = WinnerSelection(job, self.pool, self.log)
         self._clocks = ClockChoice(shared, self.log)
+        self._meter = ProgressMeter(job, self.pool, self.log)
         self._silence: Silence | None = None
         self._next_progress = self.began + _PROGRESS_AFTER_SECONDS
 
@@ -110,7 +112,7 @@ class Search:
                     return
             pool.record_candidates()
             racing = {each.configuration.position for each in (baseline, *pool.race.candidates)}
-            again = [each for each in self.log.fastest(MAX_FINALISTS // 2) if each.position not in racing]
+            again = [each for each in self.log.fastest(CONTENDERS) if each.position not in racing]
             await pool.run_heats(
                 again,
                 deadline,
@@ -178,7 +180,7 @@ class Search:
             untried, deadline = [], self._deadline(_FINAL_SHARE)
         elif job.executor is not None:
             log.notes.append("The executor was not used: threads share this process's memory and cores.")
-        earlier = [each for each in log.fastest(MAX_FINALISTS // 2) if each is not baseline.configuration]
+        earlier = [each for each in log.fastest(CONTENDERS) if each is not baseline.configuration]
         stopped, pool.stopped = pool.stopped, None
         with_baseline = not is_remote and self.selection.is_sound(baseline)
         await pool.run_heats([*earlier, *untried], deadline, with_baseline=with_baseline)
@@ -218,14 +220,7 @@ class Search:
             self.cache.save()
         if time.perf_counter() < self._next_progress:
             return
-        if challenger := self.selection.challenger:
-            doing = f"confirming {challenger.configuration.name}"
-        leaders = [(min(each.own.values()), each.configuration) for each in self.pool.race.ranked()[:1]]
-        if self._job.executor:
-            leaders += ((self.log.trials[each.position].seconds or 0.0, each) for each in self.log.fastest(1))
-        for seconds, leader in sorted(leaders, key=lambda each: each[0])[:1]:
-            doing = f"{leader.name} leads at {format_seconds(seconds)}; {doing}"
+        progress = self._meter.read(doing, self.selection, time.perf_counter() - self.began)
         with self._silence.lifted() if self._silence else nullcontext():
-            trials = self.log.trials
-            self._job.progress(Progress(doing, len(trials), len(self._job.configurations), trials))
+            self._job.progress(progress)
         self._next_progress = time.perf_counter() + _PROGRESS_EVERY_SECONDS

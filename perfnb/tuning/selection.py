@@ -8,10 +8,10 @@ from perfnb.model.reasons import Kind, because
 from perfnb.model.samples import Sample
 from perfnb.model.tuning import Confirmation
 from perfnb.stats.paired import PairedRatio, min_pairs
+from perfnb.tuning.candidate import Candidate
 from perfnb.tuning.errors import Failed, SideEffect
 from perfnb.tuning.job import Job
 from perfnb.tuning.pool import CandidatePool
-from perfnb.tuning.race import Candidate
 from perfnb.tuning.trial_log import TrialLog
 
 _PLAIN_GAIN_MARGINS = 5

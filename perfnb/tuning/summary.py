@@ -18,13 +18,16 @@ from perfnb.render.reasons import explain
 from perfnb.timing.driving import INTERRUPTS
 from perfnb.timing.instruments import missing_collectors
 from perfnb.timing.observe import Observation
-from perfnb.tuning.race import Candidate
+from perfnb.tuning.candidate import Candidate
+from perfnb.tuning.job import Job
 from perfnb.tuning.search import Search
 from perfnb.tuning.shared_state import SharedState
 from perfnb.tuning.space import Configuration
 
 
 class Ending(NamedTuple):
+    """How a search ended, and what was measured after its race."""
+
     error: BaseException | None
     refusal: Reason | None
     warm: Mapping[int, Observation]
@@ -38,6 +41,15 @@ class Ending(NamedTuple):
         """Why the results could not be checked."""
         return self.refusal or search.pool.checker.doubt
 
+    def how_to_confirm(self, search: Search, job: Job) -> str:
+        """What to do about a leader that was not confirmed."""
+        if isinstance(self.error, INTERRUPTS):
+            can_resume = search.cache.is_open and not job.settings.fresh
+            return "Run it again to continue" if can_resume else "Run it again, and let it finish"
+        if time.perf_counter() > search.began + job.max_seconds:
+            return "The time ran out; raise --max-time"
+        return "Raise --samples, or run it on a quieter machine"
+
     def why_untried(self, search: Search) -> Reason:
         if isinstance(self.error, INTERRUPTS):
             return Reason(Kind.SEARCH_INTERRUPTED)
@@ -45,6 +57,8 @@ class Ending(NamedTuple):
 
 
 class Summary:
+    """Builds the ``Measurement`` of a search."""
+
     def __init__(self, shared: SharedState, search: Search, ending: Ending) -> None:
         self._job, self._shared, self._search, self._ending = shared.job, shared, search, ending
         self._only_run = search.pool.only_run and search.pool.only_run[0]
@@ -62,11 +76,13 @@ class Summary:
         trials, counts = log.all_trials(self._ending.why_untried(search))
         doubt = self._ending.doubt(search)
         chosen = winner.configuration if winner else None
+        passing = ("ok", "unchecked") if doubt else ("ok",)
         tuning = Tuning(
             best=dict(zip(chosen.params, chosen.labels, strict=True)) if chosen else None,
             parameters=tuple(job.space.axes),
             trials=trials,
             counts=counts,
+            untimed=sum(each.status in passing and each.tried and not each.seconds for each in trials),
             size=float(min(job.space.size, 10**300)),
             sampled=job.sampled,
             challenge=search.selection.challenge,
@@ -83,7 +99,7 @@ class Summary:
         notes = [*log.notes]
         if refusal:
             ran = self._only_run.configuration if self._only_run else self._fallback
-            notes.append(f"The run that stands is that of {ran.name}, and its results are unchecked.")
+            notes.append(f"The variables are as one run of {ran.name} left them. Its results are unchecked.")
         for effect in self._shared.setup.effects[:1] if self._shared.setup else ():
             notes.append(f"The set-up ran for each configuration, and has a side effect: {explain(effect)}.")
         tracer = self._shared.instruments.tracer
@@ -119,13 +135,14 @@ class Summary:
             return (
                 Variant(configuration.name, source, seen and seen.run, None, seen and seen.memory, None, gpu),
             ), ()
+        fresh = search.selection.samples
+        if not fresh:  # the search was stopped, and without samples its traced run would pass for its time
+            return (self._variant(winner, None),), winner.latest_samples()
         if baseline is None or winner is not search.selection.challenger:
-            return (self._variant(winner, None),), [
-                sample for sample in search.selection.samples if sample.variant == 0
-            ]
+            return (self._variant(winner, None),), [sample for sample in fresh if sample.variant == 0]
         doubt = self._ending.doubt(search)
         outputs = unchecked(doubt) if doubt else Outputs("equal", tuning.checked_by)
-        return (self._variant(baseline, None), self._variant(winner, outputs)), search.selection.samples
+        return (self._variant(baseline, None), self._variant(winner, outputs)), fresh
 
     def _variant(self, candidate: Candidate, outputs: Outputs | None) -> Variant:
         runner = candidate.runner

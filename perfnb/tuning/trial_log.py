@@ -12,8 +12,8 @@ from perfnb.model.reasons import Kind, Reason, because
 from perfnb.model.tuning import NOT_TRIED, Trial, TrialStatus
 from perfnb.render.reasons import explain
 from perfnb.stats.median import MedianSequence
+from perfnb.tuning.candidate import Candidate
 from perfnb.tuning.job import Job
-from perfnb.tuning.race import Candidate
 from perfnb.tuning.space import Configuration
 
 # Errors that tell of the machine on that day, which the cache's key cannot see.

@@ -22,11 +22,11 @@ from perfnb.model.tuning import Trial
 from perfnb.sandbox.silence import Silence
 from perfnb.timing.driving import finish
 from perfnb.timing.instruments import Instruments
+from perfnb.tuning.candidate import Candidate
 from perfnb.tuning.errors import Refused
 from perfnb.tuning.faults import DeviceLost, flush_devices
 from perfnb.tuning.job import Job
 from perfnb.tuning.pool import CandidatePool
-from perfnb.tuning.race import Candidate
 from perfnb.tuning.shared_state import SharedState
 from perfnb.tuning.space import Configuration, Space
 from perfnb.tuning.trial_log import TrialLog

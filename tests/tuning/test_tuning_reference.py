@@ -43,7 +43,7 @@ def test_a_reference_that_leaves_a_tail_undone_is_doubted_whatever_the_votes_and
         report.best is None
         and "block=64 writes everything that it writes, and 96 more" in report.findings["message"][0]
     )
-    assert "that of block=1000" in " ".join(report.evidence.checks[0].measurement.notes)
+    assert "one run of block=1000" in " ".join(report.evidence.checks[0].measurement.notes)
 
 
 @pytest.mark.parametrize("options", [{}, {"reference": lambda: X + X}], ids=["first", "function"])
