@@ -18,7 +18,10 @@ _BAR_CHARACTERS = 20
 
 
 class LiveLine:
-    """It is one ordinary output that is replaced in place, so it needs no widget and is never saved."""
+    """A progress line.
+
+    It is one ordinary output, replaced in place, so it needs no widget and is never saved.
+    """
 
     def __init__(self, shell: Any, name: str, *, quiet: bool) -> None:
         self._shell, self._name, self._quiet = shell, name, quiet

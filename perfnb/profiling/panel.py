@@ -52,7 +52,7 @@ class ProfileCard(NamedTuple):
 
 
 def profile_card(profile: NotebookProfile, rows: int | None = None) -> ProfileCard:
-    """With ``rows``, each table has only so many, and only those that matter."""
+    """Build a profile's card. With ``rows``, each table keeps at most that many significant rows."""
     tables: list[Table | LineTable] = [
         _slowest_cells(profile, rows),
         _slowest_lines(profile.lines, rows),
@@ -209,5 +209,5 @@ def _bars(values: Sequence[float]) -> list[TimeBar]:
 
 
 def _filled(table: Table) -> Table:
-    """Without the columns that are empty."""
+    """Drop a table's empty columns."""
     return table.with_columns([i for i in range(len(table.columns)) if any(row[i] for row in table.rows)])

@@ -99,5 +99,7 @@ def _evaluate_check(rule: RuleSetting, context: VariantContext) -> Finding | str
     message += f"; the largest share is from line {reading.line}" if reading.line else ""
     message += f" ({rule.description})" if rule.description else ""
     if _is_proxy(rule, context):
-        message = f"there are no GPU events, so syscalls stand in for them, and may be file I/O: {message}"
+        message = (
+            f"proxy figure from syscalls, which may be file I/O, since there are no GPU events: {message}"
+        )
     return Finding(rule.name, "warn", message, context.variant.name, reading.value, limit, reading.line)
