@@ -22,8 +22,8 @@ from perfnb.collect.lines.tally import Tally
 from perfnb.collect.stacks.core_pinning import can_share_core
 from perfnb.collect.stacks.pyspy import SamplingFailed
 from perfnb.model.measurement import Memory, WarmCache
-from perfnb.model.samples import Pace, Sample, Span
-from perfnb.model.units import counted, flag_seconds, format_number, format_wait
+from perfnb.model.samples import Pace, Sample, Span, TracedRuns
+from perfnb.model.units import counted, format_number, format_wait
 from perfnb.render.reasons import explain
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.silence import Silence
@@ -34,7 +34,7 @@ from perfnb.timing.observe import Observation
 from perfnb.timing.runner import RerunAbandoned, Runner
 from perfnb.timing.sampler import Round, Sampler
 from perfnb.timing.stacks import Profiles
-from perfnb.timing.warm_trace import counted_runs
+from perfnb.timing.warm_trace import real_span
 
 _NO_MEMORY_RERUN = "slow code is not rerun for its memory"
 _FROM_FEW_RUNS = (
@@ -67,7 +67,7 @@ class Reruns:
         self.lines: dict[int, Tally] = {}
         self.samples: list[Sample] = []
         self.second_samples: list[Sample] = []
-        self.traced_runs: dict[int, tuple[Span, ...]] = {}
+        self.traced_runs: dict[int, TracedRuns] = {}
         self.pace: Pace | None = None
         self.other_cores: float | None = None
         self.notes: list[str] = []
@@ -82,7 +82,7 @@ class Reruns:
         self._real, self._check_began = real, began
         self._spans: dict[int, Span | None] = {}
         self._deadline = math.inf
-        """After a verdict from a few slow runs: by when the passes that nothing depends on must end."""
+        """For slow code: by when the passes that nothing depends on must end."""
 
     async def run(self, runners: Mapping[str, Runner], profiles: Profiles, *, stacks_only: bool) -> None:
         """Run the passes. Raises ``RerunAbandoned``, ``CodeRaised`` or an interrupt."""
@@ -149,7 +149,10 @@ class Reruns:
 
     def _real_lines(self, index: int, seconds: float) -> Tally | None:
         seen = self._real[index]
-        return seen.lines if seen.lines and is_like_reruns(seen.lines, seen, seconds) else None
+        # The time of a slow variant that has no samples is its real run's.
+        is_unsampled = all(each.variant != index for each in self.samples)
+        is_alike = is_unsampled or (seen.lines and is_like_reruns(seen.lines, seen, seconds))
+        return seen.lines if is_alike else None
 
     def _keep_lines(self, index: int, tally: Tally, seconds: float) -> None:
         self.lines[index] = tally
@@ -159,7 +162,8 @@ class Reruns:
 
     def _warm_seconds(self, index: int) -> float | None:
         warm = [each.seconds for each in self.samples if each.variant == index]
-        warm = warm or [each.high for each in self.traced_runs.get(index, ())[:1]]
+        if not warm and self.samples and index in self.traced_runs:
+            return self._real[index].run.seconds
         return statistics.median(warm) if warm else None
 
     @property
@@ -199,7 +203,7 @@ class Reruns:
                     self.memory[index] = replace(real, gap=_NO_MEMORY_RERUN)
 
     async def _sample(self, *, is_slow: bool) -> None:
-        spent = time.perf_counter() - self._began
+        spent = before = time.perf_counter() - self._began
         if self._options.max_seconds is None:  # looking through a large input must not cost the samples
             spent -= self._comparing_seconds
         self.notes += self._instruments.start_flushing()
@@ -215,12 +219,9 @@ class Reruns:
             try:
                 await self._take_rounds(rule)
             finally:
-                self.pace = Pace(began - self._began, time.perf_counter() - began)
-            if isinstance(rule, UntilSeparated) and rule.is_separated:
-                self._deadline = self._check_began + time_allowed.seconds_for_bound(self._estimates)
-                # The estimates will differ next time.
-                enough = 1.25 * time_allowed.ROUNDS_FOR_EVERYTHING * sum(self._estimates)
-                self.notes.append(_FROM_FEW_RUNS.format(flag_seconds(enough)))
+                self.pace = Pace(before, time.perf_counter() - began)
+            if isinstance(rule, UntilSeparated):
+                self._limit_later_passes(is_bound=rule.is_separated)
             if self._is_slower_than_stored():
                 self._report("slower than its golden trace; measuring again")
                 # The pause also lets a passing disturbance pass.
@@ -228,18 +229,25 @@ class Reruns:
                 await self._take_rounds(rule := self._rule(0.0, is_slow=is_slow))
                 self.second_samples = rule.samples
 
+    def _limit_later_passes(self, *, is_bound: bool) -> None:
+        now, estimates = time.perf_counter(), self._estimates
+        self._deadline = now + time_allowed.spare_seconds(
+            estimates, now - self._check_began, is_bound=is_bound
+        )
+        if is_bound:
+            self.notes.append(_FROM_FEW_RUNS.format(time_allowed.enough_for_everything(estimates)))
+
     def _rule(self, spent: float, *, is_slow: bool) -> UntilDecided[Runner]:
         options = self._options
         if not is_slow:
             return UntilDecided(self._runners, options, spent, self.warm_factors)
-        is_warm = not (options.warmup_runs or options.warmup_seconds)
-        for index, real in enumerate(self._real):
-            self.traced_runs[index] = counted_runs(real, self._spans.get(index)) if is_warm else ()
-        # Without a sample, a variant's time is its real run's, which a rerun must then have borne out.
-        unknown = [i for i, runs in self.traced_runs.items() if len(runs) < 2]
+        if not (options.warmup_runs or options.warmup_seconds):
+            self.traced_runs = {
+                i: TracedRuns(real_span(seen), self._spans.get(i)) for i, seen in enumerate(self._real)
+            }
         limited = [i for i, name in enumerate(self._names) if name in self._plan.time_limits]
-        traced = list(self.traced_runs.values())
-        return UntilSeparated(self._runners, options, traced, spent, {*unknown, *limited}, self.warm_factors)
+        traced = [self.traced_runs.get(index) for index in range(len(self._runners))]
+        return UntilSeparated(self._runners, options, traced, spent, limited, self.warm_factors)
 
     async def _take_rounds(self, rule: UntilDecided[Runner]) -> None:
         def should_stop(taken: Round[Runner]) -> bool:
@@ -259,7 +267,7 @@ class Reruns:
                 )
             return is_enough
 
-        sampler = Sampler[Runner]()
+        sampler = Sampler[Runner](samples_per_doubling=rule.samples_per_doubling)
         # No cap on time cuts short the warm-up that the user asked for.
         await sampler.warm_up(self._runners, self._options.warmup_runs, self._options.warmup_seconds)
         if isinstance(rule, UntilSeparated):

@@ -7,7 +7,7 @@ from typing import Any
 
 from perfnb.checks.stopping import DEFAULT_SECONDS, STRETCH_SECONDS, UntilDecided, stretch_rounds
 from perfnb.model.options import Options
-from perfnb.model.samples import Span
+from perfnb.model.samples import Span, TracedRuns
 from perfnb.stats import separation
 from perfnb.stats.paired import min_pairs
 from perfnb.timing.sampler import Round, T
@@ -24,12 +24,12 @@ class UntilSeparated(UntilDecided[T]):
         self,
         runners: Sequence[T],
         options: Options,
-        traced: Sequence[Sequence[Span]],
+        traced: Sequence[TracedRuns | None],
         spent: float = 0.0,
         must_sample: Collection[int] = (),
         warm_factors: Callable[[], Sequence[float]] | None = None,
     ) -> None:
-        """``traced`` holds the runs of each variant that count although they were no samples."""
+        """The variants at the indexes ``must_sample`` get a sample even if their ``traced`` runs would do."""
         super().__init__(runners, options, spent, warm_factors)
         self._runners, self._must_sample = list(runners), must_sample
         self._traced, self._timed = traced, [list[Span]() for _ in runners]
@@ -64,9 +64,9 @@ class UntilSeparated(UntilDecided[T]):
     def _wanted(self) -> set[int]:
         everyone = range(self._variants)
         wanted = {each for index in everyone[1:] for each in self._missing_runs(index)}
-        wanted |= {
-            i for i in everyone if not self._timed[i] and (i in self._must_sample or not self._runs(i))
-        }
+        # Without a sample, a variant's time is its real run's, which a rerun must then have borne out.
+        unsampled = (index for index in everyone if not self._timed[index])
+        wanted |= {index for index in unsampled if index in self._must_sample or len(self._runs(index)) < 2}
         wanted |= {index for index in everyone[1:] if self._budget_needs_samples(index)}
         cheap = _CHEAP_SHARE * max(map(self._seconds, everyone))
         counts = ((index, len(self._timed[index]) + 1) for index in everyone)
@@ -122,11 +122,13 @@ class UntilSeparated(UntilDecided[T]):
     def _is_separated(self, index: int) -> bool:
         if self.ratios[index - 1].interval:
             return False
-        old, new = (separation.Runs(self._traced[i], self._timed[i], self._factors[i]) for i in (0, index))
-        return separation.bound(old, new, self._variants, self.options.margin) is not None
+        return bool(separation.bound(self._known(0), self._known(index), self._variants, self.options.margin))
+
+    def _known(self, index: int) -> separation.Runs:
+        return separation.Runs(self._traced[index], self._timed[index], self._factors[index])
 
     def _runs(self, index: int) -> list[Span]:
-        return [*self._traced[index], *self._timed[index]]
+        return self._known(index).spans()
 
     def _seconds(self, index: int) -> float:
         times = self._medians[index]["time"]

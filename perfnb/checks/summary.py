@@ -112,7 +112,7 @@ def _variant(index: int, first: FirstRuns, ending: Ending) -> Variant:
         lines=lines.profile(workload.source) if lines else None,
         kernel_timing=None if ending.ran_once else first.runners[index].kernels_timed,
         printing_seconds=0.0 if ending.ran_once else reruns.printing_seconds.get(index, 0.0),
-        traced_runs=() if ending.ran_once else reruns.traced_runs.get(index, ()),
+        traced_runs=None if ending.ran_once else reruns.traced_runs.get(index),
     )
 
 

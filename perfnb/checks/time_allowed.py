@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from perfnb.checks.plan import Plan
@@ -15,16 +16,17 @@ _SLOW_SECONDS = 1.0
 _PROMISING_GAP = 1.5
 # Under --max-time, a pass that no budget needs runs only if the time left holds this many rounds.
 _ROUNDS_TO_SPARE = {"syscalls": 4, "memory": 16, "lines": 16}
-ROUNDS_FOR_EVERYTHING = 18
+_ROUNDS_FOR_EVERYTHING = 18
 # A check that ends with a bound keeps within so many runs of its slowest variant, or so many rounds.
 _SLOWEST_RUNS, _SLOW_ROUNDS = 3.2, 6.5
+_NEGLIGIBLE_SHARE = 0.1
 
 
 def is_slow_comparison(plan: Plan, estimates: Sequence[float]) -> bool:
     """Whether a verdict should come from a few runs, since ten pairs would take long."""
     cap = plan.options.max_seconds
     compares = len(estimates) > 1 and plan.options.pairing == "baseline" and not plan.observer
-    is_short_of_time = cap is None or cap < ROUNDS_FOR_EVERYTHING * sum(estimates)
+    is_short_of_time = cap is None or cap < _ROUNDS_FOR_EVERYTHING * sum(estimates)
     return compares and is_short_of_time and max(estimates) >= _SLOW_SECONDS
 
 
@@ -44,6 +46,11 @@ def too_slow(plan: Plan, estimates: Sequence[float]) -> Reason | None:
     return Reason(Kind.ROUND_TOO_SLOW, detail=enough, amount=seconds, limit=limit)
 
 
+def enough_for_everything(estimates: Sequence[float]) -> str:
+    """A --max-time that gives an interval and every pass, even if the runs are a little slower next time."""
+    return flag_seconds(1.25 * _ROUNDS_FOR_EVERYTHING * sum(estimates))
+
+
 def is_needed(plan: Plan, collector: str) -> bool:
     """Whether a budget, a claim or a golden trace depends on that pass."""
     options = plan.options
@@ -61,7 +68,13 @@ def has_time_for(plan: Plan, collector: str, estimates: Sequence[float], spent: 
     return plan.options.max_seconds - spent >= rounds * sum(estimates)
 
 
-def seconds_for_bound(estimates: Sequence[float]) -> float:
-    """The time that a whole check may take, real runs included, where its verdict is a bound."""
+def spare_seconds(estimates: Sequence[float], spent: float, *, is_bound: bool) -> float:
+    """What a comparison of slow code has left for memory and lines, where nothing depends on those.
+
+    ``spent`` includes the real runs. ``is_bound`` says that its verdict came from a few runs.
+    """
     slowest, a_round = max(estimates), sum(estimates)
-    return _SLOWEST_RUNS * slowest if slowest >= FAR * (a_round - slowest) else _SLOW_ROUNDS * a_round
+    if not is_bound and stretch_rounds(len(estimates)) * a_round <= STRETCH_SECONDS:
+        return math.inf
+    allowed = _SLOWEST_RUNS * slowest if slowest >= FAR * (a_round - slowest) else _SLOW_ROUNDS * a_round
+    return max(allowed - spent, _NEGLIGIBLE_SHARE * slowest)

@@ -18,6 +18,8 @@ class Effort(NamedTuple):
     asleep_seconds: float = 0.0
     """The time spent asleep. It is zero for a traced run, where the tracer's stops would count as sleep."""
     full_collections: int = 0
+    waited_seconds: float = 0.0
+    """For a core. Only Linux says."""
 
 
 class EffortWatch:
@@ -25,7 +27,7 @@ class EffortWatch:
 
     def __init__(self, *, traced: bool) -> None:
         self._traced = traced
-        self._delay_ns = None if traced else _delay_ns()
+        self._delay_ns = _delay_ns()
         self._collections = gc.get_stats()[-1]["collections"]
         self._system, self._sleeps = _usage()
         self._wall, self._cpu = time.perf_counter(), time.thread_time()
@@ -33,11 +35,11 @@ class EffortWatch:
     def stop(self) -> Effort:
         cpu, wall = time.thread_time() - self._cpu, time.perf_counter() - self._wall
         system, sleeps = _usage()
-        asleep = 0.0
+        asleep, waited = 0.0, max(0.0, ((_delay_ns() or 0) - (self._delay_ns or 0)) / 1e9)
         if not self._traced and (sleeps is None or sleeps != self._sleeps):
-            asleep = max(0.0, wall - cpu - ((_delay_ns() or 0) - (self._delay_ns or 0)) / 1e9)
+            asleep = max(0.0, wall - cpu - waited)
         collections = gc.get_stats()[-1]["collections"] - self._collections
-        return Effort(cpu, min(cpu, system - self._system), asleep, collections)
+        return Effort(cpu, min(cpu, system - self._system), asleep, collections, waited)
 
 
 def _usage() -> tuple[float, int | None]:

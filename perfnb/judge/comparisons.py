@@ -57,8 +57,11 @@ def _runs(measurement: Measurement, index: int) -> Runs:
 
 def _typical_seconds(measurement: Measurement, index: int) -> float:
     """As its figure gives it: the median sample, or else the real run."""
-    times = [each.seconds for each in measurement.samples.of_variant(index)]
-    return median(times) if times else measurement.variants[index].traced_runs[0].high
+    times, real = (
+        [each.seconds for each in measurement.samples.of_variant(index)],
+        measurement.variants[index].first,
+    )
+    return real.seconds if real and not times else median(times)
 
 
 def judge_outputs(measurement: Measurement, index: int) -> Iterator[Finding]:

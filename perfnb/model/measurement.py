@@ -15,7 +15,7 @@ from perfnb.model.machine import Machine
 from perfnb.model.options import Options
 from perfnb.model.record import Record, printable
 from perfnb.model.revisions import Revisions
-from perfnb.model.samples import Pace, Samples, Span
+from perfnb.model.samples import Pace, Samples, TracedRuns
 from perfnb.model.stacks import Profile
 from perfnb.model.syscalls import SyscallTrace
 from perfnb.model.tuning import Tuning
@@ -127,8 +127,8 @@ class Variant(Record, frozen=True):
     """``None`` unless its reruns are known to launch kernels."""
     printing_seconds: float = 0.0
     """A generous allowance for the printing and displaying that its silent reruns leave out."""
-    traced_runs: tuple[Span, ...] = ()
-    """In a comparison of slow code, the runs that count towards a verdict although they were traced."""
+    traced_runs: TracedRuns | None = None
+    """In a comparison of slow code, these count towards a verdict too."""
 
     @property
     def first_syscalls(self) -> SyscallTrace | None:

@@ -7,10 +7,23 @@ from perfnb.model.record import Record
 
 
 class Span(NamedTuple):
-    """The seconds between which one run's own time lies: less all that disturbed it, and as it was."""
+    """The seconds between which one run's time would lie on an idle machine, with no instrument on."""
 
     low: float
     high: float
+
+    @classmethod
+    def of(cls, seconds: float, cpu_seconds: float, waited: float, overhead: float = 0.0) -> "Span":
+        """The wait for a core is taken off. Code that kept the cores busy may have waited for itself."""
+        running = max(seconds - waited, seconds / 100)
+        return cls(max(running - overhead, seconds / 100), max(running, min(seconds, cpu_seconds)))
+
+
+class TracedRuns(Record, frozen=True):
+    """The times of a variant's runs under the tracers. ``None`` where those or an import cost too much."""
+
+    real: Span | None = None
+    rerun: Span | None = None
 
 
 class Pace(Record, frozen=True):
@@ -53,7 +66,7 @@ class Sample(NamedTuple):
 
     @property
     def span(self) -> Span:
-        return Span(self.seconds * max(0.01, 1 - (self.lost_share or 0)), self.seconds)
+        return Span.of(self.seconds, self.cpu_seconds, self.seconds * (self.lost_share or 0))
 
 
 class Samples(Record, frozen=True):

@@ -1,6 +1,7 @@
 """A bound on the ratio of two times from a few runs, for code too slow to give ten pairs.
 
-It takes one of two kinds of evidence, each of which alike variants give at most once in a hundred checks.
+It takes one of two kinds of evidence, each of which alike variants give in about one check of a hundred
+at the very worst.
 
 - Five runs a side or more, taken in turns, with every run of one side slower than every run of the other.
   Of the ``C(k + n, k)`` ways to rank such runs, two do that.
@@ -16,7 +17,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from perfnb.model.check import Verdict
-from perfnb.model.samples import Span
+from perfnb.model.samples import Span, TracedRuns
 from perfnb.stats.contention import SHARED_HARDWARE
 from perfnb.stats.median import MedianSequence
 from perfnb.stats.paired import shared_alpha
@@ -26,13 +27,14 @@ MIN_SECONDS = 0.5
 FAR = 2 * SHARED_HARDWARE
 MIN_SLOW_RUNS = 2
 DRIFT = 1.25
+_ALIKE = 1.2
 _MIN_RUNS_IN_TURNS = 5
 
 
 class Runs(NamedTuple):
     """All that is known of one variant's time."""
 
-    traced: Sequence[Span]
+    traced: TracedRuns | None
     timed: Sequence[Span]
     warm_factor: float = 1.0
     """Its true times lie between the timed ones and those times this."""
@@ -40,7 +42,12 @@ class Runs(NamedTuple):
     def spans(self, *, with_traced: bool = True) -> list[Span]:
         low, high = sorted((1.0, self.warm_factor))
         timed = [Span(each.low * low, each.high * high) for each in self.timed]
-        return [*self.traced, *timed] if with_traced else timed
+        if not (with_traced and self.traced):
+            return timed
+        warm, real = [*filter(None, [self.traced.rerun]), *timed], self.traced.real
+        # The real run may have met a cold cache, so it counts only where the first warm run is as slow.
+        is_warm = real and warm and real.low <= warm[0].high * _ALIKE
+        return [real, *warm] if real and is_warm else warm
 
 
 class Bound(NamedTuple):

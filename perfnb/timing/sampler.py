@@ -19,7 +19,7 @@ _MAX_EQUAL_SECONDS = 0.05
 _UNEXPOSED_SECONDS = 0.00002  # hardly ever preempted, and long enough for the clock
 _MAX_CALIBRATIONS, _MAX_GROWTH = 6, 30
 _CLOSE = 3
-_SAMPLES_PER_DOUBLING, _ROUNDS_PER_DOUBLING = 400, 12
+SAMPLES_PER_DOUBLING, _ROUNDS_PER_DOUBLING = 400, 12
 
 
 class Round(NamedTuple, Generic[T]):
@@ -50,6 +50,7 @@ class Sampler(Generic[T]):
         *,
         equal_lengths: bool = False,
         batches_grow: bool = True,
+        samples_per_doubling: int = SAMPLES_PER_DOUBLING,
         now: Callable[[], float] = time.perf_counter,
         seed: int | None = None,
     ) -> None:
@@ -60,6 +61,7 @@ class Sampler(Generic[T]):
         """
         self.now = now
         self._equal_lengths, self._batches_grow = equal_lengths, batches_grow
+        self._samples_per_doubling = samples_per_doubling
         self._random = random.Random(seed)  # never the global one, which is the user's
         self._costs: dict[T, _Cost] = {}
 
@@ -78,7 +80,7 @@ class Sampler(Generic[T]):
         while runners:
             round_began, order = self.now(), self._random.sample(runners, len(runners))
             calibrated = {each: await self._calibrate(each) for each in order if each not in self._costs}
-            doublings = taken // max(_SAMPLES_PER_DOUBLING, _ROUNDS_PER_DOUBLING * len(order))
+            doublings = taken // max(self._samples_per_doubling, _ROUNDS_PER_DOUBLING * len(order))
             growth = 2**doublings if self._batches_grow else 1
             batches, timings = self._batches(runners, growth), {}
             for runner in order:

@@ -19,7 +19,8 @@ from perfnb.timing.observe import CodeRaised
 from perfnb.timing.relocation import relocated
 from perfnb.timing.runner import Timing
 
-_COPIES = 32
+_MIN_COPIES, _MAX_COPIES, _SAMPLES_PER_COPY = 32, 512, 4
+"""The copies' own luck does not shrink with more samples, so their number grows with the samples'."""
 _WARM_UPS, _WARM_UP_NS = 10, 500_000  # for a new copy: enough runs to specialise it, where they are cheap
 
 
@@ -88,18 +89,20 @@ class Stopwatch:
         self._device = device
         self._workers = worker_pids()
         self._random = random.Random()
-        self._places = _COPIES if paired else 1
+        self._paired, self._taken = paired, 0
         self._copies: dict[int, Callable[[int], Any]] = {}
         self._run_ns = math.inf
         empty = sorted(_loop(int, 0) for _ in range(21))
         self._clock_ns = empty[0][0], sorted(cpu for _, cpu in empty)[len(empty) // 2]
 
     async def take(self, runs: int) -> Timing:
-        place = self._random.randrange(self._places)
+        self._taken += 1
+        places = min(_MAX_COPIES, max(_MIN_COPIES, self._taken // _SAMPLES_PER_COPY))
+        place = self._random.randrange(places) if self._paired else 0
         if place not in self._copies or self._new_code:
             # Each has its own loop, because the interpreter specialises a call site for its callee.
             loop = relocated(_awaited_loop if self._step.awaits else _loop)
-            call = relocated(self._step.call) if self._places > 1 or self._new_code else self._step.call
+            call = relocated(self._step.call) if self._paired or self._new_code else self._step.call
             self._copies[place] = partial(loop, self._device.waiting(call, self._step.awaits))
             if warm_ups := min(_WARM_UPS, int(_WARM_UP_NS / self._run_ns)):
                 await self._time(self._copies[place], warm_ups)

@@ -21,8 +21,7 @@ from perfnb.timing.runner import WarmTrace
 
 _QUICK_SECONDS = 0.02
 _GUARD_SECONDS, _GUARD_SHARE = 0.25, 0.02
-_MAX_TRACER_SHARE = 0.05
-_ALIKE = 1.2
+_MAX_TRACER_SHARE, _MAX_WIDTH = 0.05, 1.4
 _LEAK_RUNS = 4
 _SURE_COMPILE_SECONDS = 2.0
 
@@ -44,10 +43,9 @@ class WarmTracer:
         if not replay.repeats:
             return WarmTrace(await self._traced_run(), None, 0.0), estimate
         with replay.sandbox.new_obstacles() as obstacles:
-            waited = self._instruments.queue.delay_ns()
             with reporting_stop(guard):
                 seen = await self._traced_run(guard)
-            span = _span(seen, self._guard_seconds(guard, estimate, seen), self._waited_since(waited))
+            span = _span(seen, self._guard_seconds(guard, estimate, seen))
             began = time.perf_counter()
             replay.learn()  # a rerun may change more, such as the values that the first run put in a cache
             comparing_seconds = time.perf_counter() - began
@@ -84,10 +82,11 @@ class WarmTracer:
         if guard is None:
             return 0.0
         allowance = self._allowance(estimate)
-        return math.inf if allowance is None else allowance * (not SEES_ALL) + _GUARD_SHARE * seen.run.seconds
-
-    def _waited_since(self, delay_ns: int | None) -> float:
-        return ((self._instruments.queue.delay_ns() or 0) - (delay_ns or 0)) / 1e9
+        return (
+            math.inf
+            if allowance is None
+            else allowance * (not SEES_ALL) + _GUARD_SHARE * seen.run.cpu_seconds
+        )
 
     async def _traced_run(self, guard: Guard | None = None) -> Observation:
         instruments, workload = self._instruments, self._replay.workload
@@ -130,25 +129,17 @@ class WarmTracer:
         return counts[1] - counts[0] >= _LEAK_RUNS - 1  # the kernel's own threads open and close one too
 
 
-def is_undisturbed(seen: Observation) -> bool:
-    """Whether tracing, imports and compiling were a negligible part of a run."""
-    return not seen.gpu.waiters and seen.untraced_seconds >= (1 - _MAX_TRACER_SHARE) * seen.run.seconds
-
-
-def _span(seen: Observation, guard_seconds: float, waited: float) -> Span | None:
-    if not is_undisturbed(seen) or guard_seconds > seen.run.seconds / 2:
+def _span(seen: Observation, guard_seconds: float) -> Span | None:
+    """``None`` unless tracing, imports and compiling were a negligible part of the run."""
+    run = seen.run
+    overhead = run.seconds - seen.untraced_seconds
+    if seen.gpu.waiters or overhead > _MAX_TRACER_SHARE * run.seconds:
         return None
-    return Span(max(seen.untraced_seconds - guard_seconds - waited, seen.run.seconds / 100), seen.run.seconds)
+    # The guard costs nothing while the code sleeps.
+    overhead += min(guard_seconds, run.cpu_seconds)
+    span = Span.of(run.seconds, run.cpu_seconds, seen.effort.waited_seconds, overhead)
+    return span if span.high <= _MAX_WIDTH * span.low else None
 
 
-def counted_runs(real: Observation, rerun: Span | None) -> tuple[Span, ...]:
-    """The traced runs that are evidence of a variant's time.
-
-    The real run is so only where the rerun bears it out, since it may have met a cold cache.
-    """
-    if rerun is None:
-        return ()
-    seconds = real.run.seconds
-    if not is_undisturbed(real) or not rerun.low / _ALIKE <= seconds <= rerun.high * _ALIKE:
-        return (rerun,)
-    return Span(min(real.untraced_seconds, rerun.low), seconds), rerun
+def real_span(real: Observation) -> Span | None:
+    return _span(real, _GUARD_SHARE * real.run.cpu_seconds)

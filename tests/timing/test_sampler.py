@@ -126,7 +126,7 @@ def test_each_round_has_a_fresh_order():
 
 def test_samples_are_short_and_few():
     machines = [Machine([1e-6, 1e-4], seed, noise=2) for seed in range(30)]
-    counts = [len(each.sample(margin="0.0001%", budgets="time==100us").samples) for each in machines]
+    counts = [len(each.sample(budgets="time==100us").samples) for each in machines]
     assert 1.5 < statistics.median(each.clock for each in machines) < 2.5  # one sample may take seconds
     assert max(counts) < 2000
     assert [sample.runs for sample in sorted(Machine([1e-6, 1e-4]).sample().samples[:2])] == [500, 5]
@@ -230,3 +230,11 @@ def test_the_time_said_to_be_needed_mostly_gives_a_verdict():
             decided.append(again.ratios[0].verdict(0.02) == "slower")
     assert len(decided) > 40
     assert statistics.fmean(decided) > 0.7
+
+
+def test_a_fine_margin_catches_one_percent_within_three_seconds():
+    machines = [Machine([1e-4, 1.01e-4], seed, **ROUGH | {"order_bias": 0.01}) for seed in range(50)]
+    rules = [each.sample(margin="0.5%") for each in machines]
+    assert sum(each.ratios[0].verdict(0.005) == "slower" for each in rules) >= 45
+    assert max(each.clock for each in machines) < 2.7
+    assert max(len(each.samples) for each in rules) < 5000

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from perfnb.checks.slow_stopping import UntilSeparated
 from perfnb.config.options import make_options
-from perfnb.model.samples import Span
+from perfnb.model.samples import Span, TracedRuns
 from perfnb.stats.separation import Runs, bound, runs_in_turns
 from perfnb.timing.driving import finish_without_loop
 from perfnb.timing.sampler import Sampler
@@ -29,7 +29,7 @@ class Check:
         self.clock, self.slowness, self.taken, self.runs = 0.0, 0.0, 0, [0] * len(costs)
         self.options, everyone = make_options(flags), range(len(costs))
         real, rerun = ([self._seconds(each, 1) for each in everyone] for _ in range(2))
-        self.traced = [(Span(a, a), Span(b, b)) for a, b in zip(real, rerun, strict=True)]
+        self.traced = [TracedRuns(Span(a, a), Span(b, b)) for a, b in zip(real, rerun, strict=True)]
         runners = [FakeRunner(self._take, index, seconds) for index, seconds in enumerate(rerun)]
         self.rule = UntilSeparated(runners, self.options, self.traced)
         self.promised = self.clock + self.rule.seconds_left(0)
@@ -122,13 +122,29 @@ def test_a_cap_is_kept():
 
 
 def test_one_slow_run_is_no_evidence():
-    quick, slow = Runs((), [Span(0.01, 0.01)] * 100), [Span(9, 9)]
-    assert bound(Runs((), slow), quick, 2, 0.02) is None
-    assert bound(Runs(slow, slow), quick, 2, 0.02).verdict == "faster"
+    quick, slow = Runs(None, [Span(0.01, 0.01)] * 100), [Span(9, 9)]
+    assert bound(Runs(None, slow), quick, 2, 0.02) is None
+    assert bound(Runs(TracedRuns(*slow), slow), quick, 2, 0.02).verdict == "faster"
 
 
-def test_time_spent_waiting_for_a_core_is_no_evidence():
-    assert bound(Runs((), [Span(0.6, 9)] * 2), Runs((), [Span(0.5, 0.5)] * 10), 2, 0.02) is None
+def test_a_real_run_counts_only_where_a_warm_run_bears_it_out():
+    quick, cold, warm = Runs(None, [Span(0.01, 0.01)] * 100), Span(9, 9), Span(2, 2)
+    assert bound(Runs(TracedRuns(cold), []), quick, 2, 0.02) is None
+    assert bound(Runs(TracedRuns(cold, warm), []), quick, 2, 0.02) is None
+    assert bound(Runs(TracedRuns(cold, warm), [warm]), quick, 2, 0.02).high == 0.01
+
+
+@pytest.mark.parametrize(
+    ("slow", "quick", "verdict"),
+    [
+        (Span.of(9, 0.6, 8.4), Span.of(0.5, 0.5, 0), None),  # it only waited for a core
+        (Span.of(9, 3, 6), Span.of(0.9, 0.3, 0.6), "faster"),  # both did
+        (Span.of(2, 2, 0), Span.of(2, 4, 1.9), None),  # it waited for its own threads
+    ],
+)
+def test_waiting_for_a_core_is_no_evidence(slow, quick, verdict):
+    found = bound(Runs(None, [slow] * 2), Runs(None, [quick] * 10), 2, 0.02)
+    assert (found and found.verdict) == verdict
 
 
 def test_more_variants_need_more_runs():
@@ -140,7 +156,7 @@ SPANS = st.lists(st.floats(0.01, 100).map(lambda each: Span(each, each)), max_si
 
 @given(SPANS, SPANS, st.floats(1, 1e4))
 def test_swapping_the_sides_inverts_the_bound(old, new, scale):
-    old, new = Runs((), [Span(a * scale, b * scale) for a, b in old]), Runs((), new)
+    old, new = Runs(None, [Span(a * scale, b * scale) for a, b in old]), Runs(None, new)
     one, other = bound(old, new, 2, 0.02), bound(new, old, 2, 0.02)
     assert (one is None) == (other is None)
     if one:
