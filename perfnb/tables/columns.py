@@ -23,7 +23,7 @@ _MAX_NAMED = 3
 
 
 class ColumnReader(Observer):
-    """A function that fails costs its own cell, and not the measurement."""
+    """Fills in the user's columns. A function that raises leaves its cell empty, with a warning."""
 
     def __init__(self, columns: Columns | None, stated: Sequence[StatedWork]) -> None:
         self.work: tuple[Work, ...] = ()

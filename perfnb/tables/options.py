@@ -74,7 +74,7 @@ def check_heading(heading: object) -> str:
 
 
 def check_sizes(sizes: object) -> tuple[Size, ...]:
-    """Rising, without repeats, and as ints where they were given so."""
+    """Validate a sweep's sizes, and return them sorted and without repeats."""
     if isinstance(sizes, str | bytes | Mapping) or not isinstance(sizes, Iterable):
         raise UsageError(f"sizes takes a list of numbers, as in [100, 1_000, 10_000], not {sizes!r}")
     found: set[Size] = set()
@@ -88,7 +88,7 @@ def check_sizes(sizes: object) -> tuple[Size, ...]:
 
 
 def check_step(step: object, sizes: Sequence[Size]) -> Size | None:
-    """What added sizes are multiples of. Between whole sizes, they are whole."""
+    """Validate ``multiple_of``. The default is 1 if all sizes are whole numbers."""
     if step is None:
         if any(size != int(size) for size in sizes):
             return None

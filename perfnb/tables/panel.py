@@ -46,7 +46,7 @@ def _cases(check: Check, table: CaseTable, rates: list[str]) -> Table:
         figures, cells = check.figures[name], table.columns.get(name, {})
         time = figures.get("time")
         row = [name, figure_text("time", time), (time and interval_text(time)) or "–"]
-        row.append(format_number(1 / time.value) if time and time.value else "–")
+        row.append(_rate(Figure(1 / time.value, time.basis) if time and time.value else None))
         row += (_rate(figures.get(metric)) for metric in rates)
         row += (_cell(cells.get(heading)) for heading in table.headings)
         rows.append([*row, *(figure_text(metric, figures.get(metric)) for metric in _host_metrics(check))])

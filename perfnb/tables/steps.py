@@ -1,4 +1,4 @@
-"""Boiling the check at each size of a sweep down to a step, and their findings down to a few."""
+"""Summarising a sweep: a ``Step`` for the check at each size, and one finding for each cause."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
@@ -26,7 +26,7 @@ def step_of(size: Size, check: Check, *, refined: bool) -> Step:
 
 
 def lasting_findings(check: Check, *, refined: bool) -> list[Finding]:
-    """What must be heard from any size. Advice comes from the largest alone.
+    """The findings of one size that the sweep reports. Advice comes from the largest size alone.
 
     Limits and claims are for the sizes that the user chose, but a wrong result counts anywhere.
     """
@@ -46,7 +46,7 @@ def wrong_results(check: Check) -> list[Finding]:
 
 
 def merged_findings(by_size: Mapping[Size, Sequence[Finding]], label: str) -> Iterator[Finding]:
-    """One for each rule, variant and status: that of the smallest size, naming the others."""
+    """Merge findings that repeat across sizes. Each has the smallest size's words, and the others."""
     groups: dict[tuple[str, str | None, str], list[tuple[Size, Finding]]] = {}
     for size in sorted(by_size):
         for finding in by_size[size]:
@@ -110,7 +110,7 @@ def _reading(check: Check, index: int) -> Reading:
 
 
 def _matchups(measurement: Measurement) -> Iterator[Matchup]:
-    """Every round holds every variant, so any two are paired. All pairs share one error rate."""
+    """Compare every two variants, on the rounds that they share. All pairs share one error rate."""
     names = [variant.name for variant in measurement.variants]
     times = [[sample.seconds for sample in measurement.samples.of_variant(i)] for i in range(len(names))]
     pairs = list(combinations(range(len(names)), 2))
@@ -122,5 +122,5 @@ def _matchups(measurement: Measurement) -> Iterator[Matchup]:
 
 
 def _brief(value: float | None) -> float | None:
-    """Five digits are more than were measured, and keep the evidence of a long sweep small."""
+    """Round to five digits, which keeps the evidence of a long sweep small."""
     return None if value is None else float(f"{value:.5g}")

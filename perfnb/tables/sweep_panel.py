@@ -87,7 +87,7 @@ def _crossovers(sweep: Sweep) -> Table:
         for each in sweep.crossovers
     ]
     columns = words("variant", "overtakes") + numbers(f"at about {sweep.label}", "slower at", "faster at")
-    remark = "The two bounds are measured verdicts; the size between them is interpolated."
+    remark = "The last two sizes were measured, and the crossover between them is interpolated."
     return Table("Crossovers", columns, rows, remark)
 
 
@@ -143,8 +143,8 @@ def _notes(sweep: Sweep, margin: float) -> Iterator[str]:
     if busy := [step.size for step in smaller if (step.lost_share or 0) > margin]:
         yield f"The cores were busy at {_listed(sweep, busy)}, which may move a crossover."
     yield (
-        f"Whatever names no {sweep.label} here describes the largest, {size_text(largest.size)}, "
-        "as report.metrics and report.samples do."
+        f"Findings that name no {sweep.label} are for the largest, {size_text(largest.size)}. "
+        "So are report.metrics and report.samples."
     )
 
 
@@ -152,9 +152,10 @@ def _method(sweep: Sweep) -> Iterator[str]:
     added = sum(step.refined for step in sweep.steps)
     more = f", and {added} more to narrow the crossovers" if added else ""
     sizes = counted(len(sweep.steps) - added, "size")
-    yield f"{sizes}{more}: each a check of its own, with its inputs made outside the clock."
+    yield f"{sizes}{more}. Each was a separate check, and making its inputs was not timed."
     if sweep.steps[0].duels:
-        yield "A crossover needs a 99% verdict on each side. Two between neighbouring sizes would go unseen."
+        yield "A crossover needs a 99% verdict on each side."
+        yield "If the lead changes twice between two neighbouring sizes, neither change is seen."
 
 
 def _listed(sweep: Sweep, sizes: Sequence[float]) -> str:

@@ -1,7 +1,7 @@
 """Which clock ranks a search: the device's, where a run is its kernels and their launching, or the wall's.
 
-Only the reference and the leader are examined. No loser's run can be shorter than its kernels, so a leader
-that needs little beyond its own has been beaten by no more than that little.
+Only the reference and the leader are examined. No run is shorter than its kernels. So if the leader's wall
+time is close to its kernel time, no other configuration's wall time can be much better.
 """
 
 from __future__ import annotations
@@ -28,13 +28,13 @@ class WrongClock(Exception):
 
 
 class ClockChoice:
-    """It records its choice in the log."""
+    """Chooses the clock that ranks a search, and records the choice in the log."""
 
     def __init__(self, shared: SharedState, log: TrialLog) -> None:
         self._shared, self._log = shared, log
 
     async def choose(self, baseline: Candidate, pool: CandidatePool, entry: Entry | None) -> None:
-        """A cached ``entry`` has its say, so that noise cannot change the clock between searches."""
+        """Choose from the reference's runs. A cached ``entry`` keeps its clock, whatever the noise."""
         job, first = self._shared.job, baseline.runner.first
         if not (first and first.gpu.waiters and "gpu" in job.options.trace):
             return
@@ -53,7 +53,7 @@ class ClockChoice:
                 self._give_up(why, pool.race)
 
     async def verify(self, leader: Candidate, race: Race) -> None:
-        """Raises ``WrongClock``."""
+        """Raise ``WrongClock`` if kernel time does not account for the leader's wall time."""
         if (how := self._shared.kernel_timing) is None:
             return
         self.verify_readings(race)

@@ -40,6 +40,8 @@ _NOT_WORTH_A_NOTE = (Kind.FORK_SWITCHED_OFF, Kind.FORK_NEEDS_LINUX)
 
 
 class Tuned(NamedTuple):
+    """The outcome of a search."""
+
     measurement: Measurement
     findings: tuple[Finding, ...]
     best: dict[str, Any] | None
@@ -49,7 +51,7 @@ class Tuned(NamedTuple):
 
 
 class _Won(NamedTuple):
-    """What a copy tells the kernel of a search that has a winner."""
+    """What a forked copy sends to the kernel when its search has a winner."""
 
     tuned: Tuned
     """Without ``best``, whose values need not pickle."""
@@ -60,6 +62,8 @@ class _Won(NamedTuple):
 
 
 class _NotWon(NamedTuple):
+    """What a forked copy sends to the kernel when its search has none."""
+
     trials: dict[int, Trial]
     error: BaseException | None
     notes: tuple[str, ...] = ()
@@ -68,6 +72,7 @@ class _NotWon(NamedTuple):
 
 
 async def tune(job: Job) -> Tuned:
+    """Run a search, and then its winner once more, visibly."""
     with Instruments(job.options, SearchTracer) as instruments, SharedState(job, instruments) as shared:
         search = Search(shared, time.perf_counter())
         try:
@@ -102,7 +107,7 @@ class _SearchRun:
         self._caches: dict[int, WarmCache | None] = {}
 
     async def run(self) -> Tuned:
-        """In forked copies where that can be done, and else here."""
+        """Search in forked copies if possible, and otherwise in this process."""
         search, shared = self._search, self._shared
         why_here = None if self._job.executor else why_in_kernel(shared)
         if not (self._job.executor or why_here):
@@ -124,7 +129,7 @@ class _SearchRun:
         return self._tuned()
 
     async def for_kernel(self) -> _Won | _NotWon:
-        """In a copy: all but the run that stands."""
+        """Search in a forked copy. The winner's visible run is left to the kernel."""
         search, log = self._search, self._search.log
         await self._find_winner()
         if winner := search.selection.winner:
@@ -141,7 +146,7 @@ class _SearchRun:
 
     async def _run_winner(self, won: _Won) -> Tuned:
         configuration, self._error = self._job.configurations[won.place], self._error or won.tuned.error
-        await self._run_for_good(configuration, won.attempts, is_traced=won.is_traced)
+        await self._run_visibly(configuration, won.attempts, is_traced=won.is_traced)
         measurement, blockers = won.tuned.measurement, self._shared.sandbox.rerun_blockers
         assert measurement.tuning
         notes = [
@@ -180,7 +185,7 @@ class _SearchRun:
             self._refusal = replace(refusal, causes=(*refusal.causes, because(Kind.NO_COPY, why)))
 
     async def _find_winner(self) -> bool:
-        """Returns whether code can still run here."""
+        """Run the search and store its trials. Returns false if the device was lost."""
         search, shared = self._search, self._shared
         try:
             await search.run()
@@ -221,7 +226,7 @@ class _SearchRun:
             )
 
     async def _trace_warm_runs(self) -> None:
-        """The real run follows a set-up of its own, and so may be a cold one."""
+        """Trace a rerun of the reference and the winner. The visible run follows a set-up, so it is cold."""
         instruments, search = self._instruments, self._search
         for candidate in filter(None, dict.fromkeys((search.pool.baseline, search.selection.winner))):
             runner = candidate.runner
@@ -260,9 +265,9 @@ class _SearchRun:
             shared.restore()
         if winner or (self._refusal and not self._is_lost(configuration)):
             attempts = _ATTEMPTS if winner and winner.failed else 1
-            await self._run_for_good(configuration, attempts, is_traced=configuration.position in self._warm)
+            await self._run_visibly(configuration, attempts, is_traced=configuration.position in self._warm)
 
-    async def _run_for_good(self, configuration: Configuration, attempts: int, *, is_traced: bool) -> None:
+    async def _run_visibly(self, configuration: Configuration, attempts: int, *, is_traced: bool) -> None:
         for attempts_left in reversed(range(attempts)):
             try:
                 await self._real_run(configuration, is_traced=is_traced)

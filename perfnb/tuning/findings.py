@@ -41,7 +41,7 @@ def tuning_findings(
         else:
             cause = tuning.doubt or "no configuration had been timed"
             remedy = f". {_REMEDIES[doubt.kind]}" if doubt and doubt.kind in _REMEDIES else ""
-            yield Finding("tuning", "unmeasured", f"no winner is named, because {cause}{remedy}")
+            yield Finding("tuning", "unmeasured", f"there is no winner: {cause}{remedy}")
         return
     name = tuning.name_of(winner)
     if winner.status == "unchecked":
@@ -67,10 +67,10 @@ def tuning_findings(
         yield Finding(
             "tuning",
             "warn",
-            f"{wrong:,} of {wrong + right:,} configurations give other results than the first, and were not "
-            f"timed ({example.reason}). Allow for rounding with --rtol, choose what to compare with "
+            f"{wrong:,} of {wrong + right:,} configurations gave other results than the first, and cannot win "
+            f"({example.reason}). Allow for rounding with --rtol, choose what to compare with "
             "--compare NAME, or name the right configuration with --reference",
         )
     elif counts.get("error") and right <= 1 and not wrong:
         example = next(trial for trial in tuning.trials if trial.status == "error")
-        yield Finding("tuning", "warn", f"no other configuration ran: {example.reason}")
+        yield Finding("tuning", "warn", f"every other configuration failed: {example.reason}")

@@ -28,7 +28,7 @@ Task = Callable[[SharedState], Awaitable[Any]]
 
 
 class CopyWatch(TrialWatch):
-    """It only says what is running, and the kernel kills the copy if that takes too long."""
+    """Tells the kernel what is running. The kernel kills the copy if that takes too long."""
 
     grace_seconds = 10.0
 

@@ -86,14 +86,18 @@ def _table(tuning: Tuning) -> Table:
     is_disputed = any(map(tuning.only_differs, tuning.trials))
     shown = {word: "unlike the first" if is_disputed and word == "wrong" else word for word in _TALLIED}
     tally = ", ".join(
-        f"{tuning.counts[word]:,} {shown[word]}" for word in _TALLIED if tuning.counts.get(word)
+        counted(count, word) if word == "error" else f"{count:,} {shown[word]}"
+        for word in _TALLIED
+        if (count := tuning.counts.get(word))
     )
     omitted = f" A notebook keeps only {len(rows):,} of them; report.save() keeps all." * bool(tuning.omitted)
     figures = numbers(
         "kernel time" if tuning.clock else "time", "99% interval", "of the reference", "samples"
     )
     columns = (*words(*tuning.parameters, "status"), *figures, *words("remark"))
-    return Table("Trials", columns, rows, f"{tally}.{omitted}")
+    used = [index for index in range(len(columns)) if any(row[index] for row in rows)]
+    cells = [[row[index] for index in used] for row in rows]
+    return Table("Trials", [columns[index] for index in used], cells, f"{tally}.{omitted}")
 
 
 def _remark(trial: Trial, tuning: Tuning) -> str:

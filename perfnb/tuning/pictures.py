@@ -69,7 +69,7 @@ def _curve(tuning: Tuning, trials: Sequence[Trial], axis: int) -> Curves:
             x = float(text) if on_scale else place_of[text]
             points.setdefault(place_of[text], Point(x, trial.seconds, trial.low, trial.high, trial.best))
     name = tuning.parameters[axis]
-    title = f"{_quantity(tuning)} by {name}" + ", the fastest of each stretch" * (len(names) < len(values))
+    title = f"{_quantity(tuning)} by {name}" + ", the fastest in each range" * (len(names) < len(values))
     return Curves(title, name, "time", {"time": sorted(points.values())}, ticks=() if on_scale else names)
 
 
@@ -85,7 +85,8 @@ def _heat_map(tuning: Tuning, trials: Sequence[Trial], rows: int, columns: int) 
             shared = True
             continue
         tip = ": ".join(filter(None, (tuning.name_of(trial), trial.reason)))[:_MAX_TIP_CHARACTERS]
-        text = format_seconds(trial.seconds) if trial.seconds else trial.status
+        outcome = "differs" if tuning.only_differs(trial) else trial.status.replace("ok", "not timed")
+        text = format_seconds(trial.seconds) if trial.seconds else outcome
         tiles[row][column] = Tile(text, trial.seconds, trial.best, tip)
     row_label, column_label = tuning.parameters[rows], tuning.parameters[columns]
     remark = "Each tile is the fastest configuration that has those values." if shared else ""

@@ -43,7 +43,7 @@ class CandidatePool:
         """Why configurations were left untried."""
         self.has_run = False
         self.only_run: tuple[ConfigurationRunner, object] | None = None
-        """A run that must stand, since it cannot be made again, and its value."""
+        """A run with a side effect, and its value. It cannot be repeated, so its results are kept."""
         self._runners: dict[int, ConfigurationRunner] = {}
         self._adjusted_seconds: dict[int, float] = {}
         self._lock_notes: set[Kind] = set()
@@ -83,7 +83,9 @@ class CandidatePool:
                 if self._job.reference_given:
                     raise TuningError(f"the reference failed: {cause}") from error
                 if self._side_effects:
-                    raise TuningError(f"{cause}, after a side effect; --repeat goes on anyway") from error
+                    raise TuningError(
+                        f"{cause}, after a side effect. Add --repeat to try the others"
+                    ) from error
                 pending.popleft()
                 self._shared.on_progress("looking for a configuration that runs")
                 continue
@@ -209,7 +211,7 @@ class CandidatePool:
             self._record_times(candidate)
 
     def undo_drift(self, winner: Candidate) -> None:
-        """Put the times of earlier rounds on the winner's scale. Or a loser might look the faster."""
+        """Put earlier rounds' times on the winner's scale, so that drift makes no loser look faster."""
         seconds = self._log.trials[winner.configuration.position].seconds
         if seconds and winner.own:
             scale = seconds / self.race.adjusted_seconds(winner)
@@ -218,7 +220,7 @@ class CandidatePool:
 
     def all_failed(self) -> TuningError:
         """The error to raise when no configuration is left."""
-        error = TuningError(f"no configuration ran and was right; the last was {self._log.last_cause}")
+        error = TuningError(f"every configuration failed or was wrong. The last was {self._log.last_cause}")
         error.__cause__ = self._log.last_error
         return error
 
@@ -253,7 +255,7 @@ class CandidatePool:
         return self._runners[configuration.position]
 
     async def _find_outputs(self, first: Configuration, others: Sequence[Configuration]) -> None:
-        """The first may be the one that skips work, and then only another shows where the output goes."""
+        """Find the output buffers. The first configuration may skip work, so others are run too."""
         poison = self.checker.poison
         for configuration in (first, *(each for each in others if each is not first)):
             self._shared.on_progress("looking for the output buffers")
@@ -295,7 +297,7 @@ class CandidatePool:
         return idle is None
 
     def _doubt_buffers(self, reasons: Iterable[Reason]) -> None:
-        """Results show nothing if a buffer that may be the output cannot be put back."""
+        """Mark results as unchecked if a buffer that may be the output cannot be restored."""
         if found := next((each for each in reasons if each.memory or each.kind is Kind.SHARED_STATE), None):
             self.checker.doubt = self.checker.doubt or because(Kind.OUTPUT_NOT_RESTORED, found)
             if not self.has_run:

@@ -27,7 +27,7 @@ _MAX_REPLACEMENTS = 50
 
 
 class Dispatcher:
-    """A task that is lost is split up and sent again, so that only the culprit is recorded as an error."""
+    """Sends batches to workers. A lost batch is split and sent again, to find the one at fault."""
 
     def __init__(
         self, executor: Any, payload: bytes, log: TrialLog, reference: Configuration, settings: Settings
@@ -67,7 +67,7 @@ class Dispatcher:
         return None
 
     def _fill(self, waiting: deque[Batch]) -> Reason | None:
-        """A suspect runs alone, since one death breaks a whole process pool."""
+        """Submit more work. A suspect runs alone, since one dead worker breaks a whole process pool."""
         try:
             if self._suspects and not self._running:
                 self._submit([self._suspects[0]], alone=True)

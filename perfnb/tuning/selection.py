@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Sequence
 
 from perfnb.model.reasons import Kind, because
@@ -93,7 +94,7 @@ class WinnerSelection:
         self.confirmed = is_settled(ratio, margin) and not baseline.is_broken
 
     async def _is_still_right(self, candidate: Candidate) -> bool:
-        """A kernel with a data race may pass once and fail later."""
+        """Check its results again, since a kernel with a data race may pass once and fail later."""
         configuration = candidate.configuration
         for _ in range(3):  # one that fails now and then has had those samples dropped, and may still win
             try:
@@ -122,6 +123,12 @@ class WinnerSelection:
         leaders = [each for each in self.finalists or self._pool.race.ranked() if self.is_sound(each)]
         self.winner = self.winner or next(iter(leaders), None)
 
+    def _adopt_fresh_time(self, winner: Candidate) -> None:
+        """Give the winner's trial the time that the card shows for it. The other trials follow its scale."""
+        fresh = [each.seconds for each in self.samples if each.variant == (winner is self.challenger)]
+        if fresh and not self._pool.race.by_kernels:
+            self._log.rescale(winner.configuration.position, statistics.median(fresh))
+
     def record(self) -> None:
         """Bring the log up to date with the race."""
         pool, race = self._pool, self._pool.race
@@ -135,9 +142,12 @@ class WinnerSelection:
             if self._log.trials[configuration.position].status == "ok" and not pool.baseline.failed:
                 self._log.set_reason(configuration, None)
         if winner := self.winner:
+            self._adopt_fresh_time(winner)
             pool.undo_drift(winner)
             seconds = self._log.trials[winner.configuration.position].seconds
-            if seconds and pool.baseline and self.challenger and self.challenge:  # the fresh pairs know best
+            if (
+                seconds and pool.baseline and self.challenger and self.challenge
+            ):  # their ratio is the most exact
                 other, power = (pool.baseline, -1) if winner is self.challenger else (self.challenger, 1)
                 self._log.rescale(other.configuration.position, seconds * self.challenge.ratio**power)
             for candidate in filter(self.is_sound, self.finalists):

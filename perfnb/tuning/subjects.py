@@ -40,7 +40,7 @@ class Temporaries(NamedTuple):
 
     @classmethod
     def of(cls, statements: Sequence[ast.stmt], parameters: Collection[str]) -> Temporaries:
-        """A name from which nothing else is worked out is never one: it is what the cell is for."""
+        """Find them from the syntax. A name that nothing else depends on is a result, not a temporary."""
         flow = Dataflow(statements)
         sizes = flow.sizes(parameters)
         steps = flow.feeding(sizes | flow.looped)
@@ -54,7 +54,7 @@ class Temporaries(NamedTuple):
 
 
 class FunctionSubject:
-    """``function(**params)``, or ``function(setup(**params), **params)`` where that is not ``None``."""
+    """A tuned function. What its ``setup`` returns, unless that is ``None``, is its first argument."""
 
     temporaries = Temporaries()
 
@@ -88,7 +88,7 @@ class FunctionSubject:
 
 @dataclass(frozen=True)
 class CellSubject:
-    """The parameters are variables of the notebook."""
+    """A tuned cell, whose parameters are variables of the notebook."""
 
     timed: Workload
     setup: Workload | None
@@ -160,7 +160,7 @@ def check_accepts(what: str, function: object, /, **keywords: object) -> None:
 
 
 def _parts(made: Any) -> dict[str, Any]:
-    """Apart, so that an output is compared without the kernel that lies beside it."""
+    """Split what a set-up returned into named parts, so that an output is compared on its own."""
     parts: dict[str, Any] = {}
     if isinstance(made, SimpleNamespace) or hasattr(type(made), "__dataclass_fields__"):
         parts = {

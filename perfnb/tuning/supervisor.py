@@ -42,7 +42,7 @@ def why_in_kernel(shared: SharedState) -> Reason | None:
 
 
 class Supervisor(Generic[T]):
-    """The kernel's side. A copy is confined unless the search may have side effects, and has one."""
+    """Starts and watches the copies. Each is blocked from side effects, unless an allowed one is needed."""
 
     def __init__(self, shared: SharedState, search: Callable[[SharedState, float], Awaitable[T]]) -> None:
         """In the copy, ``search`` is given the moment from which its time counts."""
@@ -55,7 +55,7 @@ class Supervisor(Generic[T]):
         self._turn = ExitStack()
 
     def run(self) -> T:
-        """Raises ``CopyFailed`` if it is left to the kernel, or an interrupt that the copy did not answer."""
+        """Return the search's result. Raises ``CopyFailed`` if it must run in the kernel instead."""
         self._fd = memory_file("perfnb-search")
         try:
             os.ftruncate(self._fd, BOARD_BYTES + len(self._job.configurations))

@@ -26,6 +26,8 @@ _WITHIN_REACH = 1.5
 
 
 class TrialLog:
+    """The trials of a search by position, and the notes for its card."""
+
     def __init__(self, job: Job) -> None:
         self._known = {each.position: each for each in job.configurations}
         self.trials: dict[int, Trial] = {}
@@ -58,7 +60,7 @@ class TrialLog:
             self.last_cause, self.last_error = f"{configuration.name}: {trial.reason}", error
 
     def record_times(self, candidate: Candidate, why_dropped: Reason | None = None) -> None:
-        """One that was dropped during its warm-ups has only those to go by, and gets no interval."""
+        """Store a candidate's time. If it has only warm-ups, that is their quickest, with no interval."""
         configuration, failure = candidate.configuration, candidate.failure
         trial, times = self.trials[configuration.position], candidate.times or candidate.early
         if failure and (candidate.is_broken or not times):
@@ -105,7 +107,7 @@ class TrialLog:
             self._align(position)
 
     def align(self) -> None:
-        """Put borrowed times on today's scale. Or a loser of a quieter day might look the faster."""
+        """Rescale cached and remote times to this machine's present speed, so that they compare."""
         for position in self._borrowed:
             self._align(position)
 
@@ -134,9 +136,9 @@ class TrialLog:
         return [each for position, each in self._known.items() if position not in self.trials]
 
     def fastest(self, most: int) -> list[Configuration]:
-        """Those that were timed elsewhere or earlier, and deserve a place in the final.
+        """The quickest configurations in the log, to race again after a resume or a worker's rounds.
 
-        A busy worker's ratios are rough, so an interval that comes within reach is enough.
+        A busy worker's ratios are rough, so the low end of an interval counts.
         """
         timed = sorted((trial.seconds, position) for position, trial in self.trials.items() if trial.seconds)
         return [
@@ -146,7 +148,7 @@ class TrialLog:
         ]
 
     def all_trials(self, why_not: Reason) -> tuple[tuple[Trial, ...], dict[str, int]]:
-        """In the order of the space, and their tally."""
+        """Every trial in the order of the space, and the count of each status."""
         untried = _worded(because(Kind.NOT_TRIED, why_not))
         trials = tuple(
             self.trials.get(position) or Trial(self._known[position].labels, "unchecked", **untried)

@@ -54,7 +54,7 @@ class TrialWatch:
     """Times each step: a set-up, a checked run or a sample. This one stops a step in this very process."""
 
     grace_seconds = 60.0
-    """Long, since the reference may have come from a compiler's cache, and stopping here is not clean."""
+    """Added to the default limit. Long, since others may need to compile what the reference did not."""
     allows_unknown_code = False
 
     def __init__(self, job: Job, shield: Shield) -> None:
@@ -93,7 +93,7 @@ class TrialWatch:
             self._spent[index] += time.monotonic() - began
 
     def note_first_run(self, index: int, runner: LocalRunner) -> None:
-        """The first configuration that gets this far sets the default limit."""
+        """Set the default limit from the first configuration that completes a run."""
         if index != ORACLE and not self.board.reference_seconds:
             self.board.reference_seconds = self._spent[index]
 

@@ -22,7 +22,7 @@ class CheckResult(NamedTuple):
 
 
 class Validator:
-    """``function()``, ``function(result)`` or ``function(result, expected)``, by what it takes."""
+    """Calls the user's test as ``function()``, ``function(result)`` or ``function(result, expected)``."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function) or inspect.iscoroutinefunction(function):
@@ -62,7 +62,7 @@ def _asserts(function: Callable[..., Any]) -> bool:
 
 
 def _truth(answer: Any) -> bool | None:
-    """Only bools count. An error's size, or ``(False, "why")``, is true just when the result is wrong."""
+    """Read an answer of bools, or return ``None``. ``0.3`` and ``(False, "why")`` must not pass as true."""
     if isinstance(answer, bool):
         return answer
     if isinstance(answer, list | tuple):

@@ -36,6 +36,8 @@ def _copied(value: Any) -> Any:
 
 
 class ResultChecker:
+    """Learns the right results from the reference, and compares each configuration's with them."""
+
     def __init__(self, job: Job) -> None:
         self._job = job
         self._tolerance = Tolerance.of(job.options)
@@ -72,7 +74,7 @@ class ResultChecker:
         return None
 
     async def check(self, runner: ConfigurationRunner) -> CheckResult:
-        """Raises ``Failed`` and ``SideEffect``."""
+        """Run a configuration and judge its results. Raises ``Failed`` and ``SideEffect``."""
         try:
             value = await self._run(runner)
         except Failed as failed:
@@ -116,7 +118,7 @@ class ResultChecker:
         return value
 
     def _idleness(self, runner: ConfigurationRunner) -> Reason | None:
-        """A buffer that the user's own test passes over may be scratch space, which not all need."""
+        """An output that the run left unwritten. One that the user's test ignores may be scratch space."""
         job = self._job
         if job.validator and job.validator.arguments < 2:
             return None

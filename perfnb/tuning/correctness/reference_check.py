@@ -88,7 +88,7 @@ def _is_slower(seconds: float, than: float) -> bool:
 
 
 async def _vote(reference: ConfigurationRunner, runner: ConfigurationRunner) -> _Vote:
-    """The two take turns, so that a busy spell does not pass for a difference."""
+    """Time a configuration and the reference in turns, so that drift does not pass for a difference."""
     times: dict[ConfigurationRunner, list[float]] = {reference: [], runner: []}
 
     def has_enough(taken: Round[ConfigurationRunner]) -> bool:
