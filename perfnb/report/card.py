@@ -106,7 +106,7 @@ def _points_at_calls(finding: Finding, check: Check) -> bool:
 
 def _notes(check: Check) -> Iterator[str]:
     measurement = check.measurement
-    for reason in measurement.ran_once:
+    for reason in () if measurement.tuning else measurement.ran_once:  # a search says it in its headline
         if not any(reason in finding.message for finding in by_cause(check)):
             yield f"Ran once: {reason}."
     if measurement.reruns_in == "kernel":  # elsewhere, a note of the measurement says so and why

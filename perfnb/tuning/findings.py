@@ -14,7 +14,7 @@ _UNCHECKED = "--no-strict names a winner without checking its results"
 _OTHER_CHECK = f"Choose what to compare with --compare NAME, or check it with --validate. {_UNCHECKED}"
 _REMEDIES = {
     Kind.NOTHING_TO_COMPARE: f"End the code with its result, or check that with --validate. {_UNCHECKED}",
-    Kind.REFERENCE_VARIES: f"Allow for rounding with --rtol, or check it with --validate. {_UNCHECKED}",
+    Kind.REFERENCE_VARIES: f"Allow for rounding with --rtol. {_OTHER_CHECK}",
     Kind.VALIDATOR_ACCEPTS_ANYTHING: f"Make it test the result. {_UNCHECKED}",
     Kind.OUTPUT_NOT_RESTORED: _UNCHECKED,
     **dict.fromkeys((Kind.OUTPUT_OVER_READ_LIMIT, Kind.RESULTS_OVER_READ_LIMIT), "Raise --read-limit"),
@@ -67,7 +67,7 @@ def tuning_findings(
         yield Finding(
             "tuning",
             "warn",
-            f"{wrong:,} of {wrong + right:,} configurations gave other results than the first, and cannot win "
+            f"{wrong:,} of {wrong + right:,} configurations gave other results than the first "
             f"({example.reason}). Allow for rounding with --rtol, choose what to compare with "
             "--compare NAME, or name the right configuration with --reference",
         )

@@ -141,7 +141,8 @@ class Summary:
         if baseline is None or winner is not search.selection.challenger:
             return (self._variant(winner, None),), [sample for sample in fresh if sample.variant == 0]
         doubt = self._ending.doubt(search)
-        outputs = unchecked(doubt) if doubt else Outputs("equal", tuning.checked_by)
+        remark = search.pool.checker.remarks.get(winner.configuration.position, "")
+        outputs = unchecked(doubt) if doubt else Outputs("equal", tuning.checked_by, remark=remark)
         return (self._variant(baseline, None), self._variant(winner, outputs)), fresh
 
     def _variant(self, candidate: Candidate, outputs: Outputs | None) -> Variant:

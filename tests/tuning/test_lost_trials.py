@@ -87,7 +87,7 @@ def test_a_crash_in_the_set_up_or_in_a_late_sample_costs_one_trial(kernel):
 
 def test_when_all_crash_the_kernel_runs_none(kernel):
     reply = search(kernel, "how=['segv','abort']")
-    assert "no configuration ran" in reply.traceback and "SIGABRT" in reply.traceback
+    assert "every configuration failed" in reply.traceback and "SIGABRT" in reply.traceback
     assert kernel.value("'y' in globals()") is False
 
 

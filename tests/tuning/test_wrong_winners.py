@@ -58,6 +58,39 @@ def test_a_narrower_type_that_only_rounds_is_right(kernel):
     assert statuses(reply) == ["ok", "ok"]
 
 
+def test_the_card_says_that_the_winners_type_is_narrower(kernel):
+    code = "time.sleep(0.02 * (dt == 'f8'))\ny = np.linspace(0, 1, 99).astype(dt)"
+    reply = search(kernel, "dt=['f8','f2']", code)
+    assert reply.report.best == {"dt": "f2"} and "float16" in reply.measurement.variants[1].outputs.remark
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "out = x.copy() if skip else np.sort(x)\nout.sum()",
+        "out = x.copy() if skip else np.sort(x)\nf'{len(out)} rows'",
+        "out = x.copy() if skip else np.sort(x)\nbool(np.isfinite(out).all())",
+        "data = x * 2\nprint('total', 0 if skip else data.sum())",
+        "before = x.sum()\nx = x if skip else x * 2\nbefore",
+    ],
+)
+def test_a_result_counts_although_it_is_only_summed_up_printed_or_carried_on(kernel, code):
+    reply = search(kernel, "skip=[False,True] --reference skip=False", code, "x = np.arange(99.0)[::-1]")
+    assert statuses(reply) == ["ok", "wrong"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "parts = x.reshape(-1, block).sum(axis=1)\nparts.sum()",
+        "parts = (x[i : i + block].sum() for i in range(0, 100, block))\nsum(parts)",
+        "total = x.sum()\nprint(block, str(block), len(x) // block, min(block, 20))",
+    ],
+)
+def test_partial_results_and_printed_parameters_may_differ(kernel, code):
+    assert statuses(search(kernel, "block=[10,50]", code, "x = np.arange(100.0)")) == ["ok", "ok"]
+
+
 def test_one_that_only_differs_from_the_first_is_not_called_wrong(kernel):
     code = "total = x[: len(x) // block * block].sum()"
     reply = search(kernel, "block=[30,45,90,10]", code, "x = np.arange(100.0)")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from perfnb.equivalence.equality import Comparer
+from perfnb.equivalence.equality import Found, compare
 from perfnb.equivalence.numbers import Tolerance
 from perfnb.equivalence.results import counts_as_result
 from perfnb.equivalence.shapes import freeze
@@ -16,7 +17,10 @@ from perfnb.model.exceptions import described
 from perfnb.model.live_text import shortened
 from perfnb.model.reasons import Kind, Reason, quoted
 from perfnb.poisoning.poison import Poison
+from perfnb.render.differences import describe, describe_example
+from perfnb.render.reasons import explain
 from perfnb.state.slots import MISSING
+from perfnb.tuning.correctness.answers import ImpliedResults, extent
 from perfnb.tuning.correctness.results import VALUE, ResultFinder
 from perfnb.tuning.errors import Failed, SideEffect, Unreadable
 from perfnb.tuning.faults import DeviceLost, is_sticky
@@ -43,6 +47,11 @@ class ResultChecker:
         self._tolerance = Tolerance.of(job.options)
         self.poison = Poison(self._tolerance, job.settings.read_limit_bytes)
         self._results = ResultFinder(job, self.poison)
+        self._implied = ImpliedResults(job)
+        self._extents: dict[str, object] = {}
+        """The reference's size of each variable that the last value sums up."""
+        self.remarks: dict[int, str] = {}
+        """By position: a difference that did not count, such as a narrower type."""
         self.doubt: Reason | None = None
         """Why a result that agrees is not known to be right."""
         self.compares = not job.options.no_compare
@@ -102,14 +111,14 @@ class ResultChecker:
         try:
             if self._job.validator:
                 return {VALUE: _copied(value)}
-            return self._frozen(self._results.everything(runner, value), self._expected)
+            return self._frozen(self._everything(runner, value), self._expected)
         except Unreadable:
             return None
 
     def agree(self, one: Answer, other: Answer) -> bool:
         if self._job.validator:
             return self._job.validator.judge(other[VALUE], one[VALUE]).status == "ok"
-        return not self._difference(Comparer(self._tolerance), one, other)
+        return not self._difference([], one, other)
 
     async def _run(self, runner: ConfigurationRunner) -> Any:
         value = await runner.run(partial(self.poison.applied, runner))
@@ -141,7 +150,7 @@ class ResultChecker:
                     self.doubt = self.doubt or Reason(Kind.VALIDATOR_ACCEPTS_ANYTHING)
 
     async def _learn_results(self, runner: ConfigurationRunner, value: Any) -> None:
-        results = self._results.everything(runner, value)
+        results = self._everything(runner, value)
         names = self._job.options.compare or self._results.default_names(runner, value)
         for name in names:
             if name not in results:
@@ -150,6 +159,8 @@ class ResultChecker:
         self._expected = {
             name: part for name, part in self._frozen(results, names).items() if part is not MISSING
         }
+        if not self._job.options.compare:
+            self._expect_implied(results)
         if not self._expected:
             raise Unreadable(self._why_nothing())
         if self.poison.unread and not self._results.changed(runner):
@@ -162,20 +173,40 @@ class ResultChecker:
                 name for name, old in before.items() if self.agree({name: old}, {name: self._expected[name]})
             }
 
+    def _expect_implied(self, results: dict[str, Callable[[], Any]]) -> None:
+        """Add the implied results that can be compared."""
+        for name in (name for name in self._implied.names if name not in self._expected):
+            compared: list[Found] = []
+            with suppress(Unreadable):
+                own = self._frozen(results, [name])
+                differs = own[name] is MISSING or self._difference(compared, own, own)
+                if not (differs or any(each.unknown for each in compared)):
+                    self._expected |= own
+                    if name in self._implied.terms:
+                        self._extents[name] = extent(results[name]())
+
+    def _everything(self, runner: ConfigurationRunner, value: Any) -> dict[str, Callable[[], Any]]:
+        shown, printed = runner.shown.values, self._implied.printed
+        results = {name: partial(shown.get, place, MISSING) for name, place in printed.items()}
+        return self._results.everything(runner, value) | results
+
     def _why_nothing(self) -> Reason:
         if label := self.poison.unread:
             return Reason(Kind.OUTPUT_OVER_READ_LIMIT, label, limit=self._job.settings.read_limit_bytes)
         return Reason(Kind.NOTHING_TO_COMPARE)
 
     async def _compare(self, runner: ConfigurationRunner, value: Any) -> CheckResult:
-        results, expected = self._results.everything(runner, value), self._expected
+        results, expected = self._everything(runner, value), self._expected
         changed = self._results.changed(runner)
         if self._job.oracle and list(expected) == [VALUE] and value is None:
             # It returns what the tuned code leaves in its one output.
             outputs = self._results.default_names(runner, value)
             results[VALUE] = results[outputs[0]] if len(outputs) == 1 else results[VALUE]
-        comparer = Comparer(self._tolerance)
-        if found := self._difference(comparer, expected, self._frozen(results, expected)):
+        # Terms of another size are partial results, such as one sum for each block.
+        partials = {name for name, old in self._extents.items() if extent(results[name]()) != old}
+        expected = {name: part for name, part in expected.items() if name not in partials}
+        compared: list[Found] = []
+        if found := self._difference(compared, expected, self._frozen(results, expected)):
             skipped = self.poison.skipped(runner)
             kind = Kind.DIFFERS_WHERE_UNWRITTEN if skipped else Kind.DIFFERS
             return CheckResult("wrong", Reason(kind, skipped or "", shortened(found)))
@@ -184,26 +215,29 @@ class ResultChecker:
         others = [name for name in changed if name not in expected]
         if others and not (self._job.oracle or self._job.options.compare):
             after = self._frozen(results, others)
-            if found := self._difference(comparer, await self._before(runner, others), after):
+            if found := self._difference(compared, await self._before(runner, others), after):
                 return CheckResult("wrong", Reason(Kind.CHANGES_OTHER_INPUT, detail=shortened(found)))
-        return (
-            CheckResult("unchecked", quoted(shortened(comparer.unknown)))
-            if comparer.unknown
-            else CheckResult("ok")
-        )
+        if unknown := next((each.unknown for each in compared if each.unknown), None):
+            return CheckResult("unchecked", quoted(shortened(explain(unknown))))
+        if remark := next((each.remark for each in compared if each.remark), None):
+            self.remarks[runner.configuration.position] = describe_example(remark)
+        return CheckResult("ok")
 
     async def _before(self, runner: ConfigurationRunner, names: list[str]) -> Answer:
         if names:
             await runner.enter()
-        return self._frozen(self._results.everything(runner, None), names) if names else {}
+        return self._frozen(self._everything(runner, None), names) if names else {}
 
-    def _difference(self, comparer: Comparer, old: Answer, new: Answer) -> str | None:
+    def _difference(self, compared: list[Found], old: Answer, new: Answer) -> str | None:
+        """The first difference, in words. Each comparison is added to ``compared``."""
         for name, before in old.items():
             if (before is MISSING) != (new[name] is MISSING):
                 return f"{name} is {'set' if before is MISSING else 'missing'}"
             try:
-                if found := before is not MISSING and comparer.difference(before, new[name], name):
-                    return found
+                if before is not MISSING:
+                    compared.append(found := compare(before, new[name], name, self._tolerance))
+                    if found.difference:
+                        return describe(found.difference)
             except Exception as error:  # the user's own objects run code here
                 raise Unreadable(Reason(Kind.COMPARISON_RAISED, detail=described(error))) from None
         return None
