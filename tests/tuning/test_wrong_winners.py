@@ -70,6 +70,7 @@ def test_the_card_says_that_the_winners_type_is_narrower(kernel):
         "out = x.copy() if skip else np.sort(x)\nout.sum()",
         "out = x.copy() if skip else np.sort(x)\nf'{len(out)} rows'",
         "out = x.copy() if skip else np.sort(x)\nbool(np.isfinite(out).all())",
+        "out = x if skip else 98 - x\nout.sum()",
         "data = x * 2\nprint('total', 0 if skip else data.sum())",
         "before = x.sum()\nx = x if skip else x * 2\nbefore",
     ],

@@ -12,13 +12,13 @@ from perfnb.tuning.job import Job
 
 
 class ImpliedResults:
-    """A function has none, and neither has a search whose reference is a function."""
+    """Found from the syntax, so a tuned function has none. Nor has a search with a reference function."""
 
     def __init__(self, job: Job) -> None:
         timed, temporaries = job.subject.timed, job.subject.temporaries
         statements = () if job.oracle else timed.statements
         shown = showing(statements)
-        variables = set(timed.names.assigned) - job.space.axes.keys() - temporaries.sizes - temporaries.looped
+        variables = set(timed.names.assigned) - job.space.axes.keys() - temporaries.looped
         summary = shown.last and summary_of(shown.last.node, variables)
         self.terms = summary.names if summary else []
         """The variables of which the last value is only a total, an extreme or a check."""

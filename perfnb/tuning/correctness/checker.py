@@ -176,14 +176,15 @@ class ResultChecker:
     def _expect_implied(self, results: dict[str, Callable[[], Any]]) -> None:
         """Add the implied results that can be compared."""
         for name in (name for name in self._implied.names if name not in self._expected):
-            compared: list[Found] = []
+            size, compared = extent(results[name]()), list[Found]()
+            if name in self._implied.terms and not size:
+                continue  # a number, such as a count of blocks
             with suppress(Unreadable):
                 own = self._frozen(results, [name])
                 differs = own[name] is MISSING or self._difference(compared, own, own)
                 if not (differs or any(each.unknown for each in compared)):
                     self._expected |= own
-                    if name in self._implied.terms:
-                        self._extents[name] = extent(results[name]())
+                    self._extents |= {name: size} if name in self._implied.terms else {}
 
     def _everything(self, runner: ConfigurationRunner, value: Any) -> dict[str, Callable[[], Any]]:
         shown, printed = runner.shown.values, self._implied.printed
