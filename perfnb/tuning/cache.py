@@ -12,6 +12,7 @@ from perfnb.model.live_text import live_only
 from perfnb.model.reasons import Kind, Reason
 from perfnb.render.reasons import explain
 from perfnb.tuning.cache_file import Entry, cache_folder, read_entry, remove_entry, write_entry
+from perfnb.tuning.input_files import InputFiles
 from perfnb.tuning.job import Job
 from perfnb.tuning.trial_log import TrialLog
 
@@ -22,8 +23,8 @@ _SAVE_SHARE = 20  # the search runs this many times as long as the last save too
 class Cache:
     """Reads and writes one search's entry. It does nothing until it has been opened."""
 
-    def __init__(self, job: Job, log: TrialLog) -> None:
-        self._job, self._log = job, log
+    def __init__(self, job: Job, log: TrialLog, files: InputFiles) -> None:
+        self._job, self._log, self._files = job, log, files
         self._path: Path | None = None
         self._next_save = time.monotonic() + _SAVE_EVERY_SECONDS
 
@@ -42,6 +43,12 @@ class Cache:
             self._log.notes.append(f"A damaged cache entry was dropped ({error}).")
             self._job.outside(remove_entry, self._path)
             return None
+        if entry and (file := self._files.changed_since(entry.files)):
+            self._log.notes.append(
+                f"{Path(file).name} has changed since the cached search, so it was run anew."
+            )
+            return None
+        self._files.stamps |= entry.files if entry else {}  # its trials may have read more
         return _with_data_marked(entry) if entry and entry.may_quote_data else entry
 
     def adopt(self, entry: Entry, anchor: int) -> int:
@@ -72,7 +79,7 @@ class Cache:
         self._log.align()
         trials = {str(position): trial for position, trial in self._log.trials.items()}
         complete = complete and not any(each.transient for each in trials.values())
-        entry = Entry(self._path.stem, complete, trials, may_quote_data=False)
+        entry = Entry(self._path.stem, complete, trials, may_quote_data=False, files=dict(self._files.stamps))
         self._write(replace(entry, clock=self._log.clock, why_wall=self._log.why_wall))
 
     def keep(self, entry: Entry) -> None:

@@ -30,6 +30,8 @@ class Entry(Record, frozen=True):
     clock: str = ""
     why_wall: str = ""
     """As in ``Tuning``."""
+    files: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
+    """The files that the code read, as ``InputFiles.stamps`` has them."""
 
 
 def cache_folder() -> Path:

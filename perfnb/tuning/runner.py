@@ -180,6 +180,8 @@ class ConfigurationRunner:
             if error is None and learn:
                 self.changed, self.own_changed = local.learn()
                 self._renews |= bool(self.own.snapshot.obstacles)
+        if is_first:
+            self._shared.files.add_read(self.first)
         effects = [*local.side_effects(), self.first.gap] if is_first and self.first else []
         if not self._shared.job.options.repeat:
             obstacles = self._shared.watch.obstacles(obstacles)
@@ -261,7 +263,7 @@ class ConfigurationRunner:
         with self.watched(), dirty_memory():
             seen = None
             try:
-                if shared.setup:
+                if shared.setup and (self._local or not shared.files.depend_on_set_up):
                     made = await run_plainly(steps, instruments.shield)
                 else:
                     probe = Probe(instruments.tracer, has_gpu=not instruments.in_copy)
@@ -270,6 +272,7 @@ class ConfigurationRunner:
                 error, seen = raised.error, raised.observation
             error = self._outcome(error)
         shared.setup = shared.setup or seen
+        shared.files.depend_on_set_up |= shared.files.add_read(seen)
         if seen and seen.imported:
             self.sandbox.snapshot.adopt_settings()
         if error is not None:

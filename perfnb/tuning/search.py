@@ -43,7 +43,7 @@ class Search:
         self.began = began
         self.log = TrialLog(job)
         self.pool = CandidatePool(shared, self.log)
-        self.cache = Cache(job, self.log)
+        self.cache = Cache(job, self.log, shared.files)
         self.selection = WinnerSelection(job, self.pool, self.log)
         self._clocks = ClockChoice(shared, self.log)
         self._meter = ProgressMeter(job, self.pool, self.log)
@@ -67,6 +67,7 @@ class Search:
         entry = None
         if job.settings.cache:
             on_gpu = bool(seen and seen.gpu.waiters)
+            self._shared.files.add_named(self._shared.sandbox.walk)
             entry = self.cache.open(search_key(job, self._shared.sandbox.walk, on_gpu=on_gpu))
         baseline = await pool.establish_baseline(pending, self._probes(list(pending), entry))
         if baseline.configuration is not job.configurations[0]:

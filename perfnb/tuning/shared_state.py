@@ -16,6 +16,7 @@ from perfnb.sandbox.workload import Workload
 from perfnb.state.slots import Binding
 from perfnb.timing.instruments import Instruments
 from perfnb.timing.observe import Observation
+from perfnb.tuning.input_files import InputFiles
 from perfnb.tuning.job import Job
 from perfnb.tuning.space import Configuration
 from perfnb.tuning.trial_watch import TrialWatch
@@ -29,7 +30,8 @@ class SharedState:
         self.sandbox = Sandbox(structs.replace(job.options, compare=()))
         self.watch = TrialWatch(job, instruments.shield)
         self.setup: Observation | None = None
-        """The first set-up, which is the only one that is watched."""
+        """The first set-up. The others are watched only for the files that they read, if it read any."""
+        self.files = InputFiles()
         self.kernel_timing: KernelTiming | None = None
         """How every configuration's kernels are timed, while that ranks them."""
         self.current: Configuration | None = None
