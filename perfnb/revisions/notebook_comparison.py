@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import random
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from perfnb.model.measurement import external_measurement
 from perfnb.model.options import Options
 from perfnb.model.reasons import Kind, Reason
 from perfnb.revisions.benchmark_code import match_checks
+from perfnb.revisions.generated_data import DataWatch, find_generated, without
 from perfnb.revisions.kernel_client import KernelClient, Key, by_key
 from perfnb.revisions.kernel_pair import (
     CheckRequest,
@@ -91,7 +92,7 @@ class NotebookComparison:
         self._place = Path(os.path.relpath(self.notebook, self.context.config.root)).as_posix()
         targets = {key: self._target(key, check) for key, check in known.items() if key in wanted}
         removed: list[Key] | None = None if self.context.own_benchmarks else []
-        trouble, number, seed = None, 0, 0
+        trouble, number, seed, undo = None, 0, 0, ExitStack()
         try:
             while removed is None or any(target.is_open for target in targets.values()):
                 number += 1
@@ -100,7 +101,10 @@ class NotebookComparison:
                     seed = random.Random().randrange(1, 2**32)
                 asked = {key: each for key, each in targets.items() if each.is_open and each.partner}
                 requests = {key: each.request for key, each in asked.items()}
-                pair = self._run_pair(number, requests, seed)
+                if number == 1:
+                    pair = self._first_pair(requests, seed, undo)
+                else:
+                    pair = self._run_pair(number, requests, seed)
                 if removed is None:
                     removed = self._match(pair.clients[0], known, targets)
                     asked = {
@@ -111,6 +115,8 @@ class NotebookComparison:
                 self._add_pair(pair, asked)
         except PerfnbError as error:
             trouble = error
+        finally:
+            undo.close()
         for target in targets.values():
             verdicts = (each.verdict for each in target.comparisons.values() if each.verdict)
             yield from (compared_with(check, target.own.name) for check in (*verdicts, *target.remarks))
@@ -167,22 +173,52 @@ class NotebookComparison:
             self.say(f"note: removed checks may be missing from the list: {self._stopped(old)}")
         return [key for key in before if key not in partners.values()]
 
+    def _first_pair(self, requests: dict[Key, CheckRequest], seed: int, undo: ExitStack) -> KernelPair:
+        """It shows which untracked data is read. The sides go without any cache until ``undo`` closes."""
+        workspace = self.context.workspace
+        workspace.reset()
+        workspace.watch_edited(with_python=any("exec(" in cell.source for cell in self.cells[0]))
+        watch, before = DataWatch(workspace), workspace.listing()
+        pair = self._run_pair(1, requests, seed)
+        read, usual = watch.read(), {client.kernel.problem for client in pair.clients}
+        if changed := sorted({name for name, _ in before.items() ^ workspace.listing().items()}):
+            self.say(
+                f"note: {', '.join(changed[:3])} changed in your working tree during the comparison. If the "
+                "notebook writes it by an absolute path, every run overwrites it; use a relative path, or "
+                "tag the cell perfnb-skip."
+            )
+        old, new = workspace.sides
+        if not read or (old.tree_sha256 == new.tree_sha256 and not old.python):
+            return pair
+
+        def errors() -> str:
+            problems = {client.kernel.problem for client in self._run_pair(1, {}, seed).clients}
+            return " ".join(filter(None, problems - usual))
+
+        generated, untried = find_generated(workspace, read, errors)
+        if untried:
+            self.say(
+                f"note: both sides read the untracked {', '.join(untried[:3])}. If your code wrote that, "
+                "delete it and compare again."
+            )
+        if not generated:
+            return pair
+        self.say(
+            f"note: the notebook writes the untracked {', '.join(generated[:3])} if it is missing, and the "
+            "sides do not write the same. Each run therefore starts without it, and makes its own."
+        )
+        undo.enter_context(without(workspace, generated))
+        return self._run_pair(1, requests, seed)
+
     def _run_pair(self, number: int, requests: dict[Key, CheckRequest], seed: int) -> KernelPair:
         workspace, usual = self.context.workspace, self.kernel
         workspace.reset()
         settings = usual._replace(progress=lambda text: usual.progress(f"process pair {number}: {text}"))
-        before = workspace.listing() if number == 1 else None
         pair = run_pair(workspace, self.notebook, self.cells, requests, settings, seed)
         for name in workspace.written_through_links()[:1]:
             raise PerfnbError(
                 f"{name} changed during the comparison, which was stopped. It is too large to copy, so the "
                 "sides use your own file; tag the cell that writes it perfnb-skip"
-            )
-        if before and (changed := sorted({name for name, _ in before.items() ^ workspace.listing().items()})):
-            self.say(
-                f"note: {', '.join(changed[:3])} changed in your working tree during the comparison. If the "
-                "notebook writes it by an absolute path, every run overwrites it; use a relative path, or "
-                "tag the cell perfnb-skip."
             )
         return pair
 

@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from typing import Any
 
 SOURCES_READ: set[str] = set()
-"""The source files read, including those loaded by path, which ``sys.modules`` may never hold."""
+"""The source files read, including those loaded by path, and the watched files that were opened."""
 OWN: dict[str, str] = {}
 """The repository's packages, however they were installed, and the folder of each one's project."""
 
 GUARD_MARK = "guard-links"
+WATCH_LIST = "watched-files"
+"""Names the files of the working tree that a side must not open, with a zero byte between them."""
 
 _INSTALLED = {"site-packages", "dist-packages"}
 
@@ -162,6 +164,18 @@ def _top_levels(info: str) -> set[str]:
     return {name for name in names if name.isidentifier() and "editable" not in name}
 
 
+def _watch(files: set[str]) -> None:
+    names = set(map(os.path.basename, files))
+
+    def note(event: str, details: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(details[0], int) and not details[2] & os.O_WRONLY:
+            path = os.fsdecode(details[0])
+            if os.path.basename(path) in names and (real := os.path.realpath(path)) in files:
+                SOURCES_READ.add(real)
+
+    sys.addaudithook(note)
+
+
 def install(root: str, copy: str, project_name: str | None) -> None:
     redirect = Redirect(root, copy)
     redirect.move_script()
@@ -178,6 +192,9 @@ def install(root: str, copy: str, project_name: str | None) -> None:
     here = os.path.dirname(__file__)
     if os.path.exists(os.path.join(here, GUARD_MARK)):  # only then, since a hook slows every audited call
         sys.addaudithook(redirect.before_write)
+    if os.path.exists(watch_list := os.path.join(here, WATCH_LIST)):
+        with open(watch_list, "rb") as file:
+            _watch(set(os.fsdecode(file.read()).split("\0")))
     hidden = PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if entry != here])
     if hidden and hidden.loader:  # the environment's own
         hidden.loader.exec_module(sys.modules["sitecustomize"])

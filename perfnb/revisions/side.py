@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,6 +58,12 @@ class Side:
     def guard_links(self) -> None:
         """Make the side's processes check for links before writing. Data too large to copy is linked."""
         (self.home / "hook" / redirect.GUARD_MARK).touch()
+
+    def watch(self, names: Collection[str]) -> None:
+        """Make the side's processes note when they open one of these files in the user's own tree."""
+        if names:
+            paths = (os.fsencode(self.root / name) for name in names)
+            (self.home / "hook" / redirect.WATCH_LIST).write_bytes(b"\0".join(paths))
 
     def copy_link(self, name: str, target: str) -> None:
         """Make a link as the user's tree has it, but never one that leads back into that tree."""

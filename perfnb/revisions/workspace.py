@@ -122,6 +122,20 @@ class Workspace:
     def edited_benchmarks(self) -> set[str]:
         return set(filter(is_benchmark_file, self._edited))
 
+    def watch_edited(self, *, with_python: bool) -> None:
+        """Have the sides note if they open, in the user's own tree, a file in which the revisions differ.
+
+        That slows each audited call a little. Python files that are imported or run are seen anyway.
+        """
+        left_out = (".ipynb", ".md", ".rst", *(() if with_python else (".py", ".pyi")))
+        names = [
+            name
+            for name in self._edited - self.edited_benchmarks
+            if self.has_at_baseline(name) and not name.endswith(left_out)
+        ]
+        for side in self.sides:
+            side.watch(names)
+
     def has_edited_library(self, notebook: str) -> bool:
         return any(map(is_source, self._edited - self.edited_benchmarks - {notebook}))
 
