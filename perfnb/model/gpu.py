@@ -48,6 +48,8 @@ class GpuEvent(Record, frozen=True, array_like=True, gc=False):
     """A name for the device buffer, stable within one trace, if the API reveals it."""
     offset: int | None = None
     """With ``bytes``, the range of ``buffer`` that was touched."""
+    is_new_data: bool = False
+    """For an upload: whether its contents were seen to follow no earlier readback of its size."""
 
 
 class ShapedEvent(GpuEvent, frozen=True, array_like=True, gc=False):

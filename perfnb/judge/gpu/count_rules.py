@@ -70,7 +70,7 @@ def transfer_round_trip(activity: Activity, threshold: float = MIN_ROUND_TRIP_BY
         f"{subject(readback.line)} read back {format_bytes(upload.bytes or 0)} and {uploader} uploaded "
         f"as many bytes{' to the same place' * same_place} ({counted(len(here), 'round trip')}, "
         f"{format_bytes(sizes[line])} each way)",
-        # No collector records contents, so the next batch of a stream can look just like this.
+        # Where contents are not seen, the next batch of a stream can look just like this.
         "if the uploaded data is computed from the readback, do that step on the device and leave the data "
         "there",
         sizes[line],
@@ -102,7 +102,7 @@ def _round_trips(work: list[GpuEvent], least_bytes: float) -> list[tuple[GpuEven
             by_size.setdefault(event.bytes, []).append(position)
             if event.buffer is not None:
                 by_place[_place(event)] = position
-        elif event.direction == "h2d":
+        elif event.direction == "h2d" and not event.is_new_data:
             readback = unpaired.pop(by_place.pop(_place(event), -1), None)
             candidates = by_size.get(event.bytes)
             while readback is None and candidates:

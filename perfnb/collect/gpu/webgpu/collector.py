@@ -15,6 +15,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from perfnb.adapters import wgpu
+from perfnb.collect.gpu.webgpu.contents import Readbacks
 from perfnb.model.gpu import Direction, GpuDevice, GpuEvent, GpuTrace, Kind
 from perfnb.state.patching import Method, shadow
 from perfnb.state.webgpu import MAP_READ
@@ -69,6 +70,7 @@ class WgpuCollector:
         self._buffer_names: dict[int, str] = {}
         self._allocated: dict[int, int] = {}
         self._bytes = self._peak = 0
+        self._readbacks = Readbacks()
 
     def start(self) -> None:
         api = wgpu.api()
@@ -81,7 +83,12 @@ class WgpuCollector:
                 "read_texture": self._read_texture,
                 "on_submitted_work_done_async": self._wait,
             },
-            "GPUBuffer": {"map_async": self._map, "write_mapped": self._write_mapped, "destroy": self._free},
+            "GPUBuffer": {
+                "map_async": self._map,
+                "read_mapped": self._saw_readback,
+                "write_mapped": self._write_mapped,
+                "destroy": self._free,
+            },
             "GPUTexture": {"destroy": self._free},
             "GPUDevice": {
                 "create_buffer": self._allocate,
@@ -102,7 +109,7 @@ class WgpuCollector:
         originals = [
             getattr(getattr(api, cls), name, None) for cls, names in watchers.items() for name in names
         ]
-        for held in gc.get_referrers(*filter(None, originals)):
+        for held in gc.get_referrers(*map(inspect.unwrap, filter(None, originals))):
             if type(held) is MethodType:
                 self._gap = (
                     f"calls through a saved reference to wgpu's {held.__name__} are not seen; "
@@ -214,7 +221,16 @@ class WgpuCollector:
     ) -> None:
         buffer = None if offset is None else item
         event = self._event("copy", name, call, buffer, direction=direction, bytes=int(size), offset=offset)
+        if direction == "h2d":
+            start = call.arguments.get("data_offset") or call.arguments.get("data_layout", {}).get("offset")
+            is_new = self._readbacks.are_unrelated_to(call["data"], int(start or 0), int(size))
+            event = replace(event, is_new_data=is_new)
+        elif name != "map":
+            self._saw_readback(call)
         self._happened(call, [(event, item if direction == "h2d" else None)])
+
+    def _saw_readback(self, call: Call) -> None:
+        self._readbacks.add(call.result)
 
     # The watchers.
 
