@@ -10,7 +10,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist lo
 SLOW_TESTS := tests/lessons tests/browser tests/revisions tests/cli tests/pytest_plugin tests/gate \
   $(addprefix tests/ipython/,test_interrupts.py test_many_checks.py test_reach.py) tests/judge/test_rules.py \
   tests/adapters/test_compiling.py \
-  $(addprefix tests/gpu/,test_event_clock.py test_gpu_load.py test_hardware_script.py test_roofline.py test_timestamp_clock.py) tests/tuning/test_lost_trials.py
+  $(addprefix tests/gpu/,test_event_clock.py test_gpu_load.py test_hardware_script.py test_roofline.py test_timestamp_clock.py test_wgpu_state.py) tests/tuning/test_lost_trials.py
 
 .PHONY: demo test test-slow test-libraries lint docs picture lab bench reach goldens notebooks clean
 

@@ -5,9 +5,11 @@ In a notebook, run ``%load_ext perfnb`` and put ``%%perfcheck`` on a cell. From 
 :func:`load`. Each gives a :class:`Report`.
 """
 
-# Nothing is imported until it is used: `%load_ext perfnb` should be instant, and the tracer's
+# Next to nothing is imported until it is used: `%load_ext perfnb` should be instant, and the tracer's
 # helper process imports this package without site-packages on its path.
 from __future__ import annotations
+
+from perfnb.state import wgpu_notes as _wgpu_notes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,6 +69,8 @@ _HOMES = {
     "model.errors": ("FormatError", "PerfCheckFailed", "PerfnbError", "TuningError", "UsageError"),
     "model.version": ("__version__",),
 }
+
+_wgpu_notes.start()
 
 
 def __getattr__(name: str) -> object:

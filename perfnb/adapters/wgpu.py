@@ -9,13 +9,15 @@ from functools import partial
 from typing import Any
 
 from perfnb.adapters import Adapter
+from perfnb.adapters._wgpu_guard import guard_kept, kept
+from perfnb.adapters._wgpu_types import watch_writes, word_types
 from perfnb.model.gpu import GpuDevice
 from perfnb.model.reasons import MemoryKind
-from perfnb.state import webgpu
+from perfnb.state import webgpu, wgpu_notes
 from perfnb.state.buffers import Access
 from perfnb.state.freezer import Freezer, unknown
-from perfnb.state.layout import class_keys, entries
-from perfnb.state.nodes import Unknown
+from perfnb.state.layout import entries
+from perfnb.state.nodes import RAW, Grid, Keyed, Unknown
 from perfnb.state.patching import Method, shadow
 from perfnb.state.sizes import Size
 from perfnb.state.slots import (
@@ -23,6 +25,7 @@ from perfnb.state.slots import (
     Slot,
 )
 from perfnb.state.visitor import Rule, Visitor, blocked, shared, through
+from perfnb.state.wgpu_notes import api as api
 
 _SOFTWARE_NAMES = ("llvmpipe", "lavapipe", "softpipe", "swiftshader", "basic render")
 
@@ -34,12 +37,6 @@ _copiers: weakref.WeakValueDictionary[int, webgpu.Copier] = weakref.WeakValueDic
 
 
 # What wgpu does not make public. The collector of its events uses these too.
-
-
-def api() -> Any:
-    """The module that holds the native backend's classes, or ``None`` until it has been imported."""
-    module = sys.modules.get("wgpu.backends.wgpu_native._api")
-    return module if hasattr(module, "GPUQueue") else None
 
 
 def _live_objects(*class_names: str) -> list[Any]:
@@ -124,7 +121,8 @@ class _Buffer(Slot):
     def __init__(self, target: Any, copier: webgpu.Copier) -> None:
         super().__init__(target)
         self._copier = copier
-        self.is_data = not target.usage & webgpu.MAP_READ  # a staging buffer only repeats another
+        # A staging buffer only repeats another, and one that only shaders can read holds their parameters.
+        self.is_data = bool(target.usage & (webgpu.STORAGE | webgpu.COPY_SRC))
 
     @property
     def nbytes(self) -> int:
@@ -147,52 +145,53 @@ def _writes(item: Any) -> tuple[int, object]:
     return host_writes.get(item, 0), getattr(item, "map_state", None)
 
 
+def _keep(item: Any, visit: Visitor, what: str | None) -> None:
+    if not visit.is_remade:
+        kept[item] = what
+    if what:
+        visit.save(Guarded(item, _writes, what, MemoryKind.DEVICE))
+
+
 def _buffer(value: Any, visit: Visitor) -> None:
     copier = _copier_for(value)
     if copier.can_copy(value):
+        _keep(value, visit, None)
         visit.save(_Buffer(value, copier))
     elif value.usage & webgpu.QUERY_RESOLVE:
         visit.block(
             "a wgpu buffer that cannot be copied (give it COPY_SRC and COPY_DST usage)",
             memory=MemoryKind.DEVICE,
         )
-    else:  # no shader can write to it, so every write passes the collector
-        what = "a wgpu buffer that is mapped, or lacks COPY_SRC or COPY_DST usage,"
-        visit.save(Guarded(value, _writes, what, MemoryKind.DEVICE))
+    else:  # no shader can write to it, so every write passes the guard and the collector
+        _keep(value, visit, "a wgpu buffer that is mapped, or lacks COPY_SRC or COPY_DST usage,")
 
 
 def _texture(value: Any, visit: Visitor) -> None:
     if value.usage & (webgpu.TEXTURE_STORAGE | webgpu.TEXTURE_RENDER_TARGET):
         visit.block("a wgpu texture that shaders can write", memory=MemoryKind.DEVICE)
     else:
-        visit.save(Guarded(value, _writes, "a wgpu texture", MemoryKind.DEVICE))
+        _keep(value, visit, "a wgpu texture")
 
 
-def _bind_groups() -> Rule:
-    """A rule for bind groups. They do not reveal what they bind, so each may reach any writable resource."""
-    searched: set[int] = set()
-
-    def rule(value: Any, visit: Visitor) -> None:
-        if id(value._device) in searched:
-            return
-        searched.add(id(value._device))
-        for item in _live_objects("GPUBuffer", "GPUTexture"):
-            is_buffer = hasattr(item, "map_state")
-            writable = item.usage & (webgpu.STORAGE if is_buffer else webgpu.TEXTURE_STORAGE)
-            if writable and item._device is value._device and item not in webgpu.own_buffers:
-                described = f"a buffer of {item.size:,} bytes" if is_buffer else "a texture"
-                visit.reveal(item, item.label or described)
-
-    return rule
-
-
-# Reading and writing. A buffer has no type, so these go by what its words look like.
+def _bind_group(value: Any, visit: Visitor) -> None:
+    """It leads to what a shader can write through it. One that was made unseen may bind anything."""
+    bound = wgpu_notes.bound_by(value)
+    if bound is None:
+        visit.block(
+            "a wgpu bind group that was made before perfnb was imported (make it again)",
+            memory=MemoryKind.DEVICE,
+        )
+        bound = _live_objects("GPUBuffer")
+    for item in (getattr(each, "texture", each) for each in bound):
+        is_buffer = hasattr(item, "map_state")
+        writable = getattr(item, "usage", 0) & (webgpu.STORAGE if is_buffer else webgpu.TEXTURE_STORAGE)
+        if writable and item._device is value._device and item not in webgpu.own_buffers:
+            visit.reveal(
+                item, item.label or (f"a buffer of {item.size:,} bytes" if is_buffer else "a texture")
+            )
 
 
-def _look_like_floats(words: Any) -> Any:
-    """A mask of the 32-bit words that, read as floats, lie from 1e-30 to 1e30 or are -0.0."""
-    exponent = (words >> 23) & 0xFF
-    return (exponent > 27) & (exponent < 227) | (words == 1 << 31)
+# Reading and writing.
 
 
 def _words(buffer: Any) -> Any:
@@ -202,20 +201,16 @@ def _words(buffer: Any) -> Any:
 
 
 def _freeze_buffer(buffer: Any, freezer: Freezer) -> Any:
-    """Freeze a buffer. Words that look like floats get float32's tolerance; the rest must be exact."""
     freezer.reading(buffer.size)
     copier = _copier_for(buffer)  # held, so that it also serves the reading
     if not copier.can_copy(buffer):
         return Unknown("wgpu buffer without STORAGE or copy usage")
-    words = _words(buffer)
-    is_float = _look_like_floats(words)
-    floats = (words * is_float).view("f4")
-    return freezer.parts("wgpu buffer", size=buffer.size, f32=floats, u32=words * ~is_float)
+    return Keyed(RAW, {"words": Grid(_words(buffer), "uint32"), "types": Grid(word_types(buffer), "uint8")})
 
 
 def _get(buffer: Any) -> Any:
     words = _words(buffer)
-    return words.view("f4") if _look_like_floats(words).sum() >= 0.9 * (words != 0).sum() else words
+    return words.view("f4") if webgpu.look_like_floats(words).sum() >= 0.9 * (words != 0).sum() else words
 
 
 def _put(buffer: Any, new: Any) -> None:
@@ -237,6 +232,8 @@ class Wgpu(Adapter):
         "wgpu.GPUBuffer": _buffer,
         "wgpu.GPUTexture": _texture,
         "wgpu.GPUTextureView": through("texture"),
+        "wgpu.GPUBindGroup": _bind_group,
+        "wgpu.GPURenderBundle": blocked("a wgpu render bundle, which does not tell what it binds"),
         "wgpu.GPUCommandsMixin": blocked("a wgpu encoder, which can be used only once"),
         "wgpu.GPUCommandBuffer": blocked("a wgpu command buffer, which can be submitted only once"),
         "wgpu.GPUCanvasContext": blocked("a canvas"),
@@ -250,14 +247,23 @@ class Wgpu(Adapter):
     buffers = {"wgpu.GPUBuffer": _access}
 
     def default_rule(self, cls: type) -> Rule:
-        # The rule for bind groups remembers what it has searched, so each walk needs its own.
-        return _bind_groups() if "wgpu.GPUBindGroup" in class_keys(cls) else shared
+        return shared
+
+    def before_run(self, undo: ExitStack) -> None:
+        if api():
+            watch_writes(undo)
+
+    def guard(self, undo: ExitStack, stop: Callable[[str], None]) -> None:
+        if api():
+            guard_kept(undo, stop)
 
     def waiters(self) -> list[Callable[[], None]]:
         return [partial(wait_for, device) for device in live_devices()]
 
     def traits(self, value: Any) -> list[object]:
-        return [getattr(value, name, None) for name in ("size", "usage", "format")]
+        has_code = api() and isinstance(value, api().GPUShaderModule | api().GPUPipelineBase)
+        layout = [getattr(value, name, None) for name in ("size", "usage", "format")]
+        return layout + (wgpu_notes.code_of(value) if has_code else [])
 
     def describe_devices(self) -> Iterator[str]:
         if api():

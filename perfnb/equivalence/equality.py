@@ -13,6 +13,7 @@ from perfnb.equivalence.keyed import compare_keyed, compare_members
 from perfnb.equivalence.numbers import Context, Tolerance, context_of, far_apart, numbers_agree
 from perfnb.equivalence.ordering import pair_items
 from perfnb.equivalence.own_equality import declared_equal
+from perfnb.equivalence.raw_memory import compare_raw, is_raw
 from perfnb.equivalence.sparse import compare_sparse, is_sparse
 from perfnb.equivalence.tables import compare_tables
 from perfnb.equivalence.walk import MAX_EXAMPLES, Descent, Place, Places, Walk, kind_of, shown
@@ -130,6 +131,8 @@ class _Walk(Walk):
             self.compared += 1
         elif is_sparse(old) or is_sparse(new):
             compare_sparse(self, _without_labels(old), _without_labels(new), place)
+        elif is_raw(old) and is_raw(new):
+            compare_raw(self, old, new, place)
         elif isinstance(old, Table) and isinstance(new, Table):
             compare_tables(self, old, new, place)
         elif isinstance(old, Items) and isinstance(new, Items) and old.kind == new.kind:

@@ -19,7 +19,7 @@ from typing import Any
 from perfnb import adapters
 from perfnb.collect.gpu.imports import ImportWatch
 from perfnb.collect.threads import bystander_idents
-from perfnb.model.reasons import Kind, Reason
+from perfnb.model.reasons import Kind, MemoryKind, Reason
 from perfnb.sandbox import origin
 from perfnb.sandbox.footprint import user_tasks
 from perfnb.sandbox.handover import Handover, Stopped
@@ -225,7 +225,9 @@ class Guard:
     def _library_effect(self, package: str, clause: str) -> None:
         frame = sys._getframe(1)
         if not self._is_excused(frame) and os.getpid() == self._pid:
-            self._stop(Reason(Kind.LIBRARY_EFFECT, package, clause), frame)
+            # No forked copy can take over a run that works on a device.
+            memory = MemoryKind.DEVICE if any(adapters.for_package(package).describe_devices()) else None
+            self._stop(Reason(Kind.LIBRARY_EFFECT, package, clause, memory=memory), frame)
 
     def _is_excused(self, frame: FrameType) -> bool:
         """Whether something other than the cell is at work: an import, a finaliser, the kernel."""

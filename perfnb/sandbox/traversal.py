@@ -63,6 +63,7 @@ class Traversal:
         self.is_short_of_memory = False
         """Whether it is ``too_large`` because of a lack of memory."""
         self.makes_groups = True
+        self.is_remade = False
         self.code = ReachedCode()
         self.root, self.holders = _NO_ROOT, NAMED
         """How the object that is being visited was reached. What it leads to inherits them."""

@@ -26,7 +26,7 @@ class Walk(Traversal):
     def beyond(self, reveals: Callable[[Any], bool]) -> Walk:
         """A walk that stops at whatever this one has reached. ``reveals`` picks among unnamed objects."""
         walk = Walk()
-        walk._covered, walk._reveals = self._seen, reveals
+        walk._covered, walk._reveals, walk.is_remade = self._seen, reveals, True
         walk.attributes |= self.attributes
         return walk
 

@@ -5,6 +5,17 @@ from typing import Any, Literal
 
 SPARSE = "sparse matrix"
 """The kind of a ``Keyed`` with a ``shape``, sorted flat ``positions``, and the ``values`` there."""
+RAW = "device buffer"
+"""The kind of a ``Keyed`` with 32-bit ``words``, and for each the code of a letter below in ``types``."""
+FLOAT32, FLOAT16, INTEGER, UNSTATED, DISPUTED = b"f", b"h", b"i", b".", b"?"
+
+
+def merge_types(first: Any, second: Any) -> Any:
+    """What two accounts of the same words' types say together."""
+    import numpy
+
+    agreed = numpy.where((first == second) | (second == ord(UNSTATED)), first, numpy.uint8(ord(DISPUTED)))
+    return numpy.where(first == ord(UNSTATED), second, agreed)
 
 
 @dataclass

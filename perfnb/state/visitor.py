@@ -9,6 +9,9 @@ from perfnb.state.slots import Attributes, Fields, Slot
 
 
 class Visitor(Protocol):
+    is_remade: bool
+    """Whether its objects are made anew after a run has changed them for good, as a search's set-up's are."""
+
     def save(self, slot: Slot) -> None:
         """This state is to be saved and put back."""
 

@@ -99,6 +99,30 @@ def test_a_scalar_in_a_loop_is_named(kernel):
     assert (report.status, finding["line"], counts(report)["scalar_syncs"]) == ("warn", 4, 40)
 
 
+@pytest.mark.parametrize(
+    ("upload", "is_round_trip"),
+    [
+        ("batch", False),
+        ("np.full(1024, 3 * step, 'f4')", False),
+        ("rng.integers(0, 3, 1024).astype('f4')", False),
+        ("result", True),
+        ("np.maximum(result, 0) * 2", True),
+        ("1 - result**2", True),
+    ],
+)
+def test_a_round_trip_is_told_from_the_next_batch_by_its_data(kernel, upload, is_round_trip):
+    kernel.ok("rng = np.random.default_rng(0); batches = rng.normal(size=(4, 1024)).astype('f4')")
+    report = kernel.ok(f"""
+        %%perfcheck --once
+        result = batches[-1]
+        for step, batch in enumerate(batches):
+            queue.write_buffer(buf, 0, {upload})
+            launch(add, group)
+            result = fetch(buf)
+        """).report
+    assert ("transfer_round_trip" in set(report.findings["rule"])) == is_round_trip
+
+
 def test_mapping_staging_and_device_memory(kernel):
     kernel.ok("staging = device.create_buffer(size=4096, usage=U.MAP_READ | U.COPY_DST)")
     reply = kernel.ok("""
@@ -145,13 +169,13 @@ def test_a_buffer_that_only_copies_reach_is_restored(kernel):
 @pytest.mark.parametrize(
     ("before", "cell", "reason"),
     [
-        ("params = upload(U.UNIFORM | U.COPY_DST)", "queue.write_buffer(params, 0, data)", "lacks COPY_SRC"),
+        ("params = upload(U.VERTEX | U.COPY_DST)", "queue.write_buffer(params, 0, data)", "lacks COPY_SRC"),
         ("", "buf.destroy()", "destroying"),
         ("staging = upload(U.MAP_READ | U.COPY_DST)", "staging.map_sync('READ')", "mapping"),
         ("ready = device.create_command_encoder().finish()", "queue.submit([ready])", "only once"),
         (
             "image = device.create_texture(size=(8, 8, 1), format='r32float', usage='STORAGE_BINDING')",
-            "launch(add, group)",
+            "launch(add, group); image.width",
             "`image` is a wgpu texture",
         ),
     ],
@@ -212,6 +236,7 @@ def test_buffers_are_compared(kernel, body, outputs):
 
 
 def test_whole_numbers_in_buffers_must_match_exactly(kernel):
+    kernel.ok("buf = device.create_buffer(size=4, usage=FULL)")
     write = "queue.write_buffer(buf, 0, np.uint32([{}]))"
     reply = kernel.run(
         f"%%perfcheck --once\n# variant: a\n{write.format(10**6)}\n# variant: b\n{write.format(10**6 + 1)}"
