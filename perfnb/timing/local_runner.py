@@ -219,7 +219,7 @@ class LocalRunner:
             collectors,
             real_run_meter(self._sandbox, instruments) if "memory" in collectors else None,
             has_gpu=not instruments.in_copy,
-            unknown_code=self.uses_unknown_library,
+            unknown_code=self.uses_unknown_library or instruments.options.once,  # which surveys no code
             samples_lines=bool(collectors or instruments.options.flamegraph),
             scopes=self.workload.scopes,
         )

@@ -182,7 +182,7 @@ class Probe:
             self.tracer.end()
         if self._work:
             self._effort = self._effort_watch.stop()
-            self._work.note_threads()
+            self._work.note_threads(wall - self._started[1])
 
     def _cpu_seconds(self) -> float:
         return time.process_time() - (self._sampler.cpu_seconds if self._sampler else 0.0)

@@ -8,21 +8,20 @@ import time
 import weakref
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from perfnb.collect.compilers import during_compiling, is_compiling
-from perfnb.collect.threads import housekeeping_ids, independent_threads, other_frames, user_threads
+from perfnb.collect.threads import independent_threads, other_frames, user_threads
 from perfnb.collect.workers import worker_pids
 from perfnb.forking import libc
 from perfnb.model.reasons import Kind, Reason
 from perfnb.state.patching import Method, override
+from perfnb.timing.native_threads import NativeWatch, cpu_ns, state
 
 _LOOK_SECONDS = 0.001
 # A worker that has given its answer needs a moment to go back to its queue.
 _PARKING_SECONDS, _PARKING_CPU_NS = 0.05, 1_000_000
-# BLAS and OpenMP spin for up to 0.2 s after their work.
-_SPIN_SECONDS, _SPIN_CPU_NS = 0.3, 50_000_000
 _IDLE_HELPERS = (b"resource_tracker", b"multiprocessing.forkserver")
 
 
@@ -36,8 +35,8 @@ class WorkWatch:
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
         self._jobs, self._children = _pool_jobs(), _children()
         self._busy = {thread for thread in independent_threads() if not _is_parked(thread)}
-        self._running_native = _running_native_threads() if native_threads else None
-        self._left_jobs = False
+        self._native = NativeWatch() if native_threads else None
+        self._left_jobs = self._left_native_work = False
         self._suspects: dict[threading.Thread, int] = {}
         """The threads that the run started or may have woken, with their CPU time at its end."""
         self._known = set(independent_threads())
@@ -63,8 +62,9 @@ class WorkWatch:
         """It makes no system call, at which a pool's thread might get its turn and finish."""
         self._left_jobs = any(not each.done() for each in self._futures) or bool(_pool_jobs() - self._jobs)
 
-    def note_threads(self) -> None:
-        self._suspects = {each: _cpu_ns(each.native_id) for each in set(independent_threads()) - self._busy}
+    def note_threads(self, run_seconds: float) -> None:
+        self._suspects = {each: cpu_ns(each.native_id) for each in set(independent_threads()) - self._busy}
+        self._left_native_work = bool(self._native and self._native.went_on(run_seconds))
 
     def finish(self, imported: Collection[str]) -> Reason | None:
         """``imported`` are the run's first imports, whose threads are not its work."""
@@ -72,7 +72,7 @@ class WorkWatch:
         if self._left_jobs:
             return Reason(Kind.LEFT_JOBS)
         suspects = [each for each in self._suspects if each in self._known or not _is_from(each, imported)]
-        if any(map(self._went_on, suspects)) or self._native_threads_went_on():
+        if self._left_native_work or any(map(self._went_on, suspects)):
             return Reason(Kind.LEFT_THREAD)
         return Reason(Kind.LEFT_PROCESS) if any(map(_is_at_work, _children() - self._children)) else None
 
@@ -82,15 +82,7 @@ class WorkWatch:
             return True
         if not thread.is_alive():
             return thread not in self._known
-        return _cpu_ns(thread.native_id) - self._suspects[thread] > _PARKING_CPU_NS
-
-    def _native_threads_went_on(self) -> bool:
-        if self._running_native is None:
-            return False
-        woken = {tid: _cpu_ns(tid) for tid in _running_native_threads() - self._running_native}
-        if holds_within(_SPIN_SECONDS, lambda: not any(_state(tid) == b"R" for tid in woken)):
-            return False
-        return any(_state(tid) == b"R" and _cpu_ns(tid) - ns > _SPIN_CPU_NS for tid, ns in woken.items())
+        return cpu_ns(thread.native_id) - self._suspects[thread] > _PARKING_CPU_NS
 
 
 def pools_are_busy() -> bool:
@@ -142,23 +134,6 @@ def _is_parked(thread: threading.Thread) -> bool:
     return len(call) > 4 and libc.syscall_names().get(int(call[0])) == "futex" and call[4] == b"0x0"
 
 
-def _cpu_ns(tid: int | None) -> int:
-    with suppress(OSError):  # it has ended
-        if tid and sys.platform == "linux":
-            return time.clock_gettime_ns(~tid << 3 | 6)
-    return 0
-
-
-def _state(tid: int) -> bytes:
-    return libc.read_proc(f"{tid}/stat").rpartition(b") ")[2][:1]
-
-
-def _running_native_threads() -> set[int]:
-    native = set(libc.thread_ids()) - {thread.native_id for thread in threading.enumerate()}
-    running = {tid for tid in native if _state(tid) == b"R"}
-    return running and running - housekeeping_ids()
-
-
 def _children() -> set[int]:
     return set(map(int, libc.read_proc("thread-self/children").split()))
 
@@ -170,4 +145,4 @@ def _is_at_work(pid: int) -> bool:
     if pid in worker_pids() or any(each.pid == pid and "Manager-" in each.name for each in children):
         return False
     command = libc.read_proc(f"{pid}/cmdline")
-    return _state(pid) not in (b"Z", b"") and not any(word in command for word in _IDLE_HELPERS)
+    return state(pid) not in (b"Z", b"") and not any(word in command for word in _IDLE_HELPERS)

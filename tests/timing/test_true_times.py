@@ -1,5 +1,8 @@
 """A time includes all the work, and says so when reruns do other work than the real run did."""
 
+import shutil
+import subprocess
+
 import pytest
 
 from perfnb.render.wording import headline
@@ -127,6 +130,58 @@ def finish():
     reply = kernel.ok("%%perfcheck --budget time<9min\nin_background.start()")
     kernel.ok("in_background.finish()")
     assert "left a thread running" in reply.measurement.unmeasured["time"]
+
+
+BRIEF_WORK = """
+#include <pthread.h>
+#include <semaphore.h>
+#include <time.h>
+static sem_t wanted, done;
+static long work_ns;
+static void *work(void *stays) {
+    do {
+        struct timespec began, now;
+        sem_wait(&wanted);
+        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &began);
+        do clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+        while ((now.tv_sec - began.tv_sec) * 1e9 + now.tv_nsec - began.tv_nsec < work_ns);
+        sem_post(&done);
+    } while (stays);
+    return 0;
+}
+void start(long stays) { pthread_t thread; pthread_create(&thread, 0, work, (void *)stays); }
+void submit(long ms) { work_ns = ms * 1000000; sem_post(&wanted); }
+void finish(void) { sem_wait(&done); }
+"""
+
+
+@pytest.mark.parametrize("flags", ["", "--once"])
+@pytest.mark.parametrize(
+    ("name", "setup", "cell", "is_measured"),
+    [
+        ("brief", "", "lib.start(0); lib.submit(100)", False),
+        ("brief", "lib.start(1)", "lib.submit(100)", False),
+        ("brief", "lib.start(1)", "lib.submit(100); lib.finish()", True),
+        ("brief", "", "lib.start(0); lib.submit(100); lib.finish()", True),
+        ("libgomp", "lib.start(1)", "lib.submit(30)", True),  # the same code passes for spinning there
+        ("brief", "m = np.ones((400, 400))", "lib.submit; m @ m;", True),
+    ],
+)
+def test_native_work_that_outlives_the_cell_briefly_is_told_from_spinning(
+    kernel, tmp_path, name, setup, cell, is_measured, flags
+):
+    if not shutil.which("gcc"):
+        pytest.skip("gcc is not installed")
+    path = tmp_path / f"{name}.so"
+    subprocess.run(
+        ["gcc", "-shared", "-fPIC", "-pthread", "-xc", "-", "-o", path],
+        input=BRIEF_WORK,
+        text=True,
+        check=True,
+    )
+    kernel.ok(f"import ctypes; lib = ctypes.CDLL({str(path)!r})\n{setup}")
+    reply = kernel.ok(f"%%perfcheck {flags} --max-time 0.1s\n{cell}")
+    assert ("left a thread running" not in reply.measurement.unmeasured.get("time", "")) is is_measured
 
 
 @large
