@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Set
 from contextlib import ExitStack
-from typing import Any, ClassVar
+from typing import Any, BinaryIO, ClassVar
 
 from perfnb.model.reasons import Reason
 from perfnb.state.allocator import Allocator
@@ -180,6 +180,8 @@ class Adapter:
 
     converters: ClassVar[Mapping[str, Converter]] = {}
     """By class, how to freeze a value for comparing."""
+    file_readers: ClassVar[Mapping[str, Callable[[BinaryIO], Any]]] = {}
+    """By the characters that a binary format begins with, how to read what a variant wrote in it."""
     bookkeeping: ClassVar[Mapping[str, Collection[str]]] = {}
     """By class, the attributes that hold caches, links and clock readings. Every base's entry counts."""
     is_result: ClassVar[Mapping[str, bool]] = {}
@@ -231,8 +233,11 @@ class Adapter:
     """By class, how to read and overwrite an array that code may write its answer to."""
     tables: ClassVar[Mapping[str, Callable[[Any], Mapping[Hashable, Access]]]] = {}
     """By class, the same for each column of a table. The arrays inside its objects are then left alone."""
-    checksums: ClassVar[Mapping[str, Callable[[Any], Hashable]]] = {}
-    """By class of connection, a checksum of its database's rows, or ``None``. Only a forked copy asks."""
+    checksums: ClassVar[Mapping[str, Callable[[Any], Mapping[str, Hashable]]]] = {}
+    """By class of connection, a checksum of each table's rows, in any order. Only a forked copy asks.
+
+    A table's name follows its database's and a dot. Temporary ones are in "temp".
+    """
     allocators: ClassVar[Collection[str]] = ()
     """What returns uninitialised arrays, as paths from the package. Each is wrapped, to call ``fill``."""
     freezes_globals: ClassVar[Collection[str]] = ()
@@ -244,6 +249,10 @@ class Adapter:
 
     That code would be compiled anew for wrapped ``allocators``, so the wrapping ends at such a call.
     """
+
+    def default_connection(self) -> object:
+        """The connection that its module-level functions use, if there is one."""
+        return None
 
     def fill(self, array: Any, number: int) -> None:
         """Set each element of what one of the ``allocators`` returned."""

@@ -16,3 +16,8 @@ def tokens(sql: str) -> tuple[str, ...]:
 def words(sql: str) -> set[str]:
     """Every word, quoted or not, since a query can be handed on as text."""
     return set(re.findall(r"\w+", sql))
+
+
+def quoted(name: str) -> str:
+    """The name as an SQL identifier."""
+    return '"{}"'.format(name.replace('"', '""'))

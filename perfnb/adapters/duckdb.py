@@ -13,7 +13,7 @@ from perfnb.adapters import _duckdb_sql as sql
 from perfnb.adapters._duckdb_calls import Call, wrap_connections, wrap_methods
 from perfnb.adapters._duckdb_results import FETCH_ALL, FETCH_SOME, Result, has_older_rows, record_calls
 from perfnb.adapters._jemalloc import purge
-from perfnb.adapters._sql import words
+from perfnb.adapters._sql import quoted, words
 from perfnb.state.allocator import Allocator
 from perfnb.state.freezer import unknown
 from perfnb.state.layout import entries
@@ -174,14 +174,12 @@ def _sql_of(relation: Any) -> str:
     return str(relation.sql_query())  # from here, so that the guard lets it pass
 
 
-def _checksum(connection: Any) -> tuple[Any, ...]:
-    tables = sql.ask(
-        connection, "select database_name, schema_name, table_name from duckdb_tables() order by all"
-    )
-    names = [".".join('"{}"'.format(part.replace('"', '""')) for part in each) for each in tables]
-    return tuple(
-        (name, *sql.ask(connection, f"select sum(hash(each_row)) from {name} each_row")) for name in names
-    )
+def _checksums(connection: Any) -> dict[str, Any]:
+    found = {}
+    for parts in sql.ask(connection, "select database_name, schema_name, table_name from duckdb_tables()"):
+        query = f"select sum(hash(each_row)) from {'.'.join(map(quoted, parts))} each_row"
+        found[".".join(parts)] = sql.ask(connection, query)[0]
+    return found
 
 
 class DuckDB(Adapter):
@@ -197,7 +195,7 @@ class DuckDB(Adapter):
         unknown("query that has not been run", "call .df() or .fetchall()"),
     )
     is_result = entries("_duckdb", "DuckDBPyConnection", False)
-    checksums = {"_duckdb.DuckDBPyConnection": _checksum, "duckdb.DuckDBPyConnection": _checksum}
+    checksums = {"_duckdb.DuckDBPyConnection": _checksums, "duckdb.DuckDBPyConnection": _checksums}
     companions = ("_duckdb",)
     dependencies = ("pytz",)
     survives_fork = False
@@ -218,6 +216,9 @@ class DuckDB(Adapter):
     def random_streams(self, attributes: Set[str]) -> Iterator[object]:
         if self._is_ready and "execute" in attributes:
             yield self.library.default_connection()
+
+    def default_connection(self) -> object:
+        return self.library.default_connection() if self._is_ready else None
 
     def hazards(self, used: Set[str], imported_before: Container[str]) -> Iterator[str]:
         for name in _GUARDED:  # it was looked up before the guard could wrap it

@@ -150,6 +150,10 @@ class Polars(Adapter):
         ),
     }
     only_grows = {"polars' list of categories": "Categorical"}
+    file_readers = {
+        "PAR1": lambda file: sys.modules["polars"].read_parquet(file),
+        "ARROW1": lambda file: sys.modules["polars"].read_ipc(file),
+    }
     file_writers = (
         "sink_csv",
         "sink_ipc",

@@ -4,7 +4,8 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from importlib import import_module
+from typing import Any, BinaryIO
 
 from perfnb.adapters import Adapter
 from perfnb.adapters import _pyarrow_memory as memory
@@ -45,6 +46,14 @@ def _freeze_column(array: Any, freezer: Freezer) -> Grid:
     return replace(column(present, missing, freezer), zone=zone_name(getattr(kind, "tz", None)))
 
 
+def _read_parquet(file: BinaryIO) -> Any:
+    return import_module("pyarrow.parquet").ParquetFile(file).read(use_threads=False)
+
+
+def _read_feather(file: BinaryIO) -> Any:
+    return import_module("pyarrow.feather").read_table(file, use_threads=False)
+
+
 class PyArrow(Adapter):
     rules = entries("pyarrow", "Array ChunkedArray _Tabular DataType Schema Field Scalar", shared)
     sizes = {
@@ -67,6 +76,7 @@ class PyArrow(Adapter):
         ),
         **entries("pyarrow", "Array ChunkedArray", _freeze_array),
     }
+    file_readers = {"PAR1": _read_parquet, "ARROW1": _read_feather}
     irreversible = {
         "pyarrow's list of types": "register_extension_type unregister_extension_type",
         "pyarrow's list of functions": (

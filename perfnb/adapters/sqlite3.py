@@ -2,14 +2,13 @@
 
 import gc
 import sys
-import zlib
 from collections.abc import Callable, Container, Iterator, Set
 from contextlib import ExitStack, closing
 from functools import cache, partial
 from typing import Any
 
 from perfnb.adapters import Adapter
-from perfnb.adapters._sql import tokens
+from perfnb.adapters._sql import quoted, tokens
 from perfnb.model.reasons import Kind, Reason
 from perfnb.state.layout import entries
 from perfnb.state.patching import Method, override, shadow
@@ -19,7 +18,6 @@ from perfnb.state.visitor import Visitor, blocked, shared
 _WRITES = "it writes to an SQLite database"
 _ALTERS = "it changes an SQLite connection"
 _ENDS_TRANSACTION = "it ends an SQLite transaction"
-_HEADER_BYTES, _MAX_CHECKSUM_BYTES = 100, 2**28
 
 _LISTING_PRAGMAS = frozenset(
     ("foreign_key_check", "foreign_key_list", "index_info", "index_list", "index_xinfo", "integrity_check")
@@ -77,12 +75,15 @@ def _version(connection: Any) -> object:
     return connection.total_changes, connection.in_transaction, connection.isolation_level, schema
 
 
-def _checksum(connection: Any) -> int | None:
-    """A checksum of the database's pages, without the header, which holds a change counter."""
-    (((pages,),), ((size,),)) = _ask(connection, "pragma page_count"), _ask(connection, "pragma page_size")
-    if not (0 < pages * size <= _MAX_CHECKSUM_BYTES and hasattr(connection, "serialize")):
-        return None
-    return zlib.crc32(memoryview(connection.serialize())[_HEADER_BYTES:])
+def _checksums(connection: Any) -> dict[str, int]:
+    found = {}
+    for _, database, _ in _ask(connection, "pragma database_list"):
+        listing = f"select name from {quoted(database)}.sqlite_master where type = 'table'"
+        for (table,) in _ask(connection, listing + " and name not like 'sqlite_%'"):
+            with closing(sys.modules["sqlite3"].Cursor(connection)) as cursor:
+                rows = cursor.execute(f"select * from {quoted(database)}.{quoted(table)}")
+                found[f"{database}.{table}"] = sum(map(hash, map(repr, rows)))
+    return found
 
 
 def _connection(value: Any, visit: Visitor) -> None:
@@ -259,7 +260,7 @@ class SQLite(Adapter):
     }
     converters = {"sqlite3.Row": lambda value, freezer: freezer.freeze(tuple(value))}
     is_result = entries("sqlite3", "Connection", False)
-    checksums = {"sqlite3.Connection": _checksum, "sqlite3.Cursor": lambda each: _checksum(each.connection)}
+    checksums = {"sqlite3.Connection": _checksums, "sqlite3.Cursor": lambda each: _checksums(each.connection)}
     companions = ("_sqlite3",)
     dependencies = ()
     survives_fork = True

@@ -25,6 +25,7 @@ from perfnb.checks.stale_answers import StaleAnswers, without_agreement
 from perfnb.checks.stopping import STRETCH_SECONDS
 from perfnb.checks.summary import Ending, summarise
 from perfnb.checks.time_allowed import too_slow
+from perfnb.equivalence.comparing import compare_runs
 from perfnb.equivalence.frozen import unchecked
 from perfnb.forking.copy import CopyFailed
 from perfnb.model.exceptions import described
@@ -139,7 +140,9 @@ class _Check:
         if len(results.runs) == 1:
             return [], None
         try:
-            return self._instruments.shield.call_exposed(partial(results.compare, self._plan.options)), None
+            return self._instruments.shield.call_exposed(
+                partial(compare_runs, results, self._plan.options)
+            ), None
         except KeyboardInterrupt as interrupt:
             return [unchecked(Reason(Kind.COMPARISON_INTERRUPTED))] * (len(results.runs) - 1), interrupt
         finally:  # reading can change an object, as it reorders an LRU cache

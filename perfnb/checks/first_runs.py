@@ -23,6 +23,7 @@ from perfnb.checks.placement import can_be_copied, why_no_real_run_in_copy, why_
 from perfnb.checks.plan import Plan
 from perfnb.collect.stacks.capture import Capture
 from perfnb.equivalence.results import RealRun, Results
+from perfnb.equivalence.written import written_files
 from perfnb.forking.copy import CopyFailed, fork_obstacle
 from perfnb.model.exceptions import described
 from perfnb.model.reasons import Kind, Reason, because
@@ -295,6 +296,8 @@ class _Sequence:
                 run.end.clear()
 
     def _add(self, runner: LocalRunner, run: RealRun, late_slots: range) -> None:
+        if self._compares and runner.first and not self._plan.options.compare:
+            run = run._replace(files=written_files(runner.first.files))
         self._runners.append(runner)
         self._runs.append(run)
         self._late_slots.append(late_slots)

@@ -12,7 +12,7 @@ from perfnb.forking.copy import CopyFailed, ForkedCopy
 from perfnb.forking.threads import called_absent_threads
 from perfnb.model.exceptions import described
 from perfnb.model.reasons import Kind, Reason
-from perfnb.poisoning.databases import checksum, written_by
+from perfnb.poisoning.databases import Checksums, checksums
 from perfnb.poisoning.digests import digest, is_blank
 from perfnb.poisoning.targets import Target, targets_of
 from perfnb.sandbox.resets import Changes
@@ -42,7 +42,9 @@ class Findings(NamedTuple):
     """Those that it imported."""
     is_confined: bool
     kept: frozenset[Target]
-    """Of what has no saved starting state, such as a database: what it writes to, and yet left as it was."""
+    """Of what has no saved starting state: what it writes to, and yet left as it was."""
+    tables: tuple[Checksums, Checksums]
+    """The databases before and after it."""
 
 
 class IsolatedRun:
@@ -58,6 +60,7 @@ class IsolatedRun:
         self._reader = reader
         self._copy: ForkedCopy | None = None
         self.kept: frozenset[Target] = frozenset()
+        self.tables: tuple[Checksums, Checksums] = {}, {}
 
     def run(self, *, may_write: bool) -> Findings:
         """Raises ``CopyFailed``. If it ``may_write``, it writes its files, as a real run does."""
@@ -68,7 +71,7 @@ class IsolatedRun:
             if failure.reason.kind is not Kind.COPY_CONFINED or not may_write or has_database_open():
                 raise
             found = self._start(confined=False)
-        self.kept = found.kept
+        self.kept, self.tables = found.kept, found.tables
         woke_threads = called_absent_threads(found.observation.run.syscalls)
         return found._replace(used_threads=found.used_threads or woke_threads)
 
@@ -105,7 +108,7 @@ class IsolatedRun:
         if confined:
             confine()
         await runner.run_prelude()
-        before = _target_digests(runner.workload, sandbox)
+        before, tables = _target_digests(runner.workload, sandbox), checksums(sandbox)
         with sandbox.new_obstacles() as obstacles, runner.workload.recorder.recording() as shown:
             runner.first = None  # a run that the guard stopped does not count
             value = await runner.run(instruments.options.trace)
@@ -130,6 +133,7 @@ class IsolatedRun:
             runner.imported,
             confined,
             frozenset(target for target, _ in before.items() & after.items()),
+            (tables, checksums(sandbox)),
         )
 
 
@@ -137,7 +141,7 @@ def _target_digests(workload: Workload, sandbox: Sandbox) -> dict[Target, Hashab
     def variable(name: str) -> object:
         return root.get() if (root := sandbox.walk.named.get(name)) else None
 
-    digests = {Target(name): checksum(variable(name)) for name in written_by(workload.statements)}
+    digests: dict[Target, Hashable] = {}
     for each in targets_of(workload, variable) if sandbox.snapshot_error else ():
         if each.is_certain and not is_blank(variable(each.name), each.key):
             digests[each] = digest(variable(each.name), each.key)

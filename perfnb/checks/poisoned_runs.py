@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from perfnb.checks.suspects import Suspects
+from perfnb.equivalence.comparing import compare_runs
 from perfnb.equivalence.frozen import unchecked
 from perfnb.equivalence.numbers import Tolerance
 from perfnb.equivalence.results import RealRun, Results
@@ -176,7 +177,7 @@ class PoisonedRuns:
             return outputs
         label = self._poison.skipped(trial) or label
         controls = [await each.record(nullcontext) for each in pair]
-        if Results(self._sandbox, controls).compare(self._options)[0].state == "different":
+        if compare_runs(Results(self._sandbox, controls), self._options)[0].state == "different":
             return unchecked(Reason(Kind.HELD_THE_ANSWER, label))  # they differ without the poison too
         return Outputs(
             "different",
@@ -199,7 +200,7 @@ class PoisonedRuns:
         slots = [i for i in range(len(snapshot)) if not isinstance(snapshot.slot(i), Binding)]
         more, less = ({i for i in slots if snapshot.root(i) in roots} for roots in (filled, memos))
         runs = [run._replace(modified=run.modified - less | more) for run in runs]
-        return Results(self._sandbox, runs).compare(self._options)[0]
+        return compare_runs(Results(self._sandbox, runs), self._options)[0]
 
     def _places(self) -> list[Target]:
         buffers = self._poison.buffers(self._trials[0])

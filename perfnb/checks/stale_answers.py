@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from perfnb.checks.database_writes import DatabaseWrites
 from perfnb.checks.first_runs import FirstRuns
 from perfnb.checks.past_runs import drift
 from perfnb.checks.placement import can_be_copied, why_no_times_in_copy
@@ -83,6 +84,7 @@ class StaleAnswers:
         if may_rerun and self._has_start and (suspected or caches):
             retrials = await self._retry(agreed, suspects, caches, reran_here=reran_here)
         found = {}
+        databases = DatabaseWrites(results, self._instruments, counts_tables=not self._plan.options.compare)
         for position, earlier in agreed.items():
             run, was_tried = results.runs[position], position in retrials
             again, proven = retrials.get(position, (None, frozenset()))
@@ -90,6 +92,7 @@ class StaleAnswers:
             names += [] if was_tried else sorted({*stale_names, *caches})
             doubts = [self._doubt(name, was_tried=was_tried) for name in names]
             doubts += frozen_between(walk, results.runs[0].workload, run.workload)
+            doubts += databases.doubts(run, suspects.own_code(run))
             outputs = again or earlier
             found[position] = unchecked(doubts[0]) if doubts and outputs.state != "different" else outputs
         return found

@@ -12,7 +12,6 @@ from perfnb.checks.isolated_run import IsolatedRun
 from perfnb.equivalence.dataflow import Dataflow
 from perfnb.equivalence.numbers import Tolerance
 from perfnb.equivalence.results import RealRun, Results
-from perfnb.poisoning.databases import written_by
 from perfnb.poisoning.digests import digest, is_blank
 from perfnb.poisoning.targets import EVERYTHING, Target, overwrites, targets_of
 from perfnb.sandbox.bytecode import mentions
@@ -95,9 +94,8 @@ class Suspects:
         """What the baseline writes to, by code that the candidate does not share, and yet leaves the same."""
         baseline, written = self._baseline, self._written_otherwise(candidate)
         kept = baseline.copy.kept if isinstance(baseline.copy, IsolatedRun) else frozenset()
-        databases = [each for each in map(Target, written_by(self._own_code(candidate))) if each in kept]
-        if databases or (baseline.copy and self._sandbox.snapshot_error):
-            return databases or [each for each in written if each in kept]
+        if baseline.copy and self._sandbox.snapshot_error:
+            return [each for each in written if each in kept]
         with self._at_start(written):
             written = [each for each in written if not is_blank(self._value(each.name), each.key)]
             before = [digest(self._value(each.name), each.key, thorough=True) for each in written]
@@ -110,7 +108,7 @@ class Suspects:
             if (old == new if old is not None else each.name not in modified)
         ]
 
-    def _own_code(self, candidate: RealRun) -> tuple[ast.stmt, ...]:
+    def own_code(self, candidate: RealRun) -> tuple[ast.stmt, ...]:
         """The baseline's statements that the candidate does not share."""
         workload = self._baseline.workload
         shared = set(map(ast.dump, candidate.workload.statements))
@@ -119,7 +117,7 @@ class Suspects:
         return own if self._results.read_by_calls.isdisjoint(analyse(own).bound) else workload.statements
 
     def _written_otherwise(self, candidate: RealRun) -> list[Target]:
-        workload, own = self._baseline.workload, self._own_code(candidate)
+        workload, own = self._baseline.workload, self.own_code(candidate)
         spelt = self._targets(self._baseline, replace(workload, statements=own)) - self._settled
         changing = {name for step in Dataflow(own).steps for name in step.writes}
         unspelt = self._unspelt & changing if workload.scopes else self._unspelt

@@ -14,6 +14,7 @@ from perfnb.render.reasons import explain
 from perfnb.sandbox.workload import Workload
 
 _TEXT = "printed text"
+_MAX_NAMED_FILES = 2
 _DOUBTS = {
     "whole": Kind.ONLY_PREVIEWS_AGREE,
     "source": Kind.ONLY_SUMMARIES_AGREE,
@@ -26,16 +27,20 @@ def conclude(
     selection: Selection,
     answers: Sequence[Outputs],
     text: TextComparison | None,
+    files: Outputs | None,
     variants: Sequence[Workload],
 ) -> Outputs:
-    """``answers`` has an item for each of the selection's pairs."""
+    """``answers`` has an item for each of the selection's pairs, and ``files`` is for what was written."""
     pairs = zip(selection.pairs, answers, strict=True)
     compared = [(pair, answer) for pair, answer in pairs if _counts(pair, answer)]
     if wrong := [
         answer for pair, answer in compared if answer.state == "different" and pair.role == "answer"
     ]:
         return combined(wrong)
-    is_telling = selection.is_telling and bool(compared)
+    if files and files.state == "different":
+        return files
+    written = files.compared if files else ()
+    is_telling = (selection.is_telling and bool(compared)) or bool(written)
     if text and text.likeness == "other numbers" and not (is_telling or text.may_hold_timings):
         return Outputs("different", explain(Reason(Kind.PRINTS_OTHER_NUMBERS)))
     if unknown := next((answer for _, answer in compared if answer.state == "unchecked"), None):
@@ -45,19 +50,21 @@ def conclude(
             return unchecked(Reason(_DOUBTS[pair.role], _name(pair, variants), answer.detail))
     if doubt := next(_doubts(selection._replace(is_telling=is_telling), text, variants), None):
         return unchecked(doubt)
+    if files and files.state == "unchecked":
+        return files
     names = [_name(pair, variants) for pair, _ in compared] + [_TEXT] * bool(text and text.likeness == "same")
+    names += written if len(written) <= _MAX_NAMED_FILES else [f"{len(written):,} files"]
     if not names:
         return unchecked(Reason(Kind.NO_SHARED_RESULT))
     names = list(dict.fromkeys(names))
-    return replace(
-        combined([answer for _, answer in compared]), detail=", ".join(names), compared=tuple(names)
-    )
+    outputs = combined([*(answer for _, answer in compared), *filter(None, [files])])
+    return replace(outputs, detail=", ".join(names), compared=tuple(names))
 
 
 def _counts(pair: Pair, answer: Outputs) -> bool:
-    """A step on the way may rightly be lazy, or be another kind of thing. A sum may have other terms."""
+    """A step on the way may rightly be lazy, or be another kind of thing. A sum may have more terms."""
     if pair.role == "terms":
-        return answer.kind in (DifferenceKind.NUMBERS, DifferenceKind.ASPECTS)
+        return answer.kind in (DifferenceKind.NUMBERS, DifferenceKind.VALUES, DifferenceKind.ASPECTS)
     if pair.role == "source":
         return answer.state == "different" and answer.kind != DifferenceKind.TYPES
     return answer.kind != Kind.NO_SHARED_RESULT

@@ -22,11 +22,12 @@ from perfnb.model.reasons import Kind, Reason
 from perfnb.render.differences import describe
 from perfnb.render.reasons import explain
 from perfnb.state.layout import ATOMS
-from perfnb.state.nodes import Grid, Items, Keyed, Table, Unknown
+from perfnb.state.nodes import Cycle, Grid, Items, Keyed, Table, Unknown
 
 _NODES = (Grid, Items, Keyed, Table)
 _ALONE = Context()
 _LEVELS_AT_A_TIME = 6
+_STAND_INS, _MAX_RANGE = (Cycle, range), 10**7
 
 
 class Found(NamedTuple):
@@ -39,7 +40,7 @@ class Found(NamedTuple):
 
 def compare(old: Any, new: Any, name: str, tolerance: Tolerance) -> Found:
     """``old`` is the baseline's result, and ``name`` what the user calls it."""
-    walk = _Walk(tolerance, Descent(name))
+    walk = _Walk(tolerance, Descent(name, (old, new)))
     walk.compare(old, new, lambda: name)
     return Found(walk.difference(), walk.unknown, walk.remark)
 
@@ -61,11 +62,12 @@ class Comparer:
 
 class _Walk(Walk):
     def compare(self, old: Any, new: Any, place: Place, context: Context = _ALONE) -> None:
+        if type(old) in _STAND_INS or type(new) in _STAND_INS:
+            old, new = self._meant(old, new, 0), self._meant(new, old, 1)
         if isinstance(old, Unknown) or isinstance(new, Unknown):
             self.unknown = self.unknown or _why_unknown(old if isinstance(old, Unknown) else new, place())
         elif isinstance(old, frozenset) and isinstance(new, frozenset):
-            self.compared += len(old)
-            compare_members(self, old, new, place, "item")
+            self._sets(old, new, place)
         elif not (isinstance(old, _NODES) or isinstance(new, _NODES)):
             self._leaves(old, new, place, context)
         elif type(old) is not type(new) or isinstance(old, Grid):
@@ -75,6 +77,14 @@ class _Walk(Walk):
         elif (id(old), id(new)) not in self.seen:  # a part that the result holds many times
             self.seen[id(old), id(new)] = None
             self._descend(old, new, place)
+
+    def _meant(self, node: Any, other: Any, side: int) -> Any:
+        """What a cycle leads back to, or a range as the list that it stands in for."""
+        if type(node) is Cycle:
+            return self.descent.anchors[side].get(node.anchor, node)
+        if type(node) is range and isinstance(other, Grid | Items | Table) and not node[_MAX_RANGE:]:
+            return Items("list", list(node))
+        return node
 
     def _descend(self, old: Any, new: Any, place: Place) -> None:
         """By recursion near the top. Further down, a few levels at a time, from a queue."""
@@ -88,10 +98,14 @@ class _Walk(Walk):
         else:
             start = descent.level, descent.limit, self.may_reorder
             descent.queue.append((old, new, descent.level, self.may_reorder))
+            done = set()
             while descent.queue:  # a pair stays in the queue while it is compared
                 old, new, descent.level, self.may_reorder = descent.queue[0]
                 descent.limit = descent.level + _LEVELS_AT_A_TIME
-                self._descend(old, new, partial("{}<{:,} levels down>".format, descent.name, descent.level))
+                if (id(old), id(new)) not in done:
+                    done.add((id(old), id(new)))
+                    place = partial("{}<{:,} levels down>".format, descent.name, descent.level)
+                    self._descend(old, new, place)
                 descent.queue.popleft()
             descent.level, descent.limit, self.may_reorder = start
 
@@ -125,6 +139,17 @@ class _Walk(Walk):
             len(wrong), lambda: first, are_numbers=all(type(new[at]) is not str for at in wrong)
         )
         return sorted(set(unequal).difference(wrong))
+
+    def _sets(self, old: frozenset[Any], new: frozenset[Any], place: Place) -> None:
+        """Floats that only one has may be the other's, rounded in another way."""
+        self.compared += len(old)
+        own = old - new, new - old
+        if len(own[0]) == len(own[1]) and all(isinstance(item, float) for side in own for item in side):
+            before, after = (sorted(map(float, side), key=lambda item: (item != item, item)) for side in own)
+            (trial := self.trial()).compare_items(before, after, str)
+            if not trial.wrong:
+                return
+        compare_members(self, old, new, place, "item")
 
     def _nodes(self, old: Any, new: Any, place: Place) -> None:
         if declared_equal(_live(old), _live(new)):

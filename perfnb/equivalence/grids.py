@@ -115,6 +115,9 @@ def _text(grid: Grid, at: int) -> str:
 def elements(grid: Grid, other: Grid) -> list[Any]:
     """A grid's elements as Python values, for comparing with the ``other``'s."""
     flat = grid.values.reshape(-1)
+    if flat.dtype.kind in "Mm" and flat.dtype.name.endswith("[ns]"):  # which equals no datetime of Python's
+        coarser = flat.astype(flat.dtype.name.replace("[ns]", "[us]"))
+        flat = coarser if ((coarser == flat) | (flat != flat)).all() else flat
     # tolist() would turn nanosecond dates into integers.
     items = list(flat) if flat.dtype.kind in "Mm" else list(flat.tolist())
     if grid.zone and (flat.astype("M8[us]") == flat).all():

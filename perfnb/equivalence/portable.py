@@ -77,7 +77,7 @@ class Packer:
 
     def _convert(self, node: Any) -> Any:
         if isinstance(node, Items):
-            return Items(node.kind, self._all(node.items), tuple(map(str, node.labels)))
+            return replace(node, items=self._all(node.items), labels=tuple(map(str, node.labels)))
         if isinstance(node, Keyed):
             keys = [self._leaf(key) for key in node.parts]
             parts = dict(zip(keys, self._all(list(node.parts.values())), strict=True))

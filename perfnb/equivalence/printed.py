@@ -7,14 +7,14 @@ from decimal import Decimal
 from typing import Literal, NamedTuple
 
 from perfnb.equivalence.clocks import CLOCKS
+from perfnb.equivalence.code import Code
 from perfnb.equivalence.numbers import Tolerance
-from perfnb.equivalence.selection import Code
 from perfnb.model.options import Options
 from perfnb.sandbox.bytecode import mentions
 from perfnb.sandbox.reached_code import ReachedCode
 
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?"
-_TOKEN = re.compile(rf"({_NUMBER})|([^\W\d]\w*)")
+NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?"
+_TOKEN = re.compile(rf"({NUMBER})|([^\W\d]\w*)")
 _DURATION = re.compile(r"\d ?(?:[mµμun]?s|secs?|seconds?|min|it/s)\b")
 _ELLIPSIS = re.compile(r"(?<!\S)(?:\.\.\.|…),?[ ]|^\s*\.\.\.,?$", re.MULTILINE)
 """Where NumPy, pandas, polars or PyTorch has left out the middle of what it prints."""

@@ -7,13 +7,15 @@ import collections
 import inspect
 import io
 import weakref
+import zlib
 from collections.abc import Callable, Generator, Iterable, Mapping, Set
 from contextlib import suppress
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from perfnb import adapters
 from perfnb.equivalence.own_equality import equality_reads, has_own_equality
+from perfnb.sandbox.origin import is_users_namespace
 from perfnb.state.layout import ATOMS, class_keys, entry_for, instance_dict, member_slots, native_base
 from perfnb.state.nodes import Cycle, Items, Keyed, Unknown
 
@@ -41,11 +43,39 @@ def freeze(value: Any, reading: Callable[[int], None] = lambda size: None) -> An
     return _Freezer(reading).freeze(value)
 
 
+def _function(function: FunctionType) -> Keyed:
+    """Other code may do the same, so it leaves the result open, as a private attribute does."""
+    held = [*(function.__defaults__ or ())]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # it is empty
+            held.append(cell.cell_contents)
+    text = repr(
+        [_instructions(function.__code__), [each for each in held if type(each) in (int, float, str)]]
+    )
+    parts = {"code": zlib.crc32(text.encode())}
+    return Keyed(
+        f"function {function.__qualname__}", parts, ".{}", is_object=True, equality_reads=frozenset()
+    )
+
+
+def _instructions(code: CodeType) -> list[Any]:
+    constants = [
+        _instructions(each)
+        if type(each) is CodeType
+        else sorted(map(repr, each))
+        if type(each) is frozenset
+        else each
+        for each in code.co_consts
+    ]
+    return [code.co_code, code.co_names, constants]
+
+
 class _Freezer:
     def __init__(self, reading: Callable[[int], None]) -> None:
         self.reading = reading
         self._path: dict[int, int] = {}
         self._done: dict[int, tuple[Any, Any]] = {}
+        self._anchors: dict[int, int] = {}
         self._reads: dict[type, frozenset[str] | None] = {}
         self._converters = adapters.merged(lambda adapter: adapter.converters)
         self._bookkeeping = adapters.merged(lambda adapter: adapter.bookkeeping)
@@ -63,7 +93,7 @@ class _Freezer:
 
     def _finish(self, conversion: _Conversion) -> Any:
         """Run a conversion depth first, without recursion, since a result may nest very deeply."""
-        path, done = self._path, self._done
+        path, done, anchors = self._path, self._done, self._anchors
         stack: list[tuple[Any, _Conversion]] = []
         node: Any = None
         while True:
@@ -75,10 +105,12 @@ class _Freezer:
                     return node
                 value, conversion = stack.pop()
                 done[id(value)] = value, node
+                if id(value) in anchors and isinstance(node, Items | Keyed) and not node.anchor:
+                    node.anchor = anchors[id(value)]
                 del path[id(value)]
                 continue
             if (key := id(value)) in path:
-                node = Cycle(len(path) - path[key])
+                node = Cycle(len(path) - path[key], anchors.setdefault(key, len(anchors) + 1))
             elif key in done:
                 node = done[key][1]
             else:
@@ -138,6 +170,8 @@ class _Freezer:
             return Items("list", self.all(value))
         if isinstance(value, io.BytesIO | io.StringIO) and not value.closed:
             return value.getvalue()
+        if type(value) is FunctionType and is_users_namespace(value.__globals__):
+            return _function(value)
         if not is_result(value):  # each variant defines its own copy of a function
             return f"<{getattr(value, '__qualname__', type(value).__name__)}>"
         return (yield from self._object(value))

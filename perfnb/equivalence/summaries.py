@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
-from perfnb.equivalence.dataflow import called_name, is_arithmetic, loads
+from perfnb.equivalence.dataflow import called_name, is_arithmetic, loads, nodes
 from perfnb.equivalence.shown import previews
 
 _CHECKS = frozenset(("all", "allclose", "any", "array_equal", "bool", "equals", "isinstance"))
@@ -15,12 +15,18 @@ _EXTREMES = frozenset(("argmax", "argmin", "max", "median", "min", "nanmax", "na
 _TOTALS = frozenset(
     ("count", "count_nonzero", "fsum", "mean", "nanmean", "nansum", "norm", "std", "sum", "var")
 )
+_DROP_ORDER = frozenset(
+    ("Counter", "dict", "frozenset", "isin", "set", "sort", "sort_index", "sort_values", "sorted", "unique")
+)
 _CONVERSIONS = frozenset(("abs", "float", "int", "item", "round"))
 
 
 class Summary(NamedTuple):
-    kind: Literal["check", "extreme", "total"]
-    """A check is a size or a truth value. A total changes with every value, and an extreme with few."""
+    kind: Literal["check", "extreme", "total", "step"]
+    """A check is a size or a truth value. A total changes with every value, and an extreme with few.
+
+    A step is any other code. It counts only where both variants share it.
+    """
     names: list[str]
     formula: str
     """The expression without those names, in which ``x.sum()`` and ``np.sum(x)`` read as ``sum(x)``."""
@@ -38,6 +44,15 @@ def summary_of(node: ast.expr, variables: Collection[str]) -> Summary | None:
         if kind in kinds and "other" not in kinds:
             return Summary(kind, names, ast.dump(_Formula(names).visit(copy.deepcopy(node))))
     return None
+
+
+def step_of(code: Sequence[ast.AST], names: list[str]) -> Summary | None:
+    """``code`` works something out from the ``names``. Positions and what it sorts may rightly differ."""
+    free = {name for node in nodes(*code) if isinstance(node, ast.Subscript) for name in loads(node.slice)}
+    sorts = (node for node in nodes(*code) if isinstance(node, ast.Call) and called_name(node) in _DROP_ORDER)
+    free.update(loads(*sorts))
+    formula = "".join(ast.dump(_Formula(names).visit(copy.deepcopy(node))) for node in code)
+    return Summary("step", [name for name in names if name not in free], formula) if names else None
 
 
 def _kinds(node: ast.AST, names: Collection[str]) -> set[str]:

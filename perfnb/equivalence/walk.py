@@ -6,8 +6,10 @@ from collections import ChainMap, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
+from perfnb.equivalence.nesting import bottom_up
 from perfnb.equivalence.numbers import Tolerance
 from perfnb.model.difference import ASPECTS, Aspect, Difference, DifferenceKind, Example, Mismatch
 from perfnb.model.live_text import live_only
@@ -30,11 +32,18 @@ class Descent:
     """The depth that a walk and its trials have reached in a result."""
 
     name: str
+    roots: tuple[Any, Any]
     level: int = 0
     limit: int = 32
     """The level at which recursion stops."""
     queue: deque[tuple[Any, Any, int, bool]] = field(default_factory=deque)
     """The pairs below that, each with its level and whether it may be reordered."""
+
+    @cached_property
+    def anchors(self) -> list[dict[int, Items | Keyed]]:
+        """For each side, the nodes to which its cycles lead back."""
+        sides = ([node for node in bottom_up(root) if isinstance(node, Items | Keyed)] for root in self.roots)
+        return [{node.anchor: node for node in side if node.anchor} for side in sides]
 
 
 class Walk(ABC):
@@ -114,6 +123,7 @@ class Walk(ABC):
     def difference(self) -> Difference | None:
         if self.wrong:
             kind = DifferenceKind.NUMBERS if self._only_numbers else DifferenceKind.VALUES
+            kind = kind if self._built_alike else DifferenceKind.STRUCTURE
             if not self.compared and all(each.mismatch is Mismatch.TYPE for each in self._examples):
                 kind = DifferenceKind.TYPES
             total = self.compared if self._built_alike else None

@@ -21,6 +21,7 @@ _PICK = ". Fix the code, or choose what to compare with --compare NAME"
 _WIDEN = "; if it is only rounding, allow it with --rtol or --atol"
 _ADVICE: dict[str, str] = {
     DifferenceKind.VALUES: _PICK,
+    DifferenceKind.STRUCTURE: _PICK,
     DifferenceKind.TYPES: _PICK,
     DifferenceKind.ASPECTS: "",
     Kind.INHERITS_ANSWER.value: _PICK,

@@ -47,6 +47,8 @@ class DifferenceKind(StrEnum):
     NUMBERS = auto()
     """Only numbers differ, so a wider tolerance would accept it."""
     VALUES = auto()
+    STRUCTURE = auto()
+    """The two are not built alike: a length, a shape or the keys differ."""
     TYPES = auto()
     """The two are different kinds of thing, such as a list and a set."""
     ASPECTS = auto()

@@ -143,6 +143,7 @@ class Kind(StrEnum):
 
     # How results differ, other than in a value.
     PRINTS_OTHER_NUMBERS = auto()
+    FILE_LINE_DIFFERS = auto()
     INHERITS_ANSWER = auto()
     RUN_RAISED = auto()
 
@@ -163,9 +164,18 @@ class Kind(StrEnum):
     OWN_ANSWERS_DIFFER = auto()
     OWN_ANSWERS_UNCOMPARED = auto()
     OWN_ANSWER = auto()
+    FILES_UNCHECKED = auto()
+    OWN_FILE = auto()
+    FILE_FORMAT_UNKNOWN = auto()
+    FILE_LEFT_OPEN = auto()
+    FILE_LEFT_OUT = auto()
+    FILE_TOO_LARGE = auto()
+    FILE_UNREADABLE = auto()
     PRINTS_OTHER_TEXT = auto()
     PRINTS_ABRIDGED = auto()
     HELD_THE_ANSWER = auto()
+    TABLE_HELD_THE_ANSWER = auto()
+    TABLES_DIFFER = auto()
     GLOBAL_FROZEN = auto()
     CHANGES_NOTHING = auto()
     BASELINE_INHERITS = auto()

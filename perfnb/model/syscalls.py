@@ -92,6 +92,8 @@ class FileUse(Record, frozen=True):
     """The absolute paths that a run used. They are never stored, since they name the user's folders."""
 
     changed: tuple[str, ...]
+    appended: dict[str, int]
+    """The bytes that it wrote to each file which it did not begin anew."""
     read: tuple[str, ...]
     """Files and folders that it opened for reading, or tried to, except those that it had first overwritten.
     """

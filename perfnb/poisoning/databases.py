@@ -1,31 +1,62 @@
-"""Databases that code writes to. None can be poisoned, but a checksum tells whether the code changed one."""
+"""Databases that code writes to. None can be poisoned, but checksums tell which tables the code changed."""
 
 import ast
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
+from types import FunctionType
 
 from perfnb import adapters
-from perfnb.equivalence.dataflow import nodes
+from perfnb.equivalence.dataflow import loads, nodes
+from perfnb.sandbox.bytecode import mentions
+from perfnb.sandbox.origin import is_users_namespace
+from perfnb.sandbox.sandbox import Sandbox
 from perfnb.state.layout import entry_for
 
-_SETS_ROWS = re.compile(r"\s*(update|delete|insert|merge|replace)\s", re.IGNORECASE)
+Checksums = dict[tuple[int, str], Hashable]
+"""By the id of a connection, which forked copies share, and a table's name."""
+
+_SETS_ROWS = re.compile(
+    r"""(?:^|[;)]|\*/)\s*
+    (?: update (?=\s+$|\s+\S+(?:\s+\w+){0,3}\s+set\b) | delete\s+from | truncate(?:\s+table)?
+      | (?:insert(?:\s+or\s+\w+)?|merge|replace)\s+into | create(?:\s+or\s+replace)?(?:\s+temp\w*)?\s+table
+    )\s+(?:if\s+not\s+exists\s+)?(?:\w+\.)*["`\[]?(\w*)""",
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+)
+_WRITERS = frozenset(("executemany", "executescript", "insert_into", "to_sql", "to_table"))
 
 
-def written_by(statements: Sequence[ast.stmt]) -> Iterator[str]:
-    """The variables that are handed SQL which sets rows, as in ``con.execute("update ...")``."""
-    for node in nodes(*statements):
-        match node:
-            case ast.Call(
-                ast.Attribute(ast.Name(name)),
-                [ast.Constant(str(text)) | ast.JoinedStr([ast.Constant(str(text)), *_]), *_],
-            ) if _SETS_ROWS.match(text):
-                yield name
+def tables_set_by(statements: Sequence[ast.stmt], variable: Callable[[str], object]) -> set[str]:
+    """The tables whose rows its SQL sets, also from variables and functions. "" is one with no name spelt."""
+    texts: list[object] = [each.value for each in nodes(*statements) if isinstance(each, ast.Constant)]
+    names, seen = loads(*statements), set[str]()
+    for name in names:
+        if name not in seen:
+            seen.add(name)
+            texts.append(value := variable(name))
+            if type(value) is FunctionType and is_users_namespace(value.__globals__):
+                texts += mentions(value.__code__).strings
+                names += mentions(value.__code__).loads
+    return {table.lower() for text in texts if type(text) is str for table in _SETS_ROWS.findall(text)}
 
 
-def checksum(connection: object) -> Hashable:
-    """``None`` for anything else, and for a database that cannot be read."""
-    of = entry_for(type(connection), adapters.merged(lambda adapter: adapter.checksums))
-    try:
-        return of(connection) if of else None
-    except Exception:  # whatever the library raises for a closed connection or a failed transaction
-        return None
+def checksums(sandbox: Sandbox) -> Checksums:
+    """Of every database that the code can reach, if it may write to one. Call it only in a forked copy."""
+    readers, found = adapters.merged(lambda adapter: adapter.checksums), Checksums()
+    for connection in _connections(sandbox) if readers and _may_write(sandbox) else ():
+        if read := entry_for(type(connection), readers):
+            with suppress(Exception):  # whatever a closed connection or a failed transaction raises
+                found |= {(id(connection), table): each for table, each in read(connection).items()}
+    return found
+
+
+def _may_write(sandbox: Sandbox) -> bool:
+    walk = sandbox.walk
+    texts = (*walk.strings, *(value for root in walk.named.values() if type(value := root.get()) is str))
+    return not _WRITERS.isdisjoint(walk.attributes) or any(map(_SETS_ROWS.search, texts))
+
+
+def _connections(sandbox: Sandbox) -> Iterator[object]:
+    shared = [each.default_connection() for each in adapters.loaded() if sandbox.reaches(each.package)]
+    named = [root.get() for root in sandbox.walk.named.values()]
+    yield from {id(each): each for each in (*shared, *named, *sandbox.walk.reached())}.values()

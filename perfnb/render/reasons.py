@@ -155,12 +155,25 @@ WORDING = {
         "`{subject}` held the answer before the run, and once that is overwritten, {detail}"
     ),
     Kind.ONLY_PREVIEWS_AGREE: "only the previews of {subject} agree: {detail}",
-    Kind.ONLY_SUMMARIES_AGREE: "the last values agree, but they come from {subject}, and {detail}",
+    Kind.ONLY_SUMMARIES_AGREE: "what agrees only sums up {subject}, and {detail}",
     Kind.OWN_ANSWERS_DIFFER: (
         "the variants store their answers under different names ({subject}), and {detail}"
     ),
     Kind.OWN_ANSWERS_UNCOMPARED: "some results have nothing to be compared with: {causes}",
     Kind.OWN_ANSWER: "only {subject} computes `{detail}`",
+    Kind.FILE_LINE_DIFFERS: "line {amount:,} of {subject} differs",
+    Kind.FILES_UNCHECKED: "the files that they write are not known to agree: {causes}",
+    Kind.OWN_FILE: "only {subject} writes {detail}",
+    Kind.FILE_FORMAT_UNKNOWN: "the bytes of {subject} differ, in a format whose values perfnb cannot read",
+    Kind.FILE_LEFT_OPEN: "{subject} was left open, so it may be incomplete",
+    Kind.FILE_LEFT_OUT: "the file {subject} is no part of the comparison",
+    Kind.FILE_TOO_LARGE: "with {subject} they exceed {limit:bytes}, above which only identical bytes count",
+    Kind.FILE_UNREADABLE: "{subject} could not be read",
+    Kind.TABLE_HELD_THE_ANSWER: (
+        "{subject} writes to the table {detail} but changes nothing, so the answer was already there; "
+        "fill the table in the set-up"
+    ),
+    Kind.TABLES_DIFFER: "they leave different rows in the table {subject}",
     Kind.RUN_RAISED: "it raises {subject}",
     Kind.CHANGES_NOTHING: (
         "{subject} writes to `{detail}` but changes nothing, so the answer was already there; create "

@@ -1,6 +1,6 @@
 """The parts of a frozen result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 SPARSE = "sparse matrix"
@@ -25,6 +25,8 @@ class Items:
     kind: str
     items: list[Any]
     labels: tuple[str, ...] = ()
+    anchor: int = 0
+    """The number by which a ``Cycle`` leads back to it, if one does."""
 
 
 @dataclass
@@ -40,6 +42,7 @@ class Keyed:
     """Whether the parts are an object's attributes, and not what an adapter chose to stand for it."""
     equality_reads: frozenset[str] | None = None
     """The attributes that the object's own == may look at. ``None`` if it has none, or that is not known."""
+    anchor: int = 0
 
 
 @dataclass
@@ -79,4 +82,7 @@ class Unknown:
 
 @dataclass
 class Cycle:
+    """A way back to a node that holds it."""
+
     levels_up: int
+    anchor: int = field(default=0, compare=False)

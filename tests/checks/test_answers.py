@@ -73,6 +73,8 @@ def test_a_preview_stands_for_the_whole_object(kernel, preview):
                 *("n = len({})", "n = {}.shape", "ok = all(v > 0 for v in {})", "top = float({}.max())"),
                 *("chk = {}.sum()", "np.mean({})", "n, top = len({0}), max({0})", "{}.sum() / 3"),
                 *("n{0} = len({0}); ok = n{0} == 100", "facts = dict(rows=len({}))"),
+                *("ok = looks_right({})", "n = 0; n += len({})", "words.append(len({}))"),
+                *("size = sys.getsizeof({})", "ok = False\nif len({}) == 100: ok = True"),
             )
         ),
         ("r1 = a * 2; ok = len(r1) == 100", "r2 = a * 3; ok = r2.shape[0] == 100", "unchecked"),
@@ -108,7 +110,8 @@ def test_a_preview_stands_for_the_whole_object(kernel, preview):
     ],
 )
 def test_agreement_on_something_incidental_is_not_enough(kernel, old, new, state):
-    printers = "def tell(v): print('it is', v)\ndef delay(v): print(f'delay {v} ms')"
+    printers = "def tell(v): print('it is', v)\ndef delay(v): print(f'delay {v} ms')\n"
+    printers += "def looks_right(v): return len(v) == 100"
     reply = compared(kernel, old, new, printers, "--once")
     assert outputs(reply).state == state
     assert reply.report.status != "pass"
@@ -143,6 +146,8 @@ TIMED = "t = time.perf_counter()\nout = {}\ntook = time.perf_counter() - t\nprin
         ("seen = set(words); n = len(seen)", "kinds = np.unique(words); n = len(kinds)", "`n`"),
         ("hits = [v for v in a if v > 9]; n = len(hits)", "mask = a > 9; n = mask.sum()", "`n`"),
         ("mask = a > 9; out = a[mask]", "rows = np.flatnonzero(a > 9); out = a[rows]", "`out`"),
+        ("l1 = [*dict.fromkeys(words)]; out = sorted(l1)", "l2 = [*set(words)]; out = sorted(l2)", "`out`"),
+        ("p1 = np.split(a, 2); out = np.hstack(p1)", "p2 = np.split(a, 4); out = np.hstack(p2)", "`out`"),
         ("len(set(words))", "len(np.unique(words))", "last values"),
         ("n = len(a); total = sum(a)", "n = len(a); tot = a.sum()", "`n` and `total`/`tot`"),
         ("n = len(a); print(sum(a / 7) / n)", "print((a / 7).mean())", "printed values"),
@@ -338,6 +343,33 @@ def test_rows_that_were_in_a_database_prove_nothing(kernel, library, package):
     old, wrong, right = map(update.format, ("2 * x", "2 * x where x > 1", "x + x"))
     for first, new, state in ((2, wrong, "unchecked"), (0, wrong, "different"), (0, right, "equal")):
         assert outputs(compared(kernel, old, new, before.format(first))).state == state
+
+
+@pytest.mark.parametrize(
+    ("package", "con"),
+    [
+        ("sqlite3", "con"),
+        *(pytest.param("duckdb", con, marks=pytest.mark.large_library) for con in ("con", "duckdb")),
+    ],
+)
+def test_what_the_baseline_writes_to_a_database_is_a_part_of_its_answer(kernel, library, package, con):
+    library(package)
+    before = f"""
+    import {package}; con = {package}.connect(':memory:'); run = lambda sql: {con}.execute(sql).fetchall()
+    run('drop table if exists t'); run('create table t(x int, y int)')
+    run('insert into t values (1, $), (2, 4)')
+    Q, name = '-- double it\\nUPDATE t SET y = 2 * x', 't'
+    def update(): run(Q)
+    """
+    spelt, read = f"{con}.execute('update t set y = 2 * x')", "out = run('select * from t')"
+    for write in (spelt, "run(Q)", "update()", "run(f'update {name} set y = 2 * x')"):
+        found = outputs(compared(kernel, f"{write}; {read}", read, before.replace("$", "2")))
+        assert found.kind == "table_held_the_answer", write
+    for new, kind in (("pass", "tables_differ"), ("run('update t set y = x + x')", "")):
+        found = outputs(
+            compared(kernel, f"{spelt}; n = sum(a)", f"{new}; n = a.sum()", before.replace("$", "0"))
+        )
+        assert (found.state, found.kind) == ("unchecked" if kind else "equal", kind)
 
 
 @pytest.mark.large_library

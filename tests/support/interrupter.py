@@ -12,7 +12,7 @@ CHECK_PHASES = {
     "planning": "perfnb.ipython.perfcheck:CheckMagic._plan",
     "saving state": "perfnb.sandbox.sandbox:Sandbox.save",
     "first runs": "perfnb.checks.engine:make_first_runs",
-    "comparing": "perfnb.equivalence.results:Results.compare",
+    "comparing": "perfnb.equivalence.comparing:compare_runs",
     "traced rerun": "perfnb.timing.local_runner:LocalRunner.trace",
     "memory": "perfnb.timing.local_runner:LocalRunner.peak_memory",
     "timing": "perfnb.checks.reruns:Reruns._sample",

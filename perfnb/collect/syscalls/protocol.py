@@ -71,6 +71,7 @@ if TYPE_CHECKING:
         written_bytes: int
         has_uncounted_writes: bool
         changed: list[str]
+        appended: dict[str, int]
         read: list[str]
         looked_up: list[str]
         already_open: list[str]

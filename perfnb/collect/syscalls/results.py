@@ -51,6 +51,7 @@ def files_from(result: protocol.Result) -> FileUse:
     files = result["files"]
     return FileUse(
         changed=tuple(files["changed"]),
+        appended=files["appended"],
         read=tuple(files["read"]),
         looked_up=tuple(files["looked_up"]),
         already_open=tuple(files["already_open"]),

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from perfnb.equivalence.code import label_of
 from perfnb.equivalence.results import changed_roots, counts_as_result
-from perfnb.equivalence.selection import label_of
 from perfnb.equivalence.shapes import is_result
 from perfnb.equivalence.shown import showing
 from perfnb.poisoning.poison import Poison

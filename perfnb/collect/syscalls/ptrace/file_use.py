@@ -34,6 +34,7 @@ class FileWatcher:
         self._changed: set[str] = set()
         self._replaced: set[str] = set()
         """The files that hold nothing from before the run."""
+        self._appended: dict[str, int] = {}
         self._read: set[str] = set()
         self._looked_up: set[str] = set()
 
@@ -58,6 +59,8 @@ class FileWatcher:
             self._add(self._replaced, path)
         elif task.name in self._families["opens"]:
             self._add(self._replaced, path)
+        elif path in self._changed:
+            self._appended[path] = self._appended.get(path, 0) + moved_bytes
 
     def note_lookup(self, task: Task, result: int) -> None:
         """After any call, whether or not it succeeded."""
@@ -79,6 +82,7 @@ class FileWatcher:
             "written_bytes": self._bytes,
             "has_uncounted_writes": self._has_uncounted_writes,
             "changed": list(self._changed),
+            "appended": {path: size for path, size in self._appended.items() if path not in self._replaced},
             "read": list(self._read),
             "looked_up": list(self._looked_up),
             "already_open": self._already_open,
