@@ -491,7 +491,7 @@ def test_lost_events_make_lower_bounds(kernel, tmp_path):
     trace = trace_of(reply)
     missing = 12_000 - calls(reply, "getuid")[3]
     assert 0 < 2 * missing <= trace.lost_events <= 2 * missing + 100
-    assert f"lost {trace.lost_events:,} events" in reply.ran_once
+    assert f"lost {trace.lost_events:,} events" in trace.gap and reply.ran_once
     assert reply.report.status == "unmeasured"
 
 
