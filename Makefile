@@ -47,7 +47,7 @@ lab: $(VENV)/.has-lab
 	$(BIN)/jupyter lab $(FLAGS) notebooks/quickstart.ipynb
 
 # Every script runs, even after one has missed a target.
-BENCHMARKS ?= verdicts forks costs syscalls tuning gate against scale gpu_events docstrings differential rewrites equality memory lines
+BENCHMARKS ?= verdicts forks costs syscalls tuning gate against scale state gpu_events docstrings differential rewrites equality memory lines
 bench:
 	$(MAKE) VENV=$(LIBRARIES_VENV) $(LIBRARIES_VENV)/.has-bench
 	@status=0; for name in $(BENCHMARKS); do \

@@ -16,9 +16,9 @@ from perfnb.sandbox.reached_code import adds_any_name, names_read
 from perfnb.sandbox.rules import has_own_rule, rule_for
 from perfnb.sandbox.traversal import UNDER_TEST, Root, Traversal
 from perfnb.sandbox.trust import NAMED, Trust, library_of, module_name
-from perfnb.state.layout import ATOMS, class_keys, entry_for
+from perfnb.state.layout import ATOMS, class_keys, entry_for, member_slots
 from perfnb.state.slots import ClassAttributes, Fields, FunctionAttributes, NewNames
-from perfnb.state.visitor import Rule
+from perfnb.state.visitor import Rule, attributes
 
 _CELL_CONTENTS = vars(CellType)["cell_contents"]
 
@@ -108,6 +108,8 @@ class CodeRules:
             code.add_package_of(package)
         if is_known and not (is_users or library or has_workers):
             return rule
+        if is_users and rule is attributes and not has_workers and not any(member_slots(cls)):
+            return walk.plain_instance
 
         def judged(value: Any, _: object) -> None:
             if has_workers and has_workers(value):

@@ -9,7 +9,7 @@ from perfnb.sandbox import stdlib_rules
 from perfnb.sandbox.origin import is_native_class, is_users_class
 from perfnb.state.layout import class_keys, entry_for, native_base
 from perfnb.state.slots import Guarded, Watched
-from perfnb.state.visitor import Rule, Visitor, attributes, blocked
+from perfnb.state.visitor import Rule, Visitor, attributes, blocked, shared
 
 _NOTEBOOK_RULES = {
     "IPython.InteractiveShell": blocked("the IPython shell (a magic or a ! command)"),
@@ -32,7 +32,8 @@ def rule_for(cls: type) -> Rule:
     if is_native_class(cls) and not cls.__dictoffset__:
         return native
     special = (adapter.attributes_rule(cls) for adapter in adapters.loaded())
-    return _both(native, next(filter(None, special), attributes))
+    rule = next(filter(None, special), attributes)
+    return rule if native is shared else _both(native, rule)
 
 
 def has_own_rule(cls: type) -> bool:

@@ -13,10 +13,10 @@ from perfnb.sandbox.copy_budget import require_room
 from perfnb.sandbox.reached_code import ReachedCode
 from perfnb.sandbox.trust import NAMED, Holders
 from perfnb.sandbox.walk_limits import MEMBER_BYTES, Forecast
-from perfnb.state.groups import Group, grouped, sort_out
+from perfnb.state.groups import CONTAINERS, Group, grouped, sort_out
 from perfnb.state.layout import ATOMS, without_atoms
 from perfnb.state.slots import MISSING, Binding, Slot
-from perfnb.state.visitor import Rule
+from perfnb.state.visitor import Rule, attributes
 
 MAX_OBJECTS = 1_000_000
 _MIN_CROWD = 1000
@@ -208,27 +208,40 @@ class Traversal:
                 self._visit(value, rule_for)
         self.holders = NAMED
 
+    def plain_instance(self, value: object, _: object) -> None:
+        """The rule for an object of the user's class, all of whose state is in its ``__dict__``."""
+        self.holders = NAMED
+        attributes(value, self)
+
     def _look_ahead(self, children: Collection[Any]) -> None:
         queued = (value for queue in self._queues for value, _, _ in queue)
         waiting = chain.from_iterable(each if type(each) is _Crowd else (each,) for each in queued)
         self.too_large = self.too_large or not self._forecast.admits(children, waiting, self._seen)
 
     def _visit_crowd(self, crowd: _Crowd, rule_for: Callable[[type], Rule]) -> None:
-        """Visit a batch's small dicts, lists and tuples in bulk, and queue its other objects next."""
+        """Visit a batch's small containers and plain instances in bulk, and queue its other objects next."""
+        holders = self.holders
+
+        def is_plain(value: object) -> bool:
+            if self.has_reached(value) and type(value) not in CONTAINERS:
+                return False
+            if (cls := type(value)) not in self._rules:  # choosing a rule also notes the class
+                self._rules[cls] = rule_for(cls)
+            return cls in CONTAINERS or self._rules[cls] == self.plain_instance
+
         try:
-            small, rest = sort_out(crowd)
+            small, rest = sort_out(crowd, is_plain)
             self._look_ahead(rest)
-            for cls, containers in small.items():
-                if cls not in self._rules:  # choosing a rule also notes the class
-                    self._rules[cls] = rule_for(cls)
-                groups, children = grouped(cls, self._take_all(containers))
+            for cls, values in small.items():
+                groups, children = grouped(cls, self._take_all(values))
                 self.slots += groups
                 self.roots += [self.root] * len(groups)
+                self.holders = holders if cls in CONTAINERS else NAMED
                 self.follow(children)
         except MemoryError:
             self.too_large = self.is_short_of_memory = True
             return
-        self._queues[not self.root.public].extendleft((each, self.root, self.holders) for each in rest[::-1])
+        self._queues[not self.root.public].extendleft((each, self.root, holders) for each in rest[::-1])
 
     def _take_all(self, values: list[Any]) -> list[Any]:
         """Count them as visited, and return those that were new."""

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, chain, compress, repeat
-from operator import is_, is_not, not_
+from operator import indexOf, is_, is_not, not_
 from typing import Any, NamedTuple
 
 from perfnb.state.dict_layout import with_gaps
 from perfnb.state.layout import ATOMS, without_atoms
-from perfnb.state.slots import POINTER_BYTES, Items, Mapping, Slot, same_objects
+from perfnb.state.slots import POINTER_BYTES, Attributes, Items, Mapping, Slot, same_objects
 
+CONTAINERS = frozenset({dict, list, tuple})
 _GROUP_SIZE, _MAX_MEMBER_ITEMS = 128, 256
 """The limits on a group and on its members. Both are small, since any change makes a reset scan the group."""
 
@@ -122,35 +123,71 @@ class Dicts(Group):
         return (state.apart or {}).get(position) or (state.keys[span], state.values[span])
 
 
-def sort_out(values: list[Any]) -> tuple[dict[type, list[Any]], list[Any]]:
-    """Split values into the small dicts, lists and tuples, by their exact type, and all the others."""
+class Instances(Dicts):
+    """The ``__dict__`` of each of many objects of one class."""
+
+    __slots__ = ("_owner",)
+
+    def __init__(self, namespaces: list[dict[str, Any]], owner: type) -> None:
+        super().__init__(namespaces)
+        self._owner = owner
+
+    def members(self) -> list[Slot]:
+        return [Attributes(each, self._owner) for each in self.target]
+
+    def only_warmed(self, state: _Contents) -> bool:
+        return all(slot.only_warmed(own) for slot, own in self._with_states(state))
+
+
+def sort_out(values: list[Any], is_plain: Callable[[Any], bool]) -> tuple[dict[type, list[Any]], list[Any]]:
+    """Those that can be grouped, by their exact type, and all the others in their order.
+
+    ``is_plain`` is asked of one value of each common type.
+    """
     small: dict[type, list[Any]] = {}
     large: list[Any] = []
     kinds = list(map(type, values))
-    for cls in filter(set(kinds).__contains__, _PLAIN):
+    for cls, count in Counter(kinds).items():
+        if count < _GROUP_SIZE or not is_plain(values[indexOf(map(is_, kinds, repeat(cls)), True)]):
+            continue
         found = list(compress(values, map(is_, kinds, repeat(cls))))
-        if max(map(len, found)) > _MAX_MEMBER_ITEMS:
-            large += (each for each in found if len(each) > _MAX_MEMBER_ITEMS)
-            found = [each for each in found if len(each) <= _MAX_MEMBER_ITEMS]
+        if (holders := _holders(cls, found)) is None:
+            continue
+        if max(map(len, holders)) > _MAX_MEMBER_ITEMS:
+            large += compress(found, (len(each) > _MAX_MEMBER_ITEMS for each in holders))
+            found = list(compress(found, (len(each) <= _MAX_MEMBER_ITEMS for each in holders)))
         small[cls] = found
-    return small, [*large, *compress(values, map(not_, map(_PLAIN.__contains__, kinds)))]
+    return small, [*large, *compress(values, map(not_, map(small.__contains__, kinds)))]
 
 
-def grouped(cls: type, containers: list[Any]) -> tuple[list[Group], list[Any]]:
-    """The slots for containers of one type, and what they hold other than atoms."""
+def grouped(cls: type, values: list[Any]) -> tuple[list[Group], list[Any]]:
+    """The slots for values of one type that ``sort_out`` chose, and what they hold other than atoms."""
     groups: list[Group] = []
     children: list[Any] = []
-    for start in range(0, len(containers), _GROUP_SIZE):
-        part = containers[start : start + _GROUP_SIZE]
-        if make := _PLAIN[cls]:
-            groups.append(make(part))
-        held = groups[-1].children() if make else list(_flat(part))
+    holders = _holders(cls, values) or []
+    for start in range(0, len(holders), _GROUP_SIZE):
+        part = holders[start : start + _GROUP_SIZE]
+        if cls is not tuple:
+            groups.append(
+                Lists(part) if cls is list else Dicts(part) if cls is dict else Instances(part, cls)
+            )
+        held = list(_flat(part)) if cls is tuple else groups[-1].children()
         if not ATOMS.issuperset(map(type, held)):
             children += without_atoms(held)
     return groups, children
 
 
-_PLAIN: dict[type, type[Group] | None] = {dict: Dicts, list: Lists, tuple: None}
+def _holders(cls: type, values: list[Any]) -> list[Any] | None:
+    """The containers themselves, or each instance's ``__dict__``. ``None`` if any has no plain one."""
+    if cls in CONTAINERS:
+        return values
+    try:
+        namespaces = list(map(object.__getattribute__, values, repeat("__dict__")))
+    except MemoryError:
+        raise
+    except Exception:  # a class may make it a property
+        return None
+    return namespaces if set(map(type, namespaces)) <= {dict} else None
 
 
 def _put_changed(base: Any, owners: list[Any], state: _Contents, keys: Iterator[Any], now: list[Any]) -> None:

@@ -3,6 +3,8 @@
 import copy
 import random
 import threading
+from dataclasses import dataclass
+from functools import cached_property
 
 import pytest
 
@@ -29,9 +31,27 @@ LIST_STEPS = (
 )
 
 
+@dataclass
+class Row:
+    a: object
+
+    def __repr__(self):
+        return repr(vars(self))
+
+    @cached_property
+    def twice(self):
+        return 2 * self.a
+
+
 def mixed_rows():
-    makers = (lambda i: {"a": 1, "b": i, "c": [i]}, lambda i: [i, 1], lambda i: (i, {"a": 1}), lambda i: {i})
-    rows = [makers[i % 4](i) for i in range(4 * ROWS)]
+    makers = (
+        lambda i: {"a": 1, "b": i, "c": [i]},
+        lambda i: [i, 1],
+        lambda i: (i, {"a": 1}),
+        lambda i: {i},
+        Row,
+    )
+    rows = [makers[i % 5](i) for i in range(5 * ROWS)]
     return [*rows, rows[0], dict.fromkeys(range(500))]
 
 
@@ -39,6 +59,7 @@ def churn(rows, seed):
     rng = random.Random(seed)
     for row in rng.sample(rows, rng.choice((1, 30, 3000))):
         row = row[1] if type(row) is tuple else row
+        row = vars(row) if type(row) is Row else row
         if type(row) is not set:
             rng.choice((DICT_STEPS if type(row) is dict else LIST_STEPS)[: 1 + seed % 7])(row, rng)
 
@@ -63,10 +84,19 @@ def test_rows_go_back_to_any_checkpoint():
                 assert not sandbox.snapshot.differences(state)
 
 
-@pytest.mark.parametrize("make", [lambda i: {"a": i}, lambda i: [i], lambda i: (i, [i])])
+@pytest.mark.parametrize("make", [lambda i: {"a": i}, lambda i: [i], lambda i: (i, [i]), Row])
 def test_they_take_few_slots(make):
     with saved([]) as none, saved([make(i) for i in range(20_000)]) as many:
         assert len(many.snapshot) - len(none.snapshot) < 200
+
+
+def test_a_filled_cache_in_a_row_is_no_change_of_data():
+    rows = list(map(Row, range(ROWS)))
+    with saved(rows) as sandbox:
+        assert rows[0].twice == 0
+        rows[-1].a = None
+        changed = sandbox.snapshot.differences({})
+        assert len(changed) == 2 and sandbox.snapshot.warmed(changed) == {changed[0]}
 
 
 def test_an_iterator_over_a_row_with_gaps_keeps_its_place():
