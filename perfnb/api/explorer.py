@@ -19,7 +19,7 @@ from perfnb.model.budgets import Budget, parse_budget
 from perfnb.model.check import Check, Evidence, Finding
 from perfnb.model.errors import FormatError, UsageError
 from perfnb.render.budget_bars import has_budgets
-from perfnb.render.wording import is_golden, magic_of
+from perfnb.render.wording import is_golden
 from perfnb.report import export
 from perfnb.report.explorer.services import GoldenView
 from perfnb.report.explorer.window import Explorer
@@ -98,10 +98,13 @@ class _Services:
         ]
 
     def golden(self, check: Check) -> GoldenView:
-        if not check.measurement.named:
+        if check.measurement.tuning:
             raise UsageError(
-                f"only a named check has a golden trace; start the cell with {magic_of(check)} NAME"
+                "a search has no golden trace, because its winner may change; "
+                "to gate the winner, run it in a cell of its own under %%perfcheck NAME"
             )
+        if not check.measurement.named:
+            raise UsageError("only a named check has a golden trace; start the cell with %%perfcheck NAME")
         project, judged = self._project(check), check.measurement.judged
         current = {name: each.metrics for name, each in golden_of(check, "", None).variants.items()}
         stored, findings = {}, []

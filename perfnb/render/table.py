@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from perfnb.render.names import short_names
+from perfnb.render.wording import clipped
 
 Style = Literal["number", "words", "name", "time", "verdict", "results", "faint", "identifier", "code"]
 """What a column holds, which sets its alignment, and in HTML its type face."""
@@ -65,7 +66,7 @@ class Table(NamedTuple):
     def with_short_names(self, most: int | None = None) -> Table:
         """Cut names to ``most`` characters, or else to their column's ``html_width``. They stay distinct."""
         columns = [
-            short_names(cells, most or column.html_width) if column.html_width else cells
+            _shortened(cells, column, most)
             for column, cells in zip(self.columns, zip(*self.rows, strict=True), strict=False)
         ]
         return self._replace(rows=list(zip(*columns, strict=True)))
@@ -79,6 +80,13 @@ class Table(NamedTuple):
             for each in self.columns
         ]
         return self._replace(columns=columns)
+
+
+def _shortened(cells: Sequence[str], column: Column, most: int | None) -> Sequence[str]:
+    if column.html_width is None:
+        return cells
+    most = most or column.html_width
+    return [clipped(cell, most) for cell in cells] if column.style == "code" else short_names(cells, most)
 
 
 VARIANT = Column("variant", "name", text_heading="", html_width=40)

@@ -89,10 +89,6 @@ _GOLDEN_HEADLINES = (("time", "a run"), ("memory", "of memory"), ("syscalls", "s
 RESULTS = {"equal": "equal", "different": "differ", "unchecked": "unchecked"}
 
 
-def magic_of(check: Check) -> str:
-    return "%%perftune" if check.measurement.tuning else "%%perfcheck"
-
-
 def is_golden(check: Check) -> bool:
     """Whether it is a golden trace that was opened: figures, with no run or imported trace behind them."""
     variant = check.measurement.variants[0]

@@ -16,6 +16,7 @@ from perfnb.model.units import format_quantity
 from perfnb.render.wording import ratio_text
 
 _COUNTS = ("syscalls", "gpu", "memory")
+_WITH_A_FILE = ("close", "fstat", "ioctl", "lseek", "newfstatat")
 _UNDECIDED = ("inconclusive", "unmeasured")
 _LEADS = ("outputs", "budget", "assertion", "against", "golden", "expect")
 """Of findings with one status, the earliest kind here is stated in full."""
@@ -44,10 +45,17 @@ def by_cause(check: Check, findings: Iterable[Finding] | None = None) -> list[Fi
     return [_merged(check, *group) for group in groups]
 
 
-def _rank(finding: Finding) -> tuple[int, int, float]:
-    kind = _kind(finding)
+def _rank(finding: Finding) -> tuple[int, int, bool, float]:
+    kind, _, metric = finding.rule.partition(" ")
     growth = 0.0 if finding.before is None else (finding.observed or 0) - finding.before
-    return -STATUSES.index(finding.status), _LEADS.index(kind) if kind in _LEADS else len(_LEADS), -growth
+    # A file's reads and writes say more than the calls that come with opening it.
+    is_incidental = finding.before is not None and syscall_of(metric) in _WITH_A_FILE
+    return (
+        -STATUSES.index(finding.status),
+        _LEADS.index(kind) if kind in _LEADS else len(_LEADS),
+        is_incidental,
+        -growth,
+    )
 
 
 def _kind(finding: Finding) -> str:

@@ -27,7 +27,7 @@ _LINE_COLUMNS = (
 )
 _KERNEL_COLUMNS = (
     *numbers("launches", "time", "grid", "block", "registers", "shared memory"),
-    Column("kernel", "code", html_width=42),
+    Column("kernel", "identifier", html_width=42),
 )
 _MAX_LINES, _MAX_KERNELS = 12, 6
 _MANY_STREAMS = 16  # past this, a summary may list only some

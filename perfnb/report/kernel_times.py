@@ -45,7 +45,7 @@ def kernel_time_notes(check: Check) -> Iterator[str]:
         if launch_overhead(measurement, index) is not None:
             devices = variant.gpu.devices if variant.gpu else ()
             if any(device.source == "software" for device in devices):
-                yield "These kernel times are a software adapter's, and say nothing of a GPU."
+                yield "The kernels ran on a software adapter, so their times say nothing about a real GPU."
         elif how and how.gap:
             yield f"Kernels were not timed by {how.clock}: {how.gap}."
 

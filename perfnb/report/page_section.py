@@ -10,6 +10,8 @@ from perfnb.render.charts.overview import overview
 from perfnb.render.flame.graphs import Graph, flame_graphs
 from perfnb.render.lines import LineTable, line_table, main_rows
 from perfnb.render.panel import Curves
+from perfnb.render.table import Table
+from perfnb.report.abridging import short_table
 from perfnb.report.annotated import Listing, listings
 from perfnb.report.card import RERUN_IN_KERNEL, Card, build_card
 from perfnb.report.charts import available
@@ -20,7 +22,7 @@ from perfnb.report.templating import inline_charts
 
 _KINDS = ("paired", "distribution", "order", "syscalls", "budgets", "gpu")
 _NEEDS_SAMPLES = ("distribution", "order")
-_MIN_SAMPLES, _MAX_OPEN_LINES = 5, 40
+_MIN_SAMPLES, _MAX_OPEN_LINES, _MAX_OPEN_ROWS = 5, 40, 12
 
 
 class Section(NamedTuple):
@@ -44,6 +46,7 @@ def section_of(check: Check, *, with_chart: bool, with_more_charts: bool) -> Sec
     card = build_card(check)
     notes = (*card.notes, *map(line_memory_remark, check.measurement.variants))
     card = card._replace(notes=[note for note in notes if note not in ("", RERUN_IN_KERNEL)])
+    card = card._replace(tables=[part for table in card.tables for part in _opening_and_whole(table)])
     chart = _main_chart(check, card) if with_chart and not card.pictures else None
     has_samples = len(check.measurement.samples.runs) >= _MIN_SAMPLES
     kinds = [kind for kind in _KINDS if has_samples or kind not in _NEEDS_SAMPLES]
@@ -54,13 +57,32 @@ def section_of(check: Check, *, with_chart: bool, with_more_charts: bool) -> Sec
         card,
         inline_charts([chart]) if chart else inline_curves(card),
         chart.wide if chart else sum(isinstance(each, Curves) for each in card.pictures) > 1,
-        listings(check, _MAX_OPEN_LINES),
+        _without_repeats(listings(check, _MAX_OPEN_LINES)),
         _lines_elsewhere(check),
         inline_charts(others) if with_more_charts else None,
         whole if any(len(each.lines) > _MAX_OPEN_LINES for each in whole) else [],
         [each for each in all_lines(check.measurement.variants) if each.rows],
         flame_graphs(check),
     )
+
+
+def _opening_and_whole(table: Table) -> list[Table]:
+    """A long table, such as a search's trials, must not push the code out of sight."""
+    if table.folded or len(table.rows) <= 2 * _MAX_OPEN_ROWS:
+        return [table]
+    whole = table._replace(title=f"{table.title}: all {len(table.rows):,}", folded=True)
+    return [short_table(table, _MAX_OPEN_ROWS), whole]
+
+
+def _without_repeats(code: list[Listing]) -> list[Listing]:
+    """Configurations and revisions share their code. It is shown again only with other costs."""
+    kept: list[Listing] = []
+    for each in code:
+        if kept and (kept[-1].lines, kept[-1].remark) == (each.lines, each.remark):
+            kept[-1] = each._replace(title=f"{kept[-1].title} · {each.title}")
+        else:
+            kept.append(each)
+    return kept
 
 
 def _main_chart(check: Check, card: Card) -> Chart | None:

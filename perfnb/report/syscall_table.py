@@ -56,7 +56,7 @@ def _busiest(variant: Variant, trace: SyscallTrace, when: str, *, first_run: boo
         previous = row.line
     remarks = ["* not in the total"] if any(not trace.counts(row.syscall) for row in shown) else []
     if not trace.imported and all(row.seconds is None for row in trace.rows):
-        remarks.append("counts alone: the times would add up to more than the run")
+        remarks.append("no times are shown, because tracing inflated them beyond the run's own time")
     if rest:
         frame = "first_syscalls" if first_run else "syscalls"
         remarks.append(f"{counted(sum(row.calls for row in rest), 'more call')} in report.{frame}")

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import builders
 import pytest
@@ -164,3 +165,14 @@ WORST_CONTRAST = """() => {
 def test_all_its_text_has_the_contrast_that_wcag_asks(browser, gate_run, scheme):
     ratio, text = opened(browser, gate_run, color_scheme=scheme).evaluate(WORST_CONTRAST)
     assert ratio >= 4.5, text
+
+
+def test_a_long_search_shows_its_best_trials_and_its_code_once(browser, tmp_path):
+    searched = perfnb.load(Path(__file__).parents[1] / "fixtures/release-0.1.0/evidence.json")["search"]
+    (check,) = searched.evidence.checks
+    tuning = replace(check.measurement.tuning, trials=check.measurement.tuning.trials * 20)
+    long = replace(check, measurement=replace(check.measurement, tuning=tuning))
+    page = opened(browser, perfnb.Report(Evidence((long,))).save(tmp_path / "r.html"))
+    shown = page.inner_text("main")
+    assert "The first 12 of 100 rows" in shown and "Trials: all 100" in shown
+    assert shown.count("def blocked(block):") == 1

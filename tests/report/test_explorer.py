@@ -4,7 +4,7 @@ import html
 import re
 
 import pytest
-from builders import report, trace
+from builders import report
 from msgspec.structs import replace
 
 import perfnb
@@ -12,7 +12,6 @@ from perfnb.api import history
 from perfnb.api.explorer import LiveExplorer
 from perfnb.ipython.explorer import open_explorer
 from perfnb.ipython.flags import MAGIC_OPTIONS
-from perfnb.judge.verdict import judge
 from perfnb.model.check import Evidence
 from perfnb.report.explorer.window import TABS
 
@@ -242,17 +241,11 @@ def test_accept_names_the_checks_that_it_leaves_without_a_golden_trace():
     assert perfnb.check(int, name="later", trace="memory", margin="90%").status == "unmeasured"
 
 
-@pytest.mark.parametrize("named", [True, False])
-def test_the_tabs_of_a_search_advise_only_what_perftune_takes(tmp_path, named):
-    (check,) = perfnb.tune(
-        lambda n: 1, {"n": [1, 2]}, trace="none", cache=False, margin="90%"
-    ).evidence.checks
-    measurement = replace(check.measurement, name="demo", named=named)
-    report(TIMES, calls=[]).widget().go_to("Golden").accept.click()
-    grown = (replace(each, syscalls=trace()) for each in measurement.variants)
-    explorer = perfnb.Report(Evidence((judge(replace(measurement, variants=tuple(grown))),))).widget()
-    texts = [text(explorer.go_to(tab.title)) for tab in TABS]
-    assert ("grew" in texts[6] or "is new" in texts[6]) == named
-    others = r"%%perfcheck --[\w-]+|\(perfnb check.*?\)|perfnb check --update"
-    advised = re.findall(r"(?<!\w)--[a-z][\w-]+|%%\w+", re.sub(others, "", " ".join(texts)))
-    assert set(advised) <= {"%%perftune", *(option.name for option in MAGIC_OPTIONS["perftune"])}
+def test_the_tabs_of_a_search_advise_only_what_perftune_takes():
+    explorer = perfnb.tune(lambda n: 1, {"n": [1, 2]}, trace="none", cache=False, margin="90%").widget()
+    explorer.go_to("Budgets").trial.value = "time<1s"
+    texts = {tab.title: text(explorer.go_to(tab.title)) for tab in TABS}
+    assert "A search has no golden trace" in texts["Golden"]
+    for_the_search = re.sub(r"under %%perfcheck \S+", "", " ".join(texts.values()))
+    advised = set(re.findall(r"(?<!\w)--[a-z][\w-]+|%%\w+", for_the_search))
+    assert "--budget" in advised and advised <= {option.name for option in MAGIC_OPTIONS["perftune"]}

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from perfnb.judge.budgets import costliest_line
 from perfnb.judge.goldens.comparable import ALLOCATOR_CALLS, InterpreterChange, by_family, family_of
-from perfnb.judge.goldens.making import GPU_COUNTS, calls_by_line, how_to_store, steady_counts, traced_counts
+from perfnb.judge.goldens.making import GPU_COUNTS, calls_by_line, steady_counts, traced_counts
 from perfnb.model.check import Check, Finding
 from perfnb.model.golden import GoldenVariant
 from perfnb.model.measurement import Variant
@@ -36,9 +36,12 @@ class Wording(NamedTuple):
     without_memory: str
 
 
-def _golden_wording(check: Check) -> Wording:
-    remedy = f"; if that is intended, accept it with {how_to_store(check)}"
-    return Wording("the golden trace", remedy, "it does not gate memory")
+_GOLDEN = Wording(
+    "the golden trace",
+    "; if that is intended, accept it with --update-golden (perfnb check or run: --update; pytest: "
+    "--perfnb-update)",
+    "it does not gate memory",
+)
 
 
 def judge_counts(
@@ -47,9 +50,8 @@ def judge_counts(
     golden: GoldenVariant,
     deviation: float,
     change: InterpreterChange | None,
-    wording: Wording | None = None,
+    wording: Wording = _GOLDEN,
 ) -> Iterator[Finding]:
-    wording = wording or _golden_wording(check)
     figures = check.figures[variant.name]
     old = {metric: golden.metrics[metric] for metric in ("memory", *GPU_COUNTS) if metric in golden.metrics}
     if variant.gpu and variant.gpu.events and old.keys().isdisjoint(GPU_COUNTS):

@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from perfnb.judge.goldens.comparable import InterpreterChange
 from perfnb.judge.goldens.counts import DEFAULT_DEVIATION, judge_counts
-from perfnb.judge.goldens.making import how_to_store
 from perfnb.judge.goldens.times import judge_time
 from perfnb.model.check import Check, Finding
 from perfnb.model.config import Config
@@ -26,7 +25,10 @@ def golden_findings(check: Check, golden: Golden, config: Config, deviation: flo
     for variant in measurement.judged:
         stored = golden.variant_for(variant.name, only=len(measurement.judged) == 1)
         if stored is None:
-            message = f"the golden trace has no such variant; record it with {how_to_store(check)}"
+            message = (
+                "the golden trace has no such variant; record it with --update-golden (perfnb check: "
+                "--update; pytest: --perfnb-update)"
+            )
             findings.append(Finding("golden", "unmeasured", message, variant.name))
             continue
         findings += judge_counts(check, variant, stored, deviation, change)

@@ -33,12 +33,6 @@ def refusal(check: Check) -> str | None:
     return None
 
 
-def how_to_store(check: Check) -> str:
-    """The ways to make a run the golden trace. A search takes no --update-golden."""
-    in_notebook = "the Golden tab of %perfreport" if check.measurement.tuning else "--update-golden"
-    return f"{in_notebook} (perfnb check or run: --update; pytest: --perfnb-update)"
-
-
 def golden_of(check: Check, project: str, notebook: str | None) -> Golden:
     measurement = check.measurement
     variants = {

@@ -44,7 +44,7 @@ def gpu(check: Check, variant: str | None) -> Chart | str:
                     (start, max(stop - start, end / _COLUMNS))
                     for start, stop in _merged(spans, end / _COLUMNS)
                 ]
-                axes.broken_barh(bars, (row - 0.35, 0.7), color=_LANES[kind], linewidth=0)
+                axes.broken_barh(bars, (row - 0.35, 0.7), color=_LANES[kind], linewidth=0.8)
             name_rows(axes, [f"{kind}{place} ({len(spans):,})" for (kind, place), spans in lanes.items()], 44)
             axes.set_xlim(0, end * 1.01)
             if len(traces) > 1:

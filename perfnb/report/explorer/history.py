@@ -5,7 +5,7 @@ from markupsafe import Markup
 from perfnb.model.check import Check
 from perfnb.render.panel import Curves, Point
 from perfnb.render.table import Column, Table, numbers, words
-from perfnb.render.wording import figure_text, magic_of, short_verdict, utc_text
+from perfnb.render.wording import figure_text, short_verdict, utc_text
 from perfnb.report.explorer.tab import Tab, joined, sentence
 from perfnb.report.templating import inline_charts, part
 
@@ -37,12 +37,10 @@ class HistoryTab(Tab):
             )
             previous = source or previous
         remark = "Runs are not paired with each other, so a change in time may be the machine's."
-        if len(runs) == 1:
-            remark = (
-                "Run it again to see it change."
-                if self.check.measurement.named
-                else _UNNAMED.format(magic_of(self.check))
-            )
+        if len(runs) == 1 and self.check.measurement.tuning:
+            remark = "Run a search of the same name again to see it change."
+        elif len(runs) == 1:
+            remark = "Run it again to see it change." if self.check.measurement.named else _UNNAMED
         columns = (
             Column("run"),
             *words("at (UTC)", "status"),
@@ -59,7 +57,7 @@ class HistoryTab(Tab):
         return joined(inline_charts([picture_chart(curves)]), table)
 
 
-_UNNAMED = "Name the check, as in {} NAME, to follow it from run to run."
+_UNNAMED = "Name the check, as in %%perfcheck NAME, to follow it from run to run."
 
 
 def _same(one: Check, other: Check) -> bool:
