@@ -15,6 +15,7 @@ from perfnb.model.metrics import METRICS, collector_of, dimension_of, syscall_of
 from perfnb.model.units import format_quantity
 from perfnb.render.wording import ratio_text
 
+_BREAK = "\n    "
 _COUNTS = ("syscalls", "gpu", "memory")
 _WITH_A_FILE = ("close", "fstat", "ioctl", "lseek", "newfstatat")
 _UNDECIDED = ("inconclusive", "unmeasured")
@@ -43,6 +44,11 @@ def by_cause(check: Check, findings: Iterable[Finding] | None = None) -> list[Fi
         else:
             groups.append([finding])
     return [_merged(check, *group) for group in groups]
+
+
+def paragraphs(finding: Finding) -> list[str]:
+    """Its own message, and then what it says of the findings that were merged into it."""
+    return finding.message.split(_BREAK)
 
 
 def _rank(finding: Finding) -> tuple[int, int, bool, float]:
@@ -133,7 +139,7 @@ def _merged(check: Check, lead: Finding, *others: Finding) -> Finding:
         members = [each for each in brief if each.status == status]
         lines.append(f"{_VERBS[status]} {'; '.join(dict.fromkeys(_briefly(check, lead, members)))}")
     variant = ", ".join(filter(None, variants)) if is_shared else lead.variant
-    return replace(lead, message=".\n".join(line.replace("\n", " ") for line in lines), variant=variant)
+    return replace(lead, message=f".{_BREAK}".join(lines), variant=variant)
 
 
 def _briefly(check: Check, lead: Finding, findings: list[Finding]) -> Iterator[str]:

@@ -14,7 +14,7 @@ from perfnb.render.flame.profile import sampling_lines
 from perfnb.render.table import Table
 from perfnb.render.wording import clipped, code_text, figure_text
 from perfnb.report.card import Card, build_card
-from perfnb.report.causes import by_cause
+from perfnb.report.causes import by_cause, paragraphs
 from perfnb.report.outline import Entry, outline, tally
 from perfnb.revisions.verdict import TIME_RULE
 
@@ -185,8 +185,7 @@ def _label(check: Check) -> str:
 def _finding(check: Check, finding: Finding) -> str:
     is_one_of_many = len(check.figures) > 1 and not check.measurement.revisions
     variant = f" ({_text(finding.variant, _NAME)})" if is_one_of_many and finding.variant else ""
-    lines = [finding.message] if finding.status == "pass" else finding.message.split("\n")
-    message = "<br>".join(_text(line, _FINDING) for line in lines[:_MAX_ITEMS])
+    message = "<br>".join(_text(line, _FINDING) for line in paragraphs(finding)[:_MAX_ITEMS])
     text = f"<b>{_text(finding.rule, _NAME)}</b>{variant}: {message}"
     if finding.line:
         code = code_of(check, finding)

@@ -37,15 +37,18 @@ def page(evidence: Evidence) -> str:
     if profile_flames or any(section.flames for section in sections):
         scripts.append(flame_script())
     hashes = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
+    brief = profile_card(profile, _PROFILE_ROWS) if profile else None
+    shown = {table.title: len(table.rows) for table in brief.tables} if brief else {}
+    whole = profile_card(profile).tables if profile else []
     return (
         templates()
         .get_template("page.html")
         .render(
             evidence=evidence,
             sections=sections,
-            profile=profile and profile_card(profile, _PROFILE_ROWS),
+            profile=brief,
             profile_flames=profile_flames,
-            whole_tables=profile_card(profile).tables if profile else [],
+            whole_tables=[table for table in whole if len(table.rows) > shown.get(table.title, 0)],
             worst_first=worst_first,
             summary=summary(evidence),
             created=utc_text(checks[-1].measurement.created)[:16] if checks else None,

@@ -11,6 +11,7 @@ from perfnb.render.highlight import highlighted, with_code
 from perfnb.render.names import short_names
 from perfnb.render.palette import heat_scale
 from perfnb.render.panel import HeatMap
+from perfnb.report.causes import paragraphs
 
 if TYPE_CHECKING:
     from perfnb.render.charts.canvas import Chart
@@ -31,7 +32,7 @@ def templates() -> jinja2.Environment:
         "highlighted": highlighted,
         "heat_colours": lambda heat: heat_scale(tile.seconds for row in heat.tiles for tile in row if tile),
     }
-    environment.filters |= {"short_names": short_names, "with_code": with_code}
+    environment.filters |= {"paragraphs": paragraphs, "short_names": short_names, "with_code": with_code}
     environment.tests["heat_map"] = lambda picture: isinstance(picture, HeatMap)
     return environment
 

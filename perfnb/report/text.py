@@ -3,6 +3,8 @@
 import textwrap
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from perfnb.model.check import Check, Evidence, Finding
 from perfnb.profiling.panel import BRIEF_ROWS, ProfileCard, profile_card
 from perfnb.render.advice import AdviceItem
@@ -12,6 +14,7 @@ from perfnb.render.table import Table
 from perfnb.render.wording import summary
 from perfnb.report.abridging import abridged, short_table
 from perfnb.report.card import build_card
+from perfnb.report.causes import paragraphs
 
 _WIDTH = 100
 _MAX_TABLE_ROWS = 30
@@ -44,7 +47,10 @@ def check_text(check: Check, *, brief: bool = False) -> str:
         card = card._replace(tables=[short_table(table, _MAX_TABLE_ROWS) for table in card.tables])
     lines = [*_wrap(f"{card.status.upper()}  {card.name}: {card.headline}", "")]
     for finding in (*card.problems, *card.passed):
-        lines += _wrap(f"{finding.status}: {finding_text(finding, several=len(check.figures) > 1)}", "  ")
+        own, *others = paragraphs(finding)
+        text = finding_text(replace(finding, message=own), several=len(check.figures) > 1)
+        lines += _wrap(f"{finding.status}: {text}", "  ")
+        lines += (line for paragraph in others for line in _wrap(paragraph, "    "))
     by_line, calls = [each.as_table() for each in card.lines], card.calls if card.unfolds_calls else []
     for table in (card.variants, *card.tables, *by_line, *(card.gpu.tables if card.gpu else ()), *calls):
         if table.rows and not table.folded:

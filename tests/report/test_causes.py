@@ -21,7 +21,7 @@ from perfnb.model.syscalls import SyscallRow
 from perfnb.render.highlight import with_code
 from perfnb.render.names import short_names
 from perfnb.report.card import build_card
-from perfnb.report.causes import by_cause
+from perfnb.report.causes import by_cause, paragraphs
 
 ONE, FOUR = [0.001] * 12, [0.004] * 12
 CODE = "for name in names:\n    with open(name) as file:\n        file.read()\nlog.write(text)\nos.stat(path)"
@@ -57,7 +57,7 @@ def test_a_longer_loop_is_one_finding_in_every_format(tmp_path):
     assert len(check.findings) == 5
     (finding,) = by_cause(check)
     assert (finding.rule, finding.status) == ("golden syscalls.read", "fail")
-    assert finding.message.split("\n")[1:] == [
+    assert paragraphs(finding)[1:] == [
         "This also fails golden syscalls (close 5 → 50, lseek 5 → 50, openat 5 → 50).",
         "This also gives a warning for golden time (1.00 ms → 4.00 ms)",
     ]
@@ -90,7 +90,7 @@ def test_separate_causes_stay_separate():
 
 def test_a_rule_on_the_same_line_keeps_its_fix():
     (finding,) = by_cause(run({(6, "newfstatat"): 5000}, budgets="syscalls.newfstatat<9"))
-    assert finding.status == "fail" and "\ntight_syscall_loop: line 6 called" in finding.message
+    assert finding.status == "fail" and paragraphs(finding)[1].startswith("tight_syscall_loop: line 6")
 
 
 @pytest.mark.parametrize(

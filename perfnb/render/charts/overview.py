@@ -42,9 +42,10 @@ def overview(check: Check) -> Chart | None:
             axes.plot([time.value] * 2, [row - 0.08, row + 0.32], color=INK, linewidth=1.4)
             axes.text(time.value, row - 0.16, figure_text("time", time), ha="center", fontweight="bold")
         name_rows(axes, [name for _, name, _ in shown], 18)
-        scale(axes.xaxis, "time per run", "seconds", low, high, ticks=4)
         room = (high / low) ** 0.15
-        axes.set_xlim(*((low / room, high * room) if is_wide(low, high) else (0, high * 1.2)))
+        ends = (low / room, high * room) if is_wide(low, high) else (0.0, high * 1.2)
+        scale(axes.xaxis, "time per run", "seconds", *ends, ticks=4)
+        axes.set_xlim(ends)
 
     caption = "A dot for each sample, and a line at the median." if any(samples) else "Each is a single run."
     caption += " An even selection is drawn." * any(len(each) > _MAX_POINTS for each in samples)
