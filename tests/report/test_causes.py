@@ -58,7 +58,7 @@ def test_a_longer_loop_is_one_finding_in_every_format(tmp_path):
     (finding,) = by_cause(check)
     assert (finding.rule, finding.status) == ("golden syscalls.read", "fail")
     assert paragraphs(finding)[1:] == [
-        "This also fails golden syscalls (close 5 → 50, lseek 5 → 50, openat 5 → 50).",
+        "This also fails golden syscalls (openat 5 → 50, close 5 → 50, lseek 5 → 50).",
         "This also gives a warning for golden time (1.00 ms → 4.00 ms)",
     ]
     made = perfnb.Report(Evidence((check,)))
