@@ -65,6 +65,9 @@ class Adapter:
         """The global generators. ``attributes`` are the attribute names that the code mentions."""
         return ()
 
+    def redirect_entropy(self, undo: ExitStack, draw: Callable[[int], int]) -> None:
+        """Until ``undo`` closes, seed the generators that are made without a seed from ``draw(bits)``."""
+
     def settings(self) -> Iterable[object]:
         """The global options. What a first import changes in them is kept."""
         return ()

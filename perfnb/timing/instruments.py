@@ -18,6 +18,7 @@ from perfnb.collect.syscalls.tracer import SyscallTracer
 from perfnb.model.gpu import GpuTrace
 from perfnb.model.kernel_time import CUDA_EVENTS
 from perfnb.model.options import Options
+from perfnb.sandbox.entropy import new_seed
 from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.silence import Silence
 
@@ -40,6 +41,8 @@ class Instruments:
         """Whether each timed sample is followed by one on the device's clock, where code launches kernels."""
         self.gpu_load = LoadWatch()
         self.in_copy = False
+        self.seed = new_seed()
+        """From which every variant's unseeded generators are seeded, so that their results can agree."""
         self._clocks: dict[str, KernelClock] = {}
         self._inherited: list[object] = []
         """In a copy, the parent's instruments.

@@ -17,6 +17,7 @@ from perfnb.model.kernel_time import KernelTiming
 from perfnb.model.measurement import Memory
 from perfnb.model.reasons import Kind, Reason
 from perfnb.model.stacks import Profile
+from perfnb.sandbox.entropy import seeded_from
 from perfnb.sandbox.first_imports import keeping_import_settings
 from perfnb.sandbox.guard import Guard
 from perfnb.sandbox.origin import is_users_module
@@ -68,6 +69,7 @@ class LocalRunner:
         self.awaits = awaits or any(part.rerun.awaits for part in (workload, prelude) if part)
         self._instruments, self._sandbox = instruments, layers[0][0]
         self._replay = Replay(workload, instruments, plan, layers, awaits=self.awaits)
+        self._paired = paired
         self._timer, self._tracer = LocalTimer(self._replay, paired=paired), WarmTracer(self._replay)
 
     @property
@@ -109,7 +111,7 @@ class LocalRunner:
         """
         workload = self.workload
         *before, last = guarded(steps or workload.first, guard)
-        with reporting_stop(guard):
+        with reporting_stop(guard), seeded_from(self._instruments.seed) if self._paired else nullcontext():
             if self.first:
                 waiting = Step(self._replay.device.waiting(*last), last.awaits)
                 value = await run_plainly([*before, waiting], self._instruments.shield)
