@@ -6,7 +6,6 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from functools import partial
 
 from msgspec.structs import replace
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 from perfnb.checks import time_allowed
 from perfnb.checks.lines import is_like_reruns, needs_reruns, rerun_for_lines
 from perfnb.checks.plan import Plan
+from perfnb.checks.progress import Progress
 from perfnb.checks.slow_stopping import UntilSeparated
 from perfnb.checks.stopping import UntilDecided
 from perfnb.checks.warm_caches import ColdTimer, find_cache
@@ -23,9 +23,7 @@ from perfnb.collect.stacks.core_pinning import can_share_core
 from perfnb.collect.stacks.pyspy import SamplingFailed
 from perfnb.model.measurement import Memory, WarmCache
 from perfnb.model.samples import Pace, Sample, Span, TracedRuns
-from perfnb.model.units import counted, format_number, format_wait
 from perfnb.render.reasons import explain
-from perfnb.sandbox.interrupts import Shield
 from perfnb.sandbox.silence import Silence
 from perfnb.timing.instruments import Instruments
 from perfnb.timing.local_runner import LocalRunner
@@ -42,7 +40,6 @@ _FROM_FEW_RUNS = (
     "For an interval and exact memory, add --max-time {}."
 )
 _PAUSE_SECONDS = 1.0
-_PROGRESS_AFTER_SECONDS, _PROGRESS_EVERY_SECONDS = 1.0, 0.25
 _TRACEMALLOC_SLOWDOWN = 12
 _LINES_SECONDS, _ALL_LINES_SECONDS = 1.0, 3.0
 _PROFILE_SECONDS, _ALL_PROFILES_SECONDS, _MAX_PROFILES = 3.0, 12.0, 16
@@ -74,8 +71,7 @@ class Reruns:
         self.warm_factors: Callable[[], list[float]] | None = None
         """Each variant's cold-start factor, if each run has a fresh copy."""
         self._plan, self._options = plan, plan.options
-        self._instruments, self._silence = instruments, silence
-        self._next_progress = began + _PROGRESS_AFTER_SECONDS
+        self._instruments, self._progress = instruments, Progress(plan.progress, silence, began)
         self._names: list[str] = []
         self._runners: list[Runner] = []
         self._began = self._comparing_seconds = 0.0
@@ -211,7 +207,7 @@ class Reruns:
             return
         self._instruments.times_kernels = True
         with timing_turn(
-            partial(self._report, "waiting for another perfnb process to finish timing")
+            partial(self._progress.report, "waiting for another perfnb process to finish timing")
         ) as note:
             self.notes += [explain(note)] if note else []
             rule = self._rule(spent, is_slow=is_slow)
@@ -223,7 +219,7 @@ class Reruns:
             if isinstance(rule, UntilSeparated):
                 self._limit_later_passes(is_bound=rule.is_separated)
             if self._is_slower_than_stored():
-                self._report("slower than its golden trace; measuring again")
+                self._progress.report("slower than its golden trace; measuring again")
                 # The pause also lets a passing disturbance pass.
                 self.other_cores = self._instruments.shield.call_exposed(lambda: others_load(_PAUSE_SECONDS))
                 await self._take_rounds(rule := self._rule(0.0, is_slow=is_slow))
@@ -256,22 +252,14 @@ class Reruns:
                 if timing := taken.timings.get(runner):  # the least, since a warning may show only once
                     known = self.printing_seconds.get(index, math.inf)
                     self.printing_seconds[index] = min(known, round(timing.printing_seconds, 6))
-            if not is_enough and time.perf_counter() >= self._next_progress:
-                so_far = "".join(
-                    f", {name} takes {format_number(ratio.ratio)}× the time"
-                    for name, ratio in zip(self._names[1:], rule.ratios, strict=True)
-                    if ratio.ratio
-                )
-                self._report(
-                    f"timing: {counted(rule.rounds, 'round')}{so_far}{_time_left(rule, taken.elapsed)}"
-                )
+            if not is_enough:
+                self._progress.after_round(rule, self._names, taken.elapsed)
             return is_enough
 
-        sampler = Sampler[Runner](samples_per_doubling=rule.samples_per_doubling)
+        sampler = Sampler[Runner](fine=rule.is_fine)
         # No cap on time cuts short the warm-up that the user asked for.
         await sampler.warm_up(self._runners, self._options.warmup_runs, self._options.warmup_seconds)
-        if isinstance(rule, UntilSeparated):
-            self._report(f"timing{_time_left(rule, 0.0)}", at_once=True)
+        self._progress.before_rounds(rule)
         await sampler.run(rule.wanted, should_stop)
 
     def _is_slower_than_stored(self) -> bool:
@@ -285,7 +273,7 @@ class Reruns:
         chosen, allowed = self._runners[:_MAX_PROFILES], self._options.max_seconds or _ALL_PROFILES_SECONDS
         seconds = min(_PROFILE_SECONDS, min(_ALL_PROFILES_SECONDS, allowed) / len(chosen))
         for index, runner in enumerate(chosen):
-            self._report(f"sampling the stacks of {self._names[index]}")
+            self._progress.report(f"sampling the stacks of {self._names[index]}")
             samples, seen = [each for each in self.samples if each.variant == index], self.traced.get(index)
             shares_core = can_share_core(samples, seen and seen.run.syscalls)
             try:
@@ -297,23 +285,4 @@ class Reruns:
             profiles.cause = f"only the first {_MAX_PROFILES} of {len(self._runners)} variants were sampled"
 
     def _report_run(self, doing: str, index: int) -> None:
-        seconds = self._runners[index].estimate
-        is_long = seconds >= _PROGRESS_AFTER_SECONDS
-        text = f"{doing} of {self._names[index]}" + f", which runs for about {format_wait(seconds)}" * is_long
-        self._report(text, at_once=is_long)
-
-    def _report(self, text: str, *, at_once: bool = False) -> None:
-        if at_once or time.perf_counter() >= self._next_progress:
-            with (
-                Shield(),
-                self._silence.lifted() if self._silence else nullcontext(),
-            ):  # half muted, the console would stay so
-                self._plan.progress(text)
-            self._next_progress = time.perf_counter() + _PROGRESS_EVERY_SECONDS
-
-
-def _time_left(rule: UntilDecided[Runner], elapsed: float) -> str:
-    seconds = rule.seconds_left(elapsed)
-    return f"; {'about' if isinstance(rule, UntilSeparated) else 'up to'} {format_wait(seconds)} left" * (
-        seconds >= 1
-    )
+        self._progress.before_run(f"{doing} of {self._names[index]}", self._runners[index].estimate)

@@ -13,15 +13,15 @@ from perfnb.model.samples import Sample
 from perfnb.stats.contention import outweighs_contention
 from perfnb.stats.median import MedianSequence
 from perfnb.stats.paired import PairedRatio, min_pairs
-from perfnb.timing.sampler import SAMPLES_PER_DOUBLING, Round, T
+from perfnb.timing.sampler import Round, T
 
 DEFAULT_SECONDS = 2.0
 _FRESH_COPIES_SECONDS, _PROMISING_SECONDS = 8.0, 30.0
 """The time allowed where each sample costs a fork, and the longer time while a difference is in sight."""
 STRETCH_SECONDS = 60.0
 LONE_SECONDS = 0.25
-_FINE_MARGIN, _FINE_SECONDS, _FINE_SAMPLES_PER_DOUBLING = 0.01, 2.6, 2400
-"""A finer margin gets more time and more pairs. Longer samples would not average out where the code lies."""
+_FINE_MARGIN, _FINE_SECONDS = 0.01, 2.6
+"""A finer margin gets more time and more pairs."""
 _PRECISE_ROUNDS, _PRECISE_SECONDS = 30, 0.15  # the first interval is wide, and more rounds may be nearly free
 _SHARP, _SHARP_SECONDS = 1.09, 0.9
 """Sampling a known difference stops once its interval's ends are this close, or after this many seconds."""
@@ -50,8 +50,7 @@ class UntilDecided(Generic[T]):
         self.samples: list[Sample] = []
         """Whole rounds only, so that it is usable after an interrupt."""
         self.rounds = 0
-        self._is_fine = options.margin < _FINE_MARGIN and len(runners) > 1
-        self.samples_per_doubling = _FINE_SAMPLES_PER_DOUBLING if self._is_fine else SAMPLES_PER_DOUBLING
+        self.is_fine = options.margin < _FINE_MARGIN and len(runners) > 1
         self.wanted = list(runners)
         """The runners of the next round. It is the list to give to the sampler."""
         self._indexes = {runner: index for index, runner in enumerate(runners)}
@@ -78,7 +77,7 @@ class UntilDecided(Generic[T]):
     @property
     def _allowed(self) -> float:
         if not self._warm_factors:
-            return _FINE_SECONDS if self._is_fine else DEFAULT_SECONDS
+            return _FINE_SECONDS if self.is_fine else DEFAULT_SECONDS
         is_promising = any(each.is_promising(self.options.margin) for each in self.ratios)
         return _PROMISING_SECONDS if is_promising else _FRESH_COPIES_SECONDS
 

@@ -19,7 +19,8 @@ _MAX_EQUAL_SECONDS = 0.05
 _UNEXPOSED_SECONDS = 0.00002  # hardly ever preempted, and long enough for the clock
 _MAX_CALIBRATIONS, _MAX_GROWTH = 6, 30
 _CLOSE = 3
-SAMPLES_PER_DOUBLING, _ROUNDS_PER_DOUBLING = 400, 12
+_SAMPLES_PER_DOUBLING, _ROUNDS_PER_DOUBLING = 400, 12
+_FINE_LENGTH, _FINE_SAMPLES_PER_DOUBLING = 0.4, 6000
 
 
 class Round(NamedTuple, Generic[T]):
@@ -50,7 +51,7 @@ class Sampler(Generic[T]):
         *,
         equal_lengths: bool = False,
         batches_grow: bool = True,
-        samples_per_doubling: int = SAMPLES_PER_DOUBLING,
+        fine: bool = False,
         now: Callable[[], float] = time.perf_counter,
         seed: int | None = None,
     ) -> None:
@@ -58,10 +59,15 @@ class Sampler(Generic[T]):
 
         Where ``batches_grow``, they double every few hundred samples, which keeps the evidence of a long
         measurement small. That suits only a rule that stops by the clock, and not one that counts samples.
+
+        A ``fine`` comparison takes more and shorter samples. Much of a sample's noise, such as where its code
+        lies in memory, does not shrink with its length.
         """
         self.now = now
         self._equal_lengths, self._batches_grow = equal_lengths, batches_grow
-        self._samples_per_doubling = samples_per_doubling
+        self._length, self._samples_per_doubling = (
+            (_FINE_LENGTH, _FINE_SAMPLES_PER_DOUBLING) if fine else (1.0, _SAMPLES_PER_DOUBLING)
+        )
         self._random = random.Random(seed)  # never the global one, which is the user's
         self._costs: dict[T, _Cost] = {}
 
@@ -81,7 +87,7 @@ class Sampler(Generic[T]):
             round_began, order = self.now(), self._random.sample(runners, len(runners))
             calibrated = {each: await self._calibrate(each) for each in order if each not in self._costs}
             doublings = taken // max(self._samples_per_doubling, _ROUNDS_PER_DOUBLING * len(order))
-            growth = 2**doublings if self._batches_grow else 1
+            growth = self._length * (2**doublings if self._batches_grow else 1)
             batches, timings = self._batches(runners, growth), {}
             for runner in order:
                 timing = calibrated.get(runner)
@@ -110,7 +116,7 @@ class Sampler(Generic[T]):
         self._costs[runner] = cost
         return timing
 
-    def _batches(self, runners: Sequence[T], growth: int) -> dict[T, int]:
+    def _batches(self, runners: Sequence[T], growth: float) -> dict[T, int]:
         """How many runs of each make a sample.
 
         A busy machine interrupts a long sample and spares a short one. So where restoring its inputs leaves
@@ -133,7 +139,7 @@ class Sampler(Generic[T]):
         }
 
 
-def _max_runs(cost: _Cost, longest: float, growth: int) -> int:
+def _max_runs(cost: _Cost, longest: float, growth: float) -> int:
     """The runs that fill a sample, or that take as long as one run of the ``longest`` code."""
     matching = min(longest / cost.timed, _MAX_EQUAL_SECONDS / cost.spent)
     return max(1, round(growth * max(SAMPLE_SECONDS / cost.spent, matching)))

@@ -24,7 +24,7 @@ def sampled_by_rule(take, estimates, options, now, seed):
     """Sample as a check does, and return the stopping rule, which holds the samples."""
     runners = [FakeRunner(take, index, estimate) for index, estimate in enumerate(estimates)]
     rule = UntilDecided(runners, options)
-    sampler = Sampler(samples_per_doubling=rule.samples_per_doubling, now=now, seed=seed)
+    sampler = Sampler(fine=rule.is_fine, now=now, seed=seed)
     finish_without_loop(sampler.warm_up(runners, options.warmup_runs, options.warmup_seconds))
     finish_without_loop(sampler.run(runners, rule))
     return rule

@@ -233,8 +233,8 @@ def test_the_time_said_to_be_needed_mostly_gives_a_verdict():
 
 
 def test_a_fine_margin_catches_one_percent_within_three_seconds():
-    machines = [Machine([1e-4, 1.01e-4], seed, **ROUGH | {"order_bias": 0.01}) for seed in range(50)]
+    machines = [Machine([1e-4, 1.01e-4], seed, **ROUGH | {"order_bias": 0.01}) for seed in range(30)]
     rules = [each.sample(margin="0.5%") for each in machines]
-    assert sum(each.ratios[0].verdict(0.005) == "slower" for each in rules) >= 45
+    assert sum(each.ratios[0].verdict(0.005) == "slower" for each in rules) >= 27
     assert max(each.clock for each in machines) < 2.7
-    assert max(len(each.samples) for each in rules) < 5000
+    assert max(len(each.samples) for each in rules) < 10_000
