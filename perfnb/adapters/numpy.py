@@ -10,14 +10,14 @@ from typing import Any
 
 from perfnb.adapters import Adapter
 from perfnb.model.reasons import MemoryKind
-from perfnb.state.array_copies import lasting_copy, same_bits
+from perfnb.state.array_copies import checksum, lasting_copy, same_bits
 from perfnb.state.freezer import Freezer, grid, plain_grid
 from perfnb.state.layout import entries, instance_dict
 from perfnb.state.narrow_floats import NARROW_FLOATS
 from perfnb.state.nodes import Keyed
 from perfnb.state.outline import Outline, array_outline, roles
 from perfnb.state.sizes import Size
-from perfnb.state.slots import Setting, Slot
+from perfnb.state.slots import Guarded, Setting, Slot
 from perfnb.state.visitor import Rule, Visitor, attributes, shared, through
 
 _CACHED_BYTES, _CACHED_BLOCKS = 1032, 8
@@ -52,6 +52,11 @@ class _Array(Slot):
     @property
     def storage(self) -> object:
         return self.target if self.target.base is None else self.target.base
+
+    def stand_in(self) -> Slot | None:
+        if self.target.dtype.hasobject or not _plain(self.target).flags.forc:
+            return None
+        return Guarded(self.target, lambda array: (self._form(), checksum(_plain(array))), "a large array")
 
     def _form(self) -> tuple[Any, ...]:
         array = _plain(self.target)

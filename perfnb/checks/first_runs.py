@@ -104,7 +104,13 @@ class _Sequence:
         earlier, prelude, no_baseline = self._usable_baseline()
         *others, last = workloads = [earlier, *plan.variants] if earlier else plan.variants
         self._instruments.shield.call_exposed(
-            lambda: sandbox.save(workloads, prelude, undoes_runs=bool(others), has_copies=not fork_obstacle())
+            lambda: sandbox.save(
+                workloads,
+                prelude,
+                undoes_runs=bool(others),
+                has_copies=not fork_obstacle(),
+                prefers_copies=not plan.observer,
+            )
         )
         self._blockers += sandbox.rerun_blockers
         if earlier:
@@ -120,6 +126,7 @@ class _Sequence:
         runner, changes = self._runner_for(last, None, is_last=True)
         template = self._make_template(runner)
         await self._run_here(runner, changes, plan.show)
+        self._copy_large_inputs_if_needed(template)
         check_room_to_go_on(self._runners, sandbox)
         files = [each.first and each.first.files for each in self._runners]
         for i, run in enumerate(self._runs[:-1]):
@@ -245,6 +252,16 @@ class _Sequence:
             if not why_no_times_in_copy(self._sandbox, runners):
                 return self._copies.enter_context(closing(FreshCopies(runners, self._instruments)))
         return None
+
+    def _copy_large_inputs_if_needed(self, template: FreshCopies | None) -> None:
+        """The real run may show that only the kernel can time it, as when it uses threads."""
+        others = [each for each in self._blockers if each.kind is not Kind.LARGE_INPUT]
+        if others != self._blockers and (others or why_no_times_in_copy(self._sandbox, self._runners)):
+            self._blockers = others
+            if not others:
+                if template:
+                    template.close()
+                self._instruments.shield.call_exposed(self._sandbox.copy_large_inputs)
 
     def _run_in_copy(self, runner: LocalRunner, changes: Changes, *, may_write: bool) -> None:
         copy = IsolatedRun(runner, changes, self._sandbox, self._instruments, self._reader)

@@ -28,11 +28,12 @@ _WITHIN_PROCESS = frozenset(
         *(Kind.IS_UNSAVABLE, Kind.HOLDS_UNSAVABLE, Kind.CHANGED_UNSAVABLE, Kind.RESTORE_FAILED),
         *(Kind.TOO_MANY_OBJECTS, Kind.RESIZES_ARRAY, Kind.MOVED_POSITION, Kind.CLOSED_OPEN_FILE),
         *(Kind.BEING_ITERATED, Kind.MAY_OUTLAST, Kind.LATE_STATE, Kind.IMPORT_CHANGES_STATE),
+        Kind.LARGE_INPUT,
         Kind.TRACE_INCOMPLETE,  # confinement stops whatever the trace has missed
     }
 )
 """The blockers that a forked copy removes. The others are effects on the world, or limits on memory."""
-_ALL_SAVED = (Kind.UNKNOWN_LIBRARY, Kind.TRACE_INCOMPLETE)
+_ALL_SAVED = (Kind.UNKNOWN_LIBRARY, Kind.TRACE_INCOMPLETE, Kind.LARGE_INPUT)
 """The blockers that still let the sandbox reset all that the user can name."""
 _NOT_SAVED = (
     *(Kind.TOO_MANY_OBJECTS, Kind.INPUTS_TOO_LARGE, Kind.CHANGES_TOO_LARGE, Kind.LOW_MEMORY),

@@ -79,7 +79,8 @@ class Suspects:
             return False
         states = snapshot.states, *(run.end for run in runs)
         start, *ends = (snapshot.slot(index).elements(each[index]) for each in states)
-        if start is None or type(value) is not type(start) or start.dtype.kind not in "biufc":
+        is_plain = type(value) is type(start)
+        if start is None or not is_plain or start.dtype.kind not in "biufc":
             return False
         from perfnb.poisoning.poison import Poison  # it needs NumPy
 

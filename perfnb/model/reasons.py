@@ -75,6 +75,7 @@ class Kind(StrEnum):
     MAY_CHANGE_UNSAVABLE = auto()
     BEING_ITERATED = auto()
     TOO_MANY_OBJECTS = auto()
+    LARGE_INPUT = auto()
     INPUTS_TOO_LARGE = auto()
     CHANGES_TOO_LARGE = auto()
     LOW_MEMORY = auto()

@@ -77,6 +77,7 @@ WORDING = {
     Kind.MAY_CHANGE_UNSAVABLE: "it could change {detail} in `{subject}` irreversibly",
     Kind.BEING_ITERATED: "an iterator over `{subject}` is still in use, and any change would end it",
     Kind.TOO_MANY_OBJECTS: "it can reach more than {limit:,} objects, too many to save",
+    Kind.LARGE_INPUT: "that spares a copy of `{subject}`, which is very large",
     Kind.INPUTS_TOO_LARGE: (
         f"saving its inputs {_OVER_COPY_LIMIT} (raise --copy-limit, or make the arrays read-only)"
     ),

@@ -25,10 +25,11 @@ from perfnb.sandbox.survey import (
     too_many_objects,
     unguarded,
 )
+from perfnb.sandbox.uncopied import stand_ins
 from perfnb.sandbox.walk import Walk
 from perfnb.sandbox.walk_limits import OBJECT_BYTES
 from perfnb.sandbox.workload import Workload
-from perfnb.state.slots import Binding
+from perfnb.state.slots import Binding, Slot
 
 
 class Sandbox:
@@ -50,6 +51,8 @@ class Sandbox:
         self.saving_seconds = 0.0
         self._resident_at_start = 0
         self._checkpoints: list[Checkpoint] = []
+        self._uncopied: dict[int, Slot] = {}
+        """By index, the slots of the large inputs that have stand-ins."""
         self._last_plan: ResetPlan | None = None
 
     def __enter__(self) -> Self:
@@ -61,7 +64,7 @@ class Sandbox:
     def close(self) -> None:
         self.walk.close()
         self.snapshot.close()
-        self._checkpoints, self._last_plan = [], None
+        self._checkpoints, self._uncopied, self._last_plan = [], {}, None
 
     # Saving.
 
@@ -72,11 +75,13 @@ class Sandbox:
         *,
         undoes_runs: bool,
         has_copies: bool = False,
+        prefers_copies: bool = False,
     ) -> None:
         """Save all that the workloads and their ``prelude`` can reach.
 
         Unless the caller ``undoes_runs``, the first run is kept, and state is saved only for reruns. A caller
         that ``has_copies`` can rerun in a fork, in spite of unknown libraries.
+        One that also ``prefers_copies`` makes them there to spare a copy of a very large input.
         """
         options, first, skipped = self._options, workloads[0], set[int]()
         began = time.perf_counter()
@@ -84,14 +89,18 @@ class Sandbox:
         if self.snapshot_error is None and (undoes_runs or not options.once):
             try:
                 self.survey.walk_all(self.walk, workloads, prelude)
-                self.snapshot_error = self._reserve(range(len(self.walk.slots)))
                 skipped = self.survey.find_shared(self.walk, first, undoes_runs=undoes_runs)
+                if has_copies and prefers_copies and not (undoes_runs or options.repeat):
+                    self._leave_large_inputs()
+                self.snapshot_error = self._reserve(range(len(self.walk.slots)))
             except MemoryError:
                 self.snapshot_error = LOW_MEMORY
             self._check_compared_names(first)
             self._release_old_outputs(workloads, undoes_runs=undoes_runs)
         may_reset = (
-            options.repeat or not self.rerun_blockers or (has_copies and only_libraries(self.rerun_blockers))
+            options.repeat
+            or not self.rerun_blockers
+            or (has_copies and (self._uncopied or only_libraries(self.rerun_blockers)))
         )
         if not undoes_runs and (self.snapshot_error or not may_reset):
             self.survey.packages(self.walk)
@@ -106,6 +115,17 @@ class Sandbox:
         if self.snapshot_error == LOW_MEMORY:
             self._keep_only_names(workloads if undoes_runs else ())
         self._resident_at_start = resident_bytes()
+
+    def copy_large_inputs(self) -> None:
+        """After the real run, where no fork can rerun it after all: save what was left uncopied."""
+        for index, slot in self._uncopied.items() if not self.snapshot_error else ():
+            self.walk.slots[index] = slot
+        self.snapshot_error = self.snapshot_error or self._reserve(self._uncopied)
+        if not self.snapshot_error:
+            self.snapshot.read_again(self._uncopied)
+            self.snapshot_error = self.snapshot.uncopied
+        if self.snapshot_error:
+            self.snapshot.close()
 
     def extend(self, workload: Workload) -> range:
         """Also save the modules that a run imported and the values that it cached. Returns their slots."""
@@ -260,6 +280,14 @@ class Sandbox:
         finally:
             found += islice(self.snapshot.obstacles, obstacles, None)
             found += islice(self.walk.blockers, blockers, None)
+
+    def _leave_large_inputs(self) -> None:
+        walk = self.walk
+        found = stand_ins(walk, self.survey.packages(walk)) if only_libraries(self.rerun_blockers) else {}
+        for index, stand_in in found.items():
+            self._uncopied[index], walk.slots[index] = walk.slots[index], stand_in
+        if found:
+            self.rerun_blockers.append(Reason(Kind.LARGE_INPUT, walk.roots[min(found)].label))
 
     def _keep_only_names(self, workloads: Sequence[Workload]) -> None:
         self.close()

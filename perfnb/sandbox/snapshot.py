@@ -68,6 +68,11 @@ class Snapshot:
                 self._read_into(self._start, index)
         self._known = len(self._walk.slots)
 
+    def read_again(self, indexes: Iterable[int]) -> None:
+        """Take the present state of these slots for their start."""
+        for index in indexes:
+            self._read_into(self._start, index)
+
     def settings(self) -> Checkpoint:
         """The process-wide settings as they are now."""
         return {index: self.slot(index).read() for index in self._start if self.root(index).label == SETTINGS}

@@ -4,13 +4,14 @@ The starting state, each variant's end and the frozen results are often the same
 """
 
 import weakref
+import zlib
 from collections.abc import Hashable, Iterator
 from typing import Any
 
 _SHARED_BYTES = 2**20
 _SAMPLES, _MAX_ALIKE = 64, 4
 _PIECE_ITEMS = 2**13  # larger temporaries are mapped afresh each time, which costs more than comparing
-_PIECE_WORDS = 2**16
+_PIECE_WORDS, _SUMMED_WORDS = 2**16, 511  # odd, so that flipping every sign bit shows
 
 _copies: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 
@@ -50,6 +51,14 @@ def _same_words(now: Any, then: Any) -> bool:
     whole = len(now) - len(now) % 8
     words = pieces(now[:whole].view("u8"), then[:whole].view("u8"), items=_PIECE_WORDS)
     return now[whole:].tobytes() == then[whole:].tobytes() and all((a == b).all() for a, b in words)
+
+
+def checksum(array: Any) -> int:
+    """Of a contiguous array, as fast as memory can be read. It misses a reordering within a few kilobytes."""
+    data = array.reshape(-1, order="A").view("u1")
+    whole = len(data) - len(data) % (8 * _SUMMED_WORDS)
+    sums = data[:whole].view("u8").reshape(-1, _SUMMED_WORDS).sum(axis=1)
+    return zlib.crc32(data[whole:], zlib.crc32(sums))
 
 
 def pieces(*arrays: Any, items: int = _PIECE_ITEMS) -> Iterator[tuple[Any, ...]]:

@@ -51,6 +51,10 @@ class Slot:
         """The object that owns the state. Slots for views of one buffer have the same."""
         return self.target
 
+    def stand_in(self) -> Slot | None:
+        """A slot that notices nearly any change to the same state, and keeps no copy of it."""
+        return None
+
     def members(self) -> Sequence[Slot]:
         """A slot for each object whose state it holds."""
         return (self,)

@@ -60,3 +60,44 @@ def test_two_variants_that_change_an_array_alike_take_two_copies_and_no_fork(mon
         tracemalloc.stop()
     assert report.comparisons.loc["multiply", "outputs"] == "equal" and (x == 2).all()
     assert x.nbytes < peak < 2.5 * x.nbytes
+
+
+@pytest.fixture
+def large(kernel):
+    """In the kernel, `x` counts as very large."""
+    kernel.ok("import numpy as np\nfrom perfnb.sandbox import uncopied\nx = np.arange(200_000.0)")
+    kernel.ok("usual, uncopied.MIN_BYTES = uncopied.MIN_BYTES, 2**20\nseen = []")
+    yield lambda code: kernel.ok(f"%%perfcheck --max-time 1s --margin 50%\nseen.append(0)\n{code}")
+    assert kernel.value("seen") == [0]
+    kernel.ok("uncopied.MIN_BYTES = usual")
+
+
+def test_a_very_large_input_that_is_only_read_is_not_copied(kernel, large):
+    reply = large("x[:1000].sum()")
+    assert reply.measurement.reruns_in == "copy" and "spares a copy of `x`" in reply.measurement.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("code", "place", "after"),
+    [
+        ("x += 1", "kernel", 2),
+        ("np.add(x, 1, x);", "fresh copies", 2),
+        ("np.negative(x, x);", "fresh copies", -1),
+    ],
+)
+def test_one_that_is_changed_is_changed_once(kernel, large, code, place, after):
+    assert large(code).measurement.reruns_in == place and kernel.value("float(x[1])") == after
+
+
+def test_a_rerun_that_alone_changes_it_does_no_harm(kernel, large):
+    kernel.ok("import os; pid = os.getpid()")
+    large("if os.getpid() != pid: np.add(x, 1, x)")
+    assert kernel.value("float(x[1])") == 1
+
+
+def test_it_is_copied_after_all_for_code_that_uses_threads(kernel, large):
+    kernel.ok("from concurrent.futures import ThreadPoolExecutor\npool = ThreadPoolExecutor(1)")
+    kernel.ok("pool.submit(int).result()")
+    reply = large("pool.submit(lambda: sum(range(500_000)) + x.sum()).result()")
+    kernel.ok("pool.shutdown()")
+    assert reply.measurement.reruns_in == "kernel"
