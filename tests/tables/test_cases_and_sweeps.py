@@ -300,7 +300,7 @@ def never(*_):
         ({"a": never}, {"warmup": "5MB"}, "wrong unit"),
         ({"gemm": never}, {"flops": {"gem": 1}}, "did you mean 'gemm'"),
         ({"a": never}, {"flops": {"a": -1}}, "zero or more"),
-        ({"a": never}, {"bytes": 1, "bytes_moved": 1}, "give one"),
+        ({"a": never}, {"bytes": 1, "bytes_moved": 1}, "give only one"),
         ({"a": never}, {"budget": "time<1s"}, "did you mean 'budgets'"),
     ],
 )

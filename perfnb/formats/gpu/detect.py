@@ -71,7 +71,7 @@ def _read_gzip(path: Path) -> GpuTrace:
         raise FormatError("this is a gzipped SQLite database; gunzip it first")
     trace = read_chrome(text) if may_be_chrome(text[:_HEAD_BYTES]) else None
     if trace is None:
-        raise FormatError(f"this gzip file does not hold a trace: {_WANTED}")
+        raise FormatError(f"the content of this gzip file is not a trace: {_WANTED}")
     return trace
 
 
