@@ -21,6 +21,7 @@ from perfnb.poisoning.entries import Entries, entries_in
 from perfnb.poisoning.poison import Poison
 from perfnb.poisoning.targets import Target
 from perfnb.poisoning.trial import Around, RunFailed
+from perfnb.poisoning.uninitialised import dirty_memory_and_free_blocks
 from perfnb.render.reasons import explain
 from perfnb.sandbox.guard import TIMED_ALLOWANCE, Guard
 from perfnb.sandbox.sandbox import Sandbox
@@ -158,6 +159,22 @@ class PoisonedRuns:
                 found[position] = await self._reversed(self._trials[position], earlier[position]) or again
         return {position: Retrial(again, proven) for position, again in found.items()}
 
+    async def run_dirty(self, earlier: dict[int, Outputs], allocator: str) -> dict[int, Retrial]:
+        """The variants that agree only while the ``allocator`` hands them the memory of an earlier answer."""
+        found = {}
+        for position in earlier:
+            pair = self._trials[0], self._trials[position]
+            if (outputs := await self._recorded(pair, dirty_memory_and_free_blocks)).state == "different":
+                reason = Reason(Kind.INHERITS_ANSWER, f"{allocator}()", outputs.detail)
+                found[position] = Retrial(
+                    Outputs("different", explain(reason), reason.kind.value), frozenset()
+                )
+        return found
+
+    async def _recorded(self, pair: Sequence[_VariantTrial], around: Around) -> Outputs:
+        runs = [await each.record(around) for each in pair]
+        return compare_runs(Results(self._sandbox, runs), self._options)[0]
+
     async def _reversed(self, trial: _VariantTrial, earlier: Outputs) -> Outputs | None:
         """It may be the baseline that inherits a part of its answer."""
         finds = self._poison.finds
@@ -176,8 +193,7 @@ class PoisonedRuns:
         if outputs.state != "different":
             return outputs
         label = self._poison.skipped(trial) or label
-        controls = [await each.record(nullcontext) for each in pair]
-        if compare_runs(Results(self._sandbox, controls), self._options)[0].state == "different":
+        if (await self._recorded(pair, nullcontext)).state == "different":
             return unchecked(Reason(Kind.HELD_THE_ANSWER, label))  # they differ without the poison too
         return Outputs(
             "different",

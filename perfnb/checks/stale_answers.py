@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,7 @@ from perfnb.model.measurement import Outputs
 from perfnb.model.reasons import Kind, Reason, because
 from perfnb.poisoning.frozen_globals import frozen_between
 from perfnb.poisoning.targets import Target
+from perfnb.poisoning.uninitialised import mentioned_allocator
 from perfnb.render.reasons import explain
 from perfnb.sandbox.caches import dependent_caches
 from perfnb.sandbox.sandbox import Sandbox
@@ -31,7 +32,7 @@ from perfnb.timing.instruments import Instruments
 from perfnb.timing.runner import RerunAbandoned
 
 if TYPE_CHECKING:
-    from perfnb.checks.poisoned_runs import Retrial
+    from perfnb.checks.poisoned_runs import PoisonedRuns, Retrial
 
 # Wrong values may send a loop round for ever, so a copy gets this long, and so many times a round's time.
 _GRACE_SECONDS, _SLOWDOWN = 10.0, 50
@@ -81,8 +82,16 @@ class StaleAnswers:
         tolerance = Tolerance.of(self._plan.options)
         suspected = {name for name in suspected if not suspects.is_worked_over(name, tolerance)}
         stale_names = suspected and suspected & suspects.names
+        retry = partial(self._retry, suspects, caches, reran_here=reran_here)
         if may_rerun and self._has_start and (suspected or caches):
-            retrials = await self._retry(agreed, suspects, caches, reran_here=reran_here)
+            retrials = await retry(lambda runs: runs.run(agreed))
+        inherited: dict[int, Outputs] = {}
+        allocator = mentioned_allocator(walk.code.codes, self._sandbox.survey.libraries_used)
+        if may_rerun and self._has_start and allocator:
+            for position, (again, _) in (await retry(lambda runs: runs.run_dirty(agreed, allocator))).items():
+                # State that could not be put back may be what made the difference.
+                doubt = unchecked(Reason(Kind.HELD_THE_ANSWER, f"{allocator}()"))
+                inherited[position] = again if again and not self._first.rerun_blockers else doubt
         found = {}
         databases = DatabaseWrites(results, self._instruments, counts_tables=not self._plan.options.compare)
         for position, earlier in agreed.items():
@@ -93,7 +102,7 @@ class StaleAnswers:
             doubts = [self._doubt(name, was_tried=was_tried) for name in names]
             doubts += frozen_between(walk, results.runs[0].workload, run.workload)
             doubts += databases.doubts(run, suspects.own_code(run))
-            outputs = again or earlier
+            outputs = inherited.get(position) or again or earlier
             found[position] = unchecked(doubts[0]) if doubts and outputs.state != "different" else outputs
         return found
 
@@ -112,7 +121,12 @@ class StaleAnswers:
         )
 
     async def _retry(
-        self, agreed: dict[int, Outputs], suspects: Suspects, caches: dict[str, Any], *, reran_here: bool
+        self,
+        suspects: Suspects,
+        caches: dict[str, Any],
+        work: Callable[[PoisonedRuns], Coroutine[Any, Any, dict[int, Retrial]]],
+        *,
+        reran_here: bool,
     ) -> dict[int, Retrial]:
         from perfnb.checks.poisoned_runs import PoisonedRuns  # these need NumPy
         from perfnb.poisoning.trial import RunFailed
@@ -123,7 +137,7 @@ class StaleAnswers:
         def in_copy(_: object) -> dict[int, Retrial]:
             instruments.enter_copy()
             confine()
-            return finish(runs(caches).run(agreed), awaits=self._plan.awaits)
+            return finish(work(runs(caches)), awaits=self._plan.awaits)
 
         def ask_copy() -> Any:
             a_round = sum(each.estimate for each in first.runners) + _SLOT_SECONDS * len(sandbox.snapshot)
@@ -136,7 +150,7 @@ class StaleAnswers:
         elif reran_here and not first.rerun_blockers:
             try:
                 with suppress(RunFailed, RerunAbandoned), Silence(rerun=True):
-                    return await runs(None).run(agreed)
+                    return await work(runs(None))
             finally:
                 instruments.end_stray_child()
                 sandbox.snapshot.repair(first.results.runs[-1].end)

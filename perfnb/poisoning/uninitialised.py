@@ -7,10 +7,10 @@ output. A kernel that writes nothing to such an array would pass every check.
 import ctypes
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial, reduce, wraps
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from perfnb import adapters
@@ -102,6 +102,22 @@ def dirty_memory() -> Iterator[None]:
         wrappers.install()
         _perturb(undo)
         yield
+
+
+@contextmanager
+def dirty_memory_and_free_blocks() -> Iterator[None]:
+    """The same, also for an allocator that was imported by name, and so escapes the wrapping."""
+    with dirty_memory():
+        for adapter in adapters.loaded():
+            adapter.dirty_free_blocks(_NUMBER)
+        yield
+
+
+def mentioned_allocator(codes: Collection[CodeType], packages: Collection[str]) -> str | None:
+    """The name of a function such as ``empty`` that this code, which uses these packages, may call."""
+    used = (adapter for adapter in adapters.loaded() if adapter.package in packages)
+    names = {path.rpartition(".")[2] for adapter in used for path in adapter.allocators}
+    return min((name for code in codes for name in names.intersection(code.co_names)), default=None)
 
 
 def _perturb(undo: ExitStack) -> None:
