@@ -22,7 +22,7 @@ class AdviceItem(NamedTuple):
 
 
 def advice_items(advice: Iterable[Advice], lines: Mapping[Any, LineProfile | None]) -> list[AdviceItem]:
-    """``lines`` holds each variant's profile. Where there are several, each item names its variant."""
+    """Word each piece of advice. ``lines`` holds each variant's profile."""
     return [
         AdviceItem(
             each.rule + (f" [{each.variant}]" if len(lines) > 1 and each.variant else ""),

@@ -22,13 +22,13 @@ class Bar(NamedTuple):
 
 
 def has_budgets(check: Check, variant: Variant) -> bool:
-    """Budgets apply even to the first of several, where the baseline was to be another cell."""
+    """Whether budgets apply to the variant. They do to the first too, if --vs found no baseline."""
     measurement = check.measurement
     return "baseline" in measurement.unmeasured or any(variant is each for each in measurement.judged)
 
 
 def own_budgets(check: Check) -> list[Budget]:
-    """Less those that only stand in for a config's assertions while measuring."""
+    """The check's budgets, without those that stand in for a config's assertions during measuring."""
     rules = {finding.rule for finding in check.findings}
     return [budget for budget in check.measurement.options.budgets if f"budget {budget.text}" in rules]
 

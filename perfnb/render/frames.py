@@ -29,7 +29,7 @@ def make_frame(
 
 
 def values_of(figures: dict[str, Figure]) -> dict[str, float | None]:
-    """By column. ``memory_is_bound`` is 1 or 0, so that a row of metrics is all numbers."""
+    """A variant's metrics by column. ``memory_is_bound`` is 1 or 0, so that all are numbers."""
     values: dict[str, float | None] = {metric: figure.value for metric, figure in figures.items()}
     if memory := figures.get("memory"):
         values["memory_is_bound"] = float(memory.basis == "lower bound")
@@ -105,7 +105,7 @@ def syscalls(checks: Sequence[Check], *, first: bool = False) -> pd.DataFrame:
 
 
 def lines(evidence: Evidence) -> pd.DataFrame:
-    """A notebook's profile has no variants."""
+    """The frame of time and memory by line. In a notebook's profile, ``variant`` is empty."""
     columns = {"variant": TEXT, "file": TEXT, "line": WHOLE, "function": TEXT, "source": TEXT}
     columns |= dict.fromkeys(("seconds", "share", "memory", "python", "native", "waiting", "gc"), REAL)
     columns |= {"retained": REAL, "samples": WHOLE, "memory_is_bound": "bool"}

@@ -18,7 +18,7 @@ def with_code(sentence: str) -> Markup:
 
 
 def highlighted(source: Source) -> dict[int, Markup]:
-    """By line number. The colours are those of JupyterLab's theme, which the report page defines too."""
+    """Each line as coloured HTML, by number. The colours are JupyterLab's, which the report defines too."""
     if len(source.text) > _MAX_CHARACTERS:
         return {}
     from pygments.lexers.python import PythonLexer

@@ -43,7 +43,7 @@ class LineTable(NamedTuple):
         return any(row.memory for row in self.rows)
 
     def as_table(self) -> Table:
-        """For plain text."""
+        """The same rows as a plain table, for text and Markdown."""
         columns = [Column("line", "words"), Column("share"), Column("", "words"), Column("time")]
         columns += Column("in", "words"), Column("memory"), Column("code", "code", text_heading="")
         rows = [
@@ -71,7 +71,7 @@ def main_rows(profile: LineProfile) -> list[LineCost]:
 
 
 def line_table(name: str, profile: LineProfile, shown: Sequence[LineCost]) -> LineTable:
-    """``shown`` are some or all of the profile's rows."""
+    """The table of the rows ``shown``, with a remark on the profile's other rows."""
     rows = [line_row(profile, row) for row in shown]
     has_memory = any(row.memory for row in rows)
     what = "memory" if not profile.has_enough_samples and has_memory else "time" + " and memory" * has_memory

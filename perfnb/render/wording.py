@@ -25,7 +25,7 @@ def figure_text(metric: str, figure: Figure | None) -> str:
 
 
 def utc_text(created: str) -> str:
-    """To the second. A tool that rewrites JSON, as PowerShell does, may have moved it to another zone."""
+    """A timestamp in UTC, to the second. A tool that rewrites JSON may have changed its zone."""
     try:
         moment = datetime.fromisoformat(created)
         return f"{moment.astimezone(UTC) if moment.tzinfo else moment:%Y-%m-%d %H:%M:%S}"
@@ -48,7 +48,7 @@ def interval_text(figure: Figure) -> str:
 
 
 def headline(check: Check) -> str:
-    """One sentence. Of several variants it speaks of the fastest whose results are not wrong."""
+    """A check's result in one sentence. Of several variants, it names the fastest that is not wrong."""
     if not check.comparisons:
         return _lone(check)
     best = min(check.comparisons, key=lambda each: (each.outputs == "different", each.ratio or 0))
@@ -164,7 +164,7 @@ def _speed(comparison: Comparison, check: Check) -> str:
 
 
 def ratio_text(value: float) -> str:
-    """With one more digit close to 1, where three would hide the difference."""
+    """Format a ratio, with one more digit close to 1, where three would hide the difference."""
     return f"{value:.3f}" if 0.99 < value < 1.01 else format_number(value)
 
 
@@ -191,7 +191,7 @@ def summary(evidence: Evidence) -> str:
 
 
 def _time_left_ungated(evidence: Evidence) -> str:
-    """Golden traces gate counts, so a pass by them alone says nothing of speed."""
+    """A clause to say that checks were held only to golden counts, which say nothing of speed."""
     if any(check.measurement.revisions for check in evidence.checks):
         return ""
     ungated = sum(map(_has_only_golden_counts, evidence.checks))

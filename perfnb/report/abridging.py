@@ -18,7 +18,7 @@ _MAX_CHARACTERS, _MAX_CELL_CHARACTERS = 1200, 160
 
 
 def abridged(card: Card, room: int = FULL_ROOM) -> Card:
-    """``room`` is about the number of items that each list keeps."""
+    """Shorten each of a card's lists to about ``room`` items, and note what was left out."""
     left_out: list[str] = []
 
     def first(items: Sequence[T], most: int, noun: str) -> list[T]:

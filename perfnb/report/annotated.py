@@ -107,7 +107,7 @@ def listing_of(check: Check, variant: Variant) -> Listing | None:
 
 
 def _hot_lines(profile: LineProfile) -> dict[int, LineRow]:
-    """By number. A line that holds a lambda has a row for each function, and these are added up."""
+    """The cost of each checked line, by number. A lambda's cost is added to its line's."""
     rows: dict[int, LineCost] = {}
     for row in (each for each in profile.rows if each.checked):
         if other := rows.get(row.line):
@@ -118,7 +118,7 @@ def _hot_lines(profile: LineProfile) -> dict[int, LineRow]:
 
 
 def _numbered(source: Source) -> Iterator[tuple[int, str]]:
-    """Without the blank lines at either end."""
+    """Number the lines, leaving out blank ones at either end."""
     lines = source.text.split("\n")
     filled = [index for index, code in enumerate(lines) if code.strip()]
     for index in range(filled[0], filled[-1] + 1) if filled else ():

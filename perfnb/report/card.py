@@ -84,7 +84,7 @@ def build_card(check: Check) -> Card:
 
 
 def _concerns_syscalls(check: Check) -> bool:
-    """Whether a budget or a rule is about them, or perfnb ran nothing, and so has nothing else to show."""
+    """Whether a budget or a rule is about syscalls, or the check is an imported trace."""
     measurement = check.measurement
     metrics = [budget.metric for budget in measurement.options.budgets]
     rules = {finding.rule for finding in check.findings if finding.status != "pass"}
@@ -98,7 +98,7 @@ def _concerns_syscalls(check: Check) -> bool:
 
 
 def _points_at_calls(finding: Finding, check: Check) -> bool:
-    """A project's own rules and assertions have any name, but give the line whose calls broke them."""
+    """Whether a finding names a line that made syscalls, as a project's own rules may."""
     traces = (check.measurement.trace_of(each) for each in check.measurement.variants if not each.gpu)
     lines = (row.line for trace in traces if trace for row in trace.rows)
     return finding.status != "pass" and finding.line is not None and finding.line in lines

@@ -28,7 +28,7 @@ _MAKERS: dict[str, Maker] = {
 }
 _PANELS: dict[str, tuple[Callable[[Check], Panel | None], str]] = {
     "tuning": (tuning_panel, "it tuned nothing that a curve or heat map could show"),
-    "sweep": (cases_panel, "it is no sweep over sizes"),
+    "sweep": (cases_panel, "it is not a sweep over sizes"),
     "roofline": (roofline_panel, "that takes both --flops and --bytes, a time, and work on one device"),
 }
 KINDS = (*_PANELS, *_MAKERS)

@@ -12,7 +12,7 @@ _THREADS_FROM = 1.1
 
 
 def ratio_remarks(check: Check, comparisons: Iterable[Comparison], metric: str) -> Iterator[str]:
-    """Where a verdict's ratio is not the quotient of the two times beside it."""
+    """Explain each verdict whose ratio is not the quotient of the two times beside it."""
     baseline, quotients = check.figures[check.measurement.variants[0].name].get(metric), []
     for each in comparisons:
         time = check.figures[each.variant].get(metric)
@@ -37,7 +37,7 @@ def cpu_remarks(check: Check) -> Iterator[str]:
 
 
 def line_memory_remark(variant: Variant) -> str:
-    """Where one line seems to have held more than the whole run did."""
+    """Explain a line that seems to have held more memory than the whole run. Empty if none does."""
     largest = max((row.peak_bytes or 0 for row in variant.lines.rows), default=0) if variant.lines else 0
     if not variant.memory or variant.memory.lower_bound or largest <= _NOTICEABLE * variant.memory.bytes:
         return ""

@@ -51,7 +51,7 @@ def check_destination(path: Path) -> Path:
         raise UsageError(f"cannot write {path}: it is a folder")
     parent = next((folder for folder in path.parents if folder.exists()), None)
     if parent and not parent.is_dir():
-        raise UsageError(f"cannot write {path}: {parent} is no folder")
+        raise UsageError(f"cannot write {path}: {parent} is not a folder")
     return path
 
 

@@ -52,7 +52,7 @@ class GpuCard(NamedTuple):
 
 
 def build_gpu_card(check: Check) -> GpuCard | None:
-    """``None`` unless some variant used a GPU, or a budget asks about one."""
+    """The GPU's part of a card. ``None`` unless a variant used a GPU, or a budget asks about one."""
     traced = [(variant, variant.gpu) for variant in check.measurement.variants if variant.gpu]
     asked = any(budget.metric in _HEADINGS for budget in check.measurement.options.budgets)
     if not any(trace.events or trace.omitted or asked for _, trace in traced):

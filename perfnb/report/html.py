@@ -22,7 +22,7 @@ _IMAGE_INK = "#7d858f"  # an image cannot take the page's colour, and this one s
 
 
 def cards(evidence: Evidence, max_bytes: int) -> str:
-    """Of many checks, the worst are shown while they fit."""
+    """The HTML of a notebook's output. Of many checks, it shows the worst while they fit."""
     if evidence.profile:
         card, flames = profile_card(evidence.profile, BRIEF_ROWS), notebook_graphs(evidence, _FLAME_BYTES)
         ranking = str(macro("profile.html", "draw", evidence.title, evidence.problems, card, flames))
@@ -44,7 +44,7 @@ def cards(evidence: Evidence, max_bytes: int) -> str:
 
 
 def inline_curves(card: Card) -> Markup:
-    """For the report page and the explorer, which keep inline SVG."""
+    """A card's curves as inline SVG, for the HTML report and the explorer."""
     curves = [picture for picture in card.pictures if isinstance(picture, Curves)]
     if not curves:
         return Markup()
@@ -71,7 +71,7 @@ def _card(check: Check, max_bytes: int) -> str:
 
 
 def _curve_image(picture: object) -> Markup:
-    """Viewers strip inline SVG from a notebook that they do not trust, but keep images."""
+    """A curve as an image, since viewers strip inline SVG from a notebook that they do not trust."""
     if not isinstance(picture, Curves):
         return Markup()
     from perfnb.render.charts.canvas import svg_of
@@ -83,5 +83,5 @@ def _curve_image(picture: object) -> Markup:
 
 
 def _size(html: str) -> int:
-    """As a notebook stores it: each line is a string of its own, on an indented line."""
+    """The bytes that a notebook needs for it, storing each line as an indented string."""
     return len(json.dumps(html)) + _LINE_BYTES * len(html.splitlines())

@@ -11,7 +11,7 @@ from perfnb.report.panels import panel_of
 
 
 def main_lines(check: Check) -> Iterator[LineTable]:
-    """For each variant, the lines that matter. That a variant's only line took its time is no news."""
+    """A table of each variant's costly lines. A variant of one line gets none."""
     for variant in () if panel_of(check).hides_variants else check.measurement.variants:
         rows = main_rows(variant.lines) if variant.lines else []
         if variant.lines and rows and not (_is_one_line(variant) and all(row.checked for row in rows)):
@@ -25,7 +25,7 @@ def all_lines(variants: Iterable[Variant]) -> list[LineTable]:
 
 
 def lacking_samples(check: Check) -> Iterator[str]:
-    """For the small print."""
+    """Say which variants have too few samples for time by line."""
     variants = check.measurement.variants
     for variant in () if panel_of(check).hides_variants else variants:
         if variant.lines and not variant.lines.has_enough_samples:

@@ -83,7 +83,7 @@ def markdown(evidence: Evidence) -> str:
 
 
 def _is_quiet(entry: Entry) -> bool:
-    """Whether a reviewer can pass it over. A slowdown that a threshold accepts is still news."""
+    """Whether a check passed with no change in speed, so that a reviewer can skip it."""
     verdicts = {each.verdict for check in entry.checks for each in check.comparisons}
     return entry.status == "pass" and verdicts.isdisjoint(("faster", "slower"))
 
@@ -112,7 +112,7 @@ def _item(entry: Entry) -> str:
 
 
 def _times(entry: Entry) -> str:
-    """Before and after, where it was compared."""
+    """A check's time, after the baseline's if it was compared with a revision."""
     check = next((each for each in entry.comparisons[::-1] if each.measurement.revisions), entry.check)
     variants = check.measurement.variants[0 if check.measurement.revisions else -1 :]
     times = [check.figures[variant.name].get("time") for variant in variants]

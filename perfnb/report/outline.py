@@ -42,7 +42,7 @@ class Entry(NamedTuple):
 
     @property
     def headlines(self) -> Iterator[str]:
-        """One for each comparison that was made, or else the check's own."""
+        """The headline of each comparison that was made, or else the check's own."""
         made = [check for check in self.comparisons if check.measurement.revisions]
         for check in made or [self.check]:
             headline = panel_of(check).headline or wording.headline(check)
@@ -64,7 +64,7 @@ class Entry(NamedTuple):
 
 
 def outline(evidence: Evidence) -> list[Entry]:
-    """The worst first, and gains before the other checks of their status."""
+    """An entry for each check, the worst first. Gains come before others of their status."""
     entries: list[Entry] = []
     latest: dict[tuple[str | None, str | None], Entry] = {}
     for check in evidence.checks:
@@ -78,7 +78,7 @@ def outline(evidence: Evidence) -> list[Entry]:
 
 
 def tally(entries: Sequence[Entry]) -> str:
-    """Such as "3 checks: 1 fail, 2 pass; 1 is faster"."""
+    """Count the entries by status, as in "3 checks: 1 fail, 2 pass; 1 is faster"."""
     counts, gains = Counter(entry.status for entry in entries), sum(entry.is_gain for entry in entries)
     statuses = ", ".join(f"{count} {status}" for status, count in counts.items())
     faster = f"; {gains} {'is' if gains == 1 else 'are'} faster" * bool(gains)

@@ -72,7 +72,7 @@ def statements(sections: Sequence[Section]) -> list[Statement]:
 
 
 def machines(evidence: Evidence) -> list[MachineFacts]:
-    """Libraries and devices are pooled, since a kernel's later checks see more of them loaded."""
+    """Describe each machine once, with all the libraries and devices that its checks saw."""
     checks = evidence.checks
     found: defaultdict[tuple[tuple[str, str], ...], list[int]] = defaultdict(list)
     for index, check in enumerate(checks):

@@ -67,7 +67,7 @@ def section_of(check: Check, *, with_chart: bool, with_more_charts: bool) -> Sec
 
 
 def _opening_and_whole(table: Table) -> list[Table]:
-    """A long table, such as a search's trials, must not push the code out of sight."""
+    """Split a long table into its first rows and a folded whole, to keep the code in sight."""
     if table.folded or len(table.rows) <= 2 * _MAX_OPEN_ROWS:
         return [table]
     whole = table._replace(title=f"{table.title}: all {len(table.rows):,}", folded=True)
@@ -75,7 +75,7 @@ def _opening_and_whole(table: Table) -> list[Table]:
 
 
 def _without_repeats(code: list[Listing]) -> list[Listing]:
-    """Configurations and revisions share their code. It is shown again only with other costs."""
+    """Merge listings with the same code and costs, as a search's configurations have."""
     kept: list[Listing] = []
     for each in code:
         if kept and (kept[-1].lines, kept[-1].remark) == (each.lines, each.remark):
@@ -86,7 +86,7 @@ def _without_repeats(code: list[Listing]) -> list[Listing]:
 
 
 def _main_chart(check: Check, card: Card) -> Chart | None:
-    """The one that shows what the check is about."""
+    """The chart that shows what the check is about."""
     if check.comparisons and (chart := overview(check)):
         return chart
     kinds = ["gpu"] * bool(card.gpu) + ["syscalls"] * card.unfolds_calls

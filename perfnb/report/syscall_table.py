@@ -18,7 +18,7 @@ _MAX_ROWS = 12
 
 
 def syscall_tables(measurement: Measurement) -> Iterator[Table]:
-    """For each variant a warm run's, and the first run's where that differs. The latter is folded."""
+    """Each variant's syscalls in a warm run, and a folded table of its first run if that differs."""
     for variant in measurement.variants:
         warm, first = variant.syscalls, variant.first_syscalls
         if warm and warm.rows:

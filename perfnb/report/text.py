@@ -21,7 +21,7 @@ _MAX_TABLE_ROWS = 30
 
 
 def evidence_text(evidence: Evidence, *, brief: bool = False) -> str:
-    """``brief`` is for a notebook's output, which must stay small."""
+    """The evidence as plain text. ``brief`` is for a notebook's output, which must stay small."""
     if evidence.profile:
         ranking = _profile_text(evidence, profile_card(evidence.profile, BRIEF_ROWS))
         return (

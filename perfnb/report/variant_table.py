@@ -70,7 +70,7 @@ def _written_text(trace: SyscallTrace | None) -> str:
 
 
 def _cpu_text(cpu: Figure | None) -> str:
-    """The time beside it says already that the run was traced."""
+    """The CPU time, without the mark "(traced)", which the time beside it has."""
     return figure_text("cpu", replace(cpu, basis="run") if cpu and cpu.basis == "traced" else cpu)
 
 

@@ -185,7 +185,7 @@ def test_no_check_is_no_pass(capsys):
         ("check empty", "", "holds no notebook"),
         ("check n.ipynb --timeout 5kB", "", "--timeout"),
         ("check n.ipynb --config missing.toml", nbformat.writes(new_notebook()), "missing.toml"),
-        ("check n.ipynb -o n.ipynb/r.md", "", "is no folder"),
+        ("check n.ipynb -o n.ipynb/r.md", "", "is not a folder"),
         ("check e.ipynb --config n.ipynb", "[perfnb.regression]\nx = 1", "without the prefix"),
         ("run", "", "give a command"),
         ("run -- no-such-program", "", "no-such-program"),

@@ -59,7 +59,7 @@ def name_rows(axes: Axes, names: Sequence[str], most: int = 24) -> None:
 
 
 def legend(axes: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
-    """Above the data, where it hides none. The names are set afterwards, since matplotlib drops ``_name``."""
+    """Add a legend above the data. Its names are set afterwards, since matplotlib drops ``_name``."""
     if len(names) > 1:
         box = axes.legend(
             handles,

@@ -40,7 +40,7 @@ _FONTS = "system-ui,-apple-system,'Segoe UI',Roboto,'DejaVu Sans',sans-serif"
 
 
 class Chart(NamedTuple):
-    """Drawing is put off until it is known where the chart goes."""
+    """A chart that is not yet drawn, so that it can go into a figure or a page."""
 
     title: str
     draw: Callable[[FigureBase], None]
@@ -63,7 +63,7 @@ def _own_style() -> Iterator[None]:
 
 
 class ChartFigure(Figure):
-    """Ticks are made only when it is drawn, so drawing too happens in perfnb's style."""
+    """A figure that is drawn in perfnb's style, which matters because ticks are made while drawing."""
 
     def draw(self, renderer: Any) -> None:
         with _own_style():
@@ -80,7 +80,7 @@ class ChartFigure(Figure):
 
 
 def figure_of(*charts: Chart, captioned: bool = True) -> ChartFigure:
-    """Narrow charts go two to a row. Captions say what a chart leaves out, so they go where it goes."""
+    """Lay charts out in one figure, narrow ones two to a row, each above its caption."""
 
     def caption(chart: Chart) -> list[str]:
         text = label(chart.caption.strip(), 600) if captioned else ""
@@ -108,7 +108,7 @@ def figure_of(*charts: Chart, captioned: bool = True) -> ChartFigure:
 
 
 def svg_of(chart: Chart, ink: str = "currentColor") -> str:
-    """Fit to go inline among others: it has no style sheet, and its text takes the page's colour."""
+    """A chart as SVG to put inline. It has no style sheet, and its text takes the page's colour."""
     text = io.StringIO()
     figure_of(chart, captioned=False).savefig(text, format="svg", transparent=True)
     root = ElementTree.fromstring(text.getvalue())

@@ -82,7 +82,7 @@ def _kind(event: GpuEvent) -> str:
 
 
 def _lanes(events: Sequence[GpuEvent], *, timed: bool) -> dict[tuple[str, str], list[Span]]:
-    """By kind of work and, while they are few, by stream."""
+    """Sort events into lanes by kind of work, and by stream if there are few streams."""
     work = {(_kind(event), event.device, event.stream) for event in events if event.kind != "sync"}
     devices, streams = {device for _, device, _ in work}, {(device, stream) for _, device, stream in work}
     by_stream = len(streams) > 1 and len(work) <= _MAX_STREAM_LANES
@@ -99,7 +99,7 @@ def _lanes(events: Sequence[GpuEvent], *, timed: bool) -> dict[tuple[str, str], 
 
 
 def _merged(spans: Iterable[Span], gap: float) -> list[Span]:
-    """A million events become no more bars than the chart has columns."""
+    """Join spans that nearly touch, so that there are no more bars than the chart has columns."""
     merged: list[Span] = []
     for start, stop in sorted(spans):
         if merged and start - merged[-1][1] < gap:

@@ -23,7 +23,7 @@ class GoldenView(NamedTuple):
 
 
 class Services(Protocol):
-    """Each method may raise ``PerfnbError``, whose message the explorer shows."""
+    """The explorer's access to judges and files. It shows the message of any ``PerfnbError``."""
 
     def what_if(self, check: Check, budgets: Sequence[Budget | str]) -> list[tuple[Budget, Finding]]: ...
 
@@ -35,4 +35,4 @@ class Services(Protocol):
         """This kernel's runs of the check, oldest first."""
 
     def export(self, check: Check | None, path: Path) -> None:
-        """``None`` stands for all the checks."""
+        """Save one check, or all of them if ``check`` is ``None``."""

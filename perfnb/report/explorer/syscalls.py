@@ -59,7 +59,7 @@ class SyscallsTab(Tab):
         return part("table", short_table(table, _MAX_ROWS))
 
     def _matches(self, row: SyscallRow) -> bool:
-        """A word that is some syscall's name means that call, and not code that mentions it."""
+        """Whether a row passes the filter. A syscall's name matches that call, not code that mentions it."""
         wanted: str = self.filter.value.strip().lower()
         if wanted.isdecimal():
             return str(row.line) == wanted

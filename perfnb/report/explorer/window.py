@@ -120,7 +120,7 @@ def _place(check: Check, checks: Sequence[Check]) -> str:
 
 
 def _options(labels: list[str]) -> list[tuple[str, int]]:
-    """Numbered if any two are alike, since a dropdown would then always pick the first of them."""
+    """A dropdown's options, numbered if two are alike, since it would always pick the first of those."""
     alike = len({" ".join(label.split()) for label in labels}) < len(labels)
     return [(f"{index + 1}. {label}" if alike else label, index) for index, label in enumerate(labels)]
 
