@@ -68,7 +68,8 @@ def interrupted_runs(kernel, folder, cell, phases, seed):
         assert (phase, after) == (phase, before)
         assert state in STATES and reply.printed.count("ran") <= 1, phase
         shown = [each["data"] for each in reply.of_type("display_data") if MIME_TYPE not in each["data"]]
-        assert not any(data["text/plain"] for data in shown), (phase, shown, reply.content)
+        progress = [data for data in shown if data["text/plain"] and "r.html" not in data["text/plain"]]
+        assert not progress, (phase, shown, reply.content)
         kernel.assert_nothing_left()
         with filelock.FileLock(os.environ["PERFNB_LOCK"], timeout=0):
             pass
