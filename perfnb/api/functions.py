@@ -29,7 +29,8 @@ def check(fn: Callable[[], Any], name: str | None = None, **options: Any) -> Rep
 
     >>> perfnb.check(load, budgets=["time<2ms", "syscalls<=200"]).raise_for_status()
 
-    The first call is the real one; reruns leave no mark.
+    The function is called many times, but the program is left as one call would leave it. If it has side
+    effects, it is called only once.
 
     Args:
         fn: The function to measure. An ``async def`` is awaited.

@@ -42,7 +42,7 @@ class Report:
 
     @cached_property
     def evidence(self) -> Evidence:
-        """The frozen records behind the frames, as a file would hold them: with no text from the data."""
+        """The frozen records behind the frames. Like a saved file, they hold no text from your data."""
         return printable(self._evidence)
 
     @cached_property
@@ -96,14 +96,14 @@ class Report:
 
     @property
     def syscalls(self) -> pd.DataFrame:
-        """The calls of a warm run, or of the only run, by variant, line and name."""
+        """The system calls of a rerun, or of the only run, by variant, line and name."""
         from perfnb.render.frames import syscalls
 
         return syscalls(self.evidence.checks)
 
     @property
     def first_syscalls(self) -> pd.DataFrame:
-        """The calls of the first run."""
+        """The system calls of the first run."""
         from perfnb.render.frames import syscalls
 
         return syscalls(self.evidence.checks, first=True)
@@ -197,7 +197,7 @@ class Report:
 
     @property
     def variables(self) -> pd.DataFrame:
-        """In a profile, the largest variables that were left."""
+        """In a profile, the largest variables at the end of the run."""
         from perfnb.profiling.frames import variables
 
         return variables(self.evidence.profile)
@@ -211,7 +211,7 @@ class Report:
             variant: The variant to draw, in a chart that shows only one.
 
         Returns:
-            A matplotlib figure that pyplot does not know of.
+            A matplotlib figure. It is not registered with pyplot, so ``plt.show()`` does not show it.
 
         Raises:
             UsageError: The report has several checks, no such variant, or no data for that kind.
