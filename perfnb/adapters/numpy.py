@@ -4,8 +4,10 @@ import mmap
 import pickle
 import sys
 import warnings
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
+from contextlib import ExitStack
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 from perfnb.adapters import Adapter
@@ -16,6 +18,7 @@ from perfnb.state.layout import entries, instance_dict
 from perfnb.state.narrow_floats import NARROW_FLOATS
 from perfnb.state.nodes import Keyed
 from perfnb.state.outline import Outline, array_outline, roles
+from perfnb.state.patching import shadow
 from perfnb.state.sizes import Size
 from perfnb.state.slots import Guarded, Setting, Slot
 from perfnb.state.visitor import Rule, Visitor, attributes, shared, through
@@ -208,6 +211,9 @@ class NumPy(Adapter):
         if "random" in attributes:
             getattr(self.library, "random", None)  # or it would load in mid-run, with a state we never saw
         yield getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
+
+    def redirect_entropy(self, undo: ExitStack, draw: Callable[[int], int]) -> None:
+        shadow(undo, import_module("numpy.random.bit_generator"), "randbits", lambda _: draw)
 
     def settings(self) -> Iterator[object]:
         yield Setting(self.library, lambda np: np.geterr(), lambda np, old: np.seterr(**old))

@@ -256,6 +256,7 @@ class _Check:
     async def _rerun_here(self, silence: Silence, *, stacks_only: bool) -> None:
         first, instruments, busy = self._first, self._instruments, busy_workers()
         were_idle = not pools_are_busy()
+        self._sandbox.walk.cached.mark()
         self._reruns = reruns = Reruns(self._plan, instruments, first.observations, silence, self._began)
         try:
             runners = {runner.workload.name: runner for runner in first.runners}
@@ -277,6 +278,8 @@ class _Check:
             instruments.end_stray_child()
             if were_idle:  # no later cell is to queue behind a rerun's jobs
                 holds_within(_SETTLE_SECONDS, lambda: not pools_are_busy())
+            if len(first.runners) > 1:
+                self._sandbox.walk.cached.drop_new()
             with self._sandbox.new_obstacles() as obstacles:
                 self._sandbox.restore(self._end)
             if not self._plan.options.repeat:

@@ -189,7 +189,7 @@ class _Sequence:
                 raise _NotRun(LOW_MEMORY) from None
             except RunStopped as stopped:
                 sandbox.snapshot.repair({})
-                sandbox.walk.uncache_new_objects()
+                sandbox.walk.cached.drop_new()
                 sandbox.restore()
                 self._isolate(stopped.reason)
                 self._blockers += sandbox.walk.blockers
@@ -212,9 +212,10 @@ class _Sequence:
         self._blockers += (each for each in reasons if each.kind is not Kind.MAY_CHANGE_UNSAVABLE)
 
     def _ran_better_in_copy(self, workload: Workload, prelude: Workload | None) -> bool:
-        """Try a copy for a run that could be undone here, where memory is tight or the guard slow."""
+        """Try a copy for a run that could be undone here, where that would cost memory, time or a cache."""
         is_tight = could_be_killed(self._sandbox)
-        if (is_tight or self._sandbox.guard_allowance(TIMED_ALLOWANCE) is None) and not fork_obstacle():
+        is_slow = self._sandbox.guard_allowance(TIMED_ALLOWANCE) is None
+        if (is_tight or is_slow or self._sandbox.walk.cached.at_stake()) and not fork_obstacle():
             try:
                 self._run_in_copy(*self._runner_for(workload, prelude), may_write=False)
                 return True
@@ -296,7 +297,8 @@ class _Sequence:
             modified = self._resets.learn(self._resets.add(changes), end if is_known else None)
             self._blame_late_state(modified | changes.warmed)
             if not show:
-                sandbox.walk.uncache_new_objects()
+                self._blockers += sandbox.walk.cached.blockers()
+                sandbox.walk.cached.drop_new()
             late = range(0) if show and sandbox.checkpoint_error else sandbox.extend(workload)
             if not show:
                 sandbox.restore() if sandbox.checkpoint_error else snapshot.move(end, {})
@@ -376,6 +378,7 @@ class _Sequence:
                 self._runs[position] = run._replace(irreversible=(*run.irreversible, reason))
 
 
-def _state_only_in_copy(_results: Results, _run: RealRun, known: Collection[str]) -> list[Reason]:
-    """In a copy: the user's modules that its run imported, of which the kernel has saved nothing."""
-    return [Reason(Kind.LATE_STATE, name) for name in users_modules_since(set(known))[:1]]
+def _state_only_in_copy(results: Results, _run: RealRun, known: Collection[str]) -> list[Reason]:
+    """In a copy: the user's modules that its run imported and the caches that it filled, both unsaved."""
+    modules = [Reason(Kind.LATE_STATE, name) for name in users_modules_since(set(known))[:1]]
+    return [*modules, *results.sandbox.walk.cached.blockers()]

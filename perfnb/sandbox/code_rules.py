@@ -1,7 +1,6 @@
 """The rules for code, functions and classes, which lead on by the names that they mention."""
 
 import builtins
-import gc
 import sys
 from collections.abc import Collection, Iterator
 from functools import partial
@@ -11,12 +10,13 @@ from typing import Any
 from perfnb import adapters
 from perfnb.model.reasons import Kind, Reason
 from perfnb.sandbox import caches, origin, workers
+from perfnb.sandbox.cached_objects import CachedObjects, contents
 from perfnb.sandbox.module_rules import ModuleRules, judge_module
 from perfnb.sandbox.reached_code import adds_any_name, names_read
 from perfnb.sandbox.rules import has_own_rule, rule_for
 from perfnb.sandbox.traversal import UNDER_TEST, Root, Traversal
 from perfnb.sandbox.trust import NAMED, Trust, library_of, module_name
-from perfnb.state.layout import ATOMS, class_keys, entry_for, member_slots
+from perfnb.state.layout import class_keys, entry_for, member_slots
 from perfnb.state.slots import ClassAttributes, Fields, FunctionAttributes, NewNames
 from perfnb.state.visitor import Rule, attributes
 
@@ -28,8 +28,7 @@ class CodeRules:
         self.modules = ModuleRules(walk)
         self._walk, self._code = walk, walk.code
         self._caches: list[tuple[Any, Root]] = []
-        self._as_found: dict[int, Any] = {}
-        """By a cache's id, its ``cache_info()`` when it was found."""
+        self.cached = CachedObjects()
         self._closures: set[str] = set()
 
     def add_code(self, code: CodeType, scope: dict[str, Any], overwritten: Collection[str] = ()) -> None:
@@ -66,25 +65,6 @@ class CodeRules:
         for cache, root in self._caches:
             self._walk.root, self._walk.holders = root, NAMED
             self._follow_cache(cache)
-
-    def uncache_new_objects(self) -> None:
-        """Remove the mutable values cached since saving, because their first state was never saved."""
-        for cache, _ in self._caches:
-            found, (table, held) = self._as_found[id(cache)], _cached(cache)
-            if found.maxsize is None:
-                for key in [key for key in list(table)[found.currsize :] if _can_change(table[key])]:
-                    del table[key]
-            elif cache.cache_info().misses != found.misses and any(map(_can_change, held)):
-                cache.cache_clear()  # single entries cannot be taken out, and it may drop any at any time
-
-    def could_lose_cached(self) -> bool:
-        """Whether ``uncache_new_objects`` might have to empty a cache that has entries now."""
-        return any(
-            (info := cache.cache_info()).maxsize
-            and info.currsize
-            and any(map(_can_change, _cached(cache)[1]))
-            for cache, _ in self._caches
-        )
 
     def stale_caches(self) -> Iterator[Reason]:
         for cache, root in self._caches:
@@ -194,26 +174,13 @@ class CodeRules:
         walk.follow([cache.__wrapped__])
         if _is_users_code(cache):
             self._caches.append((cache, walk.root))
-            self._as_found[id(cache)] = cache.cache_info()
+            self.cached.watch(cache)
             self._follow_cache(cache)
 
     def _follow_cache(self, cache: Any) -> None:
-        table, held = _cached(cache)
+        table, held = contents(cache)
         values = [value for value in table.values() if "lru_list" not in type(value).__name__]
         self._walk.follow([item for item in (*held, *values) if not isinstance(item, type)])
-
-
-def _cached(cache: Any) -> tuple[dict[Any, Any], list[Any]]:
-    """A cache's table, and all else that it refers to: where it is bounded, each key and value."""
-    held = [item for item in gc.get_referents(cache) if item is not vars(cache)]
-    table = max((i for i, item in enumerate(held) if type(item) is dict), default=None)
-    return ({}, []) if table is None else (held.pop(table), held)
-
-
-def _can_change(value: object) -> bool:
-    if type(value) in (tuple, frozenset):
-        return any(map(_can_change, gc.get_referents(value)))
-    return type(value) not in ATOMS and not callable(value)
 
 
 def _is_users_code(value: object) -> bool:

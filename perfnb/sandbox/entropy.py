@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from threading import get_ident
 
 from perfnb import adapters
-from perfnb.state.patching import Method, override
+from perfnb.state.patching import Method, intercept
 
 _SEED_BITS = 256
 
@@ -28,7 +28,7 @@ def seeded_from(seed: int) -> Iterator[None]:
         return lambda self, a=None, version=2: original(self, draw(_SEED_BITS) if a is None else a, version)
 
     with ExitStack() as undo:
-        override(undo, random.Random, "seed", seeding)
+        intercept(undo, vars(random.Random)["seed"], seeding)
         for adapter in adapters.loaded():
             adapter.redirect_entropy(undo, draw)
         yield

@@ -7,6 +7,7 @@ from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from perfnb.sandbox.cached_objects import CachedObjects
 from perfnb.sandbox.code_rules import CodeRules
 from perfnb.sandbox.traversal import UNDER_TEST, Traversal
 
@@ -60,12 +61,9 @@ class Walk(Traversal):
                 break
         self.blockers |= dict.fromkeys((*self.code.hidden_state(), *rules.stale_caches()), True)
 
-    def uncache_new_objects(self) -> None:
-        """Remove the mutable values that a run cached, after a run that must leave nothing behind."""
-        self._code_rules.uncache_new_objects()
-
-    def could_lose_cached(self) -> bool:
-        return self._code_rules.could_lose_cached()
+    @property
+    def cached(self) -> CachedObjects:
+        return self._code_rules.cached
 
     def close(self) -> None:
         super().close()
