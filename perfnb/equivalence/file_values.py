@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from perfnb import adapters
 from perfnb.equivalence.shapes import freeze
@@ -47,12 +47,27 @@ def contents_of(name: str, data: bytes) -> Contents:
             with _COMPRESSED[suffix](io.BytesIO(data)) as stream:
                 if len(plain := stream.read(MAX_KEPT_BYTES + 1)) <= MAX_KEPT_BYTES:
                     return contents_of(stem, plain)
-        for signature, read in adapters.merged(lambda adapter: adapter.file_readers).items():
+        readers = {"\x93NUMPY": _arrays, "PK": _arrays} | adapters.merged(
+            lambda adapter: adapter.file_readers
+        )
+        for signature, read in readers.items():
             if data.startswith(signature.encode("latin-1")):
                 return Contents(signature, freeze(read(io.BytesIO(data))))
         return _of_text(suffix, data.decode()) if b"\0" not in data else Contents(suffix, data)
     except Exception:  # whatever a library raises for a file that it cannot read
         return Contents(suffix, data)
+
+
+def _arrays(file: BinaryIO) -> Any:
+    """An archive gives a dict. The other formats that are archives too, such as Excel's, are refused."""
+    import numpy
+
+    loaded = numpy.load(file, allow_pickle=False)
+    if not hasattr(loaded, "files"):
+        return loaded
+    if not all(name.endswith(".npy") for name in loaded.zip.namelist()):
+        raise ValueError("the archive holds more than arrays")
+    return dict(loaded)
 
 
 def _of_text(suffix: str, text: str) -> Contents:

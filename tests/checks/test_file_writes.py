@@ -107,3 +107,89 @@ def test_repeated_variants_leave_the_last_ones_file(kernel, tmp_path):
 def test_many_writes_do_not_hide_another_side_effect(kernel):
     code = "for i in range(9): open(str(i), 'w').close()\nn = os.system('true')"
     assert compared(kernel, code, code).measurement.variants[1].outputs.state == "unchecked"
+
+
+TABLE = """
+import csv, gzip, json, logging
+from pathlib import Path
+df = pd.DataFrame({"x": np.arange(30), "y": np.arange(30) / 7, "g": ["007", None, "a,b"] * 10})
+df["ok"], df["day"] = df.x > 3, pd.date_range("2024-01-01", periods=30, freq="7h")
+df["at"] = df.day.dt.tz_localize("Asia/Tokyo")
+a = np.arange(1.0, 13.0); Path("old").write_text("earlier")
+"""
+CSV, ROWS = "df[['x', 'y']].to_csv('f.csv', index=False)", "rows = [*zip(range(30), np.arange(30) / 7)]"
+BY_HAND = "with open('f.csv', 'w') as f:\n  w = csv.writer(f); w.writerow('xy'); w.writerows(rows{})"
+APPEND = "with open('old', 'a') as f: f.write({!r})"
+WRITTEN = [
+    ("df.to_csv('f.csv')", "df.head().to_csv('f.csv')", "different"),
+    ("df.to_csv('f.csv')", "df.round({'y': 2}).to_csv('g.csv')", "different"),
+    ("df.to_csv('f.csv')", "df.to_csv('f.csv', index=False)", "different"),
+    ("df.to_csv('f.csv')", "df.replace('007', '7').to_csv('f.csv')", "different"),
+    ("df.to_csv('f.csv')", "df.to_csv('f.csv.gz', quoting=1)", "equal"),
+    (CSV, f"{ROWS}\n{BY_HAND.format('')}", "equal"),
+    (f"{ROWS}\n{BY_HAND.format('')}", CSV, "equal"),
+    (CSV, f"{ROWS}\n{BY_HAND.format('[1:]')}", "different"),
+    ("np.save('m', a)", "np.save('m', a[::-1])", "different"),
+    ("np.save('m', a / 3)", "np.save('m', a * (1 / 3))", "equal"),
+    ("np.savez('m', a=a)", "np.savez_compressed('m', a=a)", "equal"),
+    ("np.savez('m', a=a)", "np.savez('m', b=a)", "different"),
+    ("np.savetxt('m.csv', a)", "np.save('m', a)", "equal"),
+    ("np.savetxt('m.txt', a)", "np.save('m', a)", "equal"),
+    ("np.savetxt('m.csv', a)", "np.save('m', a + 1)", "unchecked"),
+    ("a.tofile('m')", "(a + 1).tofile('m')", "unchecked"),
+    ("df.to_pickle('m')", "df.head().to_pickle('m')", "unchecked"),
+    ("df.to_pickle('m')", "df.to_pickle('m')", "equal"),
+    ("_ = open('t', 'w').write('a b')", "_ = open('t', 'w').write('a c')", "different"),
+    ("_ = open('t', 'w').write('a b')", "_ = open('t', 'w').write('a;b')", "unchecked"),
+    ("_ = open('t', 'w').write('a\\n')", "_ = open('t', 'w').write('a\\na\\n')", "different"),
+    ("f = open('t', 'w'); f.write('a');", "f = open('u', 'w'); f.write('b');", "unchecked"),
+    ("df.x.to_json('j.json')", "df.x.to_json('j.json', indent=2)", "equal"),
+    ("Path('j.json').write_text('[1]')", "Path('j.json').write_text('[ 1 ]')", "equal"),
+    ("os.mkdir('k=1'); np.save('k=1/m', a)", "os.mkdir('k=2'); np.save('k=2/m', a)", "unchecked"),
+    ("np.save('m', a); np.save('n', -a)", "np.save('u', -a); np.save('v', a)", "unchecked"),
+    ("df.x.to_json('j.json')", "df.y.to_json('j.json')", "different"),
+    (APPEND.format("x"), APPEND.format("x"), "equal"),
+    (APPEND.format("x"), APPEND.format("y"), "different"),
+    ("np.save('m', a); np.save('n', a)", "np.save('m', a)", "unchecked"),
+    ("np.save('m', a); np.save('n', -a)", "np.save('n', a); np.save('m', -a)", "different"),
+    ("np.save('m', a); os.remove('m.npy')", "pass", "equal"),
+]
+
+
+@pytest.mark.parametrize(("first", "second", "state"), WRITTEN)
+def test_what_the_variants_write_is_compared(kernel, first, second, state):
+    kernel.ok(TABLE)
+    reply = compared(kernel, f"out = sum(a)\n{first}", f"out = a.sum()\n{second}")
+    assert reply.measurement.variants[1].outputs.state == state, reply.measurement.variants[1].outputs
+
+
+@pytest.mark.large_library
+@pytest.mark.parametrize(
+    ("second", "state"),
+    [
+        ("df.to_parquet('f.parquet')", "equal"),
+        ("df.to_feather('f.feather')", "equal"),
+        ("pl.from_pandas(df).write_parquet('f.parquet')", "equal"),
+        ("df.head().to_parquet('f.parquet')", "unchecked"),
+        ("df.assign(y=df.y.round(3)).to_parquet('f.parquet')", "unchecked"),
+    ],
+)
+def test_csv_is_compared_with_a_typed_format(kernel, library, second, state):
+    library("pyarrow"), library("polars")
+    kernel.ok(f"import polars as pl\n{TABLE}")
+    outputs = compared(kernel, "df.to_csv('f.csv')", second).measurement.variants[1].outputs
+    assert outputs.state == state, outputs
+
+
+def test_the_card_names_the_files_that_were_compared_and_one_that_was_not(kernel):
+    kernel.ok(TABLE)
+    log = "\nPath('run.log').write_text(str(time.time_ns()));"
+    words = text(compared(kernel, f"np.savetxt('m.csv', a){log}", f"np.save('m', a){log}"))
+    assert "`m.csv`/`m.npy` equal" in words and "run.log is no part of the comparison" in words
+
+
+def test_files_that_are_too_large_to_keep_are_compared_by_their_bytes(kernel):
+    kernel.ok("import perfnb.equivalence.written as w; kept, w.MAX_KEPT_BYTES = w.MAX_KEPT_BYTES, 9")
+    replies = [compared(kernel, "np.save('m', [1])", f"np.save('m', [{n}])") for n in (1, 2)]
+    kernel.ok("w.MAX_KEPT_BYTES = kept")
+    assert [each.measurement.variants[1].outputs.state for each in replies] == ["equal", "unchecked"]

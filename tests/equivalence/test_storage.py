@@ -2,12 +2,14 @@
 
 import ast
 import dataclasses
+import datetime
 import pickle
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from hypothesis import given
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from msgspec.structs import replace
 
@@ -145,3 +147,46 @@ def test_no_level_of_a_deep_result_is_skipped():
 def test_an_own_equality_that_runs_out_of_stack_leaves_it_to_the_attributes():
     old, right, wrong = (nested(Judge, end) for end in (1, 1, 2))
     assert (outputs(old, right).state, outputs(old, wrong).state) == ("equal", "different")
+
+
+def graph(order, links):
+    nodes = {name: Cons(name, {}) for name in order}
+    for start, end in sorted(links, key=lambda link: order.index(link[1])):
+        nodes[start].tail[end % 2] = nodes[end]
+    return nodes
+
+
+NAMES = st.integers(0, 3)
+LINKS = st.lists(st.tuples(NAMES, NAMES), unique_by=lambda link: (link[0], link[1] % 2))
+
+
+@ROUTES
+@settings(max_examples=30)
+@given(st.permutations(range(4)), LINKS, LINKS)
+def test_a_graph_is_equal_by_its_links_in_whatever_order_it_was_built(send, order, links, others):
+    old = graph([0, 1, 2, 3], links)
+    assert outputs(old, graph(order, links), send).state == "equal"
+    assert (outputs(old, graph(order, others), send).state == "equal") == (set(links) == set(others))
+
+
+def adding(number):
+    return lambda value: value + number
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "state"),
+    [
+        ({0.3, 1.5, float("nan")}, {0.1 + 0.2, 1.5, float("nan")}, "equal"),
+        ({0.3, 1.5}, {0.31, 1.5}, "different"),
+        ({1, 2}, np.array([1, 2]), "different"),
+        ([0, 1, 2], range(3), "equal"),
+        (np.arange(3), range(1, 4), "different"),
+        (datetime.datetime(2020, 1, 1), np.datetime64("2020-01-01", "ns"), "equal"),
+        (datetime.datetime(2020, 1, 1), np.datetime64("2020-01-01T00:00:00.000000001"), "different"),
+        ([adding(1)], [adding(1)], "equal"),
+        ([adding(1)], [adding(2)], "unchecked"),
+        ([lambda value: value + 1], [lambda value: value + 2], "unchecked"),
+    ],
+)
+def test_what_stands_in_for_a_value_is_compared_as_that(old, new, state):
+    assert outputs(old, new).state == state
