@@ -29,7 +29,10 @@ _CALLS_PYTHON = re.compile(r"python_udf|OPAQUE_PYTHON|PYTHON SCAN")
 
 
 class _Table(Slot):
-    """A frame or series. Its columns never change, so a clone shares them and costs next to nothing."""
+    """The saved state of a frame or series.
+
+    Columns are immutable, so a clone shares them and is nearly free.
+    """
 
     __slots__ = ()
 
@@ -55,7 +58,7 @@ def _save(value: Any, visit: Visitor) -> None:
 
 
 def _query(value: Any, visit: Visitor) -> None:
-    """It never changes, but running it may do more than read. Its text shows neither seeds nor callbacks."""
+    """Check a lazy query for seeds and callbacks. It is immutable, but running it may do more than read."""
     text = ""
     with suppress(sys.modules["polars"].exceptions.PolarsError):  # it cannot run either
         text = value.explain(optimized=False) if hasattr(type(value), "explain") else str(value)
@@ -175,7 +178,10 @@ class Polars(Adapter):
         )
 
     def guard(self, undo: ExitStack, stop: Callable[[str], None]) -> None:
-        """A series hands these calls on to an expression."""
+        """Stop a run that draws from the global random stream.
+
+        A series passes these calls on to an expression.
+        """
         lists = getattr(sys.modules.get("polars.expr.list"), "ExprListNameSpace", None)
         owners = (getattr(self.library, "DataFrame", None), getattr(self.library, "Expr", None), lists)
         for cls in filter(None, owners):

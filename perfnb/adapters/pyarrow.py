@@ -29,7 +29,7 @@ def _freeze_array(value: Any, freezer: Freezer) -> Table:
 
 
 def _freeze_column(array: Any, freezer: Freezer) -> Grid:
-    """By value, however it is sliced or chunked."""
+    """Freeze a column by value, however it is sliced or chunked."""
     types, kind = sys.modules["pyarrow"].types, array.type
     if types.is_dictionary(kind):
         whole = array.combine_chunks() if hasattr(array, "chunks") else array

@@ -279,7 +279,5 @@ class SQLite(Adapter):
         return _Guard(self.library, stop).install if is_ready else super().make_guard(stop)
 
     def excuses(self, effect: Reason) -> bool:
-        """Excuse the WAL files, which even a reader of a database in WAL mode creates, and the last one
-        deletes.
-        """
+        """Excuse the files that even a reader of a WAL database creates, and that the last one deletes."""
         return effect.kind is not Kind.RENAMED and effect.subject.endswith(("-shm", "-wal"))

@@ -30,7 +30,13 @@ from perfnb.model.samples import Samples
 from perfnb.render.reasons import explain
 from perfnb.timing.instruments import missing_collectors
 from perfnb.timing.observe import Probe
-from perfnb.timing.stacks import SAMPLED_ONCE, WENT_TO_PY_SPY, Profiles, finish_capture, rival_for_only_run
+from perfnb.timing.stacks import (
+    SAMPLED_ONCE,
+    WENT_TO_PY_SPY,
+    Profiles,
+    finish_capture,
+    why_only_run_is_not_sampled,
+)
 
 _OPTIONS = options_of("record", Options)
 
@@ -96,7 +102,7 @@ class Recording:
         if not self._options.flamegraph:
             profiles.cause = KEPT_FOR_SYSCALLS if self._project.config.profiling.flamegraphs else None
             return None
-        profiles.cause = rival_for_only_run(self._options)
+        profiles.cause = why_only_run_is_not_sampled(self._options)
         if profiles.cause:
             return None
         return profiles.start_in(caller.f_code, self._source)

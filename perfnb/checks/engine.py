@@ -17,7 +17,7 @@ from perfnb.checks.placement import (
     can_be_copied,
     open_copies,
     why_no_times_in_copy,
-    with_way_out,
+    with_repeat_advice,
 )
 from perfnb.checks.plan import Outcome, Plan
 from perfnb.checks.reruns import Reruns
@@ -188,7 +188,7 @@ class _Check:
             return (
                 error
                 if error in lasting
-                else with_way_out(*filter(None, [error]), *lasting[:_MAX_BLOCKERS_NAMED])
+                else with_repeat_advice(*filter(None, [error]), *lasting[:_MAX_BLOCKERS_NAMED])
             )
         obstacle = why_no_times_in_copy(self._sandbox, self._first.runners) if blockers else None
         return _without_copy(blockers, obstacle) if obstacle else None
@@ -294,4 +294,4 @@ class _Check:
 
 
 def _without_copy(blockers: Sequence[Reason], obstacle: Reason) -> Reason:
-    return with_way_out(*blockers[: _MAX_BLOCKERS_NAMED - 1], because(Kind.NO_COPY, obstacle))
+    return with_repeat_advice(*blockers[: _MAX_BLOCKERS_NAMED - 1], because(Kind.NO_COPY, obstacle))

@@ -14,12 +14,17 @@ from perfnb import adapters
 from perfnb.checks.file_writes import without_harmless_writes
 from perfnb.checks.isolated_run import IsolatedRun
 from perfnb.checks.low_memory import (
-    check_room_to_go_on,
+    check_memory_to_continue,
     could_be_killed,
     may_lack_our_memory,
     run_with_priority,
 )
-from perfnb.checks.placement import can_be_copied, why_no_real_run_in_copy, why_no_times_in_copy, with_way_out
+from perfnb.checks.placement import (
+    can_be_copied,
+    why_no_real_run_in_copy,
+    why_no_times_in_copy,
+    with_repeat_advice,
+)
 from perfnb.checks.plan import Plan
 from perfnb.collect.stacks.capture import Capture
 from perfnb.equivalence.results import RealRun, Results
@@ -43,7 +48,7 @@ from perfnb.timing.instruments import Instruments
 from perfnb.timing.local_runner import LocalRunner
 from perfnb.timing.observe import STEPS_CALLER, CodeRaised, Observation
 from perfnb.timing.runner import RunStopped
-from perfnb.timing.stacks import Profiles, finish_capture, rival_for_only_run, watched
+from perfnb.timing.stacks import Profiles, finish_capture, watched, why_only_run_is_not_sampled
 
 
 class FirstRuns(NamedTuple):
@@ -57,7 +62,7 @@ class FirstRuns(NamedTuple):
     no_baseline: Reason | None
     """Why the cell that --vs names did not run, or none of the earlier variants."""
     template: FreshCopies | None
-    """A forked copy with the state from before the last run, where reruns may need one."""
+    """A forked copy with the state from before the last run, if reruns may need one."""
     profiles: Profiles
     sampled: bool
     """Whether a real run went to py-spy, in place of the syscall tracer."""
@@ -78,7 +83,7 @@ class _NotRun(Exception):
 
     def __init__(self, *causes: Reason) -> None:
         super().__init__(*causes)
-        self.reason = with_way_out(*causes)
+        self.reason = with_repeat_advice(*causes)
 
 
 class _Sequence:
@@ -127,7 +132,7 @@ class _Sequence:
         template = self._make_template(runner)
         await self._run_here(runner, changes, plan.show)
         self._copy_large_inputs_if_needed(template)
-        check_room_to_go_on(self._runners, sandbox)
+        check_memory_to_continue(self._runners, sandbox)
         files = [each.first and each.first.files for each in self._runners]
         for i, run in enumerate(self._runs[:-1]):
             lasting = without_harmless_writes(run.irreversible, files[i], files[i + 1 :], sandbox.walk)
@@ -236,7 +241,9 @@ class _Sequence:
         ), changes
 
     def _make_template(self, last: LocalRunner) -> FreshCopies | None:
-        """Only where it may be needed: while it lives, the real run pays for each page that it writes."""
+        """Fork a template only if it may be needed: while it lives, the real run pays for each page that
+        it writes.
+        """
         options, error, runners = self._plan.options, self._sandbox.snapshot_error, [*self._runners, last]
         blockers = [*self._blockers, *filter(None, [error])]
         may_be_blocked = blockers or any(
@@ -285,7 +292,7 @@ class _Sequence:
     async def _run_here(
         self, runner: LocalRunner, changes: Changes, show: Callable[[Any], None] | None
     ) -> None:
-        """Without ``show`` the run is silent and guarded, and is undone."""
+        """Run a variant in this process. Without ``show`` the run is silent and guarded, and is undone."""
         sandbox, snapshot, workload = self._sandbox, self._sandbox.snapshot, runner.workload
         with sandbox.new_obstacles() as obstacles:
             observing = partial(self._observe, runner, silent=not show)
@@ -347,7 +354,10 @@ class _Sequence:
                         task.cancel()
 
     def _capture_if_only_run(self, workload: Workload) -> Capture | None:
-        """Without --once the syscall tracer keeps the run, wherever there is one: goldens rely on it."""
+        """Start py-spy on the real run, if it gets it.
+
+        Without --once the syscall tracer does: goldens rely on that.
+        """
         options, instruments = self._plan.options, self._instruments
         traces = instruments.traces_syscalls
         cannot_rerun = self._sandbox.snapshot_error or (self._blockers and not options.repeat)
@@ -355,7 +365,7 @@ class _Sequence:
             return None
         if self._profiles.cause and not self._sampled:
             return None
-        if rival := rival_for_only_run(options if traces else replace(options, trace=())):
+        if rival := why_only_run_is_not_sampled(options if traces else replace(options, trace=())):
             self._profiles.cause = rival
             return None
         if traces:
@@ -368,7 +378,7 @@ class _Sequence:
         return capture
 
     def _blame_late_state(self, changed: set[int]) -> None:
-        """State that a variant first imported or cached was saved only as that variant left it."""
+        """Mark the runs that changed state which they first imported or cached, and so was saved too late."""
         snapshot = self._sandbox.snapshot
         for position, (run, late) in enumerate(zip(self._runs, self._late_slots, strict=True)):
             if touched := [

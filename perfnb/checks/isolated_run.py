@@ -39,7 +39,7 @@ class Findings(NamedTuple):
     returned: int | None
     """The slot of the input that it hands back as its value, if it does."""
     modules: list[str]
-    """Those that it imported."""
+    """The modules that it imported."""
     is_confined: bool
     kept: frozenset[Target]
     """Of what has no saved starting state: what it writes to, and yet left as it was."""
@@ -63,7 +63,10 @@ class IsolatedRun:
         self.tables: tuple[Checksums, Checksums] = {}, {}
 
     def run(self, *, may_write: bool) -> Findings:
-        """Raises ``CopyFailed``. If it ``may_write``, it writes its files, as a real run does."""
+        """Run it in the copy, or raise ``CopyFailed``.
+
+        If it ``may_write``, it writes its files, as a real run does.
+        """
         try:
             found: Findings = self._start(confined=True)
         except CopyFailed as failure:

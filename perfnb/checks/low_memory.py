@@ -54,7 +54,7 @@ def may_lack_our_memory(raised: CodeRaised, sandbox: Sandbox) -> bool:
     return is_short and sandbox.held_bytes + sandbox.held_device_bytes >= NEGLIGIBLE_BYTES
 
 
-def check_room_to_go_on(runners: Iterable[LocalRunner], sandbox: Sandbox) -> None:
+def check_memory_to_continue(runners: Iterable[LocalRunner], sandbox: Sandbox) -> None:
     """Check for memory to continue: comparing copies the results, and a rerun needs its peak again."""
     peaks = [each.first.memory.bytes for each in runners if each.first and each.first.memory]
     if not has_room(sandbox.grown_bytes()):

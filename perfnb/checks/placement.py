@@ -46,7 +46,7 @@ def can_be_copied(blockers: Iterable[Reason]) -> bool:
     return all(each.kind in _WITHIN_PROCESS and each.memory is None for each in blockers)
 
 
-def with_way_out(*causes: Reason) -> Reason:
+def with_repeat_advice(*causes: Reason) -> Reason:
     """Combine the blockers into one reason, with the advice to give --repeat if that would help."""
     is_final = any(each.kind in _NOT_SAVED for each in causes)
     return because(Kind.SEVERAL if is_final else Kind.NEEDS_REPEAT, *causes)

@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
-from perfnb.checks.suspects import Suspects
+from perfnb.checks.suspects import StaleCandidates
 from perfnb.equivalence.comparing import compare_runs
 from perfnb.equivalence.frozen import unchecked
 from perfnb.equivalence.numbers import Tolerance
@@ -34,10 +34,10 @@ from perfnb.timing.observe import CodeRaised
 
 _READ_LIMIT_BYTES = 2**30
 _MAX_BUFFERS = 32
-"""Of one variable, such as the rows of a list of lists. Each costs a few runs."""
+"""The most buffers to poison in one variable, such as the rows of a list of lists. Each costs a few runs."""
 
 
-class Retrial(NamedTuple):
+class PoisonedOutcome(NamedTuple):
     """What the poisoned runs showed of one variant."""
 
     outputs: Outputs | None
@@ -52,7 +52,7 @@ def _target(buffer: Buffer) -> Target:
 
 class _VariantTrial:
     def __init__(
-        self, runner: LocalRunner, sandbox: Sandbox, suspects: Suspects, *, is_guarded: bool
+        self, runner: LocalRunner, sandbox: Sandbox, suspects: StaleCandidates, *, is_guarded: bool
     ) -> None:
         self._runner, self._sandbox, self._is_guarded = runner, sandbox, is_guarded
         self._targets, self._names = suspects.targets, suspects.names
@@ -131,13 +131,16 @@ class _VariantTrial:
 
 
 class PoisonedRuns:
-    """It leaves the state anywhere. Only a forked copy gives ``caches``, since none can be refilled."""
+    """Reruns the variants with poisoned outputs, without restoring the state afterwards.
+
+    Only a forked copy passes ``caches``, since they cannot be refilled.
+    """
 
     def __init__(
         self,
         runners: Sequence[LocalRunner],
         sandbox: Sandbox,
-        suspects: Suspects,
+        suspects: StaleCandidates,
         options: Options,
         caches: dict[str, Any] | None,
     ) -> None:
@@ -145,8 +148,11 @@ class PoisonedRuns:
         self._trials = [_VariantTrial(each, sandbox, suspects, is_guarded=caches is None) for each in runners]
         self._poison = Poison(Tolerance.of(options), _READ_LIMIT_BYTES)
 
-    async def run(self, earlier: dict[int, Outputs]) -> dict[int, Retrial]:
-        """``earlier`` has what the real runs showed, by the position of each variant that is to be tried."""
+    async def run(self, earlier: dict[int, Outputs]) -> dict[int, PoisonedOutcome]:
+        """Run the poisoned comparisons.
+
+        ``earlier`` has what the real runs showed, by each variant's position.
+        """
         poison, baseline = self._poison, self._trials[0]
         await baseline.enter()
         await poison.find_outputs(baseline, trusted=True)
@@ -157,16 +163,16 @@ class PoisonedRuns:
         for position, again in found.items():
             if again is None or again.state == "equal":
                 found[position] = await self._reversed(self._trials[position], earlier[position]) or again
-        return {position: Retrial(again, proven) for position, again in found.items()}
+        return {position: PoisonedOutcome(again, proven) for position, again in found.items()}
 
-    async def run_dirty(self, earlier: dict[int, Outputs], allocator: str) -> dict[int, Retrial]:
+    async def run_dirty(self, earlier: dict[int, Outputs], allocator: str) -> dict[int, PoisonedOutcome]:
         """The variants that agree only while the ``allocator`` hands them the memory of an earlier answer."""
         found = {}
         for position in earlier:
             pair = self._trials[0], self._trials[position]
             if (outputs := await self._recorded(pair, dirty_memory_and_free_blocks)).state == "different":
                 reason = Reason(Kind.INHERITS_ANSWER, f"{allocator}()", outputs.detail)
-                found[position] = Retrial(
+                found[position] = PoisonedOutcome(
                     Outputs("different", explain(reason), reason.kind.value), frozenset()
                 )
         return found
@@ -176,7 +182,7 @@ class PoisonedRuns:
         return compare_runs(Results(self._sandbox, runs), self._options)[0]
 
     async def _reversed(self, trial: _VariantTrial, earlier: Outputs) -> Outputs | None:
-        """It may be the baseline that inherits a part of its answer."""
+        """Compare the other way round, since it may be the baseline that inherits a part of its answer."""
         finds = self._poison.finds
         await self._poison.find_outputs(trial, trusted=False)
         if self._poison.finds == finds or (await self._compare(trial, earlier)).state == "equal":
@@ -209,7 +215,7 @@ class PoisonedRuns:
             yield
 
     def _outputs(self, runs: Sequence[RealRun], *, has_answer: bool) -> Outputs:
-        """What was poisoned counts as changed. Beside another answer, a memo is only a means to it."""
+        """Compare poisoned runs. What was poisoned counts as changed, except a memo beside another answer."""
         snapshot, filled = self._sandbox.snapshot, set(self._poison.roots(self._trials[0]))
         memos = {each.root for each in self._poison.entries.known if each.removes}
         filled, memos = (filled, memos) if has_answer else (filled | memos, set())

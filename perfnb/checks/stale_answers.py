@@ -1,4 +1,4 @@
-"""Results that agree count only if the variants worked them out, and did not find them there."""
+"""Making sure that the variants computed the results that agree, and did not find them already there."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from perfnb.checks.first_runs import FirstRuns
 from perfnb.checks.past_runs import drift
 from perfnb.checks.placement import can_be_copied, why_no_times_in_copy
 from perfnb.checks.plan import Plan
-from perfnb.checks.suspects import Suspects
+from perfnb.checks.suspects import StaleCandidates
 from perfnb.equivalence.frozen import unchecked
 from perfnb.equivalence.numbers import Tolerance
 from perfnb.equivalence.results import describe_failure
@@ -32,7 +32,7 @@ from perfnb.timing.instruments import Instruments
 from perfnb.timing.runner import RerunAbandoned
 
 if TYPE_CHECKING:
-    from perfnb.checks.poisoned_runs import PoisonedRuns, Retrial
+    from perfnb.checks.poisoned_runs import PoisonedOutcome, PoisonedRuns
 
 # Wrong values may send a loop round for ever, so a copy gets this long, and so many times a round's time.
 _GRACE_SECONDS, _SLOWDOWN = 10.0, 50
@@ -73,11 +73,11 @@ class StaleAnswers:
         self, agreed: dict[int, Outputs], *, may_rerun: bool, reran_here: bool
     ) -> dict[int, Outputs]:
         results, walk = self._first.results, self._sandbox.walk
-        suspects = Suspects(
+        suspects = StaleCandidates(
             results, self._sandbox, self._plan.options.compare, self._past.changed if self._past else None
         )
         caches = dependent_caches(walk.reached(), walk.code.codes) if self._first.rerun_blockers else {}
-        retrials: dict[int, Retrial] = {}
+        retrials: dict[int, PoisonedOutcome] = {}
         suspected = {*suspects.names, *(each.name for each in suspects.targets)} if self._has_start else set()
         tolerance = Tolerance.of(self._plan.options)
         suspected = {name for name in suspected if not suspects.is_worked_over(name, tolerance)}
@@ -122,19 +122,19 @@ class StaleAnswers:
 
     async def _retry(
         self,
-        suspects: Suspects,
+        suspects: StaleCandidates,
         caches: dict[str, Any],
-        work: Callable[[PoisonedRuns], Coroutine[Any, Any, dict[int, Retrial]]],
+        work: Callable[[PoisonedRuns], Coroutine[Any, Any, dict[int, PoisonedOutcome]]],
         *,
         reran_here: bool,
-    ) -> dict[int, Retrial]:
+    ) -> dict[int, PoisonedOutcome]:
         from perfnb.checks.poisoned_runs import PoisonedRuns  # these need NumPy
         from perfnb.poisoning.trial import RunFailed
 
         first, sandbox, instruments = self._first, self._sandbox, self._instruments
         runs = partial(PoisonedRuns, first.runners, sandbox, suspects, self._plan.options)
 
-        def in_copy(_: object) -> dict[int, Retrial]:
+        def in_copy(_: object) -> dict[int, PoisonedOutcome]:
             instruments.enter_copy()
             confine()
             return finish(work(runs(caches)), awaits=self._plan.awaits)

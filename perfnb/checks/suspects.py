@@ -1,4 +1,4 @@
-"""Which inputs of a comparison may have held its answer before the variants ran."""
+"""Finding the inputs of a comparison that may have held its answer before the variants ran."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from perfnb.sandbox.workload import Workload
 from perfnb.state.slots import Binding
 
 
-class Suspects:
-    """The state must be as the last real run left it."""
+class StaleCandidates:
+    """Finds the inputs that may have held the answer. The state must be as the last real run left it."""
 
     def __init__(
         self,
@@ -136,21 +136,27 @@ class Suspects:
         return self._results.named(name, self._baseline).get()
 
     def _targets(self, run: RealRun, workload: Workload) -> set[Target]:
-        """Among the inputs. A variable that the cell makes for itself holds no earlier answer."""
+        """The inputs that a run writes to.
+
+        A variable that the cell makes for itself holds no earlier answer.
+        """
         found, named = targets_of(workload, self._value), self._sandbox.walk.named
         if any(each.name == EVERYTHING for each in found) and self._may_write(run):
             found |= {Target(name, is_certain=False) for name, root in named.items() if root.public}
         return {each for each in found if each.name in named and each.name not in workload.names.overwritten}
 
     def _may_write(self, run: RealRun) -> bool:
-        """Of a function whose source is not at hand, such as a lambda."""
+        """What a function may write to when its source is not available, as for a lambda."""
         codes = self._sandbox.walk.code.codes
         keywords = (item for code in codes for item in code.co_consts if type(item) is tuple)
         stores = any(mentions(code).stores_items for code in codes)
         return run.value is None or stores or any("out" in names for names in keywords)
 
     def _may_skip(self, run: RealRun, name: str) -> bool:
-        """A cell that only reads the name takes it for an input, unless the name is to be compared."""
+        """Whether a run may skip setting a name.
+
+        If it only reads the name, that is an input, unless it is compared.
+        """
         is_result = name in run.workload.names.assigned or name in self._compare or name in self._changed
         return is_result and name not in certainly_bound(run.workload.statements)
 

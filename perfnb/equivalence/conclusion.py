@@ -1,4 +1,4 @@
-"""One answer for two variants, from the comparisons of their results' parts."""
+"""Combining the comparisons of two variants' individual results into one verdict."""
 
 from collections.abc import Iterator, Sequence
 

@@ -33,7 +33,10 @@ class TextComparison(NamedTuple):
 def compare_text(
     texts: Sequence[str | None], codes: Sequence[Code], reached: ReachedCode, options: Options
 ) -> TextComparison | None:
-    """``None`` where the text shows nothing: it is only literals such as "done", or values that were kept."""
+    """Compare what two runs printed.
+
+    ``None`` if that is only literals such as "done", or values that were kept.
+    """
     if all(code.shown.printed for code in codes) or not any(texts):
         return None
     names = reached.attributes.union(*(mentions(code).loads for code in reached.codes))

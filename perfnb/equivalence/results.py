@@ -68,7 +68,7 @@ Reader = Callable[["Results", RealRun, Any], Any]
 
 
 class Results:
-    """A view of the real runs, the baseline's first. The state is the last one's, and stays so."""
+    """Access to the real runs' results, the baseline's first. The state is left as the last run left it."""
 
     def __init__(self, sandbox: Sandbox, runs: Sequence[RealRun], reader: Reader | None = None) -> None:
         self.runs = tuple(runs)
@@ -89,13 +89,16 @@ class Results:
         return answer
 
     def as_they_are(self, run: RealRun, options: Options) -> list[Result]:
-        """Just after a rerun: all that would count as its results."""
+        """Freeze all that would count as a run's results, just after a rerun."""
         alone = Results(self.sandbox, [run])
         return alone.frozen(run, *alone.own_results(run, options.compare), named=bool(options.compare))
 
     @contextmanager
     def state_of(self, run: RealRun, *, may_change: bool = False) -> Iterator[None]:
-        """Put the state as that run left it. Code that ``may_change`` it makes the way back slower."""
+        """Temporarily restore the state that a run left.
+
+        Code that ``may_change`` it makes the way back slower.
+        """
         snapshot, last = self.sandbox.snapshot, self.runs[-1].end
         try:
             if run.end is not last:
@@ -108,7 +111,9 @@ class Results:
                 snapshot.move(run.end, last)
 
     def changed_inputs(self, run: RealRun) -> list[Root]:
-        """What a library's wrapper around a function notes for itself is no result."""
+        """The inputs that a run changed, ignoring what a library's wrapper around a function records for
+        itself.
+        """
         roots = changed_roots(self.sandbox.snapshot, run.modified, run.workload.names.bound)
         return [root for root in dict.fromkeys(roots) if not _is_library_wrapper(root.get())]
 
@@ -190,7 +195,7 @@ def _is_library_wrapper(value: object) -> bool:
 
 
 def describe_failure(error: Exception) -> str:
-    """An error that came from looking into the user's objects."""
+    """Describe an error that was raised while inspecting the user's objects."""
     return "they nest too deeply" if isinstance(error, RecursionError) else described(error)
 
 

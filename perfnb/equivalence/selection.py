@@ -12,32 +12,42 @@ from perfnb.model.difference import Aspect
 
 
 class Pair(NamedTuple):
-    """Something of the baseline's, and what stands for it in the other variant."""
+    """One of the baseline's values, and its counterpart in the other variant."""
 
     old: Source
     new: Source
     labels: tuple[str, str]
     """Each one's name or code. The last value has none."""
     role: Literal["answer", "whole", "source", "terms", "leftover"] = "answer"
-    """Only answers that differ show a rewrite to be wrong. Any other difference leaves it in doubt."""
+    """What the pair is to the variants.
+
+    Only a differing answer proves a rewrite wrong; others leave it unchecked.
+    """
     is_printed: bool = False
 
     @property
     def ignore(self) -> tuple[Aspect, ...]:
-        """The terms of a sum may rightly be held in another way."""
+        """The differences to ignore in this pair.
+
+        The terms of a sum may legitimately be stored another way.
+        """
         return ("index", "dtype") if self.role == "terms" else ()
 
 
 class Selection(NamedTuple):
     pairs: list[Pair]
     is_telling: bool
-    """Whether they hold more than the size of an input, or what both variants work out in the same way."""
+    """Whether the pairs prove something: more than an input's size, or what both variants compute
+    identically.
+    """
     leftovers: tuple[list[str], list[str]]
-    """The labels of what each variant worked out that nothing is compared with."""
+    """The labels of each variant's results that have nothing to be compared with."""
 
 
 def select(old: Code, new: Code, common: Collection[str], changed: Sequence[str]) -> Selection:
-    """``common`` are the names that all variants assign, and ``changed`` the inputs that either changed.
+    """Choose the pairs to compare.
+
+    ``common`` are the names that all assign, and ``changed`` the changed inputs.
 
     The pairs leave out the changed inputs, which are always compared.
     """
@@ -73,7 +83,9 @@ def select(old: Code, new: Code, common: Collection[str], changed: Sequence[str]
 
 
 def _distinct(pairs: Sequence[Pair], known: Sequence[Pair]) -> list[Pair]:
-    """A variable may have been chosen by its name, as a preview's whole and as a printed value."""
+    """Remove duplicate pairs: a variable may be chosen by its name, through a preview, and as a printed
+    value.
+    """
     seen, found = {pair.labels for pair in known}, []
     for pair in sorted(pairs, key=lambda pair: pair.role != "answer"):
         if pair.labels not in seen or not all(map(str.isidentifier, pair.labels)):
@@ -132,7 +144,7 @@ def _summed_up(old: Code, new: Code, pairs: Sequence[Pair], *, is_declared: bool
 
 
 def _printed(old: Code, new: Code, assigned: Collection[str], *, has_answer: bool) -> Iterator[Pair]:
-    """In order, where both print as many values, and else those that have the same caption."""
+    """Pair the printed values: in order if both variants print as many, and otherwise by caption."""
     ours, theirs = (
         [each for each in code.shown.printed if getattr(each.node, "id", None) not in code.constants]
         for code in (old, new)
@@ -152,7 +164,9 @@ def _printed(old: Code, new: Code, assigned: Collection[str], *, has_answer: boo
 
 
 def _shown(old: Code, one: Shown, new: Code, other: Shown, assigned: Collection[str]) -> Iterator[Pair]:
-    """The objects that two expressions preview, and the expressions, unless they are mere glances."""
+    """Pair the objects that two expressions preview, and the expressions too unless they are only
+    previews.
+    """
     ours, theirs = _wholes(one, other), _wholes(other, one)
     is_glance = False
     if len(ours) != len(theirs):
@@ -172,7 +186,10 @@ def _shown(old: Code, one: Shown, new: Code, other: Shown, assigned: Collection[
 
 
 def _wholes(shown: Shown, other: Shown) -> list[Preview]:
-    """What it previews, each once. Where it is the very thing that the other previews, it is a glance."""
+    """The distinct objects that an expression previews.
+
+    If the other previews the same, it is only a preview.
+    """
     found = {ast.dump(preview.whole): preview for preview in shown.previews}
     if not found and any(ast.dump(each.whole) == ast.dump(shown.node) for each in other.previews):
         return [Preview(shown.node, "glance")]

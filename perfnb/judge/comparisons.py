@@ -57,7 +57,7 @@ def _runs(measurement: Measurement, index: int) -> Runs:
 
 
 def _typical_seconds(measurement: Measurement, index: int) -> float:
-    """As its figure gives it: the median sample, or else the real run."""
+    """A variant's typical time, as its figure gives it: the median sample, or else the real run."""
     times, real = (
         [each.seconds for each in measurement.samples.of_variant(index)],
         measurement.variants[index].first,

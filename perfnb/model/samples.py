@@ -27,10 +27,10 @@ class TracedRuns(Record, frozen=True):
 
 
 class Pace(Record, frozen=True):
-    """What the reruns cost, from which follows how long more of them would take."""
+    """What the reruns cost, for predicting how long more of them would take."""
 
     before_seconds: float
-    """The passes before the first sample."""
+    """The time of the passes before the first sample."""
     sampling_seconds: float
 
 

@@ -95,8 +95,7 @@ class FileUse(Record, frozen=True):
     appended: dict[str, int]
     """The bytes that it wrote to each file which it did not begin anew."""
     read: tuple[str, ...]
-    """Files and folders that it opened for reading, or tried to, except those that it had first overwritten.
-    """
+    """Files and folders that it opened to read, or tried to, except those that it had first overwritten."""
     looked_up: tuple[str, ...]
     """The same for calls such as ``stat``."""
     already_open: tuple[str, ...]

@@ -1,4 +1,6 @@
-"""Stopping a run just before it does what cannot be undone: unknown code, or an adapter's lasting call."""
+"""Stopping a run just before it does what cannot be undone: entering unknown code, or an irreversible
+call.
+"""
 
 from __future__ import annotations
 
@@ -37,16 +39,19 @@ _PLUMBING = (
 """Prefixes of the modules that show output, compile or watch the run. Their calls are not the cell's."""
 _IMPORTING = ("importlib._bootstrap", "importlib.metadata")
 TIMED_ALLOWANCE = 0.002
-"""The allowance for a run whose time is shown."""
+"""The guard's time allowance for a run whose time is reported."""
 _EXITS = ("__exit__", "__aexit__")
 
 _RUNNING: ContextVar[Guard | None] = ContextVar("perfnb_guard", default=None)
-"""The cell's tasks and callbacks inherit it, and the event loop's other work does not."""
+"""Marks the guarded run. The cell's tasks and callbacks inherit it; the event loop's other work does not."""
 
 
 @dataclass
 class _Awaitable:
-    """A guarded coroutine. It shows the frame of the cell's own, whose lines the tracer follows."""
+    """A guarded coroutine.
+
+    It exposes the frame of the cell's own coroutine, whose lines the tracer follows.
+    """
 
     guarded: Awaitable[Any]
     cr_frame: FrameType | None
@@ -61,9 +66,11 @@ class Guard:
     def __init__(
         self, allowance: float | None = None, *, stops: bool = True, allows_unknown: bool = False
     ) -> None:
-        """``allowance`` is the seconds that it may add to the run. Unless it ``stops``, it takes note.
+        """``allowance`` is the seconds that it may add to the run.
 
-        In a confined copy it ``allows_unknown`` code, and looks only for the adapters' lasting calls.
+        Unless it ``stops``, it only records the reason.
+
+        In a confined copy it ``allows_unknown`` code, and looks only for the adapters' irreversible calls.
         """
         self._allows_unknown = allows_unknown
         self.stopped: Reason | None = None
@@ -75,14 +82,14 @@ class Guard:
         self._hooks = Hooks()
         self._handover: Handover | None = None
         self._threads: dict[int, ExitStack] = {}
-        """The threads that are doing the run's work, and what closes when each has done so."""
+        """The threads that are doing the run's work, each with the clean-up to run when it has finished."""
         self._unwinding: dict[int, Unwinding] = {}
         self._collecting: int | None = None
         self._pid = self._thread = 0
         self._bystanders: set[int | None] = set()
 
     def around(self, steps: Sequence[Step]) -> list[Step]:
-        """The same steps, guarded while they run. Call it where they will run, before the trace begins."""
+        """Wrap steps so that they are guarded. Call it where they will run, before the trace begins."""
         self._pid, self._thread, self._bystanders = os.getpid(), get_ident(), bystander_idents()
         adapters.loaded()  # this and the next read files the first time
         origin.installed_dirs()
@@ -230,7 +237,7 @@ class Guard:
             self._stop(Reason(Kind.LIBRARY_EFFECT, package, clause, memory=memory), frame)
 
     def _is_excused(self, frame: FrameType) -> bool:
-        """Whether something other than the cell is at work: an import, a finaliser, the kernel."""
+        """Whether a frame runs for something other than the cell: an import, a finaliser or the kernel."""
         thread = get_ident()
         if thread in self._bystanders or thread == self._collecting:
             return True

@@ -19,7 +19,7 @@ from perfnb.state.slots import MISSING, Binding, Slot
 from perfnb.state.visitor import Rule, attributes
 
 MAX_OBJECTS = 1_000_000
-_MIN_CROWD = 1000
+_MIN_BATCH = 1000
 """From this many objects on, small containers are saved in groups."""
 
 SETTINGS = "a process-wide setting"
@@ -42,7 +42,7 @@ class Root(NamedTuple):
 _NO_ROOT = Root("", lambda: None, public=False)
 
 
-class _Crowd(list[Any]):
+class _Batch(list[Any]):
     """Many objects that take one place in the queue."""
 
 
@@ -73,9 +73,7 @@ class Traversal:
         self._queues: tuple[deque[tuple[Any, Root, Holders]], ...] = (deque(), deque())
         self._rules: dict[type, Rule] = {}
         self._held: dict[int, Callable[[], object]] = {}
-        """Objects trusted only because a library holds them, and how to judge each if the user names it
-        too.
-        """
+        """Objects trusted only because a library holds them, and how to judge each if the user names it."""
         self._current = 0
         self._covered: Container[int] = ()
         self._reveals: Callable[[Any], bool] = lambda value: True
@@ -165,17 +163,17 @@ class Traversal:
     def follow(self, children: Collection[Any], *, private: bool = False) -> None:
         if ATOMS.issuperset(map(type, children)):
             return
-        is_crowd = self.makes_groups and len(children) >= _MIN_CROWD
+        is_batch = self.makes_groups and len(children) >= _MIN_BATCH
         # Visiting a batch that is within the limit takes about as long as looking ahead would.
-        if not is_crowd or len(children) + len(self._seen) > MAX_OBJECTS:
+        if not is_batch or len(children) + len(self._seen) > MAX_OBJECTS:
             self._look_ahead(children)
         if self.too_large:
             return
         root = self.root._replace(public=False) if private else self.root
         queue = self._queues[not root.public]
-        if is_crowd:
+        if is_batch:
             require_room(len(children) * MEMBER_BYTES)
-            queue.append((_Crowd(without_atoms(children)), root, self.holders))
+            queue.append((_Batch(without_atoms(children)), root, self.holders))
         else:
             queue.extend((child, root, self.holders) for child in children if type(child) not in ATOMS)
 
@@ -202,8 +200,8 @@ class Traversal:
     def _visit_queued(self, rule_for: Callable[[type], Rule]) -> None:
         while not self.too_large and (queue := self._queues[0] or self._queues[1]):
             value, self.root, self.holders = queue.popleft()
-            if type(value) is _Crowd:
-                self._visit_crowd(value, rule_for)
+            if type(value) is _Batch:
+                self._visit_batch(value, rule_for)
             else:
                 self._visit(value, rule_for)
         self.holders = NAMED
@@ -215,10 +213,10 @@ class Traversal:
 
     def _look_ahead(self, children: Collection[Any]) -> None:
         queued = (value for queue in self._queues for value, _, _ in queue)
-        waiting = chain.from_iterable(each if type(each) is _Crowd else (each,) for each in queued)
+        waiting = chain.from_iterable(each if type(each) is _Batch else (each,) for each in queued)
         self.too_large = self.too_large or not self._forecast.admits(children, waiting, self._seen)
 
-    def _visit_crowd(self, crowd: _Crowd, rule_for: Callable[[type], Rule]) -> None:
+    def _visit_batch(self, crowd: _Batch, rule_for: Callable[[type], Rule]) -> None:
         """Visit a batch's small containers and plain instances in bulk, and queue its other objects next."""
         holders = self.holders
 

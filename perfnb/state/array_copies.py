@@ -47,7 +47,7 @@ def same_bits(now: Any, then: Any) -> bool:
 
 
 def _same_words(now: Any, then: Any) -> bool:
-    """It reads each byte once, where ``tobytes`` would copy it first."""
+    """Compare two arrays' memory word by word, without the copy that ``tobytes`` would make."""
     whole = len(now) - len(now) % 8
     words = pieces(now[:whole].view("u8"), then[:whole].view("u8"), items=_PIECE_WORDS)
     return now[whole:].tobytes() == then[whole:].tobytes() and all((a == b).all() for a, b in words)
@@ -62,7 +62,7 @@ def checksum(array: Any) -> int:
 
 
 def pieces(*arrays: Any, items: int = _PIECE_ITEMS) -> Iterator[tuple[Any, ...]]:
-    """Like parts of arrays of one shape, so that working on them needs little memory."""
+    """Split arrays of one shape into matching pieces, so that working on them needs little memory."""
     first = arrays[0]
     step = max(1, items * len(first) // max(1, first.size))
     return (tuple(each[at : at + step] for each in arrays) for at in range(0, len(first), step))

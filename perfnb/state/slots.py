@@ -38,12 +38,12 @@ class Slot:
 
     @property
     def nbytes(self) -> int:
-        """About what one saved state costs the host."""
+        """The approximate host memory that one saved state takes."""
         return 0
 
     @property
     def device_bytes(self) -> int:
-        """About what it costs a device."""
+        """The approximate device memory that one saved state takes."""
         return 0
 
     @property
@@ -60,7 +60,7 @@ class Slot:
         return (self,)
 
     def changed_members(self, state: Any) -> Sequence[Slot]:
-        """Of a slot that has changed since ``state``."""
+        """The members that have changed since ``state``, given that the slot has."""
         return (self,)
 
     def read(self) -> Any:
@@ -164,7 +164,7 @@ class Items(Slot):
 
 
 class DequeItems(Items):
-    """A deque. Where runs have only replaced items, so does the way back, which keeps iterators valid."""
+    """A deque. If runs only replaced items, restoring does the same, which keeps iterators valid."""
 
     __slots__ = ("_probe",)
 
@@ -336,7 +336,7 @@ class Value(Slot):
 
 
 class Setting(Value):
-    """A process-wide option or random stream. A change to it is no result."""
+    """A process-wide option or random stream. A change to it is not a result."""
 
     __slots__ = ()
 
@@ -363,6 +363,8 @@ class Watched(Value):
 
 
 class Guarded(Watched):
-    """The same, where a change is known ahead: the code names the call, or a guard stops it."""
+    """State that cannot be put back, but whose change is known ahead: the code names it, or a guard stops
+    it.
+    """
 
     __slots__ = ()

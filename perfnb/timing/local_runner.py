@@ -53,8 +53,8 @@ class LocalRunner:
     ) -> None:
         """``layers`` holds its starting state in the main sandbox, and then in any nested one.
 
-        ``paired`` says that its time will be held against another's, and ``awaits`` that it runs in an
-        event loop even if its own code does not await. A ``prelude`` leads to its starting state.
+        ``paired`` says that its time will be compared with another's, and ``awaits`` that it runs in an event
+        loop even if its own code does not await. A ``prelude`` leads to its starting state.
         """
         self.workload, self.prelude = workload, prelude
         self.used_threads = False
@@ -87,7 +87,7 @@ class LocalRunner:
 
     @property
     def kernels_timed(self) -> KernelTiming | None:
-        """``kernel_timing``, with what has kept its clock from giving a sample."""
+        """``kernel_timing``, with the reason if its clock could not give a sample."""
         return self._timer.with_gap(self.kernel_timing)
 
     async def run_prelude(self, guard: Guard | None = None) -> None:
@@ -107,7 +107,7 @@ class LocalRunner:
     ) -> Any:
         """Run it from the state that is in place, and return its value. Only the first run is watched.
 
-        One that ``stands`` is visible, and will not be undone.
+        With ``stands``, the run is visible, and will not be undone.
         """
         workload = self.workload
         *before, last = guarded(steps or workload.first, guard)

@@ -258,7 +258,7 @@ async def observe(
 
 
 async def run_plainly(steps: Iterable[Step], shield: Shield) -> Any:
-    """The same, unwatched."""
+    """Run the steps as ``observe`` does, but without the tracers."""
     return await shield.exposed(lambda: _take_steps(steps, Probe(None)))
 
 

@@ -35,7 +35,7 @@ _ENOUGH_SAMPLES = 300
 _BATCH_SECONDS = 0.02
 
 
-def rival_for_only_run(options: Options) -> str | None:
+def why_only_run_is_not_sampled(options: Options) -> str | None:
     """Why the only run cannot be given to py-spy, although a flamegraph was asked for."""
     needing = [budget.text for budget in options.budgets if collector_of(budget.metric) == "syscalls"]
     needing += ["--update-golden"] * options.update_golden

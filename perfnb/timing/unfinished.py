@@ -26,7 +26,10 @@ _IDLE_HELPERS = (b"resource_tracker", b"multiprocessing.forkserver")
 
 
 class WorkWatch:
-    """Make one before a run. Take both notes as it ends, and then ``finish``."""
+    """Detects work that a run leaves running.
+
+    Create it before the run, take both notes as it ends, then ``finish``.
+    """
 
     def __init__(self, *, native_threads: bool) -> None:
         """Telling the work of ``native_threads`` from their spinning takes a wait, so it is optional."""
@@ -45,7 +48,10 @@ class WorkWatch:
 
     @contextmanager
     def _leaving_out_children(self) -> Iterator[None]:
-        """A compiler may keep its workers for the next time."""
+        """Ignore the child processes that start in this context.
+
+        A compiler may keep its workers for next time.
+        """
         before = _children()
         yield
         self._children |= _children() - before
@@ -59,7 +65,10 @@ class WorkWatch:
         return init
 
     def note_jobs(self) -> None:
-        """It makes no system call, at which a pool's thread might get its turn and finish."""
+        """Record the pools' pending jobs.
+
+        It makes no system call, during which a pool's thread might finish.
+        """
         self._left_jobs = any(not each.done() for each in self._futures) or bool(_pool_jobs() - self._jobs)
 
     def note_threads(self, run_seconds: float) -> None:
@@ -67,7 +76,7 @@ class WorkWatch:
         self._left_native_work = bool(self._native and self._native.went_on(run_seconds))
 
     def finish(self, imported: Collection[str]) -> Reason | None:
-        """``imported`` are the run's first imports, whose threads are not its work."""
+        """Return the work that is still running. Threads started by the ``imported`` modules do not count."""
         self._undo.close()
         if self._left_jobs:
             return Reason(Kind.LEFT_JOBS)
@@ -111,7 +120,7 @@ def _pool_jobs() -> set[int]:
 
 
 def holds_within(seconds: float, is_over: Callable[[], bool]) -> bool:
-    """Wait up to so long for the test to hold."""
+    """Wait up to ``seconds`` for the test to hold."""
     deadline = time.monotonic() + seconds
     while not is_over():
         if time.monotonic() > deadline:
@@ -126,7 +135,7 @@ def _is_from(thread: threading.Thread, modules: Collection[str]) -> bool:
 
 
 def _is_parked(thread: threading.Thread) -> bool:
-    """Whether it waits to be given something to do: at a queue, or on a lock with no time limit."""
+    """Whether a thread is idle: waiting at a queue, or on a lock with no time limit."""
     frame = other_frames().get(thread.ident or 0)
     if frame and frame.f_back and frame.f_back.f_code.co_qualname == "Queue.get":
         return True
@@ -139,7 +148,10 @@ def _children() -> set[int]:
 
 
 def _is_at_work(pid: int) -> bool:
-    """A pool's workers and multiprocessing's servers only do what they are asked."""
+    """Whether a child process is working.
+
+    A pool's workers and multiprocessing's servers only act on request.
+    """
     multiprocessing = sys.modules.get("multiprocessing")
     children = multiprocessing.active_children() if multiprocessing else ()
     if pid in worker_pids() or any(each.pid == pid and "Manager-" in each.name for each in children):

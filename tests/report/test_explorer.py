@@ -125,7 +125,11 @@ def test_export_asks_before_it_replaces_and_says_what_went_wrong(tmp_path):
         assert (exporter.confirm.layout.display, (tmp_path / "r.json").read_text()) == (None, "mine")
     exporter.confirm.click()
     assert perfnb.load("r.json") == made
-    for name, cause in [("r.txt", "cannot tell a format"), ("r.json/x.md", "not a folder"), ("", "Not saved")]:
+    for name, cause in [
+        ("r.txt", "cannot tell a format"),
+        ("r.json/x.md", "not a folder"),
+        ("", "Not saved"),
+    ]:
         exporter.file.value = name
         exporter.button.click()
         assert cause in text(exporter.outcome)

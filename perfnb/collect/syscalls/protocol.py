@@ -24,7 +24,9 @@ if TYPE_CHECKING:
         instruction: int
 
     class Kinds(TypedDict):
-        """The model's families of calls. The helper has no site-packages, so it cannot import them."""
+        """The model's families of calls, sent along since the helper has no site-packages to import them
+        from.
+        """
 
         small_bytes: int
         reads: frozenset[str]
@@ -38,7 +40,7 @@ if TYPE_CHECKING:
         tid: int
         skip_tids: list[int]
         skip_futexes: tuple[int, int]
-        """A range of addresses."""
+        """A range of addresses whose futex calls are ignored."""
         worker_pids: list[int]
         limit: int
         layout: Layout | None
@@ -49,7 +51,7 @@ if TYPE_CHECKING:
         cache_dirs: list[str]
         kinds: Kinds
         settings: Any
-        """The back end's own."""
+        """The back end's own settings."""
 
     Repeat = tuple[int, int, str, int]
     """The line, the count, the subject and the amount."""
@@ -82,9 +84,9 @@ if TYPE_CHECKING:
         io_patterns: dict[str, list[Repeat]]
         cores: Cores | None
         resident_peaks: list[int]
-        """Of a command: each process's peak resident bytes, as it exited."""
+        """For a command: each process's peak resident bytes, as it exited."""
         effects: list[tuple[int, Effect]]
-        """Each with the first line that had it."""
+        """The side effects, each with the first line that had it."""
         files: Files
         wrote_console: bool
         gap: str | None

@@ -77,7 +77,7 @@ def _cores(seen: protocol.Cores) -> Cores:
 
 
 def _short(path: str) -> str:
-    """Evidence gets shared, so a path names neither the working folder nor the user."""
+    """Shorten a path so that it names neither the working folder nor the user, since evidence gets shared."""
     with suppress(OSError):
         if (folder := os.getcwd()) != "/":
             path = "." if path == folder else path.removeprefix(folder + "/")

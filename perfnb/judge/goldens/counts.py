@@ -71,8 +71,8 @@ def judge_counts(
     }
     grown = [metric for metric, limit in limits.items() if new[metric] > limit]
     if any(syscall_of(metric) for metric in grown) and "syscalls" in grown:
-        grown.remove("syscalls")  # the names say it better
-    # A family goes by the name of its call that changed most.
+        grown.remove("syscalls")  # the per-syscall findings are more specific
+    # A family is reported under the name of its call that changed most.
     changes = sorted(then | now, key=lambda name: (now.get(name, 0) - then.get(name, 0), name))
     labels = {metric: metric for metric in old} | {family_of(name): name for name in changes}
     for metric in grown:
@@ -104,7 +104,7 @@ def _limit(metric: str, old: float, deviation: float) -> float:
 
 
 def _why_unproven(check: Check, variant: Variant, metric: str) -> str | None:
-    """Why a figure that did not grow proves nothing."""
+    """Why a figure that did not grow still cannot count as a pass, or ``None``."""
     measurement, collector = check.measurement, collector_of(metric)
     figure = check.figures[variant.name].get("syscalls" if collector == "syscalls" else metric)
     if figure is None:
@@ -163,7 +163,10 @@ def _lines_by_family(calls: dict[str, dict[int, int]]) -> dict[str, dict[int, in
 
 
 def _growth(old: dict[int, int], new: dict[int, int]) -> dict[int, int]:
-    """Lines move when code is inserted, so one with the count of some old line is taken for it."""
+    """The growth in calls by line.
+
+    Lines may have moved, so a line with an old line's count is matched to it.
+    """
     unmatched, growth = dict(old), {}
     for line in sorted(new, key=lambda line: old.get(line) != new[line]):
         twins = [number for number, calls in unmatched.items() if calls == new[line]]
@@ -181,7 +184,7 @@ def _is_threaded(check: Check, variant: Variant) -> bool:
 
 
 def _changes(counts: dict[str, tuple[float, float]], deviation: float) -> list[str]:
-    """What has changed, and is no regression. ``counts`` holds each metric's old and new value."""
+    """Describe the changes that are not regressions. ``counts`` holds each metric's old and new value."""
     changes = []
     for metric, (old, new) in counts.items():
         before, after = (format_quantity(value, dimension_of(metric)) for value in (old, new))

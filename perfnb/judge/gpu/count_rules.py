@@ -86,7 +86,7 @@ def _place(copy: GpuEvent) -> _Place:
     return copy.device, copy.buffer, copy.offset, copy.bytes
 
 
-def _round_trips(work: list[GpuEvent], least_bytes: float) -> list[tuple[GpuEvent, GpuEvent]]:
+def _round_trips(work: list[GpuEvent], min_bytes: float) -> list[tuple[GpuEvent, GpuEvent]]:
     """Pair uploads with earlier readbacks: of the same place, or of the same size with no kernel between."""
     trips = []
     unpaired: dict[int, GpuEvent] = {}  # by position, since equal events are still separate copies
@@ -95,7 +95,7 @@ def _round_trips(work: list[GpuEvent], least_bytes: float) -> list[tuple[GpuEven
     for position, event in enumerate(work):
         if event.kind == "kernel":
             by_size.clear()
-        elif event.kind != "copy" or event.bytes is None or event.bytes < least_bytes:
+        elif event.kind != "copy" or event.bytes is None or event.bytes < min_bytes:
             continue
         elif event.direction == "d2h":
             unpaired[position] = event

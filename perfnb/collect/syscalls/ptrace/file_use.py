@@ -33,13 +33,13 @@ class FileWatcher:
         self._has_uncounted_writes = False
         self._changed: set[str] = set()
         self._replaced: set[str] = set()
-        """The files that hold nothing from before the run."""
+        """The files that the run created or overwrote, and so hold nothing from before it."""
         self._appended: dict[str, int] = {}
         self._read: set[str] = set()
         self._looked_up: set[str] = set()
 
     def note_change(self, task: Task, moved_bytes: int) -> None:
-        """After a call that succeeded, and had a side effect."""
+        """Record a successful call that had a side effect."""
         kind, path = task.effect or ("", "")
         self._has_uncounted_writes |= kind in _UNCOUNTED_WRITES
         if kind not in _CHANGES:
@@ -63,7 +63,7 @@ class FileWatcher:
             self._appended[path] = self._appended.get(path, 0) + moved_bytes
 
     def note_lookup(self, task: Task, result: int) -> None:
-        """After any call, whether or not it succeeded."""
+        """Record the path that a call used, whether or not it succeeded."""
         place = self._families["lookups"].get(task.name)
         if place is None or not self.is_complete:
             return
