@@ -35,7 +35,7 @@ _PROGRESS_AFTER_SECONDS, _PROGRESS_EVERY_SECONDS = 0.5, 0.25
 
 
 class Search:
-    """Partial results stay in its attributes, however ``run`` ends."""
+    """Finds the fastest correct configuration. Partial results survive an interrupt."""
 
     def __init__(self, shared: SharedState, began: float) -> None:
         self._shared = shared
@@ -51,7 +51,7 @@ class Search:
         self._next_progress = self.began + _PROGRESS_AFTER_SECONDS
 
     async def run(self) -> None:
-        """Raises ``Refused``, ``TuningError``, ``DeviceLost`` or an interrupt."""
+        """Run the search. Raises ``Refused``, ``TuningError``, ``DeviceLost`` or an interrupt."""
         self.pool.check_state()
         self._shared.on_progress = self._report
         with Silence(rerun=True) as self._silence:
@@ -97,7 +97,7 @@ class Search:
         await self._final(baseline)
 
     async def _final(self, baseline: Candidate) -> None:
-        """A leader that turns out wrong may have knocked out the true winner, so those get another heat."""
+        """Run the final and choose the winner. If a leader proves wrong, those that it beat race again."""
         pool, selection, deadline = self.pool, self.selection, self._deadline(_FINAL_SHARE)
         for finals_left in reversed(range(_MAX_FINALS)):
             with pool.timing_lock():
@@ -141,7 +141,7 @@ class Search:
         return usable[:: -max(1, math.ceil((len(usable) - 1) / _PROBES))][:_PROBES]
 
     async def _reuse(self, entry: Entry, baseline: Candidate) -> bool:
-        """A cached winner is checked and timed against the reference again. Only the search is saved."""
+        """Check and time a cached winner against the reference again. Returns whether it still wins."""
         pool, log, own = self.pool, self.log, dict(self.log.trials)
         best = next(
             each
@@ -159,11 +159,11 @@ class Search:
         challenge = self.selection.challenge
         if leader and (self.selection.winner is leader or (challenge and challenge.ratio < 1)):
             self.cache.keep(entry)
-            log.notes.append("From the cache: the winner was checked and timed again; --fresh searches anew.")
+            log.notes.append("From the cache: the winner was checked and timed again; --fresh starts over.")
             return True
         cause = log.trials[best.position].reason or "it is no faster than the reference"
         log.notes.append(
-            f"The cached winner, {best.name}, no longer holds ({cause}), so the search was run anew."
+            f"The cached winner, {best.name}, no longer holds ({cause}), so the search started over."
         )
         log.start_over(own)
         self.selection = WinnerSelection(self._job, pool, log)

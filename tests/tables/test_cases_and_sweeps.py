@@ -160,7 +160,7 @@ def test_sampling_goes_on_for_what_is_undecided():
     assert sampled([rough, steady], pairing="none", budgets="time<1.1ms")[1] > 1.9  # on the first case, too
     assert sampled([rough], flops=1e6, budgets="gflops>1")[1] > 1.9
     assert sampled([rough], flops=1e6, budgets="gflops>0.5")[1] < 0.3
-    assert sampled([[0.003], steady, rough])[1] < 0.3
+    assert sampled([[0.003], steady, rough])[1] == pytest.approx(0.9, abs=0.05)  # to narrow the interval
     assert sampled([[0.003], steady, rough], pairing="all")[1] > 1.9
     assert sampled([[1.0], [1.0]], pairing="none")[0] >= 10  # slow cases still get an interval
 
