@@ -57,7 +57,8 @@ def verdicts(costs, trials, margin="2%", **options):
 @pytest.mark.parametrize(("variants", "margin"), [(2, "2%"), (2, "0.0001%"), (5, "0.0001%")])
 def test_false_alarms_stay_under_one_percent(variants, margin):
     # With next to no margin, nothing but the interval itself stands between noise and an alarm.
-    found = verdicts([1e-4] * variants, 1000, margin, max_time=0.2)
+    seconds = 0.2 if margin == "2%" else 0.1  # a fine margin takes shorter samples
+    found = verdicts([1e-4] * variants, 1000, margin, max_time=seconds)
     assert sum(bool(each & {"faster", "slower"}) for each in found) <= 10
 
 
