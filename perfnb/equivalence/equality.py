@@ -39,7 +39,7 @@ class Found(NamedTuple):
 
 
 def compare(old: Any, new: Any, name: str, tolerance: Tolerance) -> Found:
-    """``old`` is the baseline's result, and ``name`` what the user calls it."""
+    """Compare a result with the baseline's, ``old``. ``name`` is what the user calls it."""
     walk = _Walk(tolerance, Descent(name, (old, new)))
     walk.compare(old, new, lambda: name)
     return Found(walk.difference(), walk.unknown, walk.remark)
@@ -87,7 +87,7 @@ class _Walk(Walk):
         return node
 
     def _descend(self, old: Any, new: Any, place: Place) -> None:
-        """By recursion near the top. Further down, a few levels at a time, from a queue."""
+        """Compare two parts: by recursion near the top, and from a queue further down, to bound the stack."""
         descent = self.descent
         if descent.level < descent.limit:
             descent.level += 1
@@ -127,7 +127,7 @@ class _Walk(Walk):
     def _count_plain(
         self, old: list[Any], new: list[Any], unequal: Sequence[int], places: Places, context: Context
     ) -> list[int]:
-        """Count at once the atoms that are plainly wrong, and return the rest."""
+        """Count the clearly different atoms in bulk, and return the rest for a closer look."""
         wrong = far_apart(old, new, unequal, self.tolerance, context)
         if len(wrong) <= MAX_EXAMPLES:
             return list(unequal)
@@ -168,7 +168,10 @@ class _Walk(Walk):
             self.structure_differs(Mismatch.TYPE, place, kind_of(new), kind_of(old))
 
     def _as_arrays(self, old: Any, new: Any, place: Place) -> bool:
-        """False unless one is an array or a series, and the other can be seen as one."""
+        """Compare two values as arrays.
+
+        Returns false unless one is an array or series and the other converts.
+        """
         bare = _without_labels(old), _without_labels(new)
         if any(isinstance(side, Unknown) for side in bare):
             self.compare(*bare, place)
@@ -246,7 +249,7 @@ class _Walk(Walk):
 
 
 def _equal_atoms(old: Any, new: Any) -> int:
-    """How many values two flat lists or dicts hold, if they are alike in every way. Otherwise 0."""
+    """How many values two flat lists or dicts hold, if they are identical. Otherwise 0."""
     if isinstance(old, Items) and old.labels == new.labels:
         before, after = old.items, new.items
     elif isinstance(old, Keyed) and list(old.parts) == list(new.parts):
@@ -264,7 +267,7 @@ def _why_unknown(node: Unknown, place: str) -> Reason:
 
 
 def _live(node: Any) -> Any:
-    """The object that could be asked for its own ==."""
+    """The original object, if it is available to compare with its own ==."""
     return node.original if isinstance(node, Keyed) else None if isinstance(node, _NODES) else node
 
 
@@ -296,7 +299,9 @@ def _scalar_type(item: Any) -> str | None:
 
 
 def _as_number(value: Any, other: Any) -> Any:
-    """Against a float, a decimal or a fraction gets a float's tolerance, unless it is an integer."""
+    """Convert a decimal or fraction that is compared with a float, so that it gets tolerance unless it is
+    whole.
+    """
     if not (isinstance(other, float) and isinstance(value, Decimal | Fraction)):
         return value
     is_finite = isinstance(value, Fraction) or value.is_finite()

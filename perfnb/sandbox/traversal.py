@@ -216,7 +216,7 @@ class Traversal:
         waiting = chain.from_iterable(each if type(each) is _Batch else (each,) for each in queued)
         self.too_large = self.too_large or not self._forecast.admits(children, waiting, self._seen)
 
-    def _visit_batch(self, crowd: _Batch, rule_for: Callable[[type], Rule]) -> None:
+    def _visit_batch(self, objects: _Batch, rule_for: Callable[[type], Rule]) -> None:
         """Visit a batch's small containers and plain instances in bulk, and queue its other objects next."""
         holders = self.holders
 
@@ -228,7 +228,7 @@ class Traversal:
             return cls in CONTAINERS or self._rules[cls] == self.plain_instance
 
         try:
-            small, rest = sort_out(crowd, is_plain)
+            small, rest = sort_out(objects, is_plain)
             self._look_ahead(rest)
             for cls, values in small.items():
                 groups, children = grouped(cls, self._take_all(values))
