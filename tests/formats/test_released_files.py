@@ -51,13 +51,21 @@ def test_the_html_report_holds_the_same_evidence(report, tmp_path):
     assert perfnb.load(tmp_path / "r.html") == report
 
 
+def comparable(part):
+    """The tables and notes of a search or a sweep have been reworded, and must keep their figures."""
+    if not re.match(r"  Trials|  Crossovers|.*largest, ", part, re.DOTALL):
+        return part
+    return re.findall(r"\d[\d.,]*\d|\d", part.replace("99% interval", ""))
+
+
 @pytest.mark.parametrize("name", ["evidence", "golden"])
 def test_the_text_card_is_the_same_but_for_what_was_folded_moved_or_explained(name):
     text = repr(perfnb.load(RELEASE / f"{name}.json")) + "\n"
     now = re.sub(r"\n  (Dividing these times|CPU adds up).*(\n {8}.*)*", "", text).split("\n\n")
     then = (RELEASE / f"{name}.txt").read_text("utf-8").split("\n\n")
-    tables = [part for part in then if re.match(r".*\n  line +syscall |  By fixed thresholds", part)]
-    assert now == [part for part in then if part in now or part not in tables]
+    may_go = r".*\n  line +syscall |  By fixed thresholds|  Ran once: no configuration was chosen"
+    kept = [part for part in then if part in now or not re.match(may_go, part)]
+    assert list(map(comparable, now)) == list(map(comparable, kept))
 
 
 def test_every_frame_has_its_rows(report):
