@@ -61,7 +61,7 @@ def one_round(shapes: Sequence[Shape] = SHAPES) -> Times:
         began = time.perf_counter()
         smooth(*shape)
         times[shape] = time.perf_counter() - began
-    return times
+    return {shape: times[shape] for shape in shapes}  # every round in one order, for `excesses`
 
 
 def rounds_for(seconds: float, shapes: Sequence[Shape]) -> list[Times]:
@@ -92,10 +92,10 @@ class Excess(NamedTuple):
     """The standard deviation of the ratio from one stretch of the measurement to another."""
 
 
-def excesses(stretches: list[Times]) -> dict[Shape, Excess]:
+def excesses(stretches: list[Times], best: Shape) -> dict[Shape, Excess]:
     """The error comes from resampling whole stretches, so it includes slow changes in the machine."""
     logs = np.log([list(times.values()) for times in stretches])
-    logs -= logs[:, [logs.mean(axis=0).argmin()]]
+    logs -= logs[:, [list(stretches[0]).index(best)]]
     resampled = logs[np.random.default_rng(0).integers(len(logs), size=(2000, len(logs)))].mean(axis=1)
     low, high = np.quantile(resampled, [0.025, 0.975], axis=0)
     figures = zip(np.exp(logs.mean(axis=0)), (high - low) / 2, logs.std(axis=0, ddof=1), strict=True)
@@ -127,8 +127,8 @@ def main() -> int:
         # One run fills a sample, for the tuner and for the exhaustive sweep alike.
         exhaustive = (WARM_UPS + SAMPLES) * statistics.median(sum(times.values()) for times in beside)
         searches.append((best and (best["rows"], best["columns"]), seconds, seconds / exhaustive))
-    rough, times = excesses(whole), medians(whole)
-    truth = rough | excesses(stretches)
+    fastest = min(near, key=lambda shape: statistics.geometric_mean(each[shape] for each in stretches))
+    truth, times = excesses(whole, fastest) | excesses(stretches, fastest), medians(whole)
     print(
         f"{arguments.trials * arguments.rounds} rounds of all shapes: the best takes "
         f"{min(times.values()) * 1e3:.2f} ms and the worst {max(times.values()) * 1e3:.2f} ms"
