@@ -1,5 +1,6 @@
 """NumPy: arrays, random generators, and the options for errors and printing."""
 
+import gc
 import mmap
 import pickle
 import sys
@@ -157,6 +158,11 @@ def _function_outline(function: Any, _: object) -> Outline:
     return Outline("function", "numpy", name=function.__name__)
 
 
+def _ufunc(value: Any, visit: Visitor) -> None:
+    """One from ``frompyfunc`` calls a function, to which no attribute leads."""
+    visit.follow(list(filter(callable, gc.get_referents(value))))
+
+
 class NumPy(Adapter):
     rules = {
         "numpy.ndarray": _array,
@@ -165,7 +171,8 @@ class NumPy(Adapter):
         "numpy.BitGenerator": _random_state(lambda g: g.state, lambda g, state: setattr(g, "state", state)),
         "numpy.RandomState": _random_state(lambda g: g.get_state(legacy=False), lambda g, s: g.set_state(s)),
         "numpy.SeedSequence": _seed_sequence,
-        **entries("numpy", "generic dtype ufunc _ArrayFunctionDispatcher", shared),
+        **entries("numpy", "generic dtype _ArrayFunctionDispatcher", shared),
+        "numpy.ufunc": _ufunc,
         **entries("numpy", "MaskedConstant busdaycalendar", shared),
     }
     resized_only_if_unshared = ("numpy.ndarray",)
@@ -220,6 +227,8 @@ class NumPy(Adapter):
         yield Setting(self.library, lambda np: np.geterrcall(), lambda np, old: np.seterrcall(old))
         yield Setting(self.library, lambda np: np.getbufsize(), lambda np, old: np.setbufsize(old))
         yield getattr(self.library, "geterrcall", lambda: None)()  # it may be the user's code
+        if hasattr(self.library, "get_printoptions"):
+            yield self.library.get_printoptions().get("formatter")  # and so may these
         yield Setting(
             self.library, lambda np: np.get_printoptions(), lambda np, old: np.set_printoptions(**old)
         )

@@ -10,6 +10,7 @@ import gc
 import sys
 import warnings
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import cache, cached_property, lru_cache
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import BuiltinFunctionType, FunctionType
@@ -20,6 +21,7 @@ from perfnb.sandbox import origin
 from perfnb.sandbox.hooks import SEES_ALL
 from perfnb.sandbox.trust import module_name
 from perfnb.state.layout import ATOMS
+from perfnb.state.slots import Slot
 
 _DEPTH = 6
 _KERNEL_PACKAGES = (
@@ -61,7 +63,7 @@ class Registered:
             if name.partition(".")[0] in self._packages and origin.is_module(each)
         ]
         seen = {id(sys.modules), *map(id, level)}
-        level.append(list(self._standard_hooks()))
+        level.append([*self._standard_hooks(), *self._settings()])
         found, packages = set[tuple[str, bool]](), dict[type, str]()
         for _ in range(_DEPTH):
             held = gc.get_referents(*level)
@@ -76,6 +78,13 @@ class Registered:
                         level.append(_contents(value, is_library=package in self._packages))
             seen.update(by_id)
         return found
+
+    def _settings(self) -> Iterator[object]:
+        """The libraries' options, which may be kept where no global leads."""
+        for package in self._packages:
+            for each in adapters.for_package(package).settings():
+                with suppress(AttributeError):  # half imported, or a version without it
+                    yield each.read() if isinstance(each, Slot) else each
 
     def _standard_hooks(self) -> Iterator[object]:
         yield from (*_codec_finders(), warnings.showwarning, warnings.formatwarning)
