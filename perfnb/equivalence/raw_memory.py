@@ -9,8 +9,6 @@ from perfnb.model.reasons import Kind, Reason
 from perfnb.state.nodes import FLOAT16, FLOAT32, INTEGER, RAW, Grid, Keyed, merge_types
 from perfnb.state.webgpu import look_like_floats
 
-_UNTYPED = "buffer of unknown type with small differences (if it holds floats, give --rtol)"
-
 
 def is_raw(node: Any) -> bool:
     return isinstance(node, Keyed) and node.kind == RAW
@@ -40,4 +38,4 @@ def compare_raw(walk: Walk, old: Keyed, new: Keyed, place: Place) -> None:
         compare(~(singles | guessed | halves), "uint32", "u32")
     walk.compared = compared + max(len(before) + int(halves.sum()), walk.wrong - wrong)
     if walk.tolerance.rtol is None and walk.tolerance.atol is None and (differs & guessed).any():
-        walk.unknown = walk.unknown or Reason(Kind.NOT_COMPARABLE, place(), _UNTYPED)
+        walk.unknown = walk.unknown or Reason(Kind.TYPE_UNKNOWN, place())

@@ -108,6 +108,7 @@ def abridged(check: Check, max_bytes: int = _EVENT_BYTES) -> Check:
                 variant.gpu,
                 events=events[:kept],
                 launches=variant.gpu.launches[:kept],
+                new_uploads=variant.gpu.new_uploads[:kept],
                 omitted=variant.gpu.omitted + len(events) - kept,
             ),
         )

@@ -48,8 +48,6 @@ class GpuEvent(Record, frozen=True, array_like=True, gc=False):
     """A name for the device buffer, stable within one trace, if the API reveals it."""
     offset: int | None = None
     """With ``bytes``, the range of ``buffer`` that was touched."""
-    is_new_data: bool = False
-    """For an upload: whether its contents were seen to follow no earlier readback of its size."""
 
 
 class ShapedEvent(GpuEvent, frozen=True, array_like=True, gc=False):
@@ -101,6 +99,8 @@ class GpuTrace(Record, frozen=True):
     """The events left out of this copy of the evidence, to keep a notebook small. They were analysed."""
     launches: tuple[Launch | None, ...] = ()
     """The launch shape of each event. Empty if none is known."""
+    new_uploads: tuple[int, ...] = ()
+    """The ``start_ns`` of each upload whose contents were seen to follow no earlier readback of its size."""
 
     def with_launches(self) -> Iterator[tuple[GpuEvent, Launch | None]]:
         return zip(self.events, chain(self.launches, repeat(None)), strict=False)

@@ -188,6 +188,7 @@ class Kind(StrEnum):
     KEYS_WITHOUT_EQUALITY = auto()
     EQUALITY_GAVE_NO_ANSWER = auto()
     INTERNALS_DIFFER = auto()
+    TYPE_UNKNOWN = auto()
 
     # What happened at the machine-wide timing lock.
     LOCK_UNUSABLE = auto()

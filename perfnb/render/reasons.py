@@ -211,6 +211,10 @@ WORDING = {
     Kind.NOT_COMPUTED: "{subject} is a {detail}, which cannot be compared; {causes} in each variant",
     Kind.KEYS_WITHOUT_EQUALITY: "{subject} has keys of type {detail}, which does not define ==",
     Kind.EQUALITY_GAVE_NO_ANSWER: "{subject} is a {detail}, whose == gives neither True nor False",
+    Kind.TYPE_UNKNOWN: (
+        "{subject} differs by what would be rounding in float32, but the type of its numbers is not known; "
+        "if they are floats, give --rtol"
+    ),
     Kind.INTERNALS_DIFFER: (
         "{subject} is a {detail} that differs only in attributes that may be internal; end each "
         "variant with the values that matter"

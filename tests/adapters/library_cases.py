@@ -534,7 +534,6 @@ def launch(group, count=1):
     buffers=("upload(1, 2, 3, 4, usage=U.STORAGE)",),
     work=("launch(bind(upload(1)), 4000)", "lib.wgpuDevicePoll(device._internal, False, ffi.NULL) & 0xFF"),
     private=(
-        ("wgpu.backends.wgpu_native", "_api"),
         ("device", "_poll _ot"),
         ("device.queue", "_internal"),
         ("upload(1)", "_device _uid _nbytes _mapped_status _release"),

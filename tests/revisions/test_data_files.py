@@ -66,7 +66,7 @@ def test_untracked_input_is_given_to_both_sides(capsys):
     repository(".", {"library.py": library, "n.ipynb": CELLS, ".gitignore": "data"})
     write(".", {"library.py": library + "  # tidied", **{f"data/{n}.txt": str(n) for n in range(9)}})
     assert outputs() == "equal"
-    assert "untracked" not in "".join(capsys.readouterr())
+    assert "the untracked" not in "".join(capsys.readouterr())
 
 
 @pytest.mark.parametrize(

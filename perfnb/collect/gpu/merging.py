@@ -29,6 +29,7 @@ def merge(traces: Sequence[GpuTrace], unseen: str | None) -> GpuTrace:
         collector=" and ".join(trace.collector for trace in traces),
         events=plain,
         launches=launches,
+        new_uploads=tuple(start for trace in traces for start in trace.new_uploads),
         devices=tuple(devices),
         run_ns=max((trace.run_ns for trace in traces if trace.run_ns is not None), default=None),
         submissions=_total([trace.submissions for trace in traces]),

@@ -55,7 +55,7 @@ def many_small_transfers(activity: Activity, threshold: float = MIN_SMALL_TRANSF
 
 
 def transfer_round_trip(activity: Activity, threshold: float = MIN_ROUND_TRIP_BYTES) -> RuleHit | None:
-    trips = _round_trips(activity.work, threshold)
+    trips = _round_trips(activity.work, set(activity.trace.new_uploads), threshold)
     if not trips:
         return None
     sizes: Counter[int | None] = Counter()
@@ -86,7 +86,9 @@ def _place(copy: GpuEvent) -> _Place:
     return copy.device, copy.buffer, copy.offset, copy.bytes
 
 
-def _round_trips(work: list[GpuEvent], min_bytes: float) -> list[tuple[GpuEvent, GpuEvent]]:
+def _round_trips(
+    work: list[GpuEvent], new_uploads: set[int], min_bytes: float
+) -> list[tuple[GpuEvent, GpuEvent]]:
     """Pair uploads with earlier readbacks: of the same place, or of the same size with no kernel between."""
     trips = []
     unpaired: dict[int, GpuEvent] = {}  # by position, since equal events are still separate copies
@@ -102,7 +104,7 @@ def _round_trips(work: list[GpuEvent], min_bytes: float) -> list[tuple[GpuEvent,
             by_size.setdefault(event.bytes, []).append(position)
             if event.buffer is not None:
                 by_place[_place(event)] = position
-        elif event.direction == "h2d" and not event.is_new_data:
+        elif event.direction == "h2d" and event.start_ns not in new_uploads:
             readback = unpaired.pop(by_place.pop(_place(event), -1), None)
             candidates = by_size.get(event.bytes)
             while readback is None and candidates:

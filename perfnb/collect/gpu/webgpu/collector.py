@@ -71,6 +71,7 @@ class WgpuCollector:
         self._allocated: dict[int, int] = {}
         self._bytes = self._peak = 0
         self._readbacks = Readbacks()
+        self._new_uploads: list[int] = []
 
     def start(self) -> None:
         api = wgpu.api()
@@ -151,6 +152,7 @@ class WgpuCollector:
             submissions=self._submissions,
             peak_bytes=self._peak,
             gap=self._gap,
+            new_uploads=tuple(self._new_uploads),
             notes=(_HOST_CLOCKED,) if timed else (),
         )
 
@@ -223,8 +225,8 @@ class WgpuCollector:
         event = self._event("copy", name, call, buffer, direction=direction, bytes=int(size), offset=offset)
         if direction == "h2d":
             start = call.arguments.get("data_offset") or call.arguments.get("data_layout", {}).get("offset")
-            is_new = self._readbacks.are_unrelated_to(call["data"], int(start or 0), int(size))
-            event = replace(event, is_new_data=is_new)
+            if self._readbacks.are_unrelated_to(call["data"], int(start or 0), int(size)):
+                self._new_uploads.append(call.began_ns)
         elif name != "map":
             self._saw_readback(call)
         self._happened(call, [(event, item if direction == "h2d" else None)])
