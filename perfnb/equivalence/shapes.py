@@ -10,6 +10,7 @@ import weakref
 import zlib
 from collections.abc import Callable, Generator, Iterable, Mapping, Set
 from contextlib import suppress
+from dataclasses import replace
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -17,7 +18,7 @@ from perfnb import adapters
 from perfnb.equivalence.own_equality import equality_reads, has_own_equality
 from perfnb.sandbox.origin import is_users_namespace
 from perfnb.state.layout import ATOMS, class_keys, entry_for, instance_dict, member_slots, native_base
-from perfnb.state.nodes import Cycle, Items, Keyed, Unknown
+from perfnb.state.nodes import Cycle, Grid, Items, Keyed, Unknown
 
 _Conversion = Generator[Any, Any, Any]
 """Yields each part that it needs frozen, is sent the part's node, and returns its own."""
@@ -41,6 +42,11 @@ def freeze(value: Any, reading: Callable[[int], None] = lambda size: None) -> An
     ``reading`` is told the size of each array before it is read from a device.
     """
     return _Freezer(reading).freeze(value)
+
+
+def _extends_array(cls: type) -> bool:
+    """Whether it is another library's kind of NumPy array, whose attributes may hold a unit or the like."""
+    return not cls.__module__.startswith("numpy") and "numpy.ndarray" in class_keys(cls)
 
 
 def _function(function: FunctionType) -> Keyed:
@@ -151,6 +157,9 @@ class _Freezer:
     def _convert(self, value: Any) -> _Conversion:
         convert = entry_for(type(value), self._converters)
         if convert and (converted := convert(value, self)) is not None:
+            if type(converted) is Grid and _extends_array(type(value)) and (added := self.attributes(value)):
+                node = yield from self._parts(type(value).__name__, None, added)
+                return replace(node, parts={"": converted} | node.parts)
             return converted
         for base in (list, tuple, collections.deque):
             if isinstance(value, base):

@@ -169,6 +169,14 @@ def test_a_graph_is_equal_by_its_links_in_whatever_order_it_was_built(send, orde
     assert (outputs(old, graph(order, others), send).state == "equal") == (set(links) == set(others))
 
 
+class Measured(np.ndarray):
+    @classmethod
+    def of(cls, values, unit):
+        array = np.array(values).view(cls)
+        array.unit = unit
+        return array
+
+
 def adding(number):
     return lambda value: value + number
 
@@ -186,6 +194,8 @@ def adding(number):
         ([adding(1)], [adding(1)], "equal"),
         ([adding(1)], [adding(2)], "unchecked"),
         ([lambda value: value + 1], [lambda value: value + 2], "unchecked"),
+        (Measured.of([1], "m"), Measured.of([1], "m"), "equal"),
+        (Measured.of([1], "m"), Measured.of([1], "km"), "different"),
     ],
 )
 def test_what_stands_in_for_a_value_is_compared_as_that(old, new, state):
