@@ -67,14 +67,14 @@ def compared(
         took, check = checked(client, f"%%perfcheck\n# variant: old\n{old}\n# variant: new\n{new}")
         after, (comparison,) = plain(), check["comparisons"]
         ratios.append(2 * took / (before + after))
-        found.append(f"{comparison['verdict']}, {comparison['outputs']}")
+        found.append(f"{comparison['verdict']} with results {comparison['outputs']}")
         before = after
     return ratios, found
 
 
 def show(targets: Targets, target: str, most: float, ratios: list[float], found: list[str]) -> None:
     holds = statistics.median(ratios) <= most and all(each.startswith("faster") for each in found)
-    each = "; ".join(f"{ratio:.2f}× {verdict}" for ratio, verdict in zip(ratios, found, strict=True))
+    each = "; ".join(f"{ratio:.2f}×, {verdict}" for ratio, verdict in zip(ratios, found, strict=True))
     targets.show(target, holds, f"{statistics.median(ratios):.2f}× ({each})")
 
 
