@@ -110,7 +110,7 @@ def _array(value: Any, visit: Visitor) -> None:
 
 
 def _random_state(get: Any, put: Any) -> Rule:
-    """Generators' states hold arrays, so they are kept pickled, which makes them comparable."""
+    """A slot for a generator's state. The state holds arrays, so it is pickled to make it comparable."""
 
     def rule(value: Any, visit: Visitor) -> None:
         visit.save(Setting(value, lambda g: pickle.dumps(get(g)), lambda g, s: put(g, pickle.loads(s))))
@@ -132,7 +132,7 @@ def _freeze_array(value: Any, freezer: Freezer) -> Any:
 
 
 def _freeze_masked(value: Any, freezer: Freezer) -> Any:
-    """A masked element is a missing value, whatever lies under the mask."""
+    """Freeze a masked array. A masked element is a missing value, whatever lies under the mask."""
     numpy = sys.modules["numpy"]
     mask = numpy.ma.getmaskarray(value)
     if names := value.dtype.names:
@@ -146,7 +146,7 @@ def _freeze_calendar(value: Any, freezer: Freezer) -> Any:
 
 
 def _size(array: Any) -> Size:
-    """A view holds what it is a view of."""
+    """The memory that an array holds. For a view, that is its base."""
     plain = sys.modules["numpy"].ndarray
     if (base := plain.base.__get__(array)) is not None:
         return Size(parts=[base])
@@ -238,7 +238,9 @@ class NumPy(Adapter):
             array.fill(number)
 
     def dirty_free_blocks(self, number: int) -> None:
-        """It keeps up to seven freed blocks of each small size, and glibc as many of every sixteenth."""
+        """Fill the cached free blocks: NumPy keeps up to seven of each small size, and glibc of every
+        sixteenth.
+        """
         filled = self.library.full(_CACHED_BYTES, number, "u1")
         sizes = [*range(1, _CACHED_BYTES + 1), *range(8, _CACHED_BYTES + 1, 16)]
         blocks = [part.copy() for size in sizes for part in [filled[:size]] * _CACHED_BLOCKS]
