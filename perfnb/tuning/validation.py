@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import gc
 import inspect
 from collections.abc import Callable
 from types import FunctionType
@@ -12,6 +13,8 @@ from perfnb.model.errors import UsageError
 from perfnb.model.exceptions import described
 from perfnb.model.reasons import Kind, Reason
 from perfnb.model.tuning import TrialStatus
+from perfnb.sandbox.bytecode import mentions
+from perfnb.sandbox.caches import with_callees
 from perfnb.sandbox.workload import underlying
 
 
@@ -29,6 +32,14 @@ class Validator:
             raise UsageError(f"validate must be a plain function, not {type(function).__name__}")
         self.function = function
         self.arguments = _count_arguments(function)
+
+    def reads(self, value: object) -> bool:
+        """Whether the test, or a function that it calls, names this object."""
+        for function in with_callees(underlying(self.function), set()):
+            named = (function.__globals__.get(name) for name in mentions(function.__code__).loads)
+            if any(each is value for each in (*named, *gc.get_referents(*function.__closure__ or ()))):
+                return True
+        return False
 
     def judge(self, result: Any, expected: Any) -> CheckResult:
         try:

@@ -150,3 +150,11 @@ def test_a_winner_that_a_cache_answers_for_is_told_so(kernel, before, caches):
     reply = search(kernel, "cached=[False,True]", code, define + before)
     cache = reply.measurement.variants[-1].warm_cache
     assert (cache and cache.names, "warm_cache" in reply.card["text/plain"]) == (caches, bool(caches))
+
+
+@pytest.mark.parametrize(("test", "status"), [("2*x", "unchecked"), ("expected", "wrong")])
+def test_a_configuration_cannot_fool_a_validator_by_spoiling_its_input(kernel, test, status):
+    before = "x = np.arange(1.0, 101.0); expected = 2 * x"
+    code = "if spoil: x[:] = 0\nout = 2 * x"
+    reply = search(kernel, f"spoil=[False,True] --validate np.allclose(out,{test})", code, before)
+    assert statuses(reply) == ["ok", status]

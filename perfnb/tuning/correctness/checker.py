@@ -57,6 +57,8 @@ class ResultChecker:
         self.compares = not job.options.no_compare
         self._expected: Answer = {}
         self._value: Any = None
+        self._outputs: set[str] | None = None
+        """Under a validator: the inputs that the reference changes."""
         self._already_right: set[str] = set()
         """The results that the reference set to what they were before."""
 
@@ -100,11 +102,24 @@ class ResultChecker:
         if not self.compares:
             return CheckResult("unchecked", self.doubt)
         try:
-            validator = self._job.validator
-            result = validator.judge(value, self._value) if validator else await self._compare(runner, value)
+            has_test = self._job.validator
+            result = self._validate(runner, value) if has_test else await self._compare(runner, value)
         except Unreadable as error:
             return CheckResult("unchecked", error.reason)
         return CheckResult("unchecked", self.doubt) if self.doubt and result.status == "ok" else result
+
+    def _validate(self, runner: ConfigurationRunner, value: Any) -> CheckResult:
+        """A test that works the answer out from the inputs agrees with a run that has spoilt those."""
+        validator = self._job.validator
+        assert validator
+        result = validator.judge(value, self._value)
+        if result.status == "ok" and self._outputs is not None:
+            objects = self._results.everything(runner, value)
+            for name in self._results.changed(runner):
+                if name not in self._outputs and validator.reads(objects[name]()):
+                    detail = f"the validator reads `{name}`"
+                    return CheckResult("unchecked", Reason(Kind.CHANGES_OTHER_INPUT, detail=detail))
+        return result
 
     async def answer(self, runner: ConfigurationRunner) -> Answer | None:
         value = await self._run(runner)
@@ -141,6 +156,9 @@ class ResultChecker:
     async def _learn_validator(self, runner: ConfigurationRunner, value: Any) -> None:
         validator = self._job.validator
         assert validator
+        if runner.subject is self._job.subject:
+            poisoned = self._results.labels(runner, self.poison.roots(runner))
+            self._outputs = {*self._results.changed(runner), *poisoned}
         if validator.arguments == 2:
             self._value = _copied(value)
         if value is None or not validator.arguments:
