@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from perfnb import adapters
+from perfnb.checks.database_writes import current_checksums
 from perfnb.checks.file_writes import without_harmless_writes
 from perfnb.checks.isolated_run import IsolatedRun
 from perfnb.checks.low_memory import (
@@ -28,10 +29,11 @@ from perfnb.checks.placement import (
 from perfnb.checks.plan import Plan
 from perfnb.collect.stacks.capture import Capture
 from perfnb.equivalence.results import RealRun, Results
-from perfnb.equivalence.written import written_files
+from perfnb.equivalence.written import removed_paths, written_files
 from perfnb.forking.copy import CopyFailed, fork_obstacle
 from perfnb.model.exceptions import described
 from perfnb.model.reasons import Kind, Reason, because
+from perfnb.poisoning.databases import Checksums, may_write_tables
 from perfnb.poisoning.frozen_globals import frozen_between
 from perfnb.sandbox.copy_budget import LOW_MEMORY
 from perfnb.sandbox.first_imports import saving_new_modules, users_modules_since
@@ -66,6 +68,8 @@ class FirstRuns(NamedTuple):
     profiles: Profiles
     sampled: bool
     """Whether a real run went to py-spy, in place of the syscall tracer."""
+    tables: Checksums
+    """The databases before the last run, unless the baseline's copy has them or nothing writes to them."""
 
 
 async def make_first_runs(
@@ -128,6 +132,7 @@ class _Sequence:
                 self._runs, self._runners, self._late_slots = [], [], []
                 self._profiles.found.clear()
                 break
+        tables = self._tables_before_last_run()
         runner, changes = self._runner_for(last, None, is_last=True)
         template = self._make_template(runner)
         await self._run_here(runner, changes, plan.show)
@@ -146,7 +151,17 @@ class _Sequence:
             template,
             self._profiles,
             self._sampled,
+            tables,
         )
+
+    def _tables_before_last_run(self) -> Checksums:
+        is_wanted = (
+            self._compares and not self._plan.options.compare and self._runs and not self._runs[0].copy
+        )
+        with suppress(CopyFailed):
+            if is_wanted and may_write_tables(self._sandbox):
+                return current_checksums(self._sandbox, self._instruments)
+        return {}
 
     def _usable_baseline(self) -> tuple[Workload | None, Workload | None, Reason | None]:
         """The cell that --vs names and the set-up to run before it, or why it is not to run."""
@@ -323,7 +338,9 @@ class _Sequence:
 
     def _add(self, runner: LocalRunner, run: RealRun, late_slots: range) -> None:
         if self._compares and runner.first and not self._plan.options.compare:
-            run = run._replace(files=written_files(runner.first.files))
+            run = run._replace(
+                files=written_files(runner.first.files), removed=removed_paths(runner.first.files)
+            )
         self._runners.append(runner)
         self._runs.append(run)
         self._late_slots.append(late_slots)

@@ -93,7 +93,9 @@ class StaleAnswers:
                 doubt = unchecked(Reason(Kind.HELD_THE_ANSWER, f"{allocator}()"))
                 inherited[position] = again if again and not self._first.rerun_blockers else doubt
         found = {}
-        databases = DatabaseWrites(results, self._instruments, counts_tables=not self._plan.options.compare)
+        databases = DatabaseWrites(
+            results, self._instruments, self._first.tables, counts_tables=not self._plan.options.compare
+        )
         for position, earlier in agreed.items():
             run, was_tried = results.runs[position], position in retrials
             again, proven = retrials.get(position, (None, frozenset()))

@@ -19,7 +19,7 @@ from perfnb.equivalence.dataflow import (
     nodes,
 )
 from perfnb.equivalence.shown import Shown, showing
-from perfnb.equivalence.summaries import Summary, step_of, summary_of
+from perfnb.equivalence.summaries import AxisWork, Summary, axis_work, step_of, summary_of
 from perfnb.sandbox.workload import Workload
 
 LAST_VALUE = -1
@@ -47,6 +47,18 @@ class Code:
         self.scratch = self.flow.feeding(self._helpers | self.flow.constants())
         """The names that only serve to work out others, and rightly differ between variants."""
         self._recorded = self.shown.recorded()
+        stored = (
+            name
+            for step in self.flow.steps
+            if isinstance(step.node, ast.Assign | ast.AnnAssign)
+            for name in sorted(step.writes & workload.names.bound)
+        )
+        self._private = [name for name in dict.fromkeys(stored) if name[0] == "_" and name.strip("_")]
+        used = {name for step in self.flow.steps for name in step.reads - step.writes}
+        self.private_ends = [
+            name for name in self._private if name not in used | self.timings | self.constants
+        ]
+        """The names with a leading underscore that it works out, and from which it works out nothing else."""
 
     def source_of(self, node: ast.expr) -> Source:
         return LAST_VALUE if self.shown.last and node is self.shown.last.node else self._recorded.index(node)
@@ -92,12 +104,21 @@ class Code:
             return None
         if found := summary_of(self._spelt_out(node), variables):
             return found
+        if (found := summary_of(self._spelt_out(node), self._private)) and found.kind == "check":
+            return found
         name = getattr(node, "id", None)
         steps = [step for step in self.flow.steps if name in step.writes]
         read = set().union(*(step.reads for step in steps)) if name else set(loads(node))
         written = dict.fromkeys(each for step in self.flow.steps for each in sorted(step.writes))
         names = [each for each in written if each in read and each in variables and each != name]
         return step_of([step.node for step in steps] or [node], names)
+
+    def formula(self, source: Source) -> ast.expr | None:
+        node = self.node_of(source)
+        return node and self._spelt_out(node)
+
+    def axis_work(self, name: str) -> AxisWork | None:
+        return axis_work([step.node for step in self.flow.steps if name in step.writes])
 
     def _spelt_out(self, node: ast.expr) -> ast.expr:
         """For a variable, the expression that it is last given, unless a loop or a later step changes it."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Sequence
 
+from perfnb.equivalence.abridged import holds_abridged_text
 from perfnb.equivalence.code import LAST_VALUE, Code
 from perfnb.equivalence.conclusion import conclude
 from perfnb.equivalence.files import compare_files
@@ -13,6 +14,7 @@ from perfnb.equivalence.numbers import Tolerance
 from perfnb.equivalence.printed import TextComparison, compare_text
 from perfnb.equivalence.results import Part, RealRun, Results, describe_failure, is_foreign
 from perfnb.equivalence.selection import Pair, Selection, named_pair, select
+from perfnb.equivalence.surroundings import differing_surroundings
 from perfnb.equivalence.transfer import pickled
 from perfnb.forking.copy import CopyFailed
 from perfnb.model.measurement import Outputs
@@ -59,7 +61,9 @@ class _Comparison:
         outputs = self._by_default(runs, changed, options)
         if outputs.state == "unchecked" and (rest := self._without_sources(runs, changed)) != changed:
             again = self._by_default(runs, rest, options)
-            return outputs if again.state == "unchecked" else again
+            outputs = outputs if again.state == "unchecked" else again
+        if outputs.state == "equal" and (doubt := next(differing_surroundings(self._results, *runs), None)):
+            return unchecked(doubt)
         return outputs
 
     def _without_sources(self, runs: Sequence[RealRun], changed: list[Root]) -> list[Root]:
@@ -163,4 +167,11 @@ def _compare_with(
 
 
 def _each(old: Sequence[Result], new: Sequence[Result], options: Options) -> list[Outputs]:
-    return [compare_frozen([one], [other], options) for one, other in zip(old, new, strict=True)]
+    return [_answer(one, other, options) for one, other in zip(old, new, strict=True)]
+
+
+def _answer(old: Result, new: Result, options: Options) -> Outputs:
+    answer = compare_frozen([old], [new], options)
+    if answer.state == "equal" and holds_abridged_text(old.frozen):
+        return unchecked(Reason(Kind.TEXT_ABRIDGED, old.label))
+    return answer

@@ -31,7 +31,7 @@ def conclude(
     variants: Sequence[Workload],
 ) -> Outputs:
     """``answers`` has an item for each of the selection's pairs, and ``files`` is for what was written."""
-    pairs = zip(selection.pairs, answers, strict=True)
+    pairs = _with_explained_text(list(zip(selection.pairs, answers, strict=True)))
     compared = [(pair, answer) for pair, answer in pairs if _counts(pair, answer)]
     if wrong := [
         answer for pair, answer in compared if answer.state == "different" and pair.role == "answer"
@@ -61,9 +61,22 @@ def conclude(
     return replace(outputs, detail=", ".join(names), compared=tuple(names))
 
 
+def _with_explained_text(pairs: list[tuple[Pair, Outputs]]) -> list[tuple[Pair, Outputs]]:
+    """Abridged text is equal after all, where the same code makes it from values that are."""
+    equal = {pair.old for pair, answer in pairs if answer.state == "equal" and pair.old == pair.new}
+    return [
+        (pair, Outputs("equal", pair.labels[1]))
+        if answer.kind == Kind.TEXT_ABRIDGED and pair.made_from is not None and pair.made_from <= equal
+        else (pair, answer)
+        for pair, answer in pairs
+    ]
+
+
 def _counts(pair: Pair, answer: Outputs) -> bool:
     """A step on the way may rightly be lazy, or be another kind of thing. A sum may have more terms."""
     if pair.role == "terms":
+        if answer.kind == DifferenceKind.STRUCTURE:
+            return pair.has_axes
         return answer.kind in (DifferenceKind.NUMBERS, DifferenceKind.VALUES, DifferenceKind.ASPECTS)
     if pair.role == "source":
         return answer.state == "different" and answer.kind != DifferenceKind.TYPES

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from perfnb import adapters
 from perfnb.equivalence.code import LAST_VALUE, Code, Source
+from perfnb.equivalence.dataflow import loads
 from perfnb.equivalence.frozen import VALUE, Result
 from perfnb.equivalence.selection import select
 from perfnb.equivalence.shapes import freeze, is_random_generator, is_result
@@ -62,6 +63,8 @@ class RealRun(NamedTuple):
     """Where it ran, if not here. ``value`` is then only a stand-in, and ``end`` is empty."""
     shown: Recording | None = None
     files: tuple[Written, ...] = ()
+    removed: frozenset[str] = frozenset()
+    """The paths that were there before it, and that it deleted or renamed."""
 
 
 Reader = Callable[["Results", RealRun, Any], Any]
@@ -155,7 +158,11 @@ class Results:
                 shown = run.shown.values if run.shown else {}
                 return run.value if source == LAST_VALUE else shown.get(source, MISSING)
             is_known = slot is not None and slot < len(known) and known[slot].label == source
-            return (known[slot] if is_known and slot is not None else self.named(source, run)).get()
+            value = (known[slot] if is_known and slot is not None else self.named(source, run)).get()
+            # A class that the code goes on to use is a means, and another may do as well.
+            if issubclass(type(value), type) and source not in loads(*run.workload.statements):
+                return _class_name(value, run.workload.names.bound) or value
+            return value
 
         with self.state_of(run):
             return [
@@ -183,6 +190,12 @@ class Results:
 def _result(label: str, value: object, *, named: bool, is_value: bool = False) -> Result:
     is_set = value is not MISSING and (named or counts_as_result(value))
     return Result(label, is_set, freeze(value) if is_set else None, is_value)
+
+
+def _class_name(cls: Any, bound: Container[str]) -> str | None:
+    """What stands for a class, if its name is enough: it is in its module, and the code did not make it."""
+    is_there = getattr(sys.modules.get(cls.__module__), "__dict__", {}).get(cls.__name__) is cls
+    return f"<class {cls.__module__}.{cls.__name__}>" if is_there and cls.__name__ not in bound else None
 
 
 def is_foreign(cls: type) -> bool:

@@ -24,6 +24,10 @@ class Pair(NamedTuple):
     Only a differing answer proves a rewrite wrong; others leave it unchecked.
     """
     is_printed: bool = False
+    has_axes: bool = False
+    """Whether another shape suggests a wrong axis, and not just a sum that is split up in another way."""
+    made_from: frozenset[str] | None = None
+    """If the same expression gives it in both, the variants' own names that this reads."""
 
     @property
     def ignore(self) -> tuple[Aspect, ...]:
@@ -69,17 +73,34 @@ def select(old: Code, new: Code, common: Collection[str], changed: Sequence[str]
         names = _sources_of_last_values(old, new, assigned - (old.constants & new.constants))
         pairs += (named_pair(name)._replace(role="source") for name in sorted(names) if name not in changed)
     pairs += _printed(old, new, assigned, has_answer=is_telling())
+    private: tuple[list[str], list[str]] = [], []
+    if not (is_same_code or is_telling()):  # the answer is then among the names that mark helpers
+        shared = [name for name in old.private_ends if name in new.private_ends]
+        pairs += map(named_pair, shared)
+        private = (
+            [n for n in old.private_ends if n not in shared],
+            [n for n in new.private_ends if n not in shared],
+        )
     if not is_same_code:
         pairs += _summed_up(old, new, [*inputs, *pairs], is_declared=is_declared)
     compared = [*inputs, *pairs]
     ours, theirs = old.leftovers(pair.old for pair in compared), new.leftovers(pair.new for pair in compared)
+    ours, theirs = ours | {name: name for name in private[0]}, theirs | {name: name for name in private[1]}
     if len(ours) == len(theirs):
         pairs += (Pair(a, b, (ours[a], theirs[b]), "leftover") for a, b in zip(ours, theirs, strict=True))
         ours = theirs = {}
     leftovers = list(ours.values()), list(theirs.values())
     if not (is_same_code or is_telling() or any(leftovers)):
         leftovers = old.uncalled(new), new.uncalled(old)
-    return Selection(_distinct(pairs, inputs), is_same_code or is_telling(), leftovers)
+    chosen = [pair._replace(made_from=_made_from(old, new, pair)) for pair in _distinct(pairs, inputs)]
+    return Selection(chosen, is_same_code or is_telling(), leftovers)
+
+
+def _made_from(old: Code, new: Code, pair: Pair) -> frozenset[str] | None:
+    one, other = old.formula(pair.old), new.formula(pair.new)
+    if one is None or other is None or ast.dump(one) != ast.dump(other):
+        return None
+    return (old.workload.names.bound | new.workload.names.bound) & old.flow.reads(one)
 
 
 def _distinct(pairs: Sequence[Pair], known: Sequence[Pair]) -> list[Pair]:
@@ -139,7 +160,10 @@ def _summed_up(old: Code, new: Code, pairs: Sequence[Pair], *, is_declared: bool
         own = ([name for name in side.names if name not in shared] for side in (ours, theirs))
         for a, b in (*zip(shared, shared, strict=True), *zip(*own, strict=False)):
             if not any(each.old == a or each.new == b for each in found):
-                found.append(Pair(a, b, (a, b), "terms" if ours.kind in ("total", "step") else "source"))
+                axes = old.axis_work(a), new.axis_work(b)
+                has_axes = ours.kind == "total" and (all(axes) or "transposes" in axes)
+                is_sum = ours.kind in ("total", "step")
+                found.append(Pair(a, b, (a, b), "terms" if is_sum else "source", has_axes=has_axes))
     return found[len(pairs) :]
 
 

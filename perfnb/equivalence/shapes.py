@@ -16,12 +16,13 @@ from typing import Any
 
 from perfnb import adapters
 from perfnb.equivalence.own_equality import equality_reads, has_own_equality
-from perfnb.sandbox.origin import is_users_namespace
+from perfnb.sandbox.origin import is_users_class, is_users_namespace
 from perfnb.state.layout import ATOMS, class_keys, entry_for, instance_dict, member_slots, native_base
 from perfnb.state.nodes import Cycle, Grid, Items, Keyed, Unknown
 
 _Conversion = Generator[Any, Any, Any]
 """Yields each part that it needs frozen, is sent the part's node, and returns its own."""
+_CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 
 
 def is_result(value: object) -> bool:
@@ -157,10 +158,23 @@ class _Freezer:
     def _convert(self, value: Any) -> _Conversion:
         convert = entry_for(type(value), self._converters)
         if convert and (converted := convert(value, self)) is not None:
-            if type(converted) is Grid and _extends_array(type(value)) and (added := self.attributes(value)):
-                node = yield from self._parts(type(value).__name__, None, added)
-                return replace(node, parts={"": converted} | node.parts)
-            return converted
+            is_extended = type(converted) is Grid and _extends_array(type(value))
+            return (yield from self._beside(value, converted, self.attributes(value) if is_extended else {}))
+        node = yield from self._plain(value)
+        cls = type(value)
+        if cls in _CONTAINERS or not issubclass(cls, _CONTAINERS) or not is_users_class(cls):
+            return node
+        fields = {} if instance_dict(value) is value else self.attributes(value)
+        return (yield from self._beside(value, node, {k: v for k, v in fields.items() if k[:1] != "_"}))
+
+    def _beside(self, value: Any, contents: Any, added: dict[str, Any]) -> _Conversion:
+        """A container's frozen contents, with the attributes that its subclass has ``added``."""
+        if not added:
+            return contents
+        node = yield from self._parts(type(value).__name__, None, added)
+        return replace(node, parts={"": contents} | node.parts)
+
+    def _plain(self, value: Any) -> _Conversion:
         for base in (list, tuple, collections.deque):
             if isinstance(value, base):
                 items = yield from self._each(value)

@@ -19,6 +19,9 @@ _DROP_ORDER = frozenset(
     ("Counter", "dict", "frozenset", "isin", "set", "sort", "sort_index", "sort_values", "sorted", "unique")
 )
 _CONVERSIONS = frozenset(("abs", "float", "int", "item", "round"))
+_TRANSPOSES = frozenset(("T", "mT", "permute", "swapaxes", "transpose"))
+
+AxisWork = Literal["reduces", "transposes"]
 
 
 class Summary(NamedTuple):
@@ -53,6 +56,18 @@ def step_of(code: Sequence[ast.AST], names: list[str]) -> Summary | None:
     free.update(loads(*sorts))
     formula = "".join(ast.dump(_Formula(names).visit(copy.deepcopy(node))) for node in code)
     return Summary("step", [name for name in names if name not in free], formula) if names else None
+
+
+def axis_work(code: Sequence[ast.AST]) -> AxisWork | None:
+    """What the code does along an axis, which may be the wrong one and still give the right total."""
+    parts = list(nodes(*code))
+    if any(isinstance(node, ast.Attribute) and node.attr in _TRANSPOSES for node in parts):
+        return "transposes"
+    calls = {called_name(node) for node in parts if isinstance(node, ast.Call)}
+    accumulates = any(
+        isinstance(node, ast.AugAssign) and type(node.target) is ast.Subscript for node in parts
+    )
+    return "reduces" if accumulates or calls & (_TOTALS | _EXTREMES) else None
 
 
 def _kinds(node: ast.AST, names: Collection[str]) -> set[str]:

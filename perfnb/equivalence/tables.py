@@ -31,6 +31,15 @@ def compare_tables(walk: Walk, old: Table, new: Table, place: Place) -> None:
         walk.structure_differs(Mismatch.ROWS, place, f"{new.rows:,}", f"{old.rows:,}")
     else:
         _Rows(walk, old, new, place).compare()
+        _compare_index_names(walk, old, new, place)
+
+
+def _compare_index_names(walk: Walk, old: Table, new: Table, place: Place) -> None:
+    """A missing name is only mentioned, since a table that a loop builds seldom names its index."""
+    for (before, _), (after, _) in zip(old.index or (), new.index or (), strict=False):
+        if before != after:
+            note = walk.mention if before is None or after is None else walk.aspect_differs
+            note("index", Mismatch.INDEX_NAME, place, shown(after), shown(before))
 
 
 def _unindexed(walk: Walk, table: Table, other: Table, place: Place) -> Table:

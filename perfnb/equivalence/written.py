@@ -36,6 +36,16 @@ def written_files(use: FileUse | None) -> tuple[Written, ...]:
     return tuple(_read_all(use)) if use and use.changed else ()
 
 
+def removed_paths(use: FileUse | None) -> frozenset[str]:
+    """Call it just after the run. What the run has made anew is not among them."""
+    paths = (path for path in (use.removed if use else ()) if not path.startswith("/dev/"))
+    return frozenset(os.path.realpath(path) for path in paths if _counts(path) and not os.path.lexists(path))
+
+
+def _counts(path: str) -> bool:
+    return not (any(folder in path for folder in _CACHES) or adapters.excuse(Reason(Kind.WROTE, path)))
+
+
 def _read_all(use: FileUse) -> Iterator[Written]:
     total, unflushed = 0, _open_for_writing()
     for path, end in sorted(_sizes(use).items()):
@@ -51,9 +61,7 @@ def _read_all(use: FileUse) -> Iterator[Written]:
 
 def _sizes(use: FileUse) -> dict[str, int]:
     found = {}
-    for path in use.changed:
-        if any(folder in path for folder in _CACHES) or adapters.excuse(Reason(Kind.WROTE, path)):
-            continue
+    for path in filter(_counts, use.changed):
         try:
             status = os.stat(path)
         except OSError:

@@ -26,6 +26,7 @@ class Mismatch(StrEnum):
     KEY_ORDER = auto()
     COLUMN_ORDER = auto()
     INDEX = auto()
+    INDEX_NAME = auto()
     KEYS_IN_INDEX = auto()
     DTYPE = auto()
     TIME_ZONE = auto()

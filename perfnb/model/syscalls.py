@@ -100,6 +100,8 @@ class FileUse(Record, frozen=True):
     """The same for calls such as ``stat``."""
     already_open: tuple[str, ...]
     is_complete: bool
+    removed: tuple[str, ...] = ()
+    """What it deleted or renamed, and had not made itself."""
 
 
 class SyscallTrace(Record, frozen=True):

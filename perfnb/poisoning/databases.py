@@ -23,6 +23,7 @@ _SETS_ROWS = re.compile(
     )\s+(?:if\s+not\s+exists\s+)?(?:\w+\.)*["`\[]?(\w*)""",
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
+_CHANGES_TABLE = re.compile(r"\b(?:drop|alter)\s+table\b", re.IGNORECASE)
 _WRITERS = frozenset(("executemany", "executescript", "insert_into", "to_sql", "to_table"))
 
 
@@ -43,17 +44,22 @@ def tables_set_by(statements: Sequence[ast.stmt], variable: Callable[[str], obje
 def checksums(sandbox: Sandbox) -> Checksums:
     """Of every database that the code can reach, if it may write to one. Call it only in a forked copy."""
     readers, found = adapters.merged(lambda adapter: adapter.checksums), Checksums()
-    for connection in _connections(sandbox) if readers and _may_write(sandbox) else ():
+    for connection in _connections(sandbox) if may_write_tables(sandbox) else ():
         if read := entry_for(type(connection), readers):
             with suppress(Exception):  # whatever a closed connection or a failed transaction raises
                 found |= {(id(connection), table): each for table, each in read(connection).items()}
     return found
 
 
-def _may_write(sandbox: Sandbox) -> bool:
+def may_write_tables(sandbox: Sandbox) -> bool:
+    """Whether the code may write to a database of a kind that has checksums."""
+    if not any(each.checksums and sandbox.reaches(each.package) for each in adapters.loaded()):
+        return False
     walk = sandbox.walk
     texts = (*walk.strings, *(value for root in walk.named.values() if type(value := root.get()) is str))
-    return not _WRITERS.isdisjoint(walk.attributes) or any(map(_SETS_ROWS.search, texts))
+    return not _WRITERS.isdisjoint(walk.attributes) or any(
+        _SETS_ROWS.search(text) or _CHANGES_TABLE.search(text) for text in texts
+    )
 
 
 def _connections(sandbox: Sandbox) -> Iterator[object]:

@@ -22,6 +22,7 @@ _WITH_DATA = {
     Mismatch.FIELDS: (" has the fields {new}, not {old}", " has other fields"),
     Mismatch.LACKS: (" lacks the {noun} {old}", " lacks one {noun}"),
     Mismatch.EXTRA: (" has the extra {noun} {new}", " has an extra {noun}"),
+    Mismatch.INDEX_NAME: (" names its index {new}, not {old}", " names its index differently"),
     Mismatch.CATEGORIES: (" orders its categories {new}, not {old}", " orders its categories differently"),
 }
 

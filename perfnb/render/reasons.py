@@ -175,6 +175,12 @@ WORDING = {
         "fill the table in the set-up"
     ),
     Kind.TABLES_DIFFER: "they leave different rows in the table {subject}",
+    Kind.TEXT_ABRIDGED: (
+        "the text in `{subject}` agrees, but it leaves values out; assign the values to a variable in each "
+        "variant"
+    ),
+    Kind.OWN_REMOVAL: "only {subject} deletes or renames {detail}",
+    Kind.ENVIRONMENTS_DIFFER: "they leave the environment variable {subject} different",
     Kind.RUN_RAISED: "it raises {subject}",
     Kind.CHANGES_NOTHING: (
         "{subject} writes to `{detail}` but changes nothing, so the answer was already there; create "

@@ -1,7 +1,7 @@
 """Finding the unknown code that known libraries hold, and so can call with no import and no mention.
 
-Only Python 3.11 needs this. There the guard is too slow to leave on without cause, and cannot see Cython
-code.
+On Python 3.11 the guard is too slow to leave on without cause, and cannot see Cython code. Later versions
+miss only what compiled code calls directly, so there only the options and the standard hooks are searched.
 """
 
 import copyreg
@@ -43,10 +43,10 @@ class Registered:
         loaded = {adapter.package: adapter for adapter in adapters.loaded()}
         used = [loaded[name] for name in packages if name in loaded]
         self._packages = loaded.keys() & {*packages, *(name for each in used for name in each.dependencies)}
-        self._strangers = {} if SEES_ALL else _unknown_packages(tuple(sys.modules))
+        self._strangers = _unknown_packages(tuple(sys.modules))
 
     def any_code(self) -> bool:
-        return bool(self._strangers and self._found)
+        return bool(not SEES_ALL and self._strangers and self._found)
 
     def compiled_packages(self) -> list[str]:
         """The compiled packages whose callables a library holds. The guard cannot see calls to those."""
@@ -59,7 +59,7 @@ class Registered:
         """Search breadth first from the libraries' globals, stopping at modules and at unknown objects."""
         level: list[Any] = [
             origin.module_namespace(each)
-            for name, each in (list(sys.modules.items()) if self._packages else ())
+            for name, each in (list(sys.modules.items()) if self._packages and not SEES_ALL else ())
             if name.partition(".")[0] in self._packages and origin.is_module(each)
         ]
         seen = {id(sys.modules), *map(id, level)}

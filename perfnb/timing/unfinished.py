@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from types import FunctionType
 from typing import Any
 
 from perfnb.collect.compilers import during_compiling, is_compiling
@@ -16,6 +17,7 @@ from perfnb.collect.threads import independent_threads, other_frames, user_threa
 from perfnb.collect.workers import worker_pids
 from perfnb.forking import libc
 from perfnb.model.reasons import Kind, Reason
+from perfnb.sandbox.origin import looks_like_users
 from perfnb.state.patching import Method, override
 from perfnb.timing.native_threads import NativeWatch, cpu_ns, state
 
@@ -43,6 +45,8 @@ class WorkWatch:
         self._suspects: dict[threading.Thread, int] = {}
         """The threads that the run started or may have woken, with their CPU time at its end."""
         self._known = set(independent_threads())
+        self._started: set[threading.Thread] = set()
+        """Those that the run started and left running, even if they have ended by the second note."""
         override(self._undo, Future, "__init__", self._noting)
         during_compiling(self._undo, self._leaving_out_children)
 
@@ -65,14 +69,17 @@ class WorkWatch:
         return init
 
     def note_jobs(self) -> None:
-        """Record the pools' pending jobs.
+        """Record the pools' pending jobs, and the new threads.
 
         It makes no system call, during which a pool's thread might finish.
         """
         self._left_jobs = any(not each.done() for each in self._futures) or bool(_pool_jobs() - self._jobs)
+        self._started = set(filter(_runs_users_function, threading.enumerate())) - self._known
+        self._started.discard(threading.current_thread())
 
     def note_threads(self, run_seconds: float) -> None:
-        self._suspects = {each: cpu_ns(each.native_id) for each in set(independent_threads()) - self._busy}
+        threads = self._started.union(independent_threads()) - self._busy
+        self._suspects = {each: cpu_ns(each.native_id) for each in threads}
         self._left_native_work = bool(self._native and self._native.went_on(run_seconds))
 
     def finish(self, imported: Collection[str]) -> Reason | None:
@@ -127,6 +134,11 @@ def holds_within(seconds: float, is_over: Callable[[], bool]) -> bool:
             return False
         time.sleep(_LOOK_SECONDS)
     return True
+
+
+def _runs_users_function(thread: threading.Thread) -> bool:
+    target = getattr(thread, "_target", None)
+    return type(target) is FunctionType and looks_like_users(target.__globals__)
 
 
 def _is_from(thread: threading.Thread, modules: Collection[str]) -> bool:

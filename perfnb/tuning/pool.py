@@ -76,7 +76,7 @@ class CandidatePool:
                 runner = await self._runner_for(pending[0])
                 value = await runner.run()
             except SideEffect as effect:
-                raise Refused(because(Kind.SEARCH_RAN_ONCE, effect.reason)) from None
+                raise Refused(_advised(Kind.SEARCH_RAN_ONCE, effect.reason)) from None
             except Failed as failed:
                 self._failed(pending[0], failed)
                 cause, error = self._log.last_cause, failed.failure.error
@@ -91,7 +91,7 @@ class CandidatePool:
                 continue
             if runner.effect:
                 self.only_run = runner, value
-                raise Refused(because(Kind.SEARCH_RAN_ONCE, runner.effect))
+                raise Refused(_advised(Kind.SEARCH_RAN_ONCE, runner.effect))
             self._shared.restore()
             sandbox.extend(runner.timed)
             if sandbox.snapshot_error:
@@ -143,7 +143,7 @@ class CandidatePool:
             self._failed(configuration, failed)
             return None
         except SideEffect as effect:
-            self._log.record(configuration, "unchecked", because(Kind.NEEDS_REPEAT, effect.reason))
+            self._log.record(configuration, "unchecked", _advised(Kind.NEEDS_REPEAT, effect.reason))
             self._release(configuration)
             return None
         except DeviceLost as lost:
@@ -281,7 +281,7 @@ class CandidatePool:
             reason, error = failed.failure
             raise TuningError(f"the reference failed: {explain(reason)}") from error
         except SideEffect as effect:
-            raise Refused(because(Kind.REFERENCE_HAS_EFFECT, effect.reason)) from None
+            raise Refused(_advised(Kind.REFERENCE_HAS_EFFECT, effect.reason)) from None
 
     async def _learn_from(self, configuration: Configuration) -> bool:
         try:
@@ -290,7 +290,7 @@ class CandidatePool:
             self._failed(configuration, failed)
             return False
         except SideEffect as effect:
-            raise Refused(because(Kind.NEEDS_REPEAT, effect.reason)) from None
+            raise Refused(_advised(Kind.NEEDS_REPEAT, effect.reason)) from None
         if idle:
             self._log.record(configuration, "wrong", idle)
             self._release(configuration)
@@ -317,3 +317,8 @@ class CandidatePool:
             if self._side_effects >= _MAX_SIDE_EFFECTS:
                 self.stopped = Reason(Kind.MANY_SIDE_EFFECTS)
             runner.release()
+
+
+def _advised(kind: Kind, effect: Reason) -> Reason:
+    """Add the advice to give --repeat, except for unfinished work, where it would not help."""
+    return effect if effect.kind is Kind.UNFINISHED else because(kind, effect)

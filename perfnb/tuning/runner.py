@@ -14,7 +14,7 @@ from perfnb.checks.warm_caches import find_cache
 from perfnb.model.exceptions import described
 from perfnb.model.gpu import GpuTrace
 from perfnb.model.measurement import WarmCache
-from perfnb.model.reasons import Kind, Reason
+from perfnb.model.reasons import Kind, Reason, because
 from perfnb.poisoning.buffers import Buffer, Key, buffers_in, columns_in
 from perfnb.poisoning.entries import Entries, entries_in
 from perfnb.poisoning.uninitialised import dirty_memory
@@ -186,6 +186,8 @@ class ConfigurationRunner:
         if not self._shared.job.options.repeat:
             obstacles = self._shared.watch.obstacles(obstacles)
             self.effect = next(filter(None, (*effects, *obstacles, guard.stopped if guard else None)), None)
+        if is_first and self.first and self.first.unfinished:  # --repeat would not make its time true
+            self.effect = because(Kind.UNFINISHED, self.first.unfinished)
         if error is not None:
             self._fail(Kind.RAISED, error)
         if is_first:

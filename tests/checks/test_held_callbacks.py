@@ -1,7 +1,5 @@
 """Functions that only NumPy's compiled part holds, and that it calls with no name in the cell."""
 
-import sys
-
 import pytest
 
 HOLDERS = [
@@ -23,8 +21,6 @@ def test_what_the_users_callback_changes_is_put_back(kernel, holding, cell):
 @pytest.mark.parametrize(("holding", "cell"), HOLDERS)
 def test_an_unknown_cython_callback_is_not_rerun_in_the_kernel(kernel, tracing, library, holding, cell):
     library("yaml")
-    if "frompyfunc" not in holding and hasattr(sys, "monitoring"):
-        pytest.skip("options are searched for compiled code only where the guard has no sys.monitoring")
     kernel.ok("import yaml._yaml\n" + holding.format("yaml._yaml.get_version"))
     reply = kernel.ok("%%perfcheck --max-time 1s\nout = " + (cell if "apply" in cell else "np.ones(1)"))
     kernel.ok(FORGET)

@@ -158,3 +158,15 @@ def test_a_configuration_cannot_fool_a_validator_by_spoiling_its_input(kernel, t
     code = "if spoil: x[:] = 0\nout = 2 * x"
     reply = search(kernel, f"spoil=[False,True] --validate np.allclose(out,{test})", code, before)
     assert statuses(reply) == ["ok", status]
+
+
+@pytest.mark.parametrize("flag", ["", "--repeat"])
+@pytest.mark.parametrize("start", ["threading.Thread(target=nap).start()", "pool.submit(nap) and None"])
+def test_a_configuration_that_does_not_wait_for_its_work_has_no_time(kernel, start, flag):
+    before = "import threading, concurrent.futures as cf\npool = cf.ThreadPoolExecutor(1)\n"
+    before += "pool.submit(int).result()\ndef nap(): time.sleep(0.3)"
+    code = f"time.sleep(0.001) if waits else {start}\nout = 3"
+    reply = search(kernel, f"waits=[1,0] {flag}", code, before)
+    kernel.ok("pool.shutdown(); time.sleep(0.3)")
+    assert statuses(reply) == ["ok", "unchecked"]
+    assert "wait for it" in reply.report.trials.to_csv()

@@ -77,6 +77,7 @@ if TYPE_CHECKING:
         read: list[str]
         looked_up: list[str]
         already_open: list[str]
+        removed: list[str]
         is_complete: bool
 
     class Result(TypedDict):

@@ -54,6 +54,7 @@ def files_from(result: protocol.Result) -> FileUse:
         appended=files["appended"],
         read=tuple(files["read"]),
         looked_up=tuple(files["looked_up"]),
+        removed=tuple(files["removed"]),
         already_open=tuple(files["already_open"]),
         is_complete=files["is_complete"] and not result["gap"],
     )

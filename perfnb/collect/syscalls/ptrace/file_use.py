@@ -34,6 +34,7 @@ class FileWatcher:
         self._changed: set[str] = set()
         self._replaced: set[str] = set()
         """The files that the run created or overwrote, and so hold nothing from before it."""
+        self._removed: set[str] = set()
         self._appended: dict[str, int] = {}
         self._read: set[str] = set()
         self._looked_up: set[str] = set()
@@ -44,6 +45,8 @@ class FileWatcher:
         self._has_uncounted_writes |= kind in _UNCOUNTED_WRITES
         if kind not in _CHANGES:
             return
+        if kind in (kinds.DELETED, kinds.RENAMED) and path not in self._changed:
+            self._add(self._removed, path)
         self._add(self._changed, path)
         self._bytes += moved_bytes
         if kind == kinds.RENAMED:
@@ -83,6 +86,7 @@ class FileWatcher:
             "has_uncounted_writes": self._has_uncounted_writes,
             "changed": list(self._changed),
             "appended": {path: size for path, size in self._appended.items() if path not in self._replaced},
+            "removed": list(self._removed),
             "read": list(self._read),
             "looked_up": list(self._looked_up),
             "already_open": self._already_open,
