@@ -127,7 +127,7 @@ def test_ignore_is_a_flag_a_keyword_and_a_config_key(kernel, tmp_path):
 
 def test_a_search_and_a_sweep_take_ignore(kernel):
     kernel.ok("import perfnb")
-    search = "perfnb.tune(lambda step: [1, 2][::step], {{'step': [1, -1]}}, max_time='1s', cache=False, {})"
+    search = "perfnb.tune(lambda step: [1, 2][::step], {{'step': [1, -1]}}, samples=3, cache=False, {})"
     statuses = f"list({search}.trials.status)".format
     assert kernel.value(statuses("")).count("wrong") == 1
     assert kernel.value(statuses("ignore='order'")) == ["ok", "ok"]

@@ -33,10 +33,16 @@ def test_a_live_report_loads_back_equal(tmp_path, suffix):
 
 
 def stored_report():
-    """What the fixture holds. It was judged before syscall times were held to their run."""
+    """What the fixture holds. It was judged before syscall times were held to their run, in other words."""
     (check,) = sample_report().evidence.checks
     variants = tuple(replace(each, syscalls=trace()) for each in check.measurement.variants)
-    check = replace(check, measurement=replace(check.measurement, variants=variants))
+    claim = "it takes 0.250× the time of old (99% interval 0.250 to 0.250, 12 pairs)"
+    findings = (
+        replace(each, message=claim) if each.rule == "expect faster" else each for each in check.findings
+    )
+    check = replace(
+        check, measurement=replace(check.measurement, variants=variants), findings=tuple(findings)
+    )
     return perfnb.Report(Evidence((check,)))
 
 
@@ -147,4 +153,4 @@ def test_a_time_in_another_zone_is_shown_in_utc(tmp_path):
     assert "+05:30" in text
     (tmp_path / "r.json").write_text(text, "utf-8")
     page = perfnb.load(tmp_path / "r.json").save(tmp_path / "r.html").read_text("utf-8")
-    assert ("2026-01-02 03:04 UTC" in page, "2026-01-02 03:04:05 UTC" in page) == (True, True)
+    assert "2026-01-02 03:04 UTC" in page and "2026-01-02 08:34" not in page

@@ -189,6 +189,7 @@ def test_zoom_and_search_in_chromium(tmp_path, program):
         page.on("console", lambda message: problems.append(message.text))
         page.on("pageerror", problems.append)
         page.goto(REPORT.save(tmp_path / "r.html").as_uri())
+        page.get_by_text("Flamegraphs", exact=True).click()
         graph = page.locator(".perfnb-flame").first
         bars = {name: graph.locator(f"[title^='{name} ']") for name in ("old", "heavy", "inner", "light")}
 

@@ -188,7 +188,7 @@ def test_a_difference_is_stored_by_its_place(old, new, kernel):
 def test_a_wrong_configuration_is_stored_by_its_place(kernel):
     cell = "%%perftune n=[0, 1] --margin 90% --samples 3 -o report\nout = {secret: [secret * (n + 1)] * 90}"
     live, stored = stored_card(kernel, cell)
-    assert SECRET in live and "wrong" in stored
+    assert SECRET in live and "1 unlike the first" in stored
     assert len(os.listdir("cache/tuning")) == 1
 
 
