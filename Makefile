@@ -7,10 +7,12 @@ LIBRARIES_VENV ?= .venv-libraries
 NATIVE := perfnb/collect/gpu/cuda/callbacks.c perfnb/collect/lines/peeker.c $(wildcard perfnb/collect/malloc/*.[ch])
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 # These drive whole programs, such as a browser or git, or run hundreds of checks.
-SLOW_TESTS := tests/lessons tests/browser tests/revisions tests/cli tests/pytest_plugin tests/gate \
-  $(addprefix tests/ipython/,test_following_advice.py test_interrupts.py test_many_checks.py test_reach.py) tests/judge/test_rules.py tests/checks/test_slow_cells.py \
-  tests/adapters/test_compiling.py \
-  $(addprefix tests/gpu/,test_event_clock.py test_gpu_load.py test_hardware_script.py test_roofline.py test_timestamp_clock.py test_wgpu_state.py) tests/tuning/test_lost_trials.py
+SLOW_TESTS := tests/lessons tests/browser tests/revisions tests/cli tests/pytest_plugin tests/gate tests/tuning \
+  tests/adapters/test_compiling.py tests/judge/test_rules.py \
+  $(addprefix tests/checks/,test_hidden_differences.py test_same_start.py test_slow_cells.py) \
+  $(addprefix tests/gpu/,test_event_clock.py test_gpu_load.py test_hardware_script.py test_roofline.py test_timestamp_clock.py test_wgpu_state.py) \
+  $(addprefix tests/ipython/,test_following_advice.py test_interrupts.py test_many_checks.py test_reach.py) \
+  $(addprefix tests/report/,test_no_data_in_files.py test_undecodable_text.py)
 
 .PHONY: demo test test-slow test-libraries lint docs picture lab bench reach goldens notebooks clean
 
