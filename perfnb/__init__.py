@@ -9,7 +9,7 @@ In a notebook, run ``%load_ext perfnb`` and put ``%%perfcheck`` on a cell. From 
 # helper process imports this package without site-packages on its path.
 from __future__ import annotations
 
-from perfnb.state import wgpu_notes as _wgpu_notes
+import sys as _sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -70,7 +70,10 @@ _HOMES = {
     "model.version": ("__version__",),
 }
 
-_wgpu_notes.start()
+if "_pytest" not in _sys.modules:  # pytest imports the plugin even where no test uses it
+    from perfnb.state import wgpu_notes as _wgpu_notes
+
+    _wgpu_notes.start()
 
 
 def __getattr__(name: str) -> object:

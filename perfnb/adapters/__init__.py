@@ -15,6 +15,7 @@ from perfnb.adapters._base import Adapter
 from perfnb.adapters._generated import generated_by
 from perfnb.adapters._plugins import Plugin, declared
 from perfnb.model.reasons import Reason
+from perfnb.state import wgpu_notes
 from perfnb.state.allocator import Allocator
 from perfnb.state.freezer import Freezer, unknown
 from perfnb.state.layout import entries
@@ -59,6 +60,8 @@ __all__ = [
 T = TypeVar("T")
 
 _PACKAGES = tuple(module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_"))
+
+wgpu_notes.start()  # under pytest, importing perfnb has not
 
 
 def packages() -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Noting what wgpu's objects are made from, which neither they nor the driver can tell later.
 
-A bind group does not say what it binds, nor a buffer what type its numbers have. So importing perfnb
-wraps the methods that make them. This module must therefore import next to nothing.
+A bind group does not say what it binds, nor a buffer what type its numbers have. So importing perfnb,
+or under pytest first using it, wraps the methods that make them. This module must import next to nothing.
 """
 
 from __future__ import annotations
@@ -137,9 +137,14 @@ class _Installer:
                 setattr(cls, name, noting(original, note))
 
 
+_installer = _Installer()
+
+
 def start() -> None:
     """Take notes from now on, or from when wgpu is imported."""
+    if _installer.is_done or _installer in sys.meta_path:
+        return
     if api():
-        _Installer().install()
+        _installer.install()
     else:
-        sys.meta_path.insert(0, _Installer())
+        sys.meta_path.insert(0, _installer)

@@ -292,9 +292,8 @@ def test_the_reports(change):
     assert cases["slow"].find("failure") is None
     assert "past the threshold of 10%" in cases["slow vs main"].find("failure").get("message")
     assert cases["slow vs main"].get("classname") == cases["slow"].get("classname")
-    assert "perfnb-" not in (change.home / "r.json").read_text().replace(
-        "perfnb-evidence", ""
-    )  # no temporary path
+    stored = (change.home / "r.json").read_text().replace("perfnb-evidence", "").replace("--perfnb-", "")
+    assert "perfnb-" not in stored  # no temporary path
 
 
 C_SOURCE = "long total(long n) {{ long t = 0; for (long i = 0; i < n; i++) t += i; return t + {extra}; }}"

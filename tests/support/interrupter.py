@@ -38,7 +38,7 @@ COPIED_TUNE_PHASES = {
     "forking": "perfnb.forking.copy:ForkedCopy.__init__",
     "searching": "perfnb.tuning.supervisor:Supervisor._attend",
     "copy's whole life": "perfnb.tuning.supervisor:Supervisor.run",
-    "last run": "perfnb.tuning.engine:_SearchRun._run_for_good",
+    "last run": "perfnb.tuning.engine:_SearchRun._run_visibly",
     "judging": CHECK_PHASES["judging"],
 }
 _ENDS = ("perfnb.ipython.perfcheck:deliver_report", "perfnb.ipython.perftune:deliver_report")
