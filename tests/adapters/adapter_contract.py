@@ -39,7 +39,7 @@ def fails(call):
 
 
 _names = {"fails": fails}
-_TABLES_OF_NAMES = ("irreversible", "only_grows", "roles", "remedies")
+_TABLES_OF_NAMES = ("file_readers", "irreversible", "only_grows", "roles", "remedies")
 
 
 def load(package):
