@@ -17,7 +17,7 @@ from perfnb.timing.sampler import Round, T
 
 DEFAULT_SECONDS = 2.0
 _FRESH_COPIES_SECONDS, _PROMISING_SECONDS = 8.0, 30.0
-"""The time allowed where each sample costs a fork, and the longer time while a difference is in sight."""
+"""The time allowed where each sample costs a fork, and the longer time while a difference may yet show."""
 STRETCH_SECONDS = 60.0
 LONE_SECONDS = 0.25
 _FINE_MARGIN, _FINE_SECONDS = 0.01, 2.6

@@ -7,6 +7,8 @@ from perfnb.model.check import Verdict
 from perfnb.stats.median import ALPHA, MedianSequence, min_samples
 
 _ALIKE, _NEARLY_ALIKE, _NEAR = 1.05, 1.15, 1.5
+_WORTH_FINDING = 2.5
+"""A difference of so many margins should be found or ruled out, wherever the estimate has strayed."""
 _SPARE = 2.0  # the next measurement will not come out the same
 
 
@@ -61,8 +63,11 @@ class PairedRatio:
         )
 
     def is_promising(self, margin: float) -> bool:
-        """Whether more pairs will probably turn no verdict into a difference. They cannot narrow a range."""
-        is_beyond = bool(self._logs) and abs(self._logs.median) > math.log1p(margin)
+        """Whether more pairs may yet turn no verdict into a difference. They cannot narrow a range."""
+        widest = max(map(abs, self._logs.interval or (0.0,)))
+        is_beyond = bool(self._logs) and max(abs(self._logs.median), widest / _WORTH_FINDING) > math.log1p(
+            margin
+        )
         may_cancel = max(self.factors) <= _NEARLY_ALIKE * min(self.factors) and min(self.factors) >= 1 / _NEAR
         return is_beyond and may_cancel and self.verdict(margin) == "inconclusive"
 

@@ -79,12 +79,18 @@ def test_later_copies_seldom_repeat_and_the_others_leave_the_factor_alone(monkey
 
 
 @pytest.mark.parametrize(
-    ("change", "factors", "seconds"), [(1.05, (0.8, 0.8), 30), (1.0, (0.8, 0.8), 8), (1.05, (0.5, 1), 8)]
+    ("change", "noise", "factors", "seconds"),
+    [
+        (1.03, 1.04, (0.8, 0.8), 30),
+        (1.0, 1.4, (0.8, 0.8), 30),
+        (1.0, 1.03, (0.8, 0.8), 8),
+        (1.05, 1.4, (0.5, 1), 8),
+    ],
 )
-def test_fresh_copies_get_more_time_only_while_a_difference_is_in_sight(change, factors, seconds):
+def test_fresh_copies_get_more_time_only_while_a_difference_may_show(change, noise, factors, seconds):
     rule = UntilDecided(["old", "new"], Options(), warm_factors=lambda: factors)
     for turn in range(1, 99):
-        timings = {"old": took(1), "new": took(change * (1, 0.7, 1.4)[turn % 3])}
+        timings = {"old": took(1), "new": took(change * (1, 1 / noise, noise)[turn % 3])}
         if rule(Round(timings, 0.5, turn / 2)):
             break
     assert turn / 2 == seconds
