@@ -490,7 +490,8 @@ def test_lost_events_make_lower_bounds(kernel, tmp_path):
             break
     trace = trace_of(reply)
     missing = 12_000 - calls(reply, "getuid")[3]
-    assert 0 < 2 * missing <= trace.lost_events <= 2 * missing + 100
+    own = 1000  # the end's marker is lost too, so perfnb's own calls after the run are among them
+    assert 0 < 2 * missing <= trace.lost_events <= 2 * missing + own
     assert f"lost {trace.lost_events:,} events" in trace.gap and reply.ran_once
     assert reply.report.status == "unmeasured"
 
