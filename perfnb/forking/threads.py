@@ -10,10 +10,10 @@ from perfnb.forking import libc
 from perfnb.model.syscalls import SyscallTrace
 
 _REAL_SHARE = 0.05
-_MIN_WORK_NS = 200_000
+_MIN_WORK_NS = 500_000
 """The CPU time above which a thread counts as working.
 
-An idle one uses up to half when the tracer stops it.
+An idle one uses about 50 µs when the tracer stops it, and now and then several times as much.
 """
 _SPIN_SECONDS, _LOOK_SECONDS = 0.3, 0.002
 
