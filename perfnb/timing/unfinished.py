@@ -39,7 +39,7 @@ class WorkWatch:
         self._thread = threading.get_ident()
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
         self._jobs, self._children = _pool_jobs(), _children()
-        self._busy = {thread for thread in independent_threads() if not _is_parked(thread)}
+        self._busy = _busy_threads()
         self._native = NativeWatch() if native_threads else None
         self._left_jobs = self._left_native_work = False
         self._suspects: dict[threading.Thread, int] = {}
@@ -144,6 +144,14 @@ def _runs_users_function(thread: threading.Thread) -> bool:
 def _is_from(thread: threading.Thread, modules: Collection[str]) -> bool:
     origins = (type(thread), getattr(thread, "_target", None))
     return any(getattr(origin, "__module__", None) in modules for origin in origins)
+
+
+def _busy_threads() -> set[threading.Thread]:
+    """It takes a second look, since a busy thread seems parked for a moment while it asks for the GIL."""
+    threads = set(independent_threads())
+    if parked := set(filter(_is_parked, threads)):
+        time.sleep(_LOOK_SECONDS)
+    return threads.difference(filter(_is_parked, parked))
 
 
 def _is_parked(thread: threading.Thread) -> bool:
