@@ -149,9 +149,10 @@ def _is_from(thread: threading.Thread, modules: Collection[str]) -> bool:
 def _busy_threads() -> set[threading.Thread]:
     """It takes a second look, since a busy thread seems parked for a moment while it asks for the GIL."""
     threads = set(independent_threads())
-    if parked := set(filter(_is_parked, threads)):
+    parked = [thread for thread in threads if _is_parked(thread)]
+    if parked:
         time.sleep(_LOOK_SECONDS)
-    return threads.difference(filter(_is_parked, parked))
+    return threads - {thread for thread in parked if _is_parked(thread)}
 
 
 def _is_parked(thread: threading.Thread) -> bool:
