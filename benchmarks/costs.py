@@ -3,13 +3,12 @@
 A machine's speed drifts, so every figure is the median of ratios between neighbouring measurements.
 """
 
-import argparse
 import statistics
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from harness import Targets, checked, fresh_kernel, run, value
+from harness import Part, Targets, checked, fresh_kernel, run, run_parts, value
 
 PYTHON_LOOP = "total = 0\nfor i in repeat(3, {}):\n    total = (total + i) % 251"
 NUMPY_WORK = "for _ in repeat(0, {}):\n    peak = np.sort(np.sin(data)).max()"
@@ -183,7 +182,7 @@ def once(targets: Targets, pairs: int) -> None:
         run_once(targets, client, "a Python loop", sized(client, PYTHON_LOOP, 500_000, 5), 1.1, pairs)
 
 
-PARTS: dict[str, Callable[[Targets, int], None]] = {
+PARTS: dict[str, Part] = {
     "times": times,
     "once": once,
     "loading": loading,
@@ -191,19 +190,5 @@ PARTS: dict[str, Callable[[Targets, int], None]] = {
 }
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default all")
-    parser.add_argument(
-        "--pairs", type=int, default=7, help="for the 5 s cells; quick ones get twice as many"
-    )
-    options, targets = parser.parse_args(), Targets()
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"there is no part {min(unknown)}; choose from {', '.join(PARTS)}")
-    for part in options.parts or PARTS:
-        PARTS[part](targets, options.pairs)
-    return targets.exit_status
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_parts(__doc__, PARTS, "--pairs", 7, "for the 5 s cells; quick ones get twice as many"))

@@ -1,11 +1,12 @@
 """What the benchmarks share: a loaded machine, real kernels, and a list of targets."""
 
+import argparse
 import ast
 import contextlib
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from jupyter_client.manager import start_new_kernel
@@ -82,3 +83,19 @@ class Targets:
     def show(self, target: str, holds: bool, detail: str) -> None:
         self.exit_status |= not holds
         print(f"{'met' if holds else 'MISSED':<7}{target}\n       {detail}", flush=True)
+
+
+Part = Callable[[Targets, int], None]
+
+
+def run_parts(doc: str | None, parts: Mapping[str, Part], flag: str, default: int, meaning: str) -> int:
+    """Run the parts that the command line names. Each is given the number that ``flag`` sets."""
+    parser = argparse.ArgumentParser(description=doc)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)}; by default all")
+    parser.add_argument(flag, dest="count", type=int, default=default, metavar="N", help=meaning)
+    options, targets = parser.parse_args(), Targets()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"there is no part {min(unknown)}; choose from {', '.join(parts)}")
+    for part in options.parts or parts:
+        parts[part](targets, options.count)
+    return targets.exit_status

@@ -3,14 +3,12 @@
 Name the parts to run, or none for all. It exits 1 if a target is missed.
 """
 
-import argparse
 import statistics
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import verdicts
-from harness import Targets, checked, fresh_kernel, loaded_machine, run
+from harness import Part, Targets, checked, fresh_kernel, loaded_machine, run, run_parts
 
 README_DATA = """import numpy as np, pandas as pd
 df = pd.DataFrame({"key": np.arange(200_000) % 100, "x": np.random.rand(200_000)})"""
@@ -113,7 +111,7 @@ def fine(targets: Targets, trials: int) -> None:
     targets.show("identical code, --margin 0.5%: at most 1% false alarms", holds, verdicts.summary(same))
 
 
-PARTS: dict[str, Callable[[Targets, int], None]] = {
+PARTS: dict[str, Part] = {
     "readme": readme,
     "quick": verdicts.time_to_answer,
     "slow": slow,
@@ -122,17 +120,5 @@ PARTS: dict[str, Callable[[Targets, int], None]] = {
 }
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--trials", type=int, default=3, help="the part `fine` makes 20 times as many")
-    options, targets = parser.parse_args(), Targets()
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"there is no part {min(unknown)}; choose from {', '.join(PARTS)}")
-    for part in options.parts or PARTS:
-        PARTS[part](targets, options.trials)
-    return targets.exit_status
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_parts(__doc__, PARTS, "--trials", 3, "the part `fine` makes 20 times as many"))
