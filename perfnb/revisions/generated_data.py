@@ -23,7 +23,10 @@ _MANY = 3
 
 
 class DataWatch:
-    """Tells which copies of untracked data the sides have read since its making, by their access times."""
+    """Tells which untracked data the sides have read since its making, by the access times of their copies.
+
+    A link to a large file has an access time of its own, which following the link sets.
+    """
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -32,13 +35,12 @@ class DataWatch:
             for side in workspace.sides
             for name, stamp in side.sealed.items()
             if workspace.is_shared(name)
-            and not (
-                stamp.is_folder or stamp.is_link or is_source(name) or is_built(side.folder / name, stamp)
-            )
+            and (workspace.is_linked(name) or not stamp.is_link)
+            and not (stamp.is_folder or is_source(name) or is_built(side.folder / name, stamp))
         ]
         (witness := workspace.candidate.home / "witness").write_bytes(b"?")
         for path in (witness, *(path for _, path in self._copies)):
-            os.utime(path, ns=(0, path.stat().st_mtime_ns))
+            os.utime(path, ns=(0, path.lstat().st_mtime_ns), follow_symlinks=False)
         witness.read_bytes()
         self._has_times = bool(witness.stat().st_atime_ns)
 
@@ -47,7 +49,7 @@ class DataWatch:
         return {
             name
             for name, path in self._copies
-            if not self._has_times or not path.exists() or path.stat().st_atime_ns
+            if not self._has_times or not os.path.lexists(path) or path.lstat().st_atime_ns
         }
 
 
@@ -69,7 +71,7 @@ def find_generated(workspace: Workspace, read: Collection[str], run: Callable[[]
             hashes = {name: [sha256_of(side.folder / name) for side in workspace.sides] for name in suspects}
         written = {name for name, pair in hashes.items() if (all if errors else any)(pair)}
         if written == suspects:
-            given = {name: sha256_of(workspace.candidate.folder / name) for name in written}
+            given = {name: sha256_of((workspace.candidate.folder / name).resolve()) for name in written}
             found |= {name for name in written if len({each or given[name] for each in hashes[name]}) > 1}
         else:  # what was written may have been made from too little
             groups += filter(None, (written, *(_next_groups(suspects - written, errors) if errors else ())))

@@ -166,6 +166,10 @@ class Workspace:
     def is_shared(self, name: str) -> bool:
         return name in self._shared and not self.has_at_baseline(name)
 
+    def is_linked(self, name: str) -> bool:
+        """Whether it is an untracked file that is too large to copy."""
+        return name in self._linked
+
     @property
     def input_identity(self) -> str:
         files = {name: stamp[1:3] for name, stamp in self._shared.items() if not stamp.is_folder}

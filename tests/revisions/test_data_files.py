@@ -8,6 +8,7 @@ from git_builder import repository, write
 
 import perfnb
 from perfnb.cli.main import main
+from perfnb.revisions import workspace
 
 CACHING = """import json, os
 
@@ -59,6 +60,16 @@ def test_an_untracked_cache_hides_no_changed_result(reading, size, is_cache_new,
     assert outputs() == expected
     assert Path("cache.json").read_text() == str(cached)
     assert ("untracked cache.json" in "".join(capsys.readouterr())) == (expected == "different")
+
+
+def test_nor_does_a_cache_that_is_too_large_to_copy(monkeypatch):
+    monkeypatch.setattr(workspace, "COPY_BYTES", 0)
+    old, new = (CACHING.format(reading=NAMED_INPUT, size=each) for each in (100, 99))
+    repository(".", {"library.py": old, "n.ipynb": CELLS, ".gitignore": "*.json"})
+    write(".", {"scale.json": "2", "library.py": new})
+    cached = runpy.run_path("library.py")["load"]()
+    assert outputs() == "different"
+    assert Path("cache.json").read_text() == str(cached)
 
 
 def test_untracked_input_is_given_to_both_sides(capsys):
