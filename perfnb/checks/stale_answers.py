@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -33,6 +33,9 @@ from perfnb.timing.runner import RerunAbandoned
 
 if TYPE_CHECKING:
     from perfnb.checks.poisoned_runs import PoisonedOutcome, PoisonedRuns
+
+    _Outcomes = dict[int, PoisonedOutcome]
+    _Work = Callable[[PoisonedRuns], Coroutine[Any, Any, _Outcomes]]
 
 # Wrong values may send a loop round for ever, so a copy gets this long, and so many times a round's time.
 _GRACE_SECONDS, _SLOWDOWN = 10.0, 50
@@ -77,21 +80,15 @@ class StaleAnswers:
             results, self._sandbox, self._plan.options.compare, self._past.changed if self._past else None
         )
         caches = dependent_caches(walk.reached(), walk.code.codes) if self._first.rerun_blockers else {}
-        retrials: dict[int, PoisonedOutcome] = {}
+        retrials: _Outcomes = {}
         suspected = {*suspects.names, *(each.name for each in suspects.targets)} if self._has_start else set()
         tolerance = Tolerance.of(self._plan.options)
         suspected = {name for name in suspected if not suspects.is_worked_over(name, tolerance)}
         stale_names = suspected and suspected & suspects.names
         retry = partial(self._retry, suspects, caches, reran_here=reran_here)
         if may_rerun and self._has_start and (suspected or caches):
-            retrials = await retry(lambda runs: runs.run(agreed))
-        inherited: dict[int, Outputs] = {}
-        allocator = mentioned_allocator(walk.code.codes, self._sandbox.survey.libraries_used)
-        if may_rerun and self._has_start and allocator:
-            for position, (again, _) in (await retry(lambda runs: runs.run_dirty(agreed, allocator))).items():
-                # State that could not be put back may be what made the difference.
-                doubt = unchecked(Reason(Kind.HELD_THE_ANSWER, f"{allocator}()"))
-                inherited[position] = again if again and not self._first.rerun_blockers else doubt
+            retrials = await retry(lambda runs: runs.run(agreed)) or {}
+        inherited = await self._inherited_memory(agreed, retry if may_rerun and self._has_start else None)
         found = {}
         databases = DatabaseWrites(
             results, self._instruments, self._first.tables, counts_tables=not self._plan.options.compare
@@ -107,6 +104,21 @@ class StaleAnswers:
             outputs = inherited.get(position) or again or earlier
             found[position] = unchecked(doubts[0]) if doubts and outputs.state != "different" else outputs
         return found
+
+    async def _inherited_memory(
+        self, agreed: dict[int, Outputs], retry: Callable[[_Work], Awaitable[_Outcomes | None]] | None
+    ) -> dict[int, Outputs]:
+        """The rewrites whose ``empty`` arrays were, or may have been, given the baseline's answer."""
+        codes = self._sandbox.walk.code.codes.difference(self._first.results.runs[0].workload.codes)
+        if not (allocator := mentioned_allocator(codes, self._sandbox.survey.libraries_used)):
+            return {}
+        doubt = unchecked(Reason(Kind.MAY_INHERIT_MEMORY, allocator))
+        found = await retry(lambda runs: runs.run_dirty(agreed, allocator)) if retry else None
+        if found is None:
+            return {position: doubt for position, each in agreed.items() if each.state == "equal"}
+        # State that could not be put back may be what made the difference.
+        is_sure = not self._first.rerun_blockers
+        return {position: again if again and is_sure else doubt for position, (again, _) in found.items()}
 
     def notes(self) -> list[str]:
         """How the cell that --vs names differs from what it was."""
@@ -126,17 +138,18 @@ class StaleAnswers:
         self,
         suspects: StaleCandidates,
         caches: dict[str, Any],
-        work: Callable[[PoisonedRuns], Coroutine[Any, Any, dict[int, PoisonedOutcome]]],
+        work: _Work,
         *,
         reran_here: bool,
-    ) -> dict[int, PoisonedOutcome]:
+    ) -> _Outcomes | None:
+        """``None`` if there is nowhere to make the runs, or they fail."""
         from perfnb.checks.poisoned_runs import PoisonedRuns  # these need NumPy
         from perfnb.poisoning.trial import RunFailed
 
         first, sandbox, instruments = self._first, self._sandbox, self._instruments
         runs = partial(PoisonedRuns, first.runners, sandbox, suspects, self._plan.options)
 
-        def in_copy(_: object) -> dict[int, PoisonedOutcome]:
+        def in_copy(_: object) -> _Outcomes:
             instruments.enter_copy()
             confine()
             return finish(work(runs(caches)), awaits=self._plan.awaits)
@@ -157,7 +170,7 @@ class StaleAnswers:
                 instruments.end_stray_child()
                 sandbox.snapshot.repair(first.results.runs[-1].end)
                 sandbox.restore(first.results.runs[-1].end)
-        return {}
+        return None
 
 
 def without_agreement(outputs: Sequence[Outputs], reason: Reason) -> list[Outputs]:

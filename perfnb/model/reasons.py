@@ -175,6 +175,7 @@ class Kind(StrEnum):
     PRINTS_OTHER_TEXT = auto()
     PRINTS_ABRIDGED = auto()
     HELD_THE_ANSWER = auto()
+    MAY_INHERIT_MEMORY = auto()
     TABLE_HELD_THE_ANSWER = auto()
     TABLES_DIFFER = auto()
     TEXT_ABRIDGED = auto()

@@ -5,11 +5,14 @@ output. A kernel that writes nothing to such an array would pass every check.
 """
 
 import ctypes
+import dis
 import os
+import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial, reduce, wraps
+from itertools import pairwise
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -18,6 +21,7 @@ from perfnb.collect.compilers import compiler_function
 from perfnb.state.patching import Method, intercept, shadow
 
 _M_PERTURB = -6
+_TESTS = re.compile("JUMP.*_IF_(TRUE|FALSE)|UNARY_NOT|TO_BOOL")
 _NUMBER = 107  # it fits every type, and is an unlikely answer
 
 
@@ -117,7 +121,18 @@ def mentioned_allocator(codes: Collection[CodeType], packages: Collection[str]) 
     """The name of a function such as ``empty`` that this code, which uses these packages, may call."""
     used = (adapter for adapter in adapters.loaded() if adapter.package in packages)
     names = {path.rpartition(".")[2] for adapter in used for path in adapter.allocators}
-    return min((name for code in codes for name in names.intersection(code.co_names)), default=None)
+    return min((name for code in codes for name in _untested(code, names)), default=None)
+
+
+def _untested(code: CodeType, names: set[str]) -> Iterator[str]:
+    """Those of the names that the code uses as more than a truth value, which `if df.empty` does."""
+    if not names.isdisjoint(code.co_names):
+        for one, following in pairwise(dis.get_instructions(code)):
+            if one.opcode in dis.hasname and one.argval in names and not _TESTS.search(following.opname):
+                yield one.argval
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _untested(constant, names)
 
 
 def _perturb(undo: ExitStack) -> None:

@@ -13,3 +13,23 @@ def test_only_a_variant_that_writes_its_empty_array_is_equal(kernel, size, alloc
         f"# variant: b\nout = {allocator}({size})\n{work}"
     )
     assert reply.report.comparisons.loc["b", "outputs"] == expected
+
+
+@pytest.mark.parametrize(
+    ("baseline", "rewrite", "expected"),
+    [
+        ("out = (x * 2).copy()", "out = np.empty(16); out[:] = x + x", "unchecked"),
+        (
+            "out = (x * 2).copy()",
+            "out = 2 * x + [np.empty(1).size - 1 for _ in x]",
+            "unchecked",
+        ),
+        ("out = np.empty(16); out[:] = x + x", "out = x * 2", "equal"),
+        ("out = x + x", "out = x if pd.Series(x).empty else x * 2", "equal"),
+    ],
+    ids=["in the rewrite", "in a comprehension", "in the baseline", "a frame's attribute"],
+)
+def test_a_rewrite_that_cannot_run_again_is_not_trusted_with_empty(kernel, baseline, rewrite, expected):
+    kernel.ok("import pandas as pd; x = np.arange(16.0)")
+    reply = kernel.run(f"%%perfcheck --once\n# variant: a\n{baseline}\n# variant: b\n{rewrite}")
+    assert reply.report.comparisons.loc["b", "outputs"] == expected
