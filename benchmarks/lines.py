@@ -2,12 +2,13 @@
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -23,6 +24,14 @@ MEMORY_PEERS = {"Scalene": "scalene_memory", "memray": "memray"}
 CALL = "workload.work()"
 CONTROL = "alone again"
 """Shows how much of an error is the machine's."""
+TAKING_TURNS = """import time
+go, done, began = open("go", "rb", 0), open("done", "w"), 0
+def wait_for_turn():
+    global began
+    print(time.perf_counter() - began, file=done, flush=True)
+    go.read(1)
+    began = time.perf_counter()
+wait_for_turn()"""
 Figures = dict[int, float]
 
 
@@ -144,17 +153,11 @@ def allocations(targets: Targets, options: argparse.Namespace) -> None:
         targets.show(f"{tool}: each planted allocation on its own line, within 20%", holds, detail)
 
 
-def _running_seconds(folder: str, *arguments: str) -> float:
-    """From the first cell to the last, by the notebook's own clock."""
-    subprocess.run([sys.executable, *arguments], cwd=folder, check=True, capture_output=True)
-    return float(Path(folder, "seconds").read_text())
-
-
 def _cells() -> list[str]:
-    """The mixed workloads as a notebook. The last one's set-up serves them all."""
+    """The mixed workloads as a notebook, with a cell for each line. The last one's set-up serves them all."""
     setups = sorted((each.setup for each in MIXED.values()), key=len)
     assert all(each.startswith(DATA) for each in setups)
-    return [setups[-1], *("\n".join(each.lines) for each in MIXED.values())]
+    return [setups[-1], *(line for each in MIXED.values() for line in each.lines)]
 
 
 def _show_ratio(targets: Targets, tool: str, pairs: list[tuple[float, float]]) -> None:
@@ -164,19 +167,46 @@ def _show_ratio(targets: Targets, tool: str, pairs: list[tuple[float, float]]) -
     targets.show(f"{tool}: at most 1.05× the plain notebook", ratio <= 1.05, detail)
 
 
-def profile_cost(targets: Targets, options: argparse.Namespace) -> None:
-    """Both commands start a kernel and run each cell once."""
-    commands = [("-c", "from nbclient.cli import main; main()"), ("-m", "perfnb", "profile")]
-    pairs = []
+@contextmanager
+def _waiting_notebook(*command: str) -> Iterator[Callable[[], float]]:
+    """Start a command on the notebook. Yields a function that lets its next cell run, and gives its time.
+
+    That time is by the notebook's own clock, and includes all that lies between the cell and its neighbours.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        start = "import pathlib, time; began = time.perf_counter()"
-        cells = start, *_cells(), "pathlib.Path('seconds').write_text(str(time.perf_counter() - began))"
+        for name in ("go", "done"):
+            os.mkfifo(Path(folder, name))
+        cells = [TAKING_TURNS, *(each for cell in _cells() for each in (cell, "wait_for_turn()"))]
         notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(each) for each in cells])
         nbformat.write(notebook, Path(folder, "work.ipynb"))
-        for pair in range(options.pairs):
-            order = commands[:: -1 if pair % 2 else 1]
-            seconds = {command: _running_seconds(folder, *command, "work.ipynb") for command in order}
-            pairs.append((seconds[commands[0]], seconds[commands[1]]))
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with (
+            subprocess.Popen([sys.executable, *command, "work.ipynb"], cwd=folder, **quiet),
+            open(Path(folder, "go"), "wb", 0) as go,
+            open(Path(folder, "done")) as done,
+        ):
+
+            def next_cell() -> float:
+                go.write(b"!")
+                return float(done.readline())
+
+            done.readline()
+            yield next_cell
+
+
+def profile_cost(targets: Targets, options: argparse.Namespace) -> None:
+    """Both commands start a kernel and run each cell once. They take turns, since the machine drifts."""
+    pairs = []
+    for pair in range(options.pairs):
+        with (
+            _waiting_notebook("-c", "from nbclient.cli import main; main()") as plain,
+            _waiting_notebook("-m", "perfnb", "profile") as profiled,
+        ):
+            seconds = dict.fromkeys((plain, profiled), 0.0)
+            for turn in range(pair, pair + len(_cells())):
+                for next_cell in (plain, profiled)[:: -1 if turn % 2 else 1]:
+                    seconds[next_cell] += next_cell()
+        pairs.append((seconds[plain], seconds[profiled]))
     _show_ratio(targets, "perfnb profile", pairs)
 
 
@@ -215,7 +245,7 @@ def main() -> int:
     parser.add_argument(
         "--part", action="append", choices=list(PARTS), help="only this part; may be repeated"
     )
-    parser.add_argument("--pairs", type=int, default=5, help="of a plain and an observed run of the notebook")
+    parser.add_argument("--pairs", type=int, default=9, help="of a plain and an observed run of the notebook")
     parser.add_argument("--rounds", type=int, default=7, help="of each workload, in shares")
     parser.add_argument("-k", default="", help="in shares, only the workloads with this in their name")
     parser.add_argument("--no-peers", dest="peers", action="store_false")

@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from perfnb.collect import procfs
+
 _FIELD = re.compile(rb"\n(VmRSS|VmHWM|RssFile):\s*(\d+) kB")
 
 
@@ -26,8 +28,7 @@ class Resident(NamedTuple):
 
 def read_resident(pid: int | str = "self") -> Resident:
     """Read a process's resident memory. Raises ``OSError`` without ``/proc``, or if the process has ended."""
-    with open(f"/proc/{pid}/status", "rb", 0) as file:
-        sizes = {name: int(size) * 1024 for name, size in _FIELD.findall(file.read())}
+    sizes = {name: int(size) * 1024 for name, size in _FIELD.findall(procfs.read(f"{pid}/status"))}
     if b"VmHWM" not in sizes:
         raise ProcessLookupError(pid)
     return Resident(sizes[b"VmRSS"], sizes[b"VmHWM"], sizes.get(b"RssFile", 0))

@@ -205,4 +205,5 @@ def independent_threads() -> list[threading.Thread]:
 
 def bystander_idents() -> set[int | None]:
     """The idents of running threads that a cell does not hand work to."""
-    return {thread.ident for thread in _others() if not serves_pool(thread)}
+    pools = pool_modules()
+    return {thread.ident for thread in _others() if not _comes_from(thread, pools)}

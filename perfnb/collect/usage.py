@@ -6,6 +6,8 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
+from perfnb.collect import procfs
+
 
 class Traffic(NamedTuple):
     """The bytes that passed through read and write calls, whether or not they reached a disk."""
@@ -26,7 +28,7 @@ def cpu_seconds() -> float:
 def process_traffic() -> Traffic | None:
     """The process's I/O so far, or ``None`` on a system that does not count it, such as macOS."""
     if sys.platform != "win32":
-        return _traffic("/proc/self/io")
+        return _traffic("self/io")
     import psutil
 
     counters = psutil.Process().io_counters()
@@ -35,11 +37,11 @@ def process_traffic() -> Traffic | None:
 
 def thread_traffic(native_id: int | None) -> Traffic:
     """One thread's I/O so far, where the system reports it."""
-    return (native_id and _traffic(f"/proc/self/task/{native_id}/io")) or Traffic(0, 0)
+    return (native_id and _traffic(f"self/task/{native_id}/io")) or Traffic(0, 0)
 
 
 def _traffic(path: str) -> Traffic | None:
-    with suppress(OSError, ValueError, IndexError), open(path, "rb", 0) as file:
-        words = file.read(256).split()
+    with suppress(OSError, ValueError, IndexError):
+        words = procfs.read(path).split()
         return Traffic(int(words[1]), int(words[3]))
     return None

@@ -10,7 +10,9 @@ from IPython.core.interactiveshell import InteractiveShell
 from perfnb.collect.lines.memory import MIN_BYTES, MemoryMeter
 from perfnb.collect.lines.places import Place
 from perfnb.collect.lines.sampler import LineSampler
+from perfnb.collect.lines.tally import Tally
 from perfnb.collect.lines.ticker import Ticker
+from perfnb.collect.resident import Resident
 from perfnb.collect.usage import Traffic, cpu_seconds, process_traffic, thread_traffic
 from perfnb.model.cells import CellCost, Ending
 from perfnb.model.lines import LineCost
@@ -48,7 +50,7 @@ class CellMeter:
         self._ticker = ticker
         self._began = self._saved_at = self._paused_at = time.perf_counter()
         self._memory = MemoryTrack(self._began)
-        self._saved_bytes = self._memory.read()
+        self._saved_bytes = self._memory.latest.now
         self._cpu, self._traffic = cpu_seconds(), self._cell_traffic()
         self._sample(ticker)
 
@@ -64,6 +66,7 @@ class CellMeter:
 
     def resume(self, ticker: Ticker) -> None:
         self._checking_seconds += time.perf_counter() - self._paused_at
+        self._memory.read()
         self._sample(ticker)
 
     def finish(self, ending: Ending) -> CellRun:
@@ -72,18 +75,18 @@ class CellMeter:
             self._sampler.pause()
         totals = self._totals()
         self._stop_sampling()
-        run = self._run(ending, totals, self._rows, self._samples)
-        self._memory.close()
-        return run
+        return self._run(ending, totals, self._rows, self._samples)
 
     def _sample(self, ticker: Ticker) -> None:
-        self._meter = _TickingMeter(self._tick, self._namespace, self._roots)
+        self._meter = _TickingMeter(self._tick, self._memory, self._namespace, self._roots)
         self._sampler = LineSampler(looks_like_users, roots=self._roots, meter=self._meter, ticker=ticker)
         self._sampler.start()
 
     def _stop_sampling(self) -> None:
         sampler, self._sampler = self._sampler, None
-        if sampler:
+        if not sampler:
+            self._memory.read()
+        else:
             tally = sampler.stop()
             self._rows += self._files.as_typed(tally.profile()).rows
             self._samples += tally.samples
@@ -113,9 +116,7 @@ class CellMeter:
     def _cell_traffic(self) -> Traffic | None:
         """The cell's I/O, excluding what the sampler and IPython's history read and write."""
         total = process_traffic()
-        return total and total.minus(thread_traffic(self._history)).minus(
-            thread_traffic(self._ticker.native_id)
-        )
+        return total and total.minus(thread_traffic(self._history)).minus(self._ticker.traffic())
 
     def _run(
         self, ending: Ending, totals: tuple[float, float, Traffic | None], rows: list[LineCost], samples: int
@@ -141,15 +142,24 @@ class CellMeter:
 
 
 class _TickingMeter(MemoryMeter):
-    """A memory meter that also forwards the sampler's ticks."""
+    """A memory meter that forwards the sampler's ticks, and shares the readings of the cell's track."""
 
-    def __init__(self, on_tick: Callable[[], None], namespace: object, roots: Collection[CodeType]) -> None:
+    def __init__(
+        self, on_tick: Callable[[], None], track: MemoryTrack, namespace: object, roots: Collection[CodeType]
+    ) -> None:
         super().__init__(looks_like_users, namespaces=[namespace], roots=roots)
-        self._on_tick = on_tick
+        self._on_tick, self._track = on_tick, track
 
     def tick(self, place: Place | None) -> None:
         super().tick(place)
         self._on_tick()
+
+    def stop(self, tally: Tally) -> None:
+        self._track.read()
+        super().stop(tally)
+
+    def _read_resident(self) -> Resident:
+        return self._track.latest
 
 
 def _current_task() -> Any:

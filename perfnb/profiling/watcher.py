@@ -7,7 +7,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from traceback import walk_stack
 from types import CodeType
 from typing import Any
 
@@ -96,10 +95,10 @@ class Watcher:
 
     def _is_outermost(self) -> bool:
         """Whether the cell is top-level: not a subshell's, a forked child's, or one run by ``%%capture``."""
-        running = type(self._shell).run_code.__code__
-        return self._owner == _this_thread() and all(
-            frame.f_code is not running for frame, _ in walk_stack(sys._getframe(1))
-        )
+        running, frame = type(self._shell).run_code.__code__, sys._getframe()
+        while frame.f_back and frame.f_code is not running:
+            frame = frame.f_back
+        return self._owner == _this_thread() and frame.f_code is not running
 
     def _finish(self, ending: Ending) -> None:
         with self._lock:

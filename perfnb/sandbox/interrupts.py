@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` tries to make an enum of each handler, slowly
 import _thread
 import signal
 import threading
@@ -44,9 +45,9 @@ class Shield:
         self._outer: Shield | None = None
 
     def __enter__(self) -> Self:
-        if _on_main_thread() and callable(previous := signal.getsignal(signal.SIGINT)):
+        if _on_main_thread() and callable(previous := _signal.getsignal(signal.SIGINT)):
             self._previous, self._outer = previous, _innermost()
-            signal.signal(signal.SIGINT, self._handle)
+            _signal.signal(signal.SIGINT, self._handle)
             if self._outer and self._outer._pending:
                 self._pending, self._outer._pending = True, False
         return self
@@ -56,8 +57,8 @@ class Shield:
     ) -> None:
         try:
             # The cell may have installed a handler of its own, which then stays.
-            if self._previous is not None and signal.getsignal(signal.SIGINT) == self._handle:
-                signal.signal(signal.SIGINT, self._previous)
+            if self._previous is not None and _signal.getsignal(signal.SIGINT) == self._handle:
+                _signal.signal(signal.SIGINT, self._previous)
         finally:
             self._open = True  # the cell may also have kept this one, to put it back later
         if error is None and self._pending:
@@ -162,5 +163,5 @@ def _on_main_thread() -> bool:
 
 
 def _innermost() -> Shield | None:
-    owner = getattr(signal.getsignal(signal.SIGINT), "__self__", None)
+    owner = getattr(_signal.getsignal(signal.SIGINT), "__self__", None)
     return owner if isinstance(owner, Shield) and _on_main_thread() else None

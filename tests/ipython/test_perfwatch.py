@@ -122,7 +122,7 @@ def test_it_leaves_nothing_behind(kernel):
     for cell in ("%perfwatch on", "%perfwatch on", "x = 1", "%perfwatch off", "%perfwatch off"):
         kernel.ok(cell)
     assert kernel.value(state) == before
-    assert not any(file.path.endswith("statm") for file in kernel.process.open_files())
+    assert not any(file.path.startswith("/proc") for file in kernel.process.open_files())
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,21 @@ import time
 from collections import deque
 from contextlib import suppress
 from functools import partial
+from operator import methodcaller
 
 _MAX_UNREAD = 50_000
 """A cap on unread times. A forked child keeps the callback, and nothing there reads them."""
+
+
+class _Phases:
+    """Reading ``start`` or ``stop`` notes the time. The collector does so by getattr(phases, phase, info)."""
+
+    start, stop = (property(methodcaller(f"note_{phase}")) for phase in ("start", "stop"))
+
+    def __init__(self, starts: deque[float], stops: deque[float]) -> None:
+        self.note_start, self.note_stop = (
+            map(times.append, iter(time.perf_counter, None)).__next__ for times in (starts, stops)
+        )
 
 
 class GcClock:
@@ -17,9 +29,7 @@ class GcClock:
         self._starts: deque[float] = deque(maxlen=_MAX_UNREAD)
         self._stops: deque[float] = deque(maxlen=_MAX_UNREAD)
         self._taken = 0.0
-        # The collector calls getattr(phases, "start", info), and reading that property notes the time.
-        phases = type("Phases", (), {"start": _noting(self._starts), "stop": _noting(self._stops)})
-        self._callback = partial(getattr, phases())
+        self._callback = partial(getattr, _Phases(self._starts, self._stops))
 
     def start(self) -> None:
         gc.callbacks.append(self._callback)
@@ -42,7 +52,3 @@ class GcClock:
     def stop(self) -> None:
         with suppress(ValueError):
             gc.callbacks.remove(self._callback)
-
-
-def _noting(times: deque[float]) -> property:
-    return property(partial(next, map(times.append, iter(time.perf_counter, None))))

@@ -62,7 +62,7 @@ class MemoryMeter:
     def start(self) -> None:
         if (owners := load_owners()) is None:
             return
-        self._owners, self._thread, self._resident = owners, thread_state(), _resident()
+        self._owners, self._thread, self._start = owners, thread_state(), self._read_resident()
         self._namespaces.update((id(each), each) for each in _users_namespaces(self._is_users))
         for adapter in adapters.loaded():
             self._cover(adapter)
@@ -131,8 +131,13 @@ class MemoryMeter:
     def _has_missed_an_allocator(self) -> bool:
         if any(each.package not in self._covered and each.allocator() for each in adapters.loaded()):
             return True
-        now, counted = _resident(), self.total.peak if self.total else 0
-        return bool(now and self._resident and now.growth(self._resident) > 1.25 * counted + _UNSEEN_BYTES)
+        now, counted = self._read_resident(), self.total.peak if self.total else 0
+        return bool(now and self._start and now.growth(self._start) > 1.25 * counted + _UNSEEN_BYTES)
+
+    def _read_resident(self) -> Resident | None:
+        with suppress(OSError):
+            return read_resident()
+        return None
 
     def _module_made(self, spec: ModuleSpec, module: ModuleType | None) -> ModuleType | None:
         """Start tracking a module as it is created, since a cell may use it before the next tick."""
@@ -191,9 +196,3 @@ def _namespace(module: object) -> dict[str, object]:
     """A module's globals, read without attribute access, which would import a lazy module."""
     namespace: dict[str, object] = object.__getattribute__(module, "__dict__")
     return namespace
-
-
-def _resident() -> Resident | None:
-    with suppress(OSError):
-        return read_resident()
-    return None

@@ -10,10 +10,11 @@ import _thread
 import asyncio
 import time
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from types import CodeType, FrameType
 from typing import NamedTuple, Protocol
 
-from perfnb.collect.contention import RunQueueClock
+from perfnb.collect import procfs
 from perfnb.collect.lines.gc_clock import GcClock
 from perfnb.collect.lines.instructions import Instructions
 from perfnb.collect.lines.late_ticks import guessed, holder, was_held
@@ -27,7 +28,7 @@ from perfnb.model.advice import MIN_SECONDS
 
 INTERVAL = 0.002
 _INTERVAL_WITH_PEEKER = 0.005
-_MAX_INTERVAL, _TICKS_WHEN_SPARING, _TICKS_WITHOUT_PEEKS = 0.025, 24, 100
+_MAX_INTERVAL, _TICKS_WHEN_SPARING, _TICKS_WITHOUT_PEEKS = 0.06, 3, 100
 _CLOCK_LAG = 0.01
 """The CPU time of a running thread reaches the process's clock up to so much later."""
 
@@ -153,7 +154,7 @@ class LineSampler:
         return tally
 
     def interval(self) -> float:
-        """The time between ticks. A tick holds the GIL for tenths of a millisecond; a peek is nearly free."""
+        """The time between ticks. A tick holds the GIL for up to a millisecond; a peek is nearly free."""
         least = _INTERVAL_WITH_PEEKER if self._peeker and not self._has_workers else INTERVAL
         needs_ticks = self._had_workers or self._awaiting
         spaced = (self._last - self._began) / (_TICKS_WITHOUT_PEEKS if needs_ticks else _TICKS_WHEN_SPARING)
@@ -248,5 +249,6 @@ def _shared(samples: list[_Sample], workers: list[Position], spent: Spent) -> li
 
 
 def _run_queue_seconds() -> float:
-    with RunQueueClock() as clock:
-        return (clock.delay_ns() or 0) / 1e9
+    with suppress(OSError):
+        return int(procfs.read("thread-self/schedstat").split()[1]) / 1e9
+    return 0.0

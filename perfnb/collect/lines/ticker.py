@@ -7,6 +7,7 @@ from typing import Protocol
 
 from perfnb.collect.lines.peeker import open_peeker
 from perfnb.collect.threads import BareThread
+from perfnb.collect.usage import Traffic, thread_traffic
 
 _FOREVER = -1.0
 
@@ -23,8 +24,9 @@ class Ticker:
 
     def __init__(self) -> None:
         self.peeker = open_peeker()
-        self.native_id: int | None = None
-        """The native id of the thread that ticks."""
+        self._native_id: int | None = None
+        self._traffic: Traffic | None = Traffic(0, 0)
+        """``None`` if it has ticked since that was read."""
         self.is_open = True
         self._client: Client | None = None
         self._timeout = _FOREVER
@@ -41,6 +43,12 @@ class Ticker:
 
     def cpu_seconds(self) -> float:
         return self._thread.cpu_seconds() + (self.peeker.thread.cpu_seconds() if self.peeker else 0.0)
+
+    def traffic(self) -> Traffic:
+        """The I/O of the thread that ticks."""
+        if (known := self._traffic) is None or self._ticking.locked():
+            known = self._traffic = thread_traffic(self._native_id)
+        return known
 
     def begin(self, client: Client) -> None:
         """Start ticking for a client. The ticking thread takes the GIL, so it wakes only if the run lasts."""
@@ -76,7 +84,7 @@ class Ticker:
             self._asleep.release()
 
     def _serve(self) -> None:
-        self.native_id = threading.get_native_id()
+        self._native_id = threading.get_native_id()
         try:
             while self.is_open:
                 if self.peeker and self._timeout == _FOREVER:
@@ -86,6 +94,7 @@ class Ticker:
                 with self._ticking:
                     if self._client:
                         self._client.tick()
+                        self._traffic = None
                     self._timeout = self._client.interval() if self._client else _FOREVER
         finally:
             self.is_open = False

@@ -27,9 +27,11 @@ Span = tuple[int, int, int]
 _ODD_MICROSECONDS, _GIL_SEARCH_BYTES, _GIL_BYTES = 5237, 65536, 224
 
 
+_get_thread_state = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))
+
+
 def thread_state() -> int:
-    get = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))
-    return int(get())
+    return int(_get_thread_state())
 
 
 def frame_address(frame: FrameType) -> int:
