@@ -1,5 +1,6 @@
 """Detecting whether a run relied on other threads. A copy has none of them, so its times would be wrong."""
 
+import ctypes
 import threading
 import time
 from collections import Counter
@@ -54,6 +55,15 @@ def called_absent_threads(trace: SyscallTrace | None) -> bool:
     """Whether a run in a copy woke or awaited threads that it did not start, and so did their work alone."""
     calls = trace.by_name() if trace else Counter()
     return bool(calls["futex"] and not (calls["clone"] or calls["clone3"]) and has_native_workers())
+
+
+def set_up_unwinder() -> None:
+    """Its first use makes a futex call, which would pass for waking a thread.
+
+    NumPy uses it on a large temporary array, and C++ at an exception.
+    """
+    with suppress(AttributeError):  # musl has no such call
+        libc.library().backtrace((ctypes.c_void_p * 2)(), 2)
 
 
 def has_native_workers() -> bool:

@@ -15,6 +15,7 @@ from perfnb.collect.gpu.cuda.load import LoadWatch
 from perfnb.collect.gpu.cuda.waiting import L2Flusher, device_waiter
 from perfnb.collect.memory import ResidentPeak
 from perfnb.collect.syscalls.tracer import SyscallTracer
+from perfnb.forking.threads import set_up_unwinder
 from perfnb.model.gpu import GpuTrace
 from perfnb.model.kernel_time import CUDA_EVENTS
 from perfnb.model.options import Options
@@ -88,6 +89,7 @@ class Instruments:
             return
         if not self.in_copy:
             Silence(writes_to_descriptors=True, rerun=True).__enter__()
+            set_up_unwinder()
         self.in_copy, self._pid = True, os.getpid()
         self._inherited += self.tracer, self._undo
         self.shield, self.tracer, self.flush, self._undo = Shield(), None, None, ExitStack()
