@@ -124,11 +124,11 @@ class Reruns:
         may_rerun = not self._plan.observer and self._has_time_for("lines")
         allowed, always = min(_LINES_SECONDS, _ALL_LINES_SECONDS / len(firsts)), self._options.flamegraph
         for index, seconds in self._seconds_with_lines().items() if may_rerun else ():
-            real = self._real_lines(index, seconds)
+            real, workload = self._real_lines(index, seconds), firsts[index].workload
             spare = math.inf if always else self._deadline - time.perf_counter() - seconds
-            if spare > 0 and needs_reruns(firsts[index].workload, real, seconds, always=always):
+            if spare > 0 and needs_reruns(workload, real, seconds, always=always):
                 self._report_run("sampling the lines", index)
-                if tally := await rerun_for_lines(self._runners[index], min(allowed, spare)):
+                if tally := await rerun_for_lines(self._runners[index], min(allowed, spare), workload):
                     self._keep_lines(index, tally, seconds)
         self.keep_real_lines()
 

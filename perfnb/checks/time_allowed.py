@@ -19,7 +19,7 @@ _ROUNDS_TO_SPARE = {"syscalls": 4, "memory": 16, "lines": 16}
 _ROUNDS_FOR_EVERYTHING = 18
 # A check that ends with a bound keeps within so many runs of its slowest variant, or so many rounds.
 _SLOWEST_RUNS, _SLOW_ROUNDS = 3.2, 6.5
-_NEGLIGIBLE_SHARE = 0.1
+_NEGLIGIBLE_SHARE = 0.05
 
 
 def is_slow_comparison(plan: Plan, estimates: Sequence[float]) -> bool:
