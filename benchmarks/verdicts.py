@@ -80,14 +80,19 @@ def against_peers(targets: Targets, rounds: int, own_seconds: float) -> None:
 def time_to_answer(targets: Targets, kernels: int) -> None:
     """A 10 µs cell under %%timeit, under a kernel's first %%perfcheck, and under its second."""
     timeit, first, later = [], [], []
-    for _ in range(kernels):
+    for _ in range(5 * kernels):
         with fresh_kernel() as client:
             run(client, "import timeit")
-            per_thousand = value(client, "min(timeit.repeat('sum(range(1000))', number=200)) / 200")
-            cell = f"sum(range({round(1000 * 10e-6 / per_thousand)}));"
-            first.append(run(client, f"%%perfcheck\n{cell}")[0])
-            later.append(run(client, f"%%perfcheck\n{cell}")[0])
-            timeit.append(run(client, f"%%timeit\n{cell}")[0])
+            probes = value(client, "timeit.repeat('sum(range(1000))', number=200, repeat=41)")
+            cell = f"sum(range({round(1000 * 10e-6 * 200 / statistics.median(probes))}));"
+            ours = [run(client, f"%%perfcheck\n{cell}")[0] for _ in range(2)]
+            theirs = run(client, f"found = %timeit -o {cell}")[0]
+            # The machine's speed may have changed since the cell was sized.
+            if 8e-6 <= value(client, "found.average") <= 12e-6:
+                for times, seconds in zip((first, later, timeit), (*ours, theirs), strict=True):
+                    times.append(seconds)
+        if len(timeit) == kernels:
+            break
     peer = statistics.median(timeit)
     for which, times in (("a kernel's first check", first), ("a later check", later)):
         ours = statistics.median(times)

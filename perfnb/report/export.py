@@ -11,8 +11,6 @@ from perfnb.model.check import Evidence, Status, failing_statuses
 from perfnb.model.errors import UsageError
 from perfnb.model.record import printable
 from perfnb.render.flame.svg import flame_svg
-from perfnb.report.junit import junit
-from perfnb.report.markdown import markdown
 
 SPEEDSCOPE = ".speedscope.json"
 
@@ -33,11 +31,23 @@ def _page(evidence: Evidence, _failing: Set[Status]) -> str:
     return page(evidence)
 
 
+def _markdown(evidence: Evidence, _failing: Set[Status]) -> str:
+    from perfnb.report.markdown import markdown
+
+    return markdown(evidence)
+
+
+def _junit(evidence: Evidence, failing: Set[Status]) -> str:
+    from perfnb.report.junit import junit
+
+    return junit(evidence, failing)
+
+
 FORMATS = (
     Format(".html", _page),
     Format(".json", lambda evidence, _: to_json(evidence)),
-    Format(".md", lambda evidence, _: markdown(evidence)),
-    Format(".xml", junit, needs_checks=True),
+    Format(".md", _markdown),
+    Format(".xml", _junit, needs_checks=True),
     Format(".svg", lambda evidence, _: flame_svg(evidence), needs_stacks=True),
     Format(SPEEDSCOPE, lambda evidence, _: to_speedscope(evidence), needs_stacks=True),
 )

@@ -26,6 +26,7 @@ def templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        optimized=False,  # which costs more than it saves
     )
     environment.policies["json.dumps_kwargs"] = {}  # sorted keys would reorder variants and parameters
     environment.globals |= {
@@ -45,8 +46,12 @@ def part(name: str, *arguments: object, **keywords: object) -> Markup:
     return macro("parts.html", name, *arguments, **keywords)
 
 
+def detail(name: str, *arguments: object) -> Markup:
+    return macro("details.html", name, *arguments)
+
+
 def inline_charts(charts: "Iterable[Chart]") -> Markup:
     from perfnb.render.charts.canvas import svg_of
 
     drawn = [(chart, Markup(svg_of(chart))) for chart in charts]
-    return part("charts", drawn) if drawn else Markup()
+    return detail("charts", drawn) if drawn else Markup()

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from perfnb.model.errors import UsageError
 from perfnb.render.budget_bars import bars, budget_bars, has_budgets, own_budgets
 from perfnb.report.explorer.tab import Tab, joined, labelled, sentence
-from perfnb.report.templating import part
+from perfnb.report.templating import detail, part
 
 
 class BudgetsTab(Tab):
@@ -39,7 +39,7 @@ class BudgetsTab(Tab):
             return sentence("this check has no budget; try one above")
         if self.scale.value == 100:
             return joined(
-                part("budget_bars", budget_bars(self.check, name)), part("remark", "The line is the limit.")
+                detail("budget_bars", budget_bars(self.check, name)), part("remark", "The line is the limit.")
             )
         scaled = [replace(budget, limit=budget.limit * self.scale.value / 100) for budget in budgets]
         title = part("title", f"With each limit at {self.scale.value}%")
@@ -62,6 +62,6 @@ class BudgetsTab(Tab):
 
     def _judged(self, budgets: list[Any]) -> Markup:
         judged = self.services.what_if(self.check, budgets)
-        return part(
+        return detail(
             "budget_bars", bars(self.check, (pair for pair in judged if pair[1].variant == self.variant.name))
         )

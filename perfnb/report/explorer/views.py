@@ -13,7 +13,7 @@ from perfnb.report.explorer.tab import Tab, joined, labelled, sentence
 from perfnb.report.gpu_card import build_gpu_card
 from perfnb.report.html import inline_curves
 from perfnb.report.line_tables import all_lines
-from perfnb.report.templating import inline_charts, macro, part
+from perfnb.report.templating import detail, inline_charts, macro, part
 
 _ROOM, _MAX_LINES = 200, 1000
 
@@ -65,7 +65,7 @@ class GpuTab(Tab):
         figures = gpu.figures.unstyled()._replace(title=gpu.figures.subtitle or "", subtitle=None)
         own = gpu._replace(details=[each for each in gpu.details if each.name == self.variant.name])
         notes = (part("note", text) for text in gpu.notes)
-        return joined(drawn, part("table", figures), *notes, part("gpu_detail", own))
+        return joined(drawn, part("table", figures), *notes, detail("gpu_detail", own))
 
 
 class FlamegraphTab(Tab):
