@@ -16,7 +16,7 @@ kept: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
 # By class and method, the parameter that names what is changed.
 _TARGETS = {
     "GPUQueue": {"write_buffer": "buffer", "write_texture": "destination"},
-    "GPUBuffer": dict.fromkeys(("write_mapped", "destroy"), "self"),
+    "GPUBuffer": dict.fromkeys(("write_mapped", "unmap", "destroy"), "self"),
     "GPUTexture": {"destroy": "self"},
     "GPUCommandEncoder": {
         **dict.fromkeys(("copy_buffer_to_buffer", "copy_buffer_to_texture"), "destination"),
@@ -44,7 +44,8 @@ def _guarded(parameter: str, stop: Callable[[str], None], original: Method) -> M
             if original.__name__ == "destroy":
                 stop("destroying a wgpu buffer or texture cannot be undone")
             elif what := kept[item]:
-                stop(f"a write to {what} cannot be undone")
+                change = "unmapping" if original.__name__ == "unmap" else "a write to"
+                stop(f"{change} {what} cannot be undone")
         return original(*args, **kwargs)
 
     return method

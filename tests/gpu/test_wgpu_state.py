@@ -113,6 +113,12 @@ def test_an_earlier_variant_destroys_no_buffer(kernel):
     assert kernel.value("first(out)") == 0
 
 
+def test_an_earlier_variant_unmaps_no_buffer(kernel):
+    kernel.ok("staging = empty(usage=U.MAP_READ | U.COPY_DST); staging.map_sync('READ')")
+    variants(kernel, "staging.unmap(); n = 1", "n = 1", "")
+    assert kernel.value("staging.map_state") == "mapped"
+
+
 def test_a_search_may_write_to_a_texture_that_its_set_up_makes(kernel):
     cell = "%%perftune n=[1, 2] --no-cache\nimage = texture('COPY_DST')\n# timed\npaint(image, n); 1"
     assert kernel.ok(cell).report.best
