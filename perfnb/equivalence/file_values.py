@@ -22,6 +22,7 @@ from perfnb.state.nodes import Grid, Table
 
 _COMPRESSED: dict[str, Callable[[Any], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_ANY_SEPARATOR = re.compile(r"[,;|\t]")
 _INTEGER = re.compile(r"-?(?:0|[1-9]\d*)", re.ASCII)
 _FLOAT = re.compile(rf"(?:{_INTEGER.pattern})(?:\.\d*)?(?:e[-+]?\d+)?|-?inf|nan", re.ASCII | re.IGNORECASE)
 _TIME = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d+)?)?(?P<zone>Z|[-+]\d\d:?\d\d)?", re.ASCII)
@@ -53,7 +54,7 @@ def contents_of(name: str, data: bytes) -> Contents:
         for signature, read in readers.items():
             if data.startswith(signature.encode("latin-1")):
                 return Contents(signature, freeze(read(io.BytesIO(data))))
-        return _of_text(suffix, data.decode()) if b"\0" not in data else Contents(suffix, data)
+        return _of_text(suffix, data.decode("utf-8-sig")) if b"\0" not in data else Contents(suffix, data)
     except Exception:  # whatever a library raises for a file that it cannot read
         return Contents(suffix, data)
 
@@ -76,7 +77,9 @@ def _of_text(suffix: str, text: str) -> Contents:
             return Contents(suffix, freeze(json.loads(text)))
         if suffix in (".jsonl", ".ndjson"):
             return Contents(".jsonl", freeze([json.loads(line) for line in text.split("\n") if line.strip()]))
-        if suffix in _SEPARATORS:
+        heading = text.partition("\n")[0]
+        # With another separator, whole rows would pass for values, and their rounding for a difference.
+        if suffix in _SEPARATORS and (_SEPARATORS[suffix] in heading or not _ANY_SEPARATOR.search(heading)):
             rows = csv.reader(io.StringIO(text, newline=""), delimiter=_SEPARATORS[suffix])
             return Contents(suffix, _table([row or [""] for row in rows]))
     except (ValueError, csv.Error):
@@ -104,7 +107,7 @@ def _table(rows: list[list[str]]) -> Table | Grid:
         if all(each.values.dtype.kind in "if" and not each.missing.any() for each in grids):
             values = numpy.column_stack([each.values for each in grids]) if grids[1:] else grids[0].values
             return Grid(values, values.dtype.name)
-    return Table("DataFrame", len(rows) - 1, [(column[0], _typed(column[1:])) for column in columns])
+    return Table("DataFrame", len(rows[1:]), [(column[0], _typed(column[1:])) for column in columns])
 
 
 def _typed(cells: Sequence[str]) -> Grid:
