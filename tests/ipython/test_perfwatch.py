@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import nbformat
 import pytest
 from kernel_driver import wait_until
 
@@ -110,6 +111,12 @@ def test_wgpu_transfers_are_counted_by_cell(watched, wgpu_adapter):
     assert [(cell.h2d_bytes, cell.d2h_bytes) for cell in profile.cells[1:]] == [(0, 0), (4000, 0), (0, 400)]
     assert {each.names: each.device_bytes for each in profile.variables}["buffer",] == 400_000
     watched.ok("buffer.destroy(); del buffer")
+
+
+def test_the_cells_of_a_notebook_that_is_run_are_not_named_by_their_files(watched, tmp_path):
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(WAIT)]), tmp_path / "n.ipynb")
+    watched.ok("%run n.ipynb")
+    assert ("%run", 1, WAIT) in [(row.file, row.line, row.source) for row in profile_of(watched).lines.rows]
 
 
 def test_it_leaves_nothing_behind(kernel):

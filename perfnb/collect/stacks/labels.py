@@ -17,6 +17,9 @@ from perfnb.model.stacks import Frame, FrameKind
 _LONGEST = 120
 _LIBRARY = re.compile(r"\.so(\.[\d.]+)?$|^\[vdso\]$|^\?$")
 _COMPILED = re.compile(r"\.(c|cc|cpp|cxx|cu|h|hh|hpp|inc|inl|src|tcc|S|rs|f|f90|pyx|pxd|pxi)$")
+_CELL_FILE = re.compile(r"ipykernel_\d+[\\/]\d+\.py$|^<ipython-input-")
+_RUN_CELL = "%run"
+"""A notebook that %run runs gets a compiler of its own, whose cells the shell cannot name."""
 _FROZEN = re.compile(r"<frozen ([\w.]+)>")
 
 
@@ -80,7 +83,7 @@ def cell_name(file: str) -> str | None:
         return None
     if hasattr(shell.compile, "format_code_name"):
         named = shell.compile.format_code_name(file)
-        return str(named[1]) if named else None
+        return str(named[1]) if named else _RUN_CELL if _CELL_FILE.search(file) else None
     if numbered := re.match(r"<ipython-input-(\d+)-", file):
         return f"In[{numbered[1]}]"
     if "ipykernel" not in os.path.basename(os.path.dirname(file)) or os.sep + "ipykernel" + os.sep in file:
