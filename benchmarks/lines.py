@@ -108,7 +108,8 @@ def share_errors(name: str, workload: Workload, options: argparse.Namespace) -> 
         found.sort(key=error)
         errors[tool] = error(middle := found[len(found) // 2])
         cost = f", at {peers[tool][0] / sum(times):.2f}× the time" if tool in peers else ""
-        off = f"off by {errors[tool]:.1f}, at worst {error(found[-1]):.1f}"
+        typical = [statistics.median(each) for each in zip(*map(_shares, found), strict=True)]
+        off = f"off by {errors[tool]:.1f}, at worst {error(found[-1]):.1f}, by medians {error(typical):.1f}"
         print(f"  {tool:<14}{_row(_shares(middle))}   {off}{cost}", flush=True)
     return errors
 

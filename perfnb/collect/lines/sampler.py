@@ -28,7 +28,9 @@ from perfnb.model.advice import MIN_SECONDS
 
 INTERVAL = 0.002
 _INTERVAL_WITH_PEEKER = 0.005
-_MAX_INTERVAL, _TICKS_WHEN_SPARING, _TICKS_WITHOUT_PEEKS = 0.06, 3, 100
+_MAX_INTERVAL = 0.06
+_IN_A_CHECK, _IN_A_WATCHED_CELL, _WITHOUT_PEEKS = 1 / 6, 1 / 3, 1 / 100
+"""The time between ticks, as a share of the run so far."""
 _CLOCK_LAG = 0.01
 """The CPU time of a running thread reaches the process's clock up to so much later."""
 
@@ -71,7 +73,7 @@ class LineSampler:
     ) -> None:
         """``checked`` is the code under test, if any. A stack ends at any of the ``roots``.
 
-        A watcher of many cells passes its own ``ticker`` to reuse. Ticks then become rarer in a long run.
+        A watcher of many cells passes its own ``ticker`` to reuse.
         """
         self._places, self._meter = Places(is_users, checked, roots), meter
         self._instructions = Instructions(self._places)
@@ -156,9 +158,9 @@ class LineSampler:
     def interval(self) -> float:
         """The time between ticks. A tick holds the GIL for up to a millisecond; a peek is nearly free."""
         least = _INTERVAL_WITH_PEEKER if self._peeker and not self._has_workers else INTERVAL
-        needs_ticks = self._had_workers or self._awaiting
-        spaced = (self._last - self._began) / (_TICKS_WITHOUT_PEEKS if needs_ticks else _TICKS_WHEN_SPARING)
-        return max(least, min(spaced, _MAX_INTERVAL)) if self._lent and self._peeker else least
+        share = _IN_A_WATCHED_CELL if self._lent else _IN_A_CHECK
+        share = _WITHOUT_PEEKS if self._had_workers or self._awaiting else share
+        return max(least, min(share * (self._last - self._began), _MAX_INTERVAL)) if self._peeker else least
 
     def tick(self, *, is_last: bool = False) -> None:
         now, cpu = time.perf_counter(), time.process_time() - self.cpu_seconds
