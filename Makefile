@@ -8,9 +8,13 @@ NATIVE := perfnb/collect/gpu/cuda/callbacks.c perfnb/collect/lines/peeker.c $(wi
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 # These drive whole programs, such as a browser or git, or run hundreds of checks.
 SLOW_TESTS := tests/lessons tests/browser tests/revisions tests/cli tests/pytest_plugin tests/gate tests/tuning \
-  tests/adapters/test_compiling.py tests/judge/test_rules.py \
-  $(addprefix tests/checks/,test_hidden_differences.py test_same_start.py test_slow_cells.py) \
-  $(addprefix tests/gpu/,test_event_clock.py test_gpu_load.py test_hardware_script.py test_roofline.py test_timestamp_clock.py test_wgpu_state.py) \
+  tests/judge/test_rules.py tests/tables/test_sweep_on_wgpu.py \
+  $(addprefix tests/adapters/,test_compiling.py test_library_cells.py) \
+  $(addprefix tests/checks/,test_answers.py test_hidden_differences.py test_same_start.py test_slow_cells.py test_state_in_libraries.py) \
+  $(addprefix tests/collect/,test_flamegraph_cells.py test_syscall_backends.py) \
+  $(addprefix tests/gpu/,test_cupy_hooks.py test_event_clock.py test_gpu_load.py test_hardware_script.py test_roofline.py) \
+  $(addprefix tests/gpu/,test_selftest.py test_timestamp_clock.py test_wgpu.py test_wgpu_state.py) \
+  $(addprefix tests/timing/,test_hidden_costs.py test_true_times.py) \
   $(addprefix tests/ipython/,test_following_advice.py test_interrupts.py test_many_checks.py test_reach.py) \
   $(addprefix tests/report/,test_no_data_in_files.py test_undecodable_text.py)
 

@@ -119,6 +119,14 @@ def kernel(shared_kernel, tmp_path):
     return shared_kernel
 
 
+@pytest.fixture
+def new_kernel(tmp_path):
+    """A kernel in which no other test has imported or run anything."""
+    with Kernel() as kernel:
+        kernel.reset(tmp_path)
+        yield kernel
+
+
 @pytest.fixture(autouse=True)
 def empty_notes():
     notes().clear()

@@ -169,12 +169,11 @@ def test_a_late_call_of_a_registered_codec_happens_once(notebook, module):
     assert notebook.value(f"{own}.calls, {own}.codecs.unregister({own}.find)") == (["x"], None)
 
 
-def test_a_cython_function_that_a_library_holds_is_not_rerun_in_the_kernel(kernel, tracing, library):
-    library("yaml")
-    kernel.ok("import yaml._yaml; vars(np.lib)['hooks'] = [yaml._yaml.get_version]")
-    kernel.ok("exec('def call(): return hooks[0]()', vars(np.lib))")
-    reply = kernel.ok(f"{QUICK}\nversion = np.lib.call()")
-    kernel.ok("del np.lib.hooks, np.lib.call")
+def test_a_cython_function_that_a_library_holds_is_not_rerun_in_the_kernel(new_kernel, tracing, library):
+    library("yaml")  # which is unknown until Dask is imported
+    new_kernel.ok("import yaml._yaml; vars(np.lib)['hooks'] = [yaml._yaml.get_version]")
+    new_kernel.ok("exec('def call(): return hooks[0]()', vars(np.lib))")
+    reply = new_kernel.ok(f"{QUICK}\nversion = np.lib.call()")
     assert reply.measurement.reruns_in == "copy"
 
 

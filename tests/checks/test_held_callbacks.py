@@ -19,9 +19,8 @@ def test_what_the_users_callback_changes_is_put_back(kernel, holding, cell):
 
 
 @pytest.mark.parametrize(("holding", "cell"), HOLDERS)
-def test_an_unknown_cython_callback_is_not_rerun_in_the_kernel(kernel, tracing, library, holding, cell):
-    library("yaml")
-    kernel.ok("import yaml._yaml\n" + holding.format("yaml._yaml.get_version"))
-    reply = kernel.ok("%%perfcheck --max-time 1s\nout = " + (cell if "apply" in cell else "np.ones(1)"))
-    kernel.ok(FORGET)
+def test_an_unknown_cython_callback_is_not_rerun_in_the_kernel(new_kernel, tracing, library, holding, cell):
+    library("yaml")  # which is unknown until Dask is imported
+    new_kernel.ok("import yaml._yaml\n" + holding.format("yaml._yaml.get_version"))
+    reply = new_kernel.ok("%%perfcheck --max-time 1s\nout = " + (cell if "apply" in cell else "np.ones(1)"))
     assert reply.measurement.reruns_in != "kernel"

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-from kernel_driver import Kernel
 
 pytestmark = pytest.mark.usefixtures("tracing")
 
@@ -162,11 +161,9 @@ def test_work_on_another_thread_is_not_timed_in_a_copy(kernel):
     assert "used other threads" in reply.measurement.ran_once[0]
 
 
-def test_the_first_use_of_a_large_temporary_array_is_not_taken_for_waking_threads(tmp_path):
-    with Kernel() as kernel:
-        kernel.reset(tmp_path)
-        kernel.ok("x = np.ones(500_000); tickets = (n for n in range(9))")
-        reply = kernel.ok(versus(*["next(tickets); out = (x * x + 1).sum()"] * 2, "--max-time 1s"))
+def test_the_first_use_of_a_large_temporary_array_is_not_taken_for_waking_threads(new_kernel):
+    new_kernel.ok("x = np.ones(500_000); tickets = (n for n in range(9))")
+    reply = new_kernel.ok(versus(*["next(tickets); out = (x * x + 1).sum()"] * 2, "--max-time 1s"))
     assert (reply.ran_once, reply.measurement.reruns_in) == ("", "fresh copies")
 
 

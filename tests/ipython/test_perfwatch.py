@@ -114,9 +114,10 @@ def test_wgpu_transfers_are_counted_by_cell(watched, wgpu_adapter):
 
 
 def test_the_cells_of_a_notebook_that_is_run_are_not_named_by_their_files(watched, tmp_path):
-    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(WAIT)]), tmp_path / "n.ipynb")
+    wait = "time.sleep(0.31)"  # IPython gives cells of the same text the same file
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(wait)]), tmp_path / "n.ipynb")
     watched.ok("%run n.ipynb")
-    assert ("%run", 1, WAIT) in [(row.file, row.line, row.source) for row in profile_of(watched).lines.rows]
+    assert ("%run", 1, wait) in [(row.file, row.line, row.source) for row in profile_of(watched).lines.rows]
 
 
 def test_it_leaves_nothing_behind(kernel):
