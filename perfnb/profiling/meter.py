@@ -28,6 +28,13 @@ _MIN_MAPPED_BYTES = 8_000_000  # a first call into a library pages in a few MB o
 _CHECKPOINT_SECONDS, _CHECKPOINT_GROWTH = 1.0, 1.25
 
 
+def warm_up() -> None:
+    """Load what measuring needs, which would otherwise count in the first cell's time and memory."""
+    meter = MemoryMeter(looks_like_users)
+    meter.start()
+    meter.stop(Tally())
+
+
 class CellMeter:
     """Measures one cell, from construction until ``finish``."""
 

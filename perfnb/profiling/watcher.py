@@ -20,7 +20,7 @@ from perfnb.collect.pausing import PAUSES
 from perfnb.model.cells import Ending, NotebookProfile
 from perfnb.profiling.cell_files import CellFiles
 from perfnb.profiling.cell_log import CellLog, CellRun
-from perfnb.profiling.meter import CellMeter
+from perfnb.profiling.meter import CellMeter, warm_up
 from perfnb.profiling.variables import largest_variables
 from perfnb.sandbox.interrupts import Shield
 
@@ -139,6 +139,7 @@ class Watcher:
         if self._transfers is None:
             self._transfers, self._wrappers = TransferWatch(), MallocPeak(NO_BLOCK)
             self._wrappers.start()
+            warm_up()
 
     def _open_ticker(self) -> Ticker:
         if not (self._ticker and self._ticker.is_open):

@@ -120,6 +120,13 @@ def test_the_cells_of_a_notebook_that_is_run_are_not_named_by_their_files(watche
     assert ("%run", 1, wait) in [(row.file, row.line, row.source) for row in profile_of(watched).lines.rows]
 
 
+def test_the_first_watched_cell_does_not_pay_for_loading_the_adapters(new_kernel):
+    new_kernel.ok("import pandas\n%perfwatch on")
+    new_kernel.ok("pass")
+    first, *_ = profile_of(new_kernel).cells
+    assert first.read_bytes < 10_000  # the adapters' bytecode is several times that
+
+
 def test_it_leaves_nothing_behind(kernel):
     state = (
         "([f for f in sys._current_frames().values() if 'collect' in f.f_code.co_filename], "

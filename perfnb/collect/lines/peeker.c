@@ -13,7 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { DEPTH = 123, ROOM = 128, PAGE = 4096, FRAME = 128, TURNS_OF_A_QUICK_RUN = 4 };
+enum { DEPTH = 123, ROOM = 256, PAGE = 4096, FRAME = 128, TURNS_OF_A_QUICK_RUN = 4 };
 
 /* The looks that found one stack. */
 typedef struct {

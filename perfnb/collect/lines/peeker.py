@@ -13,7 +13,7 @@ from perfnb.collect.syscalls.frames import find_layout, thread_state
 from perfnb.collect.threads import BareThread
 
 _INTERVAL_NS = 1_000_000
-_DEPTH, _ROOM = 123, 128
+_DEPTH, _ROOM = 123, 256
 _HEAD = struct.Struct("5Q")
 _SIZE = _HEAD.size + 8 * _DEPTH
 
