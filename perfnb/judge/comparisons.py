@@ -81,7 +81,8 @@ def judge_unchecked(measurement: Measurement, index: int) -> Iterator[Finding]:
     if variant.outputs.kind == Kind.HAS_NO_RESULTS:  # only counts were ever to be compared
         yield Finding("outputs", "warn", message, variant.name)
         return
-    can_pick = not options.compare and variant.outputs.kind not in (Kind.NOT_UNDONE, Kind.NOT_COMPUTED)
+    any_result = (Kind.NOT_UNDONE, Kind.NOT_COMPUTED, Kind.MAY_INHERIT_MEMORY)
+    can_pick = not options.compare and variant.outputs.kind not in any_result
     remedy = f"Give {'--compare NAME to pick a result, or ' * can_pick}--no-compare to judge speed alone"
     yield Finding("outputs", "inconclusive", f"{message}. {remedy}", variant.name)
 

@@ -203,8 +203,8 @@ WORDING = {
         "create it in the set-up"
     ),
     Kind.MAY_INHERIT_MEMORY: (
-        "`{subject}()` may have returned the memory that held the baseline's answer, and no further run "
-        "could rule that out; use `zeros()` to check the result"
+        "`{subject}` may have returned the memory that held the baseline's answer, and no further run "
+        "could rule that out; use `zeros` to check the result"
     ),
     Kind.NO_COMPARE: "--no-compare was given",
     Kind.NOT_UNDONE: "{subject} could not be undone before {detail} ran: {causes}",
