@@ -22,6 +22,7 @@ def main() -> None:
         browser = driver.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
         page = browser.new_page(viewport={"width": 1100, "height": 2000}, device_scale_factor=1.5)
         lab.open(page, "example.ipynb")
+        page.wait_for_timeout(8000)  # the page's start-up would disturb the timing
         command(page, "notebook:run-all-cells")
         card = page.locator(".jp-RenderedHTML .perfnb-card")
         expect(card).to_contain_text("PASS")
