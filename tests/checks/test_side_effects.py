@@ -183,7 +183,10 @@ def test_data_that_another_thread_changes_is_left_alone(kernel):
                 events.append(1); sent += 1
         thread = threading.Thread(target=feed); thread.start()
         """)
-    assert "another thread" in kernel.ok("%%perfcheck\nn = len(events)").ran_once
+    # It runs once, or in fresh copies if the thread happened to rest during the real run.
+    reply = kernel.ok("%%perfcheck\nn = len(events)")
+    assert reply.measurement.reruns_in in (None, "fresh copies")
+    assert "another thread" in " ".join(reply.card["text/plain"].split())
     assert not kernel.ok("%%perfcheck\nsum(range(100))").ran_once
     kernel.ok("stop.set(); thread.join()")
     assert kernel.value("len(events) == sent > 0")
