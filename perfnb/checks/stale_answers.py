@@ -109,7 +109,10 @@ class StaleAnswers:
         self, agreed: dict[int, Outputs], retry: Callable[[_Work], Awaitable[_Outcomes | None]] | None
     ) -> dict[int, Outputs]:
         """The rewrites whose ``empty`` arrays were, or may have been, given the baseline's answer."""
-        codes = self._sandbox.walk.code.codes.difference(self._first.results.runs[0].workload.codes)
+        baseline, *rewrites = (run.workload for run in self._first.results.runs)
+        # A rewrite can call the baseline's function, but never its part of a cell.
+        codes = self._sandbox.walk.code.codes.difference(baseline.codes if baseline.scopes else ())
+        codes.update(code for each in rewrites for code in each.codes)
         if not (allocator := mentioned_allocator(codes, self._sandbox.survey.libraries_used)):
             return {}
         doubt = unchecked(Reason(Kind.MAY_INHERIT_MEMORY, allocator))

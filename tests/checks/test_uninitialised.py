@@ -33,3 +33,15 @@ def test_a_rewrite_that_cannot_run_again_is_not_trusted_with_empty(kernel, basel
     kernel.ok("import pandas as pd; x = np.arange(16.0)")
     reply = kernel.run(f"%%perfcheck --once\n# variant: a\n{baseline}\n# variant: b\n{rewrite}")
     assert reply.report.comparisons.loc["b", "outputs"] == expected
+
+
+def test_a_function_that_is_also_the_baseline_is_not_trusted_with_empty(kernel):
+    kernel.ok("""
+        import perfnb
+        from functools import partial
+        x = np.arange(16.0)
+        def double(skips):
+            return np.empty(16) if skips else (x * 2).copy()
+        report = perfnb.compare({"a": partial(double, False), "b": partial(double, True)}, once=True)
+        """)
+    assert kernel.value("report.evidence.checks[0].measurement.variants[1].outputs.state") != "equal"
