@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from perfnb import adapters
 from perfnb.collect.gpu.cuda.collector import CudaCollector
+from perfnb.collect.gpu.cuda.driver import load_driver
 from perfnb.collect.gpu.cuda.waiting import device_waiter
 from perfnb.collect.gpu.imports import CUDA_MODULES, WEBGPU_MODULE, ImportWatch
 from perfnb.collect.gpu.merging import merge
@@ -56,12 +57,11 @@ class GpuWatch:
 
     def wait(self) -> None:
         """Wait until the devices have finished the run's work."""
-        if self._wgpu:
-            self._wgpu.wait()
-        if self._cuda_loaded:
-            device_waiter()  # finding the usable contexts waits for them, and never raises
-        for wait in self._library_waiters():
-            wait()
+        waits: list[Callable[[], object]] = [self._wgpu.wait] if self._wgpu and self._wgpu.waiters() else []
+        if self._cuda_loaded and not isinstance(load_driver(), str):
+            waits.append(device_waiter)  # finding the usable contexts waits for them, and never raises
+        for wait in (*waits, *self._library_waiters()):
+            _wait_for_device(wait)
 
     def stop(self) -> GpuSeen:
         self._imports.close()
@@ -136,3 +136,8 @@ def _nested(codes: Iterable[CodeType]) -> Iterator[CodeType]:
     for code in codes:
         yield code
         yield from _nested(const for const in code.co_consts if isinstance(const, CodeType))
+
+
+def _wait_for_device(wait: Callable[[], object]) -> None:
+    """A flamegraph shows the samples under this function as waiting for the GPU."""
+    wait()

@@ -18,7 +18,7 @@ from perfnb.model.stacks import Frame, Stack
 
 Places = tuple[Place, ...]
 
-_GPU_WAITS = ("Device.wait", "GpuWatch.wait")
+_GPU_WAITS = ("Device.wait", "_wait_for_device")
 _GPU = Frame("remark", "waiting for the GPU")
 _TASKS = Frame("remark", "other asyncio tasks")
 _COMPILED = Frame("remark", "compiled code")
