@@ -64,7 +64,7 @@ def by_check(client: Any, folder: Path, flags: str) -> list[dict[str, Any]]:
     return variant["lines"]["rows"]
 
 
-def summed(rows: list[dict[str, Any]], suffix: str) -> Figures:
+def summed(rows: list[dict[str, Any]], suffix: str) -> Counter[int]:
     """By line of the workload: the sum of the fields whose names end so."""
     found: Counter[int] = Counter()
     for row in (each for each in rows if each["file"].endswith("workload.py")):
@@ -76,41 +76,61 @@ def _shares(figures: list[float]) -> list[float]:
     return [100 * each / (sum(figures) or 1) for each in figures]
 
 
+def _clocked(client: Any) -> list[float]:
+    """The times of the last run's lines, by the clock between them."""
+    return [after - before for before, after in pairwise(value(client, "workload.marks"))]
+
+
 def _times_alone(client: Any) -> list[float]:
-    marks = value(client, "workload.timed(time.perf_counter)")
-    return [after - before for before, after in pairwise(marks)]
+    run(client, CALL)
+    return _clocked(client)
+
+
+def _error(figures: list[float], truth: list[float]) -> float:
+    """The largest error of a line's share, in points."""
+    return max(abs(a - b) for a, b in zip(_shares(figures), _shares(truth), strict=True))
+
+
+def _typical(runs: list[list[float]]) -> list[float]:
+    return [statistics.median(each) for each in zip(*runs, strict=True)]
 
 
 def share_errors(name: str, workload: Workload, options: argparse.Namespace) -> dict[str, float]:
-    """By tool, the largest error of a line's share, in points. The median of the rounds, for perfnb."""
+    """By tool, the largest error of a line's share in one run. The median of the rounds, for perfnb."""
     runs: dict[str, list[list[float]]] = {"%perfwatch": [], "a check": [], CONTROL: []}
+    against_own_clock: dict[str, list[float]] = {"%perfwatch": [], "a check": []}
 
     def in_order(figures: Figures) -> list[float]:
         return [figures.get(line, 0) for line in workload.numbers]
 
+    def keep(tool: str, figures: Figures) -> None:
+        runs[tool].append(in_order(figures))
+        against_own_clock[tool].append(_error(runs[tool][-1], _clocked(client)))
+
     with kernel_with(workload) as (client, folder):
-        alone = [_times_alone(client)]
+        alone, watched = [_times_alone(client)], Counter[int]()
         for _ in range(options.rounds):
-            runs["%perfwatch"].append(in_order(summed(by_watch(client, folder), "_seconds")))
+            before, watched = watched, summed(by_watch(client, folder), "_seconds")
+            keep("%perfwatch", watched - before)  # its report adds up all the runs
             runs[CONTROL].append(_times_alone(client))
-            runs["a check"].append(in_order(summed(by_check(client, folder, "--once"), "_seconds")))
+            keep("a check", summed(by_check(client, folder, "--once"), "_seconds"))
             alone.append(_times_alone(client))
         peers = {tool: by_peer(peer, folder) for tool, peer in TIME_PEERS.items() if options.peers}
-    times = [statistics.median(each) for each in zip(*alone, strict=True)]
+    times = _typical(alone)
     runs |= {tool: [in_order(figures)] for tool, (_, figures) in peers.items()}
     print(f"{name}, {sum(times):.2f} s\n  {'alone':<14}{_row(_shares(times))}")
-
-    def error(figures: list[float]) -> float:
-        return max(abs(a - b) for a, b in zip(_shares(figures), _shares(times), strict=True))
-
     errors = {}
     for tool, found in runs.items():
-        found.sort(key=error)
-        errors[tool] = error(middle := found[len(found) // 2])
-        cost = f", at {peers[tool][0] / sum(times):.2f}× the time" if tool in peers else ""
-        typical = [statistics.median(each) for each in zip(*map(_shares, found), strict=True)]
-        off = f"off by {errors[tool]:.1f}, at worst {error(found[-1]):.1f}, by medians {error(typical):.1f}"
-        print(f"  {tool:<14}{_row(_shares(middle))}   {off}{cost}", flush=True)
+        each = [_error(figures, times) for figures in found]
+        errors[tool], typical = statistics.median(each), _typical(list(map(_shares, found)))
+        said = f"off by {errors[tool]:.1f}"
+        if tool in peers:
+            said += f", at {peers[tool][0] / sum(times):.2f}× the time"
+        else:
+            said += f", at worst {max(each):.1f}, by medians {_error(typical, times):.1f}"
+        if own := against_own_clock.get(tool):
+            said += f"; from the run's own clock {statistics.median(own):.1f}, at worst {max(own):.1f}"
+        print(f"  {tool:<14}{_row(typical)}   {said}", flush=True)
     return errors
 
 

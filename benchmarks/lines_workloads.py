@@ -10,17 +10,16 @@ class Workload(NamedTuple):
     @property
     def numbers(self) -> range:
         """Of its lines, in the module."""
-        first = self.setup.count("\n") + 3
-        return range(first, first + len(self.lines))
+        first = self.setup.count("\n") + 5
+        return range(first, first + 2 * len(self.lines), 2)
 
     @property
     def module(self) -> str:
-        """After ``work`` comes the same with a clock between the lines."""
-        plain = "".join(f"    {line}\n" for line in self.lines)
-        timed = "".join(f"    {line}\n    marks.append(clock())\n" for line in self.lines)
+        """A clock is read between the lines, and ``marks`` holds the last run's readings."""
+        body = "".join(f"    {line}\n    marks.append(clock())\n" for line in self.lines)
         return (
-            f"{self.setup}\ndef work():\n{plain}"
-            f"def timed(clock):\n    marks = [clock()]\n{timed}    return marks\n"
+            f"{self.setup}\nfrom time import perf_counter as clock; marks = []\n"
+            f"def work():\n    marks[:] = [clock()]\n{body}"
         )
 
 

@@ -8,7 +8,6 @@ from typing import Any
 from IPython.core.interactiveshell import InteractiveShell
 
 from perfnb.collect.lines.memory import MIN_BYTES, MemoryMeter
-from perfnb.collect.lines.places import Place
 from perfnb.collect.lines.sampler import LineSampler
 from perfnb.collect.lines.tally import Tally
 from perfnb.collect.lines.ticker import Ticker
@@ -157,8 +156,8 @@ class _TickingMeter(MemoryMeter):
         super().__init__(looks_like_users, namespaces=[namespace], roots=roots)
         self._on_tick, self._track = on_tick, track
 
-    def tick(self, place: Place | None) -> None:
-        super().tick(place)
+    def tick(self) -> None:
+        super().tick()
         self._on_tick()
 
     def stop(self, tally: Tally) -> None:

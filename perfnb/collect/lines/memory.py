@@ -75,7 +75,7 @@ class MemoryMeter:
         _running.append(self)
         self._record()
 
-    def tick(self, place: Place | None) -> None:
+    def tick(self) -> None:
         if _running[-1:] == [self]:
             self._owners.settle()
             if main := sys.modules.get("__main__"):  # %run puts its script there

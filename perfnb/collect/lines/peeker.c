@@ -13,7 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { DEPTH = 123, ROOM = 256, PAGE = 4096, FRAME = 128, TURNS_OF_A_QUICK_RUN = 4 };
+enum { DEPTH = 123, ROOM = 256, PAGE = 4096, FRAME = 128, TURNS_OF_A_QUICK_RUN = 4, READS_OF_A_LOOK = 5 };
 
 /* The looks that found one stack. */
 typedef struct {
@@ -26,6 +26,7 @@ typedef struct {
     volatile int64_t paused; /* peeker.py writes it in place */
     int64_t thread_state, cframe, current_frame, previous, instruction, interval_ns;
     uint64_t woken_at, woken_cpu; /* where the next look's times begin; 0 once that is known to the thread */
+    uint64_t outermost;           /* the frame at which the thread's stack ends */
     pid_t pid;
     clockid_t clock;
     pthread_mutex_t lock;
@@ -52,9 +53,10 @@ static uint64_t word(const Peeker *self, uint64_t address) {
     return copy(self, &value, address, sizeof value) == sizeof value ? value : 0;
 }
 
-static void read_stack(const Peeker *self, Peek *peek) {
+/* Returns the last frame that it read. */
+static uint64_t read_stack(const Peeker *self, Peek *peek) {
     char block[PAGE + FRAME];
-    uint64_t start = 0, size = 0, needed = self->instruction + 8;
+    uint64_t start = 0, size = 0, last = 0, needed = self->instruction + 8;
     uint64_t holder = self->cframe < 0 ? (uint64_t)self->thread_state : word(self, self->thread_state + self->cframe);
     uint64_t frame = word(self, holder + self->current_frame);
     for (peek->depth = 0; frame && peek->depth < DEPTH; peek->depth++) {
@@ -64,10 +66,17 @@ static void read_stack(const Peeker *self, Peek *peek) {
             size = copy(self, block, start, frame - start + needed);
             if (size < frame - start + needed) break;
         }
-        const char *fields = block + (frame - start);
+        const char *fields = block + ((last = frame) - start);
         memcpy(&peek->instructions[peek->depth], fields + self->instruction, 8);
         memcpy(&frame, fields + self->previous, 8);
     }
+    return last;
+}
+
+/* Under a line that makes many quick calls, a third of the reads can follow a frame that has just ended. */
+static void read_whole_stack(const Peeker *self, Peek *peek) {
+    for (int reads = 0; reads < READS_OF_A_LOOK; reads++)
+        if (read_stack(self, peek) == self->outermost || peek->depth == DEPTH) return;
 }
 
 static void keep(Peeker *self, const Peek *peek) {
@@ -121,7 +130,7 @@ void perfnb_peeker_run(Peeker *self) {
         if (++self->turns == TURNS_OF_A_QUICK_RUN) pthread_cond_signal(&self->lasts);
         Peek peek;
         int paused = self->paused;
-        if (!paused) read_stack(self, &peek);
+        if (!paused) read_whole_stack(self, &peek);
         uint64_t wall_now = read_clock(CLOCK_MONOTONIC), cpu_now = read_clock(self->clock);
         if (!paused && peek.depth) {
             peek.wall_ns = wall_now - wall, peek.cpu_ns = cpu_now - cpu;
@@ -151,8 +160,11 @@ void perfnb_peeker_sleep(Peeker *self) {
     pthread_mutex_unlock(&self->lock);
 }
 
+/* Call it on the thread to watch. */
 void perfnb_peeker_wake(Peeker *self) {
+    Peek still;
     pthread_mutex_lock(&self->lock);
+    self->outermost = read_stack(self, &still);
     self->asleep = self->count = self->turns = 0;
     self->woken_at = read_clock(CLOCK_MONOTONIC), self->woken_cpu = read_clock(self->clock);
     pthread_mutex_unlock(&self->lock);

@@ -20,7 +20,7 @@ from perfnb.collect.lines.instructions import Instructions
 from perfnb.collect.lines.late_ticks import guessed, holder, was_held
 from perfnb.collect.lines.patterns.watch import PatternWatch
 from perfnb.collect.lines.peeker import Peek, Peeker
-from perfnb.collect.lines.places import IsUsers, Place, Places, Position
+from perfnb.collect.lines.places import IsUsers, Places, Position
 from perfnb.collect.lines.tally import Spent, Tally
 from perfnb.collect.lines.ticker import Ticker
 from perfnb.collect.threads import bystander_idents, other_frames
@@ -28,9 +28,16 @@ from perfnb.model.advice import MIN_SECONDS
 
 INTERVAL = 0.002
 _INTERVAL_WITH_PEEKER = 0.005
-_MAX_INTERVAL = 0.06
-_IN_A_CHECK, _IN_A_WATCHED_CELL, _WITHOUT_PEEKS = 1 / 6, 1 / 3, 1 / 100
-"""The time between ticks, as a share of the run so far."""
+
+
+class _Pace(NamedTuple):
+    """The time between ticks: a share of the run so far, up to a limit."""
+
+    share: float
+    most_seconds: float
+
+
+_IN_A_CHECK, _IN_A_WATCHED_CELL, _WITHOUT_PEEKS = _Pace(1 / 6, 0.06), _Pace(1 / 2, 0.1), _Pace(1 / 100, 0.06)
 _CLOCK_LAG = 0.01
 """The CPU time of a running thread reaches the process's clock up to so much later."""
 
@@ -40,8 +47,8 @@ class Meter(Protocol):
 
     def start(self) -> None: ...
 
-    def tick(self, place: Place | None) -> None:
-        """Called on the sampler's thread, with the line that has just been running."""
+    def tick(self) -> None:
+        """Called on the sampler's thread."""
 
     def stop(self, tally: Tally) -> None:
         """Add what it found to the tally."""
@@ -85,7 +92,7 @@ class LineSampler:
         self._expected: list[tuple[CodeType, Mapping[str, object]]] = []
         self._resumed: float | None = None
         self._has_workers = self._had_workers = False
-        self._weighed = self._spare_cpu = 0.0
+        self._weighed = self._spare_cpu = self._tick_seconds = 0.0
 
     @property
     def cpu_seconds(self) -> float:
@@ -158,16 +165,16 @@ class LineSampler:
     def interval(self) -> float:
         """The time between ticks. A tick holds the GIL for up to a millisecond; a peek is nearly free."""
         least = _INTERVAL_WITH_PEEKER if self._peeker and not self._has_workers else INTERVAL
-        share = _IN_A_WATCHED_CELL if self._lent else _IN_A_CHECK
-        share = _WITHOUT_PEEKS if self._had_workers or self._awaiting else share
-        return max(least, min(share * (self._last - self._began), _MAX_INTERVAL)) if self._peeker else least
+        pace = _IN_A_WATCHED_CELL if self._lent else _IN_A_CHECK
+        share, most = _WITHOUT_PEEKS if self._had_workers or self._awaiting else pace
+        return max(least, min(share * (self._last - self._began), most)) if self._peeker else least
 
     def tick(self, *, is_last: bool = False) -> None:
         now, cpu = time.perf_counter(), time.process_time() - self.cpu_seconds
         asked = self.interval()
         elapsed, used, collected = now - self._last, max(0.0, cpu - self._last_cpu), self._gc.take()
         self._last, self._last_cpu = now, cpu
-        peeks = self._peeker.take() if self._peeker else []
+        peeks = _without_tick(self._peeker.take(), self._tick_seconds) if self._peeker else []
         if is_last and not peeks:
             return
         while self._expected:
@@ -186,9 +193,8 @@ class LineSampler:
             samples = _shared(samples, workers, guessed(elapsed, used, asked))
         self._add(samples, min(1.0, collected / elapsed) if collected else 0.0)
         if self._meter and not is_last:
-            longest = max(samples, key=lambda each: sum(each.spent), default=None)
-            position = (longest and longest.position) or own
-            self._meter.tick(position.place if position else None)
+            self._meter.tick()
+        self._tick_seconds = time.perf_counter() - now
 
     def _positions(self, *, is_late: bool) -> tuple[Position | None, list[Position]]:
         """The positions of the starting thread, and of the threads that work for it."""
@@ -235,6 +241,16 @@ class LineSampler:
                 parts = spent.times(1 - collecting)._replace(gc=seconds * collecting) if collecting else spent
                 self._tally.add(position, parts, looks)
                 self._tally.samples += looks
+
+
+def _without_tick(peeks: list[Peek], tick_seconds: float) -> list[Peek]:
+    """Take off the time for which the last tick kept a running thread waiting. The first peeks found that."""
+    if seconds := sum(peek.seconds for peek in peeks):
+        left = tick_seconds * min(1.0, sum(peek.cpu_seconds for peek in peeks) / seconds)
+        for index, peek in enumerate(peeks[:2]):
+            waited = min(left, max(0.0, peek.seconds - peek.cpu_seconds))
+            peeks[index], left = peek._replace(seconds=peek.seconds - waited), left - waited
+    return peeks
 
 
 def _shared(samples: list[_Sample], workers: list[Position], spent: Spent) -> list[_Sample]:

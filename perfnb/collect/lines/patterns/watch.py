@@ -76,10 +76,11 @@ class PatternWatch:
         found = [frames for top in tops if (frames := self._visit(top))]
         working = max(0.0, 1 - collecting / seconds) if collecting else 1.0
         if peeks:  # patterns are never waits, and a wait for the GIL is caused by the sampler
-            seconds = sum(min(peek.cpu_seconds, peek.seconds) for peek in peeks)
+            ends = list(accumulate(min(peek.cpu_seconds, peek.seconds) for peek in peeks))
+            seconds = ends[-1]
             self.cpu_seconds += seconds
             draws = sum(peek.looks for peek in peeks) // _LOOKS_FOR_A_DRAW or 1
-            for peek, count in Counter(self._drawn(peeks, seconds) for _ in range(draws)).items():
+            for peek, count in Counter(peeks[self._drawn(ends)] for _ in range(draws)).items():
                 stack = _user_frames(list(self._instructions.frames(peek.instructions)), is_exact=True)
                 self._count(stack, seconds * working * count / draws, min(count, peek.looks))
         else:
@@ -93,11 +94,10 @@ class PatternWatch:
             self.seconds[stack] += seconds
             self.samples[stack] += samples
 
-    def _drawn(self, peeks: Sequence[Peek], seconds: float) -> Peek:
-        """Draw a few peeks to represent them all, each with a probability proportional to its time."""
+    def _drawn(self, ends: Sequence[float]) -> int:
+        """Draw a peek's index, with a probability proportional to its time. ``ends`` are the running sums."""
         self._phase = (self._phase + _GOLDEN_RATIO) % 1
-        ends = accumulate(min(peek.cpu_seconds, peek.seconds) for peek in peeks[:-1])
-        return peeks[bisect_left(list(ends), self._phase * seconds)]
+        return bisect_left(ends, self._phase * ends[-1])
 
     def _visit(self, top: FrameType) -> list[tuple[Code, int]]:
         """Snapshot the user's frames, and list all frames.
