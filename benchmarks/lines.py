@@ -231,10 +231,15 @@ def profile_cost(targets: Targets, options: argparse.Namespace) -> None:
     _show_ratio(targets, "perfnb profile", pairs)
 
 
-def _off_and_on(client: Any, cell: str, turn: int, runs: int = 1) -> tuple[float, float]:
+def _off_and_on(
+    client: Any, cell: str, turn: int, runs: int = 1, with_start: bool = False
+) -> tuple[float, float]:
+    """The first cell after the switch starts the watcher's threads. A notebook pays for that once."""
     seconds = {}
     for state in ("off", "on")[:: -1 if turn % 2 else 1]:
         run(client, f"%perfwatch {state}")
+        if not with_start:
+            run(client, "pass")
         seconds[state] = statistics.median(run(client, cell)[0] for _ in range(runs))
     return seconds["off"], seconds["on"]
 
@@ -246,7 +251,10 @@ def watch_cost(targets: Targets, options: argparse.Namespace) -> None:
             run(client, cell)
         pairs = []
         for pair in range(options.pairs):
-            times = [_off_and_on(client, cell, pair + index) for index, cell in enumerate(cells)]
+            times = [
+                _off_and_on(client, cell, pair + index, with_start=not index)
+                for index, cell in enumerate(cells)
+            ]
             pairs.append((sum(off for off, _ in times), sum(on for _, on in times)))
         empty = [_off_and_on(client, "pass", turn, runs=20) for turn in range(10)]
     _show_ratio(targets, "%perfwatch", pairs)
@@ -266,8 +274,10 @@ def main() -> int:
     parser.add_argument(
         "--part", action="append", choices=list(PARTS), help="only this part; may be repeated"
     )
-    parser.add_argument("--pairs", type=int, default=9, help="of a plain and an observed run of the notebook")
-    parser.add_argument("--rounds", type=int, default=7, help="of each workload, in shares")
+    parser.add_argument(
+        "--pairs", type=int, default=15, help="of a plain and an observed run of the notebook"
+    )
+    parser.add_argument("--rounds", type=int, default=15, help="of each workload, in shares")
     parser.add_argument("-k", default="", help="in shares, only the workloads with this in their name")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
     options, targets = parser.parse_args(), Targets()

@@ -8,15 +8,18 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from perfnb.collect import threads
+from perfnb.collect.lines import sampler as sampler_module
 from perfnb.collect.lines import ticker as ticker_module
 from perfnb.collect.lines.gc_clock import GcClock
-from perfnb.collect.lines.peeker import Peeker, open_peeker
-from perfnb.collect.lines.places import Place, Position
+from perfnb.collect.lines.instructions import Instructions
+from perfnb.collect.lines.peeker import Peek, Peeker, open_peeker
+from perfnb.collect.lines.places import Place, Places, Position
 from perfnb.collect.lines.sampler import LineSampler
 from perfnb.collect.lines.tally import Spent, Tally
 from perfnb.collect.lines.tracer_cost import discount_tracer
@@ -96,6 +99,40 @@ def test_a_stack_that_was_cut_short_while_it_was_read_loses_no_time(peeker, monk
     )
     profile = sampled(lambda: spin(0.3))
     assert sum(row.seconds for row in profile.rows) > 0.5 * profile.seconds
+
+
+def test_few_stacks_are_cut_short_under_many_quick_calls(peeker):
+    """Each would be charged to the line that the next tick finds. A single read loses a third of them."""
+    rows = pd.DataFrame({"x": range(3000)})
+    root = test_few_stacks_are_cut_short_under_many_quick_calls.__code__
+    instructions = Instructions(Places(looks_like_users, [], [root]))
+    with closing(open_peeker()) as reader:
+        reader.paused.value, peeks = 0, []
+        reader.wake()
+        while sum(each.looks for each in peeks) < 400:
+            sum(row["x"] for _, row in rows.iterrows())
+            peeks += reader.take()
+    torn = sum(each.looks for each in peeks if not instructions.meaning(each.instructions).is_whole)
+    assert torn < 0.12 * sum(each.looks for each in peeks)
+
+
+@pytest.mark.parametrize(("cpu", "waiting"), [(0.098, 0.0), (0.0, 0.1)], ids=["running", "asleep"])
+def test_a_tick_is_no_waiting_of_the_thread_that_it_held_up(cpu, waiting):
+    (peek,) = sampler_module._without_tick([Peek(b"", 0.1, cpu, 100, 0.0)], 0.003)
+    assert (peek.cpu_seconds, peek.seconds - peek.cpu_seconds) == pytest.approx((cpu, waiting))
+
+
+def test_a_worker_gets_none_of_the_time_before_it_started(peeker, monkeypatch):
+    def job():
+        time.sleep(0.6)
+
+    def work():
+        time.sleep(0.3)
+        (worker := threading.Thread(target=job)).start()
+        worker.join()
+
+    monkeypatch.setattr(sampler_module, "_IN_A_CHECK", sampler_module._Pace(1, 0.5, 0.5))
+    assert row_of(sampled(work), "time.sleep(0.3)").seconds > 0.24
 
 
 def test_an_operator_that_holds_the_gil_is_charged_to_its_own_line(either):

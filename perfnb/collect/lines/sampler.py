@@ -27,17 +27,19 @@ from perfnb.collect.threads import bystander_idents, other_frames
 from perfnb.model.advice import MIN_SECONDS
 
 INTERVAL = 0.002
-_INTERVAL_WITH_PEEKER = 0.005
 
 
 class _Pace(NamedTuple):
-    """The time between ticks: a share of the run so far, up to a limit."""
+    """The time between ticks: a share of the run so far, within limits in seconds."""
 
     share: float
-    most_seconds: float
+    least: float
+    most: float
 
 
-_IN_A_CHECK, _IN_A_WATCHED_CELL, _WITHOUT_PEEKS = _Pace(1 / 6, 0.06), _Pace(1 / 2, 0.1), _Pace(1 / 100, 0.06)
+_IN_A_CHECK, _IN_A_WATCHED_CELL = _Pace(1 / 6, 0.005, 0.06), _Pace(1, 0.02, 0.12)
+_WITH_WORKERS, _AFTER_WORKERS = _Pace(1 / 100, INTERVAL, 0.06), _Pace(1 / 100, 0.005, 0.06)
+"""The peeker reads only the starting thread, and not a coroutine that is suspended."""
 _CLOCK_LAG = 0.01
 """The CPU time of a running thread reaches the process's clock up to so much later."""
 
@@ -164,10 +166,13 @@ class LineSampler:
 
     def interval(self) -> float:
         """The time between ticks. A tick holds the GIL for up to a millisecond; a peek is nearly free."""
-        least = _INTERVAL_WITH_PEEKER if self._peeker and not self._has_workers else INTERVAL
-        pace = _IN_A_WATCHED_CELL if self._lent else _IN_A_CHECK
-        share, most = _WITHOUT_PEEKS if self._had_workers or self._awaiting else pace
-        return max(least, min(share * (self._last - self._began), most)) if self._peeker else least
+        if not self._peeker:
+            return INTERVAL
+        if self._had_workers or self._awaiting:
+            pace = _WITH_WORKERS if self._has_workers else _AFTER_WORKERS
+        else:
+            pace = _IN_A_WATCHED_CELL if self._lent else _IN_A_CHECK
+        return max(pace.least, min(pace.share * (self._last - self._began), pace.most))
 
     def tick(self, *, is_last: bool = False) -> None:
         now, cpu = time.perf_counter(), time.process_time() - self.cpu_seconds
@@ -181,7 +186,8 @@ class LineSampler:
             self._places.meet(*self._expected.pop())
         is_on = self._resumed is not None
         own, workers = self._positions(is_late=not self._peeker and was_held(used)) if is_on else (None, [])
-        self._has_workers = bool(workers)
+        # Workers that are new may have started at any time since the last tick, which can be long ago.
+        are_new, self._has_workers = bool(self._peeker) and not self._has_workers, bool(workers)
         self._had_workers |= self._has_workers
         if is_on or peeks:
             self._patterns.add(self._tops() if is_on else [], [] if workers else peeks, elapsed, collected)
@@ -190,7 +196,7 @@ class LineSampler:
         else:
             samples = [_Sample(own, guessed(elapsed, used, asked))] if is_on else []
         if workers:
-            samples = _shared(samples, workers, guessed(elapsed, used, asked))
+            samples = _shared(samples, workers, guessed(elapsed, used, asked), are_new=are_new)
         self._add(samples, min(1.0, collected / elapsed) if collected else 0.0)
         if self._meter and not is_last:
             self._meter.tick()
@@ -253,17 +259,20 @@ def _without_tick(peeks: list[Peek], tick_seconds: float) -> list[Peek]:
     return peeks
 
 
-def _shared(samples: list[_Sample], workers: list[Position], spent: Spent) -> list[_Sample]:
-    """Divide the time among threads that run at once. One that only waits for the others gets none."""
+def _shared(samples: list[_Sample], workers: list[Position], spent: Spent, *, are_new: bool) -> list[_Sample]:
+    """Divide the time among threads that run at once. One that only waits for the others gets none.
+
+    Workers that ``are_new`` get only the time for which the starting thread waited for them.
+    """
     seconds = sum(sum(each.spent) for each in samples) or sum(spent)
     working = [each for each in samples if each.position and not each.position.is_parked]
     busy = [each for each in workers if not each.is_parked]
     if not busy:
         return samples
-    own = sum(sum(each.spent) for each in working) / (len(busy) + 1)
-    each_worker = spent.times((seconds - own) / len(busy) / sum(spent))
-    kept = [each._replace(spent=each.spent.times(1 / (len(busy) + 1))) for each in working]
-    return [*kept, *(_Sample(position, each_worker) for position in busy)]
+    share = 1 if are_new else 1 / (len(busy) + 1)
+    kept = [each._replace(spent=each.spent.times(share)) for each in working]
+    left = max(0.0, seconds - sum(sum(each.spent) for each in kept))
+    return [*kept, *(_Sample(position, spent.times(left / len(busy) / sum(spent))) for position in busy)]
 
 
 def _run_queue_seconds() -> float:
