@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import nbformat
 from harness import Targets, fresh_kernel, run, value
@@ -22,6 +23,7 @@ PEERS = Path(__file__).with_name("lines_peers.py")
 TIME_PEERS = {"line_profiler": "line_profiler", "pyinstrument": "pyinstrument", "Scalene": "scalene_time"}
 MEMORY_PEERS = {"Scalene": "scalene_memory", "memray": "memray"}
 CALL = "workload.work()"
+TOOLS, ALONE = ("%perfwatch", "a check"), "alone"
 CONTROL = "alone again"
 """Shows how much of an error is the machine's."""
 TAKING_TURNS = """import time
@@ -81,56 +83,62 @@ def _clocked(client: Any) -> list[float]:
     return [after - before for before, after in pairwise(value(client, "workload.marks"))]
 
 
-def _times_alone(client: Any) -> list[float]:
-    run(client, CALL)
-    return _clocked(client)
-
-
 def _error(figures: list[float], truth: list[float]) -> float:
     """The largest error of a line's share, in points."""
     return max(abs(a - b) for a, b in zip(_shares(figures), _shares(truth), strict=True))
 
 
 def _typical(runs: list[list[float]]) -> list[float]:
-    return [statistics.median(each) for each in zip(*runs, strict=True)]
+    """Each line's median share."""
+    return [statistics.median(each) for each in zip(*map(_shares, runs), strict=True)]
 
 
-def share_errors(name: str, workload: Workload, options: argparse.Namespace) -> dict[str, float]:
-    """By tool, the largest error of a line's share in one run. The median of the rounds, for perfnb."""
-    runs: dict[str, list[list[float]]] = {"%perfwatch": [], "a check": [], CONTROL: []}
-    against_own_clock: dict[str, list[float]] = {"%perfwatch": [], "a check": []}
+class Errors(NamedTuple):
+    """The largest error of a line's share, in points."""
+
+    typical: float
+    """Of its median share, against its median share alone. This shows whether a tool distorts the work."""
+    own_clock: float
+    """In the worst run, against the clock in that run. This shows whether time goes to the wrong line."""
+
+
+def share_errors(name: str, workload: Workload, options: argparse.Namespace) -> dict[str, Errors]:
+    runs: dict[str, list[list[float]]] = {tool: [] for tool in (ALONE, *TOOLS, CONTROL)}
+    own_clock = dict.fromkeys(runs, 0.0)
+    order, watched = random.Random(0), Counter[int]()
 
     def in_order(figures: Figures) -> list[float]:
         return [figures.get(line, 0) for line in workload.numbers]
 
-    def keep(tool: str, figures: Figures) -> None:
-        runs[tool].append(in_order(figures))
-        against_own_clock[tool].append(_error(runs[tool][-1], _clocked(client)))
-
     with kernel_with(workload) as (client, folder):
-        alone, watched = [_times_alone(client)], Counter[int]()
-        for _ in range(options.rounds):
-            before, watched = watched, summed(by_watch(client, folder), "_seconds")
-            keep("%perfwatch", watched - before)  # its report adds up all the runs
-            runs[CONTROL].append(_times_alone(client))
-            keep("a check", summed(by_check(client, folder, "--once"), "_seconds"))
-            alone.append(_times_alone(client))
+        # In a shuffled order, since what one run leaves in the heap changes the next.
+        for tool in (each for _ in range(options.rounds) for each in order.sample(list(runs), len(runs))):
+            if tool == "%perfwatch":  # its report adds up all the runs
+                before, watched = watched, summed(by_watch(client, folder), "_seconds")
+                found = in_order(watched - before)
+            elif tool == "a check":
+                found = in_order(summed(by_check(client, folder, "--once"), "_seconds"))
+            else:
+                run(client, CALL)
+                found = _clocked(client)
+            runs[tool].append(found)
+            own_clock[tool] = max(own_clock[tool], _error(found, _clocked(client)))
         peers = {tool: by_peer(peer, folder) for tool, peer in TIME_PEERS.items() if options.peers}
-    times = _typical(alone)
+    alone = runs.pop(ALONE)
+    truth, seconds = _typical(alone), statistics.median(map(sum, alone))
     runs |= {tool: [in_order(figures)] for tool, (_, figures) in peers.items()}
-    print(f"{name}, {sum(times):.2f} s\n  {'alone':<14}{_row(_shares(times))}")
+    print(f"{name}, {seconds:.2f} s\n  {ALONE:<14}{_row(truth)}")
     errors = {}
-    for tool, found in runs.items():
-        each = [_error(figures, times) for figures in found]
-        errors[tool], typical = statistics.median(each), _typical(list(map(_shares, found)))
-        said = f"off by {errors[tool]:.1f}"
+    for tool, each in runs.items():
+        errors[tool] = Errors(_error(_typical(each), truth), own_clock.get(tool, 0.0))
+        said = f"off by {errors[tool].typical:.1f}"
         if tool in peers:
-            said += f", at {peers[tool][0] / sum(times):.2f}× the time"
+            said += f", at {peers[tool][0] / seconds:.2f}× the time"
         else:
-            said += f", at worst {max(each):.1f}, by medians {_error(typical, times):.1f}"
-        if own := against_own_clock.get(tool):
-            said += f"; from the run's own clock {statistics.median(own):.1f}, at worst {max(own):.1f}"
-        print(f"  {tool:<14}{_row(typical)}   {said}", flush=True)
+            singles = [_error(found, truth) for found in each]
+            said += f"; single runs by {statistics.median(singles):.1f}, at worst {max(singles):.1f}"
+        said += f"; from their own clock at worst {own_clock[tool]:.1f}" if tool in TOOLS else ""
+        print(f"  {tool:<14}{_row(_typical(each))}   {said}", flush=True)
     return errors
 
 
@@ -140,11 +148,13 @@ def _row(shares: list[float]) -> str:
 
 def shares(targets: Targets, options: argparse.Namespace) -> None:
     errors = [share_errors(name, each, options) for name, each in MIXED.items() if options.k in name]
-    worst = {tool: max(each[tool] for each in errors) for tool in errors[0]}
+    worst = {tool: max(each[tool].typical for each in errors) for tool in errors[0]}
     peers = "".join(f"; {tool} {worst[tool]:.1f}" for tool in (CONTROL, *TIME_PEERS) if tool in worst)
-    for tool in ("%perfwatch", "a check"):
+    for tool in TOOLS:
+        both = max(sum(each[tool]) for each in errors)
         detail = f"off by at most {worst[tool]:.1f} points in {len(errors)} workloads{peers}"
-        targets.show(f"{tool}: each line's share within 5 points", worst[tool] <= 5, detail)
+        detail += f". With its worst run's error against the clock in that run added, {both:.1f}"
+        targets.show(f"{tool}: each line's share within 5 points", both <= 5, detail)
 
 
 def allocations(targets: Targets, options: argparse.Namespace) -> None:
