@@ -12,7 +12,8 @@ from perfnb.model.reasons import Kind, Reason
 from perfnb.model.units import flag_seconds
 from perfnb.stats.separation import FAR
 
-_SLOW_SECONDS = 1.0
+_SLOW_SECONDS, _SLOW_IF_FAR_SECONDS = 1.0, 0.7
+"""Variants that are far apart need only two runs of the slow one, so a bound pays off sooner."""
 _PROMISING_GAP = 1.5
 # Under --max-time, a pass that no budget needs runs only if the time left holds this many rounds.
 _ROUNDS_TO_SPARE = {"syscalls": 4, "memory": 16, "lines": 16}
@@ -27,7 +28,8 @@ def is_slow_comparison(plan: Plan, estimates: Sequence[float]) -> bool:
     cap = plan.options.max_seconds
     compares = len(estimates) > 1 and plan.options.pairing == "baseline" and not plan.observer
     is_short_of_time = cap is None or cap < _ROUNDS_FOR_EVERYTHING * sum(estimates)
-    return compares and is_short_of_time and max(estimates) >= _SLOW_SECONDS
+    least = _SLOW_IF_FAR_SECONDS if max(estimates) >= FAR * min(estimates) else _SLOW_SECONDS
+    return compares and is_short_of_time and max(estimates) >= least
 
 
 def too_slow(plan: Plan, estimates: Sequence[float]) -> Reason | None:

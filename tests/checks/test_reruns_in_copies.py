@@ -213,9 +213,11 @@ def test_a_flamegraph_comes_from_a_copy(kernel):
     assert reply.measurement.reruns_in == "copy" and reply.report.stacks["samples"].sum() > 0
 
 
-def is_asleep(process):
-    with suppress(OSError):
-        return "nanosleep" in Path(f"/proc/{process.pid}/wchan").read_text()
+def is_asleep(process, kernel):
+    """Whether it is a copy that sleeps. The tracer's helper is a child too, with a command of its own."""
+    with suppress(OSError, psutil.Error):
+        is_copy = process.cmdline() == kernel.cmdline()
+        return is_copy and "nanosleep" in Path(f"/proc/{process.pid}/wchan").read_text()
 
 
 def test_an_interrupt_ends_the_copies(kernel, tmp_path):
@@ -224,8 +226,8 @@ def test_an_interrupt_ends_the_copies(kernel, tmp_path):
     request = kernel.send(
         "%%perfcheck\nout = stranger.add(1) if stranger.is_parent(pid) else time.sleep(600)"
     )
-    deadline = time.monotonic() + 60
-    while not any(map(is_asleep, psutil.Process(before).children(True))) and time.monotonic() < deadline:
+    deadline, parent = time.monotonic() + 60, psutil.Process(before)
+    while not any(is_asleep(each, parent) for each in parent.children(True)) and time.monotonic() < deadline:
         time.sleep(0.02)
     os.kill(before, 2)
     assert kernel.wait(request).status == "error"

@@ -43,6 +43,11 @@ def test_a_slow_baseline_runs_twice_for_a_verdict(kernel, tmp_path):
     kernel.assert_nothing_left()
 
 
+def test_a_baseline_of_nearly_a_second_needs_no_pairs_if_the_rewrite_is_far_quicker(kernel):
+    reply = kernel.ok(f"%%perfcheck --expect faster\n{SLOW.replace('1.2', '0.8')}")
+    assert reply.report.status == "pass" and len(samples_of(reply, 0)) < 10
+
+
 def test_a_cold_cache_in_the_first_run_is_no_evidence(kernel):
     kernel.ok("@functools.cache\ndef table():\n    time.sleep(1.2)\n    return 1")
     reply = kernel.ok(

@@ -1,5 +1,6 @@
 """%perfwatch and %perfreport, in a real kernel."""
 
+import time
 from pathlib import Path
 
 import nbformat
@@ -96,6 +97,7 @@ def test_a_checks_runs_are_not_watched(watched, cell):
 def test_an_interrupted_cell_is_kept(watched, tmp_path, wait):
     request = watched.send(f"open('ready', 'w')\n{wait}")
     wait_until((tmp_path / "ready").exists)
+    time.sleep(0.3)  # Python loses an interrupt that comes while the file is closed, or just before a sleep
     watched.manager.interrupt_kernel()
     watched.wait(request)
     watched.ok("x = 1")
