@@ -28,12 +28,13 @@ CONTROL = "alone again"
 """Shows how much of an error is the machine's."""
 TAKING_TURNS = """import time
 go, done, began = open("go", "rb", 0), open("done", "w"), 0
-def wait_for_turn():
+def wait_for_turn(_):
     global began
     print(time.perf_counter() - began, file=done, flush=True)
     go.read(1)
     began = time.perf_counter()
-wait_for_turn()"""
+get_ipython().events.register("post_run_cell", wait_for_turn)"""
+"""A notebook's first cell. Its hook runs after perfnb's, so that all of perfnb's work is on the clock."""
 Figures = dict[int, float]
 
 
@@ -207,7 +208,7 @@ def _waiting_notebook(*command: str) -> Iterator[Callable[[], float]]:
     with tempfile.TemporaryDirectory() as folder:
         for name in ("go", "done"):
             os.mkfifo(Path(folder, name))
-        cells = [TAKING_TURNS, *(each for cell in _cells() for each in (cell, "wait_for_turn()"))]
+        cells = [TAKING_TURNS, *_cells()]
         notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(each) for each in cells])
         nbformat.write(notebook, Path(folder, "work.ipynb"))
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
