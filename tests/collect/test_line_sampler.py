@@ -116,6 +116,20 @@ def test_few_stacks_are_cut_short_under_many_quick_calls(peeker):
     assert torn < 0.12 * sum(each.looks for each in peeks)
 
 
+def test_a_library_that_calls_deeply_is_charged_to_its_own_line(peeker):
+    library = {"__name__": "deep", "__file__": threading.__file__, "time": time}
+    exec("def down(depth): return down(depth - 1) if depth else time.sleep(0.002)", library)
+
+    def work():
+        for _ in range(100):
+            library["down"](500)
+            spin(0.002)
+
+    profile = sampled(work)
+    assert 0.15 < row_of(profile, "(500)").seconds and row_of(profile, "(500)").samples > 30
+    assert sum(row.waiting_seconds for row in profile.rows if "(500)" not in row.source) < 0.3 * profile.seconds
+
+
 @pytest.mark.parametrize(("cpu", "waiting"), [(0.098, 0.0), (0.0, 0.1)], ids=["running", "asleep"])
 def test_a_tick_is_no_waiting_of_the_thread_that_it_held_up(cpu, waiting):
     (peek,) = sampler_module._without_tick([Peek(b"", 0.1, cpu, 100, 0.0)], 0.003)

@@ -104,6 +104,11 @@ def test_an_interrupted_cell_is_kept(watched, tmp_path, wait):
     assert [cell.ending for cell in profile_of(watched).cells] == ["interrupted", "finished"]
 
 
+def test_an_await_late_in_a_cell_keeps_its_time(watched):
+    watched.ok("time.sleep(0.4)\nawait asyncio.sleep(0.1)\ntime.sleep(0.2)")
+    assert sum(row.seconds for row in profile_of(watched).lines.rows if "await" in row.source) > 0.05
+
+
 def test_wgpu_transfers_are_counted_by_cell(watched, wgpu_adapter):
     watched.ok("import wgpu\ndevice = wgpu.utils.get_default_device()")
     watched.ok("buffer = device.create_buffer(size=400_000, usage='COPY_SRC|COPY_DST')")

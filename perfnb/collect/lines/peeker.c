@@ -14,6 +14,8 @@
 #include <unistd.h>
 
 enum { DEPTH = 123, ROOM = 256, PAGE = 4096, FRAME = 128, TURNS_OF_A_QUICK_RUN = 4, READS_OF_A_LOOK = 5 };
+/* Of a deeper stack than DEPTH, so many of the innermost frames are kept, and for the rest the outermost. */
+enum { INNER = 33, OUTER = DEPTH - INNER, MAX_FRAMES = 20000 };
 
 /* The looks that found one stack. */
 typedef struct {
@@ -59,7 +61,8 @@ static uint64_t read_stack(const Peeker *self, Peek *peek) {
     uint64_t start = 0, size = 0, last = 0, needed = self->instruction + 8;
     uint64_t holder = self->cframe < 0 ? (uint64_t)self->thread_state : word(self, self->thread_state + self->cframe);
     uint64_t frame = word(self, holder + self->current_frame);
-    for (peek->depth = 0; frame && peek->depth < DEPTH; peek->depth++) {
+    uint64_t outer[OUTER], count = 0; /* a ring */
+    for (; frame && count < MAX_FRAMES; count++) {
         /* Callers lie just below their callees, so one read usually serves many frames. */
         if (frame < start || size < needed || frame - start > size - needed) {
             start = frame - frame % PAGE;
@@ -67,16 +70,18 @@ static uint64_t read_stack(const Peeker *self, Peek *peek) {
             if (size < frame - start + needed) break;
         }
         const char *fields = block + ((last = frame) - start);
-        memcpy(&peek->instructions[peek->depth], fields + self->instruction, 8);
+        memcpy(count < INNER ? peek->instructions + count : outer + count % OUTER, fields + self->instruction, 8);
         memcpy(&frame, fields + self->previous, 8);
     }
+    peek->depth = count < DEPTH ? count : DEPTH;
+    for (uint64_t i = INNER; i < peek->depth; i++) peek->instructions[i] = outer[(count - peek->depth + i) % OUTER];
     return last;
 }
 
 /* Under a line that makes many quick calls, a third of the reads can follow a frame that has just ended. */
 static void read_whole_stack(const Peeker *self, Peek *peek) {
     for (int reads = 0; reads < READS_OF_A_LOOK; reads++)
-        if (read_stack(self, peek) == self->outermost || peek->depth == DEPTH) return;
+        if (read_stack(self, peek) == self->outermost) return;
 }
 
 static void keep(Peeker *self, const Peek *peek) {

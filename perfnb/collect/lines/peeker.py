@@ -22,7 +22,7 @@ class Peek(NamedTuple):
     """The peeker's readings that found the same stack."""
 
     instructions: bytes
-    """Each frame's instruction address, from the innermost out."""
+    """Each frame's instruction address, from the innermost out. A very deep stack lacks its middle."""
     seconds: float
     cpu_seconds: float
     looks: int

@@ -11,6 +11,7 @@ import asyncio
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from inspect import CO_COROUTINE
 from types import CodeType, FrameType
 from typing import NamedTuple, Protocol
 
@@ -93,7 +94,7 @@ class LineSampler:
         self._awaiting: FrameType | None = None
         self._expected: list[tuple[CodeType, Mapping[str, object]]] = []
         self._resumed: float | None = None
-        self._has_workers = self._had_workers = False
+        self._has_workers = self._had_workers = self._awaits = False
         self._weighed = self._spare_cpu = self._tick_seconds = 0.0
 
     @property
@@ -136,10 +137,13 @@ class LineSampler:
     def expect(self, code: CodeType, namespace: Mapping[str, object]) -> None:
         """Register code that is about to run, and that may be gone before a tick has seen it."""
         self._expected.append((code, namespace))
+        if code.co_flags & CO_COROUTINE and not self._awaits:
+            self._awaits = True
+            self._ticker.wake()
 
     def follow(self, frame: FrameType) -> None:
         """Charge time to this coroutine's line while it is suspended."""
-        self._awaiting = frame
+        self._awaiting, self._awaits = frame, True
         self._places.add_root(asyncio.BaseEventLoop._run_once.__code__)  # type: ignore[attr-defined]
 
     def stop(self) -> Tally:
@@ -168,7 +172,7 @@ class LineSampler:
         """The time between ticks. A tick holds the GIL for up to a millisecond; a peek is nearly free."""
         if not self._peeker:
             return INTERVAL
-        if self._had_workers or self._awaiting:
+        if self._had_workers or self._awaits:
             pace = _WITH_WORKERS if self._has_workers else _AFTER_WORKERS
         else:
             pace = _IN_A_WATCHED_CELL if self._lent else _IN_A_CHECK

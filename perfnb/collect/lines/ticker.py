@@ -56,7 +56,7 @@ class Ticker:
         if self.peeker:
             self.peeker.wake()
         else:
-            self._wake()
+            self.wake()
 
     def end(self) -> None:
         """Stop ticking, and wait for any tick in progress."""
@@ -66,12 +66,12 @@ class Ticker:
             with self._ticking:
                 self._client = None
                 if self._timeout != _FOREVER:
-                    self._wake()
+                    self.wake()
 
     def close(self) -> None:
         self.is_open = False
         if self.is_here:
-            self._wake()
+            self.wake()
             if self.peeker:
                 self.peeker.stop()
             self._thread.join()
@@ -79,7 +79,8 @@ class Ticker:
                 self.peeker.close()
         self.peeker = None
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
+        """End the wait for the next tick."""
         if self._asleep.locked():
             self._asleep.release()
 
