@@ -10,8 +10,9 @@ from contextlib import suppress
 from inspect import CO_OPTIMIZED
 from types import CellType, FrameType
 
-# In Python 3.11 and 3.12: where a frame object points to its frame, and the word at which its slots begin.
-_FRAME_OFFSET, _FIRST_SLOT = object.__basicsize__ + 8, 9
+FRAME_OFFSET = object.__basicsize__ + 8
+"""Where a frame object points to the interpreter's frame."""
+_FIRST_SLOT = 9  # the word at which that frame's slots begin, in Python 3.11 and 3.12
 _HAS_SNAPSHOTS = sys.version_info < (3, 13) and sys.implementation.name == "cpython" and sys.maxsize > 2**32
 
 
@@ -22,7 +23,7 @@ def local_variables(frame: FrameType) -> dict[str, object]:
         view = frame.f_locals
         return dict(view) if code.co_flags & CO_OPTIMIZED or type(view).__name__ == "FrameLocalsProxy" else {}
     # The pointer's storage is the frame object's own field, so one index follows it and takes the reference.
-    slots = ctypes.POINTER(ctypes.py_object).from_address(id(frame) + _FRAME_OFFSET)
+    slots = ctypes.POINTER(ctypes.py_object).from_address(id(frame) + FRAME_OFFSET)
     names = (*dict.fromkeys((*code.co_varnames, *code.co_cellvars)), *code.co_freevars)
     found = {}
     for index, name in enumerate(names, _FIRST_SLOT):

@@ -127,7 +127,9 @@ def test_a_library_that_calls_deeply_is_charged_to_its_own_line(peeker):
 
     profile = sampled(work)
     assert 0.15 < row_of(profile, "(500)").seconds and row_of(profile, "(500)").samples > 30
-    assert sum(row.waiting_seconds for row in profile.rows if "(500)" not in row.source) < 0.3 * profile.seconds
+    assert (
+        sum(row.waiting_seconds for row in profile.rows if "(500)" not in row.source) < 0.3 * profile.seconds
+    )
 
 
 @pytest.mark.parametrize(("cpu", "waiting"), [(0.098, 0.0), (0.0, 0.1)], ids=["running", "asleep"])

@@ -43,6 +43,7 @@ class Instructions:
         self._frames: dict[int, _Frame] = {}
         self._unknown: set[int] = set()
         self._meanings: dict[bytes, ResolvedStack] = {}
+        self._counts = 0, 0
 
     def meaning(self, instructions: bytes) -> ResolvedStack:
         self._catch_up()
@@ -61,8 +62,10 @@ class Instructions:
         return map(itemgetter(0, 1), self._resolve(memoryview(instructions).cast("Q"))[0])
 
     def _catch_up(self) -> None:
-        if len(self._codes) == len(self._places.codes) and len(self._meanings) <= _MAX_REMEMBERED:
+        counts = len(self._places.codes), len(self._places.roots)
+        if counts == self._counts and len(self._meanings) <= _MAX_REMEMBERED:
             return
+        self._counts = counts
         self._meanings.clear()
         self._unknown.clear()
         for known in list(islice(self._places.codes.values(), len(self._codes), None)):

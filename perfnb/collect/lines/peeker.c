@@ -13,19 +13,21 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { DEPTH = 123, ROOM = 256, PAGE = 4096, FRAME = 128, TURNS_OF_A_QUICK_RUN = 4, READS_OF_A_LOOK = 5 };
+enum { DEPTH = 122, ROOM = 256, PAGE = 4096, FRAME = 128, TURNS_OF_A_QUICK_RUN = 4, READS_OF_A_LOOK = 5 };
 /* Of a deeper stack than DEPTH, so many of the innermost frames are kept, and for the rest the outermost. */
-enum { INNER = 33, OUTER = DEPTH - INNER, MAX_FRAMES = 20000 };
+enum { INNER = 32, OUTER = DEPTH - INNER, MAX_FRAMES = 20000 };
 
 /* The looks that found one stack. */
 typedef struct {
     uint64_t wall_ns, cpu_ns, looks;
     uint64_t stuck_ns; /* the CPU time of those that found the same instruction as the look before */
+    uint64_t awaiting; /* the instruction of the coroutine that is followed */
     uint64_t depth, instructions[DEPTH];
 } Peek;
 
 typedef struct {
-    volatile int64_t paused; /* peeker.py writes it in place */
+    /* peeker.py writes these two in place. The second leads to the pointer to a coroutine's frame, or is 0. */
+    volatile int64_t paused, followed;
     int64_t thread_state, cframe, current_frame, previous, instruction, interval_ns;
     uint64_t woken_at, woken_cpu; /* where the next look's times begin; 0 once that is known to the thread */
     uint64_t outermost;           /* the frame at which the thread's stack ends */
@@ -86,7 +88,8 @@ static void read_whole_stack(const Peeker *self, Peek *peek) {
 
 static void keep(Peeker *self, const Peek *peek) {
     for (Peek *each = self->peeks; each < self->peeks + self->count; each++) {
-        if (each->depth == peek->depth && !memcmp(each->instructions, peek->instructions, 8 * peek->depth)) {
+        int is_alike = each->depth == peek->depth && each->awaiting == peek->awaiting;
+        if (is_alike && !memcmp(each->instructions, peek->instructions, 8 * peek->depth)) {
             each->wall_ns += peek->wall_ns, each->cpu_ns += peek->cpu_ns;
             each->looks += peek->looks, each->stuck_ns += peek->stuck_ns;
             return;
@@ -100,7 +103,7 @@ Peeker *perfnb_peeker_open(int64_t thread_state, int64_t cframe, int64_t current
                            int64_t instruction, int64_t interval_ns) {
     Peeker *self = malloc(sizeof *self);
     if (!self) return NULL;
-    self->paused = self->asleep = 1, self->stopped = self->count = 0, self->pid = getpid();
+    self->paused = self->asleep = 1, self->followed = self->stopped = self->count = 0, self->pid = getpid();
     self->thread_state = thread_state, self->cframe = cframe, self->current_frame = current_frame;
     self->previous = previous, self->instruction = instruction, self->interval_ns = interval_ns;
     int can_read = word(self, (uint64_t)&self->paused) == 1; /* a container may forbid the call */
@@ -141,6 +144,8 @@ void perfnb_peeker_run(Peeker *self) {
             peek.wall_ns = wall_now - wall, peek.cpu_ns = cpu_now - cpu;
             peek.looks = 1, peek.stuck_ns = peek.instructions[0] == top ? peek.cpu_ns : 0;
             top = peek.instructions[0];
+            uint64_t followed = self->followed;
+            peek.awaiting = followed ? word(self, word(self, followed) + self->instruction) : 0;
             keep(self, &peek);
         }
         wall = wall_now, cpu = cpu_now;
@@ -170,7 +175,7 @@ void perfnb_peeker_wake(Peeker *self) {
     Peek still;
     pthread_mutex_lock(&self->lock);
     self->outermost = read_stack(self, &still);
-    self->asleep = self->count = self->turns = 0;
+    self->asleep = self->count = self->turns = self->followed = 0;
     self->woken_at = read_clock(CLOCK_MONOTONIC), self->woken_cpu = read_clock(self->clock);
     pthread_mutex_unlock(&self->lock);
     pthread_cond_signal(&self->wake);

@@ -7,14 +7,16 @@ import struct
 from ctypes import c_int64, c_void_p
 from functools import cache, partial
 from pathlib import Path
+from types import FrameType
 from typing import Any, NamedTuple
 
+from perfnb.collect.frame_locals import FRAME_OFFSET
 from perfnb.collect.syscalls.frames import find_layout, thread_state
 from perfnb.collect.threads import BareThread
 
 _INTERVAL_NS = 1_000_000
-_DEPTH, _ROOM = 123, 256
-_HEAD = struct.Struct("5Q")
+_DEPTH, _ROOM = 122, 256
+_HEAD = struct.Struct("4Q8sQ")
 _SIZE = _HEAD.size + 8 * _DEPTH
 
 
@@ -28,6 +30,8 @@ class Peek(NamedTuple):
     looks: int
     stuck_seconds: float
     """The CPU time of the readings that found the same instruction as the reading before."""
+    awaiting: bytes = bytes(8)
+    """The instruction address of the coroutine that it follows."""
 
 
 @cache
@@ -60,7 +64,7 @@ class Peeker:
 
     def __init__(self, address: int, releasing: Any, holding: Any) -> None:
         self._handle, self._library = c_void_p(address), holding
-        self.paused = c_int64.from_address(address)
+        self.paused, self._followed = c_int64.from_address(address), c_int64.from_address(address + 8)
         self._buffer = ctypes.create_string_buffer(_ROOM * _SIZE)
         self.wait = partial(releasing.perfnb_peeker_wait, self._handle)
         """Blocks until the peeker has been awake for a few milliseconds, or is stopped."""
@@ -73,13 +77,17 @@ class Peeker:
     def sleep(self) -> None:
         self._library.perfnb_peeker_sleep(self._handle)
 
+    def follow(self, frame: FrameType) -> None:
+        """Until it is woken again, also read this coroutine's instruction. The caller keeps the frame alive."""
+        self._followed.value = id(frame) + FRAME_OFFSET
+
     def take(self) -> list[Peek]:
         """The readings since the last call."""
         found, view = [], memoryview(self._buffer)
         for start in range(0, self._library.perfnb_peeker_take(self._handle, self._buffer) * _SIZE, _SIZE):
-            wall_ns, cpu_ns, looks, stuck_ns, depth = _HEAD.unpack_from(view, start)
+            wall_ns, cpu_ns, looks, stuck_ns, awaiting, depth = _HEAD.unpack_from(view, start)
             instructions = bytes(view[start + _HEAD.size : start + _HEAD.size + 8 * depth])
-            found.append(Peek(instructions, wall_ns / 1e9, cpu_ns / 1e9, looks, stuck_ns / 1e9))
+            found.append(Peek(instructions, wall_ns / 1e9, cpu_ns / 1e9, looks, stuck_ns / 1e9, awaiting))
         return found
 
     def stop(self) -> None:
@@ -88,5 +96,5 @@ class Peeker:
     def close(self) -> None:
         self.stop()
         self.thread.join()
-        self.paused = c_int64()
+        self.paused, self._followed = c_int64(), c_int64()
         self._library.perfnb_peeker_close(self._handle)

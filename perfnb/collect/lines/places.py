@@ -61,7 +61,7 @@ class Places:
         """A stack ends at any of the ``roots``: what called those is no part of the run."""
         self._is_users = is_users
         self._pools = pool_modules()  # now, since that may import an adapter
-        self._roots: set[int] = set()
+        self.roots: set[int] = set()
         self._namespaces: dict[int, Mapping[str, object]] = {}
         self.codes = {id(code): Code(code, True, True, "") for code in nested_codes(checked)}
         self.checked = [self.codes[id(code)] for code in checked]
@@ -69,11 +69,11 @@ class Places:
             self.add_root(code)
 
     def add_root(self, code: CodeType) -> None:
-        self._roots.add(id(code))
+        self.roots.add(id(code))
         self.codes.setdefault(id(code), Code(code, False, False, ""))
 
     def is_root(self, code: CodeType) -> bool:
-        return id(code) in self._roots
+        return id(code) in self.roots
 
     def of_frame(self, frame: FrameType | None) -> Position | None:
         return position_of(self.stack(frame))
@@ -92,7 +92,7 @@ class Places:
         return known
 
     def stack(self, frame: FrameType | None) -> Iterator[tuple[Code, int]]:
-        while frame is not None and id(code := frame.f_code) not in self._roots:
+        while frame is not None and id(code := frame.f_code) not in self.roots:
             known = self.meet(code, frame.f_globals)
             yield known, (frame.f_lineno or line_at(code, frame.f_lasti)) if known.is_users else 0
             frame = frame.f_back

@@ -143,6 +143,8 @@ class LineSampler:
 
     def follow(self, frame: FrameType) -> None:
         """Charge time to this coroutine's line while it is suspended."""
+        if self._peeker:
+            self._peeker.follow(frame)
         self._awaiting, self._awaits = frame, True
         self._places.add_root(asyncio.BaseEventLoop._run_once.__code__)  # type: ignore[attr-defined]
 
@@ -229,7 +231,7 @@ class LineSampler:
         for peek in peeks:
             position, in_call, is_whole = self._instructions.meaning(peek.instructions)
             if position is None:
-                position = self._places.of_frame(self._awaiting) if is_whole else own
+                position = self._awaited_at(peek) if is_whole else own
             ran = min(peek.cpu_seconds, peek.seconds)
             native = ran if in_call or (peek.looks > 1 and 2 * peek.stuck_seconds > ran) else 0.0
             helped = min(spare, peek.seconds - ran)
@@ -238,6 +240,10 @@ class LineSampler:
             samples.append(_Sample(position, spent, peek.looks))
         self._spare_cpu = min(spare, _CLOCK_LAG)
         return samples
+
+    def _awaited_at(self, peek: Peek) -> Position | None:
+        latest = self._places.of_frame(self._awaiting)  # which also makes its code known
+        return self._instructions.meaning(peek.awaiting).position or latest
 
     def _add(self, samples: list[_Sample], collecting: float) -> None:
         """Add samples to the tally.
