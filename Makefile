@@ -9,8 +9,9 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist lo
 # These drive whole programs, such as a browser or git, or run hundreds of checks.
 SLOW_TESTS := tests/lessons tests/browser tests/revisions tests/cli tests/pytest_plugin tests/gate tests/tuning \
   tests/judge/test_rules.py tests/tables/test_sweep_on_wgpu.py \
-  $(addprefix tests/adapters/,test_compiling.py test_library_cells.py) \
+  $(addprefix tests/adapters/,test_adapted_cells.py test_compiling.py test_library_cells.py) \
   $(addprefix tests/checks/,test_answers.py test_hidden_differences.py test_same_start.py test_slow_cells.py test_state_in_libraries.py) \
+  tests/checks/test_reruns_in_copies.py \
   $(addprefix tests/collect/,test_flamegraph_cells.py test_syscall_backends.py) \
   $(addprefix tests/gpu/,test_cupy_hooks.py test_event_clock.py test_gpu_load.py test_hardware_script.py test_roofline.py) \
   $(addprefix tests/gpu/,test_selftest.py test_timestamp_clock.py test_wgpu.py test_wgpu_state.py) \

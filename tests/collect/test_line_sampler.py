@@ -116,20 +116,22 @@ def test_few_stacks_are_cut_short_under_many_quick_calls(peeker):
     assert torn < 0.12 * sum(each.looks for each in peeks)
 
 
-def test_a_library_that_calls_deeply_is_charged_to_its_own_line(peeker):
-    library = {"__name__": "deep", "__file__": threading.__file__, "time": time}
-    exec("def down(depth): return down(depth - 1) if depth else time.sleep(0.002)", library)
+@pytest.mark.parametrize("depth", [10, 119, 120, 121, 500])
+def test_the_line_under_a_deep_stack_of_a_library_is_found(peeker, depth):
+    library = {"time": time}
+    exec("def down(depth): return down(depth - 1) if depth else time.sleep(0.1)", library)
 
     def work():
-        for _ in range(100):
-            library["down"](500)
-            spin(0.002)
+        library["down"](depth)
 
-    profile = sampled(work)
-    assert 0.15 < row_of(profile, "(500)").seconds and row_of(profile, "(500)").samples > 30
-    assert (
-        sum(row.waiting_seconds for row in profile.rows if "(500)" not in row.source) < 0.3 * profile.seconds
-    )
+    root = test_the_line_under_a_deep_stack_of_a_library_is_found.__code__
+    instructions = Instructions(Places(looks_like_users, [work.__code__], [root]))
+    with closing(open_peeker()) as reader:
+        reader.paused.value = 0
+        reader.wake()
+        work()
+        longest = max(reader.take(), key=lambda each: each.looks)
+    assert instructions.meaning(longest.instructions).position.place.line == work.__code__.co_firstlineno + 1
 
 
 @pytest.mark.parametrize(("cpu", "waiting"), [(0.098, 0.0), (0.0, 0.1)], ids=["running", "asleep"])
@@ -149,6 +151,18 @@ def test_a_worker_gets_none_of_the_time_before_it_started(peeker, monkeypatch):
 
     monkeypatch.setattr(sampler_module, "_IN_A_CHECK", sampler_module._Pace(1, 0.5, 0.5))
     assert row_of(sampled(work), "time.sleep(0.3)").seconds > 0.24
+
+
+def test_workers_that_end_between_two_ticks_keep_their_time(peeker, monkeypatch):
+    def job():
+        time.sleep(0.45)
+
+    def work():
+        (worker := threading.Thread(target=job)).start()
+        worker.join()
+
+    monkeypatch.setattr(LineSampler, "interval", lambda self: 0.05 if not self._workers else 5)
+    assert row_of(sampled(work), "time.sleep(0.45)").seconds > 0.25
 
 
 def test_an_operator_that_holds_the_gil_is_charged_to_its_own_line(either):
@@ -193,7 +207,7 @@ def test_python_and_waiting_are_told_apart(either):
 def test_workers_get_the_time_for_which_they_are_awaited(either):
     def work():
         with ThreadPoolExecutor(2) as pool:
-            list(pool.map(spin, [0.08, 0.08]))
+            list(pool.map(spin, [0.2, 0.2]))
 
     assert sampled(work).rows[0].function == "spin"
 

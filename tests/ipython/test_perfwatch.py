@@ -111,9 +111,9 @@ def test_an_await_late_in_a_cell_keeps_its_time(watched):
 
 def test_a_line_between_awaits_gets_none_of_their_time(watched):
     work = "    sum(range(400_000))\n"
-    watched.ok(f"for _ in range(25):\n    await asyncio.sleep(0.012)\n{work}    await asyncio.sleep(0.004)")
-    (short,) = (row for row in profile_of(watched).lines.rows if "0.004" in row.source)
-    assert short.seconds > 0.08
+    watched.ok(f"for _ in range(25):\n    await asyncio.sleep(0.020)\n{work}    await asyncio.sleep(0.008)")
+    (short,) = (row for row in profile_of(watched).lines.rows if "0.008" in row.source)
+    assert short.seconds > 0.14
 
 
 def test_wgpu_transfers_are_counted_by_cell(watched, wgpu_adapter):

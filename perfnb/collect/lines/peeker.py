@@ -78,7 +78,7 @@ class Peeker:
         self._library.perfnb_peeker_sleep(self._handle)
 
     def follow(self, frame: FrameType) -> None:
-        """Until it is woken again, also read this coroutine's instruction. The caller keeps the frame alive."""
+        """Until it is woken again, also read this coroutine's instruction. The caller keeps the frame."""
         self._followed.value = id(frame) + FRAME_OFFSET
 
     def take(self) -> list[Peek]:

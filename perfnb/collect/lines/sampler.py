@@ -94,7 +94,8 @@ class LineSampler:
         self._awaiting: FrameType | None = None
         self._expected: list[tuple[CodeType, Mapping[str, object]]] = []
         self._resumed: float | None = None
-        self._has_workers = self._had_workers = self._awaits = False
+        self._workers: list[Position] = []
+        self._had_workers = self._awaits = False
         self._weighed = self._spare_cpu = self._tick_seconds = 0.0
 
     @property
@@ -175,7 +176,7 @@ class LineSampler:
         if not self._peeker:
             return INTERVAL
         if self._had_workers or self._awaits:
-            pace = _WITH_WORKERS if self._has_workers else _AFTER_WORKERS
+            pace = _WITH_WORKERS if self._workers else _AFTER_WORKERS
         else:
             pace = _IN_A_WATCHED_CELL if self._lent else _IN_A_CHECK
         return max(pace.least, min(pace.share * (self._last - self._began), pace.most))
@@ -192,17 +193,18 @@ class LineSampler:
             self._places.meet(*self._expected.pop())
         is_on = self._resumed is not None
         own, workers = self._positions(is_late=not self._peeker and was_held(used)) if is_on else (None, [])
-        # Workers that are new may have started at any time since the last tick, which can be long ago.
-        are_new, self._has_workers = bool(self._peeker) and not self._has_workers, bool(workers)
-        self._had_workers |= self._has_workers
+        earlier, self._workers = self._workers, workers
+        self._had_workers |= bool(workers)
         if is_on or peeks:
             self._patterns.add(self._tops() if is_on else [], [] if workers else peeks, elapsed, collected)
         if self._peeker:
             samples = self._peeked(peeks, own, used)
         else:
             samples = [_Sample(own, guessed(elapsed, used, asked))] if is_on else []
-        if workers:
-            samples = _shared(samples, workers, guessed(elapsed, used, asked), are_new=are_new)
+        # Workers that trade the GIL can keep a tick waiting until they have ended.
+        if sharing := workers or (earlier if samples else []):
+            spent = guessed(elapsed, used, asked)
+            samples = _shared(samples, sharing, spent, throughout=bool(workers and earlier))
         self._add(samples, min(1.0, collected / elapsed) if collected else 0.0)
         if self._meter and not is_last:
             self._meter.tick()
@@ -269,17 +271,19 @@ def _without_tick(peeks: list[Peek], tick_seconds: float) -> list[Peek]:
     return peeks
 
 
-def _shared(samples: list[_Sample], workers: list[Position], spent: Spent, *, are_new: bool) -> list[_Sample]:
+def _shared(
+    samples: list[_Sample], workers: list[Position], spent: Spent, *, throughout: bool
+) -> list[_Sample]:
     """Divide the time among threads that run at once. One that only waits for the others gets none.
 
-    Workers that ``are_new`` get only the time for which the starting thread waited for them.
+    Workers that did not run ``throughout`` get only the time for which the starting thread waited.
     """
     seconds = sum(sum(each.spent) for each in samples) or sum(spent)
     working = [each for each in samples if each.position and not each.position.is_parked]
     busy = [each for each in workers if not each.is_parked]
     if not busy:
         return samples
-    share = 1 if are_new else 1 / (len(busy) + 1)
+    share = 1 / (len(busy) + 1) if throughout else 1
     kept = [each._replace(spent=each.spent.times(share)) for each in working]
     left = max(0.0, seconds - sum(sum(each.spent) for each in kept))
     return [*kept, *(_Sample(position, spent.times(left / len(busy) / sum(spent))) for position in busy)]
