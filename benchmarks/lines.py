@@ -193,10 +193,17 @@ def _cells() -> list[str]:
 
 
 def _show_ratio(targets: Targets, tool: str, pairs: list[tuple[float, float]]) -> None:
-    ratios = [observed / plain for plain, observed in pairs]
-    ratio, plain = statistics.median(ratios), statistics.median(plain for plain, _ in pairs)
-    detail = f"{ratio:.3f}× ({min(ratios):.2f} to {max(ratios):.2f}) of {plain:.1f} s, in {len(pairs)} pairs"
-    targets.show(f"{tool}: at most 1.05× the plain notebook", ratio <= 1.05, detail)
+    """The ratio of the total times. Its interval comes from resampling the pairs."""
+
+    def ratio(chosen: list[tuple[float, float]]) -> float:
+        return sum(observed for _, observed in chosen) / sum(plain for plain, _ in chosen)
+
+    draw, plain = random.Random(0), statistics.fmean(plain for plain, _ in pairs)
+    low, *_, high = statistics.quantiles(
+        (ratio(draw.choices(pairs, k=len(pairs))) for _ in range(2000)), n=40
+    )
+    detail = f"{ratio(pairs):.3f}× (95%: {low:.3f} to {high:.3f}) of {plain:.1f} s, in {len(pairs)} pairs"
+    targets.show(f"{tool}: at most 1.05× the plain notebook", ratio(pairs) <= 1.05, detail)
 
 
 @contextmanager
@@ -267,7 +274,7 @@ def watch_cost(targets: Targets, options: argparse.Namespace) -> None:
                 for index, cell in enumerate(cells)
             ]
             pairs.append((sum(off for off, _ in times), sum(on for _, on in times)))
-        empty = [_off_and_on(client, "pass", turn, runs=20) for turn in range(10)]
+        empty = [_off_and_on(client, "pass", turn, runs=7) for turn in range(60)]
     _show_ratio(targets, "%perfwatch", pairs)
     added, plain = (
         statistics.median(on - off for off, on in empty),
@@ -286,7 +293,7 @@ def main() -> int:
         "--part", action="append", choices=list(PARTS), help="only this part; may be repeated"
     )
     parser.add_argument(
-        "--pairs", type=int, default=15, help="of a plain and an observed run of the notebook"
+        "--pairs", type=int, default=40, help="of a plain and an observed run; an even number"
     )
     parser.add_argument("--rounds", type=int, default=15, help="of each workload, in shares")
     parser.add_argument("-k", default="", help="in shares, only the workloads with this in their name")

@@ -25,6 +25,8 @@ from perfnb.profiling.variables import largest_variables
 from perfnb.sandbox.interrupts import Shield
 
 _OWN_CELL = re.compile(r"\s*%perf(watch|report)\b[^\n]*\s*")
+_PEEK_SECONDS = 0.0025
+"""A look takes up to 0.1 ms on another core, which slows a cell that shares that core or its caches."""
 
 
 class Watcher:
@@ -144,7 +146,7 @@ class Watcher:
     def _open_ticker(self) -> Ticker:
         if not (self._ticker and self._ticker.is_open):
             self._close_ticker()
-            self._ticker = Ticker()
+            self._ticker = Ticker(_PEEK_SECONDS)
         return self._ticker
 
     def _close_ticker(self) -> None:

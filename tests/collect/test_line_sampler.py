@@ -40,7 +40,7 @@ def either(request, monkeypatch):
     if request.param == "peeker":
         request.getfixturevalue("peeker")
     else:
-        monkeypatch.setattr(ticker_module, "open_peeker", lambda: None)
+        monkeypatch.setattr(ticker_module, "open_peeker", lambda _: None)
 
 
 def sampled(function, **options):

@@ -14,7 +14,7 @@ from perfnb.collect.frame_locals import FRAME_OFFSET
 from perfnb.collect.syscalls.frames import find_layout, thread_state
 from perfnb.collect.threads import BareThread
 
-_INTERVAL_NS = 1_000_000
+PEEK_SECONDS = 0.001
 _DEPTH, _ROOM = 122, 256
 _HEAD = struct.Struct("4Q8sQ")
 _SIZE = _HEAD.size + 8 * _DEPTH
@@ -46,8 +46,8 @@ def _load() -> tuple[Any, Any] | None:
     return releasing, holding
 
 
-def open_peeker() -> Peeker | None:
-    """Open a peeker on this thread.
+def open_peeker(interval: float = PEEK_SECONDS) -> Peeker | None:
+    """Open a peeker on this thread, which looks about every ``interval`` seconds.
 
     ``None`` if the library was not built, or may not read the thread's frames.
     """
@@ -55,7 +55,7 @@ def open_peeker() -> Peeker | None:
         return None
     cframe = -1 if layout["cframe"] is None else layout["cframe"]
     offsets = cframe, layout["current_frame"], layout["previous"], layout["instruction"]
-    address = libraries[1].perfnb_peeker_open(thread_state(), *offsets, _INTERVAL_NS)
+    address = libraries[1].perfnb_peeker_open(thread_state(), *offsets, round(interval * 1e9))
     return Peeker(address, *libraries) if address else None
 
 

@@ -172,7 +172,7 @@ class LineSampler:
         return tally
 
     def interval(self) -> float:
-        """The time between ticks. A tick holds the GIL for up to a millisecond; a peek is nearly free."""
+        """The time between ticks. A tick holds the GIL for about a millisecond; a peek does not take it."""
         if not self._peeker:
             return INTERVAL
         if self._had_workers or self._awaits:

@@ -5,7 +5,7 @@ import os
 import threading
 from typing import Protocol
 
-from perfnb.collect.lines.peeker import open_peeker
+from perfnb.collect.lines.peeker import PEEK_SECONDS, open_peeker
 from perfnb.collect.threads import BareThread
 from perfnb.collect.usage import Traffic, thread_traffic
 
@@ -22,8 +22,8 @@ class Client(Protocol):
 class Ticker:
     """The threads that sample the thread that creates it. They sleep while there is no client."""
 
-    def __init__(self) -> None:
-        self.peeker = open_peeker()
+    def __init__(self, peek_seconds: float = PEEK_SECONDS) -> None:
+        self.peeker = open_peeker(peek_seconds)
         self._native_id: int | None = None
         self._traffic: Traffic | None = Traffic(0, 0)
         """``None`` if it has ticked since that was read."""
