@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import perfnb
 from perfnb.cli import doctor
+from perfnb.collect.gpu.watch import GpuWatch
 from perfnb.collect.stacks import pyspy, supervisor
 from perfnb.collect.stacks.collapsed import Place, RawStack, parse_collapsed
 from perfnb.collect.stacks.waiting import is_blocked, only_waits, waiting_shares
@@ -121,6 +122,17 @@ class TestFunctions:
         assert stacks["stack"].str.startswith("TestFunctions.test_a_recording_holds_only_its_block").all()
         assert stacks["function"][0] == "spin"
         assert "py-spy" in measurement(recording.report).unmeasured["syscalls"]
+
+    @pytest.mark.parametrize("has_device", [False, True])
+    def test_only_a_wait_for_a_device_is_called_one(self, monkeypatch, has_device):
+        def waiters(_):
+            time.sleep(0.3)  # however long it takes to find out
+            return [partial(time.sleep, 0.5)] * has_device
+
+        monkeypatch.setattr(GpuWatch, "_library_waiters", waiters)
+        with perfnb.record(flamegraph=True) as recording:
+            spin(0.2)
+        assert ("waiting for the GPU" in set(recording.report.stacks["stack"])) == has_device
 
     def test_a_recording_that_awaits(self):
         async def main():
