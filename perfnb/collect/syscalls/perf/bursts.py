@@ -56,6 +56,7 @@ class Bursts:
         self._running: dict[int, Burst] = {}
         self._cut_short: dict[int, Burst] = {}
         self._batches: Batches | None = None
+        self._awake: set[int] = set()
         self._quick_calls = 0
         self._signal_is_ours = bool(self._settings["log_address"])
 
@@ -237,11 +238,18 @@ class Bursts:
             write_word(burst.task.tid, burst.log_address, entries)
 
     def _watch(self) -> None:
-        """Check on the threads in a burst, since one that blocks the signal would never stop by itself."""
+        """Check on the threads in a burst, since one that blocks the signal would never stop by itself.
+
+        One that is awake may be between two waits of a long write, which a stop would cut short. So it must
+        be found awake twice in a row.
+        """
+        were_awake, self._awake = self._awake, set()
         for tid in list(self._running):
             if not _signal_state(tid)[0]:
                 continue
-            if (call := current_call(tid)) < 0 or self._session.name_of(call) in _RESUMED:
+            if (call := current_call(tid)) < 0:
+                self._awake.add(tid)
+            if tid in were_awake if call < 0 else self._session.name_of(call) in _RESUMED:
                 ptrace.call(ptrace.INTERRUPT, tid, 0, 0)
 
 
