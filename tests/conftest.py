@@ -106,8 +106,9 @@ def interruptible():
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def shared_kernel():
+    """One for each file: a reset keeps the imported modules, and which files share a worker is up to chance."""
     with Kernel() as kernel:
         yield kernel
 
