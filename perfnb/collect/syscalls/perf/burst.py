@@ -68,6 +68,11 @@ class Burst:
             self._stream.consume(int(calls.read_bytes[count - 1]), int(calls.read_records[count - 1]))
         return count == len(plain)
 
+    def unfinished_call(self) -> int:
+        """The number of the call that the running thread is in. -1 if none, or if a full ring hides it."""
+        unfinished = None if self._stream.is_full else decode(self._stream.peek()).unfinished
+        return unfinished[0] if unfinished else -1
+
     def is_sparse(self) -> bool:
         cpu_ns, (since_ns, calls_before) = self._stream.cpu_ns(), self._window
         if cpu_ns - since_ns < _WINDOW_NS:

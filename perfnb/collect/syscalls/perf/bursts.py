@@ -240,14 +240,13 @@ class Bursts:
     def _watch(self) -> None:
         """Check on the threads in a burst, since one that blocks the signal would never stop by itself.
 
-        One that is awake may be between two waits of a long write, which a stop would cut short. So it must
-        be found awake twice in a row.
+        A stop would cut a long write short. So one that is awake must be outside such calls, twice in a row.
         """
         were_awake, self._awake = self._awake, set()
-        for tid in list(self._running):
+        for tid, burst in list(self._running.items()):
             if not _signal_state(tid)[0]:
                 continue
-            if (call := current_call(tid)) < 0:
+            if (call := current_call(tid)) < 0 and (call := burst.unfinished_call()) < 0:
                 self._awake.add(tid)
             if tid in were_awake if call < 0 else self._session.name_of(call) in _RESUMED:
                 ptrace.call(ptrace.INTERRUPT, tid, 0, 0)

@@ -69,6 +69,12 @@ class Stream:
     def cpu_ns(self) -> int:
         return _count(self._clock)
 
+    @property
+    def is_full(self) -> bool:
+        assert self._ring
+        head: int = _WORD.unpack_from(self._ring, _HEAD)[0]
+        return head - self._tail > _RING_BYTES - mmap.PAGESIZE
+
     def peek(self) -> bytes:
         """The records that have not been consumed."""
         assert self._ring
