@@ -1,7 +1,7 @@
 """Adding cells up into one profile, in bounded memory."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from heapq import nlargest
 
 from msgspec.structs import replace
@@ -84,8 +84,8 @@ def _sum(one: LineCost, other: LineCost) -> LineCost:
         waiting_seconds=one.waiting_seconds + other.waiting_seconds,
         gc_seconds=one.gc_seconds + other.gc_seconds,
         samples=one.samples + other.samples,
-        peak_bytes=_known(max, one.peak_bytes, other.peak_bytes),
-        retained_bytes=_known(sum, one.retained_bytes, other.retained_bytes),
+        peak_bytes=_most(one.peak_bytes, other.peak_bytes),
+        retained_bytes=_most(one.retained_bytes, other.retained_bytes),
         memory_is_lower_bound=one.memory_is_lower_bound or other.memory_is_lower_bound,
         calls=_longest((*one.calls, *other.calls)),
         callbacks=_longest((*one.callbacks, *other.callbacks)),
@@ -93,9 +93,9 @@ def _sum(one: LineCost, other: LineCost) -> LineCost:
     )
 
 
-def _known(combine: Callable[[list[int]], int], *sizes: int | None) -> int | None:
-    known = [size for size in sizes if size is not None]
-    return combine(known) if known else None
+def _most(*sizes: int | None) -> int | None:
+    """Not their sum, since a later cell may have freed what an earlier one left."""
+    return max((size for size in sizes if size is not None), default=None)
 
 
 def _longest(calls: Iterable[LibraryCall]) -> tuple[LibraryCall, ...]:

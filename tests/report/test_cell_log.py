@@ -35,6 +35,15 @@ def test_of_thousands_of_cells_the_costliest_and_the_total_are_kept():
     assert len(json.dumps(shown)) < 100_000 and "6,000 cells took" in shown["text/plain"]
 
 
+def test_a_line_that_ran_in_several_cells_never_leaves_more_than_its_peak():
+    log = CellLog(is_live=True)
+    for number, size in enumerate((8, 9, 7)):
+        row = LineCost("In[1]", 2, "make", "return ones(n)", 1.0, peak_bytes=size, retained_bytes=size)
+        log.add(CellRun(CellCost(number, "x = make(n)", 1.0, 1.0, size), (row,)))
+    (row,) = log.profile().lines.rows
+    assert (row.seconds, row.peak_bytes, row.retained_bytes) == (3.0, 9, 9)
+
+
 @settings(max_examples=20)
 @given(st.integers(), st.integers(1, 2000))
 def test_a_timeline_stays_short_and_keeps_its_peak_and_its_end(seed, count):
