@@ -108,7 +108,7 @@ def interruptible():
 
 @pytest.fixture(scope="module")
 def shared_kernel():
-    """One for each file: a reset keeps the imported modules, and which files share a worker is up to chance."""
+    """One for each file, since a reset keeps the imported modules, and the files come in any order."""
     with Kernel() as kernel:
         yield kernel
 

@@ -6,7 +6,7 @@ import time
 
 from perfnb.collect.lines.tally import Tally
 from perfnb.model import advice
-from perfnb.model.lines import MIN_SAMPLES
+from perfnb.model.lines import MAX_SHARE_ERROR, MIN_SAMPLES
 from perfnb.sandbox.workload import Workload
 from perfnb.timing.observe import Observation
 from perfnb.timing.runner import Runner
@@ -26,7 +26,7 @@ def is_like_reruns(real: Tally, seen: Observation, warm_seconds: float) -> bool:
 
 def needs_reruns(workload: Workload, real: Tally | None, warm_seconds: float, *, always: bool) -> bool:
     """Whether reruns would tell anything new. ``real`` holds the real run's lines, if it is like them."""
-    if real and real.samples >= _ENOUGH_SAMPLES:
+    if real and real.samples >= _ENOUGH_SAMPLES and real.error_seconds <= MAX_SHARE_ERROR * real.seconds:
         return False
     return always or (warm_seconds >= MIN_SECONDS and not _is_one_line(workload, real))
 

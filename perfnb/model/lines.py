@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from perfnb.model.advice import Pattern
 from perfnb.model.record import Record
 
 MIN_SAMPLES = 20
 """With fewer than this in a profile, its shares are not known."""
+MAX_SHARE_ERROR = 0.05
+"""A share that the syscall tracer may have moved by more is given as a range."""
 
 
 class LibraryCall(Record, frozen=True, array_like=True):
@@ -49,13 +53,20 @@ class LineCost(Record, frozen=True, omit_defaults=True):
     """Whether it is part of the checked code itself."""
     patterns: tuple[Pattern, ...] = ()
     """The possibly slow operations seen on it."""
+    seconds_below: float = 0.0
+    seconds_above: float = 0.0
+    """How far its true time may lie from ``seconds``, since the syscall tracer's cost is only estimated."""
 
     @property
     def seconds(self) -> float:
         return self.python_seconds + self.native_seconds + self.waiting_seconds + self.gc_seconds
 
+    @property
+    def seconds_range(self) -> tuple[float, float]:
+        return max(0.0, self.seconds - self.seconds_below), self.seconds + self.seconds_above
 
-class LineProfile(Record, frozen=True, omit_defaults=True):
+
+class LineProfile(Record, frozen=True, omit_defaults=True, dict=True):
     """A run's cost by line. Concurrent threads split the time, so the rows add up to no more than the run."""
 
     rows: tuple[LineCost, ...]
@@ -72,3 +83,22 @@ class LineProfile(Record, frozen=True, omit_defaults=True):
     def share(self, row: LineCost) -> float | None:
         """The part of the run's time, from 0 to 1. ``None`` if there are too few samples to say."""
         return min(1.0, row.seconds / self.seconds) if self.has_enough_samples and self.seconds else None
+
+    def share_range(self, row: LineCost) -> tuple[float, float] | None:
+        """The least and the most that its true share can be. ``None`` if both are close to ``share``."""
+        if (share := self.share(row)) is None:
+            return None
+        rest, (below, above) = max(0.0, self.seconds - row.seconds), self._errors
+        least_rest = max(0.0, rest - below + row.seconds_below)
+        most_rest = max(rest, rest + above - row.seconds_above)
+        least, most = row.seconds_range
+        low, high = least and least / (least + most_rest), most and most / (most + least_rest)
+        return (low, high) if max(share - low, high - share) > MAX_SHARE_ERROR else None
+
+    @property
+    def has_ranges(self) -> bool:
+        return any(self.share_range(row) for row in self.rows)
+
+    @cached_property
+    def _errors(self) -> tuple[float, float]:
+        return sum(row.seconds_below for row in self.rows), sum(row.seconds_above for row in self.rows)

@@ -104,12 +104,19 @@ class FileUse(Record, frozen=True):
     """What it deleted or renamed, and had not made itself."""
 
 
+class OthersStops(Record, frozen=True):
+    """The calls of other threads and of child processes, and about how long the tracer held those up."""
+
+    calls: int
+    seconds: float
+
+
 class SyscallTrace(Record, frozen=True):
     rows: tuple[SyscallRow, ...]
     backend: str
     """The source of the trace: "ptrace" or "perf" for a live one, or the name of the importing tool."""
     overhead_seconds: float
-    """The estimated time that tracing added to the run."""
+    """The estimated time that tracing added to the run, also by holding up its threads and children."""
     gap: str | None = None
     """Why calls are missing, if any are. The counts are then lower bounds."""
     imported: bool = False

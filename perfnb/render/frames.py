@@ -109,6 +109,7 @@ def lines(evidence: Evidence) -> pd.DataFrame:
     columns = {"variant": TEXT, "file": TEXT, "line": WHOLE, "function": TEXT, "source": TEXT}
     columns |= dict.fromkeys(("seconds", "share", "memory", "python", "native", "waiting", "gc"), REAL)
     columns |= {"retained": REAL, "samples": WHOLE, "memory_is_bound": "bool"}
+    columns |= {"share_low": REAL, "share_high": REAL}
     if evidence.profile:
         data = [(None, *row) for row in _line_rows(evidence.profile.lines)]
         return pd.DataFrame(data, columns=list(columns), dtype=object).astype(columns)
@@ -127,7 +128,15 @@ def _line_rows(profile: LineProfile) -> Iterable[tuple[Any, ...]]:
         seconds, *kinds = (None if share is None else each for each in times)
         where = row.file, row.line, row.function, row.source
         rest = row.retained_bytes, row.samples, row.memory_is_lower_bound
-        yield *where, seconds, share, row.peak_bytes, *kinds, *rest
+        yield (
+            *where,
+            seconds,
+            share,
+            row.peak_bytes,
+            *kinds,
+            *rest,
+            *(profile.share_range(row) or (share, share)),
+        )
 
 
 def advice(evidence: Evidence) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from perfnb.model.lines import MIN_SAMPLES, LineCost, LineProfile
+from perfnb.model.lines import MAX_SHARE_ERROR, MIN_SAMPLES, LineCost, LineProfile
 from perfnb.model.units import counted, format_bytes, format_seconds
 from perfnb.render.table import Column, Table
 from perfnb.render.wording import clipped
@@ -15,6 +15,7 @@ _MIN_TIME_SHARE, _MIN_MEMORY_SHARE, _MIN_KIND_SHARE = 0.05, 0.1, 0.25
 _MIN_BYTES = 1_000_000
 _MAX_FOR_TIME, _MAX_FOR_MEMORY = 5, 3
 _BAR_CELLS, _SOURCE_CHARACTERS = 10, 48
+_RANGES = " The shares are ranges, since tracing syscalls slowed the run. For exact ones, add --trace memory."
 
 
 class LineRow(NamedTuple):
@@ -64,7 +65,8 @@ class LineTable(NamedTuple):
 
 def main_rows(profile: LineProfile) -> list[LineCost]:
     """The few lines that take a real share of the time or the memory, the slowest first."""
-    slow = [row for row in profile.rows if (profile.share(row) or 0) >= _MIN_TIME_SHARE][:_MAX_FOR_TIME]
+    ranked = sorted(profile.rows, key=lambda row: -_highest_share(profile, row))[:_MAX_FOR_TIME]
+    slow = [row for row in ranked if _highest_share(profile, row) >= _MIN_TIME_SHARE]
     by_memory = sorted(profile.rows, key=lambda row: -(row.peak_bytes or 0))[:_MAX_FOR_MEMORY]
     least = max([_MIN_BYTES, *(_MIN_MEMORY_SHARE * (row.peak_bytes or 0) for row in by_memory)])
     return slow + [row for row in by_memory if (row.peak_bytes or 0) >= least and row not in slow]
@@ -83,7 +85,7 @@ def line_table(name: str, profile: LineProfile, shown: Sequence[LineCost]) -> Li
             sum(row.seconds for row in profile.rows) - sum(row.seconds for row in shown)
         ) / profile.seconds
         remark += f"; {counted(rest, 'more line')} in report.lines took {_percent(share)}"
-    return LineTable(f"{name}: {what} by line", rows, f"{remark}.")
+    return LineTable(f"{name}: {what} by line", rows, f"{remark}." + _RANGES * profile.has_ranges)
 
 
 def too_few_samples(profile: LineProfile) -> str:
@@ -95,13 +97,23 @@ def line_row(profile: LineProfile, row: LineCost) -> LineRow:
     if not row.checked and row.function != "<module>":
         where += f" {row.function.rpartition('<locals>.')[2]}"
     memory = "≥ " * row.memory_is_lower_bound + format_bytes(row.peak_bytes) if row.peak_bytes else ""
-    if not (share := profile.share(row)):
+    share, ends = profile.share(row) or 0.0, profile.share_range(row)
+    if not (share or ends):
         return LineRow(where, row.source, "", "", "", memory, ())
     times = row.python_seconds, row.native_seconds, row.waiting_seconds, row.gc_seconds
     ranked = sorted(zip(times, KINDS, strict=True), reverse=True)[:2]
     kind = ", ".join(kind for seconds, kind in ranked if seconds >= _MIN_KIND_SHARE * row.seconds)
-    parts = tuple(share * seconds / row.seconds for seconds in times)
-    return LineRow(where, row.source, _percent(share), format_seconds(row.seconds), kind, memory, parts)
+    parts = tuple(seconds and share * seconds / row.seconds for seconds in times)
+    shown, time = _percent(share), format_seconds(row.seconds)
+    if ends:
+        shown = f"{100 * ends[0]:.0f}–{ends[1]:.0%}"
+        if max(row.seconds_below, row.seconds_above) > MAX_SHARE_ERROR * row.seconds:
+            time, kind = f"≤ {format_seconds(row.seconds_range[1])}", ""
+    return LineRow(where, row.source, shown, time, kind, memory, parts)
+
+
+def _highest_share(profile: LineProfile, row: LineCost) -> float:
+    return ends[1] if (ends := profile.share_range(row)) else profile.share(row) or 0.0
 
 
 def _percent(share: float) -> str:

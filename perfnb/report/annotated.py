@@ -18,7 +18,7 @@ from perfnb.report.causes import by_cause
 from perfnb.report.gpu_card import line_events
 
 _MAX_LINE_CHARACTERS = 200
-_TIME_FIELDS = ("python_seconds", "native_seconds", "waiting_seconds", "gc_seconds")
+_TIME_FIELDS = tuple(name for name in LineCost.__struct_fields__ if "seconds" in name)
 
 
 class Line(NamedTuple):

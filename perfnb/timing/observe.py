@@ -20,12 +20,12 @@ from perfnb.collect.lines.sampler import LineSampler
 from perfnb.collect.lines.tally import Tally
 from perfnb.collect.lines.tracer_cost import discount_tracer
 from perfnb.collect.memory import NativePeak
-from perfnb.collect.syscalls.tracer import SyscallTracer
+from perfnb.collect.syscalls.tracer import SyscallTracer, Traced
 from perfnb.collect.workers import WorkersPeak, children_cpu_seconds
 from perfnb.model.gpu import GpuTrace
 from perfnb.model.measurement import FirstRun, Memory
 from perfnb.model.reasons import Kind, Reason, because
-from perfnb.model.syscalls import FileUse
+from perfnb.model.syscalls import FileUse, SyscallTrace
 from perfnb.render.reasons import explain
 from perfnb.sandbox.footprint import Footprint
 from perfnb.sandbox.interrupts import Shield
@@ -118,7 +118,7 @@ class Probe:
         self._traces_gpu = "gpu" in trace
         self._gpu: GpuWatch | None = None
         self._counters: CounterWatch | None = None
-        self._started = self._stopped = (0.0, 0.0)
+        self._started = self._stopped = (0.0, 0.0, 0.0)
         self._effort = Effort()
 
     def prepare(self, codes: Collection[CodeType]) -> None:
@@ -161,7 +161,7 @@ class Probe:
             self.tracer.begin()
         if self._sampler:
             self._sampler.resume()
-        self._started = self._cpu_seconds(), time.perf_counter()
+        self._started = self._cpu_seconds(), time.thread_time(), time.perf_counter()
 
     def follow(self, coroutine_frame: FrameType) -> None:
         if self.tracer:
@@ -177,12 +177,12 @@ class Probe:
             self._sampler.pause()
         if self._work:
             self._work.note_jobs()
-        self._stopped = self._cpu_seconds(), wall
+        self._stopped = self._cpu_seconds(), time.thread_time(), wall
         if self.tracer:
             self.tracer.end()
         if self._work:
             self._effort = self._effort_watch.stop()
-            self._work.note_threads(wall - self._started[1])
+            self._work.note_threads(wall - self._started[2])
 
     def _cpu_seconds(self) -> float:
         return time.process_time() - (self._sampler.cpu_seconds if self._sampler else 0.0)
@@ -204,10 +204,10 @@ class Probe:
             effects.append(Reason(Kind.TRACER_FAILED))
         changed = (name for name, state in console_state().items() if state != self._console[name])
         effects += (Reason(Kind.REPLACED_STREAM, name) for name in changed)
-        cpu, wall = (max(0.0, end - begin) for begin, end in zip(self._started, self._stopped, strict=True))
-        trace = traced and replace(traced.trace, overhead_seconds=min(traced.trace.overhead_seconds, wall))
-        if lines and trace and self.tracer:
-            discount_tracer(lines, trace, self.tracer.cpu_per_call)
+        cpu, own_cpu, wall = (max(0.0, b - a) for a, b in zip(self._started, self._stopped, strict=True))
+        trace = traced and _within_run(traced, wall, own_cpu)
+        if lines and traced and self.tracer:
+            discount_tracer(lines, traced.trace, self.tracer.cpu_per_call, traced.others)
         if not isinstance(gpu.trace, str):  # a collector is on for longer than the run
             run_ns = round(1e9 * (wall - (trace.overhead_seconds if trace else 0)))
             gpu = gpu._replace(trace=replace(gpu.trace, run_ns=max(run_ns, _span_ns(gpu.trace))))
@@ -280,6 +280,13 @@ async def _take_steps(steps: Iterable[Step], probe: Probe) -> Any:
 
 
 STEPS_CALLER = _take_steps.__code__
+
+
+def _within_run(traced: Traced, wall: float, own_cpu: float) -> SyscallTrace:
+    """Limit the tracer's cost to what the run had room for. Others delay its thread only while that waits."""
+    others = sum(each.seconds for each in traced.others.values())
+    seconds = traced.trace.overhead_seconds - others + min(others, max(0.0, wall - own_cpu))
+    return replace(traced.trace, overhead_seconds=min(max(0.0, seconds), wall))
 
 
 def _span_ns(trace: GpuTrace) -> int:

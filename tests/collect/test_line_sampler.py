@@ -21,10 +21,10 @@ from perfnb.collect.lines.instructions import Instructions
 from perfnb.collect.lines.peeker import Peek, Peeker, open_peeker
 from perfnb.collect.lines.places import Place, Places, Position
 from perfnb.collect.lines.sampler import LineSampler
-from perfnb.collect.lines.tally import Spent, Tally
+from perfnb.collect.lines.tally import Error, Spent, Tally
 from perfnb.collect.lines.tracer_cost import discount_tracer
 from perfnb.collect.threads import has_bare_threads
-from perfnb.model.syscalls import SyscallRow, SyscallTrace
+from perfnb.model.syscalls import OthersStops, SyscallRow, SyscallTrace
 from perfnb.sandbox.origin import looks_like_users
 
 
@@ -286,12 +286,41 @@ def test_the_tracer_is_taken_off_the_lines_that_it_stopped():
     tally.add(at(3), Spent(python=0.4))
     tally.seconds = 2.1
     rows = SyscallRow(1, "read", 10_000, 0, 0.01, 1), SyscallRow(2, "nanosleep", 1, 0, 0.5, None)
-    discount_tracer(tally, SyscallTrace(rows, "ptrace", 0.6), cpu_per_call=2e-5)
+    discount_tracer(tally, SyscallTrace(rows, "ptrace", 0.6), 2e-5, {})
     profile = tally.profile()
     assert {row.line: row.seconds for row in profile.rows} == pytest.approx(
         {1: 0.2, 2: 0.5, 3: 0.4}, abs=1e-3
     )
     assert profile.seconds == pytest.approx(1.1, abs=1e-3)
+
+
+def in_function(line):
+    return Position(Place("module", line, "main"), checked_line=1)
+
+
+def test_lines_of_a_function_that_only_compute_or_sleep_keep_their_time():
+    tally = Tally()
+    tally.add(in_function(1), Spent(0.05, 0.2, 0.6), 100)
+    tally.add(in_function(2), Spent(native=1.0), 100)
+    tally.add(in_function(3), Spent(waiting=0.5), 100)
+    tally.seconds, tally.samples = 2.35, 300
+    rows = SyscallRow(1, "write", 10_000, 0, 0.01, 1), SyscallRow(1, "nanosleep", 1, 0, 0.5, None)
+    discount_tracer(tally, SyscallTrace(rows, "ptrace", 0.8), 2e-5, {})
+    found = {row.line: row.seconds_range for row in tally.profile().rows}
+    assert (found[2], found[3]) == ((1.0, 1.0), (0.5, 0.5))
+    assert found[1] == pytest.approx((0.0125, 0.13), abs=1e-3)
+
+
+def test_a_childs_stops_come_off_the_line_that_waited_and_blur_the_shares():
+    tally = Tally()
+    tally.add(at(1), Spent(waiting=2.1), 100)
+    tally.add(at(2), Spent(python=0.3), 100)
+    tally.seconds, tally.samples = 2.4, 200
+    rows = SyscallRow(1, "write", 40_000, 0, 0.1, 1), SyscallRow(1, "wait4", 1, 0, 2.1, None)
+    discount_tracer(tally, SyscallTrace(rows, "ptrace", 2.0001), 2e-5, {1: OthersStops(40_000, 2.0)})
+    profile = tally.profile()
+    assert [profile.share(row) for row in profile.rows] == pytest.approx([0.75, 0.25], abs=1e-3)
+    assert profile.share_range(profile.rows[1]) == pytest.approx((0, 2.1 / 2.4), abs=1e-3)
 
 
 SECONDS = st.floats(0.001, 10) | st.just(0.0)
@@ -306,3 +335,18 @@ def test_waiting_for_a_core_changes_the_kind_of_time_and_never_its_line(samples,
     for row in tally.profile().rows:
         assert row.seconds == pytest.approx(sum(tally.spent[at(row.line)]))
         assert 0 <= row.waiting_seconds <= tally.spent[at(row.line)].waiting
+
+
+@given(st.lists(st.tuples(SECONDS, SECONDS, SECONDS, st.floats(0, 1)), min_size=1, max_size=5))
+def test_any_times_within_their_bounds_give_shares_within_the_ranges(lines):
+    tally = Tally()
+    for line, (seconds, below, above, _) in enumerate(lines):
+        tally.add(at(line), Spent(seconds))
+        tally.add_error(at(line), Error(min(below, seconds), above))
+    tally.seconds, tally.samples = sum(each[0] for each in lines), 100
+    profile = tally.profile()
+    bounds = {row.line: row.seconds_range for row in profile.rows}
+    true = {line: low + (high - low) * lines[line][3] for line, (low, high) in bounds.items()}
+    for row in profile.rows if tally.seconds and sum(true.values()) > 1e-6 else ():
+        low, high = profile.share_range(row) or (profile.share(row) - 0.05, profile.share(row) + 0.05)
+        assert low - 1e-6 <= true[row.line] / sum(true.values()) <= high + 1e-6

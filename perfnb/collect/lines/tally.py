@@ -35,6 +35,19 @@ class Spent(NamedTuple):
         return Spent(self[0] * factor, self[1] * factor, self[2] * factor, self[3] * factor)
 
 
+class Error(NamedTuple):
+    """By how many seconds a true time may lie below and above its estimate."""
+
+    below: float = 0.0
+    above: float = 0.0
+
+    def plus(self, other: Error) -> Error:
+        return Error(self.below + other.below, self.above + other.above)
+
+    def times(self, factor: float) -> Error:
+        return Error(self.below * factor, self.above * factor)
+
+
 class LineMemory(NamedTuple):
     peak_bytes: int | None = None
     retained_bytes: int | None = None
@@ -44,6 +57,7 @@ class LineMemory(NamedTuple):
 @dataclass
 class _Row:
     spent: Spent = field(default_factory=Spent)
+    error: Error = field(default_factory=Error)
     samples: int = 0
     checked: bool = False
     patterns: list[Pattern] = field(default_factory=list)
@@ -57,6 +71,8 @@ class Tally:
     def __init__(self, runs: int = 1) -> None:
         self.runs = runs
         self.spent: dict[Position, Spent] = {}
+        self.errors: dict[Position, Error] = {}
+        """Of the times from which a tracer's cost was taken off."""
         self.counts: defaultdict[Position, int] = defaultdict(int)
         self.memory: dict[Place, LineMemory] = {}
         self.patterns: list[tuple[Place, Pattern]] = []
@@ -66,15 +82,24 @@ class Tally:
         """How much of the waiting was for a core."""
         self.samples = 0
 
+    @property
+    def error_seconds(self) -> float:
+        return sum(map(max, self.errors.values()))
+
     def add(self, position: Position, spent: Spent, samples: int = 1) -> None:
         before = self.spent.get(position)
         self.spent[position] = before.plus(spent) if before else spent
         self.counts[position] += samples
 
+    def add_error(self, position: Position, error: Error) -> None:
+        self.errors[position] = error.plus(self.errors.get(position, Error()))
+
     def merge(self, other: Tally) -> None:
         """Add further runs of the same code."""
         for position, spent in other.spent.items():
             self.add(position, spent, other.counts[position])
+        for position, error in other.errors.items():
+            self.add_error(position, error)
         self.default_memory(other)
         self.patterns += other.patterns
         self.seconds += other.seconds
@@ -92,6 +117,7 @@ class Tally:
 
     def scale(self, factor: float) -> None:
         self.spent = {position: spent.times(factor) for position, spent in self.spent.items()}
+        self.errors = {position: error.times(factor) for position, error in self.errors.items()}
         self.patterns = [
             (place, replace(each, seconds=each.seconds * factor)) for place, each in self.patterns
         ]
@@ -104,19 +130,10 @@ class Tally:
             self.queued_seconds *= factor
         self.seconds = run_seconds * self.runs
 
-    def take_off(self, positions: list[Position], part: str, most: float) -> float:
-        """Subtract up to ``most`` seconds of one kind from these positions and the run.
-
-        Returns the amount.
-        """
-        total: float = sum(getattr(self.spent[each], part) for each in positions)
-        if (taken := min(total, most)) <= 0:
-            return 0.0
-        for each in positions:
-            spent = self.spent[each]
-            self.spent[each] = spent._replace(**{part: getattr(spent, part) * (1 - taken / total)})
-        self.seconds -= taken
-        return taken
+    def take_off(self, position: Position, taken: Spent) -> None:
+        """Subtract time from a position and from the run."""
+        self.spent[position] = self.spent[position].plus(taken.times(-1))
+        self.seconds -= sum(taken)
 
     def profile(self, source: Source | None = None) -> LineProfile:
         """Build the profile of one run. ``source`` is the text of the checked code."""
@@ -126,6 +143,7 @@ class Tally:
         for position, spent in self._unqueued():
             row = rows[position.place]
             row.spent, row.samples = row.spent.plus(spent), row.samples + self.counts[position]
+            row.error = row.error.plus(self.errors.get(position, Error()))
             row.checked |= position.is_checked
             row.calls[position.call] += sum(spent)
             row.callbacks[position.callback_of] += sum(spent)
@@ -173,6 +191,8 @@ class Tally:
             native_seconds=spent.native,
             waiting_seconds=spent.waiting,
             gc_seconds=spent.gc,
+            seconds_below=row.error.below / runs,
+            seconds_above=row.error.above / runs,
             samples=row.samples,
             peak_bytes=memory.peak_bytes,
             retained_bytes=memory.retained_bytes,

@@ -92,6 +92,7 @@ if TYPE_CHECKING:
         wrote_console: bool
         gap: str | None
         overhead_ns: int
+        others_stops: dict[int, list[int]]
         import_ns: int
         backend: str
         streamed: int

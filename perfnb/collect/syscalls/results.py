@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from perfnb.model import syscalls
 from perfnb.model.reasons import Kind, Reason
-from perfnb.model.syscalls import Cores, FileUse, IoPatterns, Repeat, SyscallRow, SyscallTrace
+from perfnb.model.syscalls import Cores, FileUse, IoPatterns, OthersStops, Repeat, SyscallRow, SyscallTrace
 
 if TYPE_CHECKING:
     from perfnb.collect.syscalls import protocol
@@ -36,7 +36,7 @@ def trace_from(result: protocol.Result) -> SyscallTrace:
     return SyscallTrace(
         rows,
         result["backend"],
-        result["overhead_ns"] / 1e9,
+        result["overhead_ns"] / 1e9 + sum(each.seconds for each in others_from(result).values()),
         result["gap"],
         io_patterns=io_patterns,
         streamed=result["streamed"],
@@ -45,6 +45,11 @@ def trace_from(result: protocol.Result) -> SyscallTrace:
         written_bytes=result["files"]["written_bytes"],
         has_uncounted_writes=result["files"]["has_uncounted_writes"],
     )
+
+
+def others_from(result: protocol.Result) -> dict[int | None, OthersStops]:
+    stops = result["others_stops"].items()
+    return {line or None: OthersStops(count // 2, nanoseconds / 1e9) for line, (count, nanoseconds) in stops}
 
 
 def files_from(result: protocol.Result) -> FileUse:

@@ -7,7 +7,7 @@ import os
 import platform
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,12 +15,12 @@ from perfnb.collect.syscalls import backends, exclusions, frames, protocol
 from perfnb.collect.syscalls.diagnosis import TracerFailed, known_obstacle
 from perfnb.collect.syscalls.link import HelperLink
 from perfnb.collect.syscalls.ptrace.backend import Backend
-from perfnb.collect.syscalls.results import KINDS, effects_from, files_from, trace_from
+from perfnb.collect.syscalls.results import KINDS, effects_from, files_from, others_from, trace_from
 from perfnb.collect.threads import has_bare_threads, housekeeping_ids
 from perfnb.collect.workers import worker_pids
 from perfnb.model.reasons import Reason
 from perfnb.model.syscall_names import syscall_table
-from perfnb.model.syscalls import FileUse, SyscallTrace
+from perfnb.model.syscalls import FileUse, OthersStops, SyscallTrace
 
 if TYPE_CHECKING:
     from perfnb.collect.syscalls.protocol import Request, Result
@@ -31,6 +31,8 @@ class Traced(NamedTuple):
     effects: tuple[Reason, ...]
     wrote_console: bool
     files: FileUse
+    others: Mapping[int | None, OthersStops]
+    """By line."""
 
 
 class SyscallTracer:
@@ -68,7 +70,7 @@ class SyscallTracer:
         """Get ready to trace ``cell``. Calls under ``own`` are left out; stacks end at ``callers``."""
         if self._link is None:
             return False
-        self._affinity = os.sched_getaffinity(0)
+        self._affinity, untraced = os.sched_getaffinity(0), self._calibrate()
         try:
             self._link.send(self._request(list(cell), list(own), list(callers)))
             self._link.receive()
@@ -76,10 +78,7 @@ class SyscallTracer:
             self._give_up(error)
             return False
         self._attached = True
-        began = time.thread_time()
-        for _ in range(protocol.CALIBRATION_CALLS):
-            self._mark(protocol.CALIBRATE)
-        self.cpu_per_call = (time.thread_time() - began) / protocol.CALIBRATION_CALLS
+        self.cpu_per_call = max(0.0, self._calibrate() - untraced)
         return True
 
     def begin(self) -> None:
@@ -106,7 +105,8 @@ class SyscallTracer:
             return None
         self._attached = False
         self._backend.restore()
-        return Traced(trace_from(result), effects_from(result), result["wrote_console"], files_from(result))
+        trace, effects = trace_from(result), effects_from(result)
+        return Traced(trace, effects, result["wrote_console"], files_from(result), others_from(result))
 
     def close(self, *, before_timing: bool = False) -> None:
         """End the helper. With ``before_timing``, wait until syscalls are back at their usual speed."""
@@ -117,6 +117,13 @@ class SyscallTracer:
         if self._attached and len(os.sched_getaffinity(0)) == 1:
             os.sched_setaffinity(0, self._affinity)  # the helper ended while it shared our core
         self._attached = False
+
+    def _calibrate(self) -> float:
+        """Make empty calls, and return the CPU time of one. The helper, once attached, times them too."""
+        began = time.thread_time()
+        for _ in range(protocol.CALIBRATION_CALLS):
+            self._syscall(self._getpid, protocol.MAGIC, protocol.CALIBRATE, 0)
+        return (time.thread_time() - began) / protocol.CALIBRATION_CALLS
 
     def _mark(self, message: int, argument: int = 0) -> None:
         if self._attached:

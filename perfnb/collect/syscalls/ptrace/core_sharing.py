@@ -30,6 +30,11 @@ class CoreSharing:
         signal.signal(signal.SIGALRM, self._on_tick)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
 
+    @property
+    def apart_cost_ns(self) -> int:
+        """The cost of a stop for a thread on another core."""
+        return self._costs[False]
+
     def calibrate(self, nanoseconds: int) -> None:
         """Record the cost of an empty call: first on separate cores, and from then on sharing one."""
         self._is_active, shared = True, self._saved is not None

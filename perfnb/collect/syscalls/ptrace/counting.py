@@ -55,6 +55,8 @@ class CallCounter:
         self.anchor = 0
         """The frame of the cell's coroutine, which is on no stack while it awaits."""
         self.overhead_ns = 0
+        self.others_stops: dict[int, list[int]] = {}
+        """By line: the number of stops of tasks other than the cell's thread, and their nanoseconds."""
         self.gap: str | None = None
         self._cell = cell
         self._import_ns = self._last_import_call = 0
@@ -171,6 +173,7 @@ class CallCounter:
             "wrote_console": self.effect_watcher.wrote_console,
             "gap": self.gap,
             "overhead_ns": self.overhead_ns,
+            "others_stops": self.others_stops,
             "import_ns": self._import_ns,
             "backend": "ptrace",
             "streamed": 0,

@@ -133,8 +133,13 @@ class Session:
 
     def _resume(self, task: Task, signal: int, stopped_ns: int) -> None:
         task.resumed_ns = perf_counter_ns()
-        if task is self.cell and task.line != protocol.OWN_CODE and self._counting and not self._was_ended:
-            self.counter.overhead_ns += task.resumed_ns - stopped_ns + self.cores.stop_cost_ns
+        if task.line != protocol.OWN_CODE and self._counting and not self._was_ended:
+            if task is self.cell:
+                self.counter.overhead_ns += task.resumed_ns - stopped_ns + self.cores.stop_cost_ns
+            else:
+                held = self.counter.others_stops.setdefault(task.line, [0, 0])
+                held[0] += 1
+                held[1] += task.resumed_ns - stopped_ns + self.cores.apart_cost_ns
         ptrace.quick_call(task.resume_with, task.tid, 0, signal)
 
     def _syscall_stop(self, task: Task, stopped_ns: int) -> int:
