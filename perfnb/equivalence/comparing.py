@@ -11,6 +11,7 @@ from perfnb.equivalence.conclusion import conclude
 from perfnb.equivalence.files import compare_files
 from perfnb.equivalence.frozen import Result, compare_frozen, unchecked
 from perfnb.equivalence.numbers import Tolerance
+from perfnb.equivalence.own_equality import is_immutable
 from perfnb.equivalence.printed import TextComparison, compare_text
 from perfnb.equivalence.results import Part, RealRun, Results, describe_failure, is_foreign
 from perfnb.equivalence.selection import Pair, Selection, named_pair, select
@@ -59,32 +60,52 @@ class _Comparison:
             return self._conclude(runs, roots, Selection([], True, ([], [])), None, options)
         changed = list(dict.fromkeys(root for run in runs for root in self._results.changed_inputs(run)))
         outputs = self._by_default(runs, changed, options)
-        if outputs.state == "unchecked" and (rest := self._without_sources(runs, changed)) != changed:
-            again = self._by_default(runs, rest, options)
-            outputs = outputs if again.state == "unchecked" else again
+        if outputs.state != "equal" and (sources := self._sources(runs, changed)):
+            again = self._by_default(runs, [root for root in changed if root not in sources], options)
+            if outputs.state == "different" and again.state == "equal":
+                outputs = self._unless_internal(runs, changed, sources, options, again)
+            elif again.state != "unchecked":
+                outputs = again
         if outputs.state == "equal" and (doubt := next(differing_surroundings(self._results, *runs), None)):
             return unchecked(doubt)
         return outputs
 
-    def _without_sources(self, runs: Sequence[RealRun], changed: list[Root]) -> list[Root]:
-        """Leave out an unknown library's objects that the cells only read from, such as an engine."""
+    def _sources(self, runs: Sequence[RealRun], changed: list[Root]) -> list[Root]:
+        """An unknown library's objects that the cells only read from, such as an engine."""
         written = {
             name for run in runs for step in self._results.code(run).flow.steps for name in step.writes
         }
         return [
             root
             for root in changed
-            if root.label in written or not runs[0].workload.scopes or not is_foreign(type(root.get()))
+            if root.label not in written and runs[0].workload.scopes and is_foreign(type(root.get()))
         ]
 
-    def _by_default(self, runs: Sequence[RealRun], changed: list[Root], options: Options) -> Outputs:
+    def _unless_internal(
+        self,
+        runs: Sequence[RealRun],
+        changed: list[Root],
+        sources: list[Root],
+        options: Options,
+        rest: Outputs,
+    ) -> Outputs:
+        """The answer when only the ``sources`` differ. Their private attributes may be mere caches."""
+        if (public := self._by_default(runs, changed, options, sources)).state == "different":
+            return public
+        if unknown := [root for root in sources if not is_immutable(type(root.get()))]:
+            return unchecked(Reason(Kind.SOURCE_DIFFERS, unknown[0].label))
+        return rest
+
+    def _by_default(
+        self, runs: Sequence[RealRun], changed: list[Root], options: Options, public_only: Sequence[Root] = ()
+    ) -> Outputs:
         old, new = codes = [self._results.code(run) for run in runs]
         selection = select(old, new, self._results.common_names(), [root.label for root in changed])
         if self._forgets_value(runs, codes, changed):
             selection = Selection([Pair(LAST_VALUE, LAST_VALUE, ("", ""))], True, ([], []))
         texts = [self._results.call(run, _text) for run in runs]
         text = compare_text(texts, codes, self._results.sandbox.walk.code, options)
-        return self._conclude(runs, changed, selection, text, options)
+        return self._conclude(runs, changed, selection, text, options, public_only)
 
     def _conclude(
         self,
@@ -93,10 +114,11 @@ class _Comparison:
         selection: Selection,
         text: TextComparison | None,
         options: Options,
+        public_only: Sequence[Root] = (),
     ) -> Outputs:
         baseline, candidate = runs
         slots = {root: index for index, root in reversed(list(enumerate(self._results.sandbox.walk.roots)))}
-        inputs = [Part(root.label, root.label, slots.get(root)) for root in roots]
+        inputs = [Part(root.label, root.label, slots.get(root), (), root in public_only) for root in roots]
         old = [*inputs, *(Part(pair.old, pair.labels[1], None, pair.ignore) for pair in selection.pairs)]
         new = [*inputs, *(Part(pair.new, pair.labels[1]) for pair in selection.pairs)]
         answers = self._answers(baseline, old, candidate, new, options)

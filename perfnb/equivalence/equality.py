@@ -244,6 +244,8 @@ class _Walk(Walk):
             old is not new and isinstance(old, datetime.datetime) and isinstance(new, datetime.datetime)
         )
         if are_times and old.utcoffset() != new.utcoffset():
+            if old.tzinfo is new.tzinfo:  # == then reads only the clock, which shows an hour twice in autumn
+                return False
             self.aspect_differs("dtype", Mismatch.TIME_ZONE, place, str(new.tzinfo), str(old.tzinfo))
         return True
 

@@ -13,6 +13,11 @@ def has_own_equality(cls: Any) -> bool:
     return cls.__eq__ not in _INHERITED
 
 
+def is_immutable(cls: Any) -> bool:
+    """Whether the class promises that an object's value never changes, by hashing that value."""
+    return has_own_equality(cls) and cls.__hash__ not in (None, object.__hash__)
+
+
 def declared_equal(old: Any, new: Any) -> bool:
     """Whether two live objects are equal by their own ==. One object, seen at two times, cannot be asked."""
     if old is new or old is None or new is None or not (can_tell(old) or can_tell(new)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -27,6 +28,7 @@ from perfnb.sandbox.snapshot import Checkpoint, Snapshot
 from perfnb.sandbox.traversal import Root
 from perfnb.sandbox.workload import Workload
 from perfnb.state.layout import instance_dict
+from perfnb.state.nodes import Keyed
 from perfnb.state.slots import MISSING, Binding
 
 T = TypeVar("T")
@@ -47,6 +49,8 @@ class Part(NamedTuple):
     slot: int | None = None
     """For a variable, a slot that leads to it."""
     ignore: tuple[Aspect, ...] = ()
+    public_only: bool = False
+    """Whether to leave out the object's private attributes."""
 
 
 class RealRun(NamedTuple):
@@ -164,13 +168,14 @@ class Results:
                 return _class_name(value, run.workload.names.bound) or value
             return value
 
+        def result(part: Part) -> Result:
+            value, is_named = read(part.source, part.slot), bool(options.compare)
+            found = _result(part.label or VALUE, value, named=is_named, is_value=not part.label)
+            frozen = _public(found.frozen) if part.public_only else found.frozen
+            return found._replace(frozen=frozen, ignore=part.ignore)
+
         with self.state_of(run):
-            return [
-                _result(
-                    label or VALUE, read(source, slot), named=bool(options.compare), is_value=not label
-                )._replace(ignore=ignore)
-                for source, label, slot, ignore in parts
-            ]
+            return list(map(result, parts))
 
     @cached_property
     def read_by_calls(self) -> set[str]:
@@ -190,6 +195,12 @@ class Results:
 def _result(label: str, value: object, *, named: bool, is_value: bool = False) -> Result:
     is_set = value is not MISSING and (named or counts_as_result(value))
     return Result(label, is_set, freeze(value) if is_set else None, is_value)
+
+
+def _public(node: object) -> object:
+    if not (isinstance(node, Keyed) and node.is_object):
+        return node
+    return replace(node, parts={name: part for name, part in node.parts.items() if str(name)[:1] != "_"})
 
 
 def _class_name(cls: Any, bound: Container[str]) -> str | None:

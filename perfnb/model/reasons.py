@@ -192,6 +192,7 @@ class Kind(StrEnum):
     KEYS_WITHOUT_EQUALITY = auto()
     EQUALITY_GAVE_NO_ANSWER = auto()
     INTERNALS_DIFFER = auto()
+    SOURCE_DIFFERS = auto()
     TYPE_UNKNOWN = auto()
 
     # What happened at the machine-wide timing lock.

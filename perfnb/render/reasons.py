@@ -225,6 +225,10 @@ WORDING = {
         "{subject} differs by what would be rounding in float32, but the type of its numbers is not known; "
         "if they are floats, give --rtol"
     ),
+    Kind.SOURCE_DIFFERS: (
+        "the variants leave different private attributes in `{subject}`, which may be only a cache; "
+        "if so, name the answer with --compare"
+    ),
     Kind.INTERNALS_DIFFER: (
         "{subject} is a {detail} that differs only in attributes that may be internal; end each "
         "variant with the values that matter"

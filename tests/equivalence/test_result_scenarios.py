@@ -147,3 +147,43 @@ def test_the_card_shows_the_values_and_the_evidence_only_their_place(kernel):
     stored = json.dumps([each.message for each in reply.report.evidence.checks[0].findings])
     assert "1 of 2 values differs: out.iloc[0]" in stored
     assert "hunter" not in repr(reply.report.evidence) and "ann@" not in repr(reply.report.evidence)
+
+
+def test_the_hour_that_autumn_repeats_is_another_time(kernel):
+    kernel.ok("from datetime import datetime; import zoneinfo; zone = zoneinfo.ZoneInfo('America/New_York')")
+    old, new = (f"out = datetime(2020, 11, 1, 1, 30, fold={fold}, tzinfo=zone)" for fold in (0, 1))
+    assert check(kernel, old, new, "--ignore dtype")[0] == "different"
+
+
+LIBRARY = """
+class Lazy:
+    def __init__(self): self.reads, self._known = 0, {}
+    def get(self): return self._known.setdefault('answer', 1)
+    def count(self):
+        self.reads += 1
+        return 1
+
+class Symbol(Lazy):
+    def __eq__(self, other): return vars(self) == vars(other)
+    def __hash__(self): return 1
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new", "flags", "expected", "said"),
+    [
+        ("Symbol", "x.get()", "1", "", "equal", "`out` equal"),
+        ("Symbol", "x.get()", "2", "", "different", "out is 2, not 1"),
+        ("Lazy", "x.count()", "1", "", "different", "x.reads is 0, not 1"),
+        ("Lazy", "x.get()", "1", "", "unchecked", "private attributes in `x`"),
+        ("Lazy", "x.get()", "1", "--compare out", "equal", "`out` equal"),
+    ],
+)
+def test_a_cache_in_a_librarys_object_is_no_wrong_result(
+    kernel, tmp_path, kind, old, new, flags, expected, said
+):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "lazy_library.py").write_text(LIBRARY)
+    kernel.ok(f"sys.path.append({str(folder)!r}); import lazy_library; x = lazy_library.{kind}()")
+    state, card = check(kernel, f"out = {old}", f"out = {new}", flags)
+    assert state == expected and said in card
