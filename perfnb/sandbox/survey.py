@@ -39,6 +39,8 @@ class Survey:
         """How many of the walk's objects ``_packages`` covers."""
         self._ambient = range(0)
         """The places in the walk of the global state, which is saved whether or not the code reaches it."""
+        self._ambient_libraries: set[str] = set()
+        """What only that state leads to, as the call that ``torch.manual_seed`` queues for CUDA does."""
 
     def walk_all(self, walk: Walk, workloads: Sequence[Workload], prelude: Workload | None) -> None:
         if prelude:
@@ -54,11 +56,11 @@ class Survey:
         compiled = [Reason(Kind.UNKNOWN_LIBRARY, each) for each in self._registered.compiled_packages()]
         self.note_hidden(workloads[0], compiled)
         self.rerun_blockers += (*walk.blockers, *compiled)
-        first = len(walk.reached())
+        first, named = len(walk.reached()), set(walk.libraries)
         ambient.add_random_state(walk)
         ambient.add_settings(walk)
         walk.run()
-        self._ambient = range(first, len(walk.reached()))
+        self._ambient, self._ambient_libraries = range(first, len(walk.reached())), walk.libraries - named
 
     def find_shared(self, walk: Walk, first: Workload, *, undoes_runs: bool) -> set[int]:
         """The slots that a thread, a task or a callback can change. They are to be left alone."""
@@ -89,7 +91,8 @@ class Survey:
         found, skipped, start = walk.reached(), self._ambient, self._looked_at
         own = chain(islice(found, start, skipped.start), islice(found, max(start, skipped.stop), None))
         modules = (str(cls.__module__) for cls in set(map(type, own)))
-        self._packages.update(name.partition(".")[0] for name in (*walk.libraries, *modules))
+        names = chain(walk.libraries - self._ambient_libraries, modules)
+        self._packages.update(name.partition(".")[0] for name in names)
         self._looked_at = len(found)
         return self._packages
 

@@ -249,3 +249,12 @@ def test_reaching_over_a_million_objects_gets_a_verdict(kernel, tracing):
         kernel, "found = len([row for row in rows if row['p']]) > 0", "found = any(row['p'] for row in rows)"
     )
     assert kernel.value("found") is True
+
+
+@large
+def test_seeding_pytorch_costs_other_cells_no_forked_copy(new_kernel, library):
+    library("torch")
+    new_kernel.ok("import torch; torch.manual_seed(0); numbers = (i for i in range(9))")
+    assert new_kernel.ok("%%perfcheck\nfirst = next(numbers)").measurement.reruns_in == "fresh copies"
+    using = new_kernel.ok("%%perfcheck\ntorch.ones(next(numbers))")
+    assert "torch works on threads of its own" in using.ran_once
