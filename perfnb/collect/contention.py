@@ -6,6 +6,8 @@ import time
 from types import TracebackType
 from typing import Self
 
+from perfnb.collect import procfs
+
 if sys.platform == "linux":
     import resource
 
@@ -31,6 +33,14 @@ class RunQueueClock:
             return None
         _, waited, slices = os.pread(self._fd, 128, 0).split()
         return int(waited) if int(slices) else None  # all zeros where the kernel keeps no count
+
+
+def waited_seconds() -> float:
+    """This thread's total wait for a core, or 0 where it is not known. It leaves no descriptor open."""
+    try:
+        return int(procfs.read("thread-self/schedstat").split()[1]) / 1e9
+    except OSError:
+        return 0.0
 
 
 def sleeps() -> int | None:

@@ -5,7 +5,7 @@ import sys
 import time
 from typing import NamedTuple
 
-from perfnb.collect.contention import RunQueueClock
+from perfnb.collect.contention import waited_seconds
 
 if sys.platform == "linux":
     import resource
@@ -27,7 +27,7 @@ class EffortWatch:
 
     def __init__(self, *, traced: bool) -> None:
         self._traced = traced
-        self._delay_ns = _delay_ns()
+        self._waited = waited_seconds()
         self._collections = gc.get_stats()[-1]["collections"]
         self._system, self._sleeps = _usage()
         self._wall, self._cpu = time.perf_counter(), time.thread_time()
@@ -35,7 +35,7 @@ class EffortWatch:
     def stop(self) -> Effort:
         cpu, wall = time.thread_time() - self._cpu, time.perf_counter() - self._wall
         system, sleeps = _usage()
-        asleep, waited = 0.0, max(0.0, ((_delay_ns() or 0) - (self._delay_ns or 0)) / 1e9)
+        asleep, waited = 0.0, max(0.0, waited_seconds() - self._waited)
         if not self._traced and (sleeps is None or sleeps != self._sleeps):
             asleep = max(0.0, wall - cpu - waited)
         collections = gc.get_stats()[-1]["collections"] - self._collections
@@ -47,8 +47,3 @@ def _usage() -> tuple[float, int | None]:
         return 0.0, None
     usage = resource.getrusage(resource.RUSAGE_THREAD)
     return usage.ru_stime, usage.ru_nvcsw
-
-
-def _delay_ns() -> int | None:
-    with RunQueueClock() as clock:
-        return clock.delay_ns()

@@ -28,15 +28,17 @@ def write(path: str, data: bytes) -> None:
 def _transfer(path: str, access: int, data: Sized) -> int:
     if sys.platform != "linux":
         raise FileNotFoundError(errno.ENOENT, "only Linux has it", f"/proc/{path}")
-    libc = _libc()
-    if (count := (file := libc.open(f"/proc/{path}".encode(), access | os.O_CLOEXEC))) >= 0:
-        try:
-            count = (libc.write if access == os.O_WRONLY else libc.read)(file, data, len(data))
-        finally:
-            libc.close(file)
-    if count < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), f"/proc/{path}")
-    return int(count)
+    libc, files = _libc(), list[int]()
+    # An interrupt can come after any call. So the descriptor is stored within one, and closed without one.
+    closing = map(libc.close, files)
+    try:
+        files.extend(map(libc.open, [f"/proc/{path}".encode()], [access | os.O_CLOEXEC]))
+        move = libc.write if access == os.O_WRONLY else libc.read
+        if files[0] < 0 or (count := move(files[0], data, len(data))) < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), f"/proc/{path}")
+        return int(count)
+    finally:
+        _ = [*closing]
 
 
 @cache

@@ -42,7 +42,9 @@ async def sample_lines(
     first = Tally()
 
     def after_run() -> None:
-        meter.stop(first)  # the memory is that of the first run alone
+        if not first.has_memory:  # the memory is that of the first run alone
+            with Shield():  # a meter that is half stopped would leave the allocators wrapped
+                meter.stop(first)
         reset()
 
     sampler.start(paused=True)

@@ -10,12 +10,11 @@ import _thread
 import asyncio
 import time
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from inspect import CO_COROUTINE
 from types import CodeType, FrameType
 from typing import NamedTuple, Protocol
 
-from perfnb.collect import procfs
+from perfnb.collect.contention import waited_seconds
 from perfnb.collect.lines.gc_clock import GcClock
 from perfnb.collect.lines.instructions import Instructions
 from perfnb.collect.lines.late_ticks import guessed, holder, was_held
@@ -111,7 +110,7 @@ class LineSampler:
     def start(self, *, paused: bool = False) -> None:
         self._own, self._bystanders = _thread.get_ident(), bystander_idents()
         self._ticker = self._lent or Ticker()
-        self._peeker, self._delay = self._ticker.peeker, _run_queue_seconds()
+        self._peeker, self._delay = self._ticker.peeker, waited_seconds()
         if self._meter:
             self._meter.start()
         self._gc.start()
@@ -152,7 +151,7 @@ class LineSampler:
     def stop(self) -> Tally:
         self.pause()
         tally, elapsed = self._tally, time.perf_counter() - self._began
-        delay = _run_queue_seconds() - self._delay
+        delay = waited_seconds() - self._delay
         self._ticker.end()
         self._gc.stop()
         if self._peeker and self._ticker.is_here:
@@ -287,9 +286,3 @@ def _shared(
     kept = [each._replace(spent=each.spent.times(share)) for each in working]
     left = max(0.0, seconds - sum(sum(each.spent) for each in kept))
     return [*kept, *(_Sample(position, spent.times(left / len(busy) / sum(spent))) for position in busy)]
-
-
-def _run_queue_seconds() -> float:
-    with suppress(OSError):
-        return int(procfs.read("thread-self/schedstat").split()[1]) / 1e9
-    return 0.0

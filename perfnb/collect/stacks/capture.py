@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Collection
 
-from perfnb.collect.contention import RunQueueClock
+from perfnb.collect.contention import waited_seconds
 from perfnb.collect.stacks.collapsed import Place, parse_collapsed
 from perfnb.collect.stacks.pyspy import PySpy
 from perfnb.collect.stacks.selection import ProcessState, Selection, Target
@@ -71,5 +71,4 @@ def _thread_names() -> dict[int | None, str]:
 
 def _clocks() -> tuple[float, float]:
     """The time, and how much of it this thread has spent running or ready to run."""
-    with RunQueueClock() as queue:
-        return time.perf_counter(), time.thread_time() + (queue.delay_ns() or 0) / 1e9
+    return time.perf_counter(), time.thread_time() + waited_seconds()
