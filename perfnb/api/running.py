@@ -47,11 +47,17 @@ def without_own_frames(error: BaseException) -> BaseException:
     kept: list[TracebackType] = []
     entry = error.__traceback__
     while entry is not None:
-        if not entry.tb_frame.f_code.co_filename.startswith(PACKAGE_DIR):
+        if not _is_own(entry):
             kept.append(entry)
         entry = entry.tb_next
     for entry, following in zip(kept, [*kept[1:], None], strict=False):
         entry.tb_next = following
-    if isinstance(error.__context__, CodeRaised):
+    # An interrupt can land while perfnb handles an exception of its own.
+    context = error.__context__
+    if isinstance(context, CodeRaised) or (context is not None and _is_own(context.__traceback__)):
         error.__context__ = None
     return error.with_traceback(kept[0] if kept else None)
+
+
+def _is_own(entry: TracebackType | None) -> bool:
+    return entry is not None and entry.tb_frame.f_code.co_filename.startswith(PACKAGE_DIR)

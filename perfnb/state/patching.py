@@ -9,6 +9,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 Method = Callable[..., Any]
+_type_modified = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))
 
 
 def shadow(undo: ExitStack, owner: object, name: str, wrap: Callable[[Method], Method]) -> None:
@@ -38,7 +39,7 @@ def _define(cls: type, name: str, value: object) -> None:
     except TypeError:  # an immutable class, whose dict is behind a read-only view
         (namespace,) = gc.get_referents(vars(cls))
         namespace[name] = value
-        ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))(cls)
+        _type_modified(cls)  # with no call before it, after which an interrupt could leave a stale cache
 
 
 def intercept(undo: ExitStack, function: FunctionType, wrap: Callable[[Method], Method]) -> None:

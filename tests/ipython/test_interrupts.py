@@ -3,13 +3,17 @@
 import json
 import os
 import random
+from contextlib import ExitStack
+from types import SimpleNamespace
 
 import filelock
 import pytest
 from interrupter import CHECK_PHASES, COPIED_TUNE_PHASES, TUNE_PHASES
 from kernel_driver import SUPPORT, Kernel, wait_until
 
+from perfnb.api.running import without_own_frames
 from perfnb.formats.evidence import MIME_TYPE
+from perfnb.state import patching
 
 pytestmark = pytest.mark.usefixtures("tracing")
 
@@ -163,3 +167,20 @@ def test_while_the_first_check_imports_perfnb():
         assert kernel.run("%%perfcheck --once\nlog.append(1)").error == "KeyboardInterrupt"
         assert kernel.ok("%%perfcheck --once\nlog.append(2)").report.status == "pass"
         assert kernel.value("log") == [2]
+
+
+def test_only_an_exception_that_the_user_was_handling_stays_as_context(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(patching, "gc", SimpleNamespace(get_referents=interrupt))
+    with pytest.raises(KeyboardInterrupt) as own:
+        patching.override(ExitStack(), int, "bit_length", lambda method: method)
+    with pytest.raises(KeyboardInterrupt) as users:
+        try:
+            int(None)
+        except TypeError:
+            interrupt()
+    assert [type(each.value.__context__) for each in (own, users)] == [TypeError, TypeError]
+    contexts = [without_own_frames(each.value).__context__ for each in (own, users)]
+    assert contexts[0] is None and isinstance(contexts[1], TypeError)
