@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 _LOOP_TURNS = 10  # ipykernel takes four to turn a signal into a cancellation
 _HOOKS: set[CodeType] = set()
+_WEAK_CONTAINERS = ("weakref", "_weakrefset")
+"""The garbage collector runs their callbacks at any moment, and Python ignores what those raise."""
 
 
 def uninterruptible(hook: Callable[..., T]) -> Callable[..., T]:
@@ -116,7 +118,7 @@ class Shield:
                 await asyncio.sleep(0)
 
     def _handle(self, number: int, frame: FrameType | None) -> object:
-        if _is_in_hook(frame):
+        if _is_in_hook(frame) or (frame and frame.f_globals.get("__name__") in _WEAK_CONTAINERS):
             return _ResendSignal()
         if self._open or (self._gives_way and self._pending):
             self._deliver(number, frame)

@@ -1,8 +1,10 @@
 """An interrupt at random moments of every phase. PERFNB_TEST_ROUNDS=20 makes a long run of it."""
 
+import _thread
 import json
 import os
 import random
+import weakref
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -13,6 +15,7 @@ from kernel_driver import SUPPORT, Kernel, wait_until
 
 from perfnb.api.running import without_own_frames
 from perfnb.formats.evidence import MIME_TYPE
+from perfnb.sandbox.interrupts import Shield
 from perfnb.state import patching
 
 pytestmark = pytest.mark.usefixtures("tracing")
@@ -184,3 +187,17 @@ def test_only_an_exception_that_the_user_was_handling_stays_as_context(monkeypat
     assert [type(each.value.__context__) for each in (own, users)] == [TypeError, TypeError]
     contexts = [without_own_frames(each.value).__context__ for each in (own, users)]
     assert contexts[0] is None and isinstance(contexts[1], TypeError)
+
+
+def test_an_interrupt_in_a_weak_sets_callback_is_not_lost():
+    class Interrupting:
+        __del__ = _thread.interrupt_main  # the next Python code to run is the set's callback
+
+    def work():
+        weak = weakref.WeakSet(held := [Interrupting()])
+        held.clear()
+        for _ in range(10):
+            len(weak)
+
+    with Shield() as shield, pytest.raises(KeyboardInterrupt):
+        shield.call_exposed(work)
