@@ -26,6 +26,7 @@ from perfnb.sandbox import origin
 from perfnb.sandbox.footprint import user_tasks
 from perfnb.sandbox.handover import Handover, Stopped
 from perfnb.sandbox.hooks import Hooks, listen
+from perfnb.sandbox.interrupts import uninterruptible
 from perfnb.sandbox.swallowing import Unwinding
 from perfnb.sandbox.workload import Step
 
@@ -180,6 +181,7 @@ class Guard:
         if adapters.has_adapter(package):  # a third party's may have failed
             self._known.update((package, *adapter.companions, *adapter.dependencies))
 
+    @uninterruptible
     def _note_collection(self, wanted: str, phase: str, _: object) -> None:
         if phase == wanted:
             self._collecting = get_ident() if phase == "start" else None

@@ -20,7 +20,10 @@ _WEAK_CONTAINERS = ("weakref", "_weakrefset")
 
 
 def uninterruptible(hook: Callable[..., T]) -> Callable[..., T]:
-    """Shield a trace or profile function from Ctrl-C. Raising just before an ``__exit__`` would skip it."""
+    """Shield a hook from Ctrl-C.
+
+    Raising in a trace or profile function can skip an ``__exit__``. A collector's callback loses the error.
+    """
     _HOOKS.add(hook.__code__)
     return hook
 
