@@ -65,9 +65,9 @@ class Selection:
 
     def stacks(self, everything: Sequence[RawStack], running: Iterable[RawStack]) -> Iterator[Stack]:
         idle, carried = 0, Counter[object]()
-        shares = self._shares(everything, running)
+        shares, housekeeping = self._shares(everything, running), self._housekeeping(everything)
         for raw in everything:
-            if raw.tid in self._process.housekeeping or not raw.places:
+            if raw.tid in housekeeping or not raw.places:
                 continue
             # Rounding each small stack alone would lose a line's minority state.
             key = self._group(raw), self._leaf(raw)
@@ -87,6 +87,16 @@ class Selection:
             elif path is None:
                 idle += raw.samples
         yield from self._suspended(idle)
+
+    def _housekeeping(self, everything: Iterable[RawStack]) -> set[int]:
+        """Also the threads that lived only during the run, going by most of their samples: a few are torn."""
+        votes = Counter[int]()
+        for raw in (each for each in everything if each.tid != self._process.tid):
+            if root := next(dropwhile(self._is_plumbing, raw.places), None):
+                votes[raw.tid] += raw.samples * (
+                    1 if is_housekeeping_module(self._labels.module(root)) else -1
+                )
+        return {*self._process.housekeeping, *(tid for tid, count in votes.items() if count > 0)}
 
     def _group(self, raw: RawStack) -> str | None:
         """A thread's group name.
