@@ -53,7 +53,7 @@ def checksums(sandbox: Sandbox) -> Checksums:
 
 def may_write_tables(sandbox: Sandbox) -> bool:
     """Whether the code may write to a database of a kind that has checksums."""
-    if not any(each.checksums and sandbox.reaches(each.package) for each in adapters.loaded()):
+    if not any(each.checksums for each in _adapters_used(sandbox)):
         return False
     walk = sandbox.walk
     texts = (*walk.strings, *(value for root in walk.named.values() if type(value := root.get()) is str))
@@ -62,7 +62,13 @@ def may_write_tables(sandbox: Sandbox) -> bool:
     )
 
 
+def _adapters_used(sandbox: Sandbox) -> list[adapters.Adapter]:
+    """A connection's class may be in another package than its adapter's, as DuckDB's is in ``_duckdb``."""
+    used = sandbox.survey.libraries_used
+    return [each for each in adapters.loaded() if each.package in used or sandbox.reaches(each.package)]
+
+
 def _connections(sandbox: Sandbox) -> Iterator[object]:
-    shared = [each.default_connection() for each in adapters.loaded() if sandbox.reaches(each.package)]
+    shared = [each.default_connection() for each in _adapters_used(sandbox)]
     named = [root.get() for root in sandbox.walk.named.values()]
     yield from {id(each): each for each in (*shared, *named, *sandbox.walk.reached())}.values()
