@@ -7,7 +7,8 @@ from perfnb.model.advice import MIN_SECONDS, Pattern, PatternKind
 from perfnb.model.lines import LineCost, LineProfile
 from perfnb.model.units import format_bytes, format_percent, format_seconds
 
-MIN_LOOP_SAMPLES = 4
+MIN_LOOP_SAMPLES = 6
+"""With four, a line of a few percent passed a 10% threshold by chance in one short run of 200."""
 LARGE_BYTES = 50_000_000
 
 
