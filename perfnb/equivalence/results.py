@@ -200,7 +200,9 @@ def _result(label: str, value: object, *, named: bool, is_value: bool = False) -
 def _public(node: object) -> object:
     if not (isinstance(node, Keyed) and node.is_object):
         return node
-    return replace(node, parts={name: part for name, part in node.parts.items() if str(name)[:1] != "_"})
+    read = node.equality_reads or ()  # what its own == looks at is its value, and no cache
+    kept = {name: part for name, part in node.parts.items() if str(name)[:1] != "_" or name in read}
+    return replace(node, parts=kept)
 
 
 def _class_name(cls: Any, bound: Container[str]) -> str | None:

@@ -166,6 +166,10 @@ class Lazy:
 class Symbol(Lazy):
     def __eq__(self, other): return vars(self) == vars(other)
     def __hash__(self): return 1
+
+class Store(Lazy):
+    def __eq__(self, other): return self._known == other._known
+    def __hash__(self): return 1
 """
 
 
@@ -174,6 +178,7 @@ class Symbol(Lazy):
     [
         ("Symbol", "x.get()", "1", "", "equal", "`out` equal"),
         ("Symbol", "x.get()", "2", "", "different", "out is 2, not 1"),
+        ("Store", "x.get()", "1", "", "different", "x._known"),
         ("Lazy", "x.count()", "1", "", "different", "x.reads is 0, not 1"),
         ("Lazy", "x.get()", "1", "", "unchecked", "private attributes in `x`"),
         ("Lazy", "x.get()", "1", "--compare out", "equal", "`out` equal"),
